@@ -1,0 +1,23 @@
+# What the project's own targets are compiled with. None of it reaches a user's targets.
+add_library(halfstep_options INTERFACE)
+target_include_directories(halfstep_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(halfstep_options INTERFACE HALFSTEP_WITH_CUDA=$<BOOL:${HALFSTEP_WITH_CUDA}>)
+# Option structs are written with designated initializers that leave the rest at their defaults.
+set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+target_compile_options(halfstep_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${warnings};-Wpedantic>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+if(HALFSTEP_WERROR)
+  target_compile_options(halfstep_options INTERFACE
+    $<$<COMPILE_LANGUAGE:CXX>:-Werror> $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+endif()
+
+# AVX2, FMA and F16C make the CPU kernels several times faster than baseline x86-64.
+if(NOT DEFINED HALFSTEP_CPU_FLAGS AND NOT CMAKE_CROSSCOMPILING)
+  include(CheckCXXSourceRuns)
+  check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"x86-64-v3\"); }" HALFSTEP_HOST_HAS_AVX2)
+  if(HALFSTEP_HOST_HAS_AVX2)
+    set(HALFSTEP_CPU_FLAGS -march=x86-64-v3)
+  endif()
+endif()
+set(HALFSTEP_CPU_FLAGS "${HALFSTEP_CPU_FLAGS}" CACHE STRING "Instruction-set flags of the CPU kernels")

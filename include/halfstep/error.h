@@ -1,0 +1,30 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace hs {
+
+/// The base of everything that the library throws.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// An argument, config or file that cannot be used.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Gradients are infinite or NaN, and no lower loss scale is left to try.
+class Divergence : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace hs

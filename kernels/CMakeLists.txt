@@ -1,0 +1,24 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+if(HALFSTEP_WITH_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu cuda/*.cpp)
+  add_library(halfstep_cuda_kernels OBJECT ${cuda_sources})
+  target_include_directories(halfstep_cuda_kernels SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
+  target_compile_definitions(halfstep_cuda_kernels PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+  target_compile_options(halfstep_cuda_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>)
+  # This file only builds plans. Optimizing it would double the longest compile for nothing.
+  set_source_files_properties(cuda/attention_cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  target_link_libraries(halfstep_cuda_kernels
+    PRIVATE halfstep_options
+    PUBLIC CUDA::cudart CUDA::cublasLt CUDA::nvrtc ${CUDNN_LIBRARY})
+endif()
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
+add_library(halfstep_cpu_kernels OBJECT ${cpu_sources})
+target_link_libraries(halfstep_cpu_kernels PRIVATE halfstep_options Eigen3::Eigen PUBLIC OpenMP::OpenMP_CXX)
+# Eigen's namespace is renamed so that the linker never mixes our instantiations with those of a
+# program that uses Eigen with other flags.
+target_compile_definitions(halfstep_cpu_kernels PRIVATE EIGEN_DONT_PARALLELIZE Eigen=HalfstepEigen)
+# Neither of the math flags changes a result; they let loops with sqrt or comparisons vectorize.
+target_compile_options(halfstep_cpu_kernels PRIVATE ${HALFSTEP_CPU_FLAGS} -fno-math-errno -fno-trapping-math)

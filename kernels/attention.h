@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "kernels/kernel.h"
+#include "kernels/random.h"
+
+namespace hs::kernels {
+
+struct AttentionProblem {
+  int64_t batch = 0;
+  int64_t length = 0;
+  int64_t heads = 0;
+  int64_t head_size = 0;
+  DType dtype = DType::fp32;
+  bool causal = false;
+  bool deterministic = false;
+  float dropout = 0;
+
+  HS_HOST_DEVICE int64_t width() const { return heads * head_size; }
+  HS_HOST_DEVICE float scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
+};
+
+struct AttentionForward {
+  AttentionProblem problem;
+  const RandomKey* key;  // null without dropout
+  Input qkv;             // [batch, length, 3, heads, head_size]
+  Output y;              // [batch, length, heads, head_size]
+  float* log_sum_exp;    // [batch, heads, length]
+};
+
+struct AttentionBackward {
+  AttentionProblem problem;
+  const RandomKey* key;
+  Input qkv;
+  Input y;
+  const float* log_sum_exp;
+  Input dy;
+  Output dqkv;  // overwritten, in the type of qkv
+};
+
+int64_t workspace_bytes(const Cpu&, const AttentionForward&);
+int64_t workspace_bytes(const Cpu&, const AttentionBackward&);
+void run(const Cpu&, const AttentionForward&);
+void run(const Cpu&, const AttentionBackward&);
+int64_t workspace_bytes(const Cuda&, const AttentionBackward&);
+void run(const Cuda&, const AttentionForward&);
+void run(const Cuda&, const AttentionBackward&);
+
+/// A pass for cuDNN to run, on 16-byte aligned tensors. Its dropout masks differ from ours, so both
+/// passes of an op go through it or neither does.
+template <class Pass>
+struct ViaCudnn {
+  Pass pass;
+};
+
+/// Why cuDNN cannot run this problem, or nothing if it can.
+std::optional<std::string> cudnn_refusal(const Cuda&, const AttentionProblem&, bool with_backward);
+int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionForward>&);
+int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionBackward>&);
+void run(const Cuda&, const ViaCudnn<AttentionForward>&);
+void run(const Cuda&, const ViaCudnn<AttentionBackward>&);
+
+}  // namespace hs::kernels

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace hs::kernels {
+
+struct Classification {
+  Input logits;  // [rows, classes]
+  const int32_t* targets;
+  int64_t rows;
+  int64_t classes;
+  int32_t ignored_target;
+};
+
+/// A row's log-sum-exp in two parts: their sum would lose the second beside a large maximum.
+struct alignas(8) LogSumExp {
+  float maximum;
+  float log_sum;
+};
+
+struct CrossEntropyForward {
+  Classification problem;
+  bool mean;
+  LogSumExp* row_totals;
+  float* row_losses;
+  float* row_weight;  // one number: 1 / counted rows for a mean, else 1
+  float* loss;
+  BadIndex* bad_target;
+};
+
+/// dlogits = (softmax - one_hot) * dloss * row_weight, rounded once, after the loss scale is in.
+struct CrossEntropyBackward {
+  Classification problem;
+  const LogSumExp* row_totals;
+  const float* row_weight;
+  const float* dloss;
+  Output dlogits;
+};
+
+int64_t workspace_bytes(const Cpu&, const CrossEntropyForward&);
+int64_t workspace_bytes(const Cpu&, const CrossEntropyBackward&);
+void run(const Cpu&, const CrossEntropyForward&);
+void run(const Cpu&, const CrossEntropyBackward&);
+void run(const Cuda&, const CrossEntropyForward&);
+void run(const Cuda&, const CrossEntropyBackward&);
+
+}  // namespace hs::kernels

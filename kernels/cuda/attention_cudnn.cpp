@@ -1,0 +1,195 @@
+// The only file that includes cudnn-frontend, which is slow to compile.
+#include <cudnn_frontend.h>
+
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "halfstep/error.h"
+#include "kernels/attention.h"
+#include "kernels/cuda/libraries.h"
+
+namespace hs::kernels {
+namespace {
+
+namespace fe = cudnn_frontend;
+
+enum Id : uint8_t { kQ = 1, kK, kV, kY, kLogSumExp, kSeed, kOffset, kDy, kDq, kDk, kDv };
+enum class Pass : uint8_t { forward, backward };
+
+using Operand = std::shared_ptr<fe::graph::Tensor_attributes>;
+using Pointers = std::unordered_map<int64_t, void*>;
+
+void check(cudnnStatus_t status, const char* what) {
+  if (status != CUDNN_STATUS_SUCCESS) {
+    throw Error{std::string{"cuDNN, "} + what + ": " + cudnnGetErrorString(status)};
+  }
+}
+
+class Plan {
+ public:
+  Plan(cudnnHandle_t handle, const AttentionProblem& problem, Pass pass) : p_(problem) {
+    graph_
+        .set_io_data_type(p_.dtype == DType::fp16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+    if (pass == Pass::forward) {
+      describe_forward();
+    } else {
+      describe_backward();
+    }
+    auto status = graph_.build(handle, {fe::HeurMode_t::A});
+    if (status.is_bad()) refusal_ = "cuDNN refuses it: " + status.get_message();
+  }
+
+  const std::optional<std::string>& refusal() const { return refusal_; }
+  int64_t workspace_bytes() const { return graph_.get_workspace_size(); }
+
+  void run(cudnnHandle_t handle, const Cuda& cuda, Pointers& pointers) const {
+    check(cudnnSetStream(handle, cuda.stream), "setting the stream");
+    auto status = graph_.execute(handle, pointers, cuda.workspace);
+    if (status.is_bad()) throw Error{"cuDNN, attention: " + status.get_message()};
+  }
+
+ private:
+  /// Places `operand` in a tensor of [batch, length, parts, heads, head_size].
+  Operand heads(Operand operand, Id id, int64_t parts) const {
+    const int64_t token = parts * p_.width();
+    operand->set_uid(id)
+        .set_dim({p_.batch, p_.heads, p_.length, p_.head_size})
+        .set_stride({p_.length * token, p_.head_size, token, 1});
+    return operand;
+  }
+
+  Operand log_sum_exp(Operand operand) const {
+    operand->set_uid(kLogSumExp)
+        .set_dim({p_.batch, p_.heads, p_.length, 1})
+        .set_stride({p_.heads * p_.length, p_.length, 1, 1})
+        .set_data_type(fe::DataType_t::FLOAT);
+    return operand;
+  }
+
+  Operand input() { return graph_.tensor(fe::graph::Tensor_attributes{}); }
+
+  Operand counter(Id id) {
+    Operand operand = input();
+    operand->set_uid(id).set_dim({1, 1, 1, 1}).set_stride({1, 1, 1, 1});
+    operand->set_data_type(fe::DataType_t::INT64);
+    return operand;
+  }
+
+  template <class Attributes>
+  Attributes options() {
+    Attributes attributes;
+    attributes.set_attn_scale(p_.scale()).set_causal_mask(p_.causal);
+    if (p_.dropout > 0) attributes.set_dropout(p_.dropout, counter(kSeed), counter(kOffset));
+    return attributes;
+  }
+
+  void describe_forward() {
+    const auto [y, statistics] =
+        graph_.sdpa(heads(input(), kQ, 3), heads(input(), kK, 3), heads(input(), kV, 3),
+                    options<fe::graph::SDPA_attributes>().set_generate_stats(true));
+    heads(y, kY, 1)->set_output(true);
+    log_sum_exp(statistics)->set_output(true);
+  }
+
+  void describe_backward() {
+    const auto [dq, dk, dv] = graph_.sdpa_backward(
+        heads(input(), kQ, 3), heads(input(), kK, 3), heads(input(), kV, 3), heads(input(), kY, 1),
+        heads(input(), kDy, 1), log_sum_exp(input()),
+        options<fe::graph::SDPA_backward_attributes>().set_deterministic_algorithm(
+            p_.deterministic));
+    heads(dq, kDq, 3)->set_output(true);
+    heads(dk, kDk, 3)->set_output(true);
+    heads(dv, kDv, 3)->set_output(true);
+  }
+
+  AttentionProblem p_;
+  fe::graph::Graph graph_;
+  std::optional<std::string> refusal_;
+};
+
+auto signature(const AttentionProblem& p, Pass pass) {
+  return std::tuple{pass,    p.batch,  p.length,        p.heads,  p.head_size,
+                    p.dtype, p.causal, p.deterministic, p.dropout};
+}
+
+// cuDNN takes every pointer as writable, inputs too.
+void* writable(const void* pointer) { return const_cast<void*>(pointer); }
+
+/// The pointers that both passes use.
+template <class Args>
+Pointers shared_pointers(const Args& args) {
+  const int64_t width = args.problem.width();
+  Pointers pointers{{kQ, writable(args.qkv.data)},
+                    {kK, writable(advance(args.qkv, width).data)},
+                    {kV, writable(advance(args.qkv, 2 * width).data)},
+                    {kY, writable(args.y.data)},
+                    {kLogSumExp, writable(args.log_sum_exp)}};
+  if (args.key)
+    pointers.insert({{kSeed, writable(&args.key->key)}, {kOffset, writable(&args.key->zero)}});
+  return pointers;
+}
+
+}  // namespace
+
+class Cudnn {
+ public:
+  /// Opened at first use: fp32 runs never pay for loading cuDNN's engines.
+  cudnnHandle_t handle() {
+    if (!handle_) {
+      cudnnHandle_t created = nullptr;
+      check(cudnnCreate(&created), "starting");
+      handle_.reset(created);
+    }
+    return handle_.get();
+  }
+
+  const Plan& plan(const AttentionProblem& problem, Pass pass) {
+    return plans_.try_emplace(signature(problem, pass), handle(), problem, pass).first->second;
+  }
+
+ private:
+  std::unique_ptr<cudnnContext, decltype(&cudnnDestroy)> handle_{nullptr, cudnnDestroy};
+  std::map<decltype(signature({}, {})), Plan> plans_;
+};
+
+std::shared_ptr<Cudnn> open_cudnn() { return std::make_shared<Cudnn>(); }
+
+std::optional<std::string> cudnn_refusal(const Cuda& cuda, const AttentionProblem& problem,
+                                         bool with_backward) {
+  if (!is_half(problem.dtype)) return "cuDNN has no fp32 attention";
+  if (problem.head_size % 8 != 0 || problem.head_size > 256) {
+    return "cuDNN needs a head size that is a multiple of 8, at most 256; this is " +
+           std::to_string(problem.head_size);
+  }
+  const auto& refusal = cuda.cudnn->plan(problem, Pass::forward).refusal();
+  return refusal || !with_backward ? refusal : cuda.cudnn->plan(problem, Pass::backward).refusal();
+}
+
+int64_t workspace_bytes(const Cuda& cuda, const ViaCudnn<AttentionForward>& args) {
+  return cuda.cudnn->plan(args.pass.problem, Pass::forward).workspace_bytes();
+}
+
+int64_t workspace_bytes(const Cuda& cuda, const ViaCudnn<AttentionBackward>& args) {
+  return cuda.cudnn->plan(args.pass.problem, Pass::backward).workspace_bytes();
+}
+
+void run(const Cuda& cuda, const ViaCudnn<AttentionForward>& args) {
+  Pointers pointers = shared_pointers(args.pass);
+  cuda.cudnn->plan(args.pass.problem, Pass::forward).run(cuda.cudnn->handle(), cuda, pointers);
+}
+
+void run(const Cuda& cuda, const ViaCudnn<AttentionBackward>& args) {
+  const AttentionBackward& pass = args.pass;
+  const int64_t width = pass.problem.width();
+  Pointers pointers = shared_pointers(pass);
+  pointers.insert({{kDy, writable(pass.dy.data)},
+                   {kDq, pass.dqkv.data},
+                   {kDk, advance(pass.dqkv, width).data},
+                   {kDv, advance(pass.dqkv, 2 * width).data}});
+  cuda.cudnn->plan(pass.problem, Pass::backward).run(cuda.cudnn->handle(), cuda, pointers);
+}
+
+}  // namespace hs::kernels

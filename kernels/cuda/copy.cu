@@ -1,0 +1,30 @@
+#include "kernels/copy.h"
+#include "kernels/cuda/elementwise.cuh"
+
+namespace hs::kernels {
+
+using namespace cuda;
+
+void run(const Cuda& cuda, const CopyBytes& args) {
+  if (args.bytes == 0) return;
+  check(cudaMemcpyAsync(args.to, args.from, args.bytes, cudaMemcpyDeviceToDevice, cuda.stream),
+        "copy");
+}
+
+void run(const Cuda& cuda, const FillBytes& args) {
+  if (args.bytes > 0) check(cudaMemsetAsync(args.to, args.value, args.bytes, cuda.stream), "fill");
+}
+
+void run(const Cuda& cuda, const Convert& args) {
+  for_each_pack(cuda, "convert", args.size, [args] __device__(int64_t index, int count) {
+    store(args.y, index, count, load(args.x, index, count) * args.scale);
+  });
+}
+
+void run(const Cuda& cuda, const Fill& args) {
+  for_each_pack(cuda, "fill", args.size, [args] __device__(int64_t index, int count) {
+    store(args.y, index, count, generate([&](int) { return args.value; }));
+  });
+}
+
+}  // namespace hs::kernels

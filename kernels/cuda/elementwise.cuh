@@ -1,0 +1,45 @@
+#pragma once
+
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/pack.cuh"
+
+namespace hs::kernels::cuda {
+
+inline constexpr int kElementwiseThreads = 256;
+
+template <class Body>
+__global__ void __launch_bounds__(kElementwiseThreads) each_pack(int64_t size, Body body) {
+  const int64_t index = (int64_t{blockIdx.x} * kElementwiseThreads + threadIdx.x) * kPack;
+  if (index < size) body(index, valid(index, size));
+}
+
+/// Calls `body(index, count)` on the device for packs that cover `size` elements.
+template <class Body>
+void for_each_pack(const Cuda& cuda, const char* name, int64_t size, Body body) {
+  if (size == 0) return;
+  const auto blocks = static_cast<unsigned>(ceil_div(size, int64_t{kElementwiseThreads} * kPack));
+  each_pack<<<blocks, kElementwiseThreads, 0, cuda.stream>>>(size, body);
+  check_launch(name);
+}
+
+template <class Body>
+__global__ void once(Body body) {
+  body();
+}
+
+/// Runs the bookkeeping of a step where its numbers are, so that the host never waits for them.
+template <class Body>
+void on_one_thread(const Cuda& cuda, const char* name, Body body) {
+  once<<<1, 1, 0, cuda.stream>>>(body);
+  check_launch(name);
+}
+
+/// Elements `source(index)` to `source(index + count - 1)` of `from`. If `consecutive`, they are
+/// known to follow each other, and move as one pack.
+template <class Source>
+__device__ Pack gather(Input from, int64_t index, int count, bool consecutive, Source source) {
+  if (consecutive) return load(from, source(index), count);
+  return generate([&](int i) { return i < count ? load(from, source(index + i), 1)[0] : 0; });
+}
+
+}  // namespace hs::kernels::cuda

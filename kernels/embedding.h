@@ -1,0 +1,36 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace hs::kernels {
+
+struct Lookup {
+  const int32_t* ids;
+  int64_t count;
+  int64_t table_rows;
+  int64_t width;
+};
+
+/// y[i] = table[ids[i]]. An id outside the table is reported and gives a row of NaN.
+struct EmbeddingForward {
+  Lookup lookup;
+  Input table;
+  Output y;
+  BadIndex* bad_id;
+};
+
+/// dtable[r] = the sum of dy[i] where ids[i] is r, in a fixed order.
+struct EmbeddingBackward {
+  Lookup lookup;
+  Input dy;
+  Output dtable;
+};
+
+int64_t workspace_bytes(const Cpu&, const EmbeddingBackward&);
+void run(const Cpu&, const EmbeddingForward&);
+void run(const Cpu&, const EmbeddingBackward&);
+int64_t workspace_bytes(const Cuda&, const EmbeddingBackward&);
+void run(const Cuda&, const EmbeddingForward&);
+void run(const Cuda&, const EmbeddingBackward&);
+
+}  // namespace hs::kernels

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace hs::kernels {
+
+/// `batches` row-major products [m, k] x [k, n], accumulated in fp32. No size is zero.
+struct MatmulShape {
+  int64_t batches = 1;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  bool transpose_a = false;  // a is stored as [k, m]
+  bool transpose_b = false;  // b is stored as [n, k]
+};
+
+/// c = a b + bias. `a`, `b` and `bias` share a type; `c` has that type or, without a bias, fp32.
+struct Matmul {
+  MatmulShape shape;
+  Input a;
+  Input b;
+  Input bias;  // [n]
+  Output c;
+  bool tf32 = false;
+};
+
+int64_t workspace_bytes(const Cpu&, const Matmul&);
+void run(const Cpu&, const Matmul&);
+int64_t workspace_bytes(const Cuda&, const Matmul&);
+void run(const Cuda&, const Matmul&);
+
+}  // namespace hs::kernels

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "kernels/adam.h"
+#include "kernels/kernel.h"
+#include "kernels/loss_scale.h"
+
+namespace hs::kernels {
+
+struct StepRecord {
+  int64_t finished_ns;  // by the device's clock
+  float loss;
+  float lr;
+  float grad_norm;
+  float loss_scale;
+  int32_t skipped;
+};
+
+/// Appends a finished step's numbers to a ring in memory that the host can read.
+struct RecordStep {
+  const float* loss;
+  const AdamState* adam;
+  const GradientReport* gradients;
+  const LossScaleState* loss_scale;
+  StepRecord* ring;
+  int64_t capacity;
+
+  HS_HOST_DEVICE void operator()(int64_t now_ns) const {
+    ring[(loss_scale->steps - 1) % capacity] = {.finished_ns = now_ns,
+                                                .loss = *loss,
+                                                .lr = adam->lr,
+                                                .grad_norm = gradients->norm,
+                                                .loss_scale = loss_scale->last_scale,
+                                                .skipped = adam->skipped};
+  }
+};
+
+void run(const Cpu&, const RecordStep&);
+void run(const Cuda&, const RecordStep&);
+
+}  // namespace hs::kernels

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace hs::kernels {
+
+struct NormShape {
+  int64_t rows = 0;
+  int64_t width = 0;
+  bool centered = true;  // LayerNorm; RMSNorm takes the mean to be zero
+};
+
+struct alignas(8) RowStatistics {
+  float mean;
+  float inverse_deviation;
+};
+
+/// sum = x + branch; y = normalize(sum) * weight + bias. Without a branch, x is the sum.
+struct NormForward {
+  NormShape shape;
+  float eps;
+  Input x;
+  Input branch;
+  Input weight;
+  Input bias;
+  Output sum;
+  Output y;
+  RowStatistics* statistics;
+};
+
+/// One pass over the data. The rows are shared out among `parts` workers, and each leaves its part
+/// of the weight and bias gradients for a `Sum` to finish.
+struct NormBackward {
+  NormShape shape;
+  int64_t parts;
+  Input sum;
+  Input weight;
+  const RowStatistics* statistics;
+  Input dy;
+  Input dsum;  // what reaches the sum past the norm
+  Output dx;
+  Output dbranch;
+  float* dweight_parts;  // [parts, width]
+  float* dbias_parts;
+};
+
+int64_t norm_backward_parts(const Cpu&, const NormShape&);
+int64_t workspace_bytes(const Cpu&, const NormForward&);
+int64_t workspace_bytes(const Cpu&, const NormBackward&);
+void run(const Cpu&, const NormForward&);
+void run(const Cpu&, const NormBackward&);
+int64_t norm_backward_parts(const Cuda&, const NormShape&);
+void run(const Cuda&, const NormForward&);
+void run(const Cuda&, const NormBackward&);
+
+}  // namespace hs::kernels

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace hs::kernels {
+
+struct SoftmaxForward {
+  Input x;
+  Output y;
+  int64_t rows;
+  int64_t width;
+};
+
+struct SoftmaxBackward {
+  Input y;
+  Input dy;
+  Output dx;
+  int64_t rows;
+  int64_t width;
+};
+
+int64_t workspace_bytes(const Cpu&, const SoftmaxForward&);
+int64_t workspace_bytes(const Cpu&, const SoftmaxBackward&);
+void run(const Cpu&, const SoftmaxForward&);
+void run(const Cpu&, const SoftmaxBackward&);
+void run(const Cuda&, const SoftmaxForward&);
+void run(const Cuda&, const SoftmaxBackward&);
+
+}  // namespace hs::kernels
