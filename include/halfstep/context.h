@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hs {
+
+class Runtime;
+
+struct Device {
+  enum class Kind : uint8_t { cpu, cuda };
+
+  static constexpr Device cpu() { return {}; }
+  static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
+
+  constexpr bool is_cuda() const { return kind == Kind::cuda; }
+  bool operator==(const Device&) const = default;
+
+  Kind kind = Kind::cpu;
+  int index = 0;
+};
+
+/// "cpu" or "cuda:N".
+std::string to_string(Device device);
+
+/// Why `device` cannot be used here, or nothing if it can.
+std::optional<std::string> why_unavailable(Device device);
+
+/// The first GPU if it can be used, else the CPU.
+Device best_device();
+
+struct ContextOptions {
+  uint64_t seed = 0;
+  /// Makes cuDNN's attention backward repeat its bits too, as every other kernel does.
+  bool deterministic = false;
+  /// For the CPU; 0 takes OpenMP's default.
+  int threads = 0;
+};
+
+struct MemoryStats {
+  int64_t live_bytes = 0;
+  int64_t live_tensors = 0;    ///< allocations; views add none
+  int64_t peak_bytes = 0;      ///< the most that was live at once
+  int64_t reserved_bytes = 0;  ///< taken from the device: live, cached, or owned by a Graph
+};
+
+/// What ran an op and, if that is not the fastest choice there is, why.
+struct Implementation {
+  std::string op;
+  std::string name;
+  std::string reason;
+};
+
+/// A device with its own streams, allocator, library plans and random numbers. Copies refer to the
+/// same one. A context and its tensors are for one thread at a time.
+class Context {
+ public:
+  /// Throws InputError, with the cause, if the device cannot be used.
+  explicit Context(Device device = best_device(), const ContextOptions& options = {});
+
+  Device device() const;
+  /// Such as "NVIDIA H200".
+  std::string device_name() const;
+
+  /// Waits for all work that was started.
+  void synchronize() const;
+
+  /// Restarts the random numbers of `randn` and dropout.
+  void set_seed(uint64_t seed) const;
+
+  MemoryStats memory() const;
+  void reset_peak_memory() const;
+
+  /// The implementations chosen so far, each once.
+  std::vector<Implementation> implementations() const;
+
+  bool operator==(const Context&) const = default;
+
+ private:
+  friend Runtime& runtime_of(const Context& context);
+
+  std::shared_ptr<Runtime> runtime_;
+};
+
+}  // namespace hs

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "halfstep/context.h"
+
+namespace hs {
+
+/// Work that is recorded once and replayed: as a CUDA graph on a GPU, as a list of calls on the
+/// CPU.
+///
+/// A replay reads and writes the same tensors as the recording, so new inputs go in with
+/// `Tensor::copy_from`. Host values and branches are frozen. Random numbers, the learning rate and
+/// the loss scale are not, since they live on the device. The graph keeps all that it uses alive.
+class Graph {
+ public:
+  /// Calls `work` once and records its kernels without running them; no warm-up is needed. Moving
+  /// data between the host and the device inside `work` throws.
+  Graph(const Context& context, const std::function<void()>& work);
+  Graph(Graph&& other) noexcept;
+  Graph& operator=(Graph&& other) noexcept;
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  void replay() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace hs

@@ -1,0 +1,157 @@
+#include "src/autograd/backward.h"
+
+#include <utility>
+
+#include "halfstep/autocast.h"
+#include "kernels/copy.h"
+#include "src/autograd/tape.h"
+#include "src/tensor/require.h"
+#include "src/tensor/storage.h"
+
+namespace hs {
+
+class BackwardPass;
+
+using Slot = std::shared_ptr<GradientSlot>;
+
+struct Backward::Turn {
+  BackwardPass& pass;
+  const Tape::Entry& entry;
+  std::vector<Tensor> gradients;
+
+  const Slot& input(size_t index) const {
+    require(index < entry.inputs.size(), entry.op, "there is no input ", index);
+    return entry.inputs[index];
+  }
+};
+
+/// One walk back along the tape, through the entries that a gradient has reached.
+class BackwardPass {
+ public:
+  explicit BackwardPass(const Context& context)
+      : context_(context), no_grad_(context), no_autocast_(context, Precision::fp32) {}
+  BackwardPass(const BackwardPass&) = delete;
+  BackwardPass& operator=(const BackwardPass&) = delete;
+
+  void run(const Slot& result, const Tensor& gradient) {
+    try {
+      accumulate(result, gradient);
+      while (!reached_.empty()) run_last_entry();
+    } catch (...) {
+      while (!reached_.empty()) collect_last_gradients();
+      runtime_of(context_).join();
+      throw;
+    }
+    runtime_of(context_).join();
+  }
+
+  void accumulate(const Slot& slot, const Tensor& gradient) {
+    if (!slot->is_leaf() && !slot->filled && gradient.dtype() == slot->dtype) {
+      slot->gradient = view_of(gradient, slot->shape);  // shared until someone adds to it
+      mark_filled(slot);
+    } else {
+      launch(context_, kernels::Convert{in(gradient), target(slot), gradient.size()});
+    }
+  }
+
+  kernels::Output target(const Slot& slot) {
+    Runtime& runtime = runtime_of(context_);
+    if (!slot->gradient) {
+      slot->gradient = uninitialized(context_, slot->shape, slot->dtype);
+    } else if (!slot->is_leaf() && !TensorParts::is_sole_owner(slot->gradient)) {
+      slot->gradient = copy_of(slot->gradient, slot->dtype);
+    } else if (slot->is_leaf() && slot->filled && !Aside::active(runtime)) {
+      runtime.join();  // its first part may still be on the way
+    }
+    kernels::Output output = out(slot->gradient);
+    output.accumulate = slot->filled;
+    if (!slot->filled) mark_filled(slot);
+    return output;
+  }
+
+  const Context& context() const { return context_; }
+  static const Backward::Turn& turn_of(const Backward& backward) { return *backward.turn_; }
+
+ private:
+  void mark_filled(const Slot& slot) {
+    if (slot->is_leaf()) {
+      runtime_of(context_).host_effect([slot] { slot->filled = true; });
+    } else {
+      slot->filled = true;
+      reached_[slot->entry].push_back(slot);
+    }
+  }
+
+  /// Moves the gradients out of the outputs of the last entry that was reached.
+  std::vector<Tensor> collect_last_gradients(size_t outputs = 0) {
+    std::vector<Tensor> gradients(outputs);
+    const auto last = reached_.extract(std::prev(reached_.end()));
+    for (const Slot& slot : last.mapped()) {
+      Tensor gradient = std::exchange(slot->gradient, {});
+      if (slot->output < outputs) gradients[slot->output] = std::move(gradient);
+      slot->filled = false;
+    }
+    return gradients;
+  }
+
+  void run_last_entry() {
+    const auto entry = runtime_of(context_).tape->take(reached_.rbegin()->first);
+    if (!entry) {
+      refuse("backward", "an earlier backward has freed the ops behind this result; ",
+             "add the losses and call backward once, or run the forward pass again");
+    }
+    const Backward::Turn turn{*this, *entry, collect_last_gradients(entry->outputs)};
+    entry->backward(Backward{turn});
+  }
+
+  Context context_;
+  NoGrad no_grad_;
+  Autocast no_autocast_;
+  std::map<int64_t, std::vector<Slot>> reached_;
+};
+
+const Tensor& Backward::gradient(size_t output) const {
+  require(output < turn_->gradients.size(), turn_->entry.op, "there is no output ", output);
+  return turn_->gradients[output];
+}
+
+bool Backward::needs(size_t input) const { return turn_->input(input) != nullptr; }
+
+void Backward::accumulate(size_t input, const Tensor& gradient) const {
+  const Slot& slot = turn_->input(input);
+  if (!slot) return;
+  const std::string& op = turn_->entry.op;
+  require(gradient.dtype() != DType::int32 && gradient.context() == turn_->pass.context(), op,
+          "a gradient must be a floating-point tensor of the same context");
+  require(gradient.size() == count_elements(slot->shape), op, "the gradient of input ", input,
+          " has shape ", gradient.shape(), ", but the input has ", slot->shape);
+  turn_->pass.accumulate(slot, gradient);
+}
+
+kernels::Output gradient_target(const Backward& turn, size_t input) {
+  const auto& state = BackwardPass::turn_of(turn);
+  return turn.needs(input) ? state.pass.target(state.input(input)) : kernels::Output{};
+}
+
+Aside aside_if_leaf(const Backward& turn, size_t input) {
+  const auto& state = BackwardPass::turn_of(turn);
+  return {state.pass.context(), turn.needs(input) && state.input(input)->is_leaf()};
+}
+
+void backward(const Tensor& result, const Tensor& gradient) {
+  require(result.requires_grad(), "backward",
+          "the result depends on no parameter or variable, or was computed under NoGrad");
+  require(gradient.shape() == result.shape(), "backward", "the gradient has shape ",
+          gradient.shape(), ", but the result has ", result.shape());
+  require(gradient.dtype() != DType::int32 && gradient.context() == result.context(), "backward",
+          "the gradient must be a floating-point tensor of the same context");
+  BackwardPass{result.context()}.run(TensorParts::slot(result), gradient);
+}
+
+void backward(const Tensor& loss) {
+  require(loss.size() == 1, "backward", "the loss has shape ", loss.shape(),
+          "; reduce it to one element, or pass its gradient");
+  backward(loss, Tensor::full(loss.context(), loss.shape(), 1));
+}
+
+}  // namespace hs

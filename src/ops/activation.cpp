@@ -1,0 +1,34 @@
+#include "kernels/activation.h"
+
+#include "src/ops/op.h"
+
+namespace hs {
+namespace {
+
+using kernels::Nonlinearity;
+
+Tensor activate(const Op& op, Nonlinearity f, const Tensor& x) {
+  const DType dtype = result_type(op, {x});
+  const Tensor y = uninitialized(x.context(), x.shape(), dtype);
+  launch(x.context(), kernels::Activate{.f = f, .x = in(x), .y = out(y), .size = x.size()});
+
+  // ReLU's slope shows in its output, which the next op is likely to keep anyway.
+  return record(op.name, {x}, y,
+                [f, saved = f == Nonlinearity::relu ? y : x](const Backward& turn) {
+                  launch(saved.context(), kernels::Activate{.f = f,
+                                                            .x = in(saved),
+                                                            .dy = in(turn.gradient()),
+                                                            .y = gradient_target(turn, 0),
+                                                            .size = saved.size()});
+                });
+}
+
+}  // namespace
+
+Tensor relu(const Tensor& x) { return activate(kRelu, Nonlinearity::relu, x); }
+
+Tensor gelu(const Tensor& x) { return activate(kGelu, Nonlinearity::gelu, x); }
+
+Tensor gelu_tanh(const Tensor& x) { return activate(kGeluTanh, Nonlinearity::gelu_tanh, x); }
+
+}  // namespace hs

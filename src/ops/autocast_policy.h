@@ -1,0 +1,47 @@
+// The type that each op gives its result. Whatever it is, sums and statistics accumulate in fp32.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace hs {
+
+enum class Cast : uint8_t {
+  half,    // under autocast, inputs and result take the half type; else the inputs must agree
+  fp32,    // under autocast, the result is fp32; else as `widest`
+  widest,  // the inputs' type if they agree, else fp32
+};
+
+struct Op {
+  std::string_view name;
+  Cast cast;
+};
+
+// clang-format off
+// Tensor cores.
+inline constexpr Op kLinear       {"linear",        Cast::half};
+inline constexpr Op kMatmul       {"matmul",        Cast::half};
+inline constexpr Op kAttention    {"attention",     Cast::half};
+
+// These need range or precision. Losses are fp32 without autocast too.
+inline constexpr Op kLayerNorm    {"layer_norm",    Cast::fp32};
+inline constexpr Op kRmsNorm      {"rms_norm",      Cast::fp32};
+inline constexpr Op kSoftmax      {"softmax",       Cast::fp32};
+inline constexpr Op kSum          {"sum",           Cast::fp32};
+inline constexpr Op kMean         {"mean",          Cast::fp32};
+inline constexpr Op kCrossEntropy {"cross_entropy", Cast::fp32};
+inline constexpr Op kMseLoss      {"mse_loss",      Cast::fp32};
+
+// These follow their inputs, which keeps an fp32 residual stream in fp32.
+inline constexpr Op kAdd          {"add",           Cast::widest};
+inline constexpr Op kSub          {"sub",           Cast::widest};
+inline constexpr Op kMul          {"mul",           Cast::widest};
+inline constexpr Op kScale        {"scale",         Cast::widest};
+inline constexpr Op kRelu         {"relu",          Cast::widest};
+inline constexpr Op kGelu         {"gelu",          Cast::widest};
+inline constexpr Op kGeluTanh     {"gelu_tanh",     Cast::widest};
+inline constexpr Op kDropout      {"dropout",       Cast::widest};
+inline constexpr Op kEmbedding    {"embedding",     Cast::widest};
+// clang-format on
+
+}  // namespace hs

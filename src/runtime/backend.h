@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/kernel.h"
+
+namespace hs {
+
+inline constexpr bool kWithCuda = HALFSTEP_WITH_CUDA;
+
+/// Memory that is given back when its last owner lets go.
+using Memory = std::shared_ptr<std::byte>;
+using Command = std::function<void()>;
+
+/// A point in the device's work that the host can wait for.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  /// Moves the fence behind all work started so far.
+  virtual void set() {}
+  virtual bool reached() { return true; }
+  virtual void wait() {}
+};
+
+/// What a device offers besides its kernels. Work runs in order on a main lane. A GPU also has a
+/// side lane, for work that nothing is waiting for.
+class Backend {
+ public:
+  static constexpr int64_t kAlignment = 256;
+
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+
+  /// Null if the device has no room.
+  virtual Memory allocate(int64_t bytes) = 0;
+  /// Zeroed memory that kernels write and the host reads in place.
+  virtual Memory allocate_mapped(int64_t bytes) = 0;
+
+  /// `from` may be reused as soon as this returns.
+  virtual void upload(void* to, const void* from, int64_t bytes) = 0;
+  virtual void download(void* to, const void* from, int64_t bytes) = 0;
+  virtual void synchronize() = 0;
+  virtual std::unique_ptr<Fence> make_fence() = 0;
+
+  /// One command that does what `commands` do.
+  virtual Command compile(std::vector<Command> commands) = 0;
+};
+
+class CudaBackend : public Backend {
+ public:
+  /// Makes this GPU the calling thread's current one.
+  virtual void activate() const = 0;
+  virtual kernels::Cuda lane(bool side) const = 0;
+  /// The side lane waits for all work started on the main one.
+  virtual void fork() = 0;
+  /// The main lane waits for all work started on the side one.
+  virtual void join() = 0;
+};
+
+std::shared_ptr<Backend> make_cpu_backend(int threads);
+int default_cpu_threads();
+
+std::shared_ptr<CudaBackend> make_cuda_backend(int index);
+std::optional<std::string> why_cuda_unavailable(int index);
+
+}  // namespace hs

@@ -1,0 +1,61 @@
+#include <omp.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "halfstep/error.h"
+#include "src/runtime/backend.h"
+
+namespace hs {
+namespace {
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(int threads) : threads_(threads) {}
+
+  std::string name() const override {
+    return "CPU, " + std::to_string(threads_) + (threads_ == 1 ? " thread" : " threads");
+  }
+
+  Memory allocate(int64_t bytes) override {
+    void* memory = std::aligned_alloc(kAlignment, kernels::round_up(bytes, kAlignment));
+    return memory ? Memory{static_cast<std::byte*>(memory), std::free} : nullptr;
+  }
+
+  Memory allocate_mapped(int64_t bytes) override {
+    Memory memory = allocate(bytes);
+    if (!memory) throw OutOfMemory{"out of host memory"};
+    std::memset(memory.get(), 0, bytes);
+    return memory;
+  }
+
+  void upload(void* to, const void* from, int64_t bytes) override { download(to, from, bytes); }
+
+  void download(void* to, const void* from, int64_t bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+
+  void synchronize() override {}
+
+  std::unique_ptr<Fence> make_fence() override { return std::make_unique<Fence>(); }
+
+  Command compile(std::vector<Command> commands) override {
+    return [recorded = std::move(commands)] {
+      for (const Command& command : recorded) command();
+    };
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_cpu_backend(int threads) {
+  return std::make_shared<CpuBackend>(threads);
+}
+
+int default_cpu_threads() { return omp_get_max_threads(); }
+
+}  // namespace hs

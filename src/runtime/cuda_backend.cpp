@@ -1,0 +1,208 @@
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/libraries.h"
+#include "kernels/cuda/probe.h"
+#include "src/runtime/backend.h"
+
+namespace hs {
+namespace {
+
+using kernels::cuda::check;
+
+using Stream = std::shared_ptr<CUstream_st>;
+using Event = std::shared_ptr<CUevent_st>;
+
+Stream make_stream(int priority) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
+        "creating a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return {event, cudaEventDestroy};
+}
+
+cudaDeviceProp select_device(int index) {
+  cudaDeviceProp properties{};
+  check(cudaSetDevice(index), "selecting the GPU");
+  check(cudaGetDeviceProperties(&properties, index), "querying the GPU");
+  return properties;
+}
+
+class CudaFence : public Fence {
+ public:
+  explicit CudaFence(Stream stream) : stream_(std::move(stream)) {}
+
+  void set() override { check(cudaEventRecord(event_.get(), stream_.get()), "setting a fence"); }
+
+  bool reached() override {
+    const cudaError_t status = cudaEventQuery(event_.get());
+    if (status != cudaErrorNotReady) check(status, "running on the GPU");
+    return status == cudaSuccess;
+  }
+
+  void wait() override { check(cudaEventSynchronize(event_.get()), "running on the GPU"); }
+
+ private:
+  Stream stream_;
+  Event event_ = make_event();
+};
+
+class Gpu final : public CudaBackend {
+ public:
+  explicit Gpu(int index) : index_(index), properties_(select_device(index)) {
+    for (auto& fence : staging_fences_) fence = make_fence();
+  }
+
+  std::string name() const override { return properties_.name; }
+
+  Memory allocate(int64_t bytes) override {
+    activate();
+    void* memory = nullptr;
+    const cudaError_t status = cudaMalloc(&memory, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();  // or the next launch would report it
+      return nullptr;
+    }
+    check(status, "allocating GPU memory");
+    return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  Memory allocate_mapped(int64_t bytes) override {
+    activate();
+    void* memory = nullptr;
+    check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned memory");
+    std::memset(memory, 0, bytes);
+    return {static_cast<std::byte*>(memory), cudaFreeHost};
+  }
+
+  // Through a ring of pinned buffers, so that the host stays ahead of the GPU.
+  void upload(void* to, const void* from, int64_t bytes) override {
+    activate();
+    for (int64_t done = 0; done < bytes; done += kStagingBytes) {
+      const int64_t size = std::min(kStagingBytes, bytes - done);
+      const int64_t slot = uploads_++ % kStagingSlots;
+      std::byte* staged = staging_.get() + slot * kStagingBytes;
+      staging_fences_[slot]->wait();
+      std::memcpy(staged, static_cast<const std::byte*>(from) + done, size);
+      check(cudaMemcpyAsync(static_cast<std::byte*>(to) + done, staged, size,
+                            cudaMemcpyHostToDevice, main_.get()),
+            "copying to the GPU");
+      staging_fences_[slot]->set();
+    }
+  }
+
+  void download(void* to, const void* from, int64_t bytes) override {
+    activate();
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, main_.get()),
+          "copying from the GPU");
+    synchronize();
+  }
+
+  void synchronize() override { check(cudaStreamSynchronize(main_.get()), "running on the GPU"); }
+
+  std::unique_ptr<Fence> make_fence() override {
+    activate();
+    return std::make_unique<CudaFence>(main_);
+  }
+
+  Command compile(std::vector<Command> commands) override {
+    activate();
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiateWithFlags(&executable, capture(commands).get(),
+                                        cudaGraphInstantiateFlagUseNodePriority),
+          "building a CUDA graph");
+    return [this, graph = std::shared_ptr<CUgraphExec_st>{executable, cudaGraphExecDestroy}] {
+      activate();
+      check(cudaGraphLaunch(graph.get(), main_.get()), "replaying a CUDA graph");
+    };
+  }
+
+  void activate() const override { check(cudaSetDevice(index_), "selecting the GPU"); }
+
+  kernels::Cuda lane(bool side) const override {
+    return {.stream = side ? side_.get() : main_.get(),
+            .multiprocessors = properties_.multiProcessorCount,
+            .cublas = cublas_.get(),
+            .cudnn = cudnn_.get()};
+  }
+
+  void fork() override { order(main_, side_); }
+  void join() override { order(side_, main_); }
+
+ private:
+  static constexpr int64_t kStagingSlots = 16;
+  static constexpr int64_t kStagingBytes = 256 << 10;
+
+  void order(const Stream& first, const Stream& second) {
+    check(cudaEventRecord(handover_.get(), first.get()), "ordering streams");
+    check(cudaStreamWaitEvent(second.get(), handover_.get()), "ordering streams");
+  }
+
+  std::shared_ptr<CUgraph_st> capture(const std::vector<Command>& commands) {
+    cudaGraph_t graph = nullptr;
+    // Relaxed, because cuBLASLt and cuDNN may load a kernel at its first launch.
+    check(cudaStreamBeginCapture(main_.get(), cudaStreamCaptureModeRelaxed), "capturing a graph");
+    try {
+      for (const Command& command : commands) command();
+    } catch (...) {
+      if (cudaStreamEndCapture(main_.get(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      cudaGetLastError();
+      throw;
+    }
+    check(cudaStreamEndCapture(main_.get(), &graph), "capturing a graph");
+    return {graph, cudaGraphDestroy};
+  }
+
+  int index_;
+  cudaDeviceProp properties_;
+  Stream main_ = make_stream(-1);  // the lower number goes first
+  Stream side_ = make_stream(0);
+  Event handover_ = make_event();
+  std::shared_ptr<kernels::Cublas> cublas_ = kernels::open_cublas();
+  std::shared_ptr<kernels::Cudnn> cudnn_ = kernels::open_cudnn();
+  Memory staging_ = allocate_mapped(kStagingSlots * kStagingBytes);
+  std::array<std::unique_ptr<Fence>, kStagingSlots> staging_fences_;
+  int64_t uploads_ = 0;
+};
+
+std::string describe(cudaError_t status) {
+  cudaGetLastError();
+  return cudaGetErrorString(status);
+}
+
+}  // namespace
+
+std::shared_ptr<CudaBackend> make_cuda_backend(int index) { return std::make_shared<Gpu>(index); }
+
+std::optional<std::string> why_cuda_unavailable(int index) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) return "no NVIDIA driver is installed";
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    return describe(status);
+  }
+  if (index < 0 || index >= count) {
+    return "this machine's GPUs are numbered 0 to " + std::to_string(count - 1);
+  }
+  if (const cudaError_t status = cudaSetDevice(index); status != cudaSuccess)
+    return describe(status);
+  if (const cudaError_t status = kernels::cuda::probe_kernels(); status != cudaSuccess) {
+    const cudaDeviceProp properties = select_device(index);
+    return describe(status) + "; for the " + properties.name +
+           ", build with -DHALFSTEP_CUDA_ARCH=" +
+           std::to_string(properties.major * 10 + properties.minor);
+  }
+  return std::nullopt;
+}
+
+}  // namespace hs

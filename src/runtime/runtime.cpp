@@ -1,0 +1,165 @@
+#include "src/runtime/runtime.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "halfstep/error.h"
+
+namespace hs {
+namespace {
+
+// Past this, overlap is not worth the memory: kernels that large fill the GPU by themselves.
+constexpr int64_t kMostHeldAside = 128 << 20;
+
+constexpr std::array kIndexNames{"embedding: id ", "cross_entropy: target "};
+
+std::shared_ptr<CudaBackend> open_gpu(Device device) {
+  if (!device.is_cuda()) return nullptr;
+  if (const auto reason = why_cuda_unavailable(device.index)) {
+    throw InputError{"cannot use " + to_string(device) + ": " + *reason};
+  }
+  return make_cuda_backend(device.index);
+}
+
+std::string mebibytes(int64_t bytes) {
+  return std::to_string(kernels::ceil_div(bytes, 1 << 20)) + " MiB";
+}
+
+}  // namespace
+
+Runtime::Runtime(Device device, const ContextOptions& options)
+    : device_(device),
+      deterministic_(options.deterministic),
+      threads_(options.threads > 0 ? options.threads : default_cpu_threads()),
+      cuda_(open_gpu(device)),
+      backend_(cuda_ ? cuda_ : make_cpu_backend(threads_)),
+      pool_(std::make_shared<Pool>(backend_, stats_)),
+      random_state_(allocate_from(*pool_, sizeof(kernels::RandomState))),
+      bad_indices_(backend_->allocate_mapped(kIndexNames.size() * sizeof(kernels::BadIndex))) {
+  set_seed(options.seed);
+}
+
+void Runtime::host_effect(Command effect) {
+  effect();
+  if (recording_) recording_->host_effects.push_back(std::move(effect));
+}
+
+void Runtime::fork() {
+  side_lane_busy_ = true;
+  submit([gpu = cuda_.get()] { gpu->fork(); });
+}
+
+void Runtime::join() {
+  if (std::exchange(side_lane_busy_, false)) submit([gpu = cuda_.get()] { gpu->join(); });
+  held_aside_.clear();
+  bytes_held_aside_ = 0;
+}
+
+Recording Runtime::record(const std::function<void()>& work) {
+  forbid_capture("capturing another graph");
+  trim();
+  Recording recording{.pool = std::make_shared<Pool>(backend_, stats_)};
+  recording_ = &recording;
+  try {
+    work();
+  } catch (...) {
+    recording_ = nullptr;
+    throw;
+  }
+  recording_ = nullptr;
+  return recording;
+}
+
+void Runtime::forbid_capture(std::string_view action) const {
+  if (recording_) {
+    throw Error{std::string{action} +
+                " cannot be part of a Graph, whose replays never reach the host; do it outside"};
+  }
+}
+
+Memory Runtime::allocate(int64_t bytes) {
+  if (recording_) return allocate_from(*recording_->pool, bytes);
+  return allocator_override_ ? allocator_override_(bytes) : allocate_from(*pool_, bytes);
+}
+
+Memory Runtime::allocate_from(Pool& pool, int64_t bytes) {
+  if (Memory memory = pool.allocate(bytes)) return memory;
+  trim();
+  if (Memory memory = pool.allocate(bytes)) return memory;
+  throw OutOfMemory{"out of memory on " + to_string(device_) + ": " + mebibytes(bytes) +
+                    " more are needed, with " + mebibytes(stats_->reserved_bytes) +
+                    " taken; try a smaller batch or model"};
+}
+
+Memory Runtime::upload_constant(const void* values, int64_t bytes) {
+  Memory memory = allocate_from(*pool_, bytes);
+  backend_->upload(memory.get(), values, bytes);
+  return memory;
+}
+
+void Runtime::use(const Memory& memory, int64_t bytes) {
+  if (recording_ && !recording_->pool->owns(memory.get())) recording_->borrowed.insert(memory);
+  if (aside_ && held_aside_.insert(memory).second) bytes_held_aside_ += bytes;
+}
+
+void Runtime::override_allocator(std::function<Memory(int64_t)> allocator) {
+  allocator_override_ = std::move(allocator);
+}
+
+void Runtime::upload(void* to, const void* from, int64_t bytes) {
+  forbid_capture("copying values from the host");
+  backend_->upload(to, from, bytes);
+}
+
+void Runtime::download(void* to, const void* from, int64_t bytes) {
+  forbid_capture("reading values on the host");
+  backend_->download(to, from, bytes);
+  raise_bad_indices();
+}
+
+void Runtime::synchronize() {
+  forbid_capture("waiting for the device");
+  backend_->synchronize();
+  raise_bad_indices();
+}
+
+kernels::BadIndex* Runtime::bad_index(IndexedOp op) const {
+  return reinterpret_cast<kernels::BadIndex*>(bad_indices_.get()) + static_cast<int>(op);
+}
+
+void Runtime::raise_bad_indices() const {
+  for (const IndexedOp op : {IndexedOp::embedding, IndexedOp::cross_entropy}) {
+    const std::atomic_ref report{*bad_index(op)};
+    const kernels::BadIndex bad = report.load();
+    if (bad.index >= 0 && bad.index <= bad.largest_valid) continue;
+    report.store({});
+    throw InputError{kIndexNames[static_cast<int>(op)] + std::to_string(bad.index) +
+                     " is outside the range 0 to " + std::to_string(bad.largest_valid)};
+  }
+}
+
+kernels::RandomState* Runtime::random_state() const {
+  return reinterpret_cast<kernels::RandomState*>(random_state_.get());
+}
+
+void Runtime::set_seed(uint64_t seed) {
+  const kernels::RandomState state{.seed = seed, .draws = 0};
+  upload(random_state(), &state, sizeof state);
+}
+
+void Runtime::note(std::string_view op, std::string_view implementation, std::string_view reason) {
+  const bool known = std::ranges::any_of(implementations_, [&](const Implementation& noted) {
+    return noted.op == op && noted.name == implementation && noted.reason == reason;
+  });
+  if (known) return;
+  implementations_.push_back({std::string{op}, std::string{implementation}, std::string{reason}});
+}
+
+Aside::Aside(const Context& context, bool enabled) : runtime_(runtime_of(context)) {
+  if (!enabled || !runtime_.cuda_) return;
+  if (runtime_.bytes_held_aside_ > kMostHeldAside) runtime_.join();
+  runtime_.aside_ = true;
+}
+
+}  // namespace hs

@@ -1,0 +1,185 @@
+#pragma once
+
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+
+#include "halfstep/context.h"
+#include "halfstep/dtype.h"
+#include "kernels/kernel.h"
+#include "kernels/random.h"
+#include "src/runtime/backend.h"
+#include "src/runtime/pool.h"
+
+namespace hs {
+
+class Tape;
+
+/// What a Graph gathers while its work is called.
+struct Recording {
+  std::vector<Command> commands;
+  std::vector<Command> host_effects;
+  std::shared_ptr<Pool> pool;
+  std::unordered_set<Memory> borrowed;  // used by the commands, and not from the pool
+};
+
+/// What the scopes NoGrad, Inference and Autocast switch.
+struct Modes {
+  bool record_gradients = true;
+  bool dropout = true;
+  Precision autocast = Precision::fp32;
+};
+
+/// The ops that can meet an index out of range on the device.
+enum class IndexedOp : uint8_t { embedding, cross_entropy };
+
+/// The inside of a Context.
+class Runtime {
+ public:
+  Runtime(Device device, const ContextOptions& options);
+
+  Device device() const { return device_; }
+  bool deterministic() const { return deterministic_; }
+  Backend& backend() const { return *backend_; }
+
+  // Kernels
+
+  /// Runs a kernel on this device, or records it if a Graph is being captured.
+  template <class Args>
+  void launch(const Args& args) {
+    with_lane([&](auto lane) { launch_on(lane, args); });
+  }
+
+  /// The same for a kernel that exists only for CUDA.
+  template <class Args>
+  void launch_on_gpu(const Args& args) {
+    cuda_->activate();
+    launch_on(cuda_->lane(aside_), args);
+  }
+
+  /// Calls `function` with the kernels::Cpu or kernels::Cuda that the next launch will get.
+  template <class Function>
+  decltype(auto) with_lane(const Function& function) {
+    if constexpr (kWithCuda) {
+      if (cuda_) {
+        cuda_->activate();
+        return function(cuda_->lane(aside_));
+      }
+    }
+    return function(kernels::Cpu{.threads = threads_});
+  }
+
+  /// Runs `effect` now and, if a Graph is being captured, before each of its replays: for host
+  /// state that mirrors what the kernels do.
+  void host_effect(Command effect);
+
+  /// Makes the main lane wait for what was launched aside.
+  void join();
+
+  Recording record(const std::function<void()>& work);
+  bool capturing() const { return recording_ != nullptr; }
+  /// Throws if a Graph is being captured, which `action` cannot be part of.
+  void forbid_capture(std::string_view action) const;
+
+  // Memory
+
+  Memory allocate(int64_t bytes);
+  /// Values that never change, which is why they may be uploaded even during a capture.
+  Memory upload_constant(const void* values, int64_t bytes);
+  /// Declares that the next kernels touch `bytes` of `memory`, so that it outlives them.
+  void use(const Memory& memory, int64_t bytes);
+  void trim() { pool_->trim(); }
+  MemoryStats& stats() const { return *stats_; }
+  /// Replaces the allocator outside graphs, as the tests do to put guard bytes round each tensor.
+  void override_allocator(std::function<Memory(int64_t)> allocator);
+
+  // The host's side
+
+  void upload(void* to, const void* from, int64_t bytes);
+  void download(void* to, const void* from, int64_t bytes);
+  void synchronize();
+
+  kernels::BadIndex* bad_index(IndexedOp op) const;
+  /// Throws for an index that a finished kernel found out of range.
+  void raise_bad_indices() const;
+
+  kernels::RandomState* random_state() const;
+  void set_seed(uint64_t seed);
+
+  void note(std::string_view op, std::string_view implementation, std::string_view reason = {});
+  const std::vector<Implementation>& implementations() const { return implementations_; }
+
+  Modes modes;
+  std::shared_ptr<Tape> tape;
+
+ private:
+  friend class Aside;
+
+  template <class Lane, class Args>
+  void launch_on(Lane lane, const Args& args) {
+    Memory workspace;
+    if constexpr (requires { workspace_bytes(lane, args); }) {
+      if (const int64_t bytes = workspace_bytes(lane, args); bytes > 0) {
+        workspace = allocate(bytes);
+        use(workspace, bytes);
+        lane.workspace = workspace.get();
+      }
+    }
+    if (aside_) fork();
+    submit([lane, args] { run(lane, args); });
+  }
+
+  template <class Work>
+  void submit(Work work) {
+    if (recording_) {
+      recording_->commands.emplace_back(std::move(work));
+    } else {
+      work();
+    }
+  }
+
+  Memory allocate_from(Pool& pool, int64_t bytes);
+  void fork();
+
+  Device device_;
+  bool deterministic_;
+  int threads_;
+  std::shared_ptr<CudaBackend> cuda_;
+  std::shared_ptr<Backend> backend_;
+  std::shared_ptr<MemoryStats> stats_ = std::make_shared<MemoryStats>();
+  std::shared_ptr<Pool> pool_;
+  std::function<Memory(int64_t)> allocator_override_;
+  Memory random_state_;
+  Memory bad_indices_;
+  Recording* recording_ = nullptr;
+  std::vector<Implementation> implementations_;
+
+  bool aside_ = false;
+  bool side_lane_busy_ = false;
+  std::unordered_set<Memory> held_aside_;
+  int64_t bytes_held_aside_ = 0;
+};
+
+Runtime& runtime_of(const Context& context);
+
+template <class Args>
+void launch(const Context& context, const Args& args) {
+  runtime_of(context).launch(args);
+}
+
+/// While one exists, a GPU runs kernels beside the main lane, after all that was launched before.
+/// Their results are ready, and their operands are let go, at the next `Runtime::join`.
+class Aside {
+ public:
+  Aside(const Context& context, bool enabled);
+  Aside(const Aside&) = delete;
+  Aside& operator=(const Aside&) = delete;
+  ~Aside() { runtime_.aside_ = false; }
+
+  static bool active(const Runtime& runtime) { return runtime.aside_; }
+
+ private:
+  Runtime& runtime_;
+};
+
+}  // namespace hs

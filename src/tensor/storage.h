@@ -1,0 +1,75 @@
+// The inside of a Tensor, and how kernels get at it.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "halfstep/tensor.h"
+#include "kernels/kernel.h"
+#include "src/runtime/runtime.h"
+
+namespace hs {
+
+/// Elements that views share. Moving a parameter into an arena changes `memory` and `first` here,
+/// so every view of it follows.
+struct Storage {
+  Context context;
+  DType dtype;
+  Memory memory;
+  int64_t first = 0;  // in elements
+  /// A parameter's elements in a half type. Whatever writes the parameter writes this too.
+  std::shared_ptr<Storage> shadow;
+};
+
+struct View {
+  std::shared_ptr<Storage> storage;
+  int64_t offset;  // in elements
+  Shape shape;
+  int64_t size;
+};
+
+struct TensorParts {
+  /// Throws if there is no tensor.
+  static const View& view(const Tensor& tensor);
+  static const std::shared_ptr<GradientSlot>& slot(const Tensor& tensor) { return tensor.slot_; }
+  static Tensor make(std::shared_ptr<Storage> storage, int64_t offset, Shape shape);
+
+  static Tensor with_slot(Tensor tensor, std::shared_ptr<GradientSlot> slot) {
+    tensor.slot_ = std::move(slot);
+    return tensor;
+  }
+
+  /// Whether writing to the elements would go unseen by anyone else.
+  static bool is_sole_owner(const Tensor& tensor);
+};
+
+/// The number of elements. Throws for a negative size or an overflow.
+int64_t count_elements(const Shape& shape);
+
+Tensor uninitialized(const Context& context, Shape shape, DType dtype);
+/// A tensor over the start of `memory`.
+Tensor tensor_over(const Context& context, Memory memory, Shape shape, DType dtype);
+/// `shape` of the elements of `tensor` from `offset` on, outside autograd.
+Tensor view_of(const Tensor& tensor, Shape shape, int64_t offset = 0);
+/// New elements with the same values, outside autograd.
+Tensor copy_of(const Tensor& tensor, DType dtype);
+/// The same elements of a parameter's shadow, or no tensor.
+Tensor shadow_of(const Tensor& tensor);
+
+/// For a kernel's arguments; null if there is no tensor.
+void* address_of(const Tensor& tensor);
+
+template <class T>
+T* data(const Tensor& tensor) {
+  return static_cast<T*>(address_of(tensor));
+}
+
+inline kernels::Input in(const Tensor& tensor) {
+  return tensor ? kernels::Input{address_of(tensor), tensor.dtype()} : kernels::Input{};
+}
+
+inline kernels::Output out(const Tensor& tensor) {
+  return tensor ? kernels::Output{address_of(tensor), tensor.dtype()} : kernels::Output{};
+}
+
+}  // namespace hs

@@ -1,0 +1,107 @@
+#include "halfstep/tensor.h"
+
+#include "kernels/copy.h"
+#include "src/tensor/require.h"
+#include "src/tensor/storage.h"
+
+namespace hs {
+namespace {
+
+template <class T>
+Tensor uploaded(const char* who, const Context& context, Shape shape, const std::vector<T>& values,
+                DType dtype) {
+  require(count_elements(shape) == std::ssize(values), who, "shape ", shape, " takes ",
+          count_elements(shape), " values, but got ", values.size());
+  Tensor tensor = uninitialized(context, std::move(shape), dtype);
+  runtime_of(context).upload(address_of(tensor), values.data(), tensor.size() * size_of(dtype));
+  return tensor;
+}
+
+template <class T>
+std::vector<T> downloaded(const Tensor& tensor) {
+  std::vector<T> values(tensor.size());
+  runtime_of(tensor.context())
+      .download(values.data(), address_of(tensor), tensor.size() * size_of(tensor.dtype()));
+  return values;
+}
+
+}  // namespace
+
+std::string to_string(const Shape& shape) {
+  std::string text;
+  for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return '[' + text + ']';
+}
+
+Tensor Tensor::zeros(const Context& context, Shape shape, DType dtype) {
+  Tensor tensor = uninitialized(context, std::move(shape), dtype);
+  launch(context, kernels::FillBytes{address_of(tensor), tensor.size() * size_of(dtype)});
+  return tensor;
+}
+
+Tensor Tensor::full(const Context& context, Shape shape, float value, DType dtype) {
+  require(dtype != DType::int32, "full", "makes floating-point tensors; for int32 use from_ints");
+  Tensor tensor = uninitialized(context, std::move(shape), dtype);
+  launch(context, kernels::Fill{out(tensor), tensor.size(), value});
+  return tensor;
+}
+
+Tensor Tensor::from_floats(const Context& context, Shape shape, const std::vector<float>& values,
+                           DType dtype) {
+  require(dtype != DType::int32, "from_floats", "for int32 use from_ints");
+  const Tensor exact = uploaded("from_floats", context, std::move(shape), values, DType::fp32);
+  return dtype == DType::fp32 ? exact : copy_of(exact, dtype);
+}
+
+Tensor Tensor::from_ints(const Context& context, Shape shape, const std::vector<int32_t>& values) {
+  return uploaded("from_ints", context, std::move(shape), values, DType::int32);
+}
+
+const Context& Tensor::context() const { return TensorParts::view(*this).storage->context; }
+
+DType Tensor::dtype() const { return TensorParts::view(*this).storage->dtype; }
+
+const Shape& Tensor::shape() const { return TensorParts::view(*this).shape; }
+
+int64_t Tensor::dim(int axis) const { return shape()[resolve_axis("dim", shape(), axis)]; }
+
+int64_t Tensor::size() const { return TensorParts::view(*this).size; }
+
+std::vector<float> Tensor::to_floats() const {
+  require(dtype() != DType::int32, "to_floats", "the tensor is int32; use to_ints");
+  return downloaded<float>(dtype() == DType::fp32 ? *this : copy_of(*this, DType::fp32));
+}
+
+std::vector<int32_t> Tensor::to_ints() const {
+  require(dtype() == DType::int32, "to_ints", "the tensor is ", dtype(), "; use to_floats");
+  return downloaded<int32_t>(*this);
+}
+
+float Tensor::item() const {
+  require(size() == 1, "item", "needs one element, but the shape is ", shape());
+  return to_floats()[0];
+}
+
+void Tensor::copy_from(const Tensor& source) const {
+  require(source.shape() == shape(), "copy_from", "the source has shape ", source.shape(),
+          ", but the destination has ", shape());
+  require(source.context() == context(), "copy_from", "the tensors are of different contexts");
+  const View& from = TensorParts::view(source);
+  if (from.storage == view_->storage && std::abs(from.offset - view_->offset) < size()) {
+    copy_from(copy_of(source, dtype()));  // they overlap
+    return;
+  }
+  if (source.dtype() == dtype()) {
+    launch(context(),
+           kernels::CopyBytes{address_of(source), address_of(*this), size() * size_of(dtype())});
+  } else {
+    require(source.dtype() != DType::int32 && dtype() != DType::int32, "copy_from",
+            "cannot convert ", source.dtype(), " to ", dtype());
+    launch(context(), kernels::Convert{in(source), out(*this), size()});
+  }
+  if (const Tensor shadow = shadow_of(*this)) shadow.copy_from(*this);
+}
+
+Tensor Tensor::detach() const { return TensorParts::with_slot(*this, nullptr); }
+
+}  // namespace hs
