@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "halfstep/adam.h"
+#include "halfstep/tensor.h"
+
+namespace hs {
+
+class LossScaler;
+
+struct GradScalerOptions {
+  /// Dynamic scaling for fp16; a scale of 1 for the others, which have the range of fp32.
+  static GradScalerOptions for_precision(Precision precision);
+  static GradScalerOptions fixed(float scale);
+
+  bool dynamic = true;
+  float init_scale = 65536;
+  float growth_factor = 2;
+  float backoff_factor = 0.5F;
+  int64_t growth_interval = 2000;
+  float min_scale = 1;
+};
+
+/// Loss scaling by PyTorch's rule, with its state on the device: only `current_scale` waits.
+///
+/// A step with a non-finite gradient is skipped. If that happens at `min_scale`, at a fixed scale
+/// of 1, or 100 times in a row at another fixed scale, a later `scale` or `current_scale` throws
+/// Divergence with the name of the first bad gradient.
+class GradScaler {
+ public:
+  explicit GradScaler(const Context& context, const GradScalerOptions& options = {});
+
+  /// The loss times the scale, in fp32.
+  Tensor scale(const Tensor& loss);
+  /// Divides the gradients by the scale, for code that reads them. `step` does not need it.
+  void unscale(const FusedAdam& adam);
+  void step(const FusedAdam& adam);
+  /// Adjusts the scale, once, after every optimizer's `step`.
+  void update();
+
+  float current_scale() const;
+
+ private:
+  std::shared_ptr<LossScaler> scaler_;
+};
+
+}  // namespace hs

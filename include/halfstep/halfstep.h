@@ -1,0 +1,21 @@
+// The whole public API.
+#pragma once
+
+#include "halfstep/adam.h"
+#include "halfstep/autocast.h"
+#include "halfstep/autograd.h"
+#include "halfstep/batch.h"
+#include "halfstep/context.h"
+#include "halfstep/data.h"
+#include "halfstep/dtype.h"
+#include "halfstep/error.h"
+#include "halfstep/grad_scaler.h"
+#include "halfstep/graph.h"
+#include "halfstep/nn.h"
+#include "halfstep/ops.h"
+#include "halfstep/parameters.h"
+#include "halfstep/safetensors.h"
+#include "halfstep/tensor.h"
+#include "halfstep/tiny_transformer.h"
+#include "halfstep/train_step.h"
+#include "halfstep/transformer_config.h"

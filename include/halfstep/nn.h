@@ -1,0 +1,78 @@
+// Layers: each adds its tensors to `parameters` as NAME.weight and NAME.bias, and calls one op.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "halfstep/ops.h"
+#include "halfstep/parameters.h"
+
+namespace hs {
+
+struct LinearOptions {
+  bool bias = true;
+  /// Weights start normal with this deviation; the bias starts at zero.
+  float init_deviation = 0.02F;
+};
+
+struct Linear {
+  Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+         const LinearOptions& options = {});
+
+  Tensor operator()(const Tensor& x) const { return linear(x, weight, bias); }
+
+  Tensor weight;
+  Tensor bias;
+};
+
+struct Embedding {
+  Embedding(Parameters& parameters, const std::string& name, int64_t rows, int64_t width,
+            float init_deviation = 0.02F);
+
+  Tensor operator()(const Tensor& ids) const { return embedding(ids, weight); }
+
+  Tensor weight;
+};
+
+enum class NormKind : uint8_t { layernorm, rmsnorm };
+
+struct FusedNormOptions {
+  float eps = 1e-5F;
+  bool weight = true;
+  /// RMSNorm never has one.
+  bool bias = true;
+  /// As in NormOptions.
+  bool feeds_matmul = false;
+};
+
+/// Either norm, for a model that chooses at run time.
+class FusedNorm {
+ public:
+  FusedNorm(NormKind kind, Parameters& parameters, const std::string& name, int64_t width,
+            const FusedNormOptions& options = {});
+
+  Tensor operator()(const Tensor& x) const { return (*this)(x, {}).normalized; }
+  /// x + branch and its norm, from one kernel. `branch` may be absent.
+  Residual operator()(const Tensor& x, const Tensor& branch) const;
+
+  Tensor weight;
+  Tensor bias;
+
+ private:
+  NormKind kind_;
+  NormOptions options_;
+};
+
+struct FusedLayerNorm : FusedNorm {
+  FusedLayerNorm(Parameters& parameters, const std::string& name, int64_t width,
+                 const FusedNormOptions& options = {})
+      : FusedNorm(NormKind::layernorm, parameters, name, width, options) {}
+};
+
+struct FusedRMSNorm : FusedNorm {
+  FusedRMSNorm(Parameters& parameters, const std::string& name, int64_t width,
+               const FusedNormOptions& options = {})
+      : FusedNorm(NormKind::rmsnorm, parameters, name, width, options) {}
+};
+
+}  // namespace hs

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "halfstep/tensor.h"
+
+namespace hs {
+
+class ParameterStore;
+
+/// A model's trainable tensors. Each is an fp32 master with, in a half precision, a shadow that
+/// autocast reads instead of casting. Copies refer to the same set.
+///
+/// A `prefix` selects the parameter of that name, or those under it: "blocks.0" takes in
+/// "blocks.0.mlp.up.weight". One that selects nothing is an error.
+class Parameters {
+ public:
+  explicit Parameters(const Context& context, Precision precision = Precision::fp32);
+
+  /// Adds a copy of `initial`. All are added before the first optimizer is made.
+  Tensor add(std::string name, const Tensor& initial);
+
+  /// In the order they were added.
+  const std::vector<NamedTensor>& all() const;
+  Tensor at(std::string_view name) const;
+  /// The number of elements in all of them.
+  int64_t count() const;
+
+  /// A frozen parameter gets no gradient and is never updated.
+  void freeze(std::string_view prefix);
+  void unfreeze(std::string_view prefix);
+
+  /// Forgets the gradients. It writes nothing: the next backward pass overwrites them.
+  void zero_grad();
+
+  const Context& context() const;
+  Precision precision() const;
+
+ private:
+  friend ParameterStore& store_of(const Parameters& parameters);
+
+  std::shared_ptr<ParameterStore> store_;
+};
+
+}  // namespace hs

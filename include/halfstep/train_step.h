@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "halfstep/adam.h"
+#include "halfstep/batch.h"
+#include "halfstep/grad_scaler.h"
+
+namespace hs {
+
+struct StepMetrics {
+  int64_t step = 0;  ///< from 1
+  float loss = 0;    ///< before this step's update
+  float lr = 0;
+  float grad_norm = 0;  ///< unscaled, before clipping
+  float loss_scale = 1;
+  bool skipped = false;
+  /// From the end of the step before to the end of this one, by the device's clock; 0 for the
+  /// first.
+  double seconds = 0;
+};
+
+struct TrainStepOptions {
+  /// Replay the step as a Graph. If false, every step is launched kernel by kernel.
+  bool graph = true;
+  /// By default, what suits the parameters' precision.
+  std::optional<GradScalerOptions> scaler;
+  /// Called for every step in order, up to a few steps after it was started.
+  std::function<void(const StepMetrics&)> on_step;
+};
+
+/// A whole step: forward under autocast, backward, unscale, clip, schedule, Adam and the loss-scale
+/// update. `loss` is called only to capture it, which happens again when the batch changes shape or
+/// a parameter is frozen or unfrozen.
+class TrainStep {
+ public:
+  TrainStep(const FusedAdam& adam, LossFunction loss, TrainStepOptions options = {});
+  TrainStep(TrainStep&& other) noexcept;
+  TrainStep& operator=(TrainStep&& other) noexcept;
+  TrainStep(const TrainStep&) = delete;
+  TrainStep& operator=(const TrainStep&) = delete;
+  ~TrainStep();
+
+  /// Starts a step and does not wait for it. Throws Divergence if an earlier one met it.
+  void operator()(const Batch& batch);
+
+  /// Waits for every step, and returns the metrics of the last.
+  StepMetrics finish();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace hs

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+#include "halfstep/nn.h"
+
+namespace hs {
+
+enum class Activation : uint8_t { gelu, gelu_tanh, relu };
+enum class Position : uint8_t { learned, none };
+
+/// The `model` keys of a config, with the same defaults.
+struct TransformerConfig {
+  int64_t vocab_size = 2000;
+  int64_t dim = 256;
+  int64_t layers = 4;
+  int64_t heads = 4;
+  int64_t mlp_dim = 0;  ///< 0 for 4 * dim
+  NormKind norm = NormKind::layernorm;
+  float norm_eps = 1e-5F;
+  Activation activation = Activation::gelu;
+  Position position = Position::learned;
+  int64_t max_seq_len = 128;  ///< the number of learned positions
+  bool causal = true;
+  bool bias = true;
+  bool tie_embeddings = false;
+  float dropout = 0;
+
+  int64_t mlp_width() const { return mlp_dim != 0 ? mlp_dim : 4 * dim; }
+};
+
+}  // namespace hs

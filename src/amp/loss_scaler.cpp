@@ -1,0 +1,113 @@
+#include "src/amp/loss_scaler.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstddef>
+
+#include "src/tensor/require.h"
+#include "src/tensor/storage.h"
+
+namespace hs {
+namespace {
+
+constexpr const char* kName = "GradScaler";
+
+// A fixed scale may overflow now and then without anything being wrong with the model.
+constexpr int64_t kFixedScalePatience = 100;
+
+kernels::LossScaleRule rule_of(const GradScalerOptions& o) {
+  require(std::isfinite(o.init_scale) && o.init_scale > 0, kName, "init_scale is ", o.init_scale,
+          ", but must be positive");
+  require(
+      o.growth_factor >= 1 && o.backoff_factor > 0 && o.backoff_factor < 1 && o.growth_interval > 0,
+      kName, "needs growth_factor >= 1, 0 < backoff_factor < 1 and growth_interval > 0");
+  require(!o.dynamic || (o.min_scale > 0 && o.min_scale <= o.init_scale), kName, "min_scale is ",
+          o.min_scale, ", but must be positive and at most init_scale (", o.init_scale, ")");
+  return {.dynamic = o.dynamic,
+          .growth = o.growth_factor,
+          .backoff = o.backoff_factor,
+          .growth_interval = o.growth_interval,
+          .floor = o.min_scale,
+          .patience = o.dynamic || o.init_scale == 1 ? 1 : kFixedScalePatience};
+}
+
+}  // namespace
+
+LossScaler::LossScaler(const Context& context, const GradScalerOptions& options)
+    : context_(context),
+      rule_(rule_of(options)),
+      state_(DeviceArray<kernels::LossScaleState>::of(context, {.scale = options.init_scale})),
+      failure_(runtime_of(context).backend().allocate_mapped(sizeof(kernels::LossScaleFailure))) {}
+
+Tensor LossScaler::begin_step() {
+  static_assert(offsetof(kernels::LossScaleState, scale) == 0);
+  runtime_of(context_).host_effect([self = shared_from_this()] { self->raise_failure(); });
+  return tensor_over(context_, state_.memory(), {}, DType::fp32);
+}
+
+LossScaler::Optimizer& LossScaler::track(const std::shared_ptr<AdamEngine>& adam) {
+  const auto found = std::ranges::find(optimizers_, adam, &Optimizer::adam);
+  if (found != optimizers_.end()) return *found;
+  require(adam->parameters().context() == context_, kName, "the optimizer is of another context");
+  require(optimizers_.size() < kernels::UpdateLossScale::kMaxOptimizers, kName, "serves at most ",
+          kernels::UpdateLossScale::kMaxOptimizers, " optimizers");
+  optimizers_.push_back({adam, static_cast<int32_t>(parameter_names_.size())});
+  for (const NamedTensor& parameter : adam->parameters().all())
+    parameter_names_.push_back(parameter.name);
+  return optimizers_.back();
+}
+
+void LossScaler::unscale(const std::shared_ptr<AdamEngine>& adam) {
+  Optimizer& optimizer = track(adam);
+  require(optimizer.stage == Stage::scaled, kName, "unscale comes after ",
+          optimizer.stage == Stage::unscaled ? "another unscale" : "step",
+          ", with no update between");
+  adam->measure(scale(), true);
+  optimizer.stage = Stage::unscaled;
+}
+
+void LossScaler::step(const std::shared_ptr<AdamEngine>& adam) {
+  Optimizer& optimizer = track(adam);
+  require(optimizer.stage != Stage::stepped, kName,
+          "step comes after another step, with no update between");
+  // Unless the caller wanted to see them, Adam unscales the gradients as it reads them.
+  const bool scaled = optimizer.stage == Stage::scaled;
+  if (scaled) adam->measure(scale(), false);
+  adam->update(scaled ? scale() : nullptr, true);
+  optimizer.stage = Stage::stepped;
+}
+
+void LossScaler::update() {
+  kernels::UpdateLossScale args{rule_, state_.data(), failure()};
+  int measured = 0;
+  for (Optimizer& optimizer : optimizers_) {
+    if (std::exchange(optimizer.stage, Stage::scaled) == Stage::scaled) continue;
+    args.findings[measured++] = {optimizer.adam->report().data(), optimizer.first_parameter};
+  }
+  require(measured > 0, kName, "update needs a step before it");
+  runtime_of(context_).use(failure_, 0);
+  launch(context_, args);
+}
+
+kernels::LossScaleFailure* LossScaler::failure() const {
+  return reinterpret_cast<kernels::LossScaleFailure*>(failure_.get());
+}
+
+void LossScaler::raise_failure() const {
+  const std::atomic_ref report{*failure()};
+  const kernels::LossScaleFailure failed = report.load();
+  runtime_of(context_).raise_bad_indices();  // the likelier cause, if there are both
+  if (failed.step == 0) return;
+  report.store({});
+  const std::string circumstance =
+      rule_.dynamic ? concatenate(", even at the lowest loss scale, ", rule_.floor)
+      : rule_.patience > 1
+          ? concatenate(", as for ", rule_.patience, " steps in a row at this fixed loss scale")
+          : "";
+  throw Divergence{concatenate("step ", failed.step, ": the gradient of ",
+                               parameter_names_[failed.parameter], " is not finite", circumstance,
+                               "; the step was skipped. Try a lower learning rate, or clipping")};
+}
+
+}  // namespace hs

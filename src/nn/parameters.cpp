@@ -1,0 +1,58 @@
+#include "halfstep/parameters.h"
+
+#include <algorithm>
+
+#include "src/autograd/tape.h"
+#include "src/nn/parameter_store.h"
+#include "src/tensor/require.h"
+#include "src/tensor/storage.h"
+
+namespace hs {
+namespace {
+
+void set_frozen(const ParameterStore& store, std::string_view prefix, bool frozen) {
+  for (const size_t i : store.select(prefix))
+    TensorParts::slot(store.all()[i].tensor)->frozen = frozen;
+}
+
+}  // namespace
+
+Parameters::Parameters(const Context& context, Precision precision)
+    : store_(std::make_shared<ParameterStore>(context, precision)) {}
+
+ParameterStore& store_of(const Parameters& parameters) { return *parameters.store_; }
+
+Tensor Parameters::add(std::string name, const Tensor& initial) {
+  return store_->add(std::move(name), initial);
+}
+
+const std::vector<NamedTensor>& Parameters::all() const { return store_->all(); }
+
+Tensor Parameters::at(std::string_view name) const {
+  const auto found = std::ranges::find(all(), name, &NamedTensor::name);
+  require(found != all().end(), "Parameters", "none is named ", name);
+  return found->tensor;
+}
+
+int64_t Parameters::count() const {
+  int64_t count = 0;
+  for (const NamedTensor& parameter : all()) count += parameter.tensor.size();
+  return count;
+}
+
+void Parameters::freeze(std::string_view prefix) { set_frozen(*store_, prefix, true); }
+
+void Parameters::unfreeze(std::string_view prefix) { set_frozen(*store_, prefix, false); }
+
+void Parameters::zero_grad() {
+  runtime_of(context()).host_effect([store = store_] {
+    for (const NamedTensor& parameter : store->all())
+      TensorParts::slot(parameter.tensor)->filled = false;
+  });
+}
+
+const Context& Parameters::context() const { return store_->context(); }
+
+Precision Parameters::precision() const { return store_->precision(); }
+
+}  // namespace hs

@@ -1,0 +1,137 @@
+#include "halfstep/train_step.h"
+
+#include <utility>
+
+#include "halfstep/autocast.h"
+#include "halfstep/autograd.h"
+#include "halfstep/graph.h"
+#include "halfstep/ops.h"
+#include "src/amp/loss_scaler.h"
+#include "src/tensor/require.h"
+#include "src/tensor/storage.h"
+#include "src/train/metrics_ring.h"
+
+namespace hs {
+namespace {
+
+bool alike(const Tensor& a, const Tensor& b) {
+  return a && b ? a.shape() == b.shape() && a.dtype() == b.dtype() : !a && !b;
+}
+
+Tensor room_for(const Tensor& tensor) {
+  return tensor ? uninitialized(tensor.context(), tensor.shape(), tensor.dtype()) : Tensor{};
+}
+
+std::vector<bool> trainable(const Parameters& parameters) {
+  std::vector<bool> flags;
+  for (const NamedTensor& parameter : parameters.all())
+    flags.push_back(parameter.tensor.requires_grad());
+  return flags;
+}
+
+/// A step's graph, the tensors that it reads its batch from, and what it was captured for.
+struct Captured {
+  Batch batch;
+  std::vector<bool> trainable;
+  Graph graph;
+};
+
+}  // namespace
+
+class TrainStep::State {
+ public:
+  State(const FusedAdam& adam, LossFunction loss, TrainStepOptions options)
+      : adam_(engine_of(adam)),
+        context_(adam.parameters().context()),
+        loss_(std::move(loss)),
+        replays_(options.graph),
+        scaler_(std::make_shared<LossScaler>(
+            context_, options.scaler.value_or(
+                          GradScalerOptions::for_precision(adam.parameters().precision())))),
+        metrics_(context_, std::move(options.on_step)) {}
+
+  void start(const Batch& batch) {
+    runtime_of(context_).forbid_capture("a TrainStep");
+    metrics_.make_room();
+    try {
+      if (replays_) {
+        replay(batch);
+      } else {
+        launch_step(batch);
+      }
+    } catch (const Divergence&) {
+      metrics_.drain();  // so that the log shows the step that failed
+      throw;
+    }
+    metrics_.note_started();
+  }
+
+  StepMetrics finish() {
+    metrics_.drain();
+    scaler_->raise_failure();
+    return metrics_.latest();
+  }
+
+ private:
+  Tensor forward(const Batch& batch) const {
+    const Autocast autocast{context_, adam_->parameters().precision()};
+    const Tensor loss = loss_(batch);
+    require(loss && loss.size() == 1, "TrainStep", "the loss function must return one element");
+    return cast(reshape(loss, {}), DType::fp32);
+  }
+
+  void launch_step(const Batch& batch) {
+    const Tensor scale = scaler_->begin_step();
+    adam_->parameters().zero_grad();
+    const Tensor loss = forward(batch);
+    backward(loss, scale);
+    scaler_->step(adam_);
+    scaler_->update();
+    launch(context_, kernels::RecordStep{.loss = data<float>(loss),
+                                         .adam = adam_->state().data(),
+                                         .gradients = adam_->report().data(),
+                                         .loss_scale = scaler_->state().data(),
+                                         .ring = metrics_.records(),
+                                         .capacity = MetricsRing::kCapacity});
+  }
+
+  const Captured& captured_for(const Batch& batch) {
+    std::vector<bool> flags = trainable(adam_->parameters());
+    if (captured_ && alike(captured_->batch.inputs, batch.inputs) &&
+        alike(captured_->batch.targets, batch.targets) && captured_->trainable == flags) {
+      return *captured_;
+    }
+    captured_.reset();
+    const Batch fixed{room_for(batch.inputs), room_for(batch.targets)};
+    return captured_.emplace(
+        Captured{fixed, std::move(flags), Graph{context_, [&] { launch_step(fixed); }}});
+  }
+
+  void replay(const Batch& batch) {
+    const Captured& captured = captured_for(batch);
+    if (batch.inputs) captured.batch.inputs.copy_from(batch.inputs);
+    if (batch.targets) captured.batch.targets.copy_from(batch.targets);
+    captured.graph.replay();
+  }
+
+  std::shared_ptr<AdamEngine> adam_;
+  Context context_;
+  LossFunction loss_;
+  bool replays_;
+  std::shared_ptr<LossScaler> scaler_;
+  MetricsRing metrics_;
+  std::optional<Captured> captured_;
+};
+
+TrainStep::TrainStep(const FusedAdam& adam, LossFunction loss, TrainStepOptions options)
+    : state_(std::make_unique<State>(adam, std::move(loss), std::move(options))) {}
+
+TrainStep::TrainStep(TrainStep&& other) noexcept = default;
+TrainStep& TrainStep::operator=(TrainStep&& other) noexcept = default;
+TrainStep::~TrainStep() = default;
+
+void TrainStep::operator()(const Batch& batch) { state_->start(batch); }
+
+StepMetrics TrainStep::finish() { return state_->finish(); }
+
+}  // namespace hs
