@@ -1,0 +1,48 @@
+# A 4-layer causal Transformer of 4.2M parameters, on synthetic data unless data.path is set.
+# These values are also the defaults, so a config of your own states only what differs.
+seed: 0
+device: auto              # auto | cpu | cuda | cuda:N
+model:
+  vocab_size: 2000        # auto: the tokenizer's
+  dim: 256
+  layers: 4
+  heads: 4
+  mlp_dim: auto           # 4 * dim
+  norm: layernorm         # | rmsnorm
+  norm_eps: 1e-5
+  activation: gelu        # | gelu_tanh | relu
+  position: learned       # | none
+  causal: true
+  bias: true
+  tie_embeddings: false
+  dropout: 0.0
+data:
+  path: null              # a text file; null: synthetic
+  synthetic: markov       # | fixed_batch
+  val_path: null
+  val_fraction: 0.1       # the tail of path, when val_path is null; 0: no validation
+  seq_len: 128
+  batch_size: 32
+  shuffle: true
+optimizer:
+  lr: 3e-4
+  betas: [0.9, 0.999]
+  eps: 1e-8
+  weight_decay: 0.01
+  decay: matrices         # | all
+  clip_norm: 0            # 0: off
+schedule:
+  kind: constant          # | cosine | linear
+  warmup_steps: 0
+  min_lr: 0
+amp:
+  precision: auto         # bf16 on a GPU, fp32 on the CPU | fp32 | tf32 | fp16 | bf16
+  loss_scale: auto        # dynamic for fp16, none otherwise | dynamic | a number
+kernels:
+  graph: true
+train:
+  steps: 60
+  eval_every: 0           # 0: at the end only
+  checkpoint_every: 0     # 0: at the end only
+  out_dir: auto           # a new folder under runs/
+  deterministic: false

@@ -1,0 +1,174 @@
+#include "src/io/config.h"
+
+#include <algorithm>
+#include <set>
+
+#include "halfstep/error.h"
+#include "src/io/config_keys.h"
+#include "src/io/files.h"
+#include "src/io/nearest.h"
+#include "src/io/shipped_configs.h"
+
+namespace hs {
+namespace {
+
+std::string describe(const YAML::Node& node) {
+  if (node.IsScalar()) return '"' + node.Scalar() + '"';
+  if (node.IsNull()) return "empty";
+  return node.IsSequence() ? "a list of " + std::to_string(node.size()) : "a section";
+}
+
+/// Applies the keys of one YAML text to a config.
+class Reader {
+ public:
+  /// `source` names the text in messages, with line numbers if it is a file.
+  Reader(Config& config, std::string source, bool is_file)
+      : config_(config),
+        keys_(config::keys_of(config)),
+        source_(std::move(source)),
+        is_file_(is_file) {}
+
+  /// Takes `text` as the value of the key or section `name`; "" is the whole config.
+  void read(const std::string& name, const std::string& text) {
+    std::vector<YAML::Node> documents;
+    try {
+      documents = YAML::LoadAll(text);
+    } catch (const YAML::Exception& error) {
+      fail(error.mark, "this is not valid YAML: " + error.msg);
+    }
+    if (documents.size() > 1)
+      fail(documents[1].Mark(), "a config is one YAML document, and this is a second");
+    const YAML::Node value = documents.empty() ? YAML::Node{YAML::NodeType::Null} : documents[0];
+    assign(name, value, value.Mark());
+  }
+
+ private:
+  std::string place(const YAML::Mark& mark) const {
+    return is_file_ ? source_ + ':' + std::to_string(std::max(mark.line, 0) + 1) : source_;
+  }
+
+  [[noreturn]] void fail(const YAML::Mark& mark, const std::string& problem) const {
+    throw InputError{place(mark) + ": " + problem};
+  }
+
+  bool is_section(const std::string& name) const {
+    return name.empty() || std::ranges::any_of(keys_, [&](const config::Key& key) {
+             return key.name.starts_with(name + '.');
+           });
+  }
+
+  std::vector<std::string> valid_names() const {
+    std::vector<std::string> names;
+    for (const config::Key& key : keys_) {
+      names.push_back(key.name);
+      names.push_back(key.name.substr(0, key.name.find('.')));
+    }
+    return names;
+  }
+
+  void assign(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
+    if (is_section(name)) {
+      assign_section(name, value, mark);
+      return;
+    }
+    const auto key = std::ranges::find(keys_, name, &config::Key::name);
+    if (key == keys_.end()) {
+      fail(mark,
+           "unknown key " + name + "; the nearest valid one is " + nearest(name, valid_names()));
+    }
+    if (!given_.insert(name).second)
+      fail(mark, name + " is given twice, first at " + config_.origins[name]);
+    if (!key->read(value))
+      fail(mark, name + " is " + describe(value) + ", but must be " + key->expected);
+    config_.origins[name] = place(mark);
+  }
+
+  void assign_section(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
+    if (value.IsNull()) return;
+    if (!value.IsMap()) {
+      fail(mark, (name.empty() ? "the config" : name) + " is " + describe(value) +
+                     ", but must hold lines of the form key: value");
+    }
+    const std::string prefix = name.empty() ? "" : name + '.';
+    for (const auto& entry : value) {
+      if (entry.first.Scalar().empty()) fail(entry.first.Mark(), "a key must be a name");
+      assign(prefix + entry.first.Scalar(), entry.second, entry.first.Mark());
+    }
+  }
+
+  Config& config_;
+  std::vector<config::Key> keys_;
+  std::string source_;
+  bool is_file_;
+  std::set<std::string> given_;
+};
+
+std::string text_of(const std::string& name) {
+  std::error_code error;
+  const auto status = std::filesystem::status(name, error);
+  if (exists(status) && !is_directory(status)) return read_file(name);
+  std::string shipped_names;
+  for (const auto& [file, text] : shipped_configs()) {
+    if (file == name || file == name + ".yaml") return text;
+    shipped_names += (shipped_names.empty() ? "" : ", ") + file;
+  }
+  throw InputError{"there is no config file " + name + "; those that ship with Halfstep are " +
+                   shipped_names};
+}
+
+void check_heads(const Config& config) {
+  const int64_t dim = config.model.dim;
+  const int64_t heads = config.model.heads;
+  if (dim % heads == 0) return;
+  int64_t fewer = std::min(heads, dim);
+  while (dim % fewer != 0) --fewer;
+  int64_t more = heads;
+  while (more < dim && dim % more != 0) ++more;
+  config.reject("model.heads", "is " + std::to_string(heads) +
+                                   ", which does not divide model.dim (" + std::to_string(dim) +
+                                   "); try " + std::to_string(fewer) +
+                                   (more <= dim ? " or " + std::to_string(more) : ""));
+}
+
+}  // namespace
+
+void Config::reject(const std::string& key, const std::string& problem) const {
+  const auto origin = origins.find(key);
+  throw InputError{(origin != origins.end() ? origin->second : name) + ": " + key + ' ' + problem};
+}
+
+Config load_config(const std::string& name, const std::vector<std::string>& overrides) {
+  Config config{.name = name};
+  Reader{config, name, true}.read("", text_of(name));
+  for (const std::string& assignment : overrides) {
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos || equals == 0) {
+      throw InputError{"--set " + assignment + ": expected key=value, such as train.steps=100"};
+    }
+    Reader{config, "--set", false}.read(assignment.substr(0, equals),
+                                        assignment.substr(equals + 1));
+  }
+  check_heads(config);
+  config.model.mlp_dim = config.model.mlp_width();
+  config.model.max_seq_len = config.data.seq_len;
+  config.optimizer.schedule.total_steps = std::max<int64_t>(config.steps, 1);
+  return config;
+}
+
+std::string to_yaml(const Config& config) {
+  Config bound = config;
+  YAML::Node root;
+  for (const config::Key& key : config::keys_of(bound)) {
+    const size_t dot = key.name.find('.');
+    if (dot == std::string::npos) {
+      root[key.name] = key.write();
+    } else {
+      root[key.name.substr(0, dot)][key.name.substr(dot + 1)] = key.write();
+    }
+  }
+  YAML::Emitter text;
+  text << YAML::LowerNull << root;
+  return std::string{text.c_str()} + '\n';
+}
+
+}  // namespace hs

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "halfstep/adam.h"
+#include "halfstep/context.h"
+#include "halfstep/transformer_config.h"
+
+namespace hs {
+
+enum class Synthetic : uint8_t { markov, fixed_batch };
+
+struct DataConfig {
+  std::optional<std::filesystem::path> path;
+  Synthetic synthetic = Synthetic::markov;
+  std::optional<std::filesystem::path> val_path;
+  float val_fraction = 0.1F;
+  int64_t seq_len = 128;
+  int64_t batch_size = 32;
+  bool shuffle = true;
+};
+
+struct DynamicScale {};
+using LossScaleChoice = std::variant<DynamicScale, float>;
+
+/// A run's settings. An empty optional stands for `auto`.
+struct Config {
+  /// Throws InputError "file:line: key problem", for where `key` was set.
+  [[noreturn]] void reject(const std::string& key, const std::string& problem) const;
+
+  int64_t seed = 0;
+  std::optional<Device> device;
+  TransformerConfig model;
+  DataConfig data;
+  AdamOptions optimizer;
+  std::optional<Precision> precision;
+  std::optional<LossScaleChoice> loss_scale;
+  bool graph = true;
+  int64_t steps = 60;
+  int64_t eval_every = 0;
+  int64_t checkpoint_every = 0;
+  std::optional<std::filesystem::path> out_dir;
+  bool deterministic = false;
+
+  /// "file:line" or "--set" for each key that was given.
+  std::map<std::string, std::string> origins;
+  std::string name;
+};
+
+/// Reads the file `name`, or else the shipped config of that name, and applies `overrides`, each of
+/// the form key.path=value. Throws InputError for anything that is not a valid config.
+Config load_config(const std::string& name, const std::vector<std::string>& overrides = {});
+
+/// Every key, in a form that `load_config` reads back.
+std::string to_yaml(const Config& config);
+
+}  // namespace hs

@@ -1,0 +1,141 @@
+#include "src/io/config_values.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+namespace hs::config {
+namespace {
+
+/// Whatever the locale, and with `_` allowed between digits.
+template <class T>
+std::optional<T> parse(std::string text) {
+  std::erase(text, '_');
+  T value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] =
+      std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, value);
+  return error == std::errc{} && stop == end ? std::optional{value} : std::nullopt;
+}
+
+std::optional<int64_t> parse_integer(const std::string& text) {
+  if (const auto whole = parse<int64_t>(text)) return whole;
+  const auto real = parse<double>(text);  // such as 1e4
+  if (!real || std::trunc(*real) != *real || std::abs(*real) > 0x1p53) return std::nullopt;
+  return static_cast<int64_t>(*real);
+}
+
+/// The shortest text that reads back as `value`.
+YAML::Node write_float(float value) {
+  std::array<char, 32> text{};
+  std::to_chars(text.data(), text.data() + text.size() - 1, value, std::chars_format::general);
+  std::string written = text.data();
+  // YAML 1.1 readers, PyYAML among them, take 1e-05 for a string.
+  if (const size_t e = written.find('e');
+      e != std::string::npos && written.find('.') == std::string::npos) {
+    written.insert(e, ".0");
+  }
+  return YAML::Node{written};
+}
+
+const char* describe(Range range) {
+  if (range == Range::fraction) return "a number from 0 to under 1";
+  return range == Range::positive ? "a positive number" : "a number of at least 0";
+}
+
+}  // namespace
+
+std::string word(const YAML::Node& node) {
+  std::string text = node.IsScalar() ? node.Scalar() : "";
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
+}
+
+Codec<int64_t> integer(int64_t least, int64_t most) {
+  return {"a whole number from " + std::to_string(least) + " to " + std::to_string(most),
+          [=](const YAML::Node& node) {
+            const auto value = parse_integer(word(node));
+            return value && *value >= least && *value <= most ? value : std::nullopt;
+          },
+          [](int64_t value) { return YAML::Node{std::to_string(value)}; }};
+}
+
+Codec<float> number(Range range) {
+  return {describe(range),
+          [range](const YAML::Node& node) -> std::optional<float> {
+            const auto value = parse<float>(word(node));
+            if (!value || !std::isfinite(*value) || *value < 0) return std::nullopt;
+            const bool outside = (range == Range::positive && *value == 0) ||
+                                 (range == Range::fraction && *value >= 1);
+            return outside ? std::nullopt : value;
+          },
+          write_float};
+}
+
+Codec<std::array<float, 2>> two_fractions() {
+  return {"two numbers from 0 to under 1, such as [0.9, 0.999]",
+          [](const YAML::Node& node) -> std::optional<std::array<float, 2>> {
+            if (!node.IsSequence() || node.size() != 2) return std::nullopt;
+            const auto first = number(Range::fraction).read(node[0]);
+            const auto second = number(Range::fraction).read(node[1]);
+            if (!first || !second) return std::nullopt;
+            return std::array{*first, *second};
+          },
+          [](const std::array<float, 2>& values) {
+            YAML::Node node;
+            for (const float value : values) node.push_back(write_float(value));
+            node.SetStyle(YAML::EmitterStyle::Flow);
+            return node;
+          }};
+}
+
+Codec<bool> boolean() {
+  return {"true or false",
+          [](const YAML::Node& node) {
+            bool value = false;
+            return YAML::convert<bool>::decode(node, value) ? std::optional{value} : std::nullopt;
+          },
+          [](bool value) { return YAML::Node{value}; }};
+}
+
+Codec<Device> device() {
+  return {"cpu, cuda or cuda:N",
+          [](const YAML::Node& node) -> std::optional<Device> {
+            const std::string name = word(node);
+            if (name == "cpu") return Device::cpu();
+            if (name == "cuda") return Device::cuda();
+            const auto index =
+                name.starts_with("cuda:") ? parse<int>(name.substr(5)) : std::nullopt;
+            return index && *index >= 0 ? std::optional{Device::cuda(*index)} : std::nullopt;
+          },
+          [](Device value) { return YAML::Node{to_string(value)}; }};
+}
+
+Codec<std::filesystem::path> path() {
+  return {"a path",
+          [](const YAML::Node& node) -> std::optional<std::filesystem::path> {
+            if (!node.IsScalar() || node.Scalar().empty()) return std::nullopt;
+            // No shell expands the tilde of a config file, or of --set data.path=~/text.
+            const char* home = std::getenv("HOME");
+            if (home && node.Scalar().starts_with("~/")) return home + node.Scalar().substr(1);
+            return node.Scalar();
+          },
+          [](const std::filesystem::path& value) {
+            return YAML::Node{std::filesystem::absolute(value).string()};
+          }};
+}
+
+Codec<LossScaleChoice> loss_scale() {
+  return {"dynamic or a positive number",
+          [](const YAML::Node& node) -> std::optional<LossScaleChoice> {
+            if (word(node) == "dynamic") return DynamicScale{};
+            return number(Range::positive).read(node);
+          },
+          [](const LossScaleChoice& choice) {
+            const float* fixed = std::get_if<float>(&choice);
+            return fixed ? write_float(*fixed) : YAML::Node{"dynamic"};
+          }};
+}
+
+}  // namespace hs::config

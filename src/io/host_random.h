@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/random.h"
+
+namespace hs {
+
+/// Keeps the streams that share a seed apart. The device's is 0.
+enum class RandomUse : uint8_t { data_order = 1, synthetic_data };
+
+/// Random numbers that are the same with every standard library, unlike those of <random>.
+class HostRandom {
+ public:
+  HostRandom(uint64_t seed, RandomUse use, uint64_t stream = 0)
+      : key_(kernels::random_bits(kernels::random_bits(seed, static_cast<uint64_t>(use)), stream)) {
+  }
+
+  uint64_t bits() { return kernels::random_bits(key_, drawn_++); }
+  int64_t below(int64_t limit) {
+    return static_cast<int64_t>(bits() % static_cast<uint64_t>(limit));
+  }
+
+ private:
+  uint64_t key_;
+  uint64_t drawn_ = 0;
+};
+
+}  // namespace hs

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace hs {
+
+/// The dotted name that `typed` was most likely meant to be: by spelling, or in another section.
+std::string nearest(std::string_view typed, const std::vector<std::string>& names);
+
+}  // namespace hs

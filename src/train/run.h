@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "halfstep/batch.h"
+#include "src/io/config.h"
+#include "src/io/run_folder.h"
+
+namespace hs {
+
+struct Progress {
+  StepMetrics metrics;
+  int64_t total_steps = 0;
+  int64_t tokens_per_step = 0;
+};
+
+/// How a run speaks to its caller. It prints nothing itself.
+class RunObserver {
+ public:
+  virtual ~RunObserver() = default;
+  virtual void info(const std::string& message) = 0;
+  virtual void warn(const std::string& message) = 0;
+  virtual void progress(const Progress& progress) = 0;
+  /// Asked between steps. If true, the run saves what it has and returns.
+  virtual bool should_stop() = 0;
+};
+
+/// Adds a model's tensors to the parameters, and returns its loss.
+using ModelBuilder = std::function<LossFunction(Parameters&, const TransformerConfig&)>;
+
+struct RunResult {
+  std::filesystem::path folder;
+  Summary summary;
+};
+
+/// Trains, validates and writes the run's folder.
+RunResult run_training(const Config& config, const ModelBuilder& build_model,
+                       RunObserver& observer);
+
+}  // namespace hs

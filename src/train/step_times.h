@@ -1,0 +1,36 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace hs {
+
+/// The median time of a run's last steps, in bounded memory.
+class StepTimes {
+ public:
+  void add(double seconds) {
+    if (std::ssize(window_) < kWindow) window_.emplace_back();
+    window_[count_++ % kWindow] = seconds;
+  }
+
+  /// Leaves out the first few, as warm-up, if there are enough.
+  std::optional<double> median() const {
+    if (window_.empty()) return std::nullopt;
+    const int64_t warmup = count_ > kWindow ? 0 : std::min(kWarmup, count_ / 2);
+    std::vector<double> times{window_.begin() + warmup, window_.end()};
+    const auto middle = times.begin() + std::ssize(times) / 2;
+    std::ranges::nth_element(times, middle);
+    return *middle;
+  }
+
+ private:
+  static constexpr int64_t kWindow = 10000;
+  static constexpr int64_t kWarmup = 5;
+
+  std::vector<double> window_;
+  int64_t count_ = 0;
+};
+
+}  // namespace hs

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <spdlog/logger.h>
+
+#include <chrono>
+
+#include "src/train/run.h"
+
+namespace hs {
+
+/// Standard error: logs, with a progress bar on a terminal and progress lines anywhere else.
+class Console final : public RunObserver {
+ public:
+  Console();
+
+  void info(const std::string& message) override { log(spdlog::level::info, message); }
+  void warn(const std::string& message) override { log(spdlog::level::warn, message); }
+  void error(const std::string& message) { log(spdlog::level::err, message); }
+  void progress(const Progress& progress) override;
+  bool should_stop() override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void log(spdlog::level::level_enum level, const std::string& message);
+  void draw_bar(const Progress& progress, const std::string& figures);
+
+  spdlog::logger logger_;
+  bool terminal_;
+  bool bar_visible_ = false;
+  Clock::time_point shown_;
+  double seconds_per_step_ = 0;  // a moving average
+};
+
+}  // namespace hs
