@@ -1,0 +1,5 @@
+foreach(example train_transformer mlp_classifier)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE halfstep::halfstep halfstep_options)
+  add_test(NAME ${example} COMMAND ${example})
+endforeach()

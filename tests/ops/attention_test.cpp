@@ -1,0 +1,96 @@
+#include <algorithm>
+
+#include "tests/support/op_test.h"
+
+namespace hs::test {
+namespace {
+
+using ref::AttentionShape;
+
+class AttentionTest : public OpTest {
+ protected:
+  static Shape qkv_shape(const AttentionShape& s) {
+    return {s.batch, s.length, 3 * s.heads * s.head_size};
+  }
+
+  void check_attention(const AttentionShape& s, float rate = 0,
+                       const std::vector<double>& mask = {}) {
+    check({{qkv_shape(s)},
+           [&](const Tensors& x) { return Tensors{attention(x[0], {s.heads, s.causal, rate})}; },
+           [&](const Arrays& x) { return Arrays{ref::attention(x[0], s, mask)}; }});
+  }
+
+  /// With equal scores and one-hot values, the output is the weights: zero where they were dropped.
+  std::vector<double> reveal_mask(const AttentionShape& s, float rate) const {
+    const int64_t width = s.heads * s.head_size;
+    std::vector<float> qkv(s.batch * s.length * 3 * width);
+    for (int64_t token = 0; token < s.batch * s.length; ++token) {
+      for (int64_t head = 0; head < s.heads; ++head) {
+        qkv[(token * 3 + 2) * width + head * s.head_size + token % s.length] = 1;
+      }
+    }
+    context().set_seed(0);
+    const Tensor input = Tensor::from_floats(context(), qkv_shape(s), qkv, dtype());
+    const std::vector<float> y = attention(input, {s.heads, s.causal, rate}).to_floats();
+    std::vector<double> mask(s.batch * s.heads * s.length * s.length);
+    for (int64_t i = 0; i < std::ssize(mask); ++i) {
+      const int64_t head = i / (s.length * s.length);
+      const int64_t token = head / s.heads * s.length + i / s.length % s.length;
+      mask[i] = y[token * width + head % s.heads * s.head_size + i % s.length] == 0
+                    ? 0
+                    : 1 / (1.0 - rate);
+    }
+    return mask;
+  }
+
+  Implementation chosen() const { return context().implementations().back(); }
+};
+
+HS_SUITE(AttentionOp, AttentionTest, kBackendsAndTypes);
+
+TEST_P(AttentionOp, HeadSizesThatCudnnTakes) {
+  for (const bool causal : {false, true}) {
+    check_attention({2, 37, 3, 16, causal});
+    check_attention({1, 128, 2, 64, causal});
+  }
+  if (device().is_cuda()) {
+    EXPECT_EQ(context().implementations().size(), 1);
+    EXPECT_EQ(chosen().name == "cuDNN", is_half(dtype())) << chosen().reason;
+  }
+}
+
+TEST_P(AttentionOp, HeadSizesThatCudnnRefuses) {
+  for (const bool causal : {false, true}) {
+    check_attention({2, 131, 2, 5, causal});
+    check_attention({1, 70, 1, 67, causal});
+    check_attention({1, 9, 2, 264, causal});
+  }
+  EXPECT_EQ(chosen().reason.empty(), !device().is_cuda());
+}
+
+TEST_P(AttentionOp, OneToken) { check_attention({3, 1, 2, 8, true}); }
+
+TEST_P(AttentionOp, DropoutUsesOneMaskInBothPasses) {
+  constexpr float kRate = 0.25F;
+  for (const AttentionShape s :
+       {AttentionShape{2, 48, 2, 64, false}, {1, 64, 2, 64, true}, {1, 69, 2, 70, false}}) {
+    const std::vector<double> mask = reveal_mask(s, kRate);
+    if (!s.causal) {
+      const auto dropped = static_cast<double>(std::ranges::count(mask, 0));
+      EXPECT_NEAR(dropped / static_cast<double>(mask.size()), kRate, 0.02);
+    }
+    check_attention(s, kRate, mask);
+  }
+  const Tensor qkv = random({2, 48, 384}, dtype());
+  EXPECT_NE(attention(qkv, {2, false, kRate}).to_floats(),
+            attention(qkv, {2, false, kRate}).to_floats());
+}
+
+TEST_P(AttentionOp, EmptyBatch) {
+  const Tensor qkv = variable(Tensor::zeros(context(), {0, 4, 24}, dtype()));
+  backward(sum(attention(qkv, {.heads = 1})));
+  EXPECT_EQ(qkv.grad().shape(), qkv.shape());
+}
+
+}  // namespace
+}  // namespace hs::test

@@ -1,0 +1,85 @@
+#include "tests/support/op_test.h"
+
+namespace hs::test {
+namespace {
+
+HS_SUITE(LossOp, OpTest, kBackendsAndTypes);
+
+TEST_P(LossOp, CrossEntropy) {
+  for (const Shape& shape :
+       {Shape{1, 2}, Shape{37, 65}, Shape{1100, 8}, Shape{5, 2000}, Shape{3, 17001}}) {
+    std::vector<int32_t> ids = random_ids(shape[0], static_cast<int32_t>(shape[1]));
+    for (size_t i = 2; i < ids.size(); i += 3) ids[i] = kIgnoredTarget;
+    const Tensor targets = Tensor::from_ints(context(), {shape[0]}, ids);
+    for (const Reduction reduction : {Reduction::mean, Reduction::sum}) {
+      check({{shape},
+             [&](const Tensors& x) {
+               return Tensors{cross_entropy(x[0], targets, {.reduction = reduction})};
+             },
+             [&](const Arrays& x) {
+               return Arrays{{ref::cross_entropy(x[0], ids, reduction == Reduction::mean)}};
+             }});
+    }
+  }
+}
+
+TEST_P(LossOp, AnyClassCanBeTheIgnoredOne) {
+  const Tensor logits = reshape(floats({0, 0, 9, 0}, dtype()), {2, 2});
+  const Tensor targets = Tensor::from_ints(context(), {2}, {0, 1});
+  EXPECT_TRUE(close(cross_entropy(logits, targets, {.ignored_target = 1}), {M_LN2}, 1e-6));
+}
+
+TEST_P(LossOp, NothingCountedGivesZero) {
+  const Tensor logits = variable(random({3, 5}, dtype()));
+  const Tensor loss = cross_entropy(
+      logits, Tensor::from_ints(context(), {3}, std::vector<int32_t>(3, kIgnoredTarget)));
+  EXPECT_EQ(loss.item(), 0);
+  backward(loss);
+  EXPECT_TRUE(close(logits.grad(), std::vector<double>(15), 0));
+}
+
+TEST_P(LossOp, LargeLogitsKeepTheirLoss) {
+  const Tensor logits = Tensor::full(context(), {1, 4}, 49152, dtype());
+  EXPECT_TRUE(
+      close(cross_entropy(logits, Tensor::from_ints(context(), {1}, {2})), {2 * M_LN2}, 1e-6));
+}
+
+TEST_P(LossOp, ATargetOutOfRangeIsAnErrorAndTheContextGoesOn) {
+  const Tensor logits = Tensor::zeros(context(), {1, 4}, dtype());
+  const auto loss_of = [&](int32_t id) {
+    return cross_entropy(logits, Tensor::from_ints(context(), {1}, {id})).item();
+  };
+  EXPECT_TRUE(throws([&] { loss_of(4); }, "cross_entropy: target 4 is outside the range 0 to 3"));
+  EXPECT_TRUE(throws([&] { loss_of(-1); }, "target -1"));
+  EXPECT_NEAR(loss_of(3), 2 * M_LN2, 1e-6);
+}
+
+TEST_P(LossOp, MicroBatchesAddUpToTheGradientOfTheirUnion) {
+  ref::Trace::get().clear();
+  const Tensor logits = variable(random({120, 7}, dtype()));
+  std::vector<int32_t> ids = random_ids(120, 7);
+  std::fill_n(ids.begin(), 10, kIgnoredTarget);
+  const Tensor targets = Tensor::from_ints(context(), {120}, ids);
+  for (const auto& [begin, end] : {std::pair{0, 20}, std::pair{20, 120}}) {  // 10 and 100 counted
+    const Tensor total = cross_entropy(slice(logits, begin, end), slice(targets, begin, end),
+                                       {.reduction = Reduction::sum});
+    backward(scale(total, 1.0F / 110));
+  }
+  const ref::Array exact = ref::variables(logits.to_floats());
+  const auto derivatives = ref::Trace::get().derivatives(ref::cross_entropy(exact, ids, true).id);
+  EXPECT_TRUE(close(logits.grad(), ref::gradient_of(exact, derivatives), tolerance_of(dtype())));
+}
+
+TEST_P(LossOp, MeanSquaredError) {
+  check({{{7, 13}, {7, 13}},
+         [](const Tensors& x) { return Tensors{mse_loss(x[0], x[1])}; },
+         [](const Arrays& x) {
+           const ref::Array squares =
+               ref::zip(x[0], x[1], [](ref::Real a, ref::Real b) { return (a - b) * (a - b); });
+           return Arrays{ref::sum(squares, 91, 1, 1.0 / 91)};
+         }});
+  EXPECT_EQ(mse_loss(floats({512}, dtype()), floats({-512}, dtype())).item(), 1 << 20);
+}
+
+}  // namespace
+}  // namespace hs::test

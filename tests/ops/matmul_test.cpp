@@ -1,0 +1,86 @@
+#include "tests/support/op_test.h"
+
+namespace hs::test {
+namespace {
+
+HS_SUITE(MatmulOp, OpTest, kBackendsAndTypes);
+
+struct Sizes {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+TEST_P(MatmulOp, Linear) {
+  for (const Sizes s :
+       {Sizes{1, 1, 1}, {7, 5, 3}, {33, 65, 47}, {128, 64, 96}, {1031, 8, 16}, {3, 531, 9}}) {
+    check({{{s.m, s.k}, {s.n, s.k}, {s.n}},
+           [](const Tensors& x) { return Tensors{linear(x[0], x[1], x[2])}; },
+           [&](const Arrays& x) { return Arrays{ref::linear(x[0], x[1], x[2], s.k)}; }});
+  }
+}
+
+TEST_P(MatmulOp, LinearWithoutBiasAtAnyRank) {
+  for (const Shape& shape : {Shape{11}, Shape{2, 3, 5, 11}}) {
+    check({{shape, {7, 11}},
+           [](const Tensors& x) { return Tensors{linear(x[0], x[1])}; },
+           [](const Arrays& x) { return Arrays{ref::linear(x[0], x[1], {}, 11)}; }});
+  }
+}
+
+TEST_P(MatmulOp, MatmulPlainBatchedAndTransposed) {
+  for (const Sizes s : {Sizes{7, 5, 3}, {16, 24, 32}}) {
+    for (const bool transposed : {false, true}) {
+      const Shape b = transposed ? Shape{s.n, s.k} : Shape{s.k, s.n};
+      for (const Shape& b_shape : {b, Shape{2, 3, b[0], b[1]}}) {
+        check({{{2, 3, s.m, s.k}, b_shape},
+               [&](const Tensors& x) {
+                 return Tensors{matmul(x[0], x[1], {.transpose_b = transposed})};
+               },
+               [&](const Arrays& x) {
+                 return Arrays{ref::matmul(x[0], x[1], s.m, s.n, s.k, transposed)};
+               }});
+      }
+    }
+  }
+}
+
+TEST_P(MatmulOp, OneTensorAsBothFactors) {
+  check({{{9, 13}},
+         [](const Tensors& x) { return Tensors{matmul(x[0], x[0], {.transpose_b = true})}; },
+         [](const Arrays& x) { return Arrays{ref::matmul(x[0], x[0], 9, 9, 13, true)}; }});
+}
+
+TEST_P(MatmulOp, EmptyInputGivesEmptyOutputAndZeroGradients) {
+  const Tensor x = variable(Tensor::zeros(context(), {0, 2100}, dtype()));
+  const Tensor weight = variable(random({3, 2100}, dtype()));
+  const Tensor bias = variable(random({3}, dtype()));
+  const Tensor y = linear(x, weight, bias);
+  EXPECT_EQ(y.shape(), (Shape{0, 3}));
+  backward(sum(y));
+  EXPECT_EQ(x.grad().shape(), x.shape());
+  EXPECT_TRUE(close(weight.grad(), std::vector<double>(6300), 0));
+  EXPECT_TRUE(close(bias.grad(), {0, 0, 0}, 0));
+}
+
+TEST_P(MatmulOp, NoInputFeaturesLeaveTheBias) {
+  const Tensor none = Tensor::zeros(context(), {2, 0}, dtype());
+  EXPECT_TRUE(close(linear(none, none, floats({1, 2}, dtype())), {1, 2, 1, 2}, 0));
+}
+
+HS_SUITE(Tf32Op, OpTest, kGpuOnly);
+
+TEST_P(Tf32Op, IsUsedOnlyWhenAskedFor) {
+  ref::Trace::get().clear();
+  const Tensor a = random({128, 128});
+  const Tensor b = random({128, 128});
+  const auto exact = ref::values_of(
+      ref::linear(ref::variables(a.to_floats()), ref::variables(b.to_floats()), {}, 128));
+  EXPECT_TRUE(close(linear(a, b), exact, 2e-6));
+  const Autocast autocast{context(), Precision::tf32};
+  EXPECT_FALSE(close(linear(a, b), exact, 2e-5));
+  EXPECT_TRUE(close(linear(a, b), exact, 2e-3));
+}
+
+}  // namespace
+}  // namespace hs::test

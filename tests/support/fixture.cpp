@@ -1,0 +1,40 @@
+#include "tests/support/fixture.h"
+
+#include <cmath>
+
+#include "src/tensor/storage.h"
+#include "tests/support/guards.h"
+
+namespace hs::test {
+
+void DeviceTest::SetUp() {
+  if (const auto reason = why_unavailable(device())) GTEST_SKIP() << "needs a GPU: " << *reason;
+  guard_allocations(context_.emplace_back(device()));
+}
+
+std::vector<float> DeviceTest::random_values(int64_t count) {
+  std::normal_distribution<float> normal;
+  std::vector<float> values(count);
+  for (float& value : values) {
+    value = normal(generator_);
+    value += std::copysign(0.02F, value);
+  }
+  return values;
+}
+
+std::vector<int32_t> DeviceTest::random_ids(int64_t count, int32_t limit) {
+  std::uniform_int_distribution<int32_t> uniform{0, limit - 1};
+  std::vector<int32_t> ids(count);
+  for (int32_t& id : ids) id = uniform(generator_);
+  return ids;
+}
+
+Tensor DeviceTest::random(const Shape& shape, DType type) {
+  return Tensor::from_floats(context(), shape, random_values(count_elements(shape)), type);
+}
+
+Tensor DeviceTest::floats(const std::vector<float>& values, DType type) const {
+  return Tensor::from_floats(context(), {std::ssize(values)}, values, type);
+}
+
+}  // namespace hs::test

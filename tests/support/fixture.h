@@ -1,0 +1,55 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <optional>
+#include <random>
+
+#include "halfstep/halfstep.h"
+#include "tests/support/compare.h"
+
+namespace hs::test {
+
+struct Setup {
+  Device device;
+  Precision precision = Precision::fp32;
+
+  friend std::ostream& operator<<(std::ostream& stream, const Setup& setup) {
+    return stream << (setup.device.is_cuda() ? "cuda_" : "cpu_") << name_of(setup.precision);
+  }
+};
+
+inline const std::vector<Setup> kGpuOnly{{Device::cuda()}};
+inline const std::vector<Setup> kBackends{{Device::cpu()}, {Device::cuda()}};
+inline const std::vector<Setup> kBackendsAndTypes{
+    {Device::cpu(), Precision::fp32},  {Device::cpu(), Precision::fp16},
+    {Device::cpu(), Precision::bf16},  {Device::cuda(), Precision::fp32},
+    {Device::cuda(), Precision::fp16}, {Device::cuda(), Precision::bf16}};
+
+/// Runs on one back end, with guarded memory, and is skipped if that back end is not there.
+class DeviceTest : public testing::TestWithParam<Setup> {
+ protected:
+  void SetUp() override;
+
+  const Context& context() const { return context_.at(0); }
+  static Device device() { return GetParam().device; }
+  static Precision precision() { return GetParam().precision; }
+  static DType dtype() { return dtype_of(precision()); }
+
+  /// Normal values, kept away from the kink of ReLU.
+  std::vector<float> random_values(int64_t count);
+  std::vector<int32_t> random_ids(int64_t count, int32_t limit);
+  Tensor random(const Shape& shape, DType type = DType::fp32);
+  Tensor floats(const std::vector<float>& values, DType type = DType::fp32) const;
+
+ private:
+  std::vector<Context> context_;  // empty if skipped
+  std::mt19937 generator_{1234};
+};
+
+}  // namespace hs::test
+
+/// Declares a suite of TEST_P bodies, each run for every one of `setups`.
+#define HS_SUITE(Suite, Fixture, setups) \
+  using Suite = Fixture;                 \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(setups), testing::PrintToStringParamName())

@@ -1,0 +1,52 @@
+// The ops by their definitions, on flat arrays of float64.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "tests/support/real.h"
+
+namespace hs::reference {
+
+using Array = std::vector<Real>;
+
+Array variables(const std::vector<float>& values);
+std::vector<double> values_of(const Array& x);
+/// Picks those for the variables `x` out of `Trace::derivatives`.
+std::vector<double> gradient_of(const Array& x, const std::vector<double>& derivatives);
+
+Array map(const Array& x, const std::function<Real(Real)>& f);
+/// The shorter operand is repeated.
+Array zip(const Array& a, const Array& b, const std::function<Real(Real, Real)>& f);
+Array add(const Array& a, const Array& b);
+
+Real relu(Real x);
+Real gelu(Real x);
+Real gelu_tanh(Real x);
+
+/// Sums the middle axis of [outer, length, inner].
+Array sum(const Array& x, int64_t length, int64_t inner, double factor = 1);
+Array softmax(const Array& x, int64_t width);
+Array embedding(const std::vector<int32_t>& ids, const Array& table, int64_t width);
+/// Batches of [m, k] x [k, n]. A `b` of one matrix serves them all.
+Array matmul(const Array& a, const Array& b, int64_t m, int64_t n, int64_t k, bool transpose_b);
+/// An empty bias or weight is absent, here and below.
+Array linear(const Array& x, const Array& weight, const Array& bias, int64_t inputs);
+Array norm(const Array& x, const Array& weight, const Array& bias, int64_t width, bool centered,
+           double eps);
+/// Targets below zero are ignored.
+Real cross_entropy(const Array& logits, const std::vector<int32_t>& targets, bool mean);
+
+struct AttentionShape {
+  int64_t batch;
+  int64_t length;
+  int64_t heads;
+  int64_t head_size;
+  bool causal;
+};
+
+/// `mask`, if given, multiplies the weights [batch, heads, query, key].
+Array attention(const Array& qkv, const AttentionShape& shape,
+                const std::vector<double>& mask = {});
+
+}  // namespace hs::reference
