@@ -1,0 +1,157 @@
+#!/usr/bin/env python3
+"""Train in Halfstep and in PyTorch from the same weights and batches, and compare the losses.
+
+PyTorch runs in true fp32. At every step, Halfstep's loss must be within 1e-4 of it in fp32, and
+within 2% in fp16 and bf16. Needs torch, safetensors and pyyaml, and `tools/run build`.
+"""
+
+import argparse
+import json
+import math
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import yaml
+from safetensors.torch import load_file
+from torch import Tensor
+
+Config = dict[str, Any]
+Weights = dict[str, Tensor]
+
+FP32_TOLERANCE = 1e-4
+HALF_TOLERANCE = 0.02
+ACTIVATIONS = {
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "relu": F.relu,
+}
+
+
+def transformer_loss(model: Config, weights: Weights, ids: Tensor, targets: Tensor) -> Tensor:
+    def linear(name: str, x: Tensor) -> Tensor:
+        return F.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
+
+    def norm(name: str, x: Tensor) -> Tensor:
+        shape, gain, eps = x.shape[-1:], weights[f"{name}.weight"], model["norm_eps"]
+        if model["norm"] == "rmsnorm":
+            return F.rms_norm(x, shape, gain, eps)
+        return F.layer_norm(x, shape, gain, weights.get(f"{name}.bias"), eps)
+
+    x = F.embedding(ids, weights["tokens.weight"])
+    if model["position"] == "learned":
+        x = x + weights["positions.weight"]
+    for block in (f"blocks.{i}" for i in range(model["layers"])):
+        qkv = linear(f"{block}.attn.qkv", norm(f"{block}.norm1", x))
+        q, k, v = qkv.unflatten(-1, (3, model["heads"], -1)).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=model["causal"])
+        x = x + linear(f"{block}.attn.proj", mixed.transpose(1, 2).flatten(2))
+        hidden = linear(f"{block}.mlp.up", norm(f"{block}.norm2", x))
+        x = x + linear(f"{block}.mlp.down", ACTIVATIONS[model["activation"]](hidden))
+    logits = linear("tokens" if model["tie_embeddings"] else "head", norm("norm", x))
+    return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
+
+
+def learning_rate(config: Config, steps_taken: int) -> float:
+    lr: float = config["optimizer"]["lr"]
+    schedule = config["schedule"]
+    warmup: int = schedule["warmup_steps"]
+    if steps_taken < warmup:
+        return lr * (steps_taken + 1) / warmup
+    done = (steps_taken - warmup) / (config["train"]["steps"] - warmup)
+    left = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return float(schedule["min_lr"] + left[schedule["kind"]] * (lr - schedule["min_lr"]))
+
+
+def make_optimizer(settings: Config, weights: Weights) -> torch.optim.AdamW:
+    def decay(weight: Tensor) -> float:
+        decays = settings["decay"] == "all" or weight.dim() >= 2
+        return float(settings["weight_decay"]) if decays else 0.0
+
+    groups = [{"params": [w.requires_grad_()], "weight_decay": decay(w)} for w in weights.values()]
+    beta1, beta2 = map(float, settings["betas"])
+    return torch.optim.AdamW(groups, betas=(beta1, beta2), eps=settings["eps"])
+
+
+def torch_losses(config: Config, initial_weights: Path) -> list[float]:
+    device, data = config["device"], config["data"]
+    weights = load_file(initial_weights, device=device)
+    optimizer = make_optimizer(config["optimizer"], weights)
+    tokens = torch.tensor(list(Path(data["path"]).read_bytes()), device=device)
+    sequences = tokens.unfold(0, data["seq_len"] + 1, data["seq_len"])
+    losses = []
+    for step in range(config["train"]["steps"]):
+        rows = step * data["batch_size"] + torch.arange(data["batch_size"], device=device)
+        batch = sequences[rows % len(sequences)]
+        loss = transformer_loss(config["model"], weights, batch[:, :-1], batch[:, 1:])
+        optimizer.zero_grad()
+        loss.backward()
+        if config["optimizer"]["clip_norm"]:
+            torch.nn.utils.clip_grad_norm_(weights.values(), config["optimizer"]["clip_norm"])
+        for group in optimizer.param_groups:
+            group["lr"] = learning_rate(config, step)
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def run_halfstep(args: argparse.Namespace, out_dir: Path, *overrides: str) -> list[float]:
+    # Batches in order and no dropout: all that the two frameworks cannot draw alike.
+    same_inputs = [f"data.path={args.text}", "data={shuffle: false, val_fraction: 0}", "model.dropout=0"]
+    keys = [*args.set, *same_inputs, f"train.out_dir={out_dir}", f"train.steps={args.steps}", *overrides]
+    command = [args.train, "--config", args.config, *(part for key in keys for part in ("--set", key))]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        sys.exit(result.stderr)
+    lines = map(json.loads, (out_dir / "metrics.jsonl").read_text().splitlines())
+    return [math.inf if line["loss"] is None else line["loss"] for line in lines if "loss" in line]
+
+
+def write_sample_text(path: Path) -> Path:
+    generator = random.Random(0)
+    words = ["".join(generator.choices("etaoinshrdlucmfw", k=generator.randint(1, 9))) for _ in range(500)]
+    path.write_text(" ".join(generator.choices(words, k=20000)))
+    return path
+
+
+def compare(args: argparse.Namespace, folder: Path) -> bool:
+    ours = {p: run_halfstep(args, folder / p, f"amp.precision={p}") for p in ("fp32", "fp16", "bf16")}
+    run_halfstep(args, folder / "initial", "train.steps=0")
+    config = yaml.safe_load((folder / "fp32" / "config.yaml").read_text())
+    theirs = torch_losses(config, folder / "initial/checkpoints/step-0/model.safetensors")
+    print(f"{config['device']}, PyTorch {torch.__version__}: loss {theirs[0]:.5f} to {theirs[-1]:.5f}")
+
+    passed = True
+    for precision, losses in ours.items():
+        exact = precision == "fp32"
+        errors = [abs(a - b) / (1 if exact else b) for a, b in zip(losses, theirs, strict=True)]
+        limit = FP32_TOLERANCE if exact else HALF_TOLERANCE
+        within = all(error <= limit for error in errors)  # NaN fails
+        kind = "absolute" if exact else "relative"
+        verdict = "ok" if within else "FAILED"
+        print(f"{precision}: largest {kind} difference {max(errors):.1e}, limit {limit:.0e}: {verdict}")
+        passed &= within
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--train", default=Path(__file__).parents[1] / "build/bin/train")
+    parser.add_argument("--config", default="tiny.yaml")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--text", type=Path, help="the text to train on; by default, made-up words")
+    args = parser.parse_args()
+    torch.set_float32_matmul_precision("highest")
+    with tempfile.TemporaryDirectory() as name:
+        args.text = args.text or write_sample_text(Path(name) / "sample.txt")
+        sys.exit(0 if compare(args, Path(name)) else 1)
+
+
+if __name__ == "__main__":
+    main()
