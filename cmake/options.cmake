@@ -21,3 +21,9 @@ if(NOT DEFINED HALFSTEP_CPU_FLAGS AND NOT CMAKE_CROSSCOMPILING)
   endif()
 endif()
 set(HALFSTEP_CPU_FLAGS "${HALFSTEP_CPU_FLAGS}" CACHE STRING "Instruction-set flags of the CPU kernels")
+
+# A parent project that names no build type would otherwise get kernels that are not optimized.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  target_compile_options(halfstep_options INTERFACE -O3)
+  target_compile_definitions(halfstep_options INTERFACE NDEBUG)
+endif()

@@ -55,6 +55,6 @@ int main() {
     scaler.step(adam);
     scaler.update();
   }
-  std::cout << "loss " << loss.item() << " at loss scale " << scaler.current_scale() << '\n';
+  std::cout << "loss " << loss.item() << " at loss scale " << scaler.state().scale << '\n';
   return loss.item() < 0.1 ? 0 : 1;
 }

@@ -43,21 +43,29 @@ struct AdamParameter {
   float l2 = 0;
 };
 
-struct AdamStep {
+/// Works out a step's factors, for all parameters.
+struct AdamFactors {
   AdamSettings settings;
   AdamState* state;
   AdamParameter* parameters;
   const int32_t* active;  // the parameters that have a gradient
   int32_t active_count;
-  Chunks chunks;
   const GradientReport* report;  // read only to clip or skip
   bool skip_non_finite;
   const float* loss_scale;  // null if the gradients are not scaled
+};
+
+/// Applies them to `chunks` of the arenas.
+struct AdamUpdate {
+  AdamSettings settings;
+  const AdamState* state;
+  const AdamParameter* parameters;
+  Chunks chunks;
   const float* gradients;
-  float* masters;
   float* first_moments;
   float* second_moments;
-  Output shadows;
+  float* masters;  // if null, the weights are read from `halves`
+  Output halves;
 };
 
 HS_HOST_DEVICE inline float scheduled_lr(const AdamSettings& s, float lr, int64_t steps_taken) {
@@ -74,7 +82,7 @@ HS_HOST_DEVICE inline float scheduled_lr(const AdamSettings& s, float lr, int64_
 }
 
 /// Decides whether to skip, and sets this step's learning rate and gradient factor.
-HS_HOST_DEVICE inline void begin_step(const AdamStep& a) {
+HS_HOST_DEVICE inline void begin_step(const AdamFactors& a) {
   AdamState& state = *a.state;
   state.skipped = a.skip_non_finite && a.report->first_non_finite != kNoParameter;
   state.lr = scheduled_lr(a.settings, state.base_lr, state.steps);
@@ -108,7 +116,12 @@ HS_HOST_DEVICE inline void update(const AdamSettings& s, const AdamParameter& p,
   weight = weight * p.shrink - p.step_size * first / deviation;
 }
 
-void run(const Cpu&, const AdamStep&);
-void run(const Cuda&, const AdamStep&);
+void run(const Cpu&, const AdamFactors&);
+void run(const Cpu&, const AdamUpdate&);
+void run(const Cuda&, const AdamFactors&);
+void run(const Cuda&, const AdamUpdate&);
+
+inline Description describe(const AdamFactors&) { return {"optimizer"}; }
+inline Description describe(const AdamUpdate&) { return {"optimizer"}; }
 
 }  // namespace hs::kernels

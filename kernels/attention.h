@@ -41,6 +41,19 @@ struct AttentionBackward {
   Output dqkv;  // overwritten, in the type of qkv
 };
 
+/// What the reference path adds to its scores: [length, length], -inf where the key is later.
+struct FillCausalMask {
+  Output y;
+  int64_t length;
+
+  HS_HOST_DEVICE float at(int64_t index) const {
+    return index % length > index / length ? -INFINITY : 0;
+  }
+};
+
+void run(const Cpu&, const FillCausalMask&);
+void run(const Cuda&, const FillCausalMask&);
+
 int64_t workspace_bytes(const Cpu&, const AttentionForward&);
 int64_t workspace_bytes(const Cpu&, const AttentionBackward&);
 void run(const Cpu&, const AttentionForward&);
@@ -62,5 +75,13 @@ int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionForward>&);
 int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionBackward>&);
 void run(const Cuda&, const ViaCudnn<AttentionForward>&);
 void run(const Cuda&, const ViaCudnn<AttentionBackward>&);
+
+inline Description describe(const AttentionForward&) { return {"attention"}; }
+inline Description describe(const AttentionBackward&) { return {"attention"}; }
+
+template <class Pass>
+Description describe(const ViaCudnn<Pass>& args) {
+  return describe(args.pass);
+}
 
 }  // namespace hs::kernels

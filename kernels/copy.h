@@ -4,6 +4,7 @@
 
 namespace hs::kernels {
 
+/// The two ranges do not overlap.
 struct CopyBytes {
   const void* from;
   void* to;

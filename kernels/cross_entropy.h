@@ -44,4 +44,7 @@ void run(const Cpu&, const CrossEntropyBackward&);
 void run(const Cuda&, const CrossEntropyForward&);
 void run(const Cuda&, const CrossEntropyBackward&);
 
+inline Description describe(const CrossEntropyForward&) { return {"loss"}; }
+inline Description describe(const CrossEntropyBackward&) { return {"loss"}; }
+
 }  // namespace hs::kernels

@@ -33,4 +33,7 @@ int64_t workspace_bytes(const Cuda&, const EmbeddingBackward&);
 void run(const Cuda&, const EmbeddingForward&);
 void run(const Cuda&, const EmbeddingBackward&);
 
+inline Description describe(const EmbeddingForward&) { return {"embedding"}; }
+inline Description describe(const EmbeddingBackward&) { return {"embedding"}; }
+
 }  // namespace hs::kernels

@@ -39,4 +39,6 @@ void run(const Cpu&, const GradientNorm&);
 int64_t workspace_bytes(const Cuda&, const GradientNorm&);
 void run(const Cuda&, const GradientNorm&);
 
+inline Description describe(const GradientNorm&) { return {"optimizer"}; }
+
 }  // namespace hs::kernels

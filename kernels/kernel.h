@@ -56,6 +56,19 @@ struct alignas(8) BadIndex {
   int32_t largest_valid = 0;
 };
 
+/// What a profile says of a launch. A kernel overloads `describe` unless it is elementwise.
+struct Description {
+  const char* kind = "elementwise";
+  double flops = 0;
+  /// A row length that keeps a matmul off the fastest tensor-core kernels, or 0.
+  int64_t awkward_size = 0;
+};
+
+template <class Args>
+Description describe(const Args& /*args*/) {
+  return {};
+}
+
 HS_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 HS_HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }

@@ -74,4 +74,6 @@ struct UpdateLossScale {
 inline void run(const Cpu& /*cpu*/, const UpdateLossScale& update) { update(); }
 void run(const Cuda&, const UpdateLossScale&);
 
+inline Description describe(const UpdateLossScale&) { return {"optimizer"}; }
+
 }  // namespace hs::kernels

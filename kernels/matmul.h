@@ -1,5 +1,7 @@
 #pragma once
 
+#include <initializer_list>
+
 #include "kernels/kernel.h"
 
 namespace hs::kernels {
@@ -28,5 +30,15 @@ int64_t workspace_bytes(const Cpu&, const Matmul&);
 void run(const Cpu&, const Matmul&);
 int64_t workspace_bytes(const Cuda&, const Matmul&);
 void run(const Cuda&, const Matmul&);
+
+inline Description describe(const Matmul& args) {
+  const MatmulShape& s = args.shape;
+  Description description{
+      "matmul", 2 * static_cast<double>(s.batches * s.m * s.n) * static_cast<double>(s.k)};
+  for (const int64_t row : {s.transpose_a ? s.m : s.k, s.transpose_b ? s.k : s.n, s.n}) {
+    if (row * size_of(args.a.dtype) % 16 != 0) description.awkward_size = row;
+  }
+  return description;
+}
 
 }  // namespace hs::kernels

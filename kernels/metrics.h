@@ -34,6 +34,13 @@ struct RecordStep {
   }
 };
 
+/// Writes the device's time, once all earlier work has finished.
+struct ReadClock {
+  int64_t* nanoseconds;
+};
+
+void run(const Cpu&, const ReadClock&);
+void run(const Cuda&, const ReadClock&);
 void run(const Cpu&, const RecordStep&);
 void run(const Cuda&, const RecordStep&);
 

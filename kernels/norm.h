@@ -53,4 +53,7 @@ int64_t norm_backward_parts(const Cuda&, const NormShape&);
 void run(const Cuda&, const NormForward&);
 void run(const Cuda&, const NormBackward&);
 
+inline Description describe(const NormForward&) { return {"norm"}; }
+inline Description describe(const NormBackward&) { return {"norm"}; }
+
 }  // namespace hs::kernels

@@ -33,4 +33,6 @@ int64_t workspace_bytes(const Cuda&, const Sum&);
 void run(const Cuda&, const Sum&);
 void run(const Cuda&, const Broadcast&);
 
+inline Description describe(const Sum&) { return {"reduction"}; }
+
 }  // namespace hs::kernels

@@ -26,4 +26,7 @@ void run(const Cpu&, const SoftmaxBackward&);
 void run(const Cuda&, const SoftmaxForward&);
 void run(const Cuda&, const SoftmaxBackward&);
 
+inline Description describe(const SoftmaxForward&) { return {"softmax"}; }
+inline Description describe(const SoftmaxBackward&) { return {"softmax"}; }
+
 }  // namespace hs::kernels

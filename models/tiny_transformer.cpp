@@ -8,7 +8,7 @@
 namespace hs {
 namespace {
 
-const TransformerConfig& checked(const TransformerConfig& c) {
+TransformerConfig checked(const TransformerConfig& c) {
   const auto require = [](bool condition, const std::string& problem) {
     if (!condition) throw InputError{"TinyTransformer: " + problem};
   };

@@ -1,31 +1,43 @@
-find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(yaml-cpp REQUIRED)
 
-# The library: everything behind include/halfstep.
+# The library: everything behind include/halfstep. It is shared, so that a program links nothing else
+# and needs no CUDA toolkit to build.
 file(GLOB sources CONFIGURE_DEPENDS
   tensor/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp amp/*.cpp ../models/*.cpp)
-add_library(halfstep STATIC ${sources}
+add_library(halfstep SHARED ${sources}
   runtime/context.cpp runtime/cpu_backend.cpp runtime/graph.cpp runtime/pool.cpp runtime/runtime.cpp
+  runtime/trace_range.cpp
   train/metrics_ring.cpp train/train_step.cpp
   io/data.cpp io/files.cpp io/safetensors.cpp)
 add_library(halfstep::halfstep ALIAS halfstep)
+set_target_properties(halfstep PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_compile_features(halfstep PUBLIC cxx_std_20)
-target_include_directories(halfstep PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(halfstep PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(halfstep PRIVATE halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json)
 if(HALFSTEP_WITH_CUDA)
-  target_sources(halfstep PRIVATE runtime/cuda_backend.cpp)
-  target_link_libraries(halfstep PRIVATE halfstep_cuda_kernels)
+  target_sources(halfstep PRIVATE runtime/cuda_backend.cpp runtime/cuda_status.cpp)
+  target_link_libraries(halfstep PRIVATE halfstep_cuda_kernels ${CMAKE_DL_LIBS})
 else()
   target_sources(halfstep PRIVATE runtime/cuda_absent.cpp)
 endif()
 
-# Runs described by a YAML config.
+if(NOT HALFSTEP_TOOLS)
+  return()
+endif()
+
+# What the commands do: runs described by a YAML config, comparisons, benchmarks and checks.
+find_package(fmt REQUIRED)
+find_package(yaml-cpp REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/shipped_configs.cmake)
 halfstep_embed_configs(${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
-add_library(halfstep_runner STATIC
+file(GLOB diagnostics CONFIGURE_DEPENDS diagnostics/*.cpp)
+add_library(halfstep_runner STATIC ${diagnostics}
   io/config.cpp io/config_keys.cpp io/config_values.cpp io/corpus.cpp io/nearest.cpp io/run_folder.cpp
-  train/evaluate.cpp train/run.cpp ${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
+  train/evaluate.cpp train/run.cpp train/setup.cpp ${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
 target_link_libraries(halfstep_runner
   PUBLIC halfstep halfstep_options
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json
+          $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)

@@ -9,3 +9,7 @@ target_compile_options(halfstep_tests PRIVATE -O1)
 add_dependencies(halfstep_tests halfstep_cli halfstep_train)
 
 add_test(NAME halfstep_tests COMMAND halfstep_tests)
+add_test(NAME installed_package
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packaging/installed.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+add_test(NAME fetched_from_git COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packaging/fetched.sh ${PROJECT_SOURCE_DIR})
+set_tests_properties(fetched_from_git PROPERTIES SKIP_RETURN_CODE 77)

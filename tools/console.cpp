@@ -58,7 +58,11 @@ Console::Console()
   logger_.set_pattern("[%T] %^%l%$: %v");
 }
 
-void Console::log(spdlog::level::level_enum level, const std::string& message) {
+void Console::log(LogLevel level, std::string_view message) {
+  print(level == LogLevel::warning ? spdlog::level::warn : spdlog::level::info, message);
+}
+
+void Console::print(spdlog::level::level_enum level, std::string_view message) {
   if (std::exchange(bar_visible_, false)) std::cerr << kClearLine;
   logger_.log(level, message);
 }
@@ -78,7 +82,7 @@ void Console::progress(const Progress& progress) {
   if (terminal_ && !last) {
     draw_bar(progress, figures_of(progress, seconds_per_step_));
   } else {
-    info(figures_of(progress, seconds_per_step_));
+    log(LogLevel::info, figures_of(progress, seconds_per_step_));
   }
 }
 

@@ -13,16 +13,15 @@ class Console final : public RunObserver {
  public:
   Console();
 
-  void info(const std::string& message) override { log(spdlog::level::info, message); }
-  void warn(const std::string& message) override { log(spdlog::level::warn, message); }
-  void error(const std::string& message) { log(spdlog::level::err, message); }
+  void log(LogLevel level, std::string_view message) override;
+  void error(std::string_view message) { print(spdlog::level::err, message); }
   void progress(const Progress& progress) override;
   bool should_stop() override;
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void log(spdlog::level::level_enum level, const std::string& message);
+  void print(spdlog::level::level_enum level, std::string_view message);
   void draw_bar(const Progress& progress, const std::string& figures);
 
   spdlog::logger logger_;

@@ -1,18 +1,11 @@
-#include "tools/train_command.h"
-
 #include <iostream>
 
-#include "halfstep/tiny_transformer.h"
+#include "tools/commands.h"
+#include "tools/common.h"
 #include "tools/signals.h"
 
 namespace hs {
 namespace {
-
-LossFunction build_transformer(Parameters& parameters, const TransformerConfig& config) {
-  return [model = TinyTransformer{parameters, config}](const Batch& batch) {
-    return model.loss(batch);
-  };
-}
 
 void print(const RunResult& result) {
   const Summary& s = result.summary;
@@ -32,8 +25,8 @@ void print(const RunResult& result) {
 
 }  // namespace
 
-int train_command(const TrainArguments& arguments, Console& console) {
-  const Config config = load_config(arguments.config, arguments.overrides);
+int train_command(const ConfigArguments& arguments, Console& console) {
+  const Config config = load_config(arguments.name, arguments.overrides);
   catch_stop_signals();
   print(run_training(config, build_transformer, console));
   return caught_signal() == 0 ? 0 : 128 + caught_signal();

@@ -1,22 +1,22 @@
 #pragma once
 
+#include "halfstep/amp.h"
 #include "halfstep/context.h"
-#include "halfstep/dtype.h"
 
 namespace hs {
 
-/// While one exists, matmuls and attention run in `precision` and the ops that need range run in
-/// fp32. Scopes nest, and `Precision::fp32` switches autocast off.
+/// While one exists, matmuls and attention run in the precision of `amp` and the ops that need
+/// range run in fp32. Scopes nest, and `Precision::fp32` switches autocast off.
 class Autocast {
  public:
-  Autocast(Context context, Precision precision);
+  Autocast(Context context, Amp amp);
   Autocast(const Autocast&) = delete;
   Autocast& operator=(const Autocast&) = delete;
   ~Autocast();
 
  private:
   Context context_;
-  Precision outer_;
+  Amp outer_;
 };
 
 }  // namespace hs

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace hs {
@@ -32,12 +34,41 @@ std::optional<std::string> why_unavailable(Device device);
 /// The first GPU if it can be used, else the CPU.
 Device best_device();
 
+enum class KernelChoice : uint8_t {
+  fused,
+  reference,  ///< norms and attention composed of plain ops; Adam tensor by tensor
+};
+
+struct Kernels {
+  /// Nothing fused and nothing replayed. HALFSTEP_KERNELS=reference in the environment forces it.
+  static constexpr Kernels reference() {
+    return {KernelChoice::reference, KernelChoice::reference, KernelChoice::reference, false};
+  }
+
+  KernelChoice norm = KernelChoice::fused;
+  KernelChoice adam = KernelChoice::fused;
+  KernelChoice attention = KernelChoice::fused;
+  /// Whether a TrainStep is replayed as a Graph, or launched kernel by kernel.
+  bool graph = true;
+};
+
+enum class LogLevel : uint8_t { info, warning };
+
+using Logger = std::function<void(LogLevel level, std::string_view message)>;
+
+/// The default logger: warnings go to standard error, and the rest nowhere.
+void print_warnings(LogLevel level, std::string_view message);
+
 struct ContextOptions {
   uint64_t seed = 0;
   /// Makes cuDNN's attention backward repeat its bits too, as every other kernel does.
   bool deterministic = false;
   /// For the CPU; 0 takes OpenMP's default.
   int threads = 0;
+  Kernels kernels;
+  /// Told once what implements each op: as a warning, with the reason, if it is not the fast
+  /// choice. nullptr is silent.
+  Logger log = print_warnings;
 };
 
 struct MemoryStats {
@@ -64,6 +95,13 @@ class Context {
   Device device() const;
   /// Such as "NVIDIA H200".
   std::string device_name() const;
+
+  /// Those in force, after the environment has had its say.
+  const Kernels& kernels() const;
+
+  /// Runs code of your own in order with the library's kernels, or records it if a Graph is being
+  /// captured. `stream` is the cudaStream_t to start work on, or null on the CPU.
+  void launch(std::function<void(void* stream)> work) const;
 
   /// Waits for all work that was started.
   void synchronize() const;

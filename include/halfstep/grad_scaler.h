@@ -11,8 +11,8 @@ namespace hs {
 class LossScaler;
 
 struct GradScalerOptions {
-  /// Dynamic scaling for fp16; a scale of 1 for the others, which have the range of fp32.
-  static GradScalerOptions for_precision(Precision precision);
+  /// Dynamic scaling for fp16 at O1 and O2; otherwise a scale of 1.
+  static GradScalerOptions for_amp(Amp amp);
   static GradScalerOptions fixed(float scale);
 
   bool dynamic = true;
@@ -23,10 +23,18 @@ struct GradScalerOptions {
   float min_scale = 1;
 };
 
-/// Loss scaling by PyTorch's rule, with its state on the device: only `current_scale` waits.
+/// All that a scaler has learned.
+struct GradScalerState {
+  float scale = 1;
+  int64_t clean_steps = 0;  ///< since the scale last changed
+
+  bool operator==(const GradScalerState&) const = default;
+};
+
+/// Loss scaling by PyTorch's rule, with its state on the device: only `state` waits.
 ///
 /// A step with a non-finite gradient is skipped. If that happens at `min_scale`, at a fixed scale
-/// of 1, or 100 times in a row at another fixed scale, a later `scale` or `current_scale` throws
+/// of 1, or 100 times in a row at another fixed scale, a later `scale` or `state` throws
 /// Divergence with the name of the first bad gradient.
 class GradScaler {
  public:
@@ -40,9 +48,13 @@ class GradScaler {
   /// Adjusts the scale, once, after every optimizer's `step`.
   void update();
 
-  float current_scale() const;
+  GradScalerState state() const;
+  /// Graphs that are already captured follow it too.
+  void load_state(const GradScalerState& state);
 
  private:
+  friend LossScaler& inside_of(const GradScaler& scaler);
+
   std::shared_ptr<LossScaler> scaler_;
 };
 

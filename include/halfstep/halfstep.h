@@ -2,6 +2,7 @@
 #pragma once
 
 #include "halfstep/adam.h"
+#include "halfstep/amp.h"
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
 #include "halfstep/batch.h"

@@ -14,6 +14,10 @@ Tensor randn(const Context& context, Shape shape, float deviation = 1, DType dty
 Tensor reshape(const Tensor& x, Shape shape);
 /// A view of [begin, end) along the first axis.
 Tensor slice(const Tensor& x, int64_t begin, int64_t end);
+/// A copy with two axes exchanged.
+Tensor transpose(const Tensor& x, int first, int second);
+/// A copy with a new axis of `count` repeats at position `axis` of the result.
+Tensor repeat(const Tensor& x, int axis, int64_t count);
 /// Between floating-point types.
 Tensor cast(const Tensor& x, DType dtype);
 
@@ -33,6 +37,8 @@ Tensor relu(const Tensor& x);
 /// The exact form, with erf.
 Tensor gelu(const Tensor& x);
 Tensor gelu_tanh(const Tensor& x);
+/// 1 / sqrt(x)
+Tensor rsqrt(const Tensor& x);
 /// Along the last axis.
 Tensor softmax(const Tensor& x);
 /// Zeroes each element with probability `rate` and scales up the rest, except under Inference.

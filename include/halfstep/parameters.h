@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "halfstep/amp.h"
 #include "halfstep/tensor.h"
 
 namespace hs {
@@ -12,13 +13,14 @@ namespace hs {
 class ParameterStore;
 
 /// A model's trainable tensors. Each is an fp32 master with, in a half precision, a shadow that
-/// autocast reads instead of casting. Copies refer to the same set.
+/// autocast reads instead of casting; at O3 there is only the half tensor. Gradients are always
+/// fp32. Copies refer to the same set.
 ///
 /// A `prefix` selects the parameter of that name, or those under it: "blocks.0" takes in
 /// "blocks.0.mlp.up.weight". One that selects nothing is an error.
 class Parameters {
  public:
-  explicit Parameters(const Context& context, Precision precision = Precision::fp32);
+  explicit Parameters(const Context& context, Amp amp = {});
 
   /// Adds a copy of `initial`. All are added before the first optimizer is made.
   Tensor add(std::string name, const Tensor& initial);
@@ -37,7 +39,7 @@ class Parameters {
   void zero_grad();
 
   const Context& context() const;
-  Precision precision() const;
+  Amp amp() const;
 
  private:
   friend ParameterStore& store_of(const Parameters& parameters);

@@ -31,6 +31,10 @@ class Tensor {
                             DType dtype = DType::fp32);
   static Tensor from_ints(const Context& context, Shape shape, const std::vector<int32_t>& values);
 
+  /// A tensor over memory of your own on the context's device, without a copy. The memory must
+  /// outlive the tensor, its views, and the graphs and started work that use it.
+  static Tensor wrap(const Context& context, void* data, Shape shape, DType dtype = DType::fp32);
+
   explicit operator bool() const { return view_ != nullptr; }
 
   const Context& context() const;
@@ -41,6 +45,10 @@ class Tensor {
   int64_t dim(int axis) const;
   /// The number of elements.
   int64_t size() const;
+
+  /// The address of the elements on the device, for the work of `Context::launch`. Take it just
+  /// before that call. Write to a parameter only with `copy_from`, which keeps its shadow in step.
+  void* data() const;
 
   /// These wait for the device.
   std::vector<float> to_floats() const;

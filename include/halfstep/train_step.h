@@ -24,17 +24,15 @@ struct StepMetrics {
 };
 
 struct TrainStepOptions {
-  /// Replay the step as a Graph. If false, every step is launched kernel by kernel.
-  bool graph = true;
-  /// By default, what suits the parameters' precision.
+  /// By default, GradScalerOptions::for_amp.
   std::optional<GradScalerOptions> scaler;
   /// Called for every step in order, up to a few steps after it was started.
   std::function<void(const StepMetrics&)> on_step;
 };
 
 /// A whole step: forward under autocast, backward, unscale, clip, schedule, Adam and the loss-scale
-/// update. `loss` is called only to capture it, which happens again when the batch changes shape or
-/// a parameter is frozen or unfrozen.
+/// update. Unless `Kernels::graph` is false, `loss` is called only to capture it, which happens
+/// again when the batch changes shape or a parameter is frozen or unfrozen.
 class TrainStep {
  public:
   TrainStep(const FusedAdam& adam, LossFunction loss, TrainStepOptions options = {});
@@ -49,6 +47,9 @@ class TrainStep {
 
   /// Waits for every step, and returns the metrics of the last.
   StepMetrics finish();
+
+  /// For saving and loading its state.
+  GradScaler& scaler();
 
  private:
   class State;

@@ -7,23 +7,31 @@ namespace hs::kernels {
 
 using namespace cpu;
 
-void run(const Cpu& cpu, const AdamStep& args) {
+void run(const Cpu& /*cpu*/, const AdamFactors& args) {
   begin_step(args);
   if (args.state->skipped) return;
   for (int32_t i = 0; i < args.active_count; ++i) {
     begin_update(args.settings, args.state->lr, args.parameters[args.active[i]]);
   }
+}
+
+void run(const Cpu& cpu, const AdamUpdate& args) {
+  if (args.state->skipped) return;
   parallel_for(cpu, args.chunks.count, kChunkSize, [&](int64_t index) {
     const Chunk chunk = args.chunks.list[index];
     const AdamSettings settings = args.settings;
     const AdamParameter parameter = args.parameters[chunk.parameter];
     const float factor = args.state->gradient_factor;
+    std::array<float, kChunkSize> widened;
+    float* weights = args.masters ? args.masters + chunk.begin : widened.data();
+    if (!args.masters)
+      widen({args.halves.data, args.halves.dtype}, chunk.begin, chunk.size, weights);
 #pragma omp simd
     for (int64_t i = chunk.begin; i < chunk.begin + chunk.size; ++i) {
-      update(settings, parameter, args.gradients[i] * factor, args.masters[i],
+      update(settings, parameter, args.gradients[i] * factor, weights[i - chunk.begin],
              args.first_moments[i], args.second_moments[i]);
     }
-    store(args.shadows, chunk.begin, chunk.size, args.masters + chunk.begin);
+    store(args.halves, chunk.begin, chunk.size, weights);
   });
 }
 

@@ -168,4 +168,12 @@ void run(const Cpu& cpu, const AttentionBackward& args) {
   });
 }
 
+void run(const Cpu& cpu, const FillCausalMask& args) {
+  for_each_run(cpu, args.length * args.length, [&](int64_t offset, int64_t count) {
+    Run y;
+    for (int64_t i = 0; i < count; ++i) y[i] = args.at(offset + i);
+    store(args.y, offset, count, y.data());
+  });
+}
+
 }  // namespace hs::kernels

@@ -9,8 +9,13 @@ namespace hs::kernels {
 
 using namespace cpu;
 
-void run(const Cpu& /*cpu*/, const CopyBytes& args) {
-  if (args.bytes > 0) std::memmove(args.to, args.from, args.bytes);
+void run(const Cpu& cpu, const CopyBytes& args) {
+  constexpr int64_t kShare = 1 << 18;
+  parallel_for(cpu, ceil_div(args.bytes, kShare), kShare, [&](int64_t i) {
+    std::memcpy(static_cast<std::byte*>(args.to) + i * kShare,
+                static_cast<const std::byte*>(args.from) + i * kShare,
+                std::min(kShare, args.bytes - i * kShare));
+  });
 }
 
 void run(const Cpu& /*cpu*/, const FillBytes& args) {

@@ -32,6 +32,11 @@ struct GeluTanh {
   }
 };
 
+struct Rsqrt {
+  __device__ static float value(float x) { return rsqrtf(x); }
+  __device__ static float slope(float x) { return -0.5F * rsqrtf(x) / x; }
+};
+
 template <class F>
 struct Forward {
   Activate args;
@@ -70,6 +75,7 @@ void run(const Cuda& cuda, const Activate& args) {
     case Nonlinearity::relu: activate<Relu>(cuda, args); break;
     case Nonlinearity::gelu: activate<Gelu>(cuda, args); break;
     case Nonlinearity::gelu_tanh: activate<GeluTanh>(cuda, args); break;
+    case Nonlinearity::rsqrt: activate<Rsqrt>(cuda, args); break;
   }
 }
 

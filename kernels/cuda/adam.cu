@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-__global__ void __launch_bounds__(kThreads) adam_factors(AdamStep args) {
+__global__ void __launch_bounds__(kThreads) adam_factors(AdamFactors args) {
   if (threadIdx.x == 0) begin_step(args);
   __syncthreads();
   if (args.state->skipped) return;
@@ -21,42 +21,52 @@ __global__ void __launch_bounds__(kThreads) adam_factors(AdamStep args) {
   }
 }
 
-__global__ void __launch_bounds__(kThreads) adam_update(AdamStep args) {
+__device__ float4 widen(uint2 halves, DType dtype) {
+  const Pack values = unpack({{halves.x, halves.y}}, dtype);
+  return {values[0], values[1], values[2], values[3]};
+}
+
+__global__ void __launch_bounds__(kThreads) adam_update(AdamUpdate args) {
   const Chunk chunk = args.chunks.list[blockIdx.x];
   const AdamState state = *args.state;
   if (state.skipped) return;
   const AdamParameter parameter = args.parameters[chunk.parameter];
   const auto* gradients = reinterpret_cast<const float4*>(args.gradients);
   auto* masters = reinterpret_cast<float4*>(args.masters);
+  auto* halves = static_cast<uint2*>(args.halves.data);
   auto* first_moments = reinterpret_cast<float4*>(args.first_moments);
   auto* second_moments = reinterpret_cast<float4*>(args.second_moments);
 
   const int64_t end = (chunk.begin + chunk.size) / 4;
   for (int64_t i = chunk.begin / 4 + threadIdx.x; i < end; i += kThreads) {
     const float4 g = gradients[i];
-    float4 w = masters[i];
     float4 m = first_moments[i];
     float4 v = second_moments[i];
+    float4 w = masters ? masters[i] : widen(halves[i], args.halves.dtype);
     update(args.settings, parameter, g.x * state.gradient_factor, w.x, m.x, v.x);
     update(args.settings, parameter, g.y * state.gradient_factor, w.y, m.y, v.y);
     update(args.settings, parameter, g.z * state.gradient_factor, w.z, m.z, v.z);
     update(args.settings, parameter, g.w * state.gradient_factor, w.w, m.w, v.w);
-    masters[i] = w;
+    if (masters) masters[i] = w;
     first_moments[i] = m;
     second_moments[i] = v;
-    if (args.shadows.data) {
-      static_cast<uint2*>(args.shadows.data)[i] = {narrow_pair(w.x, w.y, args.shadows.dtype),
-                                                   narrow_pair(w.z, w.w, args.shadows.dtype)};
+    if (halves) {
+      halves[i] = {narrow_pair(w.x, w.y, args.halves.dtype),
+                   narrow_pair(w.z, w.w, args.halves.dtype)};
     }
   }
 }
 
 }  // namespace
 
-void run(const Cuda& cuda, const AdamStep& args) {
-  const auto chunks = static_cast<unsigned>(args.chunks.count);
+void run(const Cuda& cuda, const AdamFactors& args) {
   adam_factors<<<1, kThreads, 0, cuda.stream>>>(args);
-  if (chunks > 0) adam_update<<<chunks, kThreads, 0, cuda.stream>>>(args);
+  check_launch("adam factors");
+}
+
+void run(const Cuda& cuda, const AdamUpdate& args) {
+  if (args.chunks.count == 0) return;
+  adam_update<<<static_cast<unsigned>(args.chunks.count), kThreads, 0, cuda.stream>>>(args);
   check_launch("adam");
 }
 

@@ -3,6 +3,7 @@
 // there are no atomics, and a head of any size is just more tiles.
 #include "kernels/attention.h"
 #include "kernels/cuda/attention_tiles.cuh"
+#include "kernels/cuda/elementwise.cuh"
 
 namespace hs::kernels {
 
@@ -205,6 +206,13 @@ void run(const Cuda& cuda, const AttentionBackward& args) {
   query_gradients<<<grid_for(p), kTileThreads, 0, cuda.stream>>>(pass);
   key_value_gradients<<<grid_for(p), kTileThreads, 0, cuda.stream>>>(pass);
   check_launch("attention backward");
+}
+
+void run(const Cuda& cuda, const FillCausalMask& args) {
+  for_each_pack(cuda, "causal mask", args.length * args.length,
+                [args] __device__(int64_t index, int count) {
+                  store(args.y, index, count, generate([&](int i) { return args.at(index + i); }));
+                });
 }
 
 }  // namespace hs::kernels

@@ -157,6 +157,8 @@ class Cudnn {
 
 std::shared_ptr<Cudnn> open_cudnn() { return std::make_shared<Cudnn>(); }
 
+int64_t cudnn_version() { return static_cast<int64_t>(cudnnGetVersion()); }
+
 std::optional<std::string> cudnn_refusal(const Cuda& cuda, const AttentionProblem& problem,
                                          bool with_backward) {
   if (!is_half(problem.dtype)) return "cuDNN has no fp32 attention";

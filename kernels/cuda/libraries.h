@@ -10,4 +10,8 @@ namespace hs::kernels {
 std::shared_ptr<Cublas> open_cublas();
 std::shared_ptr<Cudnn> open_cudnn();
 
+/// Of the libraries that were loaded, as major * 10000 + minor * 100 + patch.
+int64_t cublas_version();
+int64_t cudnn_version();
+
 }  // namespace hs::kernels

@@ -1,12 +1,14 @@
 #include "halfstep/grad_scaler.h"
 
+#include "halfstep/autocast.h"
 #include "halfstep/ops.h"
 #include "src/amp/loss_scaler.h"
 
 namespace hs {
 
-GradScalerOptions GradScalerOptions::for_precision(Precision precision) {
-  return precision == Precision::fp16 ? GradScalerOptions{} : fixed(1);
+GradScalerOptions GradScalerOptions::for_amp(Amp amp) {
+  return amp.precision() == Precision::fp16 && amp.level() != OptLevel::O3 ? GradScalerOptions{}
+                                                                           : fixed(1);
 }
 
 GradScalerOptions GradScalerOptions::fixed(float scale) {
@@ -16,7 +18,12 @@ GradScalerOptions GradScalerOptions::fixed(float scale) {
 GradScaler::GradScaler(const Context& context, const GradScalerOptions& options)
     : scaler_(std::make_shared<LossScaler>(context, options)) {}
 
-Tensor GradScaler::scale(const Tensor& loss) { return mul(loss, scaler_->begin_step()); }
+LossScaler& inside_of(const GradScaler& scaler) { return *scaler.scaler_; }
+
+Tensor GradScaler::scale(const Tensor& loss) {
+  const Autocast off{loss.context(), Precision::fp32};
+  return mul(loss, scaler_->begin_step());
+}
 
 void GradScaler::unscale(const FusedAdam& adam) { scaler_->unscale(engine_of(adam)); }
 
@@ -24,10 +31,12 @@ void GradScaler::step(const FusedAdam& adam) { scaler_->step(engine_of(adam)); }
 
 void GradScaler::update() { scaler_->update(); }
 
-float GradScaler::current_scale() const {
-  const float scale = scaler_->state().read().scale;
+GradScalerState GradScaler::state() const {
+  const kernels::LossScaleState state = scaler_->state().read();
   scaler_->raise_failure();
-  return scale;
+  return {state.scale, state.clean_steps};
 }
+
+void GradScaler::load_state(const GradScalerState& state) { scaler_->load(state); }
 
 }  // namespace hs

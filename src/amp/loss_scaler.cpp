@@ -90,6 +90,15 @@ void LossScaler::update() {
   launch(context_, args);
 }
 
+void LossScaler::load(const GradScalerState& saved) {
+  require(std::isfinite(saved.scale) && saved.scale > 0 && saved.clean_steps >= 0, kName,
+          "cannot load a scale of ", saved.scale, " with ", saved.clean_steps, " clean steps");
+  kernels::LossScaleState state = state_.read();
+  state.scale = saved.scale;
+  state.clean_steps = saved.clean_steps;
+  runtime_of(context_).upload(state_.data(), &state, sizeof state);
+}
+
 kernels::LossScaleFailure* LossScaler::failure() const {
   return reinterpret_cast<kernels::LossScaleFailure*>(failure_.get());
 }

@@ -20,6 +20,7 @@ class LossScaler : public std::enable_shared_from_this<LossScaler> {
   void unscale(const std::shared_ptr<AdamEngine>& adam);
   void step(const std::shared_ptr<AdamEngine>& adam);
   void update();
+  void load(const GradScalerState& saved);
 
   /// Throws for a finished step that could not be saved by a lower scale. Does not wait.
   void raise_failure() const;
@@ -46,5 +47,7 @@ class LossScaler : public std::enable_shared_from_this<LossScaler> {
   std::vector<Optimizer> optimizers_;
   std::vector<std::string> parameter_names_;  // of all the optimizers
 };
+
+LossScaler& inside_of(const GradScaler& scaler);
 
 }  // namespace hs

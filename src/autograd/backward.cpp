@@ -101,9 +101,11 @@ class BackwardPass {
              "add the losses and call backward once, or run the forward pass again");
     }
     const Backward::Turn turn{*this, *entry, collect_last_gradients(entry->outputs)};
+    const TraceRange range{entry->op.c_str()};
     entry->backward(Backward{turn});
   }
 
+  TraceRange range_{"backward"};
   Context context_;
   NoGrad no_grad_;
   Autocast no_autocast_;

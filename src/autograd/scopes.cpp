@@ -19,9 +19,9 @@ Inference::Inference(const Context& context)
 
 Inference::~Inference() { runtime_of(context_).modes.dropout = had_dropout_; }
 
-Autocast::Autocast(Context context, Precision precision)
+Autocast::Autocast(Context context, Amp amp)
     : context_(std::move(context)),
-      outer_(std::exchange(runtime_of(context_).modes.autocast, precision)) {}
+      outer_(std::exchange(runtime_of(context_).modes.autocast, amp)) {}
 
 Autocast::~Autocast() { runtime_of(context_).modes.autocast = outer_; }
 

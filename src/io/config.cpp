@@ -5,6 +5,7 @@
 
 #include "halfstep/error.h"
 #include "src/io/config_keys.h"
+#include "src/io/config_values.h"
 #include "src/io/files.h"
 #include "src/io/nearest.h"
 #include "src/io/shipped_configs.h"
@@ -169,6 +170,10 @@ std::string to_yaml(const Config& config) {
   YAML::Emitter text;
   text << YAML::LowerNull << root;
   return std::string{text.c_str()} + '\n';
+}
+
+std::optional<Device> device_named(const std::string& name) {
+  return config::device().read(YAML::Node{name});
 }
 
 }  // namespace hs

@@ -39,8 +39,9 @@ struct Config {
   DataConfig data;
   AdamOptions optimizer;
   std::optional<Precision> precision;
+  OptLevel opt_level = OptLevel::O1;
   std::optional<LossScaleChoice> loss_scale;
-  bool graph = true;
+  Kernels kernels;
   int64_t steps = 60;
   int64_t eval_every = 0;
   int64_t checkpoint_every = 0;
@@ -58,5 +59,8 @@ Config load_config(const std::string& name, const std::vector<std::string>& over
 
 /// Every key, in a form that `load_config` reads back.
 std::string to_yaml(const Config& config);
+
+/// cpu, cuda or cuda:N, as the key `device` takes them.
+std::optional<Device> device_named(const std::string& name);
 
 }  // namespace hs

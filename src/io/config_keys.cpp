@@ -42,6 +42,8 @@ std::vector<Key> keys_of(Config& c) {
   AdamOptions& adam = c.optimizer;
   const Codec<int64_t> size = integer(1);
   const Codec<int64_t> count = integer(0);
+  const auto kernel = one_of<KernelChoice>(
+      {{"fused", KernelChoice::fused}, {"reference", KernelChoice::reference}});
   return {
       key("seed", c.seed, integer(0, INT64_MAX)),
       key("device", c.device, or_absent(Absent::automatic, device())),
@@ -99,13 +101,17 @@ std::vector<Key> keys_of(Config& c) {
                                                           {"tf32", Precision::tf32},
                                                           {"fp16", Precision::fp16},
                                                           {"bf16", Precision::bf16}}))),
-      only("amp.opt_level", "O1"),
+      key("amp.opt_level", c.opt_level,
+          one_of<OptLevel>({{"O0", OptLevel::O0},
+                            {"O1", OptLevel::O1},
+                            {"O2", OptLevel::O2},
+                            {"O3", OptLevel::O3}})),
       key("amp.loss_scale", c.loss_scale, or_absent(Absent::automatic, loss_scale())),
 
-      only("kernels.norm", "fused"),
-      only("kernels.adam", "fused"),
-      only("kernels.attention", "fused"),
-      key("kernels.graph", c.graph, boolean()),
+      key("kernels.norm", c.kernels.norm, kernel),
+      key("kernels.adam", c.kernels.adam, kernel),
+      key("kernels.attention", c.kernels.attention, kernel),
+      key("kernels.graph", c.kernels.graph, boolean()),
 
       key("train.steps", c.steps, count),
       only("train.grad_accum", "1"),

@@ -48,7 +48,7 @@ Codec<T> one_of(const std::vector<std::pair<std::string, T>>& choices) {
   return {expected,
           [choices](const YAML::Node& node) -> std::optional<T> {
             for (const auto& [name, value] : choices) {
-              if (name == word(node)) return value;
+              if (word(YAML::Node{name}) == word(node)) return value;
             }
             return std::nullopt;
           },
@@ -62,7 +62,7 @@ Codec<T> one_of(const std::vector<std::pair<std::string, T>>& choices) {
 
 /// Also accepts `auto`, for the value `meaning`.
 template <class T>
-Codec<T> or_auto(Codec<T> codec, T meaning) {
+Codec<T> or_auto(const Codec<T>& codec, T meaning) {
   return {codec.expected + ", or auto",
           [read = codec.read, meaning](const YAML::Node& node) {
             return word(node) == "auto" ? meaning : read(node);

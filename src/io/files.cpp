@@ -34,7 +34,7 @@ OutputFile::OutputFile(std::filesystem::path path)
 }
 
 void OutputFile::write(std::string_view bytes) {
-  stream_.write(bytes.data(), std::ssize(bytes));
+  stream_.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
   check();
 }
 
@@ -61,6 +61,10 @@ void write_whole_file(const std::filesystem::path& path,
     std::filesystem::remove(temporary, error);
     throw;
   }
+}
+
+void write_whole_file(const std::filesystem::path& path, std::string_view text) {
+  write_whole_file(path, [&](OutputFile& file) { file.write(text); });
 }
 
 }  // namespace hs

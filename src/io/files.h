@@ -30,4 +30,6 @@ class OutputFile {
 void write_whole_file(const std::filesystem::path& path,
                       const std::function<void(OutputFile&)>& write);
 
+void write_whole_file(const std::filesystem::path& path, std::string_view text);
+
 }  // namespace hs

@@ -1,31 +1,20 @@
 #include "src/io/run_folder.h"
 
 #include <array>
-#include <charconv>
-#include <cmath>
+
 #include <ctime>
-#include <nlohmann/json.hpp>
 
 #include "halfstep/error.h"
+#include "halfstep/ops.h"
 #include "halfstep/safetensors.h"
+#include "src/io/json.h"
 
 namespace hs {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 constexpr std::array kRunFiles{"config.yaml", "metrics.jsonl", "summary.json", "checkpoints"};
-
-/// With a float's digits and no more: 0.0003, not 0.0003000000142492354.
-Json number(std::optional<float> value) {
-  if (!value || !std::isfinite(*value)) return nullptr;
-  std::array<char, 32> text{};
-  const char* end = std::to_chars(text.data(), text.data() + text.size(), *value).ptr;
-  double shortest = 0;
-  std::from_chars(text.data(), end, shortest);
-  return shortest;
-}
 
 std::string timestamp() {
   const std::time_t now = std::time(nullptr);
@@ -62,17 +51,13 @@ fs::path claim_folder(const Config& config) {
   return path;
 }
 
-void write_text(const fs::path& path, const std::string& text) {
-  write_whole_file(path, [&](OutputFile& file) { file.write(text); });
-}
-
 }  // namespace
 
 RunFolder::RunFolder(const Config& config)
     : path_(claim_folder(config)), metrics_(path_ / "metrics.jsonl") {
   Config repeat = config;
   repeat.out_dir.reset();  // a repeat gets a folder of its own
-  write_text(path_ / "config.yaml", to_yaml(repeat));
+  write_whole_file(path_ / "config.yaml", to_yaml(repeat));
 }
 
 void RunFolder::log_step(const StepMetrics& metrics) {
@@ -99,19 +84,19 @@ fs::path RunFolder::save_checkpoint(int64_t step, const Parameters& parameters) 
   metrics_.flush();
   fs::path folder = path_ / "checkpoints" / ("step-" + std::to_string(step));
   fs::create_directories(folder);
-  save_safetensors(folder / "model.safetensors", parameters.all());
+  std::vector<NamedTensor> weights = parameters.all();
+  for (NamedTensor& weight : weights)
+    weight.tensor = cast(weight.tensor.detach(), DType::fp32);  // O3 has no masters
+  save_safetensors(folder / "model.safetensors", weights);
   return folder;
 }
 
 void RunFolder::write_summary(const Summary& summary) {
   metrics_.flush();
-  Json implementations = Json::array();
-  for (const auto& [op, name, reason] : summary.implementations) {
-    implementations.push_back({{"op", op}, {"name", name}, {"reason", reason}});
-  }
   const Json json{{"device", to_string(summary.device)},
                   {"device_name", summary.device_name},
-                  {"precision", name_of(summary.precision)},
+                  {"precision", name_of(summary.amp.precision())},
+                  {"opt_level", name_of(summary.amp.level())},
                   {"steps", summary.steps},
                   {"skipped_steps", summary.skipped_steps},
                   {"step_ms", number(summary.step_ms)},
@@ -120,8 +105,8 @@ void RunFolder::write_summary(const Summary& summary) {
                   {"reserved_memory_bytes", summary.memory.reserved_bytes},
                   {"final_loss", number(summary.final_loss)},
                   {"val_loss", number(summary.val_loss)},
-                  {"implementations", implementations}};
-  write_text(path_ / "summary.json", json.dump(2) + '\n');
+                  {"implementations", summary.implementations}};
+  write_whole_file(path_ / "summary.json", to_document(json));
 }
 
 }  // namespace hs

@@ -15,7 +15,7 @@ namespace hs {
 struct Summary {
   Device device;
   std::string device_name;
-  Precision precision = Precision::fp32;
+  Amp amp;
   int64_t steps = 0;
   int64_t skipped_steps = 0;
   std::optional<double> step_ms;

@@ -24,22 +24,22 @@ void relocate(const Tensor& tensor, const Tensor& arena, int64_t offset) {
 
 }  // namespace
 
-ParameterStore::ParameterStore(Context context, Precision precision)
-    : context_(std::move(context)), precision_(precision) {}
+ParameterStore::ParameterStore(Context context, Amp amp)
+    : context_(std::move(context)), amp_(amp) {}
 
 Tensor ParameterStore::add(std::string name, const Tensor& initial) {
   runtime_of(context_).forbid_capture("adding a parameter");
-  require(!arenas_.masters, "Parameters", "cannot add ", name,
+  require(!arenas_.weights, "Parameters", "cannot add ", name,
           " once an optimizer exists; build the whole model first");
   require(std::ranges::find(all_, name, &NamedTensor::name) == all_.end(), "Parameters",
           "there is already one named ", name);
   require(initial && initial.dtype() != DType::int32 && initial.context() == context_, "Parameters",
           name, " must start from a floating-point tensor of the same context");
-  const Tensor master = copy_of(initial, DType::fp32);
-  if (is_half(dtype_of(precision_))) {
-    storage_of(master).shadow = TensorParts::view(copy_of(master, dtype_of(precision_))).storage;
-  }
-  all_.push_back({std::move(name), variable(master)});
+  const Tensor weight = variable(copy_of(initial, weight_type()));
+  TensorParts::slot(weight)->dtype = DType::fp32;
+  if (has_shadows())
+    storage_of(weight).shadow = TensorParts::view(copy_of(weight, amp_.dtype())).storage;
+  all_.push_back({std::move(name), weight});
   return all_.back().tensor;
 }
 
@@ -55,32 +55,31 @@ std::vector<size_t> ParameterStore::select(std::string_view prefix) const {
 }
 
 const Arenas& ParameterStore::arenas() {
-  if (!arenas_.masters) pack();
+  if (!arenas_.weights) pack();
   return arenas_;
 }
 
 void ParameterStore::pack() {
   Arenas arenas;
   int64_t size = 0;
-  for (const auto& [name, master] : all_) {
-    const Storage& storage = storage_of(master);
+  for (const auto& [name, weight] : all_) {
+    const Storage& storage = storage_of(weight);
     require(storage.memory.use_count() == 1 &&
                 (!storage.shadow || storage.shadow->memory.use_count() == 1),
             "Parameters", "a Graph already uses ", name, "; make the optimizer before capturing");
     arenas.offsets.push_back(size);
-    size += kernels::round_up(master.size(), kArenaAlignment);
+    size += kernels::round_up(weight.size(), kArenaAlignment);
   }
-  arenas.masters = Tensor::zeros(context_, {size});
+  arenas.weights = Tensor::zeros(context_, {size}, weight_type());
   arenas.gradients = Tensor::zeros(context_, {size});
-  if (is_half(dtype_of(precision_)))
-    arenas.shadows = Tensor::zeros(context_, {size}, dtype_of(precision_));
+  if (has_shadows()) arenas.shadows = Tensor::zeros(context_, {size}, amp_.dtype());
 
   for (size_t i = 0; i < all_.size(); ++i) {
-    const Tensor& master = all_[i].tensor;
-    relocate(master, arenas.masters, arenas.offsets[i]);
-    if (arenas.shadows) relocate(shadow_of(master), arenas.shadows, arenas.offsets[i]);
-    GradientSlot& slot = *TensorParts::slot(master);
-    const Tensor gradient = view_of(arenas.gradients, master.shape(), arenas.offsets[i]);
+    const Tensor& weight = all_[i].tensor;
+    relocate(weight, arenas.weights, arenas.offsets[i]);
+    if (arenas.shadows) relocate(shadow_of(weight), arenas.shadows, arenas.offsets[i]);
+    GradientSlot& slot = *TensorParts::slot(weight);
+    const Tensor gradient = view_of(arenas.gradients, weight.shape(), arenas.offsets[i]);
     if (slot.filled) gradient.copy_from(slot.gradient);
     slot.gradient = gradient;
   }

@@ -10,15 +10,15 @@ namespace hs {
 /// Flat arrays in which a parameter has the same offset. The gaps between parameters are zero.
 struct Arenas {
   std::vector<int64_t> offsets;
-  Tensor masters;
-  Tensor shadows;  // absent in fp32
+  Tensor weights;
+  Tensor shadows;  // only beside fp32 masters in a half precision
   Tensor gradients;
 };
 
 /// The inside of a Parameters.
 class ParameterStore {
  public:
-  ParameterStore(Context context, Precision precision);
+  ParameterStore(Context context, Amp amp);
 
   Tensor add(std::string name, const Tensor& initial);
 
@@ -29,14 +29,16 @@ class ParameterStore {
   const Arenas& arenas();
 
   const Context& context() const { return context_; }
-  Precision precision() const { return precision_; }
+  Amp amp() const { return amp_; }
   const std::vector<NamedTensor>& all() const { return all_; }
 
  private:
+  DType weight_type() const { return amp_.level() == OptLevel::O3 ? amp_.dtype() : DType::fp32; }
+  bool has_shadows() const { return amp_.dtype() != weight_type(); }
   void pack();
 
   Context context_;
-  Precision precision_;
+  Amp amp_;
   std::vector<NamedTensor> all_;
   Arenas arenas_;
 };

@@ -17,8 +17,8 @@ void set_frozen(const ParameterStore& store, std::string_view prefix, bool froze
 
 }  // namespace
 
-Parameters::Parameters(const Context& context, Precision precision)
-    : store_(std::make_shared<ParameterStore>(context, precision)) {}
+Parameters::Parameters(const Context& context, Amp amp)
+    : store_(std::make_shared<ParameterStore>(context, amp)) {}
 
 ParameterStore& store_of(const Parameters& parameters) { return *parameters.store_; }
 
@@ -53,6 +53,6 @@ void Parameters::zero_grad() {
 
 const Context& Parameters::context() const { return store_->context(); }
 
-Precision Parameters::precision() const { return store_->precision(); }
+Amp Parameters::amp() const { return store_->amp(); }
 
 }  // namespace hs

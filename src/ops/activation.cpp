@@ -31,4 +31,6 @@ Tensor gelu(const Tensor& x) { return activate(kGelu, Nonlinearity::gelu, x); }
 
 Tensor gelu_tanh(const Tensor& x) { return activate(kGeluTanh, Nonlinearity::gelu_tanh, x); }
 
+Tensor rsqrt(const Tensor& x) { return activate(kRsqrt, Nonlinearity::rsqrt, x); }
+
 }  // namespace hs

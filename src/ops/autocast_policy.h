@@ -9,7 +9,9 @@ namespace hs {
 enum class Cast : uint8_t {
   half,    // under autocast, inputs and result take the half type; else the inputs must agree
   fp32,    // under autocast, the result is fp32; else as `widest`
-  widest,  // the inputs' type if they agree, else fp32
+  stream,  // as `fp32` at O1, and the half type at O2 and O3
+  widest,  // the inputs' type if they agree, else fp32; at O2 and O3, half if an input is half
+           // or a parameter
 };
 
 struct Op {
@@ -23,10 +25,12 @@ inline constexpr Op kLinear       {"linear",        Cast::half};
 inline constexpr Op kMatmul       {"matmul",        Cast::half};
 inline constexpr Op kAttention    {"attention",     Cast::half};
 
-// These need range or precision. Losses are fp32 without autocast too.
-inline constexpr Op kLayerNorm    {"layer_norm",    Cast::fp32};
-inline constexpr Op kRmsNorm      {"rms_norm",      Cast::fp32};
-inline constexpr Op kSoftmax      {"softmax",       Cast::fp32};
+// These take the type of the residual stream.
+inline constexpr Op kLayerNorm    {"layer_norm",    Cast::stream};
+inline constexpr Op kRmsNorm      {"rms_norm",      Cast::stream};
+inline constexpr Op kSoftmax      {"softmax",       Cast::stream};
+
+// These need range. Losses are fp32 without autocast too.
 inline constexpr Op kSum          {"sum",           Cast::fp32};
 inline constexpr Op kMean         {"mean",          Cast::fp32};
 inline constexpr Op kCrossEntropy {"cross_entropy", Cast::fp32};
@@ -40,6 +44,9 @@ inline constexpr Op kScale        {"scale",         Cast::widest};
 inline constexpr Op kRelu         {"relu",          Cast::widest};
 inline constexpr Op kGelu         {"gelu",          Cast::widest};
 inline constexpr Op kGeluTanh     {"gelu_tanh",     Cast::widest};
+inline constexpr Op kRsqrt        {"rsqrt",         Cast::widest};
+inline constexpr Op kRepeat       {"repeat",        Cast::widest};
+inline constexpr Op kTranspose    {"transpose",     Cast::widest};
 inline constexpr Op kDropout      {"dropout",       Cast::widest};
 inline constexpr Op kEmbedding    {"embedding",     Cast::widest};
 // clang-format on

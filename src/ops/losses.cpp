@@ -1,3 +1,4 @@
+#include "halfstep/autocast.h"
 #include "kernels/cross_entropy.h"
 #include "src/ops/op.h"
 
@@ -41,6 +42,7 @@ Tensor mse_loss(const Tensor& prediction, const Tensor& target) {
   result_type(kMseLoss, {prediction, target});
   require(prediction.shape() == target.shape(), kMseLoss.name, "the prediction has shape ",
           prediction.shape(), ", but the target has ", target.shape());
+  const Autocast off{prediction.context(), Precision::fp32};
   const Tensor difference = sub(cast(prediction, DType::fp32), target);
   return mean(mul(difference, difference));
 }

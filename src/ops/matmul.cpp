@@ -16,7 +16,8 @@ class Multiplier {
  public:
   Multiplier(const Context& context, DType dtype)
       : context_(context),
-        tf32_(dtype == DType::fp32 && runtime_of(context).modes.autocast == Precision::tf32) {
+        tf32_(dtype == DType::fp32 &&
+              runtime_of(context).modes.autocast.precision() == Precision::tf32) {
     Runtime& runtime = runtime_of(context);
     if (context.device().is_cuda()) {
       runtime.note("matmul", tf32_ ? "cuBLASLt, tf32" : "cuBLASLt, " + std::string{name_of(dtype)});

@@ -2,6 +2,7 @@
 
 #include "kernels/reduce.h"
 #include "src/ops/op.h"
+#include "src/ops/reference.h"
 
 namespace hs {
 namespace {
@@ -79,6 +80,10 @@ Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch
 
   const Context& context = x.context();
   if (options.feeds_matmul) dtype = autocast_half(context).value_or(dtype);
+  if (context.kernels().norm == KernelChoice::reference) {
+    const Tensor sum = branch ? add(x, branch) : x;
+    return {sum, cast(reference_norm(op, centered, sum, weight, bias, options.eps), dtype)};
+  }
   const Tensor y = uninitialized(context, x.shape(), dtype);
   const Saved saved{shape,
                     branch ? uninitialized(context, x.shape(), result_type(kAdd, {x, branch})) : x,

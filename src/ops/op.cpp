@@ -11,19 +11,28 @@ DType result_type(const Op& op, std::initializer_list<Tensor> required,
   const Tensor& first = *required.begin();
   const std::optional<DType> half = autocast_half(first.context());
   DType widest = first.dtype();
+  bool any_half = false;
   for (const auto& inputs : {required, optional}) {
     for (const Tensor& input : inputs) {
       if (!input) continue;
       require(input.dtype() != DType::int32, op.name, "needs floating-point inputs, but got int32");
       require(input.context() == first.context(), op.name, "the inputs are of different contexts");
+      any_half |= is_half(input.dtype()) || TensorParts::view(input).storage->shadow;
       if (input.dtype() == first.dtype()) continue;
       require(op.cast != Cast::half || half, op.name, "the inputs are ", first.dtype(), " and ",
               input.dtype(), "; cast one, or use Autocast");
       widest = DType::fp32;
     }
   }
-  if (!half || op.cast == Cast::widest) return widest;
-  return op.cast == Cast::half ? *half : DType::fp32;
+  if (!half) return widest;
+  const bool half_stream = runtime_of(first.context()).modes.autocast.level() >= OptLevel::O2;
+  switch (op.cast) {
+    case Cast::half: return *half;
+    case Cast::fp32: return DType::fp32;
+    case Cast::stream: return half_stream ? *half : DType::fp32;
+    case Cast::widest: break;
+  }
+  return half_stream && any_half ? *half : widest;
 }
 
 void require_indices(const Op& op, std::string_view name, const Tensor& indices,
@@ -39,7 +48,7 @@ int64_t count_rows(const Op& op, const Tensor& x) {
 }
 
 std::optional<DType> autocast_half(const Context& context) {
-  const DType dtype = dtype_of(runtime_of(context).modes.autocast);
+  const DType dtype = runtime_of(context).modes.autocast.dtype();
   return is_half(dtype) ? std::optional{dtype} : std::nullopt;
 }
 

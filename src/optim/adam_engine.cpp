@@ -93,10 +93,13 @@ AdamEngine::AdamEngine(const Parameters& parameters, const AdamOptions& options)
                                                  {.base_lr = non_negative("lr", options.lr)})),
       report_(DeviceArray<kernels::GradientReport>::of(parameters.context(), {})),
       arenas_(&store_of(parameters).arenas()),
-      first_moments_(Tensor::zeros(parameters.context(), arenas_->masters.shape())),
-      second_moments_(Tensor::zeros(parameters.context(), arenas_->masters.shape())),
-      work_(parameters, {}) {
-  runtime_of(parameters.context()).note("adam", "fused");
+      first_moments_(Tensor::zeros(parameters.context(), arenas_->weights.shape())),
+      second_moments_(Tensor::zeros(parameters.context(), arenas_->weights.shape())),
+      work_(parameters, {}),
+      fused_(parameters.context().kernels().adam == KernelChoice::fused) {
+  const Context& context = parameters.context();
+  runtime_of(context).note("adam", fused_ ? "fused" : "tensor by tensor",
+                           fused_ ? "" : runtime_of(context).why_reference());
 }
 
 const AdamEngine::Work& AdamEngine::current_work() {
@@ -118,22 +121,41 @@ void AdamEngine::measure(const float* loss_scale, bool unscale_in_place) {
 }
 
 void AdamEngine::update(const float* loss_scale, bool skip_non_finite) {
+  const TraceRange range{"optimizer"};
   const Work& work = current_work();
   launch(parameters_.context(),
-         kernels::AdamStep{.settings = settings_,
-                           .state = state_.data(),
-                           .parameters = per_parameter_.data(),
-                           .active = work.active.data(),
-                           .active_count = static_cast<int32_t>(work.active.count()),
-                           .chunks = work.all_chunks(),
-                           .report = report_.data(),
-                           .skip_non_finite = skip_non_finite,
-                           .loss_scale = loss_scale,
-                           .gradients = data<float>(arenas_->gradients),
-                           .masters = data<float>(arenas_->masters),
-                           .first_moments = data<float>(first_moments_),
-                           .second_moments = data<float>(second_moments_),
-                           .shadows = out(arenas_->shadows)});
+         kernels::AdamFactors{.settings = settings_,
+                              .state = state_.data(),
+                              .parameters = per_parameter_.data(),
+                              .active = work.active.data(),
+                              .active_count = static_cast<int32_t>(work.active.count()),
+                              .report = report_.data(),
+                              .skip_non_finite = skip_non_finite,
+                              .loss_scale = loss_scale});
+  if (fused_) {
+    apply(work.all_chunks());
+    return;
+  }
+  const kernels::Chunk* next = work.chunks.data();
+  for (const int32_t index : work.on_host) {
+    const int64_t count =
+        kernels::ceil_div(parameters_.all()[index].tensor.size(), kernels::kChunkSize);
+    apply({std::exchange(next, next + count), count});
+  }
+}
+
+void AdamEngine::apply(kernels::Chunks chunks) {
+  const bool has_masters = arenas_->weights.dtype() == DType::fp32;
+  launch(parameters_.context(),
+         kernels::AdamUpdate{.settings = settings_,
+                             .state = state_.data(),
+                             .parameters = per_parameter_.data(),
+                             .chunks = chunks,
+                             .gradients = data<float>(arenas_->gradients),
+                             .first_moments = data<float>(first_moments_),
+                             .second_moments = data<float>(second_moments_),
+                             .masters = has_masters ? data<float>(arenas_->weights) : nullptr,
+                             .halves = out(has_masters ? arenas_->shadows : arenas_->weights)});
 }
 
 void AdamEngine::set_lr(float lr) {

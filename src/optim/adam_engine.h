@@ -44,6 +44,7 @@ class AdamEngine {
   };
 
   const Work& current_work();
+  void apply(kernels::Chunks chunks);
 
   Parameters parameters_;
   kernels::AdamSettings settings_;
@@ -54,6 +55,7 @@ class AdamEngine {
   Tensor first_moments_;
   Tensor second_moments_;
   Work work_;
+  bool fused_;
 };
 
 const std::shared_ptr<AdamEngine>& engine_of(const FusedAdam& adam);

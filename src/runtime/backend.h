@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
+
 #include <string>
 #include <vector>
 
@@ -43,6 +43,9 @@ class Backend {
   /// Zeroed memory that kernels write and the host reads in place.
   virtual Memory allocate_mapped(int64_t bytes) = 0;
 
+  /// Whether kernels can read and write at `address`.
+  virtual bool reaches(const void* address) const = 0;
+
   /// `from` may be reused as soon as this returns.
   virtual void upload(void* to, const void* from, int64_t bytes) = 0;
   virtual void download(void* to, const void* from, int64_t bytes) = 0;
@@ -68,6 +71,5 @@ std::shared_ptr<Backend> make_cpu_backend(int threads);
 int default_cpu_threads();
 
 std::shared_ptr<CudaBackend> make_cuda_backend(int index);
-std::optional<std::string> why_cuda_unavailable(int index);
 
 }  // namespace hs

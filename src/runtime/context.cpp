@@ -1,18 +1,43 @@
 #include "halfstep/context.h"
 
+#include <iostream>
+#include <utility>
+
+#include "src/runtime/cuda_status.h"
 #include "src/runtime/runtime.h"
 
 namespace hs {
+namespace {
+
+struct UserKernel {
+  std::function<void(void* stream)> work;
+};
+
+void run(const kernels::Cpu& /*cpu*/, const UserKernel& kernel) { kernel.work(nullptr); }
+
+[[maybe_unused]] void run(const kernels::Cuda& cuda, const UserKernel& kernel) {
+  kernel.work(cuda.stream);
+}
+
+kernels::Description describe(const UserKernel& /*kernel*/) { return {"user"}; }
+
+}  // namespace
 
 std::string to_string(Device device) {
   return device.is_cuda() ? "cuda:" + std::to_string(device.index) : "cpu";
 }
 
 std::optional<std::string> why_unavailable(Device device) {
-  return device.is_cuda() ? why_cuda_unavailable(device.index) : std::nullopt;
+  if (!device.is_cuda()) return std::nullopt;
+  const CudaStatus status = cuda_status(device.index);
+  return status.usable() ? std::nullopt : std::optional{status.message};
 }
 
 Device best_device() { return why_unavailable(Device::cuda()) ? Device::cpu() : Device::cuda(); }
+
+void print_warnings(LogLevel level, std::string_view message) {
+  if (level == LogLevel::warning) std::cerr << "halfstep: " + std::string{message} + '\n';
+}
 
 Context::Context(Device device, const ContextOptions& options)
     : runtime_(std::make_shared<Runtime>(device, options)) {}
@@ -22,6 +47,12 @@ Runtime& runtime_of(const Context& context) { return *context.runtime_; }
 Device Context::device() const { return runtime_->device(); }
 
 std::string Context::device_name() const { return runtime_->backend().name(); }
+
+const Kernels& Context::kernels() const { return runtime_->kernels(); }
+
+void Context::launch(std::function<void(void* stream)> work) const {
+  runtime_->launch(UserKernel{std::move(work)});
+}
 
 void Context::synchronize() const { runtime_->synchronize(); }
 

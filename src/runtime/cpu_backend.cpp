@@ -30,6 +30,8 @@ class CpuBackend : public Backend {
     return memory;
   }
 
+  bool reaches(const void* /*address*/) const override { return true; }
+
   void upload(void* to, const void* from, int64_t bytes) override { download(to, from, bytes); }
 
   void download(void* to, const void* from, int64_t bytes) override {

@@ -1,16 +1,18 @@
-// Stands in for cuda_backend.cpp in a build without CUDA.
+// Stands in for cuda_backend.cpp and cuda_status.cpp in a build without CUDA.
 #include "halfstep/error.h"
 #include "src/runtime/backend.h"
+#include "src/runtime/cuda_status.h"
 
 namespace hs {
-namespace {
 
-constexpr const char* kReason = "Halfstep was built without CUDA";
+CudaStatus cuda_status(int /*index*/) {
+  return {"built_without_cuda", "Halfstep was built without CUDA"};
+}
 
-}  // namespace
+CudaVersions cuda_versions() { return {}; }
 
-std::optional<std::string> why_cuda_unavailable(int /*index*/) { return kReason; }
-
-std::shared_ptr<CudaBackend> make_cuda_backend(int /*index*/) { throw InputError{kReason}; }
+std::shared_ptr<CudaBackend> make_cuda_backend(int index) {
+  throw InputError{cuda_status(index).message};
+}
 
 }  // namespace hs

@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/libraries.h"
-#include "kernels/cuda/probe.h"
+
 #include "src/runtime/backend.h"
 
 namespace hs {
@@ -82,6 +82,14 @@ class Gpu final : public CudaBackend {
     check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned memory");
     std::memset(memory, 0, bytes);
     return {static_cast<std::byte*>(memory), cudaFreeHost};
+  }
+
+  bool reaches(const void* address) const override {
+    activate();
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, address), "looking up an address");
+    return attributes.devicePointer == address &&
+           (attributes.type != cudaMemoryTypeDevice || attributes.device == index_);
   }
 
   // Through a ring of pinned buffers, so that the host stays ahead of the GPU.
@@ -174,35 +182,8 @@ class Gpu final : public CudaBackend {
   int64_t uploads_ = 0;
 };
 
-std::string describe(cudaError_t status) {
-  cudaGetLastError();
-  return cudaGetErrorString(status);
-}
-
 }  // namespace
 
 std::shared_ptr<CudaBackend> make_cuda_backend(int index) { return std::make_shared<Gpu>(index); }
-
-std::optional<std::string> why_cuda_unavailable(int index) {
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
-  if (driver == 0) return "no NVIDIA driver is installed";
-  int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    return describe(status);
-  }
-  if (index < 0 || index >= count) {
-    return "this machine's GPUs are numbered 0 to " + std::to_string(count - 1);
-  }
-  if (const cudaError_t status = cudaSetDevice(index); status != cudaSuccess)
-    return describe(status);
-  if (const cudaError_t status = kernels::cuda::probe_kernels(); status != cudaSuccess) {
-    const cudaDeviceProp properties = select_device(index);
-    return describe(status) + "; for the " + properties.name +
-           ", build with -DHALFSTEP_CUDA_ARCH=" +
-           std::to_string(properties.major * 10 + properties.minor);
-  }
-  return std::nullopt;
-}
 
 }  // namespace hs

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 
 #include "halfstep/error.h"
 
@@ -16,10 +17,17 @@ constexpr std::array kIndexNames{"embedding: id ", "cross_entropy: target "};
 
 std::shared_ptr<CudaBackend> open_gpu(Device device) {
   if (!device.is_cuda()) return nullptr;
-  if (const auto reason = why_cuda_unavailable(device.index)) {
+  if (const auto reason = why_unavailable(device)) {
     throw InputError{"cannot use " + to_string(device) + ": " + *reason};
   }
   return make_cuda_backend(device.index);
+}
+
+bool environment_forces_reference() {
+  const char* variable = std::getenv("HALFSTEP_KERNELS");
+  const std::string value = variable ? variable : "";
+  if (value.empty() || value == "fused" || value == "reference") return value == "reference";
+  throw InputError{"HALFSTEP_KERNELS is \"" + value + "\", but must be fused or reference"};
 }
 
 std::string mebibytes(int64_t bytes) {
@@ -32,6 +40,9 @@ Runtime::Runtime(Device device, const ContextOptions& options)
     : device_(device),
       deterministic_(options.deterministic),
       threads_(options.threads > 0 ? options.threads : default_cpu_threads()),
+      reference_forced_(environment_forces_reference()),
+      kernels_(reference_forced_ ? Kernels::reference() : options.kernels),
+      log_(options.log),
       cuda_(open_gpu(device)),
       backend_(cuda_ ? cuda_ : make_cpu_backend(threads_)),
       pool_(std::make_shared<Pool>(backend_, stats_)),
@@ -63,6 +74,7 @@ Recording Runtime::record(const std::function<void()>& work) {
   recording_ = &recording;
   try {
     work();
+    if (observer_) observer_(nullptr);
   } catch (...) {
     recording_ = nullptr;
     throw;
@@ -154,10 +166,14 @@ void Runtime::note(std::string_view op, std::string_view implementation, std::st
   });
   if (known) return;
   implementations_.push_back({std::string{op}, std::string{implementation}, std::string{reason}});
+  if (!log_) return;
+  const Implementation& added = implementations_.back();
+  log_(reason.empty() ? LogLevel::info : LogLevel::warning,
+       added.op + ": " + added.name + (reason.empty() ? "" : " (" + added.reason + ")"));
 }
 
 Aside::Aside(const Context& context, bool enabled) : runtime_(runtime_of(context)) {
-  if (!enabled || !runtime_.cuda_) return;
+  if (!enabled || !runtime_.cuda_ || runtime_.observer_) return;
   if (runtime_.bytes_held_aside_ > kMostHeldAside) runtime_.join();
   runtime_.aside_ = true;
 }

@@ -4,12 +4,13 @@
 #include <unordered_set>
 #include <utility>
 
+#include "halfstep/amp.h"
 #include "halfstep/context.h"
-#include "halfstep/dtype.h"
 #include "kernels/kernel.h"
 #include "kernels/random.h"
 #include "src/runtime/backend.h"
 #include "src/runtime/pool.h"
+#include "src/runtime/trace_range.h"
 
 namespace hs {
 
@@ -27,7 +28,7 @@ struct Recording {
 struct Modes {
   bool record_gradients = true;
   bool dropout = true;
-  Precision autocast = Precision::fp32;
+  Amp autocast;
 };
 
 /// The ops that can meet an index out of range on the device.
@@ -40,6 +41,11 @@ class Runtime {
 
   Device device() const { return device_; }
   bool deterministic() const { return deterministic_; }
+  const Kernels& kernels() const { return kernels_; }
+  /// The reason to note for a reference path.
+  std::string_view why_reference() const {
+    return reference_forced_ ? "HALFSTEP_KERNELS is reference" : "the reference path was asked for";
+  }
   Backend& backend() const { return *backend_; }
 
   // Kernels
@@ -72,6 +78,11 @@ class Runtime {
   /// Runs `effect` now and, if a Graph is being captured, before each of its replays: for host
   /// state that mirrors what the kernels do.
   void host_effect(Command effect);
+
+  /// Told of each launch just before it, and of the end of a capture with null. While there is one,
+  /// nothing runs aside, so that each kernel can be timed by itself.
+  using Observer = std::function<void(const kernels::Description*)>;
+  void observe_launches(Observer observer) { observer_ = std::move(observer); }
 
   /// Makes the main lane wait for what was launched aside.
   void join();
@@ -126,7 +137,12 @@ class Runtime {
       }
     }
     if (aside_) fork();
-    submit([lane, args] { run(lane, args); });
+    const kernels::Description description = describe(args);
+    if (observer_) observer_(&description);
+    submit([lane, args, kind = description.kind] {
+      const TraceRange range{kind};
+      run(lane, args);
+    });
   }
 
   template <class Work>
@@ -144,6 +160,9 @@ class Runtime {
   Device device_;
   bool deterministic_;
   int threads_;
+  bool reference_forced_;
+  Kernels kernels_;
+  Logger log_;
   std::shared_ptr<CudaBackend> cuda_;
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<MemoryStats> stats_ = std::make_shared<MemoryStats>();
@@ -152,6 +171,7 @@ class Runtime {
   Memory random_state_;
   Memory bad_indices_;
   Recording* recording_ = nullptr;
+  Observer observer_;
   std::vector<Implementation> implementations_;
 
   bool aside_ = false;

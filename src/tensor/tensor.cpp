@@ -1,5 +1,7 @@
 #include "halfstep/tensor.h"
 
+#include <utility>
+
 #include "kernels/copy.h"
 #include "src/tensor/require.h"
 #include "src/tensor/storage.h"
@@ -15,6 +17,16 @@ Tensor uploaded(const char* who, const Context& context, Shape shape, const std:
   Tensor tensor = uninitialized(context, std::move(shape), dtype);
   runtime_of(context).upload(address_of(tensor), values.data(), tensor.size() * size_of(dtype));
   return tensor;
+}
+
+/// By address, since wrapped memory may be shared without a common storage.
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto starts_within = [](const Tensor& inner, const Tensor& outer) {
+    const uintptr_t distance =
+        reinterpret_cast<uintptr_t>(inner.data()) - reinterpret_cast<uintptr_t>(outer.data());
+    return std::cmp_less(distance, outer.size() * size_of(outer.dtype()));
+  };
+  return starts_within(a, b) || starts_within(b, a);
 }
 
 template <class T>
@@ -57,6 +69,20 @@ Tensor Tensor::from_ints(const Context& context, Shape shape, const std::vector<
   return uploaded("from_ints", context, std::move(shape), values, DType::int32);
 }
 
+Tensor Tensor::wrap(const Context& context, void* data, Shape shape, DType dtype) {
+  if (count_elements(shape) == 0) return uninitialized(context, std::move(shape), dtype);
+  require(data && reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0, "wrap",
+          "the address is null, or not aligned for ", dtype);
+  require(runtime_of(context).backend().reaches(data), "wrap",
+          "the address is not in the memory of ", to_string(context.device()),
+          "; from_floats copies from the host");
+  // An owner count of zero: it is never freed here, nor taken for a buffer that backward may reuse.
+  return tensor_over(context, Memory{Memory{}, static_cast<std::byte*>(data)}, std::move(shape),
+                     dtype);
+}
+
+void* Tensor::data() const { return address_of(*this); }
+
 const Context& Tensor::context() const { return TensorParts::view(*this).storage->context; }
 
 DType Tensor::dtype() const { return TensorParts::view(*this).storage->dtype; }
@@ -86,9 +112,8 @@ void Tensor::copy_from(const Tensor& source) const {
   require(source.shape() == shape(), "copy_from", "the source has shape ", source.shape(),
           ", but the destination has ", shape());
   require(source.context() == context(), "copy_from", "the tensors are of different contexts");
-  const View& from = TensorParts::view(source);
-  if (from.storage == view_->storage && std::abs(from.offset - view_->offset) < size()) {
-    copy_from(copy_of(source, dtype()));  // they overlap
+  if (overlap(source, *this)) {
+    copy_from(copy_of(source, source.dtype()));
     return;
   }
   if (source.dtype() == dtype()) {

@@ -12,7 +12,7 @@ float evaluate(const Parameters& parameters, const LossFunction& loss, const Tok
                int64_t batch_size, int64_t seq_len) {
   const Context& context = parameters.context();
   const Inference inference{context};
-  const Autocast autocast{context, parameters.precision()};
+  const Autocast autocast{context, parameters.amp()};
   const int64_t length = std::min(seq_len, tokens.size() - 1);
   const int64_t scored = (tokens.size() - 1) / length * length;
   const int64_t batch_tokens = batch_size * length;

@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "halfstep/error.h"
 #include "src/io/corpus.h"
 #include "src/train/evaluate.h"
 #include "src/train/step_times.h"
@@ -12,29 +11,10 @@
 namespace hs {
 namespace {
 
-Device choose_device(const Config& config, RunObserver& observer) {
-  const Device device = config.device.value_or(Device::cuda());
-  const auto reason = why_unavailable(device);
-  if (!reason) return device;
-  if (config.device) config.reject("device", "is " + to_string(device) + ", but " + *reason);
-  observer.info("using the CPU, because " + *reason);
-  return Device::cpu();
-}
-
-/// A CPU would only convert half values back and forth; on a GPU bf16 is fast and needs no scaling.
-Precision fastest_precision(Device device) {
-  return device.is_cuda() ? Precision::bf16 : Precision::fp32;
-}
-
-GradScalerOptions scaler_options(const Config& config, Precision precision) {
-  if (!config.loss_scale) return GradScalerOptions::for_precision(precision);
-  const float* fixed = std::get_if<float>(&*config.loss_scale);
-  return fixed ? GradScalerOptions::fixed(*fixed) : GradScalerOptions{};
-}
-
-Config resolved(Config config, const Parameters& parameters) {
-  config.device = parameters.context().device();
-  config.precision = parameters.precision();
+Config resolved(Config config, const Context& context) {
+  config.device = context.device();
+  config.precision = chosen_precision(config, context.device());
+  config.kernels = context.kernels();
   return config;
 }
 
@@ -44,28 +24,17 @@ class Run {
       : config_(config),
         observer_(observer),
         corpus_(load_corpus(config)),
-        context_(choose_device(config, observer), {.seed = static_cast<uint64_t>(config.seed),
-                                                   .deterministic = config.deterministic}),
-        parameters_(context_, config.precision.value_or(fastest_precision(context_.device()))),
-        loss_(build_model(parameters_, config.model)),
-        step_(FusedAdam{parameters_, config.optimizer}, loss_,
-              {.graph = config.graph,
-               .scaler = scaler_options(config, parameters_.precision()),
-               .on_step = [this](const StepMetrics& metrics) { on_step(metrics); }}),
-        batches_(context_, corpus_.training,
-                 {.batch_size = config.data.batch_size,
-                  .seq_len = config.data.seq_len,
-                  .shuffle = corpus_.shuffle,
-                  .seed = static_cast<uint64_t>(config.seed)}),
-        folder_(resolved(config, parameters_)) {}
+        setup_(config, corpus_, build_model, observer.logger()),
+        step_(setup_.make_train_step(config,
+                                     [this](const StepMetrics& metrics) { on_step(metrics); })),
+        folder_(resolved(config, setup_.context)) {}
 
   RunResult train() {
     introduce();
     int64_t step = 0;
     while (step < config_.steps && !observer_.should_stop()) {
-      step_(batches_.next());
-      if (++step == 1) announce_implementations();
-      if (step == config_.steps) break;
+      step_(setup_.batches.next());
+      if (++step == config_.steps) break;
       if (is_due(config_.eval_every, step)) validate();
       if (is_due(config_.checkpoint_every, step)) save();
     }
@@ -81,25 +50,17 @@ class Run {
 
   int64_t tokens_per_step() const { return config_.data.batch_size * config_.data.seq_len; }
 
-  void introduce() {
-    observer_.info(fmt::format("device: {} ({}), precision {}", to_string(context_.device()),
-                               context_.device_name(), name_of(parameters_.precision())));
-    observer_.info(fmt::format("model: {} parameters", parameters_.count()));
-    observer_.info(fmt::format("data: {}; {} tokens to train on, {} to validate on",
-                               corpus_.description, corpus_.training.size(),
-                               corpus_.validation.size()));
-    observer_.info("writing to " + folder_.path().string());
-    for (const std::string& warning : corpus_.warnings) observer_.warn(warning);
-  }
+  void info(const std::string& message) { observer_.log(LogLevel::info, message); }
 
-  void announce_implementations() {
-    const char* replayed =
-        context_.device().is_cuda() ? "one replayed CUDA graph" : "a replayed graph";
-    observer_.info(
-        fmt::format("step: {}", config_.graph ? replayed : "eager (kernels.graph is false)"));
-    for (const auto& [op, name, reason] : context_.implementations()) {
-      observer_.info(fmt::format("{}: {}{}", op, name, reason.empty() ? "" : " (" + reason + ")"));
-    }
+  void introduce() {
+    const Amp amp = setup_.parameters.amp();
+    info(fmt::format("device: {} ({}), {} at {}", to_string(setup_.context.device()),
+                     setup_.context.device_name(), name_of(amp.precision()), name_of(amp.level())));
+    info(fmt::format("model: {} parameters", setup_.parameters.count()));
+    info(fmt::format("data: {}; {} tokens to train on, {} to validate on", corpus_.description,
+                     corpus_.training.size(), corpus_.validation.size()));
+    info("writing to " + folder_.path().string());
+    for (const std::string& warning : corpus_.warnings) observer_.log(LogLevel::warning, warning);
   }
 
   void on_step(const StepMetrics& metrics) {
@@ -121,25 +82,25 @@ class Run {
   void validate() {
     if (corpus_.validation.size() == 0) return;
     const int64_t step = pause();
-    const float loss = evaluate(parameters_, loss_, corpus_.validation, config_.data.batch_size,
-                                config_.data.seq_len);
+    const float loss = evaluate(setup_.parameters, setup_.loss, corpus_.validation,
+                                config_.data.batch_size, config_.data.seq_len);
     summary_.val_loss = loss;
     folder_.log_validation(step, loss);
-    observer_.info(fmt::format("step {}: validation loss {:.4f}", step, loss));
+    info(fmt::format("step {}: validation loss {:.4f}", step, loss));
   }
 
   void save() {
     const int64_t step = pause();
     if (std::exchange(saved_step_, step) == step) return;
-    observer_.info("saved " + folder_.save_checkpoint(step, parameters_).string());
+    info("saved " + folder_.save_checkpoint(step, setup_.parameters).string());
   }
 
   void complete_summary() {
-    summary_.device = context_.device();
-    summary_.device_name = context_.device_name();
-    summary_.precision = parameters_.precision();
-    summary_.memory = context_.memory();
-    summary_.implementations = context_.implementations();
+    summary_.device = setup_.context.device();
+    summary_.device_name = setup_.context.device_name();
+    summary_.amp = setup_.parameters.amp();
+    summary_.memory = setup_.context.memory();
+    summary_.implementations = setup_.context.implementations();
     if (const auto seconds = times_.median()) {
       summary_.step_ms = *seconds * 1e3;
       summary_.tokens_per_s = static_cast<double>(tokens_per_step()) / *seconds;
@@ -149,11 +110,8 @@ class Run {
   const Config& config_;
   RunObserver& observer_;
   Corpus corpus_;
-  Context context_;
-  Parameters parameters_;
-  LossFunction loss_;
+  Setup setup_;
   TrainStep step_;
-  TokenBatches batches_;
   RunFolder folder_;  // last, so that a run which cannot start leaves nothing behind
   StepTimes times_;
   bool paused_ = true;

@@ -4,9 +4,9 @@
 #include <functional>
 #include <string>
 
-#include "halfstep/batch.h"
 #include "src/io/config.h"
 #include "src/io/run_folder.h"
+#include "src/train/setup.h"
 
 namespace hs {
 
@@ -20,15 +20,15 @@ struct Progress {
 class RunObserver {
  public:
   virtual ~RunObserver() = default;
-  virtual void info(const std::string& message) = 0;
-  virtual void warn(const std::string& message) = 0;
+  virtual void log(LogLevel level, std::string_view message) = 0;
   virtual void progress(const Progress& progress) = 0;
   /// Asked between steps. If true, the run saves what it has and returns.
   virtual bool should_stop() = 0;
-};
 
-/// Adds a model's tensors to the parameters, and returns its loss.
-using ModelBuilder = std::function<LossFunction(Parameters&, const TransformerConfig&)>;
+  Logger logger() {
+    return [this](LogLevel level, std::string_view message) { log(level, message); };
+  }
+};
 
 struct RunResult {
   std::filesystem::path folder;

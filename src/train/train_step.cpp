@@ -44,17 +44,26 @@ class TrainStep::State {
       : adam_(engine_of(adam)),
         context_(adam.parameters().context()),
         loss_(std::move(loss)),
-        replays_(options.graph),
-        scaler_(std::make_shared<LossScaler>(
-            context_, options.scaler.value_or(
-                          GradScalerOptions::for_precision(adam.parameters().precision())))),
-        metrics_(context_, std::move(options.on_step)) {}
+        scaler_(context_,
+                options.scaler.value_or(GradScalerOptions::for_amp(adam.parameters().amp()))),
+        metrics_(context_, std::move(options.on_step)) {
+    Runtime& runtime = runtime_of(context_);
+    if (context_.kernels().graph) {
+      runtime.note("step",
+                   context_.device().is_cuda() ? "one replayed CUDA graph" : "one replayed graph");
+    } else {
+      runtime.note("step", "eager", runtime.why_reference());
+    }
+  }
+
+  GradScaler& scaler() { return scaler_; }
 
   void start(const Batch& batch) {
     runtime_of(context_).forbid_capture("a TrainStep");
+    const TraceRange range{"step"};
     metrics_.make_room();
     try {
-      if (replays_) {
+      if (context_.kernels().graph) {
         replay(batch);
       } else {
         launch_step(batch);
@@ -68,29 +77,31 @@ class TrainStep::State {
 
   StepMetrics finish() {
     metrics_.drain();
-    scaler_->raise_failure();
+    inside_of(scaler_).raise_failure();
     return metrics_.latest();
   }
 
  private:
   Tensor forward(const Batch& batch) const {
-    const Autocast autocast{context_, adam_->parameters().precision()};
+    const TraceRange range{"forward"};
+    const Autocast autocast{context_, adam_->parameters().amp()};
     const Tensor loss = loss_(batch);
     require(loss && loss.size() == 1, "TrainStep", "the loss function must return one element");
     return cast(reshape(loss, {}), DType::fp32);
   }
 
   void launch_step(const Batch& batch) {
-    const Tensor scale = scaler_->begin_step();
+    LossScaler& scaler = inside_of(scaler_);
+    const Tensor scale = scaler.begin_step();
     adam_->parameters().zero_grad();
     const Tensor loss = forward(batch);
     backward(loss, scale);
-    scaler_->step(adam_);
-    scaler_->update();
+    scaler.step(adam_);
+    scaler.update();
     launch(context_, kernels::RecordStep{.loss = data<float>(loss),
                                          .adam = adam_->state().data(),
                                          .gradients = adam_->report().data(),
-                                         .loss_scale = scaler_->state().data(),
+                                         .loss_scale = scaler.state().data(),
                                          .ring = metrics_.records(),
                                          .capacity = MetricsRing::kCapacity});
   }
@@ -117,8 +128,8 @@ class TrainStep::State {
   std::shared_ptr<AdamEngine> adam_;
   Context context_;
   LossFunction loss_;
-  bool replays_;
-  std::shared_ptr<LossScaler> scaler_;
+
+  GradScaler scaler_;
   MetricsRing metrics_;
   std::optional<Captured> captured_;
 };
@@ -133,5 +144,7 @@ TrainStep::~TrainStep() = default;
 void TrainStep::operator()(const Batch& batch) { state_->start(batch); }
 
 StepMetrics TrainStep::finish() { return state_->finish(); }
+
+GradScaler& TrainStep::scaler() { return state_->scaler(); }
 
 }  // namespace hs

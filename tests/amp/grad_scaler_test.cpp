@@ -45,20 +45,34 @@ HS_SUITE(Scaling, DeviceTest, kBackends);
 
 TEST_P(Scaling, DoublesAfterExactlyTheIntervalAndHalvesOnOverflow) {
   Trainee t{context(), {.growth_interval = 3}};
-  EXPECT_EQ(t.scaler.current_scale(), 65536);
+  EXPECT_EQ(t.scaler.state().scale, 65536);
   std::vector<float> scales;
   for (const float gradient :
        {1.F, 1.F, 1.F, 1.F, 1.F, 1.F, 1.F, 1.F, INFINITY, 1.F, 1.F, 1.F, NAN}) {
     t.step(gradient);
-    scales.push_back(t.scaler.current_scale() / 65536);
+    scales.push_back(t.scaler.state().scale / 65536);
   }
   EXPECT_EQ(scales, (std::vector<float>{1, 1, 2, 2, 2, 4, 4, 4, 2, 2, 2, 4, 2}));
+}
+
+TEST_P(Scaling, ARestoredScalerGoesOnWhereTheSavedOneWas) {
+  Trainee saved{context(), {.growth_interval = 3}};
+  for (const float gradient : {INFINITY, 1.F, 1.F}) saved.step(gradient);
+  EXPECT_EQ(saved.scaler.state(), (GradScalerState{32768, 2}));
+  Trainee restored{context(), {.growth_interval = 3}};
+  restored.scaler.load_state(saved.scaler.state());
+  restored.differentiate(1);
+  EXPECT_TRUE(close(restored.p.grad(), std::vector(3, 32768.0), 0));
+  restored.step(1);
+  EXPECT_EQ(restored.scaler.state(), (GradScalerState{65536, 0}));
+  EXPECT_TRUE(
+      throws([&] { restored.scaler.load_state({.scale = 0}); }, "cannot load a scale of 0"));
 }
 
 TEST_P(Scaling, NeverGrowsToInfinity) {
   Trainee t{context(), {.init_scale = 0x1p127F, .growth_interval = 1}};
   t.step(0.25F);
-  EXPECT_EQ(t.scaler.current_scale(), 0x1p127F);
+  EXPECT_EQ(t.scaler.state().scale, 0x1p127F);
   EXPECT_EQ(t.adam.steps(), 1);
 }
 
@@ -93,7 +107,7 @@ TEST_P(Scaling, AdamSeesTheTrueGradientWithOrWithoutUnscale) {
 TEST_P(Scaling, ACollapsingScaleEndsInAnErrorThatNamesTheTensor) {
   Trainee t{context(), {}};
   for (int i = 0; i < 16; ++i) t.step(NAN);
-  EXPECT_EQ(t.scaler.current_scale(), 1);
+  EXPECT_EQ(t.scaler.state().scale, 1);
   t.step(NAN);
   context().synchronize();
   EXPECT_TRUE(throws<Divergence>(
@@ -105,9 +119,9 @@ TEST_P(Scaling, ACollapsingScaleEndsInAnErrorThatNamesTheTensor) {
 TEST_P(Scaling, AFixedScaleSkipsButNotForever) {
   Trainee t{context(), GradScalerOptions::fixed(128)};
   for (int i = 0; i < 150; ++i) t.step(i == 50 ? 1 : INFINITY);
-  EXPECT_EQ(t.scaler.current_scale(), 128);
+  EXPECT_EQ(t.scaler.state().scale, 128);
   t.step(INFINITY);
-  EXPECT_TRUE(throws<Divergence>([&] { t.scaler.current_scale(); }, "100 steps in a row"));
+  EXPECT_TRUE(throws<Divergence>([&] { t.scaler.state(); }, "100 steps in a row"));
 }
 
 TEST_P(Scaling, TwoOptimizersSkipSeparatelyAndShareTheScale) {
@@ -119,7 +133,7 @@ TEST_P(Scaling, TwoOptimizersSkipSeparatelyAndShareTheScale) {
   a.scaler.update();
   EXPECT_EQ(a.adam.steps(), 1);
   EXPECT_EQ(b.adam.steps(), 0);
-  EXPECT_EQ(a.scaler.current_scale(), 32768);
+  EXPECT_EQ(a.scaler.state().scale, 32768);
 }
 
 TEST_P(Scaling, RescuesGradientsThatUnderflowInFp16) {

@@ -17,7 +17,7 @@ TEST_P(Graphs, CaptureRunsNothingAndReplayReadsNewInputs) {
 }
 
 TEST_P(Graphs, OwnTheirMemory) {
-  const Context context{device()};
+  const Context context = fresh_context();
   Tensor y;
   const MemoryStats before = context.memory();
   {

@@ -11,7 +11,7 @@ HS_SUITE(Allocator, DeviceTest, kBackends);
 constexpr int64_t kMebifloat = 1 << 18;
 
 TEST_P(Allocator, CountsLiveAndPeakBytes) {
-  const Context context{device()};
+  const Context context = fresh_context();
   const MemoryStats before = context.memory();
   {
     const Tensor x = Tensor::zeros(context, {kMebifloat});
@@ -26,7 +26,7 @@ TEST_P(Allocator, CountsLiveAndPeakBytes) {
 }
 
 TEST_P(Allocator, SplitsAndMergesWhatItHasCached) {
-  const Context context{device()};
+  const Context context = fresh_context();
   Tensor::zeros(context, {12 * kMebifloat});
   const int64_t reserved = context.memory().reserved_bytes;
   std::vector<Tensor> thirds(3);
@@ -37,7 +37,7 @@ TEST_P(Allocator, SplitsAndMergesWhatItHasCached) {
 }
 
 TEST_P(Allocator, LiveTensorsNeverOverlap) {
-  const Context context{device()};
+  const Context context = fresh_context();
   std::vector<std::pair<Tensor, float>> live(40);
   const std::vector<int32_t> sizes = random_ids(1000, 150000);
   const std::vector<int32_t> slots = random_ids(1000, 40);
@@ -52,14 +52,14 @@ TEST_P(Allocator, LiveTensorsNeverOverlap) {
 }
 
 TEST_P(Allocator, OutOfMemoryLeavesTheContextUsable) {
-  const Context context{device()};
+  const Context context = fresh_context();
   EXPECT_TRUE(throws<OutOfMemory>([&] { Tensor::zeros(context, {int64_t{1} << 50}); },
                                   "MiB more are needed"));
   EXPECT_EQ(sum(Tensor::full(context, {3}, 2)).item(), 6);
 }
 
 TEST_P(Allocator, ForwardPassesLeakNothing) {
-  const Context context{device()};
+  const Context context = fresh_context();
   Parameters parameters{context, Precision::bf16};
   const TinyTransformer model{
       parameters, {.vocab_size = 8, .dim = 8, .layers = 24, .heads = 1, .norm = NormKind::rmsnorm}};
@@ -80,7 +80,7 @@ TEST_P(Allocator, ForwardPassesLeakNothing) {
 }
 
 TEST_P(Allocator, BackwardFreesWhatWasSaved) {
-  const Context context{device()};
+  const Context context = fresh_context();
   const Tensor x = variable(Tensor::zeros(context, {64}));
   const int64_t idle = context.memory().live_tensors;
   const Tensor loss = sum(gelu(gelu(gelu(x))));

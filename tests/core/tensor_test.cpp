@@ -40,7 +40,7 @@ TEST_P(Tensors, ViewsShareTheirElements) {
 }
 
 TEST_P(Tensors, OutliveTheHandleOfTheirContext) {
-  const Tensor x = Tensor::full(Context{device()}, {2}, 3);
+  const Tensor x = Tensor::full(fresh_context(), {2}, 3);
   EXPECT_EQ(sum(x).item(), 6);
 }
 

@@ -94,7 +94,7 @@ TEST_F(Configs, ABadValueGetsItsLineAndWhatWouldWork) {
 TEST_F(Configs, WhatIsNotImplementedIsRefusedAndNotIgnored) {
   for (const char* assignment :
        {"model.activation=swiglu", "model.position=rope", "model.kv_heads=2", "model.init_from=x",
-        "train.grad_accum=2", "kernels.norm=reference"}) {
+        "train.grad_accum=2", "data.tokenizer=char"}) {
     EXPECT_TRUE(refused_override(assignment, "supported yet")) << assignment;
   }
 }
@@ -105,7 +105,7 @@ TEST_F(Configs, MalformedTextIsRefused) {
   EXPECT_TRUE(refused("seed: 1\n---\nseed: 2\n", "my.yaml:3: a config is one YAML document"));
   EXPECT_TRUE(refused_override("train.steps", "expected key=value"));
   EXPECT_TRUE(throws([] { load_config("absent.yaml"); },
-                     "those that ship with Halfstep are overfit.yaml, tiny.yaml"));
+                     "those that ship with Halfstep are bert.yaml, overfit.yaml, tiny.yaml"));
 }
 
 }  // namespace

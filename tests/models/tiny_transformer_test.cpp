@@ -43,8 +43,8 @@ ref::Real reference_loss(const TransformerConfig& c, Weights& w, const std::vect
 
 class TransformerTest : public DeviceTest {
  protected:
-  void check(const TransformerConfig& config) {
-    Parameters parameters{context(), precision()};
+  void check(const TransformerConfig& config, OptLevel level = OptLevel::O1) {
+    Parameters parameters{context(), {precision(), level}};
     const TinyTransformer model{parameters, config};
     ref::Trace::get().clear();
     Weights weights;
@@ -57,7 +57,7 @@ class TransformerTest : public DeviceTest {
     const auto ids = random_ids(kBatch * kLength, static_cast<int32_t>(config.vocab_size));
     const auto targets = random_ids(kBatch * kLength, static_cast<int32_t>(config.vocab_size));
 
-    const Autocast autocast{context(), precision()};
+    const Autocast autocast{context(), parameters.amp()};
     const Tensor loss = model.loss({Tensor::from_ints(context(), {kBatch, kLength}, ids),
                                     Tensor::from_ints(context(), {kBatch, kLength}, targets)});
     backward(loss);
@@ -74,10 +74,13 @@ class TransformerTest : public DeviceTest {
   }
 };
 
-HS_SUITE(Transformer, TransformerTest, kBackendsAndTypes);
+HS_SUITE(Transformer, TransformerTest, both_implementations());
 
 TEST_P(Transformer, DefaultsMatchTheReference) {
-  check({.vocab_size = 37, .dim = 16, .layers = 2, .heads = 2, .max_seq_len = 13});
+  for (const OptLevel level : {OptLevel::O1, OptLevel::O2, OptLevel::O3}) {
+    SCOPED_TRACE(name_of(level));
+    check({.vocab_size = 37, .dim = 16, .layers = 2, .heads = 2, .max_seq_len = 13}, level);
+  }
 }
 
 TEST_P(Transformer, EveryOptionChangedMatchesTheReference) {

@@ -43,17 +43,20 @@ class AttentionTest : public OpTest {
     return mask;
   }
 
-  Implementation chosen() const { return context().implementations().back(); }
+  Implementation chosen() const {
+    const std::vector<Implementation> all = context().implementations();
+    return *std::ranges::find(all, "attention", &Implementation::op);
+  }
 };
 
-HS_SUITE(AttentionOp, AttentionTest, kBackendsAndTypes);
+HS_SUITE(AttentionOp, AttentionTest, both_implementations());
 
 TEST_P(AttentionOp, HeadSizesThatCudnnTakes) {
   for (const bool causal : {false, true}) {
     check_attention({2, 37, 3, 16, causal});
     check_attention({1, 128, 2, 64, causal});
   }
-  if (device().is_cuda()) {
+  if (device().is_cuda() && fused()) {
     EXPECT_EQ(context().implementations().size(), 1);
     EXPECT_EQ(chosen().name == "cuDNN", is_half(dtype())) << chosen().reason;
   }
@@ -65,7 +68,7 @@ TEST_P(AttentionOp, HeadSizesThatCudnnRefuses) {
     check_attention({1, 70, 1, 67, causal});
     check_attention({1, 9, 2, 264, causal});
   }
-  EXPECT_EQ(chosen().reason.empty(), !device().is_cuda());
+  EXPECT_EQ(chosen().reason.empty(), fused() && !device().is_cuda());
 }
 
 TEST_P(AttentionOp, OneToken) { check_attention({3, 1, 2, 8, true}); }

@@ -59,6 +59,46 @@ TEST_P(ElementwiseOp, ActivationsPassNanOn) {
   }
 }
 
+TEST_P(ElementwiseOp, Rsqrt) {
+  const Tensor one = Tensor::full(context(), {}, 1);
+  for (const Shape& shape : kShapes) {
+    check(unary(
+        shape,
+        [&](const Tensor& x) { return cast(rsqrt(add(cast(relu(x), DType::fp32), one)), dtype()); },
+        [](ref::Real x) { return 1 / sqrt(ref::relu(x) + 1); }));
+  }
+}
+
+TEST_P(ElementwiseOp, Transpose) {
+  for (const int64_t inner : {1, 3, 16}) {
+    const auto reference = [inner](const Arrays& x) {
+      ref::Array y(x[0].size());
+      for (int64_t i = 0; i < std::ssize(y); ++i) {
+        const int64_t row = i / inner;
+        const std::array at{row / 105, row / 21 % 5, row / 7 % 3, row % 7};
+        y[(at[0] * 105 + at[3] * 15 + at[2] * 5 + at[1]) * inner + i % inner] = x[0][i];
+      }
+      return Arrays{y};
+    };
+    check({{{2, 5, 3, 7, inner}},
+           [](const Tensors& x) { return Tensors{transpose(x[0], -2, 1)}; },
+           reference});
+  }
+}
+
+TEST_P(ElementwiseOp, Repeat) {
+  for (const auto& [axis, inner] : {std::pair{0, 24}, {1, 8}, {-1, 1}}) {
+    const auto reference = [period = inner](const Arrays& x) {
+      ref::Array y(5 * x[0].size());
+      for (int i = 0; i < std::ssize(y); ++i) y[i] = x[0][i / (5 * period) * period + i % period];
+      return Arrays{y};
+    };
+    check({{{3, 8}},
+           [at = axis](const Tensors& x) { return Tensors{repeat(x[0], at, 5)}; },
+           reference});
+  }
+}
+
 TEST_P(ElementwiseOp, Scale) {
   for (const Shape& shape : kShapes) {
     check(unary(

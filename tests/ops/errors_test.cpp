@@ -10,7 +10,7 @@ class BadArguments : public testing::Test {
   }
 
  private:
-  Context context_{Device::cpu()};
+  Context context_{Device::cpu(), {.log = nullptr}};
 };
 
 TEST_F(BadArguments, ShapesAreNamed) {

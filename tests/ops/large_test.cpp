@@ -9,7 +9,7 @@ class LargeTest : public DeviceTest {
  protected:
   static void with_room(const std::function<void(const Context&)>& body) {
     try {
-      body(Context{device()});
+      body(fresh_context());
     } catch (const OutOfMemory& error) {
       GTEST_SKIP() << error.what();
     }

@@ -3,7 +3,7 @@
 namespace hs::test {
 namespace {
 
-HS_SUITE(NormOp, OpTest, kBackendsAndTypes);
+HS_SUITE(NormOp, OpTest, both_implementations());
 
 // Large enough to matter, so that a kernel which misplaces it fails.
 constexpr float kEps = 0.25F;

@@ -90,7 +90,7 @@ class AdamTest : public DeviceTest {
   }
 };
 
-HS_SUITE(Adam, AdamTest, kBackendsAndTypes);
+HS_SUITE(Adam, AdamTest, both_implementations());
 
 TEST_P(Adam, DecoupledDecayOnMatrices) {
   check({.lr = 0.05F, .weight_decay = 0.1F}, {{0.1, 0, 0.1}});

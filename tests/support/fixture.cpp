@@ -7,9 +7,22 @@
 
 namespace hs::test {
 
+std::vector<TestTarget> both_implementations() {
+  std::vector<TestTarget> targets = kBackendsAndTypes;
+  for (const TestTarget& target : kBackendsAndTypes)
+    targets.push_back({target.device, target.precision, KernelChoice::reference});
+  return targets;
+}
+
+Context DeviceTest::fresh_context(ContextOptions options) {
+  options.log = nullptr;
+  return Context{device(), options};
+}
+
 void DeviceTest::SetUp() {
   if (const auto reason = why_unavailable(device())) GTEST_SKIP() << "needs a GPU: " << *reason;
-  guard_allocations(context_.emplace_back(device()));
+  const KernelChoice choice = GetParam().kernels;
+  guard_allocations(context_.emplace_back(fresh_context({.kernels = {choice, choice, choice}})));
 }
 
 std::vector<float> DeviceTest::random_values(int64_t count) {

@@ -10,24 +10,29 @@
 
 namespace hs::test {
 
-struct Setup {
+struct TestTarget {
   Device device;
   Precision precision = Precision::fp32;
+  KernelChoice kernels = KernelChoice::fused;
 
-  friend std::ostream& operator<<(std::ostream& stream, const Setup& setup) {
-    return stream << (setup.device.is_cuda() ? "cuda_" : "cpu_") << name_of(setup.precision);
+  friend std::ostream& operator<<(std::ostream& stream, const TestTarget& target) {
+    return stream << (target.device.is_cuda() ? "cuda_" : "cpu_") << name_of(target.precision)
+                  << (target.kernels == KernelChoice::reference ? "_reference" : "");
   }
 };
 
-inline const std::vector<Setup> kGpuOnly{{Device::cuda()}};
-inline const std::vector<Setup> kBackends{{Device::cpu()}, {Device::cuda()}};
-inline const std::vector<Setup> kBackendsAndTypes{
+inline const std::vector<TestTarget> kGpuOnly{{Device::cuda()}};
+inline const std::vector<TestTarget> kBackends{{Device::cpu()}, {Device::cuda()}};
+inline const std::vector<TestTarget> kBackendsAndTypes{
     {Device::cpu(), Precision::fp32},  {Device::cpu(), Precision::fp16},
     {Device::cpu(), Precision::bf16},  {Device::cuda(), Precision::fp32},
     {Device::cuda(), Precision::fp16}, {Device::cuda(), Precision::bf16}};
 
+/// Each of kBackendsAndTypes with the fused kernels, and with the reference paths.
+std::vector<TestTarget> both_implementations();
+
 /// Runs on one back end, with guarded memory, and is skipped if that back end is not there.
-class DeviceTest : public testing::TestWithParam<Setup> {
+class DeviceTest : public testing::TestWithParam<TestTarget> {
  protected:
   void SetUp() override;
 
@@ -35,6 +40,10 @@ class DeviceTest : public testing::TestWithParam<Setup> {
   static Device device() { return GetParam().device; }
   static Precision precision() { return GetParam().precision; }
   static DType dtype() { return dtype_of(precision()); }
+
+  static bool fused() { return GetParam().kernels == KernelChoice::fused; }
+  /// Another context on the device, silent and with the caching allocator.
+  static Context fresh_context(ContextOptions options = {});
 
   /// Normal values, kept away from the kink of ReLU.
   std::vector<float> random_values(int64_t count);
@@ -49,7 +58,7 @@ class DeviceTest : public testing::TestWithParam<Setup> {
 
 }  // namespace hs::test
 
-/// Declares a suite of TEST_P bodies, each run for every one of `setups`.
-#define HS_SUITE(Suite, Fixture, setups) \
-  using Suite = Fixture;                 \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(setups), testing::PrintToStringParamName())
+/// Declares a suite of TEST_P bodies, each run for every one of `targets`.
+#define HS_SUITE(Suite, Fixture, targets) \
+  using Suite = Fixture;                  \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(targets), testing::PrintToStringParamName())

@@ -1,44 +1,25 @@
 // Runs the programs themselves, as a user would.
 #include <gmock/gmock.h>
-#include <sys/wait.h>
 
-#include <nlohmann/json.hpp>
+#include <csignal>
 #include <sstream>
 
-#include "src/io/files.h"
-#include "tests/support/fixture.h"
-#include "tests/support/scratch_folder.h"
+#include "tests/support/command_test.h"
 
 namespace hs::test {
 namespace {
 
-namespace fs = std::filesystem;
-using Json = nlohmann::json;
 using testing::HasSubstr;
 using testing::Not;
 
-constexpr const char* kSmall =
-    " --set 'model={vocab_size: 128, dim: 32, layers: 1, heads: 2}' --set 'data={seq_len: 16, "
-    "batch_size: 8}'"
-    " --set optimizer.lr=0.01 --set train.out_dir=run ";
-
-class CommandTest : public DeviceTest {
+class TrainTest : public CommandTest {
  protected:
-  /// Runs a shell command in the test's folder, with the built programs on the path.
-  int shell(const std::string& command) const {
-    const fs::path programs = fs::read_symlink("/proc/self/exe").parent_path();
-    const std::string line = "cd '" + folder_.path().string() + "' && PATH='" + programs.string() +
-                             "':$PATH && { " + command + "; } >stdout 2>stderr";
-    return WEXITSTATUS(std::system(line.c_str()));
-  }
-
   static std::string train(const std::string& more, const std::string& config = "tiny.yaml") {
-    return "train --config " + config + kSmall + "--set device=" + to_string(device()) +
-           " --set amp.precision=" + std::string{name_of(precision())} + ' ' + more;
+    return "train " + small_model(config) +
+           "--set train.out_dir=run --set amp.precision=" + std::string{name_of(precision())} +
+           ' ' + more;
   }
 
-  std::string text(const std::string& file) const { return read_file(folder_.path() / file); }
-  bool exists(const std::string& file) const { return fs::exists(folder_.path() / file); }
   Json summary() const { return Json::parse(text("run/summary.json")); }
 
   std::vector<Json> metrics() const {
@@ -47,14 +28,9 @@ class CommandTest : public DeviceTest {
     for (std::string line; std::getline(stream, line);) lines.push_back(Json::parse(line));
     return lines;
   }
-
-  const ScratchFolder& folder() const { return folder_; }
-
- private:
-  ScratchFolder folder_;
 };
 
-HS_SUITE(Train, CommandTest, kBackendsAndTypes);
+HS_SUITE(Train, TrainTest, kBackendsAndTypes);
 
 TEST_P(Train, LearnsATextAndWritesTheRunsFiles) {
   std::string story;
@@ -89,7 +65,24 @@ TEST_P(Train, LearnsATextAndWritesTheRunsFiles) {
                                              Not(HasSubstr("\r"))));
 }
 
-HS_SUITE(TrainControl, CommandTest, kBackends);
+TEST_P(Train, LearnsAtEveryOptLevel) {
+  for (const std::string level : {"O0", "O2", "O3"}) {
+    ASSERT_EQ(shell("rm -rf run; " +
+                    train("--set train.steps=100 --set amp.opt_level=" + level, "overfit")),
+              0)
+        << text("stderr");
+    const bool half = is_half(dtype()) && level != "O0";
+    EXPECT_LT(summary()["final_loss"], 0.1) << level;
+    EXPECT_EQ(summary()["opt_level"], half ? level : "O0");
+    EXPECT_EQ(summary()["precision"], half ? name_of(dtype()) : "fp32");
+    EXPECT_EQ(metrics()[0]["loss_scale"], dtype() == DType::fp16 && level == "O2" ? 65536 : 1);
+    EXPECT_EQ(text("stderr").find("means plain fp32") != std::string::npos,
+              is_half(dtype()) == (level == "O0"));
+    EXPECT_THAT(text("run/checkpoints/step-100/model.safetensors"), Not(HasSubstr("F16\"")));
+  }
+}
+
+HS_SUITE(TrainControl, TrainTest, kBackends);
 
 TEST_P(TrainControl, TheWrittenConfigRepeatsTheRun) {
   ASSERT_EQ(shell(train("--set train.steps=9 --set model.dropout=0.1 --set seed=5 --set "
@@ -103,10 +96,29 @@ TEST_P(TrainControl, TheWrittenConfigRepeatsTheRun) {
   }
 }
 
+TEST_P(TrainControl, ReferenceKernelsAreAnnouncedAndGiveTheSameLoss) {
+  const std::string run = "rm -rf run; ";
+  const std::string steps = "--set train.steps=5 --set model.dropout=0.1 ";
+  ASSERT_EQ(shell(train(steps)), 0);
+  const double fused_loss = summary()["final_loss"];
+
+  ASSERT_EQ(shell(run + train(steps + "--set kernels.norm=reference --set amp.loss_scale=1024")),
+            0);
+  EXPECT_THAT(text("stderr"), HasSubstr("warning: layer_norm: composed of plain ops"));
+  EXPECT_THAT(text("stderr"), HasSubstr("adam: fused"));
+  EXPECT_EQ(metrics()[0]["loss_scale"], 1024);
+  EXPECT_NEAR(summary()["final_loss"], fused_loss, 1e-4);
+
+  ASSERT_EQ(shell(run + "HALFSTEP_KERNELS=reference " + train(steps)), 0);
+  EXPECT_THAT(text("stderr"), HasSubstr("step: eager (HALFSTEP_KERNELS is reference)"));
+  EXPECT_THAT(text("run/config.yaml"), HasSubstr("attention: reference"));
+  EXPECT_NEAR(summary()["final_loss"], fused_loss, 1e-4);
+}
+
 TEST_P(TrainControl, OverfitMemorizesItsBatch) {
   ASSERT_EQ(shell(train("--set train.steps=100", "overfit")), 0) << text("stderr");
   EXPECT_LT(summary()["final_loss"], 0.1);
-  EXPECT_THAT(text("stderr"), Not(HasSubstr("warning")));
+  EXPECT_THAT(text("stderr"), Not(HasSubstr("model.causal")));
 }
 
 TEST_P(TrainControl, NoStepsSaveTheInitialWeights) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <future>
 
 #include "src/train/evaluate.h"
 #include "tests/support/fixture.h"
@@ -16,7 +17,8 @@ class TrainStepTest : public DeviceTest {
   /// Trains with dropout, warm-up, clipping and evaluations in between. The loss scale starts where
   /// fp16 overflows and keeps growing back; step 8 is made to overflow in every precision.
   History train(const Tokens& tokens, bool graph) const {
-    const Context context{device(), {.seed = 3, .deterministic = true}};
+    const Context context =
+        fresh_context({.seed = 3, .deterministic = true, .kernels = {.graph = graph}});
     // Long enough on a GPU that cuDNN's backward would otherwise add in varying order.
     const int64_t length = device().is_cuda() ? 512 : 24;
     Parameters parameters{context, precision()};
@@ -35,8 +37,7 @@ class TrainStepTest : public DeviceTest {
     TrainStep step{
         adam,
         [&](const Batch& batch) { return mul(model.loss(batch), sabotage); },
-        {.graph = graph,
-         .scaler = GradScalerOptions{.init_scale = 0x1p20F, .growth_interval = 3},
+        {.scaler = GradScalerOptions{.init_scale = 0x1p20F, .growth_interval = 3},
          .on_step = [&](const StepMetrics& metrics) { history.steps.push_back(metrics); }}};
     TokenBatches batches{context, tokens, {.batch_size = 8, .seq_len = length}};
     std::vector<float> evaluations;
@@ -76,6 +77,20 @@ TEST_P(Steps, ReplayedAndEagerGiveTheSameBits) {
   EXPECT_EQ(steps[8].lr, steps[7].lr);
   EXPECT_FLOAT_EQ(steps[0].lr, 2e-3F);
   EXPECT_GE(std::ranges::count(steps, false, &StepMetrics::skipped), 10);
+}
+
+TEST_P(Steps, TwoContextsInTwoThreadsGiveWhatEachGivesAlone) {
+  const Tokens first{random_ids(9000, 50)};
+  const Tokens second{random_ids(9000, 50)};
+  const History first_alone = train(first, true);
+  const History second_alone = train(second, true);
+  EXPECT_FALSE(same_bits(first_alone.numbers, second_alone.numbers));
+  // Graphs in both threads, and then a graph beside eager steps.
+  for (const bool graph : {true, false}) {
+    auto other_thread = std::async(std::launch::async, [&] { return train(second, graph); });
+    EXPECT_TRUE(same_bits(train(first, true).numbers, first_alone.numbers));
+    EXPECT_TRUE(same_bits(other_thread.get().numbers, second_alone.numbers));
+  }
 }
 
 TEST_P(Steps, TrainAClassifierBuiltFromPublicParts) {
@@ -144,6 +159,15 @@ TEST_P(StepControl, FollowsNewShapesFreezingAndLearningRates) {
   EXPECT_EQ(fit.offset.item(), offset);
 }
 
+TEST_P(StepControl, ACapturedStepFollowsALoadedScale) {
+  Fit fit{context()};
+  fit.step({floats({1})});
+  fit.step.scaler().load_state({.scale = 8});
+  fit.step({floats({1})});
+  EXPECT_EQ(fit.step.finish().loss_scale, 8);
+  EXPECT_FLOAT_EQ(fit.step.finish().grad_norm, std::sqrt(2.0F));
+}
+
 TEST_P(StepControl, StopsAtANonFiniteGradientWithTheWeightsWhole) {
   Fit fit{context()};
   fit.step({floats({1})});
@@ -155,7 +179,7 @@ TEST_P(StepControl, StopsAtANonFiniteGradientWithTheWeightsWhole) {
 
 TEST_P(StepControl, AHandWrittenLoopCanBeCapturedToo) {
   const auto train = [&](bool replay) {
-    const Context context{device()};
+    const Context context = fresh_context();
     Parameters parameters{context, Precision::fp16};
     const Linear layer{parameters, "layer", 8, 8};
     FusedAdam adam{parameters, {.lr = 0.01F}};

@@ -1,0 +1,33 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# The programs find the library wherever the tree is moved. The library finds CUDA's where it was
+# built against them, or else on the loader's path.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(halfstep PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+if(HALFSTEP_TOOLS)
+  set_target_properties(halfstep_cli halfstep_train PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+  install(TARGETS halfstep_cli halfstep_train)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/configs DESTINATION ${CMAKE_INSTALL_DATADIR}/halfstep)
+endif()
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/halfstep)
+install(TARGETS halfstep EXPORT halfstep INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/halfstep TYPE INCLUDE)
+install(EXPORT halfstep NAMESPACE halfstep:: FILE halfstep-config.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(halfstep-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/halfstep-config-version.cmake DESTINATION ${package_dir})
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_CONTACT "The Halfstep maintainers")
+set(CPACK_PACKAGE_DESCRIPTION "A C++20 library and command line, for NVIDIA GPUs and CPUs.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+include(CPack)

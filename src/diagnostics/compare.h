@@ -1,0 +1,19 @@
+#pragma once
+
+#include "src/diagnostics/comparison.h"
+#include "src/train/setup.h"
+
+namespace hs {
+
+struct CompareOptions {
+  bool opt_levels = false;
+  bool forward_only = false;
+  /// How long each variant is timed.
+  double seconds = 1;
+};
+
+/// Runs a config in every precision, one after another, from the same weights and batches.
+Comparison compare(const Config& config, const CompareOptions& options,
+                   const ModelBuilder& build_model, const Logger& log);
+
+}  // namespace hs

@@ -1,0 +1,31 @@
+// Fused ops run forward and backward on seeded inputs, so that two contexts can be held side by
+// side.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "halfstep/nn.h"
+
+namespace hs {
+
+/// Runs the op, and returns its output and the gradient of each input.
+using Trial = std::function<std::vector<Tensor>()>;
+
+/// `op` on normal inputs of `shapes`, rounded to `stored` and then held as `dtype`. The result has
+/// the shape `output`.
+Trial make_trial(const Context& context, const std::vector<Shape>& shapes, const Shape& output,
+                 DType stored, DType dtype, std::function<Tensor(const std::vector<Tensor>&)> op);
+
+Trial norm_trial(const Context& context, NormKind kind, const Shape& shape, DType stored,
+                 DType dtype);
+
+/// The largest difference between two lists of results, each relative to the largest value of its
+/// reference. Infinite if any value is not finite.
+double largest_difference(const std::vector<Tensor>& results,
+                          const std::vector<Tensor>& references);
+
+/// Silent, with `choice` for every op.
+Context context_with(Device device, KernelChoice choice, bool graph = true);
+
+}  // namespace hs

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "src/diagnostics/comparison.h"
+#include "src/io/config.h"
+
+namespace hs {
+
+/// Whether AMP is faster and what limits it, from the measurements alone. The config's device is
+/// set.
+Verdict judge(const Config& config, const std::vector<Measurement>& rows,
+              const ProfiledMeasurement& fp32, const ProfiledMeasurement& half);
+
+}  // namespace hs

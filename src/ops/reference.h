@@ -1,0 +1,16 @@
+// The fused ops composed of plain ones, with autograd finding their backward. They take checked
+// arguments, and compute and return fp32: the fused kernels do not round between their stages
+// either.
+#pragma once
+
+#include "halfstep/ops.h"
+#include "src/ops/autocast_policy.h"
+
+namespace hs {
+
+Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor& weight,
+                      const Tensor& bias, float eps);
+
+Tensor reference_attention(const Tensor& qkv, const AttentionOptions& options);
+
+}  // namespace hs

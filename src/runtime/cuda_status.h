@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace hs {
+
+struct GpuProperties {
+  std::string name;
+  int architecture;  // such as 90
+  int64_t memory_bytes;
+};
+
+/// Whether one GPU can be used and, if not, the first thing that stands in the way.
+struct CudaStatus {
+  bool usable() const { return code == "ok"; }
+
+  /// ok, built_without_cuda, no_driver, driver_too_old, no_device, no_kernel_for_architecture or
+  /// error.
+  std::string code;
+  std::string message;
+  std::optional<GpuProperties> gpu;
+};
+
+CudaStatus cuda_status(int index);
+
+/// Of what is loaded now. Absent in a build without CUDA, and the driver's where there is none.
+struct CudaVersions {
+  std::optional<std::string> driver;  // the newest CUDA that it runs
+  std::optional<std::string> runtime;
+  std::optional<std::string> cublaslt;
+  std::optional<std::string> cudnn;
+};
+
+CudaVersions cuda_versions();
+
+}  // namespace hs

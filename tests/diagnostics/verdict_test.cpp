@@ -1,0 +1,80 @@
+// The verdict from measurements that the test dictates, so that nothing here depends on a clock.
+#include "src/diagnostics/verdict.h"
+
+#include <gmock/gmock.h>
+
+#include "src/diagnostics/trials.h"
+
+namespace hs::test {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+using testing::Not;
+
+/// Times in milliseconds.
+ProfiledMeasurement measured(Precision precision, double step, double matmul, double norm) {
+  ProfiledMeasurement row;
+  row.variant = {std::string{name_of(precision)}, precision};
+  row.step = {step * 1e-3, step * 0.99e-3, step * 1.01e-3};
+  row.profile.launches = {{{"matmul", 1e9}, matmul * 1e-3}, {{"norm"}, norm * 1e-3}};
+  return row;
+}
+
+Verdict verdict_for(const ProfiledMeasurement& half,
+                    const Config& config = {.device = Device::cuda()}) {
+  const ProfiledMeasurement fp32 = measured(Precision::fp32, 10, 8, 2);
+  return judge(config, {fp32, half}, fp32, half);
+}
+
+TEST(Verdicts, TheLargestShareIsTheBound) {
+  const Verdict matmul = verdict_for(measured(Precision::bf16, 5, 3, 1));
+  EXPECT_EQ(matmul.bound, Bound::matmul);
+  EXPECT_DOUBLE_EQ(matmul.matmul_share, 0.6);
+  EXPECT_THAT(matmul.findings[0],
+              HasSubstr("AMP is faster here: bf16 runs at 2.00x the speed of fp32."));
+
+  const Verdict memory = verdict_for(measured(Precision::bf16, 5, 1, 3));
+  EXPECT_EQ(memory.bound, Bound::memory);
+  EXPECT_THAT(memory.findings, Contains(HasSubstr("norm costs most, 3.000 ms")));
+
+  const Verdict launch = verdict_for(measured(Precision::bf16, 10, 1, 1),
+                                     {.device = Device::cuda(), .kernels = {.graph = false}});
+  EXPECT_EQ(launch.bound, Bound::launch);
+  EXPECT_THAT(
+      launch.findings[0],
+      HasSubstr("not faster here: bf16 runs at 1.00x the speed of fp32 (within the spread)"));
+  EXPECT_THAT(launch.findings, Contains(HasSubstr("kernels.graph=true")));
+}
+
+TEST(Verdicts, OverlappingKernelsLeaveNoLaunchShare) {
+  EXPECT_EQ(verdict_for(measured(Precision::bf16, 3, 3, 1)).launch_share, 0);
+}
+
+TEST(Verdicts, ASizeThatMissesTheTensorCoresIsNamed) {
+  ProfiledMeasurement half = measured(Precision::fp16, 5, 1, 1);
+  const Config config{.device = Device::cuda(), .model = {.vocab_size = 50257}};
+  EXPECT_THAT(verdict_for(half, config).findings, Not(Contains(HasSubstr("multiple of 8"))));
+  half.profile.launches.push_back({{"matmul", 1e9, 50257}, 2e-3});
+  EXPECT_THAT(
+      verdict_for(half, config).findings,
+      Contains(testing::AllOf(HasSubstr("model.vocab_size is 50257"),
+                              HasSubstr("50% of the kernel time"), HasSubstr("try 50264"))));
+}
+
+TEST(Verdicts, ACpuIsSaidToLackHalfHardware) {
+  const Verdict verdict =
+      verdict_for(measured(Precision::bf16, 12, 10, 2), {.device = Device::cpu()});
+  EXPECT_THAT(verdict.findings[0], HasSubstr("not faster here: bf16 runs at 0.83x"));
+  EXPECT_THAT(verdict.findings, Contains(HasSubstr("no half-precision hardware")));
+}
+
+TEST(KernelDifferences, AreRelativeAndNanIsTheWorst) {
+  const Context context{Device::cpu()};
+  const auto pair = [&](float second) { return Tensor::from_floats(context, {2}, {8, second}); };
+  EXPECT_EQ(largest_difference({pair(1), pair(3)}, {pair(1), pair(1)}), 0.25);
+  EXPECT_EQ(largest_difference({pair(NAN)}, {pair(NAN)}), INFINITY);
+}
+
+}  // namespace
+}  // namespace hs::test

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Builds and runs a project that fetches the last commit by its git URL. It is also the test of a
+# build without CUDA, which keeps it short.
+set -euo pipefail
+source=$1
+commit=$(git -C "$source" rev-parse HEAD) || exit 77 # skipped: not a git checkout
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+cp "$source/examples/train_transformer.cpp" main.cpp
+cat >CMakeLists.txt <<CMAKE
+cmake_minimum_required(VERSION 3.25)
+project(outside LANGUAGES CXX)
+include(FetchContent)
+FetchContent_Declare(halfstep GIT_REPOSITORY "file://$source" GIT_TAG $commit)
+FetchContent_MakeAvailable(halfstep)
+add_executable(outside main.cpp)
+target_link_libraries(outside PRIVATE halfstep::halfstep)
+CMAKE
+cmake -B build -G Ninja -DHALFSTEP_CUDA="${HALFSTEP_FETCHED_CUDA:-OFF}" -DHALFSTEP_WERROR=ON
+cmake --build build --parallel "$(nproc)"
+build/outside

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <sys/wait.h>
+
+#include <nlohmann/json.hpp>
+
+#include "src/io/files.h"
+#include "tests/support/fixture.h"
+#include "tests/support/scratch_folder.h"
+
+namespace hs::test {
+
+using Json = nlohmann::json;
+
+/// Runs the programs themselves, as a user would, in a folder of the test's own.
+class CommandTest : public DeviceTest {
+ protected:
+  /// Returns the exit code, and leaves the files `stdout` and `stderr`.
+  int shell(const std::string& command) const {
+    const std::filesystem::path programs =
+        std::filesystem::read_symlink("/proc/self/exe").parent_path();
+    const std::string line = "cd '" + folder_.path().string() + "' && PATH='" + programs.string() +
+                             "':$PATH && { " + command + "; } >stdout 2>stderr";
+    return WEXITSTATUS(std::system(line.c_str()));
+  }
+
+  /// The flags for a model that trains in moments on the test's device.
+  static std::string small_model(const std::string& config = "tiny.yaml") {
+    return "--config " + config + " --set 'model={vocab_size: 128, dim: 32, layers: 1, heads: 2}'" +
+           " --set 'data={seq_len: 16, batch_size: 8}' --set optimizer.lr=0.01 --set device=" +
+           to_string(device()) + ' ';
+  }
+
+  std::string text(const std::string& file) const { return read_file(folder_.path() / file); }
+  bool exists(const std::string& file) const {
+    return std::filesystem::exists(folder_.path() / file);
+  }
+  const ScratchFolder& folder() const { return folder_; }
+
+ private:
+  ScratchFolder folder_;
+};
+
+}  // namespace hs::test

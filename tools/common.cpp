@@ -1,0 +1,37 @@
+#include "tools/common.h"
+
+#include <cstdlib>
+
+#include "halfstep/error.h"
+#include "halfstep/tiny_transformer.h"
+
+namespace hs {
+
+LossFunction build_transformer(Parameters& parameters, const TransformerConfig& config) {
+  return [model = TinyTransformer{parameters, config}](const Batch& batch) {
+    return model.loss(batch);
+  };
+}
+
+std::optional<Device> parse_device(const std::string& name) {
+  if (name == "auto") return std::nullopt;
+  if (const std::optional<Device> device = device_named(name)) return device;
+  throw InputError{"--device is \"" + name + "\", but must be auto, cpu, cuda or cuda:N"};
+}
+
+void ignore_kernels_variable(Console& console) {
+  const char* value = std::getenv("HALFSTEP_KERNELS");
+  if (!value) return;
+  console.log(LogLevel::warning,
+              "HALFSTEP_KERNELS is " + std::string{value} +
+                  "; this command ignores that, but train and the library obey it");
+  unsetenv("HALFSTEP_KERNELS");
+}
+
+Json timing_json(const Timing& timing) {
+  return {{"median", number(1e3 * timing.median)},
+          {"min", number(1e3 * timing.fastest)},
+          {"max", number(1e3 * timing.slowest)}};
+}
+
+}  // namespace hs
