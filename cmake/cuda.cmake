@@ -33,9 +33,11 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2) # as in Debian 12: it does not know nvcc's
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
-set(CUDNN_ROOT "$ENV{CUDNN_ROOT}" CACHE PATH "Where cuDNN 9 is, if not with the toolkit or the system")
-find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})
-find_library(CUDNN_LIBRARY NAMES libcudnn.so.9 HINTS ${CUDNN_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR})
+set(CUDNN_ROOT "" CACHE PATH "Where cuDNN 9 is, if not with the toolkit or the system")
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h PATH_SUFFIXES include
+  HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_INCLUDE_DIRS})
+find_library(CUDNN_LIBRARY NAMES libcudnn.so.9 PATH_SUFFIXES lib
+  HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_LIBRARY_DIR})
 if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
   message(FATAL_ERROR "cuDNN 9 was not found. Build with tools/run, which fetches it, "
                       "or set CUDNN_ROOT, or build for the CPU with -DHALFSTEP_CUDA=OFF")

@@ -81,7 +81,10 @@ class Gpu final : public CudaBackend {
     void* memory = nullptr;
     check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned memory");
     std::memset(memory, 0, bytes);
-    return {static_cast<std::byte*>(memory), cudaFreeHost};
+    return {static_cast<std::byte*>(memory), [stream = main_](std::byte* pinned) {
+              cudaStreamSynchronize(stream.get());  // a kernel may still be about to write it
+              cudaFreeHost(pinned);
+            }};
   }
 
   bool reaches(const void* address) const override {

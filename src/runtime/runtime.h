@@ -42,9 +42,9 @@ class Runtime {
   Device device() const { return device_; }
   bool deterministic() const { return deterministic_; }
   const Kernels& kernels() const { return kernels_; }
-  /// The reason to note for a reference path.
+  /// The reason to note for a reference path, or for eager steps.
   std::string_view why_reference() const {
-    return reference_forced_ ? "HALFSTEP_KERNELS is reference" : "the reference path was asked for";
+    return reference_forced_ ? "HALFSTEP_KERNELS is reference" : "as configured";
   }
   Backend& backend() const { return *backend_; }
 

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "kernels/copy.h"
 #include "src/runtime/runtime.h"
 #include "tests/support/fixture.h"
 
@@ -40,19 +41,23 @@ TEST_P(Embedded, BackwardNeverWritesToWrappedMemory) {
   EXPECT_EQ(owner.item(), 5);
 }
 
-TEST_P(Embedded, OwnWorkGetsTheStreamAndIsCaptured) {
-  int calls = 0;
-  const auto work = [&](void* stream) {
-    EXPECT_EQ(stream != nullptr, device().is_cuda());
-    ++calls;
+TEST_P(Embedded, OwnKernelsRunInOrderAndAreCaptured) {
+  const Tensor x = floats({1, 2});
+  const auto triple_then_add_one = [&] {
+    x.copy_from(scale(x, 3));
+    context().launch([add_one = kernels::Fill{{x.data(), DType::fp32, true}, 2, 1}](void* stream) {
+      if (!stream) run(kernels::Cpu{}, add_one);
+      if constexpr (kWithCuda) {
+        if (stream) run(kernels::Cuda{static_cast<CUstream_st*>(stream)}, add_one);
+      }
+    });
   };
-  context().launch(work);
-  const Graph graph{context(), [&] {
-                      context().launch(work);
-                      EXPECT_EQ(calls, 1);
-                    }};
+  triple_then_add_one();
+  const Graph graph{context(), triple_then_add_one};
+  EXPECT_TRUE(close(x, {4, 7}, 0));
   graph.replay();
-  EXPECT_EQ(calls, 2);  // as the CUDA graph was built, or as the CPU's was replayed
+  graph.replay();
+  EXPECT_TRUE(close(x, {40, 67}, 0));
 }
 
 struct Observed {
@@ -121,7 +126,7 @@ TEST_P(Embedded, WarningsArePrintedUnlessSilenced) {
     return testing::internal::GetCapturedStderr();
   };
   EXPECT_EQ(printed(ContextOptions{}.log),
-            "halfstep: rms_norm: composed of plain ops (the reference path was asked for)\n");
+            "halfstep: rms_norm: composed of plain ops (as configured)\n");
   EXPECT_EQ(printed(nullptr), "");
 }
 

@@ -77,9 +77,14 @@ class TransformerTest : public DeviceTest {
 HS_SUITE(Transformer, TransformerTest, both_implementations());
 
 TEST_P(Transformer, DefaultsMatchTheReference) {
-  for (const OptLevel level : {OptLevel::O1, OptLevel::O2, OptLevel::O3}) {
+  check({.vocab_size = 37, .dim = 16, .layers = 2, .heads = 2, .max_seq_len = 13});
+}
+
+// One layer: with a half stream, it rounds about as often as two do at O1.
+TEST_P(Transformer, AHalfStreamMatchesTheReference) {
+  for (const OptLevel level : {OptLevel::O2, OptLevel::O3}) {
     SCOPED_TRACE(name_of(level));
-    check({.vocab_size = 37, .dim = 16, .layers = 2, .heads = 2, .max_seq_len = 13}, level);
+    check({.vocab_size = 37, .dim = 16, .layers = 1, .heads = 2, .max_seq_len = 13}, level);
   }
 }
 

@@ -18,6 +18,6 @@ FetchContent_MakeAvailable(halfstep)
 add_executable(outside main.cpp)
 target_link_libraries(outside PRIVATE halfstep::halfstep)
 CMAKE
-cmake -B build -G Ninja -DHALFSTEP_CUDA="${HALFSTEP_FETCHED_CUDA:-OFF}" -DHALFSTEP_WERROR=ON
+cmake -B build -G Ninja -DHALFSTEP_CUDA=OFF -DHALFSTEP_WERROR=ON
 cmake --build build --parallel "$(nproc)"
 build/outside

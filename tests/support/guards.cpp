@@ -14,6 +14,7 @@ namespace {
 constexpr uint8_t kPoison = 0xFF;  // NaN in every floating-point type
 
 void check_guard(Backend& backend, const std::byte* start, int64_t size, const char* side) {
+  if (size == 0) return;
   std::vector<uint8_t> guard(size);
   backend.download(guard.data(), start, size);
   EXPECT_EQ(std::ranges::count(guard, kPoison), size) << "a kernel wrote " << side << " a tensor";
