@@ -166,6 +166,12 @@ std::optional<std::string> cudnn_refusal(const Cuda& cuda, const AttentionProble
     return "cuDNN needs a head size that is a multiple of 8, at most 256; this is " +
            std::to_string(problem.head_size);
   }
+  // There cudnn-frontend adds a mask that it copies from a temporary on the host, so a replayed
+  // graph would read freed memory.
+  if (with_backward && problem.length % 128 != 0 && cudnn_version() <= 91500) {
+    return "cuDNN up to 9.15.0 needs a sequence length that is a multiple of 128; this is " +
+           std::to_string(problem.length);
+  }
   const auto& refusal = cuda.cudnn->plan(problem, Pass::forward).refusal();
   return refusal || !with_backward ? refusal : cuda.cudnn->plan(problem, Pass::backward).refusal();
 }

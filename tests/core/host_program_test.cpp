@@ -76,7 +76,7 @@ Observed train(Device device, const Kernels& kernels) {
   Parameters parameters{context, device.is_cuda() ? Precision::bf16 : Precision::fp32};
   const TinyTransformer model{parameters, {.vocab_size = 8, .dim = 16, .layers = 1, .heads = 2}};
   TrainStep step{FusedAdam{parameters}, [&](const Batch& batch) { return model.loss(batch); }};
-  const Tensor ids = Tensor::zeros(context, {2, 8}, DType::int32);
+  const Tensor ids = Tensor::zeros(context, {2, 128}, DType::int32);
   runtime_of(context).observe_launches([&](const kernels::Description* next) {
     if (next) ++seen.launches[next->kind];
   });

@@ -30,7 +30,9 @@ class AttentionTest : public OpTest {
       }
     }
     context().set_seed(0);
-    const Tensor input = Tensor::from_floats(context(), qkv_shape(s), qkv, dtype());
+    // A variable, since the choice of kernel, and so the mask, can depend on there being a
+    // backward.
+    const Tensor input = variable(Tensor::from_floats(context(), qkv_shape(s), qkv, dtype()));
     const std::vector<float> y = attention(input, {s.heads, s.causal, rate}).to_floats();
     std::vector<double> mask(s.batch * s.heads * s.length * s.length);
     for (int64_t i = 0; i < std::ssize(mask); ++i) {
@@ -52,14 +54,15 @@ class AttentionTest : public OpTest {
 HS_SUITE(AttentionOp, AttentionTest, both_implementations());
 
 TEST_P(AttentionOp, HeadSizesThatCudnnTakes) {
-  for (const bool causal : {false, true}) {
-    check_attention({2, 37, 3, 16, causal});
-    check_attention({1, 128, 2, 64, causal});
-  }
+  for (const bool causal : {false, true}) check_attention({1, 128, 2, 64, causal});
   if (device().is_cuda() && fused()) {
     EXPECT_EQ(context().implementations().size(), 1);
     EXPECT_EQ(chosen().name == "cuDNN", is_half(dtype())) << chosen().reason;
   }
+}
+
+TEST_P(AttentionOp, AnOddLength) {
+  for (const bool causal : {false, true}) check_attention({2, 37, 3, 16, causal});
 }
 
 TEST_P(AttentionOp, HeadSizesThatCudnnRefuses) {
