@@ -51,7 +51,7 @@ Json facts_json(const CudaStatus& status, Device checked) {
 }
 
 std::string plain(const Json& value) {
-  if (value.is_null() || value.empty() || value == "") return "none";
+  if (value.is_string() ? value.get<std::string>().empty() : value.empty()) return "none";
   if (value.is_array())
     return fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), ", "));
   return value.is_string() ? value.get<std::string>() : value.dump();
@@ -87,12 +87,11 @@ Json checks_json(const std::vector<KernelCheck>& checks) {
 Table checks_table(const std::vector<KernelCheck>& checks) {
   Table table{{"kernel", "type", "result", "difference", "limit", "what ran"}};
   for (const KernelCheck& check : checks) {
-    const auto& [op, name, reason] = check.implementation;
     const bool ran = check.error.empty();
     table.push_back({check.op, std::string{name_of(check.dtype)}, check.passed() ? "ok" : "FAILED",
                      ran ? fmt::format("{:.1e}", check.difference) : "-",
                      fmt::format("{:.1e}", check.tolerance),
-                     ran ? name + (reason.empty() ? "" : " (" + reason + ")") : check.error});
+                     ran ? to_string(check.implementation) : check.error});
   }
   return table;
 }

@@ -85,6 +85,9 @@ struct Implementation {
   std::string reason;
 };
 
+/// Its name, and then any reason in brackets.
+std::string to_string(const Implementation& implementation);
+
 /// A device with its own streams, allocator, library plans and random numbers. Copies refer to the
 /// same one. A context and its tensors are for one thread at a time.
 class Context {

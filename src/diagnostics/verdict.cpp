@@ -146,10 +146,11 @@ Verdict judge(const Config& config, const std::vector<Measurement>& rows,
         "widened to fp32 "
         "for each matmul, so AMP saves memory here and not arithmetic.");
   }
-  for (const auto& [op, name, reason] : half.implementations) {
-    if (reason.empty() || op == "matmul" || op == "step") continue;  // those are explained above
+  for (const Implementation& used : half.implementations) {
+    if (used.reason.empty() || used.op == "matmul" || used.op == "step")
+      continue;  // explained above
     findings.push_back(
-        fmt::format("{} did not get its fast kernel, but: {} ({}).", op, name, reason));
+        fmt::format("In place of its fast kernel, {} got: {}.", used.op, to_string(used)));
   }
   verdict.findings = findings;
   return verdict;

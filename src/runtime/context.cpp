@@ -27,6 +27,11 @@ std::string to_string(Device device) {
   return device.is_cuda() ? "cuda:" + std::to_string(device.index) : "cpu";
 }
 
+std::string to_string(const Implementation& implementation) {
+  const auto& [op, name, reason] = implementation;
+  return reason.empty() ? name : name + " (" + reason + ")";
+}
+
 std::optional<std::string> why_unavailable(Device device) {
   if (!device.is_cuda()) return std::nullopt;
   const CudaStatus status = cuda_status(device.index);

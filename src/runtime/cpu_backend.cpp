@@ -1,4 +1,5 @@
 #include <omp.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -18,9 +19,16 @@ class CpuBackend : public Backend {
     return "CPU, " + std::to_string(threads_) + (threads_ == 1 ? " thread" : " threads");
   }
 
+  // Linux would promise more than the machine has, and later kill the process without a word.
   Memory allocate(int64_t bytes) override {
-    void* memory = std::aligned_alloc(kAlignment, kernels::round_up(bytes, kAlignment));
-    return memory ? Memory{static_cast<std::byte*>(memory), std::free} : nullptr;
+    bytes = kernels::round_up(bytes, kAlignment);
+    void* memory = bytes <= *room_ ? std::aligned_alloc(kAlignment, bytes) : nullptr;
+    if (!memory) return nullptr;
+    *room_ -= bytes;
+    return {static_cast<std::byte*>(memory), [room = room_, bytes](std::byte* address) {
+              std::free(address);
+              *room += bytes;
+            }};
   }
 
   Memory allocate_mapped(int64_t bytes) override {
@@ -50,6 +58,8 @@ class CpuBackend : public Backend {
 
  private:
   int threads_;
+  std::shared_ptr<int64_t> room_ =
+      std::make_shared<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 };
 
 }  // namespace

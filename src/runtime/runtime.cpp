@@ -168,8 +168,7 @@ void Runtime::note(std::string_view op, std::string_view implementation, std::st
   implementations_.push_back({std::string{op}, std::string{implementation}, std::string{reason}});
   if (!log_) return;
   const Implementation& added = implementations_.back();
-  log_(reason.empty() ? LogLevel::info : LogLevel::warning,
-       added.op + ": " + added.name + (reason.empty() ? "" : " (" + added.reason + ")"));
+  log_(reason.empty() ? LogLevel::info : LogLevel::warning, added.op + ": " + to_string(added));
 }
 
 Aside::Aside(const Context& context, bool enabled) : runtime_(runtime_of(context)) {
