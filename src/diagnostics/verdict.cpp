@@ -143,8 +143,7 @@ Verdict judge(const Config& config, const std::vector<Measurement>& rows,
   } else {
     findings.emplace_back(
         "There is no half-precision hardware that Halfstep can use on a CPU: half values are "
-        "widened to fp32 "
-        "for each matmul, so AMP saves memory here and not arithmetic.");
+        "widened to fp32 for each matmul, so AMP adds conversions and saves no arithmetic.");
   }
   for (const Implementation& used : half.implementations) {
     if (used.reason.empty() || used.op == "matmul" || used.op == "step")

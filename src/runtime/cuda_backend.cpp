@@ -73,7 +73,7 @@ class Gpu final : public CudaBackend {
       return nullptr;
     }
     check(status, "allocating GPU memory");
-    return {static_cast<std::byte*>(memory), cudaFree};
+    return owned(memory, cudaFree);
   }
 
   Memory allocate_mapped(int64_t bytes) override {
@@ -81,10 +81,7 @@ class Gpu final : public CudaBackend {
     void* memory = nullptr;
     check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned memory");
     std::memset(memory, 0, bytes);
-    return {static_cast<std::byte*>(memory), [stream = main_](std::byte* pinned) {
-              cudaStreamSynchronize(stream.get());  // a kernel may still be about to write it
-              cudaFreeHost(pinned);
-            }};
+    return owned(memory, cudaFreeHost);
   }
 
   bool reaches(const void* address) const override {
@@ -152,6 +149,14 @@ class Gpu final : public CudaBackend {
  private:
   static constexpr int64_t kStagingSlots = 16;
   static constexpr int64_t kStagingBytes = 256 << 10;
+
+  // Started work may still use the memory, and CUDA does not promise that freeing waits for it.
+  Memory owned(void* memory, cudaError_t (*release)(void*)) const {
+    return {static_cast<std::byte*>(memory), [stream = main_, release](std::byte* address) {
+              cudaStreamSynchronize(stream.get());
+              release(address);
+            }};
+  }
 
   void order(const Stream& first, const Stream& second) {
     check(cudaEventRecord(handover_.get(), first.get()), "ordering streams");
