@@ -60,8 +60,7 @@ Json rows_json(const std::vector<BenchRow>& rows, double bandwidth) {
   return list;
 }
 
-/// A row's headings and cells. A row has only those that apply to it, in the same order as the
-/// others.
+/// The headings and cells that apply to a row, always in the same order.
 std::vector<std::pair<std::string, std::string>> cells_of(const BenchRow& row, double bandwidth) {
   std::vector<std::pair<std::string, std::string>> cells{
       {"case", row.name},

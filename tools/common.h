@@ -16,8 +16,7 @@ LossFunction build_transformer(Parameters& parameters, const TransformerConfig& 
 /// The value of --device; nothing for auto.
 std::optional<Device> parse_device(const std::string& name);
 
-/// For commands that run fused and reference kernels side by side, where it would falsify the
-/// labels.
+/// For commands that run both fused and reference kernels, whose labels it would falsify.
 void ignore_kernels_variable(Console& console);
 
 /// In milliseconds.

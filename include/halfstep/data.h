@@ -31,8 +31,7 @@ class Tokens {
 struct TokenBatchOptions {
   int64_t batch_size = 32;
   int64_t seq_len = 128;
-  /// A new order and offset each epoch. If false, sequence i is tokens [i * seq_len, (i + 1) *
-  /// seq_len].
+  /// A new order and offset each epoch. If false, consecutive sequences from the first token.
   bool shuffle = true;
   uint64_t seed = 0;
 };

@@ -7,8 +7,7 @@
 
 namespace hs {
 
-/// Work that is recorded once and replayed: as a CUDA graph on a GPU, as a list of calls on the
-/// CPU.
+/// Work that is recorded once and replayed: a CUDA graph on a GPU, a list of calls on the CPU.
 ///
 /// A replay reads and writes the same tensors as the recording, so new inputs go in with
 /// `Tensor::copy_from`. Host values and branches are frozen. Random numbers, the learning rate and

@@ -18,8 +18,7 @@ struct StepMetrics {
   float grad_norm = 0;  ///< unscaled, before clipping
   float loss_scale = 1;
   bool skipped = false;
-  /// From the end of the step before to the end of this one, by the device's clock; 0 for the
-  /// first.
+  /// Since the end of the step before, by the device's clock; 0 for the first.
   double seconds = 0;
 };
 

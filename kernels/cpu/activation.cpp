@@ -10,8 +10,7 @@ using namespace cpu;
 
 namespace {
 
-// Past this, both GELUs equal ReLU in fp32, which Eigen's approximations do not reach by
-// themselves.
+// Past this, both GELUs equal ReLU in fp32, which Eigen's approximations never quite reach.
 constexpr float kSaturated = 6;
 
 /// The g(x) of x * g(x).

@@ -20,8 +20,7 @@ ThreadScratch scratch_for(const AttentionProblem& p, int64_t buffers) {
 constexpr int64_t kForwardBuffers = 5;
 constexpr int64_t kBackwardBuffers = 9;
 
-/// One head's [length, head_size] matrices, inside tensors that hold `parts` of them for each
-/// token.
+/// One head's [length, head_size] matrices, in tensors that hold `parts` of them a token.
 class Head {
  public:
   Head(const Cpu& cpu, const AttentionProblem& problem, int64_t buffers, int64_t index)

@@ -7,9 +7,8 @@
 
 namespace hs {
 
-/// Where a kernel must now write an input's gradient, adding to it if the result says so. It has
-/// the input's type before autocast, so a parameter's lands in its arena in fp32. Absent if not
-/// needed.
+/// Where a kernel must now write or add an input's gradient; absent if it is not needed. It has
+/// the input's type before autocast, so a parameter's lands in its arena in fp32.
 kernels::Output gradient_target(const Backward& turn, size_t input);
 
 /// Nothing in a backward pass reads a leaf's gradient, so it is computed off the critical path.

@@ -15,8 +15,7 @@ constexpr int64_t kEmptyIntervals = 32;
 constexpr int kRounds = 5;
 
 /// Puts a reading of the clock before each captured launch, and one after the last. A run of
-/// readings with nothing between them comes first, and shows what a reading, or any empty kernel,
-/// costs.
+/// readings with nothing between them comes first, and gives the cost of an empty kernel.
 class Stopwatch {
  public:
   explicit Stopwatch(const Context& context) : context_(context) {
@@ -97,8 +96,7 @@ std::vector<std::string> Profile::kinds() const {
 Profile profile_graph(const Context& context, const std::function<void()>& step) {
   const Stopwatch stopwatch{context};
   step();
-  // A GPU is kept busy before the replay that is read, so that its clocks and caches are as in a
-  // run.
+  // Only the last replay is read, so that a GPU's clocks and caches are as in a real run.
   const int replays = context.device().is_cuda() ? 10 : 1;
   std::vector<std::vector<double>> samples(stopwatch.launches().size());
   for (int round = 0; round < kRounds; ++round) {

@@ -1,5 +1,4 @@
-// Fused ops run forward and backward on seeded inputs, so that two contexts can be held side by
-// side.
+// Ops run forward and backward on seeded inputs, so that two contexts can be compared.
 #pragma once
 
 #include <functional>

@@ -5,8 +5,7 @@
 
 namespace hs {
 
-/// Whether AMP is faster and what limits it, from the measurements alone. The config's device is
-/// set.
+/// Whether AMP is faster and what limits it, from the measurements. `config.device` must be set.
 Verdict judge(const Config& config, const std::vector<Measurement>& rows,
               const ProfiledMeasurement& fp32, const ProfiledMeasurement& half);
 

@@ -1,5 +1,4 @@
-// The kinds of value that a config key can take. Each is a Codec: it reads and writes one YAML
-// node.
+// The kinds of value that a config key can take. A Codec reads and writes one YAML node.
 #pragma once
 
 #include <yaml-cpp/yaml.h>

@@ -14,8 +14,7 @@
 
 namespace hs {
 
-/// Checks that the inputs are floating-point tensors of one context, and applies the autocast
-/// policy.
+/// Checks for floating-point inputs of one context, and applies the autocast policy.
 DType result_type(const Op& op, std::initializer_list<Tensor> required,
                   std::initializer_list<Tensor> optional = {});
 

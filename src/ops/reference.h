@@ -1,6 +1,5 @@
 // The fused ops composed of plain ones, with autograd finding their backward. They take checked
-// arguments, and compute and return fp32: the fused kernels do not round between their stages
-// either.
+// arguments and work in fp32, since the fused kernels do not round between stages either.
 #pragma once
 
 #include "halfstep/ops.h"

@@ -11,8 +11,7 @@
 namespace hs {
 
 /// The inside of a FusedAdam: its state on the device, and a step in the two halves that loss
-/// scaling comes between. A `loss_scale` is a device address, or null if the gradients are not
-/// scaled.
+/// scaling comes between. A `loss_scale` is a device address, or null for unscaled gradients.
 class AdamEngine {
  public:
   AdamEngine(const Parameters& parameters, const AdamOptions& options);

@@ -16,8 +16,7 @@ struct GpuProperties {
 struct CudaStatus {
   bool usable() const { return code == "ok"; }
 
-  /// ok, built_without_cuda, no_driver, driver_too_old, no_device, no_kernel_for_architecture or
-  /// error.
+  /// Such as ok or no_driver; docs/diagnostics.md lists them.
   std::string code;
   std::string message;
   std::optional<GpuProperties> gpu;

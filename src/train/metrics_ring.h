@@ -10,8 +10,7 @@
 
 namespace hs {
 
-/// Carries each step's numbers from the device to the host, which reads them only once they are
-/// there.
+/// Carries each step's numbers from the device to the host, which reads them once they arrive.
 class MetricsRing {
  public:
   /// Also how many steps the host may run ahead.

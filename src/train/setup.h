@@ -12,8 +12,7 @@ namespace hs {
 /// Adds a model's tensors to the parameters, and returns its loss.
 using ModelBuilder = std::function<LossFunction(Parameters&, const TransformerConfig&)>;
 
-/// The config's device or, for `auto`, the best there is. A device that was named is never
-/// replaced.
+/// The config's device, which is never replaced, or for `auto` the best there is.
 Device chosen_device(const Config& config, const Logger& log);
 
 /// The config's precision or, for `auto`, the fastest safe one.

@@ -30,8 +30,7 @@ class AttentionTest : public OpTest {
       }
     }
     context().set_seed(0);
-    // A variable, since the choice of kernel, and so the mask, can depend on there being a
-    // backward.
+    // A variable, since needing a backward can change the kernel, and so the mask.
     const Tensor input = variable(Tensor::from_floats(context(), qkv_shape(s), qkv, dtype()));
     const std::vector<float> y = attention(input, {s.heads, s.causal, rate}).to_floats();
     std::vector<double> mask(s.batch * s.heads * s.length * s.length);

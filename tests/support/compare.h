@@ -13,9 +13,8 @@ namespace hs::test {
 /// Twice the spacing of the type's values near 1; for fp32, room for the order of long sums.
 double tolerance_of(DType dtype);
 
-/// Both the error's norm against the expected norm, and the worst error against the largest
-/// expected value, are within `tolerance`, once `absolute` is taken off each error. NaN never
-/// passes.
+/// The error's norm against the expected norm, and the worst error against the largest expected
+/// value, are both within `tolerance`, less `absolute` for each error. NaN never passes.
 testing::AssertionResult close(const std::vector<float>& actual,
                                const std::vector<double>& expected, double tolerance,
                                double absolute = 0);
