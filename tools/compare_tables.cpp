@@ -1,6 +1,6 @@
 #include "tools/compare_tables.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace hs {
 

@@ -1,6 +1,6 @@
 #include "tools/html_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

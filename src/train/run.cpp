@@ -1,6 +1,6 @@
 #include "src/train/run.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 
