@@ -1,6 +1,7 @@
 // What `compare` finds.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>

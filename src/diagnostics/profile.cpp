@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "kernels/metrics.h"
-#include "src/diagnostics/timing.h"
 #include "src/runtime/device_array.h"
+#include "src/train/median.h"
 
 namespace hs {
 namespace {

@@ -3,6 +3,9 @@
 #include <chrono>
 #include <cmath>
 
+#include <algorithm>
+#include "src/train/median.h"
+
 namespace hs {
 
 Timing time_calls(const Context& context, const std::function<void()>& work, double seconds) {

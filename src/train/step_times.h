@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "src/train/median.h"
+
 namespace hs {
 
 /// The median time of a run's last steps, in bounded memory.
@@ -19,10 +21,7 @@ class StepTimes {
   std::optional<double> median() const {
     if (window_.empty()) return std::nullopt;
     const int64_t warmup = count_ > kWindow ? 0 : std::min(kWarmup, count_ / 2);
-    std::vector<double> times{window_.begin() + warmup, window_.end()};
-    const auto middle = times.begin() + std::ssize(times) / 2;
-    std::ranges::nth_element(times, middle);
-    return *middle;
+    return median_of({window_.begin() + warmup, window_.end()});
   }
 
  private:
