@@ -73,8 +73,9 @@ std::vector<std::pair<std::string, std::string>> cells_of(const BenchRow& row, d
     cells.emplace_back(
         "of copy", fmt::format("{:.0f}%", 100 * bytes_per_s(*row.bytes, row.fused) / bandwidth));
   }
-  if (row.difference)
+  if (row.difference) {
     cells.emplace_back("largest difference", fmt::format("{:.1e}", *row.difference));
+  }
   if (row.fused.outcome && row.reference.outcome) {
     cells.emplace_back("loss", fmt::format("{:.4f}", row.fused.outcome->loss));
     cells.emplace_back("reference loss", fmt::format("{:.4f}", row.reference.outcome->loss));

@@ -71,11 +71,13 @@ std::string comparison_text(const Comparison& comparison) {
 
 /// Before the measuring, so that a mistyped path wastes none of it.
 void check_report_path(const std::filesystem::path& path) {
-  if (std::filesystem::is_directory(path))
+  if (std::filesystem::is_directory(path)) {
     throw InputError{"--report: " + path.string() + " is a folder"};
+  }
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  if (!std::filesystem::is_directory(folder))
+  if (!std::filesystem::is_directory(folder)) {
     throw InputError{"--report: there is no folder " + folder.string()};
+  }
 }
 
 }  // namespace

@@ -53,8 +53,9 @@ std::vector<std::string> conclusions(const Comparison& comparison) {
       "There is no verdict: it takes fused fp32 and a half variant that finish."};
   if (comparison.analysis) sentences = comparison.analysis->verdict.findings;
   for (const Measurement& row : comparison.rows) {
-    if (row.failure)
+    if (row.failure) {
       sentences.push_back(fmt::format("{} failed: {}.", row.variant.name, *row.failure));
+    }
   }
   return sentences;
 }

@@ -53,8 +53,9 @@ Json facts_json(const CudaStatus& status, Device checked) {
 
 std::string plain(const Json& value) {
   if (value.is_string() ? value.get<std::string>().empty() : value.empty()) return "none";
-  if (value.is_array())
+  if (value.is_array()) {
     return fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), ", "));
+  }
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
@@ -63,8 +64,9 @@ std::string facts_text(const Json& facts) {
   for (const auto& section : facts.items()) {
     if (section.value().is_null()) continue;
     text += section.key() + '\n';
-    for (const auto& fact : section.value().items())
+    for (const auto& fact : section.value().items()) {
       text += fmt::format("  {:<20}{}\n", fact.key(), plain(fact.value()));
+    }
   }
   return text;
 }

@@ -78,12 +78,14 @@ std::string histories(const Comparison& comparison) {
 
 std::string html_report(const Comparison& comparison) {
   std::string page = kHead + fmt::format("<p>{}</p>\n<ul>\n", escaped(describe_run(comparison)));
-  for (const std::string& sentence : conclusions(comparison))
+  for (const std::string& sentence : conclusions(comparison)) {
     page += "<li>" + escaped(sentence) + "</li>\n";
+  }
   page += "</ul>\n" +
           section("Throughput", throughput(comparison) + to_html(results_table(comparison)));
-  if (comparison.analysis)
+  if (comparison.analysis) {
     page += section("Where the time goes", to_html(profile_table(*comparison.analysis)));
+  }
   return page + (comparison.forward_only ? "" : histories(comparison)) + "</html>\n";
 }
 

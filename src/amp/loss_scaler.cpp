@@ -53,8 +53,9 @@ LossScaler::Optimizer& LossScaler::track(const std::shared_ptr<AdamEngine>& adam
   require(optimizers_.size() < kernels::UpdateLossScale::kMaxOptimizers, kName, "serves at most ",
           kernels::UpdateLossScale::kMaxOptimizers, " optimizers");
   optimizers_.push_back({adam, static_cast<int32_t>(parameter_names_.size())});
-  for (const NamedTensor& parameter : adam->parameters().all())
+  for (const NamedTensor& parameter : adam->parameters().all()) {
     parameter_names_.push_back(parameter.name);
+  }
   return optimizers_.back();
 }
 

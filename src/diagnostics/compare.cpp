@@ -91,8 +91,9 @@ class Comparer {
         build_model_(build_model),
         log_(log),
         corpus_(load_corpus(config)) {
-    if (config.steps == 0 && !options.forward_only)
+    if (config.steps == 0 && !options.forward_only) {
       config.reject("train.steps", "is 0, which leaves nothing to compare");
+    }
     for (const std::string& warning : corpus_.warnings) log(LogLevel::warning, warning);
     config_.device = chosen_device(config, log);
   }

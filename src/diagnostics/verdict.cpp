@@ -33,8 +33,9 @@ std::string headline(const std::vector<Measurement>& rows, const Measurement& fp
   std::string text = fmt::format("AMP is {} here: {} runs at {}", faster ? "faster" : "not faster",
                                  half.variant.name, against(half, fp32));
   for (const Measurement& row : rows) {
-    if (row.variant.amp.precision() == Precision::tf32 && !row.failure)
+    if (row.variant.amp.precision() == Precision::tf32 && !row.failure) {
       text += " and " + against(half, row);
+    }
   }
   return text + '.';
 }
@@ -146,8 +147,9 @@ Verdict judge(const Config& config, const std::vector<Measurement>& rows,
         "widened to fp32 for each matmul, so AMP adds conversions and saves no arithmetic.");
   }
   for (const Implementation& used : half.implementations) {
-    if (used.reason.empty() || used.op == "matmul" || used.op == "step")
+    if (used.reason.empty() || used.op == "matmul" || used.op == "step") {
       continue;  // explained above
+    }
     findings.push_back(
         fmt::format("In place of its fast kernel, {} got: {}.", used.op, to_string(used)));
   }

@@ -37,8 +37,9 @@ class Reader {
     } catch (const YAML::Exception& error) {
       fail(error.mark, "this is not valid YAML: " + error.msg);
     }
-    if (documents.size() > 1)
+    if (documents.size() > 1) {
       fail(documents[1].Mark(), "a config is one YAML document, and this is a second");
+    }
     const YAML::Node value = documents.empty() ? YAML::Node{YAML::NodeType::Null} : documents[0];
     assign(name, value, value.Mark());
   }
@@ -77,10 +78,12 @@ class Reader {
       fail(mark,
            "unknown key " + name + "; the nearest valid one is " + nearest(name, valid_names()));
     }
-    if (!given_.insert(name).second)
+    if (!given_.insert(name).second) {
       fail(mark, name + " is given twice, first at " + config_.origins[name]);
-    if (!key->read(value))
+    }
+    if (!key->read(value)) {
       fail(mark, name + " is " + describe(value) + ", but must be " + key->expected);
+    }
     config_.origins[name] = place(mark);
   }
 

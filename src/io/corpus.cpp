@@ -19,8 +19,9 @@ constexpr int kSuccessors = 4;
 /// Each token is followed by one of four others, with probabilities 1/2, 1/4, 1/8 and 1/8.
 Tokens markov_chain(const Config& config, int64_t size) {
   const int64_t vocabulary = config.model.vocab_size;
-  if (vocabulary < kSuccessors)
+  if (vocabulary < kSuccessors) {
     config.reject("model.vocab_size", "must be at least 4 for markov data");
+  }
   HostRandom random{static_cast<uint64_t>(config.seed), RandomUse::synthetic_data};
   std::vector<std::array<int32_t, kSuccessors>> successors(vocabulary);
   for (auto& four : successors) {

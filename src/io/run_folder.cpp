@@ -1,10 +1,8 @@
 #include "src/io/run_folder.h"
 
 #include <array>
-
 #include <ctime>
 
-#include "halfstep/error.h"
 #include "halfstep/ops.h"
 #include "halfstep/safetensors.h"
 #include "src/io/json.h"
@@ -29,8 +27,9 @@ bool make_folder(const Config& config, const fs::path& path) {
   std::error_code error;
   if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
   const bool made = !error && fs::create_directory(path, error);
-  if (error)
+  if (error) {
     config.reject("train.out_dir", "cannot be made: " + path.string() + ": " + error.message());
+  }
   return made;
 }
 
@@ -85,8 +84,9 @@ fs::path RunFolder::save_checkpoint(int64_t step, const Parameters& parameters) 
   fs::path folder = path_ / "checkpoints" / ("step-" + std::to_string(step));
   fs::create_directories(folder);
   std::vector<NamedTensor> weights = parameters.all();
-  for (NamedTensor& weight : weights)
+  for (NamedTensor& weight : weights) {
     weight.tensor = cast(weight.tensor.detach(), DType::fp32);  // O3 has no masters
+  }
   save_safetensors(folder / "model.safetensors", weights);
   return folder;
 }

@@ -6,8 +6,9 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
                const LinearOptions& options)
     : weight(parameters.add(name + ".weight", randn(parameters.context(), {outputs, inputs},
                                                     options.init_deviation))) {
-  if (options.bias)
+  if (options.bias) {
     bias = parameters.add(name + ".bias", Tensor::zeros(parameters.context(), {outputs}));
+  }
 }
 
 Embedding::Embedding(Parameters& parameters, const std::string& name, int64_t rows, int64_t width,

@@ -37,8 +37,9 @@ Tensor ParameterStore::add(std::string name, const Tensor& initial) {
           name, " must start from a floating-point tensor of the same context");
   const Tensor weight = variable(copy_of(initial, weight_type()));
   TensorParts::slot(weight)->dtype = DType::fp32;
-  if (has_shadows())
+  if (has_shadows()) {
     storage_of(weight).shadow = TensorParts::view(copy_of(weight, amp_.dtype())).storage;
+  }
   all_.push_back({std::move(name), weight});
   return all_.back().tensor;
 }
@@ -47,8 +48,9 @@ std::vector<size_t> ParameterStore::select(std::string_view prefix) const {
   std::vector<size_t> selected;
   for (size_t i = 0; i < all_.size(); ++i) {
     const std::string& name = all_[i].name;
-    if (name == prefix || (name.starts_with(prefix) && name[prefix.size()] == '.'))
+    if (name == prefix || (name.starts_with(prefix) && name[prefix.size()] == '.')) {
       selected.push_back(i);
+    }
   }
   require(!selected.empty(), "Parameters", "none is named ", prefix, " or ", prefix, ".*");
   return selected;

@@ -11,8 +11,9 @@ namespace hs {
 namespace {
 
 void set_frozen(const ParameterStore& store, std::string_view prefix, bool frozen) {
-  for (const size_t i : store.select(prefix))
+  for (const size_t i : store.select(prefix)) {
     TensorParts::slot(store.all()[i].tensor)->frozen = frozen;
+  }
 }
 
 }  // namespace
@@ -46,8 +47,9 @@ void Parameters::unfreeze(std::string_view prefix) { set_frozen(*store_, prefix,
 
 void Parameters::zero_grad() {
   runtime_of(context()).host_effect([store = store_] {
-    for (const NamedTensor& parameter : store->all())
+    for (const NamedTensor& parameter : store->all()) {
       TensorParts::slot(parameter.tensor)->filled = false;
+    }
   });
 }
 

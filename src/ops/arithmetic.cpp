@@ -77,8 +77,9 @@ Tensor mul(const Tensor& a, const Tensor& b) {
   return record(kMul.name, {x.whole, x.part}, combined(BinaryOp::multiply, x),
                 [x](const Backward& turn) {
                   const Tensor& dy = turn.gradient();
-                  if (turn.needs(0))
+                  if (turn.needs(0)) {
                     combine(BinaryOp::multiply, dy, x.part, gradient_target(turn, 0));
+                  }
                   if (!turn.needs(1)) return;
                   if (x.part.size() == dy.size()) {
                     combine(BinaryOp::multiply, dy, x.whole, gradient_target(turn, 1));

@@ -54,8 +54,9 @@ Tensor attention(const Tensor& qkv, const AttentionOptions& options) {
           ", but must be [batch, length, 3 * heads * head size], with heads = ", options.heads);
 
   const Context& context = qkv.context();
-  if (context.kernels().attention == KernelChoice::reference)
+  if (context.kernels().attention == KernelChoice::reference) {
     return cast(reference_attention(cast(qkv, dtype), options), dtype);
+  }
   const DropoutDraw draw{kAttention, context, options.dropout};
   const kernels::AttentionProblem p{.batch = qkv.dim(0),
                                     .length = qkv.dim(1),

@@ -6,8 +6,9 @@ namespace hs {
 
 DType result_type(const Op& op, std::initializer_list<Tensor> required,
                   std::initializer_list<Tensor> optional) {
-  for (const Tensor& input : required)
+  for (const Tensor& input : required) {
     require(static_cast<bool>(input), op.name, "an input is missing");
+  }
   const Tensor& first = *required.begin();
   const std::optional<DType> half = autocast_half(first.context());
   DType widest = first.dtype();

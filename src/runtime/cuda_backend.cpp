@@ -6,7 +6,6 @@
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/libraries.h"
-
 #include "src/runtime/backend.h"
 
 namespace hs {

@@ -24,8 +24,9 @@ Memory Pool::allocate(int64_t bytes) {
   BySize& candidates = bytes <= kLargestSmall ? free_small_ : free_large_;
   if (candidates.lower_bound({bytes, nullptr}) == candidates.end() && !grow(bytes)) return nullptr;
   std::byte* address = candidates.lower_bound({bytes, nullptr})->second;
-  if (const int64_t spare = mark_used(address) - bytes; spare > 0)
+  if (const int64_t spare = mark_used(address) - bytes; spare > 0) {
     mark_free(address + bytes, spare);
+  }
 
   stats_->live_tensors += 1;
   stats_->live_bytes += bytes;

@@ -24,8 +24,9 @@ Tensor room_for(const Tensor& tensor) {
 
 std::vector<bool> trainable(const Parameters& parameters) {
   std::vector<bool> flags;
-  for (const NamedTensor& parameter : parameters.all())
+  for (const NamedTensor& parameter : parameters.all()) {
     flags.push_back(parameter.tensor.requires_grad());
+  }
   return flags;
 }
 
@@ -128,7 +129,6 @@ class TrainStep::State {
   std::shared_ptr<AdamEngine> adam_;
   Context context_;
   LossFunction loss_;
-
   GradScaler scaler_;
   MetricsRing metrics_;
   std::optional<Captured> captured_;

@@ -180,6 +180,22 @@ TEST_P(AdamValues, FrozenAndUnreachedParametersStayAsTheyAre) {
   EXPECT_LT(always.item(), after_one_step);
 }
 
+TEST(Freezing, AnUnfrozenParameterTakesItsFirstStep) {
+  const Context context{Device::cpu()};
+  Parameters parameters{context};
+  const Tensor late = parameters.add("late", Tensor::full(context, {}, 1));
+  const Tensor always = parameters.add("always", Tensor::full(context, {}, 1));
+  TrainStep step{FusedAdam{parameters, {.lr = 0.25F}},
+                 [&](const Batch&) { return add(late, always); }};
+  parameters.freeze("late");
+  step({});
+  EXPECT_EQ(late.item(), 1);
+  parameters.unfreeze("late");
+  step({});
+  EXPECT_TRUE(close(late, {0.75}, 1e-6));
+  EXPECT_TRUE(close(always, {0.5}, 1e-6));
+}
+
 TEST_P(AdamValues, GradientsFromBeforeTheOptimizerAreKept) {
   Parameters parameters{context()};
   const Tensor p = parameters.add("p", floats({1, 1}));
