@@ -4,31 +4,29 @@
 #include <optional>
 #include <string>
 
-#include "kernels/kernel.h"
+#include "kernels/qkv.h"
 #include "kernels/random.h"
 
 namespace hs::kernels {
 
-struct AttentionProblem {
-  int64_t batch = 0;
-  int64_t length = 0;
-  int64_t heads = 0;
-  int64_t head_size = 0;
+struct AttentionProblem : QkvShape {
   DType dtype = DType::fp32;
   bool causal = false;
   bool deterministic = false;
   float dropout = 0;
 
-  HS_HOST_DEVICE int64_t width() const { return heads * head_size; }
-  HS_HOST_DEVICE float scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
+  /// Of the forward pass's two products.
+  double flops() const {
+    return (causal ? 2 : 4) * static_cast<double>(tokens() * width()) * static_cast<double>(length);
+  }
 };
 
 struct AttentionForward {
   AttentionProblem problem;
   const RandomKey* key;  // null without dropout
-  Input qkv;             // [batch, length, 3, heads, head_size]
-  Output y;              // [batch, length, heads, head_size]
-  float* log_sum_exp;    // [batch, heads, length]
+  Input qkv;
+  Output y;            // [batch, length, heads, head_size]
+  float* log_sum_exp;  // [batch, heads, length]
 };
 
 struct AttentionBackward {
@@ -76,8 +74,13 @@ int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionBackward>&);
 void run(const Cuda&, const ViaCudnn<AttentionForward>&);
 void run(const Cuda&, const ViaCudnn<AttentionBackward>&);
 
-inline Description describe(const AttentionForward&) { return {"attention"}; }
-inline Description describe(const AttentionBackward&) { return {"attention"}; }
+inline Description describe(const AttentionForward& args) {
+  return {"attention", args.problem.flops()};
+}
+
+inline Description describe(const AttentionBackward& args) {
+  return {"attention", 2 * args.problem.flops()};
+}
 
 template <class Pass>
 Description describe(const ViaCudnn<Pass>& args) {

@@ -5,10 +5,11 @@
 namespace hs::kernels {
 
 struct Classification {
-  Input logits;  // [rows, classes]
+  Input logits;  // [rows, width]
   const int32_t* targets;
   int64_t rows;
   int64_t classes;
+  int64_t width;  // the columns past `classes` are padding: not counted, and of zero gradient
   int32_t ignored_target;
 };
 

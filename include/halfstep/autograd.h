@@ -19,6 +19,10 @@ void backward(const Tensor& loss);
 /// The same for a result of any shape, given its `gradient`.
 void backward(const Tensor& result, const Tensor& gradient);
 
+/// Returns `work()` but keeps nothing that it saved: backward calls it again, under the same
+/// autocast and with the same dropout masks. Capture by value the tensors that it reads.
+std::vector<Tensor> recompute(const Context& context, std::function<std::vector<Tensor>()> work);
+
 /// While one exists, nothing is recorded or saved for backward.
 class NoGrad {
  public:

@@ -37,6 +37,8 @@ Tensor relu(const Tensor& x);
 /// The exact form, with erf.
 Tensor gelu(const Tensor& x);
 Tensor gelu_tanh(const Tensor& x);
+/// silu(gate) * value, where the last axis of `x` is the gate and then the value.
+Tensor swiglu(const Tensor& x);
 /// 1 / sqrt(x)
 Tensor rsqrt(const Tensor& x);
 /// Along the last axis.
@@ -62,11 +64,36 @@ struct AttentionOptions {
   int64_t heads = 1;
   bool causal = false;
   float dropout = 0;
+  /// 0 for `heads`. With fewer, consecutive query heads share their keys and values.
+  int64_t kv_heads = 0;
 };
 
-/// Scaled dot-product self-attention, from qkv [batch, length, 3 * width] to [batch, length,
-/// width]. The last axis holds all of Q, then K, then V.
+/// Scaled dot-product self-attention, from qkv [batch, length, (heads + 2 * kv_heads) * head size]
+/// to [batch, length, heads * head size]. The last axis holds all of Q, then K, then V.
 Tensor attention(const Tensor& qkv, const AttentionOptions& options);
+
+struct RopeOptions {
+  int64_t heads = 1;
+  int64_t kv_heads = 0;
+  float base = 10000;
+  int64_t first_position = 0;
+};
+
+/// Rotary positions for the queries and keys of `qkv`. Element i of a head turns with element
+/// i + head size / 2, as in Hugging Face's Llama.
+Tensor rope(const Tensor& qkv, const RopeOptions& options);
+
+struct CachedAttentionOptions {
+  int64_t heads = 1;
+  int64_t kv_heads = 0;
+  /// The tokens of each sequence that the cache holds already.
+  int64_t past = 0;
+};
+
+/// Causal attention for generation, with no backward. It appends the keys and values of `qkv` to
+/// `cache` [batch, capacity, 2 * kv_heads * head size], and attends to all that is there.
+Tensor cached_attention(const Tensor& qkv, const Tensor& cache,
+                        const CachedAttentionOptions& options);
 
 struct NormOptions {
   float eps = 1e-5F;
@@ -103,6 +130,11 @@ struct CrossEntropyOptions {
 /// An fp32 scalar, from logits [..., classes] and int32 targets [...].
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
+
+/// The cross-entropy of linear(x, weight, bias). A number of classes that would miss the tensor
+/// cores, such as 50257, is padded inside.
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                            const Tensor& targets, const CrossEntropyOptions& options = {});
 
 /// The mean squared difference, as an fp32 scalar.
 Tensor mse_loss(const Tensor& prediction, const Tensor& target);

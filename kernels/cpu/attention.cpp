@@ -17,48 +17,44 @@ ThreadScratch scratch_for(const AttentionProblem& p, int64_t buffers) {
   return {buffers, p.length * std::max(p.head_size, kBand)};
 }
 
-constexpr int64_t kForwardBuffers = 5;
-constexpr int64_t kBackwardBuffers = 9;
+enum Buffer : uint8_t { kQ, kK, kV, kMixed, kWeights, kDq, kDk, kDv, kDscores };
+constexpr int64_t kForwardBuffers = kWeights + 1;
+constexpr int64_t kBackwardBuffers = kDscores + 1;
 
-/// One head's [length, head_size] matrices, in tensors that hold `parts` of them a token.
+/// A thread's buffers, and the moves of one head's [length, head_size] matrices to and from them.
 class Head {
  public:
   Head(const Cpu& cpu, const AttentionProblem& problem, int64_t buffers, int64_t index)
       : cpu_(cpu), p_(problem), scratch_(scratch_for(problem, buffers)), index_(index) {}
 
-  float* buffer() { return scratch_.get(cpu_, used_++); }
+  float* buffer(Buffer which) const { return scratch_.get(cpu_, which); }
 
-  float* zeros() {
-    float* matrix = buffer();
-    std::fill_n(matrix, p_.length * p_.head_size, 0.0F);
-    return matrix;
+  float* zeros(Buffer which) const {
+    std::fill_n(buffer(which), p_.length * p_.head_size, 0.0F);
+    return buffer(which);
   }
 
-  const float* gather(Input from, int64_t part, int64_t parts) {
-    float* matrix = buffer();
+  const float* gather(Input from, Part part, Buffer to) const {
+    const auto [offset, stride] = p_.place(part, index_);
+    float* matrix = buffer(to);
     for (int64_t t = 0; t < p_.length; ++t) {
-      widen(from, offset(t, part, parts), p_.head_size, matrix + t * p_.head_size);
+      widen(from, offset + t * stride, p_.head_size, matrix + t * p_.head_size);
     }
     return matrix;
   }
 
-  void scatter(const float* matrix, Output to, int64_t part, int64_t parts) const {
+  void scatter(const float* matrix, Output to, Part part) const {
+    const auto [offset, stride] = p_.place(part, index_);
     for (int64_t t = 0; t < p_.length; ++t) {
-      store(to, offset(t, part, parts), p_.head_size, matrix + t * p_.head_size);
+      store(to, offset + t * stride, p_.head_size, matrix + t * p_.head_size);
     }
   }
 
  private:
-  int64_t offset(int64_t t, int64_t part, int64_t parts) const {
-    const int64_t token = index_ / p_.heads * p_.length + t;
-    return (token * parts + part) * p_.width() + index_ % p_.heads * p_.head_size;
-  }
-
   const Cpu& cpu_;
   const AttentionProblem& p_;
   ThreadScratch scratch_;
-  int64_t index_;
-  int64_t used_ = 0;
+  uint32_t index_;
 };
 
 /// Queries [first, first + rows) against keys [0, keys).
@@ -88,6 +84,48 @@ void drop(const DropoutMask& mask, int64_t first_index, Array values) {
   for (int64_t j = 0; j < values.size(); ++j) values[j] *= mask(first_index + j);
 }
 
+struct SharedByGroup {
+  const float* k;
+  const float* v;
+  float* dk;
+  float* dv;
+};
+
+/// Writes the gradient of one head's queries, and adds to those of its keys and values.
+void differentiate_head(const Cpu& cpu, const AttentionBackward& args, int64_t index,
+                        const SharedByGroup& kv) {
+  const AttentionProblem& p = args.problem;
+  const int64_t d = p.head_size;
+  const DropoutMask mask{args.key, p.dropout};
+  const Head head{cpu, p, kBackwardBuffers, index};
+  const auto [k, v, dk, dv] = kv;
+  const float* q = head.gather(args.qkv, Part::queries, kQ);
+  const float* dy = head.gather(args.dy, Part::mixed, kMixed);
+  float* dq = head.buffer(kDq);
+  float* weights = head.buffer(kWeights);
+  float* dscores = head.buffer(kDscores);
+  for (int64_t first = 0; first < p.length; first += kBand) {
+    const Band band{p, first};
+    gemm({q + first * d, d}, {k, d, true}, d, band.scores(weights));
+    gemm({dy + first * d, d}, {v, d, true}, d, band.scores(dscores));
+    for (int64_t i = 0; i < band.rows; ++i) {
+      const int64_t query = index * p.length + first + i;
+      Array weight = band.visible(weights, i);
+      Array dscore = band.visible(dscores, i);
+      weight = weight * p.scale() - args.log_sum_exp[query];
+      exponentiate(weight);
+      if (args.key) drop(mask, query * p.length, dscore);
+      const float expected = (weight * dscore).sum();
+      dscore = p.scale() * weight * (dscore - expected);
+      if (args.key) drop(mask, query * p.length, weight);
+    }
+    gemm({dscores, band.keys}, {k, d}, band.keys, {dq + first * d, band.rows, d, d});
+    gemm({dscores, band.keys, true}, {q + first * d, d}, band.rows, {dk, band.keys, d, d, true});
+    gemm({weights, band.keys, true}, {dy + first * d, d}, band.rows, {dv, band.keys, d, d, true});
+  }
+  head.scatter(dq, args.dqkv, Part::queries);
+}
+
 }  // namespace
 
 int64_t workspace_bytes(const Cpu& cpu, const AttentionForward& args) {
@@ -103,12 +141,12 @@ void run(const Cpu& cpu, const AttentionForward& args) {
   const int64_t d = p.head_size;
   const DropoutMask mask{args.key, p.dropout};
   parallel_for(cpu, p.batch * p.heads, p.length * p.length, [&](int64_t index) {
-    Head head{cpu, p, kForwardBuffers, index};
-    const float* q = head.gather(args.qkv, 0, 3);
-    const float* k = head.gather(args.qkv, 1, 3);
-    const float* v = head.gather(args.qkv, 2, 3);
-    float* y = head.buffer();
-    float* weights = head.buffer();
+    const Head head{cpu, p, kForwardBuffers, index};
+    const float* q = head.gather(args.qkv, Part::queries, kQ);
+    const float* k = head.gather(args.qkv, Part::keys, kK);
+    const float* v = head.gather(args.qkv, Part::values, kV);
+    float* y = head.buffer(kMixed);
+    float* weights = head.buffer(kWeights);
     for (int64_t first = 0; first < p.length; first += kBand) {
       const Band band{p, first};
       gemm({q + first * d, d}, {k, d, true}, d, band.scores(weights));
@@ -123,47 +161,21 @@ void run(const Cpu& cpu, const AttentionForward& args) {
       }
       gemm({weights, band.keys}, {v, d}, band.keys, {y + first * d, band.rows, d, d});
     }
-    head.scatter(y, args.y, 0, 1);
+    head.scatter(y, args.y, Part::mixed);
   });
 }
 
 void run(const Cpu& cpu, const AttentionBackward& args) {
   const AttentionProblem& p = args.problem;
-  const int64_t d = p.head_size;
-  const DropoutMask mask{args.key, p.dropout};
-  parallel_for(cpu, p.batch * p.heads, p.length * p.length, [&](int64_t index) {
-    Head head{cpu, p, kBackwardBuffers, index};
-    const float* q = head.gather(args.qkv, 0, 3);
-    const float* k = head.gather(args.qkv, 1, 3);
-    const float* v = head.gather(args.qkv, 2, 3);
-    const float* dy = head.gather(args.dy, 0, 1);
-    float* dq = head.buffer();
-    float* dk = head.zeros();
-    float* dv = head.zeros();
-    float* weights = head.buffer();
-    float* dscores = head.buffer();
-    for (int64_t first = 0; first < p.length; first += kBand) {
-      const Band band{p, first};
-      gemm({q + first * d, d}, {k, d, true}, d, band.scores(weights));
-      gemm({dy + first * d, d}, {v, d, true}, d, band.scores(dscores));
-      for (int64_t i = 0; i < band.rows; ++i) {
-        const int64_t query = index * p.length + first + i;
-        Array weight = band.visible(weights, i);
-        Array dscore = band.visible(dscores, i);
-        weight = weight * p.scale() - args.log_sum_exp[query];
-        exponentiate(weight);
-        if (args.key) drop(mask, query * p.length, dscore);
-        const float expected = (weight * dscore).sum();
-        dscore = p.scale() * weight * (dscore - expected);
-        if (args.key) drop(mask, query * p.length, weight);
-      }
-      gemm({dscores, band.keys}, {k, d}, band.keys, {dq + first * d, band.rows, d, d});
-      gemm({dscores, band.keys, true}, {q + first * d, d}, band.rows, {dk, band.keys, d, d, true});
-      gemm({weights, band.keys, true}, {dy + first * d, d}, band.rows, {dv, band.keys, d, d, true});
-    }
-    head.scatter(dq, args.dqkv, 0, 3);
-    head.scatter(dk, args.dqkv, 1, 3);
-    head.scatter(dv, args.dqkv, 2, 3);
+  parallel_for(cpu, p.batch * p.kv_heads, p.length * p.length * p.group(), [&](int64_t group) {
+    const int64_t first = group * p.group();
+    const Head shared{cpu, p, kBackwardBuffers, first};
+    const SharedByGroup kv{shared.gather(args.qkv, Part::keys, kK),
+                           shared.gather(args.qkv, Part::values, kV), shared.zeros(kDk),
+                           shared.zeros(kDv)};
+    for (int64_t i = first; i < first + p.group(); ++i) differentiate_head(cpu, args, i, kv);
+    shared.scatter(kv.dk, args.dqkv, Part::keys);
+    shared.scatter(kv.dv, args.dqkv, Part::values);
   });
 }
 

@@ -11,7 +11,7 @@ using namespace cpu;
 
 namespace {
 
-ThreadScratch scratch_for(const Classification& problem) { return {1, problem.classes}; }
+ThreadScratch scratch_for(const Classification& problem) { return {1, problem.width}; }
 
 float row_loss(const Cpu& cpu, const CrossEntropyForward& args, int64_t row) {
   const Classification& p = args.problem;
@@ -23,7 +23,7 @@ float row_loss(const Cpu& cpu, const CrossEntropyForward& args, int64_t row) {
     return NAN;
   }
   Array scratch{scratch_for(p).get(cpu, 0), p.classes};
-  const ConstArray logits = load_array(p.logits, row * p.classes, p.classes, scratch.data());
+  const ConstArray logits = load_array(p.logits, row * p.width, p.classes, scratch.data());
   const float chosen = logits[target];
   const float maximum = shifted_exp(logits, scratch);
   const float log_sum = std::log(scratch.sum());
@@ -66,13 +66,14 @@ void run(const Cpu& cpu, const CrossEntropyBackward& args) {
       gradient.setZero();
     } else {
       const LogSumExp total = args.row_totals[row];
-      const ConstArray logits = load_array(p.logits, row * p.classes, p.classes, gradient.data());
+      const ConstArray logits = load_array(p.logits, row * p.width, p.classes, gradient.data());
       gradient = (logits - total.maximum) - total.log_sum;
       exponentiate(gradient);
       if (target >= 0 && target < p.classes) gradient[target] -= 1;
       gradient *= weight;
     }
-    store(args.dlogits, row * p.classes, p.classes, gradient.data());
+    std::fill(gradient.data() + p.classes, gradient.data() + p.width, 0.0F);
+    store(args.dlogits, row * p.width, p.width, gradient.data());
   });
 }
 

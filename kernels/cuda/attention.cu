@@ -11,26 +11,22 @@ using namespace cuda;
 
 namespace {
 
-enum Part : uint8_t { kQueries, kKeys, kValues };
-
-/// The tile that a block owns: rows from `row` and columns from `column`, of head `head`.
+/// The tile that a block owns: rows from `row` and columns from `column`, of query head `head`. The
+/// grid has blocks for every `head_step`-th head.
 struct Assignment {
-  __device__ explicit Assignment(const AttentionProblem& problem)
+  __device__ explicit Assignment(const AttentionProblem& problem, unsigned head_step = 1)
       : p(problem), column(int64_t{blockIdx.y} * kTile) {
     const auto tiles = static_cast<unsigned>(ceil_div(p.length, kTile));
-    head = blockIdx.x / tiles;
+    head = blockIdx.x / tiles * head_step;
     row = int64_t{blockIdx.x % tiles} * kTile;
   }
 
-  /// This head's matrix in a tensor that holds `parts` of them for each token.
-  __device__ HeadLayout layout(int64_t part = 0, int64_t parts = 1) const {
-    const auto heads = static_cast<unsigned>(p.heads);
-    const int64_t stride = parts * p.width();
-    return {head / heads * p.length * stride + part * p.width() + head % heads * p.head_size,
-            stride, p.length, p.head_size};
+  __device__ HeadLayout layout(Part part = Part::mixed) const {
+    const HeadPlace place = p.place(part, head);
+    return {place.offset, place.stride, p.length, p.head_size};
   }
 
-  __device__ HeadMatrix matrix(Input qkv, Part part) const { return {qkv, layout(part, 3)}; }
+  __device__ HeadMatrix matrix(Input qkv, Part part) const { return {qkv, layout(part)}; }
 
   __device__ int64_t keys_end() const { return p.causal ? row + 1 : p.length; }
 
@@ -58,8 +54,8 @@ __global__ void __launch_bounds__(kTileThreads, 2) attend(AttentionForward args)
   Patch y{};
 
   for (int64_t keys = 0; keys < own.keys_end(); keys += kTile) {
-    Patch scores =
-        tiles.dots(own.matrix(args.qkv, kQueries), own.row, own.matrix(args.qkv, kKeys), keys);
+    Patch scores = tiles.dots(own.matrix(args.qkv, Part::queries), own.row,
+                              own.matrix(args.qkv, Part::keys), keys);
     for_each_in_patch([&](int i, int j) {
       const bool seen = own.sees(own.row + patch_row(i), keys + score_column(j));
       scores.at[i][j] = seen ? scores.at[i][j] * scale : -INFINITY;
@@ -81,7 +77,7 @@ __global__ void __launch_bounds__(kTileThreads, 2) attend(AttentionForward args)
         y.at[i][j] *= shrink;
       }
     }
-    tiles.mix(y, scores, own.matrix(args.qkv, kValues), keys, own.column);
+    tiles.mix(y, scores, own.matrix(args.qkv, Part::values), keys, own.column);
   }
 
 #pragma unroll
@@ -146,51 +142,54 @@ __global__ void __launch_bounds__(kTileThreads, 2) query_gradients(BackwardPass 
   const ScoreGradient differentiate{args, own};
   Patch dq{};
   for (int64_t keys = 0; keys < own.keys_end(); keys += kTile) {
-    const HeadMatrix k = own.matrix(args.qkv, kKeys);
-    Patch weights = tiles.dots(own.matrix(args.qkv, kQueries), own.row, k, keys);
+    const HeadMatrix k = own.matrix(args.qkv, Part::keys);
+    Patch weights = tiles.dots(own.matrix(args.qkv, Part::queries), own.row, k, keys);
     Patch dscores =
-        tiles.dots({args.dy, own.layout()}, own.row, own.matrix(args.qkv, kValues), keys);
+        tiles.dots({args.dy, own.layout()}, own.row, own.matrix(args.qkv, Part::values), keys);
     for_each_in_patch([&](int i, int j) {
       differentiate(own.row + patch_row(i), keys + score_column(j), weights.at[i][j],
                     dscores.at[i][j]);
     });
     tiles.mix(dq, dscores, k, keys, own.column);
   }
-  store_patch(dq, args.dqkv, own.layout(kQueries, 3), own.row, own.column);
+  store_patch(dq, args.dqkv, own.layout(Part::queries), own.row, own.column);
 }
 
+// A block goes through all the query heads that share its keys, so their sum has a fixed order.
 __global__ void __launch_bounds__(kTileThreads, 2) key_value_gradients(BackwardPass args) {
   __shared__ TilePair tiles;
   const AttentionProblem& p = args.problem;
-  const Assignment own{p};
-  const ScoreGradient differentiate{args, own};
+  const Assignment first{p, p.group()};
   Patch dk{};
   Patch dv{};
-  for (int64_t queries = p.causal ? own.row : 0; queries < p.length; queries += kTile) {
-    const HeadMatrix q = own.matrix(args.qkv, kQueries);
-    const HeadMatrix dy{args.dy, own.layout()};
-    Patch weights = tiles.dots(own.matrix(args.qkv, kKeys), own.row, q, queries);
-    Patch dscores = tiles.dots(own.matrix(args.qkv, kValues), own.row, dy, queries);
-    for_each_in_patch([&](int i, int j) {
-      differentiate(queries + score_column(j), own.row + patch_row(i), weights.at[i][j],
-                    dscores.at[i][j]);
-    });
-    tiles.mix(dv, weights, dy, queries, own.column);
-    tiles.mix(dk, dscores, q, queries, own.column);
+  for (Assignment own = first; own.head < first.head + p.group(); ++own.head) {
+    const ScoreGradient differentiate{args, own};
+    for (int64_t queries = p.causal ? own.row : 0; queries < p.length; queries += kTile) {
+      const HeadMatrix q = own.matrix(args.qkv, Part::queries);
+      const HeadMatrix dy{args.dy, own.layout()};
+      Patch weights = tiles.dots(first.matrix(args.qkv, Part::keys), own.row, q, queries);
+      Patch dscores = tiles.dots(first.matrix(args.qkv, Part::values), own.row, dy, queries);
+      for_each_in_patch([&](int i, int j) {
+        differentiate(queries + score_column(j), own.row + patch_row(i), weights.at[i][j],
+                      dscores.at[i][j]);
+      });
+      tiles.mix(dv, weights, dy, queries, own.column);
+      tiles.mix(dk, dscores, q, queries, own.column);
+    }
   }
-  store_patch(dk, args.dqkv, own.layout(kKeys, 3), own.row, own.column);
-  store_patch(dv, args.dqkv, own.layout(kValues, 3), own.row, own.column);
+  store_patch(dk, args.dqkv, first.layout(Part::keys), first.row, first.column);
+  store_patch(dv, args.dqkv, first.layout(Part::values), first.row, first.column);
 }
 
-dim3 grid_for(const AttentionProblem& p) {
-  return {static_cast<unsigned>(p.batch * p.heads * ceil_div(p.length, kTile)),
+dim3 grid_for(const AttentionProblem& p, int64_t heads) {
+  return {static_cast<unsigned>(p.batch * heads * ceil_div(p.length, kTile)),
           static_cast<unsigned>(ceil_div(p.head_size, kTile))};
 }
 
 }  // namespace
 
 void run(const Cuda& cuda, const AttentionForward& args) {
-  attend<<<grid_for(args.problem), kTileThreads, 0, cuda.stream>>>(args);
+  attend<<<grid_for(args.problem, args.problem.heads), kTileThreads, 0, cuda.stream>>>(args);
   check_launch("attention");
 }
 
@@ -203,8 +202,8 @@ void run(const Cuda& cuda, const AttentionBackward& args) {
   const BackwardPass pass{args, reinterpret_cast<float*>(cuda.workspace)};
   for_each_row(cuda, "attention backward", expectations, pass, p.batch * p.length * p.heads,
                p.head_size);
-  query_gradients<<<grid_for(p), kTileThreads, 0, cuda.stream>>>(pass);
-  key_value_gradients<<<grid_for(p), kTileThreads, 0, cuda.stream>>>(pass);
+  query_gradients<<<grid_for(p, p.heads), kTileThreads, 0, cuda.stream>>>(pass);
+  key_value_gradients<<<grid_for(p, p.kv_heads), kTileThreads, 0, cuda.stream>>>(pass);
   check_launch("attention backward");
 }
 

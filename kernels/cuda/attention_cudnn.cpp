@@ -52,11 +52,11 @@ class Plan {
   }
 
  private:
-  /// Places `operand` in a tensor of [batch, length, parts, heads, head_size].
-  Operand heads(Operand operand, Id id, int64_t parts) const {
-    const int64_t token = parts * p_.width();
+  Operand heads(Operand operand, Id id, Part part) const {
+    const int64_t count = part == Part::keys || part == Part::values ? p_.kv_heads : p_.heads;
+    const int64_t token = p_.place(part, 0).stride;
     operand->set_uid(id)
-        .set_dim({p_.batch, p_.heads, p_.length, p_.head_size})
+        .set_dim({p_.batch, count, p_.length, p_.head_size})
         .set_stride({p_.length * token, p_.head_size, token, 1});
     return operand;
   }
@@ -88,21 +88,23 @@ class Plan {
 
   void describe_forward() {
     const auto [y, statistics] =
-        graph_.sdpa(heads(input(), kQ, 3), heads(input(), kK, 3), heads(input(), kV, 3),
+        graph_.sdpa(heads(input(), kQ, Part::queries), heads(input(), kK, Part::keys),
+                    heads(input(), kV, Part::values),
                     options<fe::graph::SDPA_attributes>().set_generate_stats(true));
-    heads(y, kY, 1)->set_output(true);
+    heads(y, kY, Part::mixed)->set_output(true);
     log_sum_exp(statistics)->set_output(true);
   }
 
   void describe_backward() {
     const auto [dq, dk, dv] = graph_.sdpa_backward(
-        heads(input(), kQ, 3), heads(input(), kK, 3), heads(input(), kV, 3), heads(input(), kY, 1),
-        heads(input(), kDy, 1), log_sum_exp(input()),
+        heads(input(), kQ, Part::queries), heads(input(), kK, Part::keys),
+        heads(input(), kV, Part::values), heads(input(), kY, Part::mixed),
+        heads(input(), kDy, Part::mixed), log_sum_exp(input()),
         options<fe::graph::SDPA_backward_attributes>().set_deterministic_algorithm(
             p_.deterministic));
-    heads(dq, kDq, 3)->set_output(true);
-    heads(dk, kDk, 3)->set_output(true);
-    heads(dv, kDv, 3)->set_output(true);
+    heads(dq, kDq, Part::queries)->set_output(true);
+    heads(dk, kDk, Part::keys)->set_output(true);
+    heads(dv, kDv, Part::values)->set_output(true);
   }
 
   AttentionProblem p_;
@@ -111,8 +113,8 @@ class Plan {
 };
 
 auto signature(const AttentionProblem& p, Pass pass) {
-  return std::tuple{pass,    p.batch,  p.length,        p.heads,  p.head_size,
-                    p.dtype, p.causal, p.deterministic, p.dropout};
+  return std::tuple{pass,        p.batch, p.length, p.heads,         p.kv_heads,
+                    p.head_size, p.dtype, p.causal, p.deterministic, p.dropout};
 }
 
 // cuDNN takes every pointer as writable, inputs too.
@@ -121,10 +123,10 @@ void* writable(const void* pointer) { return const_cast<void*>(pointer); }
 /// The pointers that both passes use.
 template <class Args>
 Pointers shared_pointers(const Args& args) {
-  const int64_t width = args.problem.width();
+  const AttentionProblem& p = args.problem;
   Pointers pointers{{kQ, writable(args.qkv.data)},
-                    {kK, writable(advance(args.qkv, width).data)},
-                    {kV, writable(advance(args.qkv, 2 * width).data)},
+                    {kK, writable(advance(args.qkv, p.width()).data)},
+                    {kV, writable(advance(args.qkv, p.width() + p.kv_width()).data)},
                     {kY, writable(args.y.data)},
                     {kLogSumExp, writable(args.log_sum_exp)}};
   if (args.key)
@@ -191,13 +193,13 @@ void run(const Cuda& cuda, const ViaCudnn<AttentionForward>& args) {
 
 void run(const Cuda& cuda, const ViaCudnn<AttentionBackward>& args) {
   const AttentionBackward& pass = args.pass;
-  const int64_t width = pass.problem.width();
+  const AttentionProblem& p = pass.problem;
   Pointers pointers = shared_pointers(pass);
   pointers.insert({{kDy, writable(pass.dy.data)},
                    {kDq, pass.dqkv.data},
-                   {kDk, advance(pass.dqkv, width).data},
-                   {kDv, advance(pass.dqkv, 2 * width).data}});
-  cuda.cudnn->plan(pass.problem, Pass::backward).run(cuda.cudnn->handle(), cuda, pointers);
+                   {kDk, advance(pass.dqkv, p.width()).data},
+                   {kDv, advance(pass.dqkv, p.width() + p.kv_width()).data}});
+  cuda.cudnn->plan(p, Pass::backward).run(cuda.cudnn->handle(), cuda, pointers);
 }
 
 }  // namespace hs::kernels

@@ -13,7 +13,8 @@ constexpr int kTotalThreads = 1024;
 
 __global__ void __launch_bounds__(kMaxRowThreads) row_losses(CrossEntropyForward args) {
   const Classification& p = args.problem;
-  const Row row{blockIdx.x, p.rows, p.classes};
+  Row row{blockIdx.x, p.rows, p.classes};
+  row.offset = row.index * p.width;
   const int32_t target = row.leads() ? p.targets[row.index] : p.ignored_target;
   const bool in_range = target >= 0 && target < p.classes;
   const RawPack chosen = fetch(p.logits, row.offset + target, row.leads() && in_range ? 1 : 0);
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(kTotalThreads) total_loss(CrossEntropyForward 
 
 __global__ void __launch_bounds__(kMaxRowThreads) logit_gradients(CrossEntropyBackward args) {
   const Classification& p = args.problem;
-  const Row row{blockIdx.x, p.rows, p.classes};
+  const Row row{blockIdx.x, p.rows, p.width};
   if (!row.exists()) return;
   const int32_t target = p.targets[row.index];
   const LogSumExp all = args.row_totals[row.index];
@@ -53,10 +54,11 @@ __global__ void __launch_bounds__(kMaxRowThreads) logit_gradients(CrossEntropyBa
   row.for_each_pack([&](int64_t column, int count) {
     const Pack logits = load(p.logits, row.offset + column, count);
     const int hot = target - static_cast<int>(column);
-    const Pack gradient = generate([&](int i) {
-      return (__expf((logits[i] - all.maximum) - all.log_sum) - (i == hot ? 1.0F : 0.0F)) * weight;
-    });
-    store(args.dlogits, row.offset + column, count, target == p.ignored_target ? Pack{} : gradient);
+    const int counted = target == p.ignored_target ? 0 : valid(column, p.classes);
+    store(args.dlogits, row.offset + column, count, generate([&](int i) {
+            const float probability = __expf((logits[i] - all.maximum) - all.log_sum);
+            return i < counted ? (probability - (i == hot ? 1.0F : 0.0F)) * weight : 0;
+          }));
   });
 }
 
@@ -70,7 +72,7 @@ void run(const Cuda& cuda, const CrossEntropyForward& args) {
 
 void run(const Cuda& cuda, const CrossEntropyBackward& args) {
   const Classification& p = args.problem;
-  for_each_row(cuda, "cross_entropy backward", logit_gradients, args, p.rows, p.classes);
+  for_each_row(cuda, "cross_entropy backward", logit_gradients, args, p.rows, p.width);
 }
 
 }  // namespace hs::kernels

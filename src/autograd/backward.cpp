@@ -140,6 +140,14 @@ Aside aside_if_leaf(const Backward& turn, size_t input) {
   return {state.pass.context(), turn.needs(input) && state.input(input)->is_leaf()};
 }
 
+void add_gradient(const Backward& turn, const Tensor& tensor, const Tensor& gradient) {
+  if (!tensor.requires_grad()) return;
+  const auto& state = BackwardPass::turn_of(turn);
+  require(gradient.size() == tensor.size(), state.entry.op, "a gradient of shape ",
+          gradient.shape(), " is for a tensor of shape ", tensor.shape());
+  state.pass.accumulate(TensorParts::slot(tensor), gradient);
+}
+
 void backward(const Tensor& result, const Tensor& gradient) {
   require(result.requires_grad(), "backward",
           "the result depends on no parameter or variable, or was computed under NoGrad");

@@ -14,4 +14,7 @@ kernels::Output gradient_target(const Backward& turn, size_t input);
 /// Nothing in a backward pass reads a leaf's gradient, so it is computed off the critical path.
 [[nodiscard]] Aside aside_if_leaf(const Backward& turn, size_t input);
 
+/// Adds to the gradient of a leaf, or of a tensor whose op this backward pass has yet to reach.
+void add_gradient(const Backward& turn, const Tensor& tensor, const Tensor& gradient);
+
 }  // namespace hs

@@ -7,6 +7,17 @@
 #include "src/tensor/storage.h"
 
 namespace hs {
+namespace {
+
+void detach_outputs(std::string_view op, std::vector<Tensor>& outputs) {
+  require(!outputs.empty(), op, "an op needs an output");
+  for (Tensor& output : outputs) {
+    require(output && output.dtype() != DType::int32, op, "outputs must be floating-point tensors");
+    output = output.detach();
+  }
+}
+
+}  // namespace
 
 GradientSlot::~GradientSlot() {
   if (tape) tape->note_output_gone(entry);
@@ -42,15 +53,9 @@ bool will_record(const std::vector<Tensor>& inputs) {
   });
 }
 
-std::vector<Tensor> record(std::string_view op, const std::vector<Tensor>& inputs,
-                           std::vector<Tensor> outputs, BackwardFunction backward) {
-  require(!outputs.empty(), op, "an op needs an output");
-  for (Tensor& output : outputs) {
-    require(output && output.dtype() != DType::int32, op, "outputs must be floating-point tensors");
-    output = output.detach();
-  }
-  if (!will_record(inputs)) return outputs;
-
+std::vector<Tensor> put_on_tape(std::string_view op, const std::vector<Tensor>& inputs,
+                                std::vector<Tensor> outputs, BackwardFunction backward) {
+  detach_outputs(op, outputs);
   const Context context = outputs[0].context();
   Tape::Entry entry{
       .op = std::string{op}, .outputs = outputs.size(), .backward = std::move(backward)};
@@ -68,6 +73,13 @@ std::vector<Tensor> record(std::string_view op, const std::vector<Tensor>& input
     slot->output = i;
     outputs[i] = TensorParts::with_slot(outputs[i], std::move(slot));
   }
+  return outputs;
+}
+
+std::vector<Tensor> record(std::string_view op, const std::vector<Tensor>& inputs,
+                           std::vector<Tensor> outputs, BackwardFunction backward) {
+  if (will_record(inputs)) return put_on_tape(op, inputs, std::move(outputs), std::move(backward));
+  detach_outputs(op, outputs);
   return outputs;
 }
 

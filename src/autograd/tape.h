@@ -62,4 +62,8 @@ class Tape {
 /// Whether an op on `inputs` would go on the tape.
 bool will_record(const std::vector<Tensor>& inputs);
 
+/// `record`, whether or not an input needs a gradient.
+std::vector<Tensor> put_on_tape(std::string_view op, const std::vector<Tensor>& inputs,
+                                std::vector<Tensor> outputs, BackwardFunction backward);
+
 }  // namespace hs

@@ -111,8 +111,9 @@ std::vector<std::string> awkward_sizes(const Config& config, const Profile& prof
   std::set<int64_t> sizes;
   for (const TimedLaunch& launch : profile.launches) sizes.insert(launch.what.awkward_size);
   sizes.erase(0);
-  const Cost aligned = profile.cost(
-      [](const Description& what) { return what.flops > 0 && what.awkward_size == 0; });
+  const Cost aligned = profile.cost([](const Description& what) {
+    return what.kind == std::string_view{"matmul"} && what.awkward_size == 0;
+  });
   std::vector<std::string> findings;
   for (const int64_t size : sizes) {
     const Cost cost =

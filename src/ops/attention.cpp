@@ -3,7 +3,7 @@
 #include <type_traits>
 
 #include "src/autograd/tape.h"
-#include "src/ops/op.h"
+#include "src/ops/qkv.h"
 #include "src/ops/reference.h"
 
 namespace hs {
@@ -48,24 +48,14 @@ Tensor aligned(const Tensor& tensor) {
 
 Tensor attention(const Tensor& qkv, const AttentionOptions& options) {
   const DType dtype = result_type(kAttention, {qkv});
-  require(options.heads > 0, kAttention.name, "heads is ", options.heads, ", but must be positive");
-  require(qkv.rank() == 3 && qkv.dim(2) > 0 && qkv.dim(2) % (3 * options.heads) == 0,
-          kAttention.name, "qkv has shape ", qkv.shape(),
-          ", but must be [batch, length, 3 * heads * head size], with heads = ", options.heads);
-
+  const kernels::QkvShape shape = qkv_shape(kAttention, qkv, options.heads, options.kv_heads);
   const Context& context = qkv.context();
   if (context.kernels().attention == KernelChoice::reference) {
-    return cast(reference_attention(cast(qkv, dtype), options), dtype);
+    return cast(reference_attention(cast(qkv, dtype), shape, options), dtype);
   }
   const DropoutDraw draw{kAttention, context, options.dropout};
-  const kernels::AttentionProblem p{.batch = qkv.dim(0),
-                                    .length = qkv.dim(1),
-                                    .heads = options.heads,
-                                    .head_size = qkv.dim(2) / (3 * options.heads),
-                                    .dtype = dtype,
-                                    .causal = options.causal,
-                                    .deterministic = runtime_of(context).deterministic(),
-                                    .dropout = draw.rate()};
+  const kernels::AttentionProblem p{shape, dtype, options.causal,
+                                    runtime_of(context).deterministic(), draw.rate()};
   const Tensor packed = aligned(autocast_to(qkv, dtype));
   const Tensor y = uninitialized(context, {p.batch, p.length, p.width()}, dtype);
   const DeviceArray<float> log_sum_exp{context, p.batch * p.heads * p.length};

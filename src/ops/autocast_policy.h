@@ -21,34 +21,37 @@ struct Op {
 
 // clang-format off
 // Tensor cores.
-inline constexpr Op kLinear       {"linear",        Cast::half};
-inline constexpr Op kMatmul       {"matmul",        Cast::half};
-inline constexpr Op kAttention    {"attention",     Cast::half};
+inline constexpr Op kLinear          {"linear",           Cast::half};
+inline constexpr Op kMatmul          {"matmul",           Cast::half};
+inline constexpr Op kAttention       {"attention",        Cast::half};
+inline constexpr Op kCachedAttention {"cached_attention", Cast::half};
 
 // These take the type of the residual stream.
-inline constexpr Op kLayerNorm    {"layer_norm",    Cast::stream};
-inline constexpr Op kRmsNorm      {"rms_norm",      Cast::stream};
-inline constexpr Op kSoftmax      {"softmax",       Cast::stream};
+inline constexpr Op kLayerNorm       {"layer_norm",       Cast::stream};
+inline constexpr Op kRmsNorm         {"rms_norm",         Cast::stream};
+inline constexpr Op kSoftmax         {"softmax",          Cast::stream};
 
 // These need range. Losses are fp32 without autocast too.
-inline constexpr Op kSum          {"sum",           Cast::fp32};
-inline constexpr Op kMean         {"mean",          Cast::fp32};
-inline constexpr Op kCrossEntropy {"cross_entropy", Cast::fp32};
-inline constexpr Op kMseLoss      {"mse_loss",      Cast::fp32};
+inline constexpr Op kSum             {"sum",              Cast::fp32};
+inline constexpr Op kMean            {"mean",             Cast::fp32};
+inline constexpr Op kCrossEntropy    {"cross_entropy",    Cast::fp32};
+inline constexpr Op kMseLoss         {"mse_loss",         Cast::fp32};
 
 // These follow their inputs, which keeps an fp32 residual stream in fp32.
-inline constexpr Op kAdd          {"add",           Cast::widest};
-inline constexpr Op kSub          {"sub",           Cast::widest};
-inline constexpr Op kMul          {"mul",           Cast::widest};
-inline constexpr Op kScale        {"scale",         Cast::widest};
-inline constexpr Op kRelu         {"relu",          Cast::widest};
-inline constexpr Op kGelu         {"gelu",          Cast::widest};
-inline constexpr Op kGeluTanh     {"gelu_tanh",     Cast::widest};
-inline constexpr Op kRsqrt        {"rsqrt",         Cast::widest};
-inline constexpr Op kRepeat       {"repeat",        Cast::widest};
-inline constexpr Op kTranspose    {"transpose",     Cast::widest};
-inline constexpr Op kDropout      {"dropout",       Cast::widest};
-inline constexpr Op kEmbedding    {"embedding",     Cast::widest};
+inline constexpr Op kAdd             {"add",              Cast::widest};
+inline constexpr Op kSub             {"sub",              Cast::widest};
+inline constexpr Op kMul             {"mul",              Cast::widest};
+inline constexpr Op kScale           {"scale",            Cast::widest};
+inline constexpr Op kRelu            {"relu",             Cast::widest};
+inline constexpr Op kGelu            {"gelu",             Cast::widest};
+inline constexpr Op kGeluTanh        {"gelu_tanh",        Cast::widest};
+inline constexpr Op kSwiglu          {"swiglu",           Cast::widest};
+inline constexpr Op kRope            {"rope",             Cast::widest};
+inline constexpr Op kRsqrt           {"rsqrt",            Cast::widest};
+inline constexpr Op kRepeat          {"repeat",           Cast::widest};
+inline constexpr Op kTranspose       {"transpose",        Cast::widest};
+inline constexpr Op kDropout         {"dropout",          Cast::widest};
+inline constexpr Op kEmbedding       {"embedding",        Cast::widest};
 // clang-format on
 
 }  // namespace hs

@@ -86,7 +86,7 @@ Tensor multiply(const Op& op, const Tensor& a, const Tensor& b, const Tensor& bi
 
 }  // namespace
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+DType check_linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const DType dtype = result_type(kLinear, {x, weight}, {bias});
   require(x.rank() > 0 && weight.rank() == 2 && weight.dim(1) == x.dim(-1), kLinear.name,
           "weight has shape ", weight.shape(), ", but must be [out, in] for x of shape ",
@@ -95,6 +95,11 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     require(bias.shape() == Shape{weight.dim(0)}, kLinear.name, "bias has shape ", bias.shape(),
             ", but weight has ", weight.dim(0), " rows");
   }
+  return dtype;
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const DType dtype = check_linear(x, weight, bias);
   return multiply(kLinear, autocast_to(x, dtype), autocast_to(weight, dtype),
                   autocast_to(bias, dtype), true);
 }

@@ -25,6 +25,9 @@ void require_indices(const Op& op, std::string_view name, const Tensor& indices,
 /// The number of rows along the last axis of `x`, which must not be empty.
 int64_t count_rows(const Op& op, const Tensor& x);
 
+/// Checks the arguments of `linear`, and returns the type of its result.
+DType check_linear(const Tensor& x, const Tensor& weight, const Tensor& bias);
+
 /// The type that autocast gives to matmuls here, if it is a half type.
 std::optional<DType> autocast_half(const Context& context);
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "halfstep/ops.h"
+#include "kernels/qkv.h"
 #include "src/ops/autocast_policy.h"
 
 namespace hs {
@@ -10,6 +11,10 @@ namespace hs {
 Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor& weight,
                       const Tensor& bias, float eps);
 
-Tensor reference_attention(const Tensor& qkv, const AttentionOptions& options);
+Tensor reference_attention(const Tensor& qkv, const kernels::QkvShape& shape,
+                           const AttentionOptions& options);
+
+Tensor reference_rope(const Tensor& qkv, const kernels::QkvShape& shape,
+                      const RopeOptions& options);
 
 }  // namespace hs

@@ -29,13 +29,17 @@ ref::Real reference_loss(const TransformerConfig& c, Weights& w, const std::vect
   ref::Array x = ref::add(ref::embedding(ids, w["tokens.weight"], c.dim), positions);
   for (int64_t i = 0; i < c.layers; ++i) {
     const std::string block = "blocks." + std::to_string(i);
-    const ref::Array qkv = linear(block + ".attn.qkv", norm(block + ".norm1", x), c.dim);
-    const ref::Array mixed =
-        ref::attention(qkv, {kBatch, kLength, c.heads, c.dim / c.heads, c.causal});
+    const ref::AttentionShape shape{kBatch,          kLength,  c.heads,
+                                    c.dim / c.heads, c.causal, c.kv_head_count()};
+    ref::Array qkv = linear(block + ".attn.qkv", norm(block + ".norm1", x), c.dim);
+    if (c.position == Position::rope) qkv = ref::rope(qkv, shape, c.rope_base);
+    const ref::Array mixed = ref::attention(qkv, shape);
     x = ref::add(x, linear(block + ".attn.proj", mixed, c.dim));
     const ref::Array hidden = linear(block + ".mlp.up", norm(block + ".norm2", x), c.dim);
-    x = ref::add(x, linear(block + ".mlp.down", ref::map(hidden, activations.at(c.activation)),
-                           c.mlp_width()));
+    const ref::Array active = c.activation == Activation::swiglu
+                                  ? ref::swiglu(hidden, c.mlp_width())
+                                  : ref::map(hidden, activations.at(c.activation));
+    x = ref::add(x, linear(block + ".mlp.down", active, c.mlp_width()));
   }
   return ref::cross_entropy(linear(c.tie_embeddings ? "tokens" : "head", norm("norm", x), c.dim),
                             targets, true);
@@ -103,6 +107,23 @@ TEST_P(Transformer, EveryOptionChangedMatchesTheReference) {
          .tie_embeddings = true});
 }
 
+TEST_P(Transformer, LlamasOptionsMatchTheReference) {
+  for (const bool recompute : {false, true}) {
+    check({.vocab_size = 21,
+           .dim = 24,
+           .layers = 2,
+           .heads = 4,
+           .kv_heads = 2,
+           .mlp_dim = 13,
+           .norm = NormKind::rmsnorm,
+           .activation = Activation::swiglu,
+           .position = Position::rope,
+           .rope_base = 50,
+           .bias = false,
+           .recompute = recompute});
+  }
+}
+
 HS_SUITE(TransformerFp32, TransformerTest, kBackends);
 
 // In a half type, an input that rounds across the kink would change a whole gradient.
@@ -131,6 +152,26 @@ TEST_P(TransformerFp32, NamesShapesAndInitialDeviations) {
                      "max_seq_len is 128"));
   EXPECT_TRUE(
       throws([&] { TinyTransformer(parameters, {.heads = 5}); }, "does not divide dim (256)"));
+}
+
+TEST_P(TransformerFp32, TheCacheGivesTheLogitsOfTheWholeSequence) {
+  for (const Position position : {Position::learned, Position::rope}) {
+    Parameters parameters{context()};
+    const TinyTransformer model{
+        parameters,
+        {.vocab_size = 11, .dim = 16, .layers = 2, .kv_heads = 2, .position = position}};
+    for (const auto& [name, tensor] : parameters.all())
+      tensor.copy_from(scale(random(tensor.shape()), 0.5F));
+    const Tensor ids = Tensor::from_ints(context(), {9}, random_ids(9, 11));
+    const Tensor whole = reshape(model(reshape(ids, {1, 9})), {9, 11});
+    KvCache cache{9};
+    for (const int64_t end : {4, 5, 6, 9}) {
+      const std::vector<float> expected = slice(whole, end - 1, end).to_floats();
+      EXPECT_TRUE(close(model.next_logits(slice(ids, cache.length(), end), cache),
+                        {expected.begin(), expected.end()}, tolerance_of(DType::fp32)));
+    }
+    EXPECT_TRUE(throws([&] { model.next_logits(slice(ids, 0, 1), cache); }, "in a cache for 9"));
+  }
 }
 
 }  // namespace

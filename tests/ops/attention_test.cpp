@@ -9,30 +9,31 @@ using ref::AttentionShape;
 
 class AttentionTest : public OpTest {
  protected:
-  static Shape qkv_shape(const AttentionShape& s) {
-    return {s.batch, s.length, 3 * s.heads * s.head_size};
-  }
+  static Shape qkv_shape(const AttentionShape& s) { return {s.batch, s.length, s.packed_width()}; }
 
   void check_attention(const AttentionShape& s, float rate = 0,
                        const std::vector<double>& mask = {}) {
     check({{qkv_shape(s)},
-           [&](const Tensors& x) { return Tensors{attention(x[0], {s.heads, s.causal, rate})}; },
+           [&](const Tensors& x) {
+             return Tensors{attention(x[0], {s.heads, s.causal, rate, s.kv_heads})};
+           },
            [&](const Arrays& x) { return Arrays{ref::attention(x[0], s, mask)}; }});
   }
 
   /// With equal scores and one-hot values, the output is the weights: zero where they were dropped.
   std::vector<double> reveal_mask(const AttentionShape& s, float rate) const {
     const int64_t width = s.heads * s.head_size;
-    std::vector<float> qkv(s.batch * s.length * 3 * width);
+    std::vector<float> qkv(s.batch * s.length * s.packed_width());
     for (int64_t token = 0; token < s.batch * s.length; ++token) {
-      for (int64_t head = 0; head < s.heads; ++head) {
-        qkv[(token * 3 + 2) * width + head * s.head_size + token % s.length] = 1;
+      for (int64_t head = 1; head <= s.kv_heads; ++head) {
+        qkv[(token + 1) * s.packed_width() - head * s.head_size + token % s.length] = 1;
       }
     }
     context().set_seed(0);
     // A variable, since needing a backward can change the kernel, and so the mask.
     const Tensor input = variable(Tensor::from_floats(context(), qkv_shape(s), qkv, dtype()));
-    const std::vector<float> y = attention(input, {s.heads, s.causal, rate}).to_floats();
+    const std::vector<float> y =
+        attention(input, {s.heads, s.causal, rate, s.kv_heads}).to_floats();
     std::vector<double> mask(s.batch * s.heads * s.length * s.length);
     for (int64_t i = 0; i < std::ssize(mask); ++i) {
       const int64_t head = i / (s.length * s.length);
@@ -73,12 +74,23 @@ TEST_P(AttentionOp, HeadSizesThatCudnnRefuses) {
   EXPECT_EQ(chosen().reason.empty(), fused() && !device().is_cuda());
 }
 
+TEST_P(AttentionOp, GroupedQueries) {
+  check_attention({2, 128, 4, 16, true, 2});
+  if (device().is_cuda() && fused()) {
+    EXPECT_EQ(chosen().name == "cuDNN", is_half(dtype())) << chosen().reason;
+  }
+  check_attention({2, 70, 6, 5, true, 2});
+  check_attention({2, 19, 3, 8, false, 1});
+}
+
 TEST_P(AttentionOp, OneToken) { check_attention({3, 1, 2, 8, true}); }
 
 TEST_P(AttentionOp, DropoutUsesOneMaskInBothPasses) {
   constexpr float kRate = 0.25F;
-  for (const AttentionShape s :
-       {AttentionShape{2, 48, 2, 64, false}, {1, 64, 2, 64, true}, {1, 69, 2, 70, false}}) {
+  for (const AttentionShape s : {AttentionShape{2, 48, 2, 64, false},
+                                 {1, 64, 2, 64, true},
+                                 {1, 69, 2, 70, false},
+                                 {2, 32, 4, 32, true, 2}}) {
     const std::vector<double> mask = reveal_mask(s, kRate);
     if (!s.causal) {
       const auto dropped = static_cast<double>(std::ranges::count(mask, 0));
@@ -95,6 +107,47 @@ TEST_P(AttentionOp, EmptyBatch) {
   const Tensor qkv = variable(Tensor::zeros(context(), {0, 4, 24}, dtype()));
   backward(sum(attention(qkv, {.heads = 1})));
   EXPECT_EQ(qkv.grad().shape(), qkv.shape());
+}
+
+TEST_P(AttentionOp, Rope) {
+  for (const AttentionShape s :
+       {AttentionShape{2, 37, 3, 64}, {3, 5, 6, 6, false, 2}, {1, 9, 1, 22}, {1, 3, 2, 2}}) {
+    for (const RopeOptions o : {RopeOptions{s.heads, s.kv_heads}, {s.heads, s.kv_heads, 500, 7}}) {
+      check(
+          {{qkv_shape(s)},
+           [&](const Tensors& x) { return Tensors{rope(x[0], o)}; },
+           [&](const Arrays& x) { return Arrays{ref::rope(x[0], s, o.base, o.first_position)}; }});
+    }
+  }
+  EXPECT_TRUE(throws([&] { rope(random({1, 2, 9}), {}); }, "head size is 3, but must be even"));
+  EXPECT_TRUE(throws([&] { rope(random({1, 2, 28}), {3, 2}); }, "does not divide heads (3)"));
+}
+
+HS_SUITE(CachedAttentionOp, AttentionTest, kBackendsAndTypes);
+
+TEST_P(CachedAttentionOp, PieceByPieceEqualsCausalAttention) {
+  for (const AttentionShape s : {AttentionShape{2, 300, 4, 16, true, 2}, {1, 9, 3, 5, true}}) {
+    const Tensor qkv = random(qkv_shape(s), dtype());
+    const Tensor cache = Tensor::full(
+        context(), {s.batch, s.length + 3, 2 * s.kv_heads * s.head_size}, NAN, dtype());
+    const Tensor by_token = transpose(qkv, 0, 1);
+    const Tensor y = Tensor::zeros(context(), {s.length, s.batch, s.heads * s.head_size});
+    int64_t past = 0;
+    for (const int64_t end : {int64_t{1}, s.length - 4, s.length - 3, s.length}) {
+      const Tensor piece = transpose(slice(by_token, past, end), 0, 1);
+      slice(y, past, end)
+          .copy_from(transpose(cached_attention(piece, cache, {s.heads, s.kv_heads, past}), 0, 1));
+      past = end;
+    }
+    ref::Trace::get().clear();
+    EXPECT_TRUE(close(transpose(y, 0, 1),
+                      ref::values_of(ref::attention(ref::variables(qkv.to_floats()), s)),
+                      tolerance_of(dtype())));
+    EXPECT_TRUE(throws([&] { cached_attention(qkv, cache, {s.heads, s.kv_heads, 4}); },
+                       "after 4 in a cache for"));
+    EXPECT_TRUE(throws([&] { cached_attention(variable(qkv), cache, {s.heads, s.kv_heads}); },
+                       "has no backward"));
+  }
 }
 
 }  // namespace

@@ -23,6 +23,38 @@ TEST_P(LossOp, CrossEntropy) {
   }
 }
 
+TEST_P(LossOp, LinearCrossEntropyIsAsIfNothingWerePadded) {
+  for (const int32_t classes : {3, 16, 65, 1003}) {
+    std::vector<int32_t> ids = random_ids(21, classes);
+    ids[4] = kIgnoredTarget;
+    ids[5] = classes - 1;
+    const Tensor targets = Tensor::from_ints(context(), {3, 7}, ids);
+    // Scaled to logits of a model's size; a half type would round larger ones past the tolerance.
+    check({{{3, 7, 8}, {classes, 8}, {classes}},
+           [&](const Tensors& x) {
+             return Tensors{linear_cross_entropy(scale(x[0], 0.25F), x[1], x[2], targets)};
+           },
+           [&](const Arrays& x) {
+             const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
+             return Arrays{{ref::cross_entropy(ref::linear(scaled, x[1], x[2], 8), ids, true)}};
+           }});
+  }
+}
+
+TEST_P(LossOp, PaddingTakesNoProbabilityAndIsNoTarget) {
+  const Tensor x = variable(Tensor::full(context(), {1, 1}, 1, dtype()));
+  const Tensor weight =
+      Tensor::full(context(), {3, 1}, -256, dtype());  // far under the padding's 0
+  const auto loss_of = [&](int32_t id) {
+    return linear_cross_entropy(x, weight, {}, Tensor::from_ints(context(), {1}, {id}));
+  };
+  const Tensor loss = loss_of(2);
+  EXPECT_TRUE(close(loss, {std::log(3)}, 1e-6));
+  backward(loss);
+  EXPECT_TRUE(std::isfinite(x.grad().item()));
+  EXPECT_TRUE(throws([&] { loss_of(3).item(); }, "target 3 is outside the range 0 to 2"));
+}
+
 TEST_P(LossOp, AnyClassCanBeTheIgnoredOne) {
   const Tensor logits = reshape(floats({0, 0, 9, 0}, dtype()), {2, 2});
   const Tensor targets = Tensor::from_ints(context(), {2}, {0, 1});

@@ -33,7 +33,9 @@ Real log_sum_exp(const Array& x) {
 Array attend(const Array& qkv, const AttentionShape& s, int64_t batch, int64_t head, int64_t query,
              const std::vector<double>& mask) {
   const auto vector_of = [&](int64_t token, int64_t which) {
-    return part(qkv, (((batch * s.length + token) * 3 + which) * s.heads + head) * s.head_size,
+    const int64_t slot =
+        which == 0 ? head : s.heads + (which - 1) * s.kv_heads + head * s.kv_heads / s.heads;
+    return part(qkv, (batch * s.length + token) * s.packed_width() + slot * s.head_size,
                 s.head_size);
   };
   Array scores(s.causal ? query + 1 : s.length);
@@ -162,6 +164,31 @@ Array attention(const Array& qkv, const AttentionShape& shape, const std::vector
       const Array mixed =
           attend(qkv, shape, token / shape.length, head, token % shape.length, mask);
       y.insert(y.end(), mixed.begin(), mixed.end());
+    }
+  }
+  return y;
+}
+
+Array swiglu(const Array& x, int64_t width) {
+  return by_rows(x, 2 * width, [&](const Array& row) {
+    return zip(part(row, 0, width), part(row, width, width),
+               [](Real gate, Real value) { return gate / (1 + exp(0 - gate)) * value; });
+  });
+}
+
+Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position) {
+  Array y = qkv;
+  const int64_t half = shape.head_size / 2;
+  for (int64_t token = 0; token < shape.batch * shape.length; ++token) {
+    const auto position = static_cast<double>(first_position + token % shape.length);
+    for (int64_t head = 0; head < shape.heads + shape.kv_heads; ++head) {
+      for (int64_t i = 0; i < half; ++i) {
+        const double angle =
+            position * std::pow(base, -static_cast<double>(i) / static_cast<double>(half));
+        const int64_t at = token * shape.packed_width() + head * shape.head_size + i;
+        y[at] = qkv[at] * std::cos(angle) - qkv[at + half] * std::sin(angle);
+        y[at + half] = qkv[at] * std::sin(angle) + qkv[at + half] * std::cos(angle);
+      }
     }
   }
   return y;

@@ -27,6 +27,8 @@ Real gelu_tanh(Real x);
 /// Sums the middle axis of [outer, length, inner].
 Array sum(const Array& x, int64_t length, int64_t inner, double factor = 1);
 Array softmax(const Array& x, int64_t width);
+/// Rows of `width` gates and `width` values.
+Array swiglu(const Array& x, int64_t width);
 Array embedding(const std::vector<int32_t>& ids, const Array& table, int64_t width);
 /// Batches of [m, k] x [k, n]. A `b` of one matrix serves them all.
 Array matmul(const Array& a, const Array& b, int64_t m, int64_t n, int64_t k, bool transpose_b);
@@ -43,10 +45,15 @@ struct AttentionShape {
   int64_t heads;
   int64_t head_size;
   bool causal;
+  int64_t kv_heads = heads;
+
+  int64_t packed_width() const { return (heads + 2 * kv_heads) * head_size; }
 };
 
 /// `mask`, if given, multiplies the weights [batch, heads, query, key].
 Array attention(const Array& qkv, const AttentionShape& shape,
                 const std::vector<double>& mask = {});
+
+Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position = 0);
 
 }  // namespace hs::reference

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "kernels/qkv.h"
+
+namespace hs::kernels {
+
+/// Appends the keys and values of `qkv` to a cache that holds `past` tokens of each sequence. Then
+/// each query attends to the cache, as far as its own token.
+struct CachedAttention {
+  QkvShape shape;
+  int64_t past;
+  int64_t capacity;
+  Input qkv;
+  Output cache;  // [batch, capacity, 2 * kv_heads, head_size]
+  Output y;
+
+  /// One for each head of each token, in the order of `y`.
+  HS_HOST_DEVICE int64_t queries() const { return shape.tokens() * shape.heads; }
+  HS_HOST_DEVICE int64_t most_keys() const { return past + shape.length; }
+  HS_HOST_DEVICE int64_t cache_width() const { return 2 * shape.kv_width(); }
+  HS_HOST_DEVICE Input cached() const { return {cache.data, cache.dtype}; }
+
+  /// Where the cache takes the keys and values of token `token` of `qkv`.
+  HS_HOST_DEVICE int64_t cache_row(int64_t token) const {
+    return (token / shape.length * capacity + past + token % shape.length) * cache_width();
+  }
+
+  struct Query {
+    int64_t offset;  // in qkv
+    int64_t seen;    // the number of keys
+    int64_t keys;    // in the cache, `cache_width()` apart
+    int64_t values;
+  };
+
+  HS_HOST_DEVICE Query query(int64_t index) const {
+    const int64_t token = index / shape.heads;
+    const int64_t head = index % shape.heads;
+    const int64_t keys =
+        token / shape.length * capacity * cache_width() + head / shape.group() * shape.head_size;
+    return {token * shape.packed_width() + head * shape.head_size, past + token % shape.length + 1,
+            keys, keys + shape.kv_width()};
+  }
+};
+
+int64_t workspace_bytes(const Cpu&, const CachedAttention&);
+int64_t workspace_bytes(const Cuda&, const CachedAttention&);
+void run(const Cpu&, const CachedAttention&);
+void run(const Cuda&, const CachedAttention&);
+
+inline Description describe(const CachedAttention&) { return {"attention"}; }
+
+}  // namespace hs::kernels

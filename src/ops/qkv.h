@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kernels/qkv.h"
+#include "src/ops/op.h"
+
+namespace hs {
+
+/// Checks a packed tensor against its numbers of heads. A `kv_heads` of 0 means `heads`.
+inline kernels::QkvShape qkv_shape(const Op& op, const Tensor& qkv, int64_t heads,
+                                   int64_t kv_heads) {
+  require(heads > 0, op.name, "heads is ", heads, ", but must be positive");
+  if (kv_heads == 0) kv_heads = heads;
+  require(kv_heads > 0 && heads % kv_heads == 0, op.name, "kv_heads is ", kv_heads,
+          ", which does not divide heads (", heads, ")");
+  const int64_t all = heads + 2 * kv_heads;
+  require(qkv.rank() == 3 && qkv.dim(2) > 0 && qkv.dim(2) % all == 0, op.name, "qkv has shape ",
+          qkv.shape(), ", but must be [batch, length, (heads + 2 * kv_heads) * head size], with ",
+          "heads = ", heads, " and kv_heads = ", kv_heads);
+  return {qkv.dim(0), qkv.dim(1), heads, kv_heads, qkv.dim(2) / all};
+}
+
+}  // namespace hs
