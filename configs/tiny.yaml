@@ -3,24 +3,29 @@
 seed: 0
 device: auto              # auto | cpu | cuda | cuda:N
 model:
-  vocab_size: 2000        # auto: the tokenizer's
+  vocab_size: 2000        # auto: from the tokenizer or the data
   dim: 256
   layers: 4
   heads: 4
+  kv_heads: auto          # fewer than heads: grouped-query attention
   mlp_dim: auto           # 4 * dim
   norm: layernorm         # | rmsnorm
   norm_eps: 1e-5
-  activation: gelu        # | gelu_tanh | relu
-  position: learned       # | none
+  activation: gelu        # | gelu_tanh | relu | swiglu
+  position: learned       # | rope | none
+  rope_base: 10000
+  max_seq_len: auto       # data.seq_len
   causal: true
   bias: true
   tie_embeddings: false
   dropout: 0.0
+  init_from: null         # a checkpoint or Hugging Face folder: weights and shape
 data:
-  path: null              # a text file; null: synthetic
+  path: null              # a text file, token file, folder or glob; null: synthetic
   synthetic: markov       # | fixed_batch
   val_path: null
   val_fraction: 0.1       # the tail of path, when val_path is null; 0: no validation
+  tokenizer: auto         # that of init_from, else byte | byte | char | a tokenizer.json
   seq_len: 128
   batch_size: 32
   shuffle: true
@@ -46,7 +51,11 @@ kernels:
   graph: true
 train:
   steps: 60
+  grad_accum: 1
+  recompute: false
   eval_every: 0           # 0: at the end only
+  eval_batches: 0         # 0: all the validation data
   checkpoint_every: 0     # 0: at the end only
+  keep_checkpoints: 5     # and the best; 0: all
   out_dir: auto           # a new folder under runs/
   deterministic: false

@@ -1,14 +1,18 @@
 find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(HALFSTEP_PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # The library: everything behind include/halfstep. It is shared, so that a program links nothing else
 # and needs no CUDA toolkit to build.
 file(GLOB sources CONFIGURE_DEPENDS
-  tensor/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp amp/*.cpp ../models/*.cpp)
+  tensor/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp amp/*.cpp io/tokenizer/*.cpp ../models/*.cpp)
 add_library(halfstep SHARED ${sources}
   runtime/context.cpp runtime/cpu_backend.cpp runtime/graph.cpp runtime/pool.cpp runtime/runtime.cpp
-  runtime/trace_range.cpp
-  train/metrics_ring.cpp train/train_step.cpp
-  io/data.cpp io/files.cpp io/safetensors.cpp)
+  runtime/rehearsal_backend.cpp runtime/trace_range.cpp
+  train/metrics_ring.cpp train/step_state.cpp train/train_step.cpp
+  io/checkpoint.cpp io/files.cpp io/folders.cpp io/json_input.cpp io/model_shape.cpp io/safetensors.cpp
+  io/token_batches.cpp io/token_file.cpp io/tokens.cpp io/utf8.cpp)
 add_library(halfstep::halfstep ALIAS halfstep)
 set_target_properties(halfstep PROPERTIES
   VERSION ${PROJECT_VERSION}
@@ -16,7 +20,9 @@ set_target_properties(halfstep PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_compile_features(halfstep PUBLIC cxx_std_20)
 target_include_directories(halfstep PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(halfstep PRIVATE halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json)
+target_include_directories(halfstep SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(halfstep
+  PRIVATE halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json PkgConfig::HALFSTEP_PCRE2)
 if(HALFSTEP_WITH_CUDA)
   target_sources(halfstep PRIVATE runtime/cuda_backend.cpp runtime/cuda_status.cpp)
   target_link_libraries(halfstep PRIVATE halfstep_cuda_kernels ${CMAKE_DL_LIBS})
@@ -35,8 +41,11 @@ include(${PROJECT_SOURCE_DIR}/cmake/shipped_configs.cmake)
 halfstep_embed_configs(${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
 file(GLOB diagnostics CONFIGURE_DEPENDS diagnostics/*.cpp)
 add_library(halfstep_runner STATIC ${diagnostics}
-  io/config.cpp io/config_keys.cpp io/config_values.cpp io/corpus.cpp io/nearest.cpp io/run_folder.cpp
-  train/evaluate.cpp train/run.cpp train/setup.cpp ${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
+  io/config.cpp io/config_keys.cpp io/config_values.cpp io/nearest.cpp
+  io/corpus.cpp io/data_files.cpp io/synthetic.cpp io/text_encoding.cpp
+  io/metrics_log.cpp io/run_folder.cpp io/run_progress.cpp io/tensorboard.cpp
+  train/evaluate.cpp train/rehearse.cpp train/run.cpp train/setup.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
 target_link_libraries(halfstep_runner
   PUBLIC halfstep halfstep_options
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json

@@ -6,6 +6,7 @@ add_executable(halfstep_tests ${sources})
 target_link_libraries(halfstep_tests PRIVATE halfstep_runner GTest::gmock_main nlohmann_json::nlohmann_json)
 # Faster to compile, and only the float64 reference is hot.
 target_compile_options(halfstep_tests PRIVATE -O1)
+target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_dependencies(halfstep_tests halfstep_cli halfstep_train)
 
 add_test(NAME halfstep_tests COMMAND halfstep_tests)

@@ -12,17 +12,17 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
-void add_config_flags(CLI::App& command, ConfigArguments& config) {
+void add_config_flags(CLI::App& command, ConfigArguments& config, bool required) {
   command.add_option("--config", config.name, "A YAML file, or a shipped config such as tiny.yaml")
-      ->required();
+      ->required(required);
   command
       .add_option("--set", config.overrides, "Override a key, as in train.steps=100; may repeat")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
 }
 
-void add_json_flag(CLI::App& command, bool& json) {
-  command.add_flag("--json", json, "Print one JSON document");
+CLI::Option* add_json_flag(CLI::App& command, bool& json) {
+  return command.add_flag("--json", json, "Print one JSON document");
 }
 
 void add_device_flag(CLI::App& command, std::string& device) {
@@ -35,10 +35,83 @@ void add_seconds_flag(CLI::App& command, double& seconds) {
       ->check(CLI::Range(0.0, 3600.0));
 }
 
-void add_size_flag(CLI::App& command, const std::string& name, int64_t& size) {
-  command.add_option(name, size)
+template <class Size>
+void add_size_flag(CLI::App& command, const std::string& name, Size& size,
+                   const std::string& description = "") {
+  command.add_option(name, size, description)
       ->capture_default_str()
       ->check(CLI::Range(int64_t{1}, int64_t{INT32_MAX}).description(""));
+}
+
+template <class Target>
+CLI::Option* add_precision_flag(CLI::App& command, Target& target,
+                                const std::vector<Precision>& choices,
+                                const std::string& description) {
+  std::map<std::string, Precision> named;
+  for (const Precision choice : choices) named.emplace(name_of(choice), choice);
+  const auto set = [&target, named](const std::string& name) { target = named.at(name); };
+  return command.add_option_function<std::string>("--precision", set, description)
+      ->check(CLI::IsMember(named));
+}
+
+void add_train_flags(CLI::App& train, TrainArguments& arguments) {
+  train.add_option("--resume", arguments.resume, "Go on with the run in this folder")
+      ->type_name("OUT_DIR");
+  add_json_flag(train, arguments.json)
+      ->needs(train.add_flag("--dry-run", arguments.dry_run,
+                             "Print parameters, FLOPs a step and peak memory, and do not train"));
+}
+
+void add_model_flags(CLI::App& command, ModelArguments& model) {
+  command
+      .add_option("model", model.folder, "A checkpoint, a run's folder or a Hugging Face folder")
+      ->required();
+  command.add_option("--tokenizer", model.tokenizer,
+                     "byte or a tokenizer.json, instead of the model's");
+}
+
+void add_inference_flags(CLI::App& command, ModelArguments& model) {
+  using enum Precision;
+  add_model_flags(command, model);
+  add_device_flag(command, model.device);
+  add_precision_flag(command, model.precision, {fp32, tf32, fp16, bf16},
+                     "By default bf16 on a GPU, fp32 on the CPU");
+}
+
+void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
+  eval.add_option("--data", arguments.data,
+                  "Text or token files; by default the run's validation data");
+  add_size_flag(eval, "--seq-len", arguments.seq_len,
+                "By default the run's, or the model's up to 1024");
+  add_size_flag(eval, "--batch", arguments.batch_size, "Sequences at once");
+  add_json_flag(eval, arguments.json);
+}
+
+void add_generate_flags(CLI::App& generate, GenerateArguments& arguments) {
+  GenerateOptions& options = arguments.options;
+  generate.add_option("--prompt", arguments.prompt, "The text to continue");
+  generate.option_defaults()->always_capture_default();
+  add_size_flag(generate, "--max-tokens", options.max_tokens, "The most tokens to add");
+  generate.add_option("--temperature", options.temperature, "0 always takes the likeliest token");
+  generate.add_option("--top-k", options.top_k, "Draw from this many likeliest tokens; 0 for all");
+  generate.add_option("--top-p", options.top_p,
+                      "Draw from the fewest tokens with this probability");
+  generate.add_option("--seed", options.seed);
+}
+
+void add_export_flags(CLI::App& command, ExportArguments& arguments) {
+  using enum Precision;
+  command.add_option("--out", arguments.out, "A new folder")->required();
+  add_precision_flag(command, arguments.precision, {fp32, fp16, bf16}, "Of the stored weights")
+      ->default_str("fp32");
+}
+
+void add_tokenize_flags(CLI::App& tokenize, TokenizeArguments& arguments) {
+  tokenize.add_option("texts", arguments.inputs, "Text files, folders or globs")->required();
+  tokenize.add_option("--tokenizer", arguments.tokenizer, "byte, char or a tokenizer.json")
+      ->required();
+  tokenize.add_option("--out", arguments.out, "A new folder")->required();
+  add_size_flag(tokenize, "--tokens-per-file", arguments.tokens_per_file);
 }
 
 void add_compare_flags(CLI::App& compare, CompareArguments& arguments) {
@@ -80,12 +153,8 @@ void add_bench_flags(CLI::App& bench, BenchArguments& arguments) {
   add_size_flag(amp, "--classes", arguments.amp.classes);
   add_size_flag(amp, "--batch", arguments.amp.batch);
   add_size_flag(amp, "--steps", arguments.amp.steps);
-  const auto set_precision = [&arguments](const std::string& name) {
-    arguments.amp.precision = name == "bf16" ? Precision::bf16 : Precision::fp16;
-  };
-  amp.add_option_function<std::string>("--precision", set_precision)
-      ->default_str("fp16")
-      ->check(CLI::IsMember({"fp16", "bf16"}));
+  add_precision_flag(amp, arguments.amp.precision, {Precision::fp16, Precision::bf16}, "")
+      ->default_str("fp16");
 }
 
 int reporting_errors(Console& console, const std::function<int()>& command) {
@@ -109,21 +178,58 @@ int run_command_line(std::vector<std::string> arguments) {
   CLI::App app{"Halfstep trains Transformers in mixed precision.", "halfstep"};
   app.set_version_flag("--version", "halfstep " HALFSTEP_VERSION);
   app.require_subcommand(1);
+  Console console;
+  std::function<int()> chosen;
+  const auto command = [&](const std::string& name, const std::string& description,
+                           const std::function<int()>& run) -> CLI::App& {
+    return *app.add_subcommand(name, description)->callback([&chosen, run] { chosen = run; });
+  };
   ConfigArguments config;
-  CompareArguments comparing;
-  BenchArguments benching;
-  DoctorArguments doctoring;
+  ModelArguments model;
 
-  CLI::App& train = *app.add_subcommand("train", "Train a TinyTransformer from a YAML config");
-  add_config_flags(train, config);
-  CLI::App& compare =
-      *app.add_subcommand("compare", "Find out whether AMP is faster here, and why");
-  add_config_flags(compare, config);
+  TrainArguments training;
+  CLI::App& train = command("train", "Train a TinyTransformer from a YAML config",
+                            [&] { return train_command(config, training, console); });
+  add_config_flags(train, config, false);
+  add_train_flags(train, training);
+
+  EvalArguments evaluating;
+  CLI::App& eval = command("eval", "Measure a model's loss and perplexity",
+                           [&] { return eval_command(model, evaluating, console); });
+  add_inference_flags(eval, model);
+  add_eval_flags(eval, evaluating);
+
+  GenerateArguments generating;
+  CLI::App& generate = command("generate", "Sample text from a model",
+                               [&] { return generate_command(model, generating, console); });
+  add_inference_flags(generate, model);
+  add_generate_flags(generate, generating);
+
+  TokenizeArguments tokenizing;
+  add_tokenize_flags(command("tokenize", "Turn text into token files",
+                             [&] { return tokenize_command(tokenizing, console); }),
+                     tokenizing);
+
+  ExportArguments exporting;
+  CLI::App& exporter = command("export", "Write a model as a Hugging Face folder",
+                               [&] { return export_command(model, exporting, console); });
+  add_model_flags(exporter, model);
+  add_export_flags(exporter, exporting);
+
+  CompareArguments comparing;
+  CLI::App& compare = command("compare", "Find out whether AMP is faster here, and why",
+                              [&] { return compare_command(config, comparing, console); });
+  add_config_flags(compare, config, true);
   add_compare_flags(compare, comparing);
-  CLI::App& bench = *app.add_subcommand("bench", "Time fused kernels beside their references");
-  add_bench_flags(bench, benching);
-  CLI::App& doctor =
-      *app.add_subcommand("doctor", "Show the build and the device, and check the fused kernels");
+
+  BenchArguments benching;
+  add_bench_flags(command("bench", "Time fused kernels beside their references",
+                          [&] { return bench_command(benching, console); }),
+                  benching);
+
+  DoctorArguments doctoring;
+  CLI::App& doctor = command("doctor", "Show the build and the device, and check the fused kernels",
+                             [&] { return doctor_command(doctoring, console); });
   add_device_flag(doctor, doctoring.device);
   add_json_flag(doctor, doctoring.json);
 
@@ -134,12 +240,7 @@ int run_command_line(std::vector<std::string> arguments) {
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
 
-  Console console;
-  return reporting_errors(console, [&] {
-    if (train.parsed()) return train_command(config, console);
-    if (compare.parsed()) return compare_command(config, comparing, console);
-    return bench.parsed() ? bench_command(benching, console) : doctor_command(doctoring, console);
-  });
+  return reporting_errors(console, chosen);
 }
 
 }  // namespace hs

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "halfstep/generate.h"
 #include "src/diagnostics/bench.h"
 #include "src/diagnostics/compare.h"
 #include "tools/console.h"
@@ -14,6 +15,43 @@ namespace hs {
 struct ConfigArguments {
   std::string name;
   std::vector<std::string> overrides;
+};
+
+struct TrainArguments {
+  std::string resume;
+  bool dry_run = false;
+  bool json = false;
+};
+
+struct ModelArguments {
+  std::string folder;
+  std::string tokenizer;  // empty for the model's own
+  std::string device = "auto";
+  std::optional<Precision> precision;
+};
+
+struct EvalArguments {
+  std::string data;
+  std::optional<int64_t> seq_len;
+  std::optional<int64_t> batch_size;
+  bool json = false;
+};
+
+struct GenerateArguments {
+  std::string prompt;
+  GenerateOptions options;
+};
+
+struct ExportArguments {
+  std::string out;
+  std::optional<Precision> precision;
+};
+
+struct TokenizeArguments {
+  std::vector<std::string> inputs;
+  std::string tokenizer;
+  std::string out;
+  int64_t tokens_per_file = 100'000'000;
 };
 
 struct CompareArguments {
@@ -38,7 +76,12 @@ struct DoctorArguments {
   bool json = false;
 };
 
-int train_command(const ConfigArguments& config, Console& console);
+int train_command(const ConfigArguments& config, const TrainArguments& arguments, Console& console);
+int eval_command(const ModelArguments& model, const EvalArguments& arguments, Console& console);
+int generate_command(const ModelArguments& model, const GenerateArguments& arguments,
+                     Console& console);
+int export_command(const ModelArguments& model, const ExportArguments& arguments, Console& console);
+int tokenize_command(const TokenizeArguments& arguments, Console& console);
 int compare_command(const ConfigArguments& config, const CompareArguments& arguments,
                     Console& console);
 int bench_command(const BenchArguments& arguments, Console& console);

@@ -1,22 +1,25 @@
 #include "tools/common.h"
 
 #include <cstdlib>
+#include <iostream>
 
 #include "halfstep/error.h"
-#include "halfstep/tiny_transformer.h"
 
 namespace hs {
 
-LossFunction build_transformer(Parameters& parameters, const TransformerConfig& config) {
-  return [model = TinyTransformer{parameters, config}](const Batch& batch) {
-    return model.loss(batch);
-  };
+void print_row(const std::string& name, const std::string& value) {
+  std::cout << fmt::format("{:<17}{}\n", name, value);
 }
 
 std::optional<Device> parse_device(const std::string& name) {
   if (name == "auto") return std::nullopt;
   if (const std::optional<Device> device = device_named(name)) return device;
   throw InputError{"--device is \"" + name + "\", but must be auto, cpu, cuda or cuda:N"};
+}
+
+Device device_for(const std::string& name, Console& console) {
+  const std::optional<Device> named = parse_device(name);
+  return named ? *named : chosen_device({}, console.logger());
 }
 
 void ignore_kernels_variable(Console& console) {

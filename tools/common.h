@@ -11,10 +11,14 @@
 
 namespace hs {
 
-LossFunction build_transformer(Parameters& parameters, const TransformerConfig& config);
+/// A line of results on standard output.
+void print_row(const std::string& name, const std::string& value);
 
 /// The value of --device; nothing for auto.
 std::optional<Device> parse_device(const std::string& name);
+
+/// The device that --device names or, for auto, the best there is.
+Device device_for(const std::string& name, Console& console);
 
 /// For commands that run both fused and reference kernels, whose labels it would falsify.
 void ignore_kernels_variable(Console& console);

@@ -7,6 +7,7 @@
 #include "tools/common.h"
 #include "tools/compare_tables.h"
 #include "tools/html_report.h"
+#include "tools/job.h"
 
 namespace hs {
 namespace {
@@ -86,8 +87,9 @@ int compare_command(const ConfigArguments& config, const CompareArguments& argum
                     Console& console) {
   if (!arguments.report.empty()) check_report_path(arguments.report);
   ignore_kernels_variable(console);
-  const Comparison comparison = compare(load_config(config.name, config.overrides),
-                                        arguments.options, build_transformer, console.logger());
+  const Comparison comparison =
+      compare(make_job(load_config(config.name, config.overrides), console.logger()),
+              arguments.options, console.logger());
   std::cout << (arguments.json ? to_document(comparison_json(comparison))
                                : comparison_text(comparison))
             << std::flush;

@@ -69,13 +69,14 @@ void Console::print(spdlog::level::level_enum level, std::string_view message) {
 
 void Console::progress(const Progress& progress) {
   const int64_t step = progress.metrics.step;
-  if (step > 1) {
-    const double weight = 1 / static_cast<double>(std::min<int64_t>(step - 1, 100));
+  const bool first = steps_seen_++ == 0;
+  if (!first) {
+    const double weight = 1 / static_cast<double>(std::min<int64_t>(steps_seen_ - 1, 100));
     seconds_per_step_ += weight * (progress.metrics.seconds - seconds_per_step_);
   }
   const bool last = step == progress.total_steps;
   const bool milestone =
-      step == 1 || step % std::max<int64_t>(1, progress.total_steps / kLinesPerRun) == 0;
+      first || step % std::max<int64_t>(1, progress.total_steps / kLinesPerRun) == 0;
   const auto waited = Clock::now() - shown_;
   if (!last && (terminal_ ? waited < 100ms : waited < 30s && !milestone)) return;
   shown_ = Clock::now();

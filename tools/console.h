@@ -28,6 +28,7 @@ class Console final : public RunObserver {
   bool terminal_;
   bool bar_visible_ = false;
   Clock::time_point shown_;
+  int64_t steps_seen_ = 0;
   double seconds_per_step_ = 0;  // a moving average
 };
 

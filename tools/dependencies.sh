@@ -3,9 +3,9 @@
 
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(
-  g++ cmake ninja-build git file dpkg-dev python3-pip
+  g++ cmake ninja-build pkg-config git file dpkg-dev python3-pip
   libeigen3-dev libyaml-cpp-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libgtest-dev libgmock-dev
+  libpcre2-dev libxxhash-dev libgtest-dev libgmock-dev
 )
 CUDNN_VERSION=9.19.0.56
 

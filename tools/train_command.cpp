@@ -1,34 +1,90 @@
 #include <iostream>
 
+#include "halfstep/error.h"
+#include "src/train/rehearse.h"
 #include "tools/commands.h"
 #include "tools/common.h"
+#include "tools/job.h"
 #include "tools/signals.h"
 
 namespace hs {
 namespace {
 
+std::string in_mebibytes(int64_t bytes) {
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20));
+}
+
 void print(const RunResult& result) {
   const Summary& s = result.summary;
-  const auto row = [](const char* name, const std::string& value) {
-    std::cout << fmt::format("{:<17}{}\n", name, value);
-  };
-  row("steps", fmt::format("{} ({} skipped)", s.steps, s.skipped_steps));
-  if (s.final_loss) row("final loss", fmt::format("{:.4f}", *s.final_loss));
-  if (s.val_loss) row("validation loss", fmt::format("{:.4f}", *s.val_loss));
-  if (s.step_ms && s.tokens_per_s) {
-    row("step time", fmt::format("{:.3f} ms ({:.0f} tokens/s)", *s.step_ms, *s.tokens_per_s));
+  const RunProgress& progress = s.progress;
+  print_row("steps", fmt::format("{} ({} skipped)", progress.step, progress.skipped_steps));
+  if (progress.loss) print_row("final loss", fmt::format("{:.4f}", *progress.loss));
+  if (progress.latest) print_row("validation loss", fmt::format("{:.4f}", progress.latest->loss));
+  if (progress.best && progress.best->step != progress.step) {
+    const std::filesystem::path best = checkpoint_path(result.folder, progress.best->step);
+    print_row("best",
+              fmt::format("{:.4f} at step {} ({})", progress.best->loss, progress.best->step,
+                          std::filesystem::exists(best) ? best.string() : "not saved"));
   }
-  row("peak memory",
-      fmt::format("{:.1f} MiB", static_cast<double>(s.memory.peak_bytes) / (1 << 20)));
-  row("folder", result.folder.string());
+  if (s.step_ms && s.tokens_per_s) {
+    print_row("step time", fmt::format("{:.3f} ms ({:.0f} tokens/s)", *s.step_ms, *s.tokens_per_s));
+  }
+  print_row("peak memory", in_mebibytes(s.memory.peak_bytes));
+  print_row("folder", result.folder.string());
+}
+
+void dry_run(const Job& job, bool json, Console& console) {
+  const Rehearsal r = rehearse(job, console.logger());
+  if (r.memory.reserved_bytes > r.free_bytes)
+    console.log(LogLevel::warning, advice_on_memory(job.config, r));
+  if (json) {
+    std::cout << to_document({{"device", to_string(r.device)},
+                              {"precision", name_of(r.amp.precision())},
+                              {"parameters", r.parameters},
+                              {"tokens_per_step", job.config.tokens_per_step()},
+                              {"flops_per_step", r.flops_per_step},
+                              {"peak_memory_bytes", r.memory.peak_bytes},
+                              {"reserved_memory_bytes", r.memory.reserved_bytes},
+                              {"free_memory_bytes", r.free_bytes}});
+    return;
+  }
+  print_row("device", fmt::format("{} ({}), {}", to_string(r.device), r.device_name,
+                                  name_of(r.amp.precision())));
+  print_row("parameters", std::to_string(r.parameters));
+  print_row("tokens a step", std::to_string(job.config.tokens_per_step()));
+  print_row("FLOPs a step", fmt::format("{:.4g}", r.flops_per_step));
+  print_row("peak memory", in_mebibytes(r.memory.peak_bytes));
+  print_row("reserved memory", in_mebibytes(r.memory.reserved_bytes));
+  print_row("free memory", in_mebibytes(r.free_bytes));
+}
+
+Config config_of(const ConfigArguments& arguments, const std::optional<EarlierRun>& earlier) {
+  if (!arguments.name.empty()) return load_config(arguments.name, arguments.overrides);
+  if (!earlier) throw InputError{"train needs --config or --resume"};
+  if (const auto file = earlier->config_file()) return load_config(*file, arguments.overrides);
+  throw InputError{"--resume: " + earlier->lock.folder().string() + " holds no run"};
 }
 
 }  // namespace
 
-int train_command(const ConfigArguments& arguments, Console& console) {
-  const Config config = load_config(arguments.name, arguments.overrides);
+int train_command(const ConfigArguments& config, const TrainArguments& arguments,
+                  Console& console) {
+  std::optional<EarlierRun> earlier;
+  if (!arguments.resume.empty()) earlier.emplace(arguments.resume, console.logger());
+  const Job job = make_job(config_of(config, earlier), console.logger(),
+                           earlier ? earlier->checkpoint : std::nullopt);
+  std::error_code absent;
+  if (earlier && job.config.out_dir &&
+      !std::filesystem::equivalent(*job.config.out_dir, arguments.resume, absent)) {
+    job.config.reject("train.out_dir",
+                      "is not the folder that is resumed; to branch off, resume a copy of it");
+  }
+  if (arguments.dry_run) {
+    dry_run(job, arguments.json, console);
+    return 0;
+  }
   catch_stop_signals();
-  print(run_training(config, build_transformer, console));
+  print(run_training(job, earlier, console));
   return caught_signal() == 0 ? 0 : 128 + caught_signal();
 }
 

@@ -1,13 +1,38 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "halfstep/tensor.h"
 
 namespace hs {
 
+using Metadata = std::map<std::string, std::string>;
+
 /// Writes a file in the safetensors format, replacing any at `path` only once it is whole.
-void save_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors);
+void save_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
+                      const Metadata& metadata = {});
+
+/// A safetensors file, whose tensors are read one at a time. What is malformed, missing or of a
+/// type that Halfstep lacks throws InputError with the file and the cause.
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const std::filesystem::path& path);
+
+  /// In alphabetical order.
+  std::vector<std::string> names() const;
+  const Metadata& metadata() const;
+  const Shape& shape(const std::string& name) const;
+
+  /// In the type that it is stored in.
+  Tensor read(const Context& context, const std::string& name) const;
+
+ private:
+  struct Contents;
+  std::shared_ptr<const Contents> contents_;
+};
 
 }  // namespace hs

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 #include "halfstep/adam.h"
 #include "halfstep/batch.h"
 #include "halfstep/grad_scaler.h"
+#include "halfstep/ops.h"
 
 namespace hs {
 
@@ -27,6 +29,11 @@ struct TrainStepOptions {
   std::optional<GradScalerOptions> scaler;
   /// Called for every step in order, up to a few steps after it was started.
   std::function<void(const StepMetrics&)> on_step;
+  /// Cuts each batch into this many along its first axis, and adds up their gradients. `loss` must
+  /// be a mean: a part is weighted by its int32 targets that are not `ignored_target`, or, if there
+  /// are no int32 targets, like every other.
+  int64_t micro_batches = 1;
+  int32_t ignored_target = kIgnoredTarget;
 };
 
 /// A whole step: forward under autocast, backward, unscale, clip, schedule, Adam and the loss-scale
@@ -47,8 +54,12 @@ class TrainStep {
   /// Waits for every step, and returns the metrics of the last.
   StepMetrics finish();
 
-  /// For saving and loading its state.
   GradScaler& scaler();
+
+  /// All that resuming needs besides the weights and the batches: Adam's moments and counts, the
+  /// loss scale, the step's number and the context's random numbers. Both wait for every step.
+  void save_state(const std::filesystem::path& path);
+  void load_state(const std::filesystem::path& path);
 
  private:
   class State;

@@ -97,7 +97,7 @@ void LossScaler::load(const GradScalerState& saved) {
   kernels::LossScaleState state = state_.read();
   state.scale = saved.scale;
   state.clean_steps = saved.clean_steps;
-  runtime_of(context_).upload(state_.data(), &state, sizeof state);
+  state_.write({&state, 1});
 }
 
 kernels::LossScaleFailure* LossScaler::failure() const {

@@ -25,6 +25,7 @@ class LossScaler : public std::enable_shared_from_this<LossScaler> {
   /// Throws for a finished step that could not be saved by a lower scale. Does not wait.
   void raise_failure() const;
 
+  bool is_dynamic() const { return rule_.dynamic; }
   const DeviceArray<kernels::LossScaleState>& state() const { return state_; }
 
  private:

@@ -28,10 +28,9 @@ std::vector<Variant> variants_for(const Config& config, Device device, bool opt_
 /// One variant's step, on a fresh batch at each call: a training step, or the loss under Inference.
 class Workload {
  public:
-  Workload(const Config& config, const Corpus& corpus, const ModelBuilder& build_model,
-           bool forward_only, std::function<void(const StepMetrics&)> on_step)
-      : setup_(config, corpus, build_model, nullptr), on_step_(std::move(on_step)) {
-    if (!forward_only) training_.emplace(setup_.make_train_step(config, on_step_));
+  Workload(const Job& job, bool forward_only, std::function<void(const StepMetrics&)> on_step)
+      : setup_(make_context(job.config, nullptr), job, nullptr), on_step_(std::move(on_step)) {
+    if (!forward_only) training_.emplace(setup_.make_train_step(job.config, on_step_));
   }
 
   const Context& context() const { return setup_.context; }
@@ -84,18 +83,13 @@ class Workload {
 
 class Comparer {
  public:
-  Comparer(const Config& config, const CompareOptions& options, const ModelBuilder& build_model,
-           const Logger& log)
-      : config_(config),
-        options_(options),
-        build_model_(build_model),
-        log_(log),
-        corpus_(load_corpus(config)) {
-    if (config.steps == 0 && !options.forward_only) {
-      config.reject("train.steps", "is 0, which leaves nothing to compare");
+  Comparer(const Job& job, const CompareOptions& options, const Logger& log)
+      : job_(job), config_(job.config), options_(options), log_(log) {
+    if (config_.steps == 0 && !options.forward_only) {
+      config_.reject("train.steps", "is 0, which leaves nothing to compare");
     }
-    for (const std::string& warning : corpus_.warnings) log(LogLevel::warning, warning);
-    config_.device = chosen_device(config, log);
+    if (options.forward_only) config_.grad_accum = 1;
+    config_.device = chosen_device(config_, log);
   }
 
   Comparison run() const {
@@ -105,7 +99,7 @@ class Comparer {
                           .device_name = Context{device}.device_name(),
                           .forward_only = options_.forward_only,
                           .steps = steps(),
-                          .batch_size = config_.data.batch_size,
+                          .batch_size = config_.data.batch_size * config_.grad_accum,
                           .seq_len = config_.data.seq_len};
     for (const Variant& variant : variants_for(config_, device, options_.opt_levels)) {
       comparison.rows.push_back(measure(variant));
@@ -137,7 +131,7 @@ class Comparer {
     config.opt_level = variant.amp.level();
     config.kernels = variant.kernels;
     if (!is_half(variant.amp.dtype())) config.loss_scale.reset();
-    return {config, corpus_, build_model_, options_.forward_only, std::move(on_step)};
+    return {Job{config, job_.corpus, job_.build_model}, options_.forward_only, std::move(on_step)};
   }
 
   /// First the config's steps, for the loss; then more of the same, for the time.
@@ -170,18 +164,16 @@ class Comparer {
     return {row, profile_graph(step.context(), std::ref(step))};
   }
 
+  const Job& job_;
   Config config_;
   CompareOptions options_;
-  const ModelBuilder& build_model_;
   const Logger& log_;
-  Corpus corpus_;
 };
 
 }  // namespace
 
-Comparison compare(const Config& config, const CompareOptions& options,
-                   const ModelBuilder& build_model, const Logger& log) {
-  return Comparer{config, options, build_model, log}.run();
+Comparison compare(const Job& job, const CompareOptions& options, const Logger& log) {
+  return Comparer{job, options, log}.run();
 }
 
 }  // namespace hs

@@ -13,7 +13,6 @@ struct CompareOptions {
 };
 
 /// Runs a config in every precision, one after another, from the same weights and batches.
-Comparison compare(const Config& config, const CompareOptions& options,
-                   const ModelBuilder& build_model, const Logger& log);
+Comparison compare(const Job& job, const CompareOptions& options, const Logger& log);
 
 }  // namespace hs

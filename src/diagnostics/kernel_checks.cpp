@@ -23,6 +23,11 @@ std::vector<Tensor> run_attention(const Context& context, DType stored, DType dt
                     [](const auto& x) { return attention(x[0], {.heads = 2, .causal = true}); })();
 }
 
+std::vector<Tensor> run_rope(const Context& context, DType stored, DType dtype) {
+  return make_trial(context, {{2, 19, 256}}, {2, 19, 256}, stored, dtype,
+                    [](const auto& x) { return rope(x[0], {.heads = 4, .kv_heads = 2}); })();
+}
+
 /// Three whole steps, and then the weights as autocast reads them. The gradients do not depend on
 /// the weights, so every precision must take the same path.
 std::vector<Tensor> run_steps(const Context& context, DType /*stored*/, DType dtype) {
@@ -67,6 +72,7 @@ std::vector<KernelCheck> check_kernels(Device device) {
       {"layer_norm", run_norm<NormKind::layernorm>},
       {"rms_norm", run_norm<NormKind::rmsnorm>},
       {"attention", run_attention},
+      {"rope", run_rope},
       {"adam", run_steps}};
   std::vector<KernelCheck> checks;
   for (const auto& [op, subject] : subjects) {

@@ -100,9 +100,10 @@ std::optional<std::string> remedy(const Config& config, Bound bound,
 
 std::string name_size(const Config& config, int64_t size) {
   const TransformerConfig& model = config.model;
-  if (size == model.vocab_size) return "model.vocab_size";
+
   if (size == model.dim) return "model.dim";
-  if (size == 3 * model.dim) return "3 * model.dim";
+  if (size == model.dim + 2 * model.kv_width()) return "the width of qkv";
+  if (size == 2 * model.mlp_width()) return "2 * model.mlp_dim";
   if (size == model.mlp_width()) return "model.mlp_dim";
   return size == config.data.seq_len ? "data.seq_len" : "model.dim / model.heads";
 }

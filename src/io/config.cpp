@@ -7,8 +7,10 @@
 #include "src/io/config_keys.h"
 #include "src/io/config_values.h"
 #include "src/io/files.h"
+#include "src/io/model_shape.h"
 #include "src/io/nearest.h"
 #include "src/io/shipped_configs.h"
+#include "src/tensor/require.h"
 
 namespace hs {
 namespace {
@@ -120,18 +122,38 @@ std::string text_of(const std::string& name) {
                    shipped_names};
 }
 
-void check_heads(const Config& config) {
-  const int64_t dim = config.model.dim;
-  const int64_t heads = config.model.heads;
-  if (dim % heads == 0) return;
-  int64_t fewer = std::min(heads, dim);
-  while (dim % fewer != 0) --fewer;
-  int64_t more = heads;
-  while (more < dim && dim % more != 0) ++more;
-  config.reject("model.heads", "is " + std::to_string(heads) +
-                                   ", which does not divide model.dim (" + std::to_string(dim) +
-                                   "); try " + std::to_string(fewer) +
-                                   (more <= dim ? " or " + std::to_string(more) : ""));
+void require_divisor(const Config& config, const std::string& key, int64_t value,
+                     const std::string& whole_key, int64_t whole) {
+  if (whole % value == 0) return;
+  int64_t fewer = std::min(value, whole);
+  while (whole % fewer != 0) --fewer;
+  int64_t more = value;
+  while (more < whole && whole % more != 0) ++more;
+  config.reject(
+      key, concatenate("is ", value, ", which does not divide ", whole_key, " (", whole, "); try ",
+                       fewer, more <= whole ? " or " + std::to_string(more) : ""));
+}
+
+/// Checks the keys that depend on each other, and works out the model's `auto` sizes.
+void settle_model(Config& config) {
+  TransformerConfig& model = config.model;
+  model.mlp_dim = model.mlp_width();
+  model.kv_heads = model.kv_head_count();
+  require_divisor(config, "model.heads", model.heads, "model.dim", model.dim);
+  require_divisor(config, "model.kv_heads", model.kv_heads, "model.heads", model.heads);
+  if (model.position == Position::rope && model.dim / model.heads % 2 != 0) {
+    config.reject(
+        "model.position",
+        concatenate("is rope, which needs an even head size, but model.dim / model.heads is ",
+                    model.dim / model.heads));
+  }
+  const int64_t seq_len = config.data.seq_len;
+  const int64_t positions = config.max_seq_len.value_or(seq_len);
+  if (model.position == Position::learned && positions < seq_len) {
+    config.reject("data.seq_len",
+                  concatenate("is ", seq_len, ", but the model has ", positions, " positions"));
+  }
+  model.max_seq_len = std::max(positions, seq_len);
 }
 
 }  // namespace
@@ -152,9 +174,10 @@ Config load_config(const std::string& name, const std::vector<std::string>& over
     Reader{config, "--set", false}.read(assignment.substr(0, equals),
                                         assignment.substr(equals + 1));
   }
-  check_heads(config);
-  config.model.mlp_dim = config.model.mlp_width();
-  config.model.max_seq_len = config.data.seq_len;
+  settle_model(config);
+  if (config.grad_accum * config.data.batch_size > INT32_MAX / config.data.seq_len) {
+    config.reject("data.batch_size", "times data.seq_len and train.grad_accum must be under 2^31");
+  }
   config.optimizer.schedule.total_steps = std::max<int64_t>(config.steps, 1);
   return config;
 }
@@ -173,6 +196,46 @@ std::string to_yaml(const Config& config) {
   YAML::Emitter text;
   text << YAML::LowerNull << root;
   return std::string{text.c_str()} + '\n';
+}
+
+std::vector<Difference> differences(const Config& before, const Config& after) {
+  std::array bound{before, after};
+  const std::vector<config::Key> old_keys = config::keys_of(bound[0]);
+  const std::vector<config::Key> new_keys = config::keys_of(bound[1]);
+  std::vector<Difference> changes;
+  for (size_t i = 0; i < old_keys.size(); ++i) {
+    Difference change{old_keys[i].name, YAML::Dump(old_keys[i].write()),
+                      YAML::Dump(new_keys[i].write())};
+    if (change.before != change.after && change.before != "auto")
+      changes.push_back(std::move(change));
+  }
+  return changes;
+}
+
+std::string describe(const std::vector<Difference>& changes) {
+  std::string text;
+  for (const auto& [key, before, after] : changes) {
+    text += concatenate(text.empty() ? "" : ", ", key, ": ", before, " -> ", after);
+  }
+  return text;
+}
+
+std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& shape) {
+  const Config before = config;
+  config.model = with_shape(config.model, shape);
+  if (config.max_seq_len || shape.max_seq_len != config.data.seq_len)
+    config.max_seq_len = shape.max_seq_len;
+  settle_model(config);
+  std::vector<Difference> overruled = differences(before, config);
+  std::erase_if(overruled,
+                [&](const Difference& change) { return !config.origins.contains(change.key); });
+  return overruled;
+}
+
+TokenizerChoice tokenizer_named(const std::string& name) {
+  const std::optional<TokenizerChoice> choice = config::tokenizer().read(YAML::Node{name});
+  if (!choice) throw InputError{"a tokenizer is " + config::tokenizer().expected};
+  return *choice;
 }
 
 std::optional<Device> device_named(const std::string& name) {

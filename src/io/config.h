@@ -9,17 +9,24 @@
 
 #include "halfstep/adam.h"
 #include "halfstep/context.h"
+#include "halfstep/tokenizer.h"
 #include "halfstep/transformer_config.h"
 
 namespace hs {
 
 enum class Synthetic : uint8_t { markov, fixed_batch };
 
+struct TokenizerChoice {
+  Tokenizer::Kind kind = Tokenizer::Kind::bytes;
+  std::filesystem::path path;  // with `bpe`, which stands for whatever that file holds
+};
+
 struct DataConfig {
   std::optional<std::filesystem::path> path;
   Synthetic synthetic = Synthetic::markov;
   std::optional<std::filesystem::path> val_path;
   float val_fraction = 0.1F;
+  std::optional<TokenizerChoice> tokenizer;
   int64_t seq_len = 128;
   int64_t batch_size = 32;
   bool shuffle = true;
@@ -30,12 +37,19 @@ using LossScaleChoice = std::variant<DynamicScale, float>;
 
 /// A run's settings. An empty optional stands for `auto`.
 struct Config {
+  /// `auto`, for the model's sizes.
+  static constexpr int64_t kAuto = 0;
+
   /// Throws InputError "file:line: key problem", for where `key` was set.
   [[noreturn]] void reject(const std::string& key, const std::string& problem) const;
+
+  int64_t tokens_per_step() const { return grad_accum * data.batch_size * data.seq_len; }
 
   int64_t seed = 0;
   std::optional<Device> device;
   TransformerConfig model;
+  std::optional<int64_t> max_seq_len;  // as given; `model` has what it comes to
+  std::optional<std::filesystem::path> init_from;
   DataConfig data;
   AdamOptions optimizer;
   std::optional<Precision> precision;
@@ -43,8 +57,11 @@ struct Config {
   std::optional<LossScaleChoice> loss_scale;
   Kernels kernels;
   int64_t steps = 60;
+  int64_t grad_accum = 1;
   int64_t eval_every = 0;
+  int64_t eval_batches = 0;
   int64_t checkpoint_every = 0;
+  int64_t keep_checkpoints = 5;
   std::optional<std::filesystem::path> out_dir;
   bool deterministic = false;
 
@@ -59,6 +76,25 @@ Config load_config(const std::string& name, const std::vector<std::string>& over
 
 /// Every key, in a form that `load_config` reads back.
 std::string to_yaml(const Config& config);
+
+/// A key whose value has changed, in YAML.
+struct Difference {
+  std::string key;
+  std::string before;
+  std::string after;
+};
+
+/// Leaves out keys that were `auto`.
+std::vector<Difference> differences(const Config& before, const Config& after);
+
+/// "key: before -> after, ..."
+std::string describe(const std::vector<Difference>& changes);
+
+/// Gives the config a saved model's shape, and returns the keys that it had set otherwise.
+std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& shape);
+
+/// byte, char or a path, as the key `data.tokenizer` takes them.
+TokenizerChoice tokenizer_named(const std::string& name);
 
 /// cpu, cuda or cuda:N, as the key `device` takes them.
 std::optional<Device> device_named(const std::string& name);

@@ -1,11 +1,10 @@
 #include "src/io/config_keys.h"
 
 #include "src/io/config_values.h"
+#include "src/io/model_shape.h"
 
 namespace hs::config {
 namespace {
-
-constexpr int64_t kByteVocabulary = 256;
 
 template <class T>
 Key key(std::string name, T& field, const Codec<T>& codec) {
@@ -18,22 +17,6 @@ Key key(std::string name, T& field, const Codec<T>& codec) {
           [&field, codec] { return codec.write(field); }};
 }
 
-/// A key for which only one value is implemented.
-Key only(std::string name, const std::string& yaml) {
-  return {std::move(name), yaml + " (nothing else is supported yet)",
-          [yaml](const YAML::Node& node) {
-            const YAML::Node supported = YAML::Load(yaml);
-            return node.Type() == supported.Type() && word(node) == word(supported);
-          },
-          [yaml] { return YAML::Load(yaml); }};
-}
-
-template <class T>
-Codec<T> not_yet(const std::string& missing, Codec<T> codec) {
-  codec.expected += " (" + missing + " is not supported yet)";
-  return codec;
-}
-
 }  // namespace
 
 std::vector<Key> keys_of(Config& c) {
@@ -41,6 +24,7 @@ std::vector<Key> keys_of(Config& c) {
   TransformerConfig& model = c.model;
   AdamOptions& adam = c.optimizer;
   const Codec<int64_t> size = integer(1);
+  const Codec<int64_t> size_or_auto = or_auto(size, Config::kAuto);
   const Codec<int64_t> count = integer(0);
   const auto kernel = one_of<KernelChoice>(
       {{"fused", KernelChoice::fused}, {"reference", KernelChoice::reference}});
@@ -48,27 +32,23 @@ std::vector<Key> keys_of(Config& c) {
       key("seed", c.seed, integer(0, INT64_MAX)),
       key("device", c.device, or_absent(Absent::automatic, device())),
 
-      key("model.vocab_size", model.vocab_size, or_auto(size, kByteVocabulary)),
+      key("model.vocab_size", model.vocab_size, size_or_auto),
       key("model.dim", model.dim, size),
       key("model.layers", model.layers, size),
       key("model.heads", model.heads, size),
-      only("model.kv_heads", "auto"),
-      key("model.mlp_dim", model.mlp_dim, or_auto(size, int64_t{0})),
-      key("model.norm", model.norm,
-          one_of<NormKind>({{"layernorm", NormKind::layernorm}, {"rmsnorm", NormKind::rmsnorm}})),
+      key("model.kv_heads", model.kv_heads, size_or_auto),
+      key("model.mlp_dim", model.mlp_dim, size_or_auto),
+      key("model.norm", model.norm, one_of(names_of(model.norm))),
       key("model.norm_eps", model.norm_eps, number(positive)),
-      key("model.activation", model.activation,
-          not_yet("swiglu", one_of<Activation>({{"gelu", Activation::gelu},
-                                                {"gelu_tanh", Activation::gelu_tanh},
-                                                {"relu", Activation::relu}}))),
-      key("model.position", model.position,
-          not_yet("rope",
-                  one_of<Position>({{"learned", Position::learned}, {"none", Position::none}}))),
+      key("model.activation", model.activation, one_of(names_of(model.activation))),
+      key("model.position", model.position, one_of(names_of(model.position))),
+      key("model.rope_base", model.rope_base, number(positive)),
+      key("model.max_seq_len", c.max_seq_len, or_absent(Absent::automatic, size)),
       key("model.causal", model.causal, boolean()),
       key("model.bias", model.bias, boolean()),
       key("model.tie_embeddings", model.tie_embeddings, boolean()),
       key("model.dropout", model.dropout, number(fraction)),
-      only("model.init_from", "null"),
+      key("model.init_from", c.init_from, or_absent(Absent::null, path())),
 
       key("data.path", c.data.path, or_absent(Absent::null, path())),
       key("data.synthetic", c.data.synthetic,
@@ -76,7 +56,7 @@ std::vector<Key> keys_of(Config& c) {
               {{"markov", Synthetic::markov}, {"fixed_batch", Synthetic::fixed_batch}})),
       key("data.val_path", c.data.val_path, or_absent(Absent::null, path())),
       key("data.val_fraction", c.data.val_fraction, number(fraction)),
-      only("data.tokenizer", "byte"),
+      key("data.tokenizer", c.data.tokenizer, or_absent(Absent::automatic, tokenizer())),
       key("data.seq_len", c.data.seq_len, size),
       key("data.batch_size", c.data.batch_size, size),
       key("data.shuffle", c.data.shuffle, boolean()),
@@ -114,9 +94,12 @@ std::vector<Key> keys_of(Config& c) {
       key("kernels.graph", c.kernels.graph, boolean()),
 
       key("train.steps", c.steps, count),
-      only("train.grad_accum", "1"),
+      key("train.grad_accum", c.grad_accum, size),
+      key("train.recompute", model.recompute, boolean()),
       key("train.eval_every", c.eval_every, count),
+      key("train.eval_batches", c.eval_batches, count),
       key("train.checkpoint_every", c.checkpoint_every, count),
+      key("train.keep_checkpoints", c.keep_checkpoints, count),
       key("train.out_dir", c.out_dir, or_absent(Absent::automatic, path())),
       key("train.deterministic", c.deterministic, boolean()),
   };

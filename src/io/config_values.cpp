@@ -138,4 +138,19 @@ Codec<LossScaleChoice> loss_scale() {
           }};
 }
 
+Codec<TokenizerChoice> tokenizer() {
+  using enum Tokenizer::Kind;
+  return {"byte, char or the path of a tokenizer.json",
+          [](const YAML::Node& node) -> std::optional<TokenizerChoice> {
+            if (word(node) == "byte") return TokenizerChoice{bytes};
+            if (word(node) == "char") return TokenizerChoice{characters};
+            const auto file = path().read(node);
+            return file ? std::optional{TokenizerChoice{bpe, *file}} : std::nullopt;
+          },
+          [](const TokenizerChoice& choice) {
+            if (choice.kind == bpe) return path().write(choice.path);
+            return YAML::Node{choice.kind == bytes ? "byte" : "char"};
+          }};
+}
+
 }  // namespace hs::config

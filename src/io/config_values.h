@@ -36,6 +36,7 @@ Codec<bool> boolean();
 Codec<Device> device();
 Codec<std::filesystem::path> path();
 Codec<LossScaleChoice> loss_scale();
+Codec<TokenizerChoice> tokenizer();
 
 template <class T>
 Codec<T> one_of(const std::vector<std::pair<std::string, T>>& choices) {
@@ -66,7 +67,9 @@ Codec<T> or_auto(const Codec<T>& codec, T meaning) {
           [read = codec.read, meaning](const YAML::Node& node) {
             return word(node) == "auto" ? meaning : read(node);
           },
-          codec.write};
+          [write = codec.write, meaning](const T& value) {
+            return value == meaning ? YAML::Node{"auto"} : write(value);
+          }};
 }
 
 enum class Absent : uint8_t { null, automatic };

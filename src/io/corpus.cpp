@@ -1,124 +1,194 @@
 #include "src/io/corpus.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
 
-#include "halfstep/error.h"
-#include "src/io/host_random.h"
+#include "src/io/synthetic.h"
+#include "src/io/text_encoding.h"
 #include "src/tensor/require.h"
 
 namespace hs {
 namespace {
 
-constexpr int64_t kMarkovTrainingTokens = 1 << 23;
-constexpr int64_t kMarkovValidationTokens = 1 << 15;
-constexpr int kSuccessors = 4;
+namespace fs = std::filesystem;
 
-/// Each token is followed by one of four others, with probabilities 1/2, 1/4, 1/8 and 1/8.
-Tokens markov_chain(const Config& config, int64_t size) {
-  const int64_t vocabulary = config.model.vocab_size;
-  if (vocabulary < kSuccessors) {
-    config.reject("model.vocab_size", "must be at least 4 for markov data");
+using Kind = Tokenizer::Kind;
+
+// Past this, a corpus would take long to read through; its ids are checked as batches take them.
+constexpr int64_t kMostCheckedAtStart = 1 << 28;
+// With no text there are no characters to count. This is as many as Shakespeare has.
+constexpr int64_t kSyntheticCharacters = 65;
+
+/// Of the first `count` tokens.
+int32_t largest_id(const Tokens& tokens, int64_t count, int64_t vocab_size) {
+  constexpr int64_t kRun = 1 << 16;
+  std::vector<int32_t> run;
+  int32_t largest = 0;
+  for (int64_t first = 0; first < count; first += kRun) {
+    run.resize(std::min(kRun, count - first));
+    tokens.read(first, run, vocab_size);
+    largest = std::max(largest, std::ranges::max(run));
   }
-  HostRandom random{static_cast<uint64_t>(config.seed), RandomUse::synthetic_data};
-  std::vector<std::array<int32_t, kSuccessors>> successors(vocabulary);
-  for (auto& four : successors) {
-    four.fill(-1);
-    for (int filled = 0; filled < kSuccessors;) {
-      const auto candidate = static_cast<int32_t>(random.below(vocabulary));
-      if (std::ranges::count(four, candidate) == 0) four[filled++] = candidate;
+  return largest;
+}
+
+class CorpusLoader {
+ public:
+  CorpusLoader(const Config& config, const Logger& log, const ModelsTokenizer& models)
+      : config_(config),
+        data_(config.data),
+        log_(log),
+        models_(models),
+        training_(find("data.path", data_.path)),
+        validation_(find("data.val_path", data_.val_path)) {
+    leave_out_validation_files();
+  }
+
+  Corpus load() const {
+    const std::optional<Tokenizer> tokenizer =
+        blaming("data.tokenizer", [&] { return choose_tokenizer(); });
+    Corpus corpus =
+        data_.path
+            ? split(read("data.path", training_, tokenizer))
+            : synthetic_corpus(config_, named_vocabulary(tokenizer).value_or(kSyntheticCharacters));
+    corpus.tokenizer = tokenizer;
+    if (data_.val_path) {
+      corpus.validation = read("data.val_path", validation_, tokenizer);
+      if (corpus.validation.size() < 2) config_.reject("data.val_path", "has under 2 tokens");
+    }
+    settle_vocabulary(corpus);
+    limit_validation(corpus.validation);
+    if (!config_.model.causal && (data_.path || data_.synthetic == Synthetic::markov)) {
+      warn(
+          "model.causal is false, so each position can see the token that it must predict; the "
+          "loss will look better than the model is");
+    }
+    return corpus;
+  }
+
+ private:
+  void warn(const std::string& message) const { log_(LogLevel::warning, message); }
+
+  template <class Work>
+  std::invoke_result_t<Work> blaming(const std::string& key, const Work& work) const {
+    try {
+      return work();
+    } catch (const InputError& error) {
+      config_.reject(key, concatenate("cannot be used: ", error.what()));
     }
   }
-  std::vector<int32_t> ids(size);
-  for (int64_t i = 1; i < size; ++i) {
-    ids[i] = successors[ids[i - 1]][std::min(std::countr_zero(random.bits()), kSuccessors - 1)];
-  }
-  return Tokens{std::move(ids)};
-}
 
-Corpus markov_corpus(const Config& config) {
-  const int64_t split = std::max(kMarkovTrainingTokens, config.data.seq_len + 1);
-  const Tokens chain = markov_chain(config, split + kMarkovValidationTokens);
-  return {.training = chain.slice(0, split),
-          .validation = config.data.val_fraction > 0 ? chain.slice(split, chain.size()) : Tokens{},
-          .shuffle = config.data.shuffle,
-          .description = concatenate("a synthetic Markov chain of entropy ", kMarkovEntropy)};
-}
+  DataFiles find(const std::string& key, const std::optional<fs::path>& path) const {
+    return path ? blaming(key, [&] { return find_data_files(*path, log_); }) : DataFiles{};
+  }
 
-Corpus fixed_batch_corpus(const Config& config) {
-  HostRandom random{static_cast<uint64_t>(config.seed), RandomUse::synthetic_data};
-  std::vector<int32_t> ids(config.data.batch_size * config.data.seq_len + 1);
-  for (int32_t& id : ids) id = static_cast<int32_t>(random.below(config.model.vocab_size));
-  return {.training = Tokens{std::move(ids)}, .description = "one fixed random batch"};
-}
+  Tokens read(const std::string& key, const DataFiles& files,
+              const std::optional<Tokenizer>& tokenizer) const {
+    return blaming(key, [&] { return read_tokens(files, tokenizer, log_); });
+  }
 
-Tokens read_text(const Config& config, const std::string& key, const std::filesystem::path& path,
-                 std::vector<std::string>& warnings) {
-  Tokens tokens;
-  try {
-    tokens = Tokens::from_text_file(path);
-  } catch (const InputError& error) {
-    config.reject(key, concatenate("must be a text file; ", error.what()));
+  /// As when `val_path` is inside the folder `path`. Naming the same files twice is taken as meant.
+  void leave_out_validation_files() {
+    std::vector<fs::path> rest = training_.paths;
+    std::erase_if(rest, [&](const fs::path& file) {
+      std::error_code unknown;
+      return std::ranges::any_of(validation_.paths, [&](const fs::path& other) {
+        return file.filename() == other.filename() && fs::equivalent(file, other, unknown);
+      });
+    });
+    if (!rest.empty()) training_.paths = rest;
   }
-  bool has_nul = false;
-  for (int64_t offset = 0; offset < tokens.size(); ++offset) {
-    const int32_t id = tokens[offset];
-    has_nul |= id == 0;
-    if (id < config.model.vocab_size) continue;
-    config.reject("model.vocab_size",
-                  concatenate("is ", config.model.vocab_size, ", but ", path.string(),
-                              " has token ", id, " at offset ", offset, "; try auto"));
-  }
-  if (has_nul) {
-    warnings.push_back(
-        path.string() +
-        " has NUL bytes, so it may not be UTF-8 text; each byte is taken as a token");
-  }
-  return tokens;
-}
 
-Corpus text_corpus(const Config& config, const std::filesystem::path& path) {
-  const DataConfig& data = config.data;
-  Corpus corpus{.shuffle = data.shuffle, .description = path.string() + ", as bytes"};
-  const Tokens all = read_text(config, "data.path", path, corpus.warnings);
-  const double fraction = data.val_path ? 0 : data.val_fraction;
-  const int64_t split = all.size() - std::llround(static_cast<double>(all.size()) * fraction);
-  corpus.training = all.slice(0, split);
-  corpus.validation = all.slice(split, all.size());
-  if (split <= data.seq_len) {
-    config.reject("data.path",
-                  concatenate("gives ", split, " tokens to train on, but one sequence takes ",
-                              data.seq_len + 1, "; use more text or a lower data.seq_len"));
+  /// For a run that can do without it.
+  std::optional<Tokenizer> models_if_supported() const {
+    try {
+      return models_.load();
+    } catch (const InputError& error) {
+      warn(concatenate("going on without the model's tokenizer: ", error.what()));
+      return std::nullopt;
+    }
   }
-  if (fraction > 0 && corpus.validation.size() < 2) {
-    config.reject("data.val_fraction",
-                  "leaves under 2 tokens to validate on; raise it, or set it to 0");
-  }
-  return corpus;
-}
 
-Corpus synthetic_corpus(const Config& config) {
-  return config.data.synthetic == Synthetic::markov ? markov_corpus(config)
-                                                    : fixed_batch_corpus(config);
-}
+  std::optional<Tokenizer> choose_tokenizer() const {
+    if (models_.binding) return models_.load();
+    const TokenizerChoice choice = data_.tokenizer.value_or(TokenizerChoice{});
+    if (choice.kind == Kind::bpe) return make_tokenizer(choice, {});
+    const bool is_text = data_.path && !training_.are_tokens;
+    std::optional<Tokenizer> own =
+        is_text && !data_.tokenizer ? models_.load() : models_if_supported();
+    if (training_.are_tokens) return own ? own : tokenizer_beside(training_);
+    if (own && (!data_.tokenizer || own->kind() == choice.kind)) return own;
+    if (own)
+      warn("data.tokenizer is not the tokenizer of model.init_from; auto would take that one");
+    if (!is_text && choice.kind == Kind::characters) return std::nullopt;
+    std::vector<fs::path> texts = training_.paths;
+    if (!validation_.are_tokens) std::ranges::copy(validation_.paths, std::back_inserter(texts));
+    return make_tokenizer(choice, texts);
+  }
+
+  Corpus split(const Tokens& all) const {
+    const double fraction = data_.val_path ? 0 : data_.val_fraction;
+    const int64_t kept = all.size() - std::llround(static_cast<double>(all.size()) * fraction);
+    if (kept <= data_.seq_len) {
+      config_.reject("data.path",
+                     concatenate("gives ", kept, " tokens to train on, but one sequence takes ",
+                                 data_.seq_len + 1, "; use more text or a lower data.seq_len"));
+    }
+    if (fraction > 0 && all.size() - kept < 2) {
+      config_.reject("data.val_fraction",
+                     "leaves under 2 tokens to validate on; raise it, or set it to 0");
+    }
+    const size_t files = training_.paths.size();
+    return {.training = all.slice(0, kept),
+            .validation = all.slice(kept, all.size()),
+            .shuffle = data_.shuffle,
+            .description =
+                concatenate(files, training_.are_tokens ? " token file" : " text file",
+                            files == 1 ? "" : "s", ", from ", training_.paths.front().string())};
+  }
+
+  std::optional<int64_t> named_vocabulary(const std::optional<Tokenizer>& tokenizer) const {
+    if (config_.model.vocab_size != Config::kAuto) return config_.model.vocab_size;
+    return tokenizer ? std::optional{tokenizer->vocab_size()} : std::nullopt;
+  }
+
+  void settle_vocabulary(Corpus& corpus) const {
+    const std::optional<int64_t> named =
+        data_.path ? named_vocabulary(corpus.tokenizer) : corpus.vocab_size;
+    int32_t largest = 0;
+    try {
+      for (const Tokens* tokens : {&corpus.training, &corpus.validation}) {
+        const int64_t count =
+            named ? std::min(tokens->size(), kMostCheckedAtStart) : tokens->size();
+        largest = std::max(largest, largest_id(*tokens, count, named.value_or(INT32_MAX)));
+      }
+    } catch (const InputError& error) {
+      const bool free = config_.model.vocab_size != Config::kAuto && !config_.init_from;
+      config_.reject("model.vocab_size",
+                     concatenate("is too small: ", error.what(), free ? "; try auto" : ""));
+    }
+    corpus.vocab_size = named.value_or(largest + 1);
+  }
+
+  void limit_validation(Tokens& validation) const {
+    const int64_t batch = data_.batch_size * data_.seq_len;
+    if (config_.eval_batches > 0 && (validation.size() - 1) / batch >= config_.eval_batches) {
+      validation = validation.slice(0, config_.eval_batches * batch + 1);
+    }
+  }
+
+  const Config& config_;
+  const DataConfig& data_;
+  const Logger& log_;
+  const ModelsTokenizer& models_;
+  DataFiles training_;
+  DataFiles validation_;
+};
 
 }  // namespace
 
-Corpus load_corpus(const Config& config) {
-  const DataConfig& data = config.data;
-  Corpus corpus = data.path ? text_corpus(config, *data.path) : synthetic_corpus(config);
-  if (data.val_path) {
-    corpus.validation = read_text(config, "data.val_path", *data.val_path, corpus.warnings);
-    if (corpus.validation.size() < 2) config.reject("data.val_path", "has under 2 tokens");
-  }
-  if (!config.model.causal && (data.path || data.synthetic == Synthetic::markov)) {
-    corpus.warnings.emplace_back(
-        "model.causal is false, so each position can see the token that it must predict; the loss "
-        "will look better than the model is");
-  }
-  return corpus;
+Corpus load_corpus(const Config& config, const Logger& log, const ModelsTokenizer& models) {
+  return CorpusLoader{config, log, models}.load();
 }
 
 }  // namespace hs

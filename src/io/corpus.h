@@ -1,25 +1,34 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "halfstep/data.h"
+#include "halfstep/tokenizer.h"
 #include "src/io/config.h"
 
 namespace hs {
 
-/// The entropy of the synthetic Markov chain, in nats a token: no loss on unseen data is lower.
-inline constexpr double kMarkovEntropy = 1.75 * 0.6931471805599453;
-
 struct Corpus {
   Tokens training;
   Tokens validation;  // empty for none
+  std::optional<Tokenizer> tokenizer;
+  /// `model.vocab_size`, or what `auto` comes to.
+  int64_t vocab_size = 0;
   bool shuffle = false;
   std::string description;
-  std::vector<std::string> warnings;
+};
+
+/// The tokenizer of the model that a run starts from.
+struct ModelsTokenizer {
+  /// Called only if it is wanted, since it may be of a kind that is refused.
+  std::function<std::optional<Tokenizer>()> load = [] { return std::nullopt; };
+  /// Whether it is used whatever `data.tokenizer` says, as when a run is resumed.
+  bool binding = false;
 };
 
 /// Reads or generates the data of a config, and checks it against the model.
-Corpus load_corpus(const Config& config);
+Corpus load_corpus(const Config& config, const Logger& log, const ModelsTokenizer& models = {});
 
 }  // namespace hs

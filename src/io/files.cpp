@@ -1,50 +1,98 @@
 #include "src/io/files.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <array>
 #include <cerrno>
 #include <system_error>
 #include <utility>
 
 #include "halfstep/error.h"
+#include "src/io/folders.h"
 
 namespace hs {
 namespace {
 
+// A process may have only some 65,000 mappings, and a corpus may have more small files than that.
+constexpr uintmax_t kSmallestMapped = 4 << 20;
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
 std::string last_cause() { return std::generic_category().message(errno); }
+
+[[noreturn]] void fail_to_read(const std::filesystem::path& path) {
+  throw InputError{"cannot read " + path.string() + ": " + last_cause()};
+}
+
+File open_to_read(const std::filesystem::path& path) {
+  File file{std::fopen(path.c_str(), "rbe"), std::fclose};
+  if (!file) fail_to_read(path);
+  return file;
+}
+
+/// 0 for what has none, such as a pipe.
+uintmax_t known_size(const std::filesystem::path& path) {
+  std::error_code unknown;
+  const uintmax_t size = std::filesystem::file_size(path, unknown);
+  return unknown ? 0 : size;
+}
 
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path) {
-  std::ifstream stream{path, std::ios::binary};
+  const File file = open_to_read(path);
   std::string bytes;
-  std::error_code unknown;  // as for a pipe
-  if (const auto size = std::filesystem::file_size(path, unknown); !unknown) bytes.reserve(size);
+  bytes.reserve(known_size(path));
   std::array<char, 1 << 16> buffer{};
-  while (stream) {
-    stream.read(buffer.data(), buffer.size());
-    bytes.append(buffer.data(), stream.gcount());
+  while (const size_t count = std::fread(buffer.data(), 1, buffer.size(), file.get())) {
+    bytes.append(buffer.data(), count);
   }
-  if (!stream.eof()) throw InputError{"cannot read " + path.string() + ": " + last_cause()};
+  if (std::ferror(file.get()) != 0) fail_to_read(path);
   return bytes;
 }
 
-OutputFile::OutputFile(std::filesystem::path path)
-    : path_(std::move(path)), stream_(path_, std::ios::binary) {
-  check();
+FileBytes::FileBytes(const std::filesystem::path& path) {
+  const uintmax_t size = known_size(path);
+  if (size < kSmallestMapped) {
+    const auto bytes = std::make_shared<const std::string>(read_file(path));
+    owner_ = bytes;
+    view_ = *bytes;
+    return;
+  }
+  const File file = open_to_read(path);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, fileno(file.get()), 0);
+  if (address == MAP_FAILED) fail_to_read(path);
+  owner_ = std::shared_ptr<void>{address, [size](void* mapping) { munmap(mapping, size); }};
+  view_ = {static_cast<const char*>(address), size};
+  mapped_ = true;
+}
+
+void FileBytes::prefetch(int64_t offset, int64_t bytes) const {
+  if (!mapped_) return;
+  const int64_t into_page = offset % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<char*>(view_.data()) + offset - into_page, bytes + into_page, MADV_WILLNEED);
+}
+
+OutputFile::OutputFile(std::filesystem::path path, Mode mode)
+    : path_(std::move(path)),
+      file_(std::fopen(path_.c_str(), mode == Mode::append ? "abe" : "wbe"), std::fclose) {
+  check(file_ != nullptr);
 }
 
 void OutputFile::write(std::string_view bytes) {
-  stream_.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
-  check();
+  check(bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) == 1);
 }
 
-void OutputFile::flush() {
-  stream_.flush();
-  check();
+void OutputFile::flush() { check(std::fflush(file_.get()) == 0); }
+
+void OutputFile::sync() {
+  flush();
+  check(fsync(fileno(file_.get())) == 0 || errno == EINVAL);  // or it is of a kind that cannot be
 }
 
-void OutputFile::check() const {
-  if (!stream_) throw Error{"cannot write " + path_.string() + ": " + last_cause()};
+void OutputFile::check(bool succeeded) const {
+  if (!succeeded) throw Error{"cannot write " + path_.string() + ": " + last_cause()};
 }
 
 void write_whole_file(const std::filesystem::path& path,
@@ -54,13 +102,14 @@ void write_whole_file(const std::filesystem::path& path,
   try {
     OutputFile file{temporary};
     write(file);
-    file.flush();
+    file.sync();
     std::filesystem::rename(temporary, path, error);
     if (error) throw Error{"cannot write " + path.string() + ": " + error.message()};
   } catch (...) {
     std::filesystem::remove(temporary, error);
     throw;
   }
+  sync_name(path);
 }
 
 void write_whole_file(const std::filesystem::path& path, std::string_view text) {

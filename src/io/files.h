@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
+#include <cstdio>
 #include <filesystem>
-#include <fstream>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -11,22 +13,46 @@ namespace hs {
 /// Throws InputError with the path and the cause.
 std::string read_file(const std::filesystem::path& path);
 
+/// A whole file: read if it is small and mapped if not, so that it may be larger than memory.
+/// Copies share it.
+class FileBytes {
+ public:
+  explicit FileBytes(const std::filesystem::path& path);
+
+  std::string_view view() const { return view_; }
+
+  /// Starts reading that part of `view()` from the disk, and does not wait.
+  void prefetch(int64_t offset, int64_t bytes) const;
+
+ private:
+  std::shared_ptr<const void> owner_;
+  std::string_view view_;
+  bool mapped_ = false;
+};
+
 /// A file being written. Any failure throws Error with the path and the cause.
 class OutputFile {
  public:
-  explicit OutputFile(std::filesystem::path path);
+  enum class Mode : uint8_t { replace, append };
+
+  explicit OutputFile(std::filesystem::path path, Mode mode = Mode::replace);
+
+  const std::filesystem::path& path() const { return path_; }
 
   void write(std::string_view bytes);
+  /// Hands what was written to the system, where it outlives this process.
   void flush();
+  /// Waits until it would outlive a power cut too.
+  void sync();
 
  private:
-  void check() const;
+  void check(bool succeeded) const;
 
   std::filesystem::path path_;
-  std::ofstream stream_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 
-/// Writes under a temporary name and then renames, so that `path` is never partly written.
+/// Writes under a temporary name, syncs and renames, so that `path` is never partly written.
 void write_whole_file(const std::filesystem::path& path,
                       const std::function<void(OutputFile&)>& write);
 

@@ -7,7 +7,7 @@
 namespace hs {
 
 /// Keeps the streams that share a seed apart. The device's is 0.
-enum class RandomUse : uint8_t { data_order = 1, synthetic_data };
+enum class RandomUse : uint8_t { data_order = 1, synthetic_data, sampling };
 
 /// Random numbers that are the same with every standard library, unlike those of <random>.
 class HostRandom {
@@ -17,6 +17,8 @@ class HostRandom {
   }
 
   uint64_t bits() { return kernels::random_bits(key_, drawn_++); }
+  /// At least 0 and under 1.
+  double fraction() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
   int64_t below(int64_t limit) {
     return static_cast<int64_t>(bits() % static_cast<uint64_t>(limit));
   }

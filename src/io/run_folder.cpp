@@ -3,16 +3,16 @@
 #include <array>
 #include <ctime>
 
-#include "halfstep/ops.h"
-#include "halfstep/safetensors.h"
 #include "src/io/json.h"
+#include "src/tensor/require.h"
 
 namespace hs {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kRunFiles{"config.yaml", "metrics.jsonl", "summary.json", "checkpoints"};
+constexpr const char* kSummaryFile = "summary.json";
+constexpr std::array kRunFiles{Checkpoint::kConfig, MetricsLog::kFile, kSummaryFile, "checkpoints"};
 
 std::string timestamp() {
   const std::time_t now = std::time(nullptr);
@@ -33,80 +33,107 @@ bool make_folder(const Config& config, const fs::path& path) {
   return made;
 }
 
-fs::path claim_folder(const Config& config) {
+FolderLock claim_folder(const Config& config) {
   if (config.out_dir) {
     make_folder(config, *config.out_dir);
+    FolderLock lock{*config.out_dir};
     for (const char* file : kRunFiles) {
       if (!fs::exists(*config.out_dir / file)) continue;
       config.reject("train.out_dir", "is " + config.out_dir->string() +
                                          ", which already holds a run's " + file +
-                                         "; choose another folder");
+                                         "; choose another folder, or go on with --resume");
     }
-    return *config.out_dir;
+    return lock;
   }
   const std::string stem = "runs/" + fs::path{config.name}.stem().string() + '-' + timestamp();
   fs::path path = stem;
   for (int n = 2; !make_folder(config, path); ++n) path = stem + '-' + std::to_string(n);
-  return path;
+  return FolderLock{path};
+}
+
+std::string text_to_repeat(Config config) {
+  config.out_dir.reset();  // a repeat gets a folder of its own
+  return to_yaml(config);
+}
+
+/// The config comes first: with it, a run that is killed at any moment can be resumed.
+MetricsLog open_files(const fs::path& folder, const std::string& config,
+                      const RunProgress& progress) {
+  write_whole_file(folder / Checkpoint::kConfig, config);
+  remove_unfinished_folders(checkpoints_of(folder));
+  return {folder, progress};
 }
 
 }  // namespace
 
-RunFolder::RunFolder(const Config& config)
-    : path_(claim_folder(config)), metrics_(path_ / "metrics.jsonl") {
-  Config repeat = config;
-  repeat.out_dir.reset();  // a repeat gets a folder of its own
-  write_whole_file(path_ / "config.yaml", to_yaml(repeat));
+EarlierRun::EarlierRun(const fs::path& folder, const Logger& log) : lock(folder) {
+  require(!fs::exists(folder / Checkpoint::kManifest), folder.native(),
+          "this is one checkpoint; resume the run's folder, or start from it with model.init_from");
+  checkpoint = newest_whole_checkpoint(folder, log);
+  if (checkpoint) progress = read_progress(checkpoint->file(Checkpoint::kProgress));
+  require(config_file() || !fs::exists(folder / MetricsLog::kFile), folder.native(),
+          "it holds no run, but a ", MetricsLog::kFile, " that would be lost");
 }
 
-void RunFolder::log_step(const StepMetrics& metrics) {
-  const Json line{{"step", metrics.step},
-                  {"loss", number(metrics.loss)},
-                  {"lr", number(metrics.lr)},
-                  {"grad_norm", number(metrics.grad_norm)},
-                  {"loss_scale", number(metrics.loss_scale)},
-                  {"skipped", metrics.skipped}};
-  metrics_.write(line.dump() + '\n');
-  // Often enough for `tail -f`; every step could stall a fast one on a slow disk.
-  const auto now = std::chrono::steady_clock::now();
-  if (now - flushed_ < std::chrono::milliseconds{20}) return;
-  metrics_.flush();
-  flushed_ = now;
+std::optional<fs::path> EarlierRun::config_file() const {
+  const fs::path own = lock.folder() / Checkpoint::kConfig;
+  if (fs::exists(own)) return own;
+  return checkpoint ? std::optional{checkpoint->file(Checkpoint::kConfig)} : std::nullopt;
 }
 
-void RunFolder::log_validation(int64_t step, float loss) {
-  metrics_.write(Json{{"step", step}, {"val_loss", number(loss)}}.dump() + '\n');
-  metrics_.flush();
-}
+RunFolder::RunFolder(const Config& config, const std::optional<EarlierRun>& earlier)
+    : config_text_(text_to_repeat(config)),
+      lock_(earlier ? earlier->lock : claim_folder(config)),
+      metrics_(open_files(path(), config_text_, earlier ? earlier->progress : RunProgress{})) {}
 
-fs::path RunFolder::save_checkpoint(int64_t step, const Parameters& parameters) {
-  metrics_.flush();
-  fs::path folder = path_ / "checkpoints" / ("step-" + std::to_string(step));
-  fs::create_directories(folder);
-  std::vector<NamedTensor> weights = parameters.all();
-  for (NamedTensor& weight : weights) {
-    weight.tensor = cast(weight.tensor.detach(), DType::fp32);  // O3 has no masters
-  }
-  save_safetensors(folder / "model.safetensors", weights);
+fs::path RunFolder::save_checkpoint(const RunProgress& progress, const FolderWriter& write_model) {
+  metrics_.sync();  // so that a checkpoint is never ahead of them
+  fs::path folder = checkpoint_path(path(), progress.step);
+  Checkpoint::write(folder, [&](const fs::path& staging) {
+    write_model(staging);
+    write_whole_file(staging / Checkpoint::kConfig, config_text_);
+    write_progress(staging / Checkpoint::kProgress, progress);
+  });
+  sync_name(checkpoints_of(path()));
   return folder;
 }
 
+void RunFolder::remove_old_checkpoints(const RunProgress& progress, int64_t keep) const {
+  int64_t newer = 0;
+  for (const int64_t step : checkpoint_steps(path())) {
+    if (keep == 0 || step > progress.step || newer++ < keep) continue;
+    if (!progress.best || step != progress.best->step)
+      remove_whole_folder(checkpoint_path(path(), step));
+  }
+}
+
 void RunFolder::write_summary(const Summary& summary) {
-  metrics_.flush();
+  metrics_.sync();
+  const RunProgress& progress = summary.progress;
   const Json json{{"device", to_string(summary.device)},
                   {"device_name", summary.device_name},
                   {"precision", name_of(summary.amp.precision())},
                   {"opt_level", name_of(summary.amp.level())},
-                  {"steps", summary.steps},
-                  {"skipped_steps", summary.skipped_steps},
+                  {"steps", progress.step},
+                  {"skipped_steps", progress.skipped_steps},
                   {"step_ms", number(summary.step_ms)},
                   {"tokens_per_s", number(summary.tokens_per_s)},
                   {"peak_memory_bytes", summary.memory.peak_bytes},
                   {"reserved_memory_bytes", summary.memory.reserved_bytes},
-                  {"final_loss", number(summary.final_loss)},
-                  {"val_loss", number(summary.val_loss)},
+                  {"final_loss", number(progress.loss)},
+                  {"val_loss", progress.latest ? number(progress.latest->loss) : Json{}},
+                  {"best_val_loss", progress.best ? number(progress.best->loss) : Json{}},
+                  {"best_step", progress.best ? Json(progress.best->step) : Json{}},
                   {"implementations", summary.implementations}};
-  write_whole_file(path_ / "summary.json", to_document(json));
+  write_whole_file(path() / kSummaryFile, to_document(json));
+}
+
+void RunFolder::discard() const {
+  std::error_code ignored;
+  for (const fs::path& file :
+       {path() / Checkpoint::kConfig, path() / MetricsLog::kFile, metrics_.events_path()}) {
+    fs::remove(file, ignored);
+  }
 }
 
 }  // namespace hs

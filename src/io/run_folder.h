@@ -1,13 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <filesystem>
 #include <optional>
 
-#include "halfstep/parameters.h"
-#include "halfstep/train_step.h"
+#include "src/io/checkpoint.h"
 #include "src/io/config.h"
-#include "src/io/files.h"
+#include "src/io/metrics_log.h"
 
 namespace hs {
 
@@ -16,33 +14,50 @@ struct Summary {
   Device device;
   std::string device_name;
   Amp amp;
-  int64_t steps = 0;
-  int64_t skipped_steps = 0;
+  RunProgress progress;
   std::optional<double> step_ms;
   std::optional<double> tokens_per_s;
   MemoryStats memory;
-  std::optional<float> final_loss;
-  std::optional<float> val_loss;
   std::vector<Implementation> implementations;
 };
 
-/// The files that a run writes.
+/// A run that is to be resumed.
+struct EarlierRun {
+  /// Throws InputError if it is still going, or if none of its checkpoints is whole.
+  EarlierRun(const std::filesystem::path& folder, const Logger& log);
+
+  /// Its config.yaml, which a run that was killed as it started may lack.
+  std::optional<std::filesystem::path> config_file() const;
+
+  FolderLock lock;
+  /// Nothing if it stopped before the first.
+  std::optional<Checkpoint> checkpoint;
+  RunProgress progress;
+};
+
+/// The files that a run writes. No other run can take the folder while this exists.
 class RunFolder {
  public:
-  /// Makes the folder and writes config.yaml. Refuses one that holds another run.
-  explicit RunFolder(const Config& config);
+  /// Writes config.yaml, in the folder of `earlier` or else in one that holds no run.
+  RunFolder(const Config& config, const std::optional<EarlierRun>& earlier);
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return lock_.folder(); }
+  MetricsLog& metrics() { return metrics_; }
 
-  void log_step(const StepMetrics& metrics);
-  void log_validation(int64_t step, float loss);
-  std::filesystem::path save_checkpoint(int64_t step, const Parameters& parameters);
+  /// `write_model` adds its files to the config and the progress.
+  std::filesystem::path save_checkpoint(const RunProgress& progress,
+                                        const FolderWriter& write_model);
+  /// Keeps the best one, and the last `keep` up to this step; 0 keeps all.
+  void remove_old_checkpoints(const RunProgress& progress, int64_t keep) const;
   void write_summary(const Summary& summary);
 
+  /// For a new run that failed before its first step, so that the folder can be used again.
+  void discard() const;
+
  private:
-  std::filesystem::path path_;
-  OutputFile metrics_;
-  std::chrono::steady_clock::time_point flushed_;
+  std::string config_text_;
+  FolderLock lock_;
+  MetricsLog metrics_;
 };
 
 }  // namespace hs

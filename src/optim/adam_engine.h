@@ -26,6 +26,7 @@ class AdamEngine {
 
   Parameters& parameters() { return parameters_; }
   const DeviceArray<kernels::AdamState>& state() const { return state_; }
+  const DeviceArray<kernels::AdamParameter>& per_parameter() const { return per_parameter_; }
   const DeviceArray<kernels::GradientReport>& report() const { return report_; }
   const Tensor& first_moments() const { return first_moments_; }
   const Tensor& second_moments() const { return second_moments_; }

@@ -37,6 +37,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string name() const = 0;
+  virtual int64_t free_bytes() const = 0;
 
   /// Null if the device has no room.
   virtual Memory allocate(int64_t bytes) = 0;
@@ -69,6 +70,9 @@ class CudaBackend : public Backend {
 
 std::shared_ptr<Backend> make_cpu_backend(int threads);
 int default_cpu_threads();
+
+/// Stands in for `real` in a dry run.
+std::shared_ptr<Backend> make_rehearsal_backend(std::shared_ptr<Backend> real);
 
 std::shared_ptr<CudaBackend> make_cuda_backend(int index);
 

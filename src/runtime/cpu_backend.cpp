@@ -19,6 +19,8 @@ class CpuBackend : public Backend {
     return "CPU, " + std::to_string(threads_) + (threads_ == 1 ? " thread" : " threads");
   }
 
+  int64_t free_bytes() const override { return *room_; }
+
   // Linux would promise more than the machine has, and later kill the process without a word.
   Memory allocate(int64_t bytes) override {
     bytes = kernels::round_up(bytes, kAlignment);

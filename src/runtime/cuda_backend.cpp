@@ -63,6 +63,14 @@ class Gpu final : public CudaBackend {
 
   std::string name() const override { return properties_.name; }
 
+  int64_t free_bytes() const override {
+    activate();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking for free memory");
+    return static_cast<int64_t>(free);
+  }
+
   Memory allocate(int64_t bytes) override {
     activate();
     void* memory = nullptr;

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "src/runtime/runtime.h"
 
@@ -17,7 +18,7 @@ class DeviceArray {
 
   static DeviceArray from(const Context& context, std::span<const T> values) {
     DeviceArray array{context, std::ssize(values)};
-    runtime_of(context).upload(array.data(), values.data(), array.count_ * kItemBytes);
+    array.write(values);
     return array;
   }
 
@@ -45,6 +46,16 @@ class DeviceArray {
     T first{};
     runtime_of(context_).download(&first, data(), kItemBytes);
     return first;
+  }
+
+  std::vector<T> read_all() const {
+    std::vector<T> values(count_);
+    runtime_of(context_).download(values.data(), data(), count_ * kItemBytes);
+    return values;
+  }
+
+  void write(std::span<const T> values) const {
+    runtime_of(context_).upload(data(), values.data(), std::ssize(values) * kItemBytes);
   }
 
  private:

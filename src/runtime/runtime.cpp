@@ -30,11 +30,11 @@ bool environment_forces_reference() {
   throw InputError{"HALFSTEP_KERNELS is \"" + value + "\", but must be fused or reference"};
 }
 
+}  // namespace
+
 std::string mebibytes(int64_t bytes) {
   return std::to_string(kernels::ceil_div(bytes, 1 << 20)) + " MiB";
 }
-
-}  // namespace
 
 Runtime::Runtime(Device device, const ContextOptions& options)
     : device_(device),
@@ -90,6 +90,12 @@ void Runtime::forbid_capture(std::string_view action) const {
   }
 }
 
+void Runtime::begin_rehearsal() {
+  rehearsing_ = true;
+  backend_ = make_rehearsal_backend(backend_);
+  pool_ = std::make_shared<Pool>(backend_, stats_);
+}
+
 Memory Runtime::allocate(int64_t bytes) {
   if (recording_) return allocate_from(*recording_->pool, bytes);
   return allocator_override_ ? allocator_override_(bytes) : allocate_from(*pool_, bytes);
@@ -100,7 +106,8 @@ Memory Runtime::allocate_from(Pool& pool, int64_t bytes) {
   trim();
   if (Memory memory = pool.allocate(bytes)) return memory;
   throw OutOfMemory{"out of memory on " + to_string(device_) + ": " + mebibytes(bytes) +
-                    " more are needed, with " + mebibytes(stats_->reserved_bytes) +
+                    " more are needed, but " + mebibytes(backend_->free_bytes()) +
+                    " are free, with " + mebibytes(stats_->reserved_bytes) +
                     " taken; try a smaller batch or model"};
 }
 

@@ -92,6 +92,10 @@ class Runtime {
   /// Throws if a Graph is being captured, which `action` cannot be part of.
   void forbid_capture(std::string_view action) const;
 
+  /// From now on, memory is counted but not taken, and kernels are planned but not run.
+  void begin_rehearsal();
+  double rehearsed_flops() const { return rehearsed_flops_; }
+
   // Memory
 
   Memory allocate(int64_t bytes);
@@ -139,6 +143,7 @@ class Runtime {
     if (aside_) fork();
     const kernels::Description description = describe(args);
     if (observer_) observer_(&description);
+    if (rehearsing_) rehearsed_flops_ += description.flops;
     submit([lane, args, kind = description.kind] {
       const TraceRange range{kind};
       run(lane, args);
@@ -147,6 +152,7 @@ class Runtime {
 
   template <class Work>
   void submit(Work work) {
+    if (rehearsing_) return;
     if (recording_) {
       recording_->commands.emplace_back(std::move(work));
     } else {
@@ -173,6 +179,8 @@ class Runtime {
   Recording* recording_ = nullptr;
   Observer observer_;
   std::vector<Implementation> implementations_;
+  bool rehearsing_ = false;
+  double rehearsed_flops_ = 0;
 
   bool aside_ = false;
   bool side_lane_busy_ = false;
@@ -181,6 +189,9 @@ class Runtime {
 };
 
 Runtime& runtime_of(const Context& context);
+
+/// Such as "12 MiB", rounded up.
+std::string mebibytes(int64_t bytes);
 
 template <class Args>
 void launch(const Context& context, const Args& args) {

@@ -8,30 +8,30 @@
 
 namespace hs {
 
-float evaluate(const Parameters& parameters, const LossFunction& loss, const Tokens& tokens,
-               int64_t batch_size, int64_t seq_len) {
+Evaluation evaluate(const Parameters& parameters, const LossFunction& loss, const Tokens& tokens,
+                    const EvaluationOptions& options) {
   const Context& context = parameters.context();
   const Inference inference{context};
   const Autocast autocast{context, parameters.amp()};
-  const int64_t length = std::min(seq_len, tokens.size() - 1);
+  const int64_t length = std::min(options.seq_len, tokens.size() - 1);
   const int64_t scored = (tokens.size() - 1) / length * length;
-  const int64_t batch_tokens = batch_size * length;
+  const int64_t batch_tokens = std::min(options.batch_size * length, scored);
+  const Shape shape{batch_tokens / length, length};
 
   double total = 0;
   for (int64_t first = 0; first < scored; first += batch_tokens) {
+    if (options.should_stop()) return {};
     // The last batch is padded to the same shape, so that it needs no plans of its own.
     std::vector<int32_t> inputs(batch_tokens, 0);
     std::vector<int32_t> targets(batch_tokens, kIgnoredTarget);
     const int64_t count = std::min(batch_tokens, scored - first);
-    for (int64_t i = 0; i < count; ++i) {
-      inputs[i] = tokens[first + i];
-      targets[i] = tokens[first + i + 1];
-    }
-    const Batch batch{Tensor::from_ints(context, {batch_size, length}, inputs),
-                      Tensor::from_ints(context, {batch_size, length}, targets)};
+    tokens.read(first, std::span{inputs}.first(count), options.vocab_size);
+    tokens.read(first + 1, std::span{targets}.first(count), options.vocab_size);
+    const Batch batch{Tensor::from_ints(context, shape, inputs),
+                      Tensor::from_ints(context, shape, targets)};
     total += static_cast<double>(count) * loss(batch).item();
   }
-  return static_cast<float>(total / static_cast<double>(scored));
+  return {static_cast<float>(total / static_cast<double>(scored)), scored};
 }
 
 }  // namespace hs

@@ -22,18 +22,24 @@ void MetricsRing::drain() {
   while (latest_.step < started_) deliver_next();
 }
 
+void MetricsRing::restart_after(int64_t steps) {
+  started_ = steps;
+  latest_ = {.step = steps};
+  latest_finished_ns_ = 0;
+}
+
 void MetricsRing::deliver_next() {
   next_fence().wait();
   const kernels::StepRecord record = records()[latest_.step % kCapacity];
-  const int64_t elapsed_ns =
-      record.finished_ns - std::exchange(latest_finished_ns_, record.finished_ns);
-  latest_ = {.step = latest_.step + 1,
-             .loss = record.loss,
-             .lr = record.lr,
-             .grad_norm = record.grad_norm,
-             .loss_scale = record.loss_scale,
-             .skipped = record.skipped != 0,
-             .seconds = latest_.step == 0 ? 0 : static_cast<double>(elapsed_ns) * 1e-9};
+  const int64_t before_ns = std::exchange(latest_finished_ns_, record.finished_ns);
+  latest_ = {
+      .step = latest_.step + 1,
+      .loss = record.loss,
+      .lr = record.lr,
+      .grad_norm = record.grad_norm,
+      .loss_scale = record.loss_scale,
+      .skipped = record.skipped != 0,
+      .seconds = before_ns == 0 ? 0 : static_cast<double>(record.finished_ns - before_ns) * 1e-9};
   if (on_step_) on_step_(latest_);
 }
 

@@ -29,6 +29,9 @@ class MetricsRing {
   /// Waits for all steps and delivers them.
   void drain();
 
+  /// Numbers the next step `steps + 1`. Call after `drain`.
+  void restart_after(int64_t steps);
+
   const StepMetrics& latest() const { return latest_; }
 
  private:

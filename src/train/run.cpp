@@ -2,128 +2,224 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <utility>
 
-#include "src/io/corpus.h"
+#include "halfstep/error.h"
+#include "halfstep/ops.h"
+#include "halfstep/safetensors.h"
+#include "src/io/model_shape.h"
 #include "src/train/evaluate.h"
+#include "src/train/rehearse.h"
 #include "src/train/step_times.h"
 
 namespace hs {
 namespace {
 
+namespace fs = std::filesystem;
+
 Config resolved(Config config, const Context& context) {
   config.device = context.device();
-  config.precision = chosen_precision(config, context.device());
+  config.precision = chosen_precision(config.precision, context.device());
   config.kernels = context.kernels();
   return config;
 }
 
 class Run {
  public:
-  Run(const Config& config, const ModelBuilder& build_model, RunObserver& observer)
-      : config_(config),
+  Run(const Job& job, const std::optional<EarlierRun>& earlier, RunObserver& observer)
+      : corpus_(job.corpus),
         observer_(observer),
-        corpus_(load_corpus(config)),
-        setup_(config, corpus_, build_model, observer.logger()),
-        step_(setup_.make_train_step(config,
+        setup_(make_context(job.config, observer.logger()), job, observer.logger()),
+        config_(resolved(job.config, setup_.context)),
+        step_(setup_.make_train_step(config_,
                                      [this](const StepMetrics& metrics) { on_step(metrics); })),
-        folder_(resolved(config, setup_.context)) {}
+        progress_(earlier ? resume(*earlier) : RunProgress{}),
+        is_new_(!earlier),
+        unsaved_(!earlier || !earlier->checkpoint),
+        folder_(config_, earlier) {
+    progress_.training_tokens = corpus_.training.size();
+  }
 
   RunResult train() {
     introduce();
-    int64_t step = 0;
-    while (step < config_.steps && !observer_.should_stop()) {
-      step_(setup_.batches.next());
-      if (++step == config_.steps) break;
-      if (is_due(config_.eval_every, step)) validate();
-      if (is_due(config_.checkpoint_every, step)) save();
+    try {
+      close_step();  // a resumed one may have been stopped before its validation
+      while (progress_.step < config_.steps && !observer_.should_stop()) {
+        take_step();
+        close_step();
+      }
+    } catch (const InputError&) {
+      rescue();
+      throw;
+    } catch (const OutOfMemory&) {
+      rescue();
+      throw;
     }
     save();
-    if (step == config_.steps) validate();
-    complete_summary();
-    folder_.write_summary(summary_);
-    return {folder_.path(), summary_};
+    const Summary summary = summarize();
+    folder_.write_summary(summary);
+    return {folder_.path(), summary};
   }
 
  private:
-  static bool is_due(int64_t every, int64_t step) { return every > 0 && step % every == 0; }
-
-  int64_t tokens_per_step() const { return config_.data.batch_size * config_.data.seq_len; }
-
   void info(const std::string& message) { observer_.log(LogLevel::info, message); }
+
+  RunProgress resume(const EarlierRun& earlier) {
+    if (const auto file = earlier.config_file()) {
+      const std::string changes = describe(differences(load_config(*file), config_));
+      if (!changes.empty())
+        observer_.log(LogLevel::warning, "resuming with other settings: " + changes);
+    }
+    if (!earlier.checkpoint) {
+      info("the run has no checkpoint, so it starts again");
+      return {};
+    }
+    const RunProgress& progress = earlier.progress;
+    step_.load_state(earlier.checkpoint->file(Checkpoint::kStepState));
+    setup_.batches.seek(progress.data_position);
+    info("resuming from " + earlier.checkpoint->folder().string());
+    if (progress.training_tokens != corpus_.training.size()) {
+      observer_.log(
+          LogLevel::warning,
+          fmt::format("the data had {} tokens to train on and now has {}, so its order changes",
+                      progress.training_tokens, corpus_.training.size()));
+    }
+    return progress;
+  }
 
   void introduce() {
     const Amp amp = setup_.parameters.amp();
     info(fmt::format("device: {} ({}), {} at {}", to_string(setup_.context.device()),
                      setup_.context.device_name(), name_of(amp.precision()), name_of(amp.level())));
-    info(fmt::format("model: {} parameters", setup_.parameters.count()));
+    info(fmt::format("model: {} parameters, a vocabulary of {}", setup_.parameters.count(),
+                     corpus_.vocab_size));
     info(fmt::format("data: {}; {} tokens to train on, {} to validate on", corpus_.description,
                      corpus_.training.size(), corpus_.validation.size()));
     info("writing to " + folder_.path().string());
-    for (const std::string& warning : corpus_.warnings) observer_.log(LogLevel::warning, warning);
+  }
+
+  void take_step() {
+    step_(setup_.batches.next());
+    ++progress_.step;
+    progress_.data_position = setup_.batches.position();
+    unsaved_ = true;
   }
 
   void on_step(const StepMetrics& metrics) {
-    folder_.log_step(metrics);
+    folder_.metrics().add(metrics);
     if (!std::exchange(paused_, false)) times_.add(metrics.seconds);
-    summary_.steps = metrics.step;
-    summary_.skipped_steps += metrics.skipped ? 1 : 0;
-    summary_.final_loss = metrics.loss;
-    observer_.progress({metrics, config_.steps, tokens_per_step()});
+    progress_.skipped_steps += metrics.skipped ? 1 : 0;
+    progress_.loss = metrics.loss;
+    observer_.progress({metrics, config_.steps, config_.tokens_per_step()});
   }
 
-  /// Waits for the steps under way, and returns their count. The next one's time is not a step's.
-  int64_t pause() {
-    const int64_t step = step_.finish().step;
+  bool is_due(int64_t every) const {
+    return progress_.step >= config_.steps ||
+           (every > 0 && progress_.step > 0 && progress_.step % every == 0);
+  }
+
+  void close_step() {
+    if (is_due(config_.eval_every)) validate();
+    const bool is_best = progress_.best && progress_.best->step == progress_.step;
+    if (is_due(config_.checkpoint_every) || (is_best && config_.checkpoint_every > 0)) save();
+  }
+
+  /// Waits for the steps under way. The next one's time is not a step's.
+  void pause() {
+    step_.finish();
     paused_ = true;
-    return step;
   }
 
   void validate() {
-    if (corpus_.validation.size() == 0) return;
-    const int64_t step = pause();
-    const float loss = evaluate(setup_.parameters, setup_.loss, corpus_.validation,
-                                config_.data.batch_size, config_.data.seq_len);
-    summary_.val_loss = loss;
-    folder_.log_validation(step, loss);
+    const int64_t step = progress_.step;
+    if (corpus_.validation.size() == 0 || (progress_.latest && progress_.latest->step == step))
+      return;
+    pause();
+    const auto [loss, tokens] =
+        evaluate(setup_.parameters, setup_.loss, corpus_.validation,
+                 {config_.data.batch_size, config_.data.seq_len, corpus_.vocab_size,
+                  [this] { return observer_.should_stop(); }});
+    if (tokens == 0) return;
+    progress_.latest = {step, loss};
+    if (loss < (progress_.best ? progress_.best->loss : INFINITY))
+      progress_.best = progress_.latest;
+    unsaved_ = true;
+    folder_.metrics().add(Validation{step, loss});
     info(fmt::format("step {}: validation loss {:.4f}", step, loss));
   }
 
-  void save() {
-    const int64_t step = pause();
-    if (std::exchange(saved_step_, step) == step) return;
-    info("saved " + folder_.save_checkpoint(step, setup_.parameters).string());
+  void write_model(const fs::path& folder) {
+    std::vector<NamedTensor> weights = setup_.parameters.all();
+    for (NamedTensor& weight : weights) {
+      weight.tensor = cast(weight.tensor.detach(), DType::fp32);  // O3 has no masters
+    }
+    save_safetensors(folder / Checkpoint::kWeights, weights);
+    write_model_shape(folder / Checkpoint::kShape, config_.model);
+    if (corpus_.tokenizer) corpus_.tokenizer->save(folder / Checkpoint::kTokenizer);
+    step_.save_state(folder / Checkpoint::kStepState);
   }
 
-  void complete_summary() {
-    summary_.device = setup_.context.device();
-    summary_.device_name = setup_.context.device_name();
-    summary_.amp = setup_.parameters.amp();
-    summary_.memory = setup_.context.memory();
-    summary_.implementations = setup_.context.implementations();
-    if (const auto seconds = times_.median()) {
-      summary_.step_ms = *seconds * 1e3;
-      summary_.tokens_per_s = static_cast<double>(tokens_per_step()) / *seconds;
+  void save() {
+    pause();
+    if (unsaved_) {
+      info("saved " +
+           folder_
+               .save_checkpoint(progress_, [this](const fs::path& folder) { write_model(folder); })
+               .string());
+    }
+    unsaved_ = false;
+    folder_.remove_old_checkpoints(progress_, config_.keep_checkpoints);
+  }
+
+  /// After a failure that leaves the weights good, such as a bad token deep in the data.
+  void rescue() {
+    try {
+      if (progress_.step > 0) save();
+      if (progress_.step == 0 && is_new_) folder_.discard();
+    } catch (const std::exception& error) {
+      observer_.log(LogLevel::warning, std::string{"could not save: "} + error.what());
     }
   }
 
-  const Config& config_;
+  Summary summarize() const {
+    const Context& context = setup_.context;
+    Summary summary{.device = context.device(),
+                    .device_name = context.device_name(),
+                    .amp = setup_.parameters.amp(),
+                    .progress = progress_,
+                    .memory = context.memory(),
+                    .implementations = context.implementations()};
+    if (const auto seconds = times_.median()) {
+      summary.step_ms = *seconds * 1e3;
+      summary.tokens_per_s = static_cast<double>(config_.tokens_per_step()) / *seconds;
+    }
+    return summary;
+  }
+
+  const Corpus& corpus_;
   RunObserver& observer_;
-  Corpus corpus_;
   Setup setup_;
+  Config config_;
   TrainStep step_;
-  RunFolder folder_;  // last, so that a run which cannot start leaves nothing behind
+  RunProgress progress_;  // its loss and skipped steps lag until `pause`
+  bool is_new_;
+  bool unsaved_;
+  RunFolder folder_;  // after all that can fail, so that a run which cannot start changes nothing
   StepTimes times_;
   bool paused_ = true;
-  int64_t saved_step_ = -1;
-  Summary summary_;
 };
 
 }  // namespace
 
-RunResult run_training(const Config& config, const ModelBuilder& build_model,
+RunResult run_training(const Job& job, const std::optional<EarlierRun>& earlier,
                        RunObserver& observer) {
-  return Run{config, build_model, observer}.train();
+  try {
+    return Run{job, earlier, observer}.train();
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory{std::string{error.what()} + ". " +
+                      advice_on_memory(job.config, rehearse(job, nullptr))};
+  }
 }
 
 }  // namespace hs

@@ -35,8 +35,9 @@ struct RunResult {
   Summary summary;
 };
 
-/// Trains, validates and writes the run's folder.
-RunResult run_training(const Config& config, const ModelBuilder& build_model,
+/// Trains, validates and writes the run's folder. With `earlier`, the job's model must have the
+/// weights of its checkpoint.
+RunResult run_training(const Job& job, const std::optional<EarlierRun>& earlier,
                        RunObserver& observer);
 
 }  // namespace hs

@@ -8,7 +8,7 @@ namespace hs {
 namespace {
 
 Amp chosen_amp(const Config& config, Device device, const Logger& log) {
-  const Precision precision = chosen_precision(config, device);
+  const Precision precision = chosen_precision(config.precision, device);
   const Amp amp{precision, config.opt_level};
   const bool level_lost = config.opt_level > OptLevel::O1 && amp.level() != config.opt_level;
   const bool precision_lost = config.precision && amp.precision() != precision;
@@ -38,29 +38,36 @@ Device chosen_device(const Config& config, const Logger& log) {
 }
 
 // A CPU would only convert half values back and forth; on a GPU bf16 is fast and needs no scaling.
-Precision chosen_precision(const Config& config, Device device) {
-  return config.precision.value_or(device.is_cuda() ? Precision::bf16 : Precision::fp32);
+Precision chosen_precision(std::optional<Precision> precision, Device device) {
+  return precision.value_or(device.is_cuda() ? Precision::bf16 : Precision::fp32);
 }
 
-Setup::Setup(const Config& config, const Corpus& corpus, const ModelBuilder& build_model,
-             const Logger& log)
-    : context(chosen_device(config, log), {.seed = static_cast<uint64_t>(config.seed),
-                                           .deterministic = config.deterministic,
-                                           .kernels = config.kernels,
-                                           .log = log}),
-      parameters(context, chosen_amp(config, context.device(), log)),
-      loss(build_model(parameters, config.model)),
-      batches(context, corpus.training,
-              {.batch_size = config.data.batch_size,
-               .seq_len = config.data.seq_len,
-               .shuffle = corpus.shuffle,
-               .seed = static_cast<uint64_t>(config.seed)}) {}
+Context make_context(const Config& config, const Logger& log) {
+  return Context{chosen_device(config, log),
+                 {.seed = static_cast<uint64_t>(config.seed),
+                  .deterministic = config.deterministic,
+                  .kernels = config.kernels,
+                  .log = log}};
+}
+
+Setup::Setup(Context on_device, const Job& job, const Logger& log)
+    : context(std::move(on_device)),
+      parameters(context, chosen_amp(job.config, context.device(), log)),
+      loss(job.build_model(parameters)),
+      batches(context, job.corpus.training,
+              {.batch_size = job.config.data.batch_size * job.config.grad_accum,
+               .seq_len = job.config.data.seq_len,
+               .shuffle = job.corpus.shuffle,
+               .seed = static_cast<uint64_t>(job.config.seed),
+               .vocab_size = job.corpus.vocab_size}) {}
 
 TrainStep Setup::make_train_step(const Config& config,
                                  std::function<void(const StepMetrics&)> on_step) const {
   return {FusedAdam{parameters, config.optimizer},
           loss,
-          {.scaler = scaler_options(config), .on_step = std::move(on_step)}};
+          {.scaler = scaler_options(config),
+           .on_step = std::move(on_step),
+           .micro_batches = config.grad_accum}};
 }
 
 }  // namespace hs

@@ -10,18 +10,26 @@
 namespace hs {
 
 /// Adds a model's tensors to the parameters, and returns its loss.
-using ModelBuilder = std::function<LossFunction(Parameters&, const TransformerConfig&)>;
+using ModelBuilder = std::function<LossFunction(Parameters&)>;
+
+/// A config with the model's shape settled, its data, and how to make its model.
+struct Job {
+  Config config;
+  Corpus corpus;
+  ModelBuilder build_model;
+};
 
 /// The config's device, which is never replaced, or for `auto` the best there is.
 Device chosen_device(const Config& config, const Logger& log);
 
-/// The config's precision or, for `auto`, the fastest safe one.
-Precision chosen_precision(const Config& config, Device device);
+/// `precision` or, for `auto`, the fastest safe one.
+Precision chosen_precision(std::optional<Precision> precision, Device device);
 
-/// A config's model and batches on its device. The same seed gives the same weights and batches.
+Context make_context(const Config& config, const Logger& log);
+
+/// A job's model and batches on a device. The same seed gives the same weights and batches.
 struct Setup {
-  Setup(const Config& config, const Corpus& corpus, const ModelBuilder& build_model,
-        const Logger& log);
+  Setup(Context on_device, const Job& job, const Logger& log);
 
   TrainStep make_train_step(const Config& config,
                             std::function<void(const StepMetrics&)> on_step) const;

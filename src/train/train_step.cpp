@@ -6,10 +6,12 @@
 #include "halfstep/autograd.h"
 #include "halfstep/graph.h"
 #include "halfstep/ops.h"
+#include "kernels/target_shares.h"
 #include "src/amp/loss_scaler.h"
 #include "src/tensor/require.h"
 #include "src/tensor/storage.h"
 #include "src/train/metrics_ring.h"
+#include "src/train/step_state.h"
 
 namespace hs {
 namespace {
@@ -45,9 +47,12 @@ class TrainStep::State {
       : adam_(engine_of(adam)),
         context_(adam.parameters().context()),
         loss_(std::move(loss)),
+        micro_batches_(options.micro_batches),
+        ignored_target_(options.ignored_target),
         scaler_(context_,
                 options.scaler.value_or(GradScalerOptions::for_amp(adam.parameters().amp()))),
         metrics_(context_, std::move(options.on_step)) {
+    require(micro_batches_ > 0, "TrainStep", "micro_batches must be at least 1");
     Runtime& runtime = runtime_of(context_);
     if (context_.kernels().graph) {
       runtime.note("step",
@@ -82,6 +87,16 @@ class TrainStep::State {
     return metrics_.latest();
   }
 
+  void save(const std::filesystem::path& path) {
+    finish();
+    save_step_state(path, *adam_, inside_of(scaler_));
+  }
+
+  void load(const std::filesystem::path& path) {
+    finish();
+    metrics_.restart_after(load_step_state(path, *adam_, inside_of(scaler_)));
+  }
+
  private:
   Tensor forward(const Batch& batch) const {
     const TraceRange range{"forward"};
@@ -91,12 +106,50 @@ class TrainStep::State {
     return cast(reshape(loss, {}), DType::fp32);
   }
 
+  /// Each micro-batch's weight in the loss. They are found on the device, so a replay follows them.
+  Tensor shares_of(const Tensor& targets) const {
+    if (!targets || targets.dtype() != DType::int32) {
+      return Tensor::full(context_, {micro_batches_}, 1 / static_cast<float>(micro_batches_));
+    }
+    Tensor shares = uninitialized(context_, {micro_batches_}, DType::fp32);
+    launch(context_, kernels::TargetShares{data<int32_t>(targets), micro_batches_,
+                                           targets.size() / micro_batches_, ignored_target_,
+                                           data<float>(shares)});
+    return shares;
+  }
+
+  Tensor part_of(const Tensor& tensor, int64_t index) const {
+    if (!tensor) return tensor;
+    require(tensor.rank() > 0 && tensor.dim(0) % micro_batches_ == 0, "TrainStep",
+            "a batch of shape ", tensor.shape(), " does not divide into ", micro_batches_,
+            " micro-batches");
+    const int64_t rows = tensor.dim(0) / micro_batches_;
+    return slice(tensor, index * rows, (index + 1) * rows);
+  }
+
+  /// Returns the loss of the whole batch.
+  Tensor find_gradients(const Batch& batch, const Tensor& scale) const {
+    if (micro_batches_ == 1) {
+      Tensor loss = forward(batch);
+      backward(loss, scale);
+      return loss;
+    }
+    const Tensor shares = shares_of(batch.targets);
+    const Tensor scales = mul(shares, scale);
+    const Tensor losses = uninitialized(context_, {micro_batches_}, DType::fp32);
+    for (int64_t i = 0; i < micro_batches_; ++i) {
+      const Tensor loss = forward({part_of(batch.inputs, i), part_of(batch.targets, i)});
+      view_of(losses, {}, i).copy_from(loss);
+      backward(loss, view_of(scales, {}, i));
+    }
+    return sum(mul(losses, shares));
+  }
+
   void launch_step(const Batch& batch) {
     LossScaler& scaler = inside_of(scaler_);
     const Tensor scale = scaler.begin_step();
     adam_->parameters().zero_grad();
-    const Tensor loss = forward(batch);
-    backward(loss, scale);
+    const Tensor loss = find_gradients(batch, scale);
     scaler.step(adam_);
     scaler.update();
     launch(context_, kernels::RecordStep{.loss = data<float>(loss),
@@ -129,6 +182,8 @@ class TrainStep::State {
   std::shared_ptr<AdamEngine> adam_;
   Context context_;
   LossFunction loss_;
+  int64_t micro_batches_;
+  int32_t ignored_target_;
   GradScaler scaler_;
   MetricsRing metrics_;
   std::optional<Captured> captured_;
@@ -146,5 +201,9 @@ void TrainStep::operator()(const Batch& batch) { state_->start(batch); }
 StepMetrics TrainStep::finish() { return state_->finish(); }
 
 GradScaler& TrainStep::scaler() { return state_->scaler(); }
+
+void TrainStep::save_state(const std::filesystem::path& path) { state_->save(path); }
+
+void TrainStep::load_state(const std::filesystem::path& path) { state_->load(path); }
 
 }  // namespace hs

@@ -53,12 +53,12 @@ TEST(Verdicts, OverlappingKernelsLeaveNoLaunchShare) {
 
 TEST(Verdicts, ASizeThatMissesTheTensorCoresIsNamed) {
   ProfiledMeasurement half = measured(Precision::fp16, 5, 1, 1);
-  const Config config{.device = Device::cuda(), .model = {.vocab_size = 50257}};
+  const Config config{.device = Device::cuda(), .model = {.mlp_dim = 50257}};
   EXPECT_THAT(verdict_for(half, config).findings, Not(Contains(HasSubstr("multiple of 8"))));
   half.profile.launches.push_back({{"matmul", 1e9, 50257}, 2e-3});
   EXPECT_THAT(
       verdict_for(half, config).findings,
-      Contains(testing::AllOf(HasSubstr("model.vocab_size is 50257"),
+      Contains(testing::AllOf(HasSubstr("model.mlp_dim is 50257"),
                               HasSubstr("50% of the kernel time"), HasSubstr("try 50264"))));
 }
 

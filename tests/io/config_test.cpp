@@ -1,5 +1,6 @@
 #include "src/io/config.h"
 
+#include "src/io/shipped_configs.h"
 #include "tests/support/compare.h"
 #include "tests/support/scratch_folder.h"
 
@@ -31,7 +32,7 @@ TEST_F(Configs, TinyStatesTheDefaults) {
 
 TEST_F(Configs, EveryDocumentedKeyIsKnown) {
   const Config config = load(
-      "model: {kv_heads: auto, init_from: null}\ndata: {tokenizer: byte}\namp: {opt_level: O1}\n"
+      "model: {kv_heads: auto, init_from: null}\ndata: {tokenizer: auto}\namp: {opt_level: O1}\n"
       "kernels: {norm: fused, adam: fused, attention: fused}\ntrain: {grad_accum: 1}\n");
   EXPECT_EQ(to_yaml(config), to_yaml(load("")));
 }
@@ -44,7 +45,7 @@ TEST_F(Configs, OverridesTakeYamlValuesAndTheLastWins) {
             "amp.loss_scale=128", "model.vocab_size=auto", "data.path=a=b.txt"});
   EXPECT_EQ(config.steps, 1000);
   EXPECT_EQ(config.model.mlp_dim, 256);
-  EXPECT_EQ(config.model.vocab_size, 256);
+  EXPECT_EQ(config.model.vocab_size, Config::kAuto);
   EXPECT_EQ(config.optimizer.betas, (std::array{0.5F, 0.25F}));
   EXPECT_EQ(config.optimizer.schedule.warmup_steps, 10);
   EXPECT_EQ(config.optimizer.schedule.total_steps, 1000);
@@ -57,7 +58,8 @@ TEST_F(Configs, OverridesTakeYamlValuesAndTheLastWins) {
 TEST_F(Configs, WhatIsWrittenReadsBackTheSame) {
   const Config config =
       load("", {"optimizer.lr=0.00012345678", "data.path='/a b/#c: d'", "amp.loss_scale=dynamic",
-                "seed=9007199254740993", "model.norm=rmsnorm"});
+                "seed=9007199254740993", "model.norm=rmsnorm", "data.tokenizer=/a/tokenizer.json",
+                "model.vocab_size=auto"});
   const Config again = load(to_yaml(config));
   EXPECT_EQ(to_yaml(again), to_yaml(config));
   EXPECT_EQ(again.optimizer.lr, 0.00012345678F);
@@ -91,11 +93,17 @@ TEST_F(Configs, ABadValueGetsItsLineAndWhatWouldWork) {
   }
 }
 
-TEST_F(Configs, WhatIsNotImplementedIsRefusedAndNotIgnored) {
-  for (const char* assignment :
-       {"model.activation=swiglu", "model.position=rope", "model.kv_heads=2", "model.init_from=x",
-        "train.grad_accum=2", "data.tokenizer=char"}) {
-    EXPECT_TRUE(refused_override(assignment, "supported yet")) << assignment;
+TEST_F(Configs, KeysThatDoNotFitTogetherAreRefused) {
+  EXPECT_TRUE(refused("model: {kv_heads: 3}", "does not divide model.heads (4); try 2 or 4"));
+  EXPECT_TRUE(refused("model: {dim: 20, position: rope}", "needs an even head size"));
+  EXPECT_TRUE(
+      refused("model: {max_seq_len: 64}", "data.seq_len is 128, but the model has 64 positions"));
+  EXPECT_TRUE(refused("train: {grad_accum: 2e9}", "must be under 2^31"));
+}
+
+TEST_F(Configs, EveryShippedOneLoads) {
+  for (const auto& [name, text] : shipped_configs()) {
+    EXPECT_EQ(to_yaml(load(to_yaml(load_config(name)))), to_yaml(load(text))) << name;
   }
 }
 
@@ -105,7 +113,8 @@ TEST_F(Configs, MalformedTextIsRefused) {
   EXPECT_TRUE(refused("seed: 1\n---\nseed: 2\n", "my.yaml:3: a config is one YAML document"));
   EXPECT_TRUE(refused_override("train.steps", "expected key=value"));
   EXPECT_TRUE(throws([] { load_config("absent.yaml"); },
-                     "those that ship with Halfstep are bert.yaml, overfit.yaml, tiny.yaml"));
+                     "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
+                     "gpt2.yaml, llama.yaml, overfit.yaml, tiny.yaml"));
 }
 
 }  // namespace

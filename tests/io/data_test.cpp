@@ -1,12 +1,8 @@
 #include <algorithm>
-#include <cmath>
-#include <map>
 #include <numeric>
 #include <set>
 
-#include "src/io/corpus.h"
 #include "tests/support/compare.h"
-#include "tests/support/scratch_folder.h"
 
 namespace hs::test {
 namespace {
@@ -55,56 +51,6 @@ TEST(Batches, NeedOneWholeSequence) {
       (Ids{1, 2, 3}));
   EXPECT_TRUE(throws([&] { TokenBatches(context, counting(3), {.seq_len = 3}); },
                      "takes 4 tokens, but there are 3"));
-}
-
-Corpus corpus_of(const std::vector<std::string>& overrides) {
-  return load_corpus(load_config("tiny", overrides));
-}
-
-TEST(Corpora, TheMarkovChainHasItsStatedEntropy) {
-  const Tokens tokens = corpus_of({"model.vocab_size=16"}).training.slice(0, 200000);
-  std::map<std::pair<int32_t, int32_t>, double> pairs;
-  std::map<int32_t, double> firsts;
-  for (int64_t i = 1; i < tokens.size(); ++i) {
-    ++pairs[{tokens[i - 1], tokens[i]}];
-    ++firsts[tokens[i - 1]];
-  }
-  double entropy = 0;
-  for (const auto& [pair, count] : pairs) entropy -= count * std::log(count / firsts[pair.first]);
-  EXPECT_NEAR(entropy / 199999, kMarkovEntropy, 0.01);
-}
-
-TEST(Corpora, TextIsSplitIntoBytesWithTheTailForValidation) {
-  const ScratchFolder folder;
-  const std::string path =
-      "data.path=" + folder.write("text", std::string(90, 'a') + "\xC3\xA9zzzzzzzz");
-  const Corpus corpus = corpus_of({path, "data.seq_len=8"});
-  EXPECT_EQ(corpus.training.size(), 90);
-  EXPECT_EQ(corpus.validation.size(), 10);
-  EXPECT_EQ(corpus.validation[0], 0xC3);
-  EXPECT_TRUE(corpus.warnings.empty());
-
-  const Corpus separate =
-      corpus_of({path, "data.seq_len=8", "data.val_path=" + folder.write("val", "abc")});
-  EXPECT_EQ(separate.training.size(), 100);
-  EXPECT_EQ(separate.validation.size(), 3);
-}
-
-TEST(Corpora, NonCausalAttentionOnNextTokenDataIsWarnedOf) {
-  EXPECT_EQ(corpus_of({"model.causal=false"}).warnings.size(), 1);
-  EXPECT_TRUE(load_corpus(load_config("overfit")).warnings.empty());
-}
-
-TEST(Corpora, BadFilesAreRefusedWithTheCause) {
-  const ScratchFolder folder;
-  const std::string file = folder.write("text", "aab");
-  EXPECT_TRUE(throws([&] { corpus_of({"data.path=" + file, "model.vocab_size=98"}); },
-                     file + " has token 98 at offset 2"));
-  EXPECT_TRUE(throws([&] { corpus_of({"data.path=" + file}); },
-                     "gives 3 tokens to train on, but one sequence takes 129"));
-  EXPECT_TRUE(throws([&] { corpus_of({"data.path=" + file + "x"}); }, "No such file"));
-  EXPECT_TRUE(
-      throws([&] { corpus_of({"data.path=" + folder.path().string()}); }, "Is a directory"));
 }
 
 }  // namespace

@@ -31,6 +31,12 @@ class CommandTest : public DeviceTest {
            to_string(device()) + ' ';
   }
 
+  /// Binaries that were copied to another machine find them from the checkout's root.
+  static std::filesystem::path fixtures() {
+    return std::filesystem::exists(HALFSTEP_FIXTURES) ? HALFSTEP_FIXTURES
+                                                      : std::filesystem::absolute("tests/fixtures");
+  }
+
   std::string text(const std::string& file) const { return read_file(folder_.path() / file); }
   bool exists(const std::string& file) const {
     return std::filesystem::exists(folder_.path() / file);

@@ -27,6 +27,7 @@ class ScratchFolder {
 
   /// Returns the file's path.
   std::string write(const std::string& name, const std::string& text) const {
+    std::filesystem::create_directories((path_ / name).parent_path());
     std::ofstream{path_ / name, std::ios::binary} << text;
     return path_ / name;
   }

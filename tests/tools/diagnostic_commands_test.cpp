@@ -122,7 +122,7 @@ TEST_P(Commands, DoctorChecksEveryFusedKernel) {
   EXPECT_EQ(report["device"]["tensor_core_types"].empty(), !device().is_cuda());
   EXPECT_EQ(report["cuda"]["status"] == "built_without_cuda", !HALFSTEP_WITH_CUDA);
   EXPECT_EQ(report["cuda"]["cudnn"].is_null(), !HALFSTEP_WITH_CUDA);
-  ASSERT_EQ(report.at("checks").size(), 12);
+  ASSERT_EQ(report.at("checks").size(), 15);
   for (const Json& check : report["checks"]) {
     EXPECT_LE(check.at("largest_difference").get<double>(), check.at("tolerance").get<double>())
         << check;

@@ -1,10 +1,7 @@
 // Runs the programs themselves, as a user would.
 #include <gmock/gmock.h>
 
-#include <csignal>
-#include <sstream>
-
-#include "tests/support/command_test.h"
+#include "tests/support/train_test.h"
 
 namespace hs::test {
 namespace {
@@ -12,30 +9,10 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-class TrainTest : public CommandTest {
- protected:
-  static std::string train(const std::string& more, const std::string& config = "tiny.yaml") {
-    return "train " + small_model(config) +
-           "--set train.out_dir=run --set amp.precision=" + std::string{name_of(precision())} +
-           ' ' + more;
-  }
-
-  Json summary() const { return Json::parse(text("run/summary.json")); }
-
-  std::vector<Json> metrics() const {
-    std::vector<Json> lines;
-    std::istringstream stream{text("run/metrics.jsonl")};
-    for (std::string line; std::getline(stream, line);) lines.push_back(Json::parse(line));
-    return lines;
-  }
-};
-
 HS_SUITE(Train, TrainTest, kBackendsAndTypes);
 
 TEST_P(Train, LearnsATextAndWritesTheRunsFiles) {
-  std::string story;
-  for (int i = 0; i < 100; ++i) story += "the quick brown fox jumps over the lazy dog. ";
-  folder().write("story.txt", story);
+  write_story();
   ASSERT_EQ(
       shell(train(
           "--set data.path=story.txt --set train.eval_every=25 --set train.checkpoint_every=30")),
@@ -153,15 +130,6 @@ TEST_P(TrainControl, DivergenceExitsWithOneAndIsLoggedAsNull) {
   EXPECT_TRUE(metrics().at(1)["grad_norm"].is_null());
   EXPECT_EQ(metrics().at(1)["skipped"], true);
   EXPECT_FALSE(exists("run/checkpoints"));
-}
-
-TEST_P(TrainControl, ASignalSavesTheWeights) {
-  const std::string wait_for_a_step =
-      "for i in $(seq 600); do [ -s run/metrics.jsonl ] && break; sleep 0.1; done";
-  EXPECT_EQ(shell(train("--set train.steps=1e8 & ") + wait_for_a_step + "; kill -TERM $!; wait $!"),
-            128 + SIGTERM);
-  EXPECT_EQ(metrics().back()["step"], summary()["steps"]);
-  EXPECT_TRUE(exists("run/checkpoints/step-" + summary()["steps"].dump() + "/model.safetensors"));
 }
 
 }  // namespace

@@ -45,8 +45,10 @@ class TrainStepTest : public DeviceTest {
       sabotage.copy_from(Tensor::full(context, {}, i == 8 ? 0x1p126F : 1));
       step(batches.next());
       if (i % 7 != 0) continue;
-      evaluations.push_back(evaluate(
-          parameters, [&](const Batch& batch) { return model.loss(batch); }, tokens, 8, length));
+      evaluations.push_back(evaluate(parameters,
+                                     [&](const Batch& batch) { return model.loss(batch); }, tokens,
+                                     {8, length})
+                                .loss);
     }
     step.finish();
 
@@ -208,8 +210,8 @@ TEST_P(StepControl, EvaluationWeighsEveryTokenAlike) {
     return cross_entropy(embedding(b.inputs, table), b.targets);
   };
   const Tokens tokens{random_ids(4 * 7 + 1, 5)};
-  EXPECT_NEAR(evaluate(parameters, loss, tokens, 3, 4), evaluate(parameters, loss, tokens, 1, 99),
-              1e-6);
+  EXPECT_NEAR(evaluate(parameters, loss, tokens, {3, 4}).loss,
+              evaluate(parameters, loss, tokens, {1, 99}).loss, 1e-6);
 }
 
 }  // namespace

@@ -1,0 +1,64 @@
+#include "halfstep/saved_model.h"
+
+#include "halfstep/safetensors.h"
+#include "models/hugging_face.h"
+#include "src/io/checkpoint.h"
+#include "src/io/model_shape.h"
+#include "src/tensor/require.h"
+
+namespace hs {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path model_folder(const fs::path& path, const Logger& log) {
+  std::error_code unknown;
+  require(fs::is_directory(path, unknown), path.native(),
+          "there is no such folder; a model is a checkpoint, a run's folder or a downloaded "
+          "Hugging Face folder");
+  if (fs::exists(path / Checkpoint::kManifest) || fs::exists(path / hugging_face::kConfigFile))
+    return path;
+  const std::optional<Checkpoint> newest = newest_whole_checkpoint(path, log);
+  if (!newest) {
+    refuse(path.native(), "it holds no ", Checkpoint::kManifest, ", no checkpoints and no ",
+           hugging_face::kConfigFile);
+  }
+  return newest->folder();
+}
+
+void load_checkpoint(const fs::path& path, const Parameters& parameters) {
+  const SafetensorsFile file{path};
+  for (const auto& [name, weight] : parameters.all()) {
+    require(file.shape(name) == weight.shape(), path.native(), name, " has shape ",
+            file.shape(name), ", but the model needs ", weight.shape());
+    weight.copy_from(file.read(parameters.context(), name));
+  }
+}
+
+}  // namespace
+
+SavedModel::SavedModel(const fs::path& path, const Logger& log)
+    : folder_(model_folder(path, log)),
+      is_checkpoint_(fs::exists(folder_ / Checkpoint::kManifest)),
+      config_(is_checkpoint_ ? read_model_shape(Checkpoint{folder_}.file(Checkpoint::kShape))
+                             : hugging_face::read_config(folder_)) {}
+
+std::optional<Tokenizer> SavedModel::tokenizer() const {
+  if (is_checkpoint_) {
+    const Checkpoint checkpoint{folder_};
+    if (!checkpoint.has(Checkpoint::kTokenizer)) return std::nullopt;
+    return Tokenizer::from_file(checkpoint.file(Checkpoint::kTokenizer));
+  }
+  const fs::path path = folder_ / hugging_face::kTokenizerFile;
+  return fs::exists(path) ? std::optional{Tokenizer::from_file(path)} : std::nullopt;
+}
+
+void SavedModel::load_into(const Parameters& parameters) const {
+  if (is_checkpoint_) {
+    load_checkpoint(Checkpoint{folder_}.file(Checkpoint::kWeights), parameters);
+  } else {
+    hugging_face::load_weights(folder_, config_, parameters);
+  }
+}
+
+}  // namespace hs

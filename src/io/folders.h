@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+namespace hs {
+
+/// Waits until the name of `path` in its folder would outlive a power cut.
+void sync_name(const std::filesystem::path& path);
+
+using FolderWriter = std::function<void(const std::filesystem::path& folder)>;
+
+/// Has `write` fill a hidden folder, which then takes the place of `path` in one step.
+void write_whole_folder(const std::filesystem::path& path, const FolderWriter& write);
+
+/// For a folder that the user names: throws InputError if it holds anything. Its files appear once
+/// `write` has written them all.
+void write_new_folder(const std::filesystem::path& path, const FolderWriter& write);
+
+/// Hides the folder first, so that it is never seen with only some of its files.
+void remove_whole_folder(const std::filesystem::path& path);
+
+/// Removes from `parent` what the functions above leave when the process is killed.
+void remove_unfinished_folders(const std::filesystem::path& parent);
+
+/// Marks a folder as in use until the last copy goes or the process dies.
+class FolderLock {
+ public:
+  /// Throws InputError if another holds it.
+  explicit FolderLock(std::filesystem::path folder);
+
+  const std::filesystem::path& folder() const { return folder_; }
+
+ private:
+  std::filesystem::path folder_;
+  std::shared_ptr<void> handle_;
+};
+
+}  // namespace hs

@@ -1,0 +1,91 @@
+#include "src/io/model_shape.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "src/io/files.h"
+#include "src/io/json.h"
+#include "src/io/json_input.h"
+
+namespace hs {
+namespace {
+
+template <class Visit>
+void for_each_field(TransformerConfig& c, const Visit& visit) {
+  visit("vocab_size", c.vocab_size);
+  visit("dim", c.dim);
+  visit("layers", c.layers);
+  visit("heads", c.heads);
+  visit("kv_heads", c.kv_heads);
+  visit("mlp_dim", c.mlp_dim);
+  visit("norm", c.norm);
+  visit("norm_eps", c.norm_eps);
+  visit("activation", c.activation);
+  visit("position", c.position);
+  visit("rope_base", c.rope_base);
+  visit("max_seq_len", c.max_seq_len);
+  visit("causal", c.causal);
+  visit("bias", c.bias);
+  visit("tie_embeddings", c.tie_embeddings);
+}
+
+void read_field(const JsonInput& json, int64_t& field) { field = json.integer(1); }
+
+void read_field(const JsonInput& json, float& field) { field = json.positive_number(); }
+
+void read_field(const JsonInput& json, bool& field) { field = json.flag(field); }
+
+template <class Enum>
+void read_field(const JsonInput& json, Enum& field) {
+  const Names<Enum> names = names_of(field);
+  const auto found = std::ranges::find(names, json.text(), &Names<Enum>::value_type::first);
+  if (found == names.end()) json.reject("which this Halfstep does not know");
+  field = found->second;
+}
+
+}  // namespace
+
+Names<NormKind> names_of(NormKind /*any*/) {
+  return {{"layernorm", NormKind::layernorm}, {"rmsnorm", NormKind::rmsnorm}};
+}
+
+Names<Activation> names_of(Activation /*any*/) {
+  using enum Activation;
+  return {{"gelu", gelu}, {"gelu_tanh", gelu_tanh}, {"relu", relu}, {"swiglu", swiglu}};
+}
+
+Names<Position> names_of(Position /*any*/) {
+  return {{"learned", Position::learned}, {"rope", Position::rope}, {"none", Position::none}};
+}
+
+TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape) {
+  shape.dropout = settings.dropout;
+  shape.recompute = settings.recompute;
+  return shape;
+}
+
+void write_model_shape(const std::filesystem::path& path, TransformerConfig config) {
+  config.kv_heads = config.kv_head_count();
+  config.mlp_dim = config.mlp_width();
+  Json json;
+  for_each_field(config, [&]<class T>(const char* key, T field) {
+    if constexpr (std::is_enum_v<T>) {
+      const Names<T> names = names_of(field);
+      json[key] = std::ranges::find(names, field, &Names<T>::value_type::second)->first;
+    } else if constexpr (std::is_same_v<T, float>) {
+      json[key] = number(field);
+    } else {
+      json[key] = field;
+    }
+  });
+  write_whole_file(path, to_document(json));
+}
+
+TransformerConfig read_model_shape(const std::filesystem::path& path) {
+  const JsonInput json = JsonInput::read(path);
+  TransformerConfig config;
+  for_each_field(config, [&](const char* key, auto& field) { read_field(json[key], field); });
+  return config;
+}
+
+}  // namespace hs

@@ -1,0 +1,27 @@
+// A model's shape: the fields of its TransformerConfig that its weights were trained for.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "halfstep/transformer_config.h"
+
+namespace hs {
+
+template <class T>
+using Names = std::vector<std::pair<std::string, T>>;
+
+// As configs and checkpoints spell them.
+Names<NormKind> names_of(NormKind);
+Names<Activation> names_of(Activation);
+Names<Position> names_of(Position);
+
+/// `shape`, with the fields of `settings` that are no part of a shape.
+TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape);
+
+void write_model_shape(const std::filesystem::path& path, TransformerConfig config);
+TransformerConfig read_model_shape(const std::filesystem::path& path);
+
+}  // namespace hs

@@ -1,0 +1,125 @@
+#include "src/io/text_encoding.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "src/io/checkpoint.h"
+#include "src/io/files.h"
+#include "src/io/token_file.h"
+#include "src/io/utf8.h"
+#include "src/tensor/require.h"
+
+namespace hs {
+namespace {
+
+namespace fs = std::filesystem;
+
+using TakeIds = std::function<void(std::span<const int32_t>)>;
+
+/// Calls `use` with the file's text, and adds the file's name to what it complains of.
+void with_text(const fs::path& path, const std::function<void(std::string_view)>& use) {
+  const FileBytes file{path};
+  try {
+    use(file.view());
+  } catch (const InputError& error) {
+    refuse(path.native(), error.what());
+  }
+}
+
+std::string alphabet_of(const std::vector<fs::path>& texts) {
+  std::vector<bool> seen(0x110000);
+  std::string alphabet;
+  for (const fs::path& path : texts) {
+    with_text(path, [&](std::string_view text) {
+      for_each_character(text, [&](char32_t code, size_t /*offset*/) {
+        if (!seen[code]) alphabet += to_utf8(code);
+        seen[code] = true;
+      });
+    });
+  }
+  return alphabet;
+}
+
+void encode_document(const fs::path& path, bool first, const Tokenizer& tokenizer,
+                     const TakeIds& take) {
+  const std::span<const int32_t> ends = tokenizer.end_tokens();
+  if (!first && !ends.empty()) take(ends.first(1));
+  with_text(path, [&](std::string_view text) { tokenizer.encode(text, take); });
+}
+
+/// Bytes need no encoding, so the file itself can be mapped.
+Tokens bytes_of(const fs::path& path, const Logger& log) {
+  constexpr int64_t kSample = 1 << 16;
+  Tokens tokens = Tokens::from_text_file(path);
+  std::vector<int32_t> sample(std::min(kSample, tokens.size()));
+  tokens.read(0, sample);
+  if (std::ranges::count(sample, 0) > 0) {
+    log(LogLevel::warning,
+        path.string() +
+            " has NUL bytes, so it may not be UTF-8 text; each byte is taken as a token");
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Tokenizer make_tokenizer(const TokenizerChoice& choice, const std::vector<fs::path>& texts) {
+  if (choice.kind == Tokenizer::Kind::bytes) return Tokenizer::bytes();
+  if (choice.kind == Tokenizer::Kind::characters) return Tokenizer::characters(alphabet_of(texts));
+  const bool is_folder = fs::is_directory(choice.path);
+  return Tokenizer::from_file(is_folder ? choice.path / Checkpoint::kTokenizer : choice.path);
+}
+
+std::optional<Tokenizer> tokenizer_beside(const DataFiles& files) {
+  const fs::path path = files.paths.front().parent_path() / Checkpoint::kTokenizer;
+  return fs::exists(path) ? std::optional{Tokenizer::from_file(path)} : std::nullopt;
+}
+
+Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& tokenizer,
+                   const Logger& log) {
+  std::vector<Tokens> parts;
+  for (const fs::path& path : files.paths) {
+    if (files.are_tokens) {
+      parts.push_back(Tokens::from_token_file(path));
+    } else if (!tokenizer) {
+      refuse(path.native(), "this is text, and there is no tokenizer for it; name one");
+    } else if (tokenizer->kind() == Tokenizer::Kind::bytes) {
+      parts.push_back(bytes_of(path, log));
+    } else {
+      std::vector<int32_t> ids;
+      encode_document(path, parts.empty(), *tokenizer, [&](std::span<const int32_t> run) {
+        ids.insert(ids.end(), run.begin(), run.end());
+      });
+      parts.emplace_back(std::move(ids), path);
+    }
+  }
+  return Tokens::joined(parts);
+}
+
+int64_t write_token_folder(const fs::path& folder, const std::vector<fs::path>& texts,
+                           const Tokenizer& tokenizer, int64_t tokens_per_file) {
+  int64_t written = 0;
+  write_new_folder(folder, [&](const fs::path& staging) {
+    std::vector<int32_t> pending;
+    const auto write_pending = [&] {
+      write_token_file(staging / fmt::format("tokens-{:06}.bin", written / tokens_per_file),
+                       pending, tokenizer.vocab_size());
+      written += std::ssize(pending);
+      pending.clear();
+    };
+    for (size_t i = 0; i < texts.size(); ++i) {
+      encode_document(texts[i], i == 0, tokenizer, [&](std::span<const int32_t> run) {
+        for (const int32_t id : run) {
+          if (std::ssize(pending) == tokens_per_file) write_pending();
+          pending.push_back(id);
+        }
+      });
+    }
+    write_pending();
+    tokenizer.save(staging / Checkpoint::kTokenizer);
+  });
+  return written;
+}
+
+}  // namespace hs
