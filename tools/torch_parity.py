@@ -30,7 +30,24 @@ ACTIVATIONS = {
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "relu": F.relu,
+    "swiglu": lambda x: F.silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
 }
+
+
+def rope(x: Tensor, base: float) -> Tensor:
+    length, size = x.shape[-2:]
+    angles = torch.outer(torch.arange(length), base ** (-torch.arange(0, size, 2) / size)).to(x.device)
+    turned = torch.complex(*x.chunk(2, -1)) * torch.polar(torch.ones_like(angles), angles)
+    return torch.cat([turned.real, turned.imag], -1)
+
+
+def attention(model: Config, qkv: Tensor) -> Tensor:
+    counts = [model["heads"], model["kv_heads"], model["kv_heads"]]
+    q, k, v = qkv.unflatten(-1, (sum(counts), -1)).transpose(1, 2).split(counts, 1)
+    if model["position"] == "rope":
+        q, k = rope(q, model["rope_base"]), rope(k, model["rope_base"])
+    mixed = F.scaled_dot_product_attention(q, k, v, is_causal=model["causal"], enable_gqa=True)
+    return mixed.transpose(1, 2).flatten(2)
 
 
 def transformer_loss(model: Config, weights: Weights, ids: Tensor, targets: Tensor) -> Tensor:
@@ -45,12 +62,10 @@ def transformer_loss(model: Config, weights: Weights, ids: Tensor, targets: Tens
 
     x = F.embedding(ids, weights["tokens.weight"])
     if model["position"] == "learned":
-        x = x + weights["positions.weight"]
+        x = x + weights["positions.weight"][: ids.shape[1]]
     for block in (f"blocks.{i}" for i in range(model["layers"])):
         qkv = linear(f"{block}.attn.qkv", norm(f"{block}.norm1", x))
-        q, k, v = qkv.unflatten(-1, (3, model["heads"], -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=model["causal"])
-        x = x + linear(f"{block}.attn.proj", mixed.transpose(1, 2).flatten(2))
+        x = x + linear(f"{block}.attn.proj", attention(model, qkv))
         hidden = linear(f"{block}.mlp.up", norm(f"{block}.norm2", x))
         x = x + linear(f"{block}.mlp.down", ACTIVATIONS[model["activation"]](hidden))
     logits = linear("tokens" if model["tie_embeddings"] else "head", norm("norm", x))
@@ -84,9 +99,10 @@ def torch_losses(config: Config, initial_weights: Path) -> list[float]:
     optimizer = make_optimizer(config["optimizer"], weights)
     tokens = torch.tensor(list(Path(data["path"]).read_bytes()), device=device)
     sequences = tokens.unfold(0, data["seq_len"] + 1, data["seq_len"])
+    batch_size = data["batch_size"] * config["train"]["grad_accum"]
     losses = []
     for step in range(config["train"]["steps"]):
-        rows = step * data["batch_size"] + torch.arange(data["batch_size"], device=device)
+        rows = step * batch_size + torch.arange(batch_size, device=device)
         batch = sequences[rows % len(sequences)]
         loss = transformer_loss(config["model"], weights, batch[:, :-1], batch[:, 1:])
         optimizer.zero_grad()
@@ -102,7 +118,11 @@ def torch_losses(config: Config, initial_weights: Path) -> list[float]:
 
 def run_halfstep(args: argparse.Namespace, out_dir: Path, *overrides: str) -> list[float]:
     # Batches in order and no dropout: all that the two frameworks cannot draw alike.
-    same_inputs = [f"data.path={args.text}", "data={shuffle: false, val_fraction: 0}", "model.dropout=0"]
+    same_inputs = [
+        f"data.path={args.text}",
+        "data={shuffle: false, val_fraction: 0, tokenizer: byte}",
+        "model.dropout=0",
+    ]
     keys = [*args.set, *same_inputs, f"train.out_dir={out_dir}", f"train.steps={args.steps}", *overrides]
     command = [args.train, "--config", args.config, *(part for key in keys for part in ("--set", key))]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
