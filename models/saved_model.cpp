@@ -26,15 +26,6 @@ fs::path model_folder(const fs::path& path, const Logger& log) {
   return newest->folder();
 }
 
-void load_checkpoint(const fs::path& path, const Parameters& parameters) {
-  const SafetensorsFile file{path};
-  for (const auto& [name, weight] : parameters.all()) {
-    require(file.shape(name) == weight.shape(), path.native(), name, " has shape ",
-            file.shape(name), ", but the model needs ", weight.shape());
-    weight.copy_from(file.read(parameters.context(), name));
-  }
-}
-
 }  // namespace
 
 SavedModel::SavedModel(const fs::path& path, const Logger& log)
@@ -55,7 +46,7 @@ std::optional<Tokenizer> SavedModel::tokenizer() const {
 
 void SavedModel::load_into(const Parameters& parameters) const {
   if (is_checkpoint_) {
-    load_checkpoint(Checkpoint{folder_}.file(Checkpoint::kWeights), parameters);
+    SafetensorsFile{Checkpoint{folder_}.file(Checkpoint::kWeights)}.read_into(parameters.all());
   } else {
     hugging_face::load_weights(folder_, config_, parameters);
   }

@@ -12,7 +12,7 @@ namespace {
 std::optional<SavedModel> starting_model(Config& config, const Logger& log,
                                          const std::optional<Checkpoint>& resumed) {
   if (!resumed && !config.init_from) return std::nullopt;
-  const SavedModel model{resumed ? resumed->folder() : *config.init_from, log};
+  SavedModel model{resumed ? resumed->folder() : *config.init_from, log};
   const std::vector<Difference> overruled = adopt_shape(config, model.config());
   if (!resumed) config.init_from = model.folder();
   if (overruled.empty()) return model;

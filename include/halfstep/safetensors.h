@@ -29,6 +29,8 @@ class SafetensorsFile {
 
   /// In the type that it is stored in.
   Tensor read(const Context& context, const std::string& name) const;
+  /// Overwrites each tensor with that of its name, once all are found to be there in their shapes.
+  void read_into(const std::vector<NamedTensor>& tensors) const;
 
  private:
   struct Contents;

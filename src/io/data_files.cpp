@@ -69,19 +69,20 @@ DataFiles find_data_files(const fs::path& path, const Logger& log) {
   Paths files = files_at(path);
   require(!files.empty(), path.native(), "no file is there, or matches that");
   std::ranges::sort(files);
-  const auto others = std::ranges::stable_partition(files, is_token_file);
-  if (others.size() == files.size()) return {files};
+  Paths token_files;
+  Paths others;
+  std::ranges::partition_copy(files, std::back_inserter(token_files), std::back_inserter(others),
+                              is_token_file);
+  if (token_files.empty()) return {files};
 
-  const auto is_news = [](const fs::path& file) {
-    return file.filename() != Checkpoint::kTokenizer;
-  };
-  if (const auto other = std::ranges::find_if(others, is_news); other != others.end()) {
+  std::erase_if(others,
+                [](const fs::path& file) { return file.filename() == Checkpoint::kTokenizer; });
+  if (!others.empty()) {
     log(LogLevel::warning,
         concatenate(path.string(), " has token files, so its other files are left out, such as ",
-                    other->string()));
+                    others.front().string()));
   }
-  files.erase(others.begin(), others.end());
-  return {files, true};
+  return {token_files, true};
 }
 
 }  // namespace hs

@@ -83,7 +83,7 @@ const std::string& JsonInput::text() const {
 
 int64_t JsonInput::integer(int64_t least, int64_t most) const {
   const bool fits = value_->is_number_integer() &&
-                    !(value_->is_number_unsigned() && value_->get<uint64_t>() > INT64_MAX);
+                    (!value_->is_number_unsigned() || value_->get<uint64_t>() <= INT64_MAX);
   if (!fits || value_->get<int64_t>() < least || value_->get<int64_t>() > most) {
     reject(concatenate("but must be a whole number from ", least, " to ", most));
   }

@@ -76,7 +76,7 @@ EarlierRun::EarlierRun(const fs::path& folder, const Logger& log) : lock(folder)
 }
 
 std::optional<fs::path> EarlierRun::config_file() const {
-  const fs::path own = lock.folder() / Checkpoint::kConfig;
+  fs::path own = lock.folder() / Checkpoint::kConfig;
   if (fs::exists(own)) return own;
   return checkpoint ? std::optional{checkpoint->file(Checkpoint::kConfig)} : std::nullopt;
 }

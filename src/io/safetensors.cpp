@@ -151,4 +151,12 @@ Tensor SafetensorsFile::read(const Context& context, const std::string& name) co
   return tensor;
 }
 
+void SafetensorsFile::read_into(const std::vector<NamedTensor>& tensors) const {
+  for (const auto& [name, tensor] : tensors) {
+    require(shape(name) == tensor.shape(), contents_->path, name, " has shape ", shape(name),
+            ", but the model needs ", tensor.shape());
+  }
+  for (const auto& [name, tensor] : tensors) tensor.copy_from(read(tensor.context(), name));
+}
+
 }  // namespace hs

@@ -217,8 +217,13 @@ RunResult run_training(const Job& job, const std::optional<EarlierRun>& earlier,
   try {
     return Run{job, earlier, observer}.train();
   } catch (const OutOfMemory& error) {
-    throw OutOfMemory{std::string{error.what()} + ". " +
-                      advice_on_memory(job.config, rehearse(job, nullptr))};
+    std::string message = error.what();
+    try {
+      message += ". " + advice_on_memory(job.config, rehearse(job, nullptr));
+    } catch (const Error& too_large_to_plan) {
+      observer.log(LogLevel::info, std::string{"a dry run fails too: "} + too_large_to_plan.what());
+    }
+    throw OutOfMemory{message};
   }
 }
 

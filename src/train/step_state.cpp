@@ -78,11 +78,6 @@ int64_t load_step_state(const std::filesystem::path& path, AdamEngine& adam,
   Metadata metadata = file.metadata();
   require(metadata[kFormatKey] == kFormat, path.native(),
           "this is not a TrainStep's state of format ", kFormat);
-  const std::vector<NamedTensor> moments = moments_of(adam);
-  for (const auto& [name, moment] : moments) {
-    require(file.shape(name) == moment.shape(), path.native(), name, " has shape ",
-            file.shape(name), ", but the model needs ", moment.shape());
-  }
   Counters counters{adam, scaler, context};
   const kernels::LossScaleState configured = counters.scale;
   counters.for_each(adam.parameters(), [&](const std::string& key, auto& value) {
@@ -96,7 +91,7 @@ int64_t load_step_state(const std::filesystem::path& path, AdamEngine& adam,
   if (!scaler.is_dynamic() || metadata["loss_scaling"] != kind_of(scaler))
     counters.scale.scale = configured.scale;
 
-  for (const auto& [name, moment] : moments) moment.copy_from(file.read(context, name));
+  file.read_into(moments_of(adam));
   adam.state().write({&counters.adam, 1});
   adam.per_parameter().write(counters.parameters);
   scaler.state().write({&counters.scale, 1});

@@ -65,9 +65,7 @@ TEST_P(StepState, TenStepsAndTenMoreGiveTheBitsOfTwenty) {
     first.step.save_state(folder.path() / "state");
 
     Trainer second{fresh_context({.seed = 99, .deterministic = true}), amp, tokens, resumed};
-    const SafetensorsFile weights{folder.path() / "weights"};
-    for (const auto& [name, tensor] : second.parameters.all())
-      tensor.copy_from(weights.read(tensor.context(), name));
+    SafetensorsFile{folder.path() / "weights"}.read_into(second.parameters.all());
     second.step.load_state(folder.path() / "state");
     second.batches.seek(first.batches.position());
     second.train(11, 20);

@@ -28,7 +28,7 @@ std::vector<JsonInput> steps_of(const JsonInput& stage, const std::string& list)
 
 /// Nothing if `token` is not spelled in bytes, so that no word can ever be it.
 std::optional<std::string> bytes_spelled(const std::string& token) {
-  static const auto kBytes = [] {
+  static const auto by_spelling = [] {
     std::unordered_map<char32_t, char> bytes;
     for (int byte = 0; byte < 256; ++byte) bytes[spelling_of(byte)] = static_cast<char>(byte);
     return bytes;
@@ -36,8 +36,8 @@ std::optional<std::string> bytes_spelled(const std::string& token) {
   std::string bytes;
   bool spelled = true;
   for_each_character(token, [&](char32_t code, size_t /*offset*/) {
-    const auto found = kBytes.find(code);
-    spelled &= found != kBytes.end();
+    const auto found = by_spelling.find(code);
+    spelled &= found != by_spelling.end();
     if (spelled) bytes += found->second;
   });
   return spelled ? std::optional{bytes} : std::nullopt;
