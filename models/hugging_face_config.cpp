@@ -23,8 +23,9 @@ void require_divisor(const JsonInput& json, int64_t divisor, int64_t of) {
 
 Activation gpt2_activation(const JsonInput& json) {
   const std::string name = json ? json.text() : "gelu_new";
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") {
     return Activation::gelu_tanh;
+  }
   if (name == "gelu") return Activation::gelu;
   if (name != "relu") json.reject(kUnsupported);
   return Activation::relu;
@@ -99,8 +100,9 @@ TransformerConfig read_config(const std::filesystem::path& folder) {
   const JsonInput json = JsonInput::read(folder / kConfigFile);
   if (json["quantization_config"]) json["quantization_config"].reject(kUnsupported);
   const std::string& type = json["model_type"].text();
-  if (type != "gpt2" && type != "llama")
+  if (type != "gpt2" && type != "llama") {
     json["model_type"].reject("but only gpt2 and llama are supported");
+  }
   return type == "gpt2" ? gpt2_config(json) : llama_config(json);
 }
 

@@ -112,8 +112,9 @@ std::vector<NamedTensor> their_tensors(const Parameters& parameters,
   const Context& context = parameters.context();
   const Autocast off{context, Precision::fp32};
   Weights weights;
-  for (const auto& [name, weight] : parameters.all())
+  for (const auto& [name, weight] : parameters.all()) {
     weights[name] = cast(weight.detach(), DType::fp32);
+  }
   if (weights.contains("head.bias")) fold_head_bias(weights);
 
   std::vector<NamedTensor> tensors;

@@ -24,8 +24,9 @@ std::set<std::string> weight_files(const fs::path& folder) {
           " and no ", kIndexFile, "; weights in any other format are not read");
   std::set<std::string> files;
   for (const auto& [name, file] : JsonInput::read(folder / kIndexFile)["weight_map"].members()) {
-    if (file.text().find('/') != std::string::npos)
+    if (file.text().find('/') != std::string::npos) {
       file.reject("but must name a file of this folder");
+    }
     files.insert(file.text());
   }
   return files;
@@ -42,8 +43,9 @@ std::map<std::string, Stored> stored_tensors(const fs::path& folder, const std::
   for (const std::string& file_name : weight_files(folder)) {
     const SafetensorsFile file{folder / file_name};
     for (const std::string& name : file.names()) {
-      if (std::ranges::any_of(kBuffers, [&](const char* end) { return name.ends_with(end); }))
+      if (std::ranges::any_of(kBuffers, [&](const char* end) { return name.ends_with(end); })) {
         continue;
+      }
       tensors.emplace(name == kHead || name.starts_with(prefix) ? name : prefix + name,
                       Stored{file, name});
     }

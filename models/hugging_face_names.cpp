@@ -19,13 +19,15 @@ class Links {
   void linear(const std::string& theirs, const std::string& ours, int64_t inputs, int64_t outputs,
               int64_t first_row = 0) {
     add({theirs + ".weight", ours + ".weight", {outputs, inputs}, first_row, !is_llama(config_)});
-    if (config_.bias || !is_llama(config_))
+    if (config_.bias || !is_llama(config_)) {
       add({theirs + ".bias", ours + ".bias", {outputs}, first_row});
+    }
   }
 
   std::vector<Link> with_head() && {
-    if (!config_.tie_embeddings)
+    if (!config_.tie_embeddings) {
       links_.push_back({kHead, "head.weight", {config_.vocab_size, config_.dim}});
+    }
     return std::move(links_);
   }
 

@@ -16,8 +16,9 @@ fs::path model_folder(const fs::path& path, const Logger& log) {
   require(fs::is_directory(path, unknown), path.native(),
           "there is no such folder; a model is a checkpoint, a run's folder or a downloaded "
           "Hugging Face folder");
-  if (fs::exists(path / Checkpoint::kManifest) || fs::exists(path / hugging_face::kConfigFile))
+  if (fs::exists(path / Checkpoint::kManifest) || fs::exists(path / hugging_face::kConfigFile)) {
     return path;
+  }
   const std::optional<Checkpoint> newest = newest_whole_checkpoint(path, log);
   if (!newest) {
     refuse(path.native(), "it holds no ", Checkpoint::kManifest, ", no checkpoints and no ",

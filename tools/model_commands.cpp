@@ -54,8 +54,9 @@ Tokens tokens_to_score(const SavedModel& saved, const std::optional<Config>& run
   const auto tokenizer = [&] { return tokenizer_for(saved, model); };
   if (data.empty()) {
     Tokens validation = run ? load_corpus(*run, log, {tokenizer, true}).validation : Tokens{};
-    if (validation.size() == 0)
+    if (validation.size() == 0) {
       throw InputError{"this model has no validation data of its own; pass --data"};
+    }
     return validation;
   }
   const DataFiles files = find_data_files(data, log);
@@ -144,8 +145,9 @@ int export_command(const ModelArguments& model, const ExportArguments& arguments
                    Console& console) {
   const SavedModel saved{model.folder, console.logger()};
   const std::optional<Tokenizer> tokenizer = tokenizer_for(saved, model);
-  if (!tokenizer)
+  if (!tokenizer) {
     console.log(LogLevel::warning, "the model has no tokenizer; --tokenizer adds one");
+  }
   const LoadedModel loaded{saved, {.device = "cpu", .precision = Precision::fp32}, console};
   export_to_hugging_face(arguments.out, loaded.parameters, saved.config(),
                          {tokenizer, dtype_of(arguments.precision.value_or(Precision::fp32))});

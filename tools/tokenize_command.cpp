@@ -11,8 +11,9 @@ int tokenize_command(const TokenizeArguments& arguments, Console& console) {
   std::vector<std::filesystem::path> texts;
   for (const std::string& input : arguments.inputs) {
     const DataFiles files = find_data_files(input, console.logger());
-    if (files.are_tokens)
+    if (files.are_tokens) {
       throw InputError{files.paths.front().string() + " is a token file already"};
+    }
     std::ranges::copy(files.paths, std::back_inserter(texts));
   }
   const Tokenizer tokenizer = make_tokenizer(tokenizer_named(arguments.tokenizer), texts);

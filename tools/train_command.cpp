@@ -35,8 +35,9 @@ void print(const RunResult& result) {
 
 void dry_run(const Job& job, bool json, Console& console) {
   const Rehearsal r = rehearse(job, console.logger());
-  if (r.memory.reserved_bytes > r.free_bytes)
+  if (r.memory.reserved_bytes > r.free_bytes) {
     console.log(LogLevel::warning, advice_on_memory(job.config, r));
+  }
   if (json) {
     std::cout << to_document({{"device", to_string(r.device)},
                               {"precision", name_of(r.amp.precision())},

@@ -129,8 +129,9 @@ Pointers shared_pointers(const Args& args) {
                     {kV, writable(advance(args.qkv, p.width() + p.kv_width()).data)},
                     {kY, writable(args.y.data)},
                     {kLogSumExp, writable(args.log_sum_exp)}};
-  if (args.key)
+  if (args.key) {
     pointers.insert({{kSeed, writable(&args.key->key)}, {kOffset, writable(&args.key->zero)}});
+  }
   return pointers;
 }
 

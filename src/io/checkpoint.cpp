@@ -54,8 +54,9 @@ Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
                                   "; use a later release")};
   }
   for (const auto& [name, checksum] : manifest["xxh64"].members()) {
-    if (name.find('/') != std::string::npos)
+    if (name.find('/') != std::string::npos) {
       checksum.reject("but is for a file outside the folder");
+    }
     checksums_[name] = checksum.text();
   }
 }

@@ -206,8 +206,9 @@ std::vector<Difference> differences(const Config& before, const Config& after) {
   for (size_t i = 0; i < old_keys.size(); ++i) {
     Difference change{old_keys[i].name, YAML::Dump(old_keys[i].write()),
                       YAML::Dump(new_keys[i].write())};
-    if (change.before != change.after && change.before != "auto")
+    if (change.before != change.after && change.before != "auto") {
       changes.push_back(std::move(change));
+    }
   }
   return changes;
 }
@@ -223,8 +224,9 @@ std::string describe(const std::vector<Difference>& changes) {
 std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& shape) {
   const Config before = config;
   config.model = with_shape(config.model, shape);
-  if (config.max_seq_len || shape.max_seq_len != config.data.seq_len)
+  if (config.max_seq_len || shape.max_seq_len != config.data.seq_len) {
     config.max_seq_len = shape.max_seq_len;
+  }
   settle_model(config);
   std::vector<Difference> overruled = differences(before, config);
   std::erase_if(overruled,

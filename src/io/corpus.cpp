@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "src/io/synthetic.h"
 #include "src/io/text_encoding.h"
@@ -30,6 +31,12 @@ int32_t largest_id(const Tokens& tokens, int64_t count, int64_t vocab_size) {
     largest = std::max(largest, std::ranges::max(run));
   }
   return largest;
+}
+
+fs::path real_path(const fs::path& path) {
+  std::error_code none;  // as for a pipe
+  const fs::path real = fs::canonical(path, none);
+  return none ? path : real;
 }
 
 class CorpusLoader {
@@ -89,13 +96,11 @@ class CorpusLoader {
 
   /// As when `val_path` is inside the folder `path`. Naming the same files twice is taken as meant.
   void leave_out_validation_files() {
+    if (validation_.paths.empty()) return;
+    std::set<fs::path> held_out;
+    for (const fs::path& file : validation_.paths) held_out.insert(real_path(file));
     std::vector<fs::path> rest = training_.paths;
-    std::erase_if(rest, [&](const fs::path& file) {
-      std::error_code unknown;
-      return std::ranges::any_of(validation_.paths, [&](const fs::path& other) {
-        return file.filename() == other.filename() && fs::equivalent(file, other, unknown);
-      });
-    });
+    std::erase_if(rest, [&](const fs::path& file) { return held_out.contains(real_path(file)); });
     if (!rest.empty()) training_.paths = rest;
   }
 
@@ -112,15 +117,18 @@ class CorpusLoader {
   std::optional<Tokenizer> choose_tokenizer() const {
     if (models_.binding) return models_.load();
     const TokenizerChoice choice = data_.tokenizer.value_or(TokenizerChoice{});
-    if (choice.kind == Kind::bpe) return make_tokenizer(choice, {});
-    const bool is_text = data_.path && !training_.are_tokens;
+    const bool is_file = choice.kind == Kind::bpe;
+    if (training_.are_tokens) {
+      return tokenizer_of(training_, is_file ? make_tokenizer(choice, {}) : models_if_supported(),
+                          log_);
+    }
+    if (is_file) return make_tokenizer(choice, {});
+
     std::optional<Tokenizer> own =
-        is_text && !data_.tokenizer ? models_.load() : models_if_supported();
-    if (training_.are_tokens) return own ? own : tokenizer_beside(training_);
+        data_.path && !data_.tokenizer ? models_.load() : models_if_supported();
     if (own && (!data_.tokenizer || own->kind() == choice.kind)) return own;
-    if (own)
-      warn("data.tokenizer is not the tokenizer of model.init_from; auto would take that one");
-    if (!is_text && choice.kind == Kind::characters) return std::nullopt;
+    if (own) warn("data.tokenizer is not that of model.init_from, which auto would take");
+    if (!data_.path && choice.kind == Kind::characters) return std::nullopt;
     std::vector<fs::path> texts = training_.paths;
     if (!validation_.are_tokens) std::ranges::copy(validation_.paths, std::back_inserter(texts));
     return make_tokenizer(choice, texts);

@@ -53,8 +53,9 @@ Paths files_matching(const std::string& pattern) {
 
 Paths files_at(const fs::path& path) {
   try {
-    if (!fs::exists(path) && path.native().find_first_of("*?[") != std::string::npos)
+    if (!fs::exists(path) && path.native().find_first_of("*?[") != std::string::npos) {
       return files_matching(path);
+    }
     Paths files;
     add_files(path, files);
     return files;

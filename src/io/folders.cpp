@@ -32,8 +32,9 @@ fs::path hidden_twin(const fs::path& path) {
 void with_staging(const fs::path& staging, const FolderWriter& use) {
   std::error_code error;
   fs::create_directories(staging, error);
-  if (error)
+  if (error) {
     throw Error{"cannot write in " + staging.parent_path().string() + ": " + error.message()};
+  }
   const FolderLock lock{staging};
   for (const auto& left_by_a_kill : fs::directory_iterator{staging}) fs::remove_all(left_by_a_kill);
   try {

@@ -102,8 +102,9 @@ void RunFolder::remove_old_checkpoints(const RunProgress& progress, int64_t keep
   int64_t newer = 0;
   for (const int64_t step : checkpoint_steps(path())) {
     if (keep == 0 || step > progress.step || newer++ < keep) continue;
-    if (!progress.best || step != progress.best->step)
+    if (!progress.best || step != progress.best->step) {
       remove_whole_folder(checkpoint_path(path(), step));
+    }
   }
 }
 

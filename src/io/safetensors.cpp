@@ -50,8 +50,9 @@ struct Entry {
 
 Entry read_entry(const JsonInput& json, std::string_view data) {
   Entry entry{.type = json["dtype"].text()};
-  for (const JsonInput& size : json["shape"].items())
+  for (const JsonInput& size : json["shape"].items()) {
     entry.shape.push_back(size.integer(0, INT64_MAX));
+  }
   const std::vector<JsonInput> offsets = json["data_offsets"].items();
   if (offsets.size() != 2) json["data_offsets"].reject("but must have a start and an end");
   const int64_t begin = offsets[0].integer(0, INT64_MAX);

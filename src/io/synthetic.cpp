@@ -42,8 +42,9 @@ Corpus synthetic_corpus(const Config& config, int64_t vocab_size) {
             .vocab_size = vocab_size,
             .description = "one fixed random batch"};
   }
-  if (vocab_size < kSuccessors)
+  if (vocab_size < kSuccessors) {
     config.reject("model.vocab_size", "must be at least 4 for markov data");
+  }
   const int64_t split = std::max(kMarkovTrainingTokens, config.data.seq_len + 1);
   const Tokens chain = markov_chain(random, vocab_size, split + kMarkovValidationTokens);
   return {.training = chain.slice(0, split),

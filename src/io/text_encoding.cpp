@@ -48,6 +48,14 @@ void encode_document(const fs::path& path, bool first, const Tokenizer& tokenize
   with_text(path, [&](std::string_view text) { tokenizer.encode(text, take); });
 }
 
+bool same_tokens(const Tokenizer& a, const Tokenizer& b) {
+  bool same = a.vocab_size() == b.vocab_size();
+  for (int32_t id = 0; same && id < a.vocab_size(); ++id) {
+    same = a.decode({&id, 1}) == b.decode({&id, 1});
+  }
+  return same;
+}
+
 /// Bytes need no encoding, so the file itself can be mapped.
 Tokens bytes_of(const fs::path& path, const Logger& log) {
   constexpr int64_t kSample = 1 << 16;
@@ -71,9 +79,22 @@ Tokenizer make_tokenizer(const TokenizerChoice& choice, const std::vector<fs::pa
   return Tokenizer::from_file(is_folder ? choice.path / Checkpoint::kTokenizer : choice.path);
 }
 
-std::optional<Tokenizer> tokenizer_beside(const DataFiles& files) {
+std::optional<Tokenizer> tokenizer_of(const DataFiles& files,
+                                      const std::optional<Tokenizer>& chosen, const Logger& log) {
   const fs::path path = files.paths.front().parent_path() / Checkpoint::kTokenizer;
-  return fs::exists(path) ? std::optional{Tokenizer::from_file(path)} : std::nullopt;
+  if (!fs::exists(path)) return chosen;
+  try {
+    const Tokenizer beside = Tokenizer::from_file(path);
+    if (chosen && !same_tokens(*chosen, beside)) {
+      log(LogLevel::warning, "the token files were made with " + path.string() +
+                                 ", whose ids are not those of this run's tokenizer");
+    }
+    return chosen.value_or(beside);
+  } catch (const InputError& error) {
+    log(LogLevel::warning,
+        concatenate("going on without the token files' tokenizer: ", error.what()));
+    return chosen;
+  }
 }
 
 Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& tokenizer,

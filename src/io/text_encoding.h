@@ -14,8 +14,10 @@ namespace hs {
 Tokenizer make_tokenizer(const TokenizerChoice& choice,
                          const std::vector<std::filesystem::path>& texts);
 
-/// The one that `write_token_folder` left beside these token files, if any.
-std::optional<Tokenizer> tokenizer_beside(const DataFiles& files);
+/// For token files: `chosen`, with a warning if they were made with another, or else the one that
+/// `write_token_folder` left beside them, if any.
+std::optional<Tokenizer> tokenizer_of(const DataFiles& files,
+                                      const std::optional<Tokenizer>& chosen, const Logger& log);
 
 /// Token files as they are; text files encoded, with the tokenizer's end token between them.
 Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& tokenizer,

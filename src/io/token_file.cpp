@@ -67,8 +67,9 @@ void write_token_file(const std::filesystem::path& path, std::span<const int32_t
   const Format& format = kFormats[vocab_size <= 1 << 16 ? 0 : 1];
   const Header header{format.magic, format.version, static_cast<int32_t>(ids.size())};
   std::string bytes(ids.size() * format.width, '\0');
-  for (size_t i = 0; i < ids.size(); ++i)
+  for (size_t i = 0; i < ids.size(); ++i) {
     std::memcpy(&bytes[i * format.width], &ids[i], format.width);
+  }
   write_whole_file(path, [&](OutputFile& file) {
     file.write({reinterpret_cast<const char*>(&header), sizeof header});
     file.write(bytes);

@@ -109,8 +109,9 @@ void Tokens::read(int64_t first, std::span<int32_t> ids, int64_t vocab_size) con
 void Tokens::prefetch(int64_t begin, int64_t end) const {
   for_each_piece(begin, end, [](const auto& source, int64_t first, int64_t count) {
     const TokenLayout& layout = source->layout;
-    if (source->file)
+    if (source->file) {
       source->file->prefetch(layout.offset + first * layout.width, count * layout.width);
+    }
   });
 }
 

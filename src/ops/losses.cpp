@@ -74,8 +74,9 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
                             const Tensor& targets, const CrossEntropyOptions& options) {
   const DType dtype = check_linear(x, weight, bias);
   const int64_t classes = weight.dim(0);
-  if (classes % kAlignedClasses == 0)
+  if (classes % kAlignedClasses == 0) {
     return cross_entropy(linear(x, weight, bias), targets, options);
+  }
   const int64_t rows = kernels::round_up(classes, kPaddedClasses);
   const Tensor logits = linear(x, padded(weight, rows, dtype), padded(bias, rows, dtype));
   return classification_loss(logits, classes, targets, options);

@@ -68,8 +68,9 @@ class Run {
   RunProgress resume(const EarlierRun& earlier) {
     if (const auto file = earlier.config_file()) {
       const std::string changes = describe(differences(load_config(*file), config_));
-      if (!changes.empty())
+      if (!changes.empty()) {
         observer_.log(LogLevel::warning, "resuming with other settings: " + changes);
+      }
     }
     if (!earlier.checkpoint) {
       info("the run has no checkpoint, so it starts again");
@@ -133,8 +134,9 @@ class Run {
 
   void validate() {
     const int64_t step = progress_.step;
-    if (corpus_.validation.size() == 0 || (progress_.latest && progress_.latest->step == step))
+    if (corpus_.validation.size() == 0 || (progress_.latest && progress_.latest->step == step)) {
       return;
+    }
     pause();
     const auto [loss, tokens] =
         evaluate(setup_.parameters, setup_.loss, corpus_.validation,
@@ -142,8 +144,9 @@ class Run {
                   [this] { return observer_.should_stop(); }});
     if (tokens == 0) return;
     progress_.latest = {step, loss};
-    if (loss < (progress_.best ? progress_.best->loss : INFINITY))
+    if (loss < (progress_.best ? progress_.best->loss : INFINITY)) {
       progress_.best = progress_.latest;
+    }
     unsaved_ = true;
     folder_.metrics().add(Validation{step, loss});
     info(fmt::format("step {}: validation loss {:.4f}", step, loss));
@@ -163,10 +166,8 @@ class Run {
   void save() {
     pause();
     if (unsaved_) {
-      info("saved " +
-           folder_
-               .save_checkpoint(progress_, [this](const fs::path& folder) { write_model(folder); })
-               .string());
+      const auto write = [this](const fs::path& folder) { write_model(folder); };
+      info("saved " + folder_.save_checkpoint(progress_, write).string());
     }
     unsaved_ = false;
     folder_.remove_old_checkpoints(progress_, config_.keep_checkpoints);

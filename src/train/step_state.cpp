@@ -88,8 +88,9 @@ int64_t load_step_state(const std::filesystem::path& path, AdamEngine& adam,
             path.native(), key, " is \"", text, "\", but must be a number of at least 0");
   });
   // Only a dynamic scale was learned; any other is the new run's to choose.
-  if (!scaler.is_dynamic() || metadata["loss_scaling"] != kind_of(scaler))
+  if (!scaler.is_dynamic() || metadata["loss_scaling"] != kind_of(scaler)) {
     counters.scale.scale = configured.scale;
+  }
 
   file.read_into(moments_of(adam));
   adam.state().write({&counters.adam, 1});

@@ -141,7 +141,11 @@ TEST_F(Corpora, TheModelsTokenizerIsUsedUnlessAnotherIsNamed) {
   EXPECT_EQ(ids_of(corpus_at("a", {}, abc).training), (Ids{2, 1}));
   EXPECT_EQ(ids_of(corpus_at("a", {"data.tokenizer=char"}, abc).training), (Ids{2, 1}));
   EXPECT_EQ(ids_of(corpus_at("a", {"data.tokenizer=byte"}, abc).training), (Ids{99, 98}));
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("is not the tokenizer of model.init_from")));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("is not that of model.init_from")));
+
+  write_token_folder(at("ids"), {at("a")}, Tokenizer::characters("bcd"), 9);
+  corpus_at("ids", {}, abc);
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("whose ids are not those of this run's tokenizer")));
 
   const ModelsTokenizer refused{[]() -> Tokenizer { throw InputError{"Unigram"}; }};
   EXPECT_TRUE(throws([&] { corpus_at("a", {}, refused); }, "Unigram"));

@@ -14,8 +14,9 @@ std::vector<float> frequencies(const GenerateOptions& options) {
   constexpr int kDraws = 40000;
   Sampler sample{options};
   std::vector<float> counts(4);
-  for (int i = 0; i < kDraws; ++i)
+  for (int i = 0; i < kDraws; ++i) {
     ++counts.at(sample({std::log(1.F), std::log(4.F), std::log(2.F), std::log(3.F)}));
+  }
   for (float& count : counts) count /= kDraws;
   return counts;
 }

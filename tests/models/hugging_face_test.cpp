@@ -38,8 +38,9 @@ class HuggingFaceTest : public DeviceTest {
   std::vector<double> export_random(const TransformerConfig& config, DType stored = DType::fp32) {
     Parameters parameters{context()};
     const TinyTransformer model{parameters, config};
-    for (const auto& [name, tensor] : parameters.all())
+    for (const auto& [name, tensor] : parameters.all()) {
       tensor.copy_from(scale(random(tensor.shape(), stored), 0.5F));
+    }
     fs::remove_all(model_folder());
     export_to_hugging_face(model_folder(), parameters, config, {Tokenizer::bytes(), stored});
     const std::vector<float> values = logits(model).to_floats();

@@ -160,8 +160,9 @@ TEST_P(TransformerFp32, TheCacheGivesTheLogitsOfTheWholeSequence) {
     const TinyTransformer model{
         parameters,
         {.vocab_size = 11, .dim = 16, .layers = 2, .kv_heads = 2, .position = position}};
-    for (const auto& [name, tensor] : parameters.all())
+    for (const auto& [name, tensor] : parameters.all()) {
       tensor.copy_from(scale(random(tensor.shape()), 0.5F));
+    }
     const Tensor ids = Tensor::from_ints(context(), {9}, random_ids(9, 11));
     const Tensor whole = reshape(model(reshape(ids, {1, 9})), {9, 11});
     KvCache cache{9};

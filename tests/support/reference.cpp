@@ -97,8 +97,9 @@ Real gelu_tanh(Real x) {
 
 Array sum(const Array& x, int64_t length, int64_t inner, double factor) {
   Array y(x.size() / length);
-  for (int64_t i = 0; i < std::ssize(x); ++i)
+  for (int64_t i = 0; i < std::ssize(x); ++i) {
     y[i / (length * inner) * inner + i % inner] += factor * x[i];
+  }
   return y;
 }
 

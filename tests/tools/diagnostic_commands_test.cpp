@@ -65,8 +65,9 @@ TEST_P(Commands, CompareForwardOnlyRunsNoBackward) {
   const Json result = json_of(compare("--forward-only"));
   EXPECT_EQ(result["verdict"].at("profile").at("matmul").at("launches"), 5);
   EXPECT_FALSE(result["verdict"]["profile"].contains("optimizer"));
-  for (const Json& row : result.at("variants"))
+  for (const Json& row : result.at("variants")) {
     EXPECT_NEAR(row.at("final_loss"), std::log(128), 0.1);
+  }
 }
 
 TEST_P(Commands, CompareWritesAPageThatStandsAlone) {
@@ -76,10 +77,12 @@ TEST_P(Commands, CompareWritesAPageThatStandsAlone) {
             0);
   EXPECT_THAT(text("stdout"), testing::AllOf(HasSubstr("tokens/s"), HasSubstr("-bound")));
   const std::string page = text("page.html");
-  for (const char* part : {"Throughput", "<rect", "Loss scale", "<polyline", "&#60;b&#62;.yaml"})
+  for (const char* part : {"Throughput", "<rect", "Loss scale", "<polyline", "&#60;b&#62;.yaml"}) {
     EXPECT_THAT(page, HasSubstr(part));
-  for (const char* part : {"<b>", "http", "<script", "nan"})
+  }
+  for (const char* part : {"<b>", "http", "<script", "nan"}) {
     EXPECT_THAT(page, Not(HasSubstr(part)));
+  }
   EXPECT_EQ(shell(compare("--report absent/page.html")), 2);
 }
 

@@ -123,8 +123,9 @@ TEST_P(ModelCommands, AccumulatingGivesTheLossesOfOneLargeBatch) {
                   train("--set train.steps=9 --set data.batch_size=2 --set train.grad_accum=4")),
             0);
   for (size_t i = 0; i < 9; ++i) {
-    for (const char* key : {"loss", "grad_norm"})
+    for (const char* key : {"loss", "grad_norm"}) {
       EXPECT_NEAR(metrics()[i][key], metrics("whole")[i][key], 1e-4);
+    }
   }
 }
 

@@ -98,8 +98,9 @@ TEST_P(Steps, TwoContextsInTwoThreadsGiveWhatEachGivesAlone) {
 TEST_P(Steps, TrainAClassifierBuiltFromPublicParts) {
   const std::vector<float> points = random_values(512);
   std::vector<int32_t> labels(256);
-  for (size_t i = 0; i < labels.size(); ++i)
+  for (size_t i = 0; i < labels.size(); ++i) {
     labels[i] = points[2 * i] * points[2 * i + 1] > 0 ? 1 : 0;
+  }
   const Batch batch{Tensor::from_floats(context(), {256, 2}, points),
                     Tensor::from_ints(context(), {256}, labels)};
 

@@ -57,8 +57,9 @@ class Parser {
     read_vocabulary();
     read_merges();
     if (root_["added_tokens"]) read_added_tokens();
-    for (const JsonInput& step : steps_of(root_["post_processor"], "processors"))
+    for (const JsonInput& step : steps_of(root_["post_processor"], "processors")) {
       read_template(step);
+    }
     if (byte_level_) read_byte_ids();
     rules_.kind = kind();
     return std::move(rules_);
@@ -78,8 +79,9 @@ class Parser {
     }
     for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
       const JsonInput value = model_[key];
-      if (value && !(value.is_text() && value.text().empty()))
+      if (value && !(value.is_text() && value.text().empty())) {
         value.reject("which is not supported");
+      }
     }
   }
 
@@ -94,8 +96,9 @@ class Parser {
     } else if (type == "Digits") {
       rules_.cuts.push_back({Pattern{step["individual_digits"].flag() ? R"(\p{N})" : R"(\p{N}+)"}});
     } else if (type == "Split") {
-      if (step["behavior"].text() != "Isolated")
+      if (step["behavior"].text() != "Isolated") {
         step["behavior"].reject("but only Isolated is supported");
+      }
       const JsonInput regex = step["pattern"]["Regex"];
       rules_.cuts.push_back(
           {regex ? Pattern{regex.text()} : Pattern::any_of({step["pattern"]["String"].text()})});

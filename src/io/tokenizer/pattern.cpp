@@ -51,8 +51,9 @@ Pattern Pattern::any_of(std::vector<std::string> texts) {
   for (const std::string& text : texts) {
     if (!expression.empty()) expression += '|';
     for (const char c : text) {
-      if (std::string_view{R"(\^$.[]|()?*+{})"}.find(c) != std::string_view::npos)
+      if (std::string_view{R"(\^$.[]|()?*+{})"}.find(c) != std::string_view::npos) {
         expression += '\\';
+      }
       expression += c;
     }
   }
