@@ -33,8 +33,10 @@ __global__ void __launch_bounds__(kThreads) attend_to_cache(CachedAttention args
   });
   maximum = row_max(maximum);
   float sum = 0;
-  for_own_keys(
-      [&](int64_t t, int64_t /*row*/) { sum += weights[t] = __expf(weights[t] - maximum); });
+  for_own_keys([&](int64_t t, int64_t /*row*/) {
+    weights[t] = __expf(weights[t] - maximum);
+    sum += weights[t];
+  });
   sum = row_sum(sum);
 
   for (int64_t column = 0; column < d; column += kPack) {

@@ -1,5 +1,4 @@
-// A checkpoint is a folder whose checkpoint.json gives the format and a checksum of each other
-// file.
+// A checkpoint is a folder whose checkpoint.json gives the format and the other files' checksums.
 #pragma once
 
 #include <filesystem>
@@ -49,8 +48,7 @@ std::filesystem::path checkpoint_path(const std::filesystem::path& run, int64_t 
 /// The steps that the run has a checkpoint of, the newest first.
 std::vector<int64_t> checkpoint_steps(const std::filesystem::path& run);
 
-/// Passes over damaged ones with a warning, and throws InputError if all are. Nothing if there are
-/// none.
+/// Nothing if there are none. Warns of damaged ones, and throws InputError if all are.
 std::optional<Checkpoint> newest_whole_checkpoint(const std::filesystem::path& run,
                                                   const Logger& log);
 

@@ -1,5 +1,4 @@
-// The format: eight bytes that give the length of a JSON header, the header, and the tensors'
-// bytes.
+// The format: the length of a JSON header in eight bytes, the header, and the tensors' bytes.
 #include "halfstep/safetensors.h"
 
 #include <algorithm>
