@@ -2,6 +2,7 @@
 
 #include <array>
 #include <ctime>
+#include <fstream>
 
 #include "src/io/json.h"
 #include "src/tensor/require.h"
@@ -126,6 +127,12 @@ void RunFolder::write_summary(const Summary& summary) {
                   {"best_val_loss", progress.best ? number(progress.best->loss) : Json{}},
                   {"best_step", progress.best ? Json(progress.best->step) : Json{}},
                   {"implementations", summary.implementations}};
+  // Resuming a run that had finished measures nothing, and must not erase what was measured.
+  const Json earlier = Json::parse(std::ifstream{path() / kSummaryFile}, nullptr, false);
+  const auto is_unchanged = [&](const char* key) {
+    return earlier.contains(key) && earlier[key] == json[key];
+  };
+  if (!summary.step_ms && is_unchanged("steps") && is_unchanged("val_loss")) return;
   write_whole_file(path() / kSummaryFile, to_document(json));
 }
 

@@ -83,8 +83,11 @@ TEST_P(Resume, PassesOverADamagedCheckpointOrStartsAgainWithNone) {
                                              HasSubstr("from run/checkpoints/step-6")));
   expect_the_same_end(9);
 
+  const Json finished = summary();
   ASSERT_EQ(shell("train --resume run"), 0);  // nothing is left to do
   expect_the_same_end(9);
+  EXPECT_EQ(summary(), finished);
+  ASSERT_EQ(shell("rm run/summary.json && train --resume run"), 0);
   EXPECT_EQ(summary()["final_loss"], metrics().at(8)["loss"]);
 
   ASSERT_EQ(shell("rm -r run/checkpoints && train --resume run"), 0);
