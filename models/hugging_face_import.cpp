@@ -75,8 +75,8 @@ void load_weights(const fs::path& folder, const TransformerConfig& config,
                   const Parameters& parameters) {
   const std::vector<Link> links = links_of(config);
   std::map<std::string, Stored> tensors = stored_tensors(folder, prefix_of(config));
-  if (auto head = config.tie_embeddings ? tensors.extract(kHead) : decltype(tensors)::node_type{}) {
-    tensors.emplace(links.front().theirs, head.mapped());  // a tied tensor goes by either name
+  if (config.tie_embeddings && tensors.contains(kHead)) {  // a tied tensor goes by either name
+    tensors.emplace(links.front().theirs, tensors.extract(kHead).mapped());
   }
   check_against(links, tensors, folder);
 

@@ -101,8 +101,7 @@ Table rows_table(const std::vector<BenchRow>& rows, double bandwidth) {
 
 int bench_command(const BenchArguments& arguments, Console& console) {
   ignore_kernels_variable(console);
-  const Device device =
-      chosen_device({.device = parse_device(arguments.device), .name = "bench"}, console.logger());
+  const Device device = device_for(arguments.device, console);
   const BenchOptions options{device, !arguments.eager, arguments.seconds};
   const std::string device_name = Context{device}.device_name();
   const double bandwidth = copy_bandwidth(options);

@@ -1,9 +1,9 @@
 #include "src/diagnostics/timing.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
-#include <algorithm>
 #include "src/train/median.h"
 
 namespace hs {

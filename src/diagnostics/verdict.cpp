@@ -100,7 +100,6 @@ std::optional<std::string> remedy(const Config& config, Bound bound,
 
 std::string name_size(const Config& config, int64_t size) {
   const TransformerConfig& model = config.model;
-
   if (size == model.dim) return "model.dim";
   if (size == model.dim + 2 * model.kv_width()) return "the width of qkv";
   if (size == 2 * model.mlp_width()) return "2 * model.mlp_dim";

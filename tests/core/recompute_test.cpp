@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -30,9 +28,7 @@ class RecomputeTest : public DeviceTest {
     for (int i = 0; i < 3; ++i) step(batches.next());
     step.finish();
     Outcome outcome{.peak_bytes = context.memory().peak_bytes};
-    for (const NamedTensor& parameter : parameters.all()) {
-      std::ranges::copy(parameter.tensor.to_floats(), std::back_inserter(outcome.weights));
-    }
+    append_weights(parameters, outcome.weights);
     return outcome;
   }
 };

@@ -52,4 +52,10 @@ testing::AssertionResult same_bits(const std::vector<float>& a, const std::vecto
   return testing::AssertionSuccess();
 }
 
+void append_weights(const Parameters& parameters, std::vector<float>& numbers) {
+  for (const NamedTensor& parameter : parameters.all()) {
+    std::ranges::copy(parameter.tensor.to_floats(), std::back_inserter(numbers));
+  }
+}
+
 }  // namespace hs::test

@@ -23,6 +23,9 @@ testing::AssertionResult close(const Tensor& actual, const std::vector<double>& 
 
 testing::AssertionResult same_bits(const std::vector<float>& a, const std::vector<float>& b);
 
+/// Every weight in turn, for `same_bits`.
+void append_weights(const Parameters& parameters, std::vector<float>& numbers);
+
 /// `action` throws `Exception`, with `fragment` in its message.
 template <class Exception = InputError>
 testing::AssertionResult throws(const std::function<void()>& action, const std::string& fragment) {

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "tests/support/fixture.h"
 #include "tests/support/scratch_folder.h"
 
@@ -32,12 +30,6 @@ struct Trainer {
     step.finish();
   }
 
-  void add_weights_to(std::vector<float>& numbers) const {
-    for (const NamedTensor& parameter : parameters.all()) {
-      std::ranges::copy(parameter.tensor.to_floats(), std::back_inserter(numbers));
-    }
-  }
-
   Parameters parameters;
   TinyTransformer model;
   Tensor sabotage;
@@ -55,7 +47,7 @@ TEST_P(StepState, TenStepsAndTenMoreGiveTheBitsOfTwenty) {
     std::vector<float> undisturbed;
     Trainer whole{fresh_context({.deterministic = true}), amp, tokens, undisturbed};
     whole.train(1, 20);
-    whole.add_weights_to(undisturbed);
+    append_weights(whole.parameters, undisturbed);
     ASSERT_EQ(undisturbed.at(4 * 5 - 1), -1);
 
     std::vector<float> resumed;
@@ -69,7 +61,7 @@ TEST_P(StepState, TenStepsAndTenMoreGiveTheBitsOfTwenty) {
     second.step.load_state(folder.path() / "state");
     second.batches.seek(first.batches.position());
     second.train(11, 20);
-    second.add_weights_to(resumed);
+    append_weights(second.parameters, resumed);
     EXPECT_TRUE(same_bits(resumed, undisturbed)) << name_of(level);
 
     Trainer wider{context(), amp, tokens, resumed, 32};

@@ -57,9 +57,7 @@ class TrainStepTest : public DeviceTest {
       history.numbers.insert(history.numbers.end(),
                              {m.loss, m.lr, m.skipped ? -1 : m.grad_norm, m.loss_scale});
     }
-    for (const NamedTensor& parameter : parameters.all()) {
-      std::ranges::copy(parameter.tensor.to_floats(), std::back_inserter(history.numbers));
-    }
+    append_weights(parameters, history.numbers);
     return history;
   }
 };
