@@ -48,6 +48,7 @@ kernels:
   norm: fused             # | reference
   adam: fused
   attention: fused
+  matmul: fused
   graph: true
 train:
   steps: 60

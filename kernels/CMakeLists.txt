@@ -12,6 +12,15 @@ if(HALFSTEP_WITH_CUDA)
   target_link_libraries(halfstep_cuda_kernels
     PRIVATE halfstep_options
     PUBLIC CUDA::cudart CUDA::cublasLt CUDA::nvrtc ${CUDNN_LIBRARY})
+
+  # These use instructions that only Hopper has, and run only there, whatever else is built.
+  # Sums that leave the registers make them twenty times slower, hence the warning.
+  file(GLOB hopper_sources CONFIGURE_DEPENDS hopper/*.cu hopper/*.cpp)
+  add_library(halfstep_hopper_kernels OBJECT ${hopper_sources})
+  set_target_properties(halfstep_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(halfstep_hopper_kernels PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a;-Xptxas=--warn-on-local-memory-usage>")
+  target_link_libraries(halfstep_hopper_kernels PRIVATE halfstep_options PUBLIC CUDA::cudart)
 endif()
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)

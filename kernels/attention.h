@@ -74,6 +74,17 @@ int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionBackward>&);
 void run(const Cuda&, const ViaCudnn<AttentionForward>&);
 void run(const Cuda&, const ViaCudnn<AttentionBackward>&);
 
+/// The same for our kernels on Hopper's tensor cores.
+template <class Pass>
+struct OnHopper {
+  Pass pass;
+};
+
+bool runs_on_hopper(const Cuda&, const AttentionProblem&);
+int64_t workspace_bytes(const Cuda&, const OnHopper<AttentionBackward>&);
+void run(const Cuda&, const OnHopper<AttentionForward>&);
+void run(const Cuda&, const OnHopper<AttentionBackward>&);
+
 inline Description describe(const AttentionForward& args) {
   return {"attention", args.problem.flops()};
 }
@@ -84,6 +95,11 @@ inline Description describe(const AttentionBackward& args) {
 
 template <class Pass>
 Description describe(const ViaCudnn<Pass>& args) {
+  return describe(args.pass);
+}
+
+template <class Pass>
+Description describe(const OnHopper<Pass>& args) {
   return describe(args.pass);
 }
 

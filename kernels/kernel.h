@@ -31,6 +31,9 @@ struct Cpu {
 struct Cuda {
   CUstream_st* stream = nullptr;
   int multiprocessors = 0;
+  bool is_hopper = false;
+  /// Whether a kernel may start before the one ahead of it ends.
+  bool starts_early = false;
   Cublas* cublas = nullptr;
   Cudnn* cudnn = nullptr;
   std::byte* workspace = nullptr;
@@ -72,6 +75,8 @@ Description describe(const Args& /*args*/) {
 HS_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 HS_HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+inline Input as_input(Output operand) { return {operand.data, operand.dtype}; }
 
 /// `operand`, starting `elements` further on.
 inline Input advance(Input operand, int64_t elements) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/kernel.h"
+#include "kernels/random.h"
 
 namespace hs::kernels {
 
@@ -15,10 +16,16 @@ struct alignas(8) RowStatistics {
   float inverse_deviation;
 };
 
-/// sum = x + branch; y = normalize(sum) * weight + bias. Without a branch, x is the sum.
+struct BranchDropout {
+  const RandomKey* key = nullptr;  // null without dropout
+  float rate = 0;
+};
+
+/// sum = x + dropout(branch); y = normalize(sum) * weight + bias. Without a branch, x is the sum.
 struct NormForward {
   NormShape shape;
   float eps;
+  BranchDropout dropout;
   Input x;
   Input branch;
   Input weight;
@@ -29,10 +36,11 @@ struct NormForward {
 };
 
 /// One pass over the data. The rows are shared out among `parts` workers, and each leaves its part
-/// of the weight and bias gradients for a `Sum` to finish.
+/// of the weight and bias gradients for NormParameterGradients to add up.
 struct NormBackward {
   NormShape shape;
   int64_t parts;
+  BranchDropout dropout;
   Input sum;
   Input weight;
   const RowStatistics* statistics;
@@ -44,16 +52,28 @@ struct NormBackward {
   float* dbias_parts;
 };
 
+struct NormParameterGradients {
+  int64_t parts;
+  int64_t width;
+  const float* dweight_parts;
+  const float* dbias_parts;
+  Output dweight;
+  Output dbias;
+};
+
 int64_t norm_backward_parts(const Cpu&, const NormShape&);
 int64_t workspace_bytes(const Cpu&, const NormForward&);
 int64_t workspace_bytes(const Cpu&, const NormBackward&);
 void run(const Cpu&, const NormForward&);
 void run(const Cpu&, const NormBackward&);
+void run(const Cpu&, const NormParameterGradients&);
 int64_t norm_backward_parts(const Cuda&, const NormShape&);
 void run(const Cuda&, const NormForward&);
 void run(const Cuda&, const NormBackward&);
+void run(const Cuda&, const NormParameterGradients&);
 
 inline Description describe(const NormForward&) { return {"norm"}; }
 inline Description describe(const NormBackward&) { return {"norm"}; }
+inline Description describe(const NormParameterGradients&) { return {"norm"}; }
 
 }  // namespace hs::kernels

@@ -27,12 +27,6 @@ FusedNorm make_norm(Parameters& parameters, const std::string& name, const Trans
       c.norm, parameters, name, c.dim, {.eps = c.norm_eps, .bias = c.bias, .feeds_matmul = true}};
 }
 
-Tensor activate(Activation activation, const Tensor& x) {
-  if (activation == Activation::swiglu) return swiglu(x);
-  if (activation == Activation::relu) return relu(x);
-  return activation == Activation::gelu ? gelu(x) : gelu_tanh(x);
-}
-
 Tensor attend(const TransformerConfig& c, Tensor qkv, const Tensor& cache, int64_t past) {
   if (c.position == Position::rope) qkv = rope(qkv, {c.heads, c.kv_heads, c.rope_base, past});
   if (cache) return cached_attention(qkv, cache, {c.heads, c.kv_heads, past});
@@ -87,13 +81,14 @@ Tensor TinyTransformer::embed(const Tensor& ids, int64_t past) const {
   return positions_ ? add(x, slice(positions_->weight, past, past + ids.dim(1))) : x;
 }
 
-// Each branch joins the residual stream inside the next norm's kernel.
+// Each branch meets its dropout and joins the residual stream inside the next norm's kernel.
 std::vector<Tensor> TinyTransformer::Block::operator()(const TransformerConfig& c,
                                                        const std::vector<Tensor>& stream,
                                                        const Tensor& cache, int64_t past) const {
-  Residual x = norm1(stream[0], stream[1]);
-  x = norm2(x.sum, dropout(proj(attend(c, qkv(x.normalized), cache, past)), c.dropout));
-  return {x.sum, dropout(down(activate(c.activation, up(x.normalized))), c.dropout)};
+  Residual x = norm1(stream[0], stream[1], c.dropout);
+  x = norm2(x.sum, proj(attend(c, qkv(x.normalized), cache, past)), c.dropout);
+  return {x.sum,
+          feed_forward(x.normalized, {up.weight, up.bias, down.weight, down.bias}, c.activation)};
 }
 
 Tensor TinyTransformer::features(const Tensor& ids, const KvCache* cache) const {
@@ -106,7 +101,7 @@ Tensor TinyTransformer::features(const Tensor& ids, const KvCache* cache) const 
     };
     stream = config_.recompute ? recompute(context(), run) : run();
   }
-  return norm_(stream[0], stream[1]).normalized;
+  return norm_(stream[0], stream[1], config_.dropout).normalized;
 }
 
 Tensor TinyTransformer::operator()(const Tensor& ids) const {

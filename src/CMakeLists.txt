@@ -25,7 +25,7 @@ target_link_libraries(halfstep
   PRIVATE halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json PkgConfig::HALFSTEP_PCRE2)
 if(HALFSTEP_WITH_CUDA)
   target_sources(halfstep PRIVATE runtime/cuda_backend.cpp runtime/cuda_status.cpp)
-  target_link_libraries(halfstep PRIVATE halfstep_cuda_kernels ${CMAKE_DL_LIBS})
+  target_link_libraries(halfstep PRIVATE halfstep_cuda_kernels halfstep_hopper_kernels ${CMAKE_DL_LIBS})
 else()
   target_sources(halfstep PRIVATE runtime/cuda_absent.cpp)
 endif()

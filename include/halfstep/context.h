@@ -36,18 +36,20 @@ Device best_device();
 
 enum class KernelChoice : uint8_t {
   fused,
-  reference,  ///< norms and attention composed of plain ops; Adam tensor by tensor
+  reference,  ///< fused ops composed of plain ones; Adam tensor by tensor
 };
 
 struct Kernels {
   /// Nothing fused and nothing replayed. HALFSTEP_KERNELS=reference in the environment forces it.
   static constexpr Kernels reference() {
-    return {KernelChoice::reference, KernelChoice::reference, KernelChoice::reference, false};
+    constexpr KernelChoice kPlain = KernelChoice::reference;
+    return {kPlain, kPlain, kPlain, kPlain, false};
   }
 
   KernelChoice norm = KernelChoice::fused;
   KernelChoice adam = KernelChoice::fused;
   KernelChoice attention = KernelChoice::fused;
+  KernelChoice matmul = KernelChoice::fused;
   /// Whether a TrainStep is replayed as a Graph, or launched kernel by kernel.
   bool graph = true;
 };

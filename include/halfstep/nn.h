@@ -52,8 +52,8 @@ class FusedNorm {
             const FusedNormOptions& options = {});
 
   Tensor operator()(const Tensor& x) const { return (*this)(x, {}).normalized; }
-  /// x + branch and its norm, from one kernel. `branch` may be absent.
-  Residual operator()(const Tensor& x, const Tensor& branch) const;
+  /// x + dropout(branch) and its norm, from one kernel. `branch` may be absent.
+  Residual operator()(const Tensor& x, const Tensor& branch, float branch_dropout = 0) const;
 
   Tensor weight;
   Tensor bias;

@@ -53,6 +53,19 @@ Tensor embedding(const Tensor& ids, const Tensor& table);
 /// x [..., in] times the transpose of weight [out, in], plus bias [out].
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
+enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
+
+/// The tensors of two linear layers. The biases may be absent.
+struct FeedForward {
+  Tensor up_weight;
+  Tensor up_bias;
+  Tensor down_weight;
+  Tensor down_bias;
+};
+
+/// down(activation(up(x))). Where it can, the activation runs inside the matmuls of both passes.
+Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation);
+
 struct MatmulOptions {
   bool transpose_b = false;
 };
@@ -99,6 +112,8 @@ struct NormOptions {
   float eps = 1e-5F;
   /// For a result that only matmuls read: writes it in autocast's half type, which saves a cast.
   bool feeds_matmul = false;
+  /// The rate of a `dropout` on the branch, before it is added.
+  float branch_dropout = 0;
 };
 
 /// Along the last axis, with fp32 statistics. `weight` and `bias` may be absent.
@@ -131,10 +146,17 @@ struct CrossEntropyOptions {
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
 
+struct LinearCrossEntropyOptions {
+  int32_t ignored_target = kIgnoredTarget;
+  Reduction reduction = Reduction::mean;
+  /// Logits larger than this are never held whole, but made and used a chunk of rows at a time.
+  int64_t max_logit_bytes = 600'000'000;
+};
+
 /// The cross-entropy of linear(x, weight, bias). A number of classes that would miss the tensor
 /// cores, such as 50257, is padded inside.
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                            const Tensor& targets, const CrossEntropyOptions& options = {});
+                            const Tensor& targets, const LinearCrossEntropyOptions& options = {});
 
 /// The mean squared difference, as an fp32 scalar.
 Tensor mse_loss(const Tensor& prediction, const Tensor& target);

@@ -6,7 +6,6 @@
 
 namespace hs {
 
-enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
 enum class Position : uint8_t { learned, none, rope };
 
 /// The `model` keys of a config, with the same defaults.

@@ -13,22 +13,41 @@ namespace {
 
 ThreadScratch scratch_for(const Classification& problem) { return {1, problem.width}; }
 
-float row_loss(const Cpu& cpu, const CrossEntropyForward& args, int64_t row) {
-  const Classification& p = args.problem;
+struct RowLoss {
+  float loss;
+  LogSumExp totals;
+};
+
+RowLoss row_loss(const Cpu& cpu, const Classification& p, int64_t row, BadIndex* bad_target) {
   const int32_t target = p.targets[row];
-  if (target == p.ignored_target) return 0;
+  if (target == p.ignored_target) return {};
   if (target < 0 || target >= p.classes) {
-    std::atomic_ref{*args.bad_target}.store({target, static_cast<int32_t>(p.classes - 1)});
-    args.row_totals[row] = {NAN, NAN};
-    return NAN;
+    std::atomic_ref{*bad_target}.store({target, static_cast<int32_t>(p.classes - 1)});
+    return {NAN, {NAN, NAN}};
   }
   Array scratch{scratch_for(p).get(cpu, 0), p.classes};
   const ConstArray logits = load_array(p.logits, row * p.width, p.classes, scratch.data());
   const float chosen = logits[target];
   const float maximum = shifted_exp(logits, scratch);
   const float log_sum = std::log(scratch.sum());
-  args.row_totals[row] = {maximum, log_sum};
-  return (maximum - chosen) + log_sum;
+  return {(maximum - chosen) + log_sum, {maximum, log_sum}};
+}
+
+void row_gradient(const Cpu& cpu, const Classification& p, int64_t row, LogSumExp totals,
+                  float weight, Output to) {
+  Array gradient{scratch_for(p).get(cpu, 0), p.classes};
+  const int32_t target = p.targets[row];
+  if (target == p.ignored_target) {
+    gradient.setZero();
+  } else {
+    const ConstArray logits = load_array(p.logits, row * p.width, p.classes, gradient.data());
+    gradient = (logits - totals.maximum) - totals.log_sum;
+    exponentiate(gradient);
+    if (target >= 0 && target < p.classes) gradient[target] -= 1;
+    gradient *= weight;
+  }
+  std::fill(gradient.data() + p.classes, gradient.data() + p.width, 0.0F);
+  store(to, row * p.width, p.width, gradient.data());
 }
 
 }  // namespace
@@ -41,40 +60,46 @@ int64_t workspace_bytes(const Cpu& cpu, const CrossEntropyBackward& args) {
   return scratch_for(args.problem).bytes(cpu);
 }
 
+int64_t workspace_bytes(const Cpu& cpu, const CrossEntropyInPlace& args) {
+  return scratch_for(args.problem).bytes(cpu);
+}
+
 void run(const Cpu& cpu, const CrossEntropyForward& args) {
   const Classification& p = args.problem;
-  parallel_for(cpu, p.rows, p.classes,
-               [&](int64_t row) { args.row_losses[row] = row_loss(cpu, args, row); });
-  double total = 0;
-  int64_t counted = 0;
-  for (int64_t row = 0; row < p.rows; ++row) {
-    total += args.row_losses[row];
-    counted += p.targets[row] != p.ignored_target;
-  }
-  const double weight = args.mean && counted > 0 ? 1.0 / static_cast<double>(counted) : 1.0;
-  *args.row_weight = static_cast<float>(weight);
-  *args.loss = static_cast<float>(total * weight);
+  parallel_for(cpu, p.rows, p.classes, [&](int64_t row) {
+    const auto [loss, totals] = row_loss(cpu, p, row, args.bad_target);
+    args.row_losses[row] = loss;
+    args.row_totals[row] = totals;
+  });
 }
 
 void run(const Cpu& cpu, const CrossEntropyBackward& args) {
   const Classification& p = args.problem;
   const float weight = *args.dloss * *args.row_weight;
   parallel_for(cpu, p.rows, p.classes, [&](int64_t row) {
-    Array gradient{scratch_for(p).get(cpu, 0), p.classes};
-    const int32_t target = p.targets[row];
-    if (target == p.ignored_target) {
-      gradient.setZero();
-    } else {
-      const LogSumExp total = args.row_totals[row];
-      const ConstArray logits = load_array(p.logits, row * p.width, p.classes, gradient.data());
-      gradient = (logits - total.maximum) - total.log_sum;
-      exponentiate(gradient);
-      if (target >= 0 && target < p.classes) gradient[target] -= 1;
-      gradient *= weight;
-    }
-    std::fill(gradient.data() + p.classes, gradient.data() + p.width, 0.0F);
-    store(args.dlogits, row * p.width, p.width, gradient.data());
+    row_gradient(cpu, p, row, args.row_totals[row], weight, args.dlogits);
   });
+}
+
+void run(const Cpu& cpu, const CrossEntropyInPlace& args) {
+  const Classification& p = args.problem;
+  parallel_for(cpu, p.rows, p.classes, [&](int64_t row) {
+    const auto [loss, totals] = row_loss(cpu, p, row, args.bad_target);
+    args.row_losses[row] = loss;
+    row_gradient(cpu, p, row, totals, args.weight, args.gradient());
+  });
+}
+
+void run(const Cpu& /*cpu*/, const CrossEntropyTotal& args) {
+  double total = 0;
+  int64_t counted = 0;
+  for (int64_t row = 0; row < args.rows; ++row) {
+    total += args.row_losses[row];
+    counted += args.targets[row] != args.ignored_target;
+  }
+  const double weight = args.mean && counted > 0 ? 1.0 / static_cast<double>(counted) : 1.0;
+  *args.row_weight = static_cast<float>(weight);
+  *args.loss = static_cast<float>(total * weight);
 }
 
 }  // namespace hs::kernels

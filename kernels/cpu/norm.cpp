@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/cpu/arrays.h"
+#include "kernels/reduce.h"
 
 namespace hs::kernels {
 
@@ -11,6 +12,13 @@ using namespace cpu;
 namespace {
 
 ThreadScratch scratch_for(const NormShape& shape) { return {3, shape.width}; }
+
+/// Multiplies the row that begins at element `offset` by its dropout mask.
+void drop(const BranchDropout& dropout, int64_t offset, Array row) {
+  if (!dropout.key) return;
+  const DropoutMask mask{dropout.key, dropout.rate};
+  for (int64_t i = 0; i < row.size(); ++i) row[i] *= mask(offset + i);
+}
 
 }  // namespace
 
@@ -34,7 +42,9 @@ void run(const Cpu& cpu, const NormForward& args) {
     float* scratch = scratch_for(args.shape).get(cpu, 1);
     widen(args.x, offset, width, x.data());
     if (args.branch.data) {
-      x += load_array(args.branch, offset, width, scratch);
+      widen(args.branch, offset, width, scratch);
+      drop(args.dropout, offset, {scratch, width});
+      x += Array{scratch, width};
       store(args.sum, offset, width, x.data());
       // Backward reads the sum as it was rounded, so normalize that.
       if (is_half(args.sum.dtype)) widen({args.sum.data, args.sum.dtype}, offset, width, x.data());
@@ -74,9 +84,16 @@ void run(const Cpu& cpu, const NormBackward& args) {
       gradient = inverse_deviation * (gradient - along_ones - normalized * along_row);
       if (args.dsum.data) gradient += load_array(args.dsum, offset, width, scratch);
       store(args.dx, offset, width, gradient.data());
+      drop(args.dropout, offset, gradient);
       store(args.dbranch, offset, width, gradient.data());
     }
   });
+}
+
+void run(const Cpu& cpu, const NormParameterGradients& args) {
+  const Axis axis{.length = args.parts, .inner = args.width};
+  if (args.dweight.data) run(cpu, Sum{{args.dweight_parts}, args.dweight, axis});
+  if (args.dbias.data) run(cpu, Sum{{args.dbias_parts}, args.dbias, axis});
 }
 
 }  // namespace hs::kernels

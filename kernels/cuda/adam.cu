@@ -1,7 +1,7 @@
 // One block works out the step's factors. Then one launch updates every parameter, moving 28 bytes
 // for each element and 2 more for its shadow.
 #include "kernels/adam.h"
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
 
 namespace hs::kernels {
@@ -13,6 +13,7 @@ namespace {
 constexpr int kThreads = 256;
 
 __global__ void __launch_bounds__(kThreads) adam_factors(AdamFactors args) {
+  await_earlier_kernels();
   if (threadIdx.x == 0) begin_step(args);
   __syncthreads();
   if (args.state->skipped) return;
@@ -27,6 +28,7 @@ __device__ float4 widen(uint2 halves, DType dtype) {
 }
 
 __global__ void __launch_bounds__(kThreads) adam_update(AdamUpdate args) {
+  await_earlier_kernels();
   const Chunk chunk = args.chunks.list[blockIdx.x];
   const AdamState state = *args.state;
   if (state.skipped) return;
@@ -60,14 +62,12 @@ __global__ void __launch_bounds__(kThreads) adam_update(AdamUpdate args) {
 }  // namespace
 
 void run(const Cuda& cuda, const AdamFactors& args) {
-  adam_factors<<<1, kThreads, 0, cuda.stream>>>(args);
-  check_launch("adam factors");
+  start(cuda, "adam factors", adam_factors, {1, kThreads}, args);
 }
 
 void run(const Cuda& cuda, const AdamUpdate& args) {
   if (args.chunks.count == 0) return;
-  adam_update<<<static_cast<unsigned>(args.chunks.count), kThreads, 0, cuda.stream>>>(args);
-  check_launch("adam");
+  start(cuda, "adam", adam_update, {static_cast<unsigned>(args.chunks.count), kThreads}, args);
 }
 
 }  // namespace hs::kernels

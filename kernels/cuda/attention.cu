@@ -44,6 +44,7 @@ struct Assignment {
 };
 
 __global__ void __launch_bounds__(kTileThreads, 2) attend(AttentionForward args) {
+  await_earlier_kernels();
   __shared__ TilePair tiles;
   const AttentionProblem& p = args.problem;
   const Assignment own{p};
@@ -97,6 +98,7 @@ struct BackwardPass : AttentionBackward {
 };
 
 __global__ void __launch_bounds__(kMaxRowThreads) expectations(BackwardPass args) {
+  await_earlier_kernels();
   const AttentionProblem& p = args.problem;
   const Row row{blockIdx.x, p.batch * p.length * p.heads, p.head_size};
   float partial = 0;
@@ -137,6 +139,7 @@ class ScoreGradient {
 };
 
 __global__ void __launch_bounds__(kTileThreads, 2) query_gradients(BackwardPass args) {
+  await_earlier_kernels();
   __shared__ TilePair tiles;
   const Assignment own{args.problem};
   const ScoreGradient differentiate{args, own};
@@ -157,6 +160,7 @@ __global__ void __launch_bounds__(kTileThreads, 2) query_gradients(BackwardPass 
 
 // A block goes through all the query heads that share its keys, so their sum has a fixed order.
 __global__ void __launch_bounds__(kTileThreads, 2) key_value_gradients(BackwardPass args) {
+  await_earlier_kernels();
   __shared__ TilePair tiles;
   const AttentionProblem& p = args.problem;
   const Assignment first{p, p.group()};
@@ -189,8 +193,8 @@ dim3 grid_for(const AttentionProblem& p, int64_t heads) {
 }  // namespace
 
 void run(const Cuda& cuda, const AttentionForward& args) {
-  attend<<<grid_for(args.problem, args.problem.heads), kTileThreads, 0, cuda.stream>>>(args);
-  check_launch("attention");
+  start(cuda, "attention", attend, {grid_for(args.problem, args.problem.heads), kTileThreads},
+        args);
 }
 
 int64_t workspace_bytes(const Cuda& /*cuda*/, const AttentionBackward& args) {
@@ -202,9 +206,9 @@ void run(const Cuda& cuda, const AttentionBackward& args) {
   const BackwardPass pass{args, reinterpret_cast<float*>(cuda.workspace)};
   for_each_row(cuda, "attention backward", expectations, pass, p.batch * p.length * p.heads,
                p.head_size);
-  query_gradients<<<grid_for(p, p.heads), kTileThreads, 0, cuda.stream>>>(pass);
-  key_value_gradients<<<grid_for(p, p.kv_heads), kTileThreads, 0, cuda.stream>>>(pass);
-  check_launch("attention backward");
+  start(cuda, "attention backward", query_gradients, {grid_for(p, p.heads), kTileThreads}, pass);
+  start(cuda, "attention backward", key_value_gradients, {grid_for(p, p.kv_heads), kTileThreads},
+        pass);
 }
 
 void run(const Cuda& cuda, const FillCausalMask& args) {

@@ -13,6 +13,7 @@ namespace {
 constexpr int kThreads = 256;
 
 __global__ void __launch_bounds__(kThreads) attend_to_cache(CachedAttention args, float* scratch) {
+  await_earlier_kernels();
   const int64_t d = args.shape.head_size;
   const CachedAttention::Query query = args.query(blockIdx.x);
   // A thread reads back only the weights that it wrote.
@@ -67,9 +68,9 @@ void run(const Cuda& cuda, const CachedAttention& args) {
                   store(args.cache, args.cache_row(token) + column, count,
                         load(args.qkv, keys + column, count));
                 });
-  attend_to_cache<<<static_cast<unsigned>(args.queries()), kThreads, 0, cuda.stream>>>(
-      args, reinterpret_cast<float*>(cuda.workspace));
-  check_launch("cached attention");
+  start(cuda, "cached attention", attend_to_cache,
+        {static_cast<unsigned>(args.queries()), kThreads}, args,
+        reinterpret_cast<float*>(cuda.workspace));
 }
 
 }  // namespace hs::kernels

@@ -12,6 +12,4 @@ inline void check(cudaError_t status, const char* what) {
   if (status != cudaSuccess) throw Error{std::string{what} + ": " + cudaGetErrorString(status)};
 }
 
-inline void check_launch(const char* kernel) { check(cudaGetLastError(), kernel); }
-
 }  // namespace hs::kernels::cuda

@@ -6,9 +6,18 @@ namespace hs::kernels {
 using namespace cuda;
 
 void run(const Cuda& cuda, const CopyBytes& args) {
-  if (args.bytes == 0) return;
-  check(cudaMemcpyAsync(args.to, args.from, args.bytes, cudaMemcpyDeviceToDevice, cuda.stream),
-        "copy");
+  // Handing over to a copy engine and back takes longer than a kernel needs for this much.
+  constexpr int64_t kLargestForAKernel = 1 << 20;
+  const auto bits =
+      reinterpret_cast<uintptr_t>(args.from) | reinterpret_cast<uintptr_t>(args.to) | args.bytes;
+  if (args.bytes <= kLargestForAKernel && bits % 4 == 0 && knob("KCOPY", 1)) {
+    for_each_pack(cuda, "copy", args.bytes / 4, [args] __device__(int64_t index, int count) {
+      store({args.to}, index, count, load({args.from}, index, count));
+    });
+    return;
+  }
+
+  check(cudaMemcpyAsync(args.to, args.from, args.bytes, cudaMemcpyDefault, cuda.stream), "copy");
 }
 
 void run(const Cuda& cuda, const FillBytes& args) {

@@ -1,5 +1,6 @@
-// Backward sorts the positions by id and gives each id to one block, which adds its rows in a fixed
-// order. Atomic adds would give different bits from run to run.
+// Backward sorts the positions by id and adds up each run of equal ids in a fixed order: atomic
+// adds would give different bits from run to run. A frequent id is shared out among warps, one for
+// each stretch of the sorted positions, and a second kernel adds what they found.
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 
@@ -15,10 +16,11 @@ using namespace cuda;
 
 namespace {
 
+constexpr int kStretch = 2 * kWarp;
 constexpr int kSummingWarps = 4;
-constexpr int kSummingThreads = kSummingWarps * kWarp;
 
 __global__ void __launch_bounds__(kMaxRowThreads) look_up(EmbeddingForward args) {
+  await_earlier_kernels();
   const Lookup& lookup = args.lookup;
   const Row row{blockIdx.x, lookup.count, lookup.width};
   if (!row.exists()) return;
@@ -32,20 +34,26 @@ __global__ void __launch_bounds__(kMaxRowThreads) look_up(EmbeddingForward args)
   });
 }
 
-/// The workspace: four arrays of `count` numbers, then the sort's own.
+/// The workspace: four arrays of `count` numbers, a row for each stretch, then the sort's own.
 class Sorting {
  public:
   Sorting(std::byte* workspace, const Lookup& lookup)
-      : workspace_(workspace), lookup_(lookup), array_bytes_(round_up(lookup.count * 4, 256)) {
+      : workspace_(workspace),
+        lookup_(lookup),
+        array_bytes_(round_up(lookup.count * 4, 256)),
+        sums_bytes_(round_up(ceil_div(lookup.count, kStretch) * lookup.width * 4, 256)) {
     sort(nullptr, nullptr);
   }
 
-  int64_t bytes() const { return 4 * array_bytes_ + static_cast<int64_t>(sort_bytes_); }
+  int64_t bytes() const {
+    return 4 * array_bytes_ + sums_bytes_ + static_cast<int64_t>(sort_bytes_);
+  }
   uint32_t* ids() const { return array(0); }
   uint32_t* positions() const { return array(1); }
   uint32_t* sorted_ids() const { return array(2); }
   uint32_t* sorted_positions() const { return array(3); }
-  void sort(cudaStream_t stream) { sort(array(4), stream); }
+  float* stretch_sums() const { return reinterpret_cast<float*>(array(4)); }
+  void sort(cudaStream_t stream) { sort(workspace_ + 4 * array_bytes_ + sums_bytes_, stream); }
 
  private:
   uint32_t* array(int64_t index) const {
@@ -63,10 +71,12 @@ class Sorting {
   std::byte* workspace_;
   Lookup lookup_;
   int64_t array_bytes_;
+  int64_t sums_bytes_;
   size_t sort_bytes_ = 0;
 };
 
 __global__ void number_ids(Lookup lookup, uint32_t* ids, uint32_t* positions) {
+  await_earlier_kernels();
   const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (i >= lookup.count) return;
   // Every id outside the table becomes the first one past it.
@@ -74,35 +84,83 @@ __global__ void number_ids(Lookup lookup, uint32_t* ids, uint32_t* positions) {
   positions[i] = static_cast<uint32_t>(i);
 }
 
-/// One block for each sorted position; those that start a run of equal ids add up that run.
-__global__ void __launch_bounds__(kSummingThreads)
-    sum_runs(EmbeddingBackward args, const uint32_t* ids, const uint32_t* positions) {
-  const Lookup& lookup = args.lookup;
-  const int64_t first = blockIdx.x;
-  const uint32_t id = ids[first];
-  if (id == lookup.table_rows || (first > 0 && ids[first - 1] == id)) return;
-  int64_t end = first;
-  for (int found = kSummingThreads; found == kSummingThreads; end += found) {
-    const int64_t i = end + int64_t{threadIdx.y} * kWarp + threadIdx.x;
-    found = __syncthreads_count(i < lookup.count && ids[i] == id);
-  }
+struct Runs {
+  EmbeddingBackward args;
+  const uint32_t* ids;
+  const uint32_t* positions;
+  float* stretch_sums;  // of the run that each stretch takes over from the one before
+};
 
-  constexpr int64_t kInFlight = 4;
-  const int64_t column = Row::column(blockIdx.y);
-  const int count = valid(column, lookup.width);
-  Pack partial{};
-  for (int64_t i = first + threadIdx.y; i < end; i += kInFlight * kSummingWarps) {
+/// How many in a row, from the warp's first lane on, hold true.
+__device__ int count_leading(bool holds) {
+  return __clz(__brev(~__ballot_sync(0xFFFFFFFF, holds)));
+}
+
+/// The sum of `rows` packs of `from`, the i-th of them at `source(i)`.
+template <class Source>
+__device__ Pack sum_packs(Input from, int rows, int count, const Source& source) {
+  constexpr int kInFlight = 8;
+  Pack sum{};
+  for (int first = 0; first < rows; first += kInFlight) {
     RawPack raw[kInFlight];
 #pragma unroll
-    for (int64_t j = 0; j < kInFlight; ++j) {
-      const int64_t at = i + j * kSummingWarps;
-      raw[j] = at < end ? fetch(args.dy, positions[at] * lookup.width + column, count) : RawPack{};
+    for (int i = 0; i < kInFlight; ++i) {
+      raw[i] = first + i < rows ? fetch(from, source(first + i), count) : RawPack{};
     }
 #pragma unroll
-    for (const RawPack& pack : raw) partial = partial + unpack(pack, args.dy.dtype);
+    for (const RawPack& pack : raw) sum = sum + unpack(pack, from.dtype);
   }
-  const Pack sum = column_sum(partial);
-  if (threadIdx.y == 0) store(args.dtable, id * lookup.width + column, count, sum);
+  return sum;
+}
+
+/// One warp for each sorted position. Those that start a run or a stretch add up to the end of it.
+__global__ void sum_runs(Runs runs) {
+  await_earlier_kernels();
+  const Lookup& lookup = runs.args.lookup;
+  const int64_t first = int64_t{blockIdx.x} * kSummingWarps + threadIdx.y;
+  if (first >= lookup.count) return;
+  const uint32_t id = runs.ids[first];
+  const bool continues = first > 0 && runs.ids[first - 1] == id;
+  if (id == lookup.table_rows || (continues && first % kStretch != 0)) return;
+
+  const int64_t end = min(lookup.count, round_up(first + 1, kStretch));
+  const auto is_in_run = [&](int64_t i) { return i < end && runs.ids[i] == id; };
+  const int rows = count_leading(is_in_run(first + threadIdx.x)) +
+                   count_leading(is_in_run(first + kWarp + threadIdx.x));
+  const int64_t column = Row::column(blockIdx.y);
+  const int count = valid(column, lookup.width);
+  const Pack sum = sum_packs(runs.args.dy, rows, count, [&](int i) {
+    return runs.positions[first + i] * lookup.width + column;
+  });
+  if (continues) {
+    store({runs.stretch_sums}, first / kStretch * lookup.width + column, count, sum);
+  } else {
+    store(runs.args.dtable, id * lookup.width + column, count, sum);
+  }
+}
+
+/// One warp for each stretch. The first that continues a run adds the sums of all that do.
+__global__ void sum_stretches(Runs runs) {
+  await_earlier_kernels();
+  const Lookup& lookup = runs.args.lookup;
+  const int64_t stretch = blockIdx.x;
+  const int64_t first = stretch * kStretch;
+  const uint32_t id = runs.ids[first];
+  const auto continues = [&](int64_t at) {
+    return at > 0 && at < lookup.count && runs.ids[at - 1] == id && runs.ids[at] == id;
+  };
+  if (id == lookup.table_rows || !continues(first) || continues(first - kStretch)) return;
+
+  int rows = 0;
+  for (int found = kWarp; found == kWarp; rows += found) {
+    found = count_leading(continues(first + (int64_t{rows} + threadIdx.x) * kStretch));
+  }
+  const int64_t column = Row::column(blockIdx.y);
+  const int count = valid(column, lookup.width);
+  const Output dtable = runs.args.dtable;
+  store({dtable.data, dtable.dtype, true}, id * lookup.width + column, count,
+        sum_packs({runs.stretch_sums}, rows, count,
+                  [&](int i) { return (stretch + i) * lookup.width + column; }));
 }
 
 }  // namespace
@@ -122,14 +180,15 @@ void run(const Cuda& cuda, const EmbeddingBackward& args) {
 
   Sorting sorting{cuda.workspace, lookup};
   const auto blocks = static_cast<unsigned>(ceil_div(lookup.count, kElementwiseThreads));
-  number_ids<<<blocks, kElementwiseThreads, 0, cuda.stream>>>(lookup, sorting.ids(),
-                                                              sorting.positions());
-  check_launch("embedding backward");
+  start(cuda, "embedding backward", number_ids, {blocks, kElementwiseThreads}, lookup,
+        sorting.ids(), sorting.positions());
   sorting.sort(cuda.stream);
-  const dim3 grid(lookup.count, ceil_div(lookup.width, int64_t{kWarp} * kPack));
-  sum_runs<<<grid, dim3(kWarp, kSummingWarps), 0, cuda.stream>>>(args, sorting.sorted_ids(),
-                                                                 sorting.sorted_positions());
-  check_launch("embedding backward");
+  const Runs runs{args, sorting.sorted_ids(), sorting.sorted_positions(), sorting.stretch_sums()};
+  const int64_t strips = ceil_div(lookup.width, int64_t{kWarp} * kPack);
+  start(cuda, "embedding backward", sum_runs,
+        {dim3(ceil_div(lookup.count, kSummingWarps), strips), dim3(kWarp, kSummingWarps)}, runs);
+  start(cuda, "embedding backward", sum_stretches,
+        {dim3(ceil_div(lookup.count, kStretch), strips), kWarp}, runs);
 }
 
 }  // namespace hs::kernels

@@ -11,6 +11,7 @@ constexpr int kChunkThreads = 256;
 constexpr int kTotalThreads = 1024;
 
 __global__ void __launch_bounds__(kChunkThreads) chunk_squares(GradientNorm args, float* squares) {
+  await_earlier_kernels();
   constexpr int kInFlight = kChunkSize / 4 / kChunkThreads;
   const Chunk chunk = args.chunks.list[blockIdx.x];
   const float unscale = args.loss_scale ? 1 / *args.loss_scale : 1;
@@ -36,6 +37,7 @@ __global__ void __launch_bounds__(kChunkThreads) chunk_squares(GradientNorm args
 
 __global__ void __launch_bounds__(kTotalThreads)
     total_norm(GradientNorm args, const float* squares) {
+  await_earlier_kernels();
   __shared__ int32_t first_non_finite;
   if (threadIdx.x == 0) first_non_finite = kNoParameter;
   __syncthreads();
@@ -57,9 +59,9 @@ int64_t workspace_bytes(const Cuda& /*cuda*/, const GradientNorm& args) {
 void run(const Cuda& cuda, const GradientNorm& args) {
   auto* squares = reinterpret_cast<float*>(cuda.workspace);
   const auto chunks = static_cast<unsigned>(args.chunks.count);
-  if (chunks > 0) chunk_squares<<<chunks, kChunkThreads, 0, cuda.stream>>>(args, squares);
-  total_norm<<<1, kTotalThreads, 0, cuda.stream>>>(args, squares);
-  check_launch("gradient norm");
+  if (chunks > 0)
+    start(cuda, "gradient norm", chunk_squares, {chunks, kChunkThreads}, args, squares);
+  start(cuda, "gradient norm", total_norm, {1, kTotalThreads}, args, squares);
 }
 
 }  // namespace hs::kernels

@@ -1,10 +1,12 @@
 // CUDA kernels move data eight elements at a time, in 16-byte accesses wherever the address allows.
 // The element type is a run-time branch that a whole grid takes the same way, so one kernel serves
-// every mix of types.
+// every mix of types. A kernel that cannot afford those branches is told more through its `Access`.
 #pragma once
 
-#include <cuda_bf16.h>
 #include <cuda_fp16.h>
+
+#include <algorithm>
+#include <initializer_list>
 
 #include "kernels/kernel.h"
 
@@ -30,24 +32,72 @@ __device__ inline int valid(int64_t index, int64_t end) {
   return end - index >= kPack ? kPack : static_cast<int>(end > index ? end - index : 0);
 }
 
-__device__ inline bool is_whole_and_aligned(const void* address, int count) {
-  return count == kPack && reinterpret_cast<uintptr_t>(address) % 16 == 0;
+/// Rows of any type and length, at any address.
+struct AnyPacks {
+  static constexpr bool kWhole = false;
+  __device__ static DType type(DType dtype) { return dtype; }
+  __device__ static int valid(int64_t index, int64_t end) { return cuda::valid(index, end); }
+  /// The index of a pack, with what is known of its last bits.
+  __device__ static int64_t start(int64_t index) { return index; }
+};
+
+/// Rows of whole, aligned packs: each is wanted entirely or not at all.
+struct WholePacks : AnyPacks {
+  static constexpr bool kWhole = true;
+  __device__ static int valid(int64_t index, int64_t end) { return index < end ? kPack : 0; }
+  __device__ static int64_t start(int64_t index) { return index & -kPack; }
+};
+
+template <DType Type>
+struct WholePacksOf : WholePacks {
+  __device__ static constexpr DType type(DType /*dtype*/) { return Type; }
+};
+
+HS_HOST_DEVICE inline bool has_whole_packs(const void* address, int64_t width) {
+  return width % kPack == 0 && reinterpret_cast<uintptr_t>(address) % 16 == 0;
+}
+
+/// Calls `function` with the most that can be said of all `operands`, in rows of `width`.
+template <class Function>
+void with_access(int64_t width, std::initializer_list<Input> operands, const Function& function) {
+  const auto all_are = [&](DType dtype) {
+    return std::ranges::all_of(
+        operands, [&](Input x) { return x.dtype == dtype && has_whole_packs(x.data, width); });
+  };
+  if (all_are(DType::bf16)) return function(WholePacksOf<DType::bf16>{});
+  if (all_are(DType::fp16)) return function(WholePacksOf<DType::fp16>{});
+  function(AnyPacks{});
+}
+
+template <class Access>
+__device__ bool moves_whole(const void* address, int count) {
+  return Access::kWhole ? count > 0 : count == kPack && has_whole_packs(address, kPack);
+}
+
+/// Starts the pack at `index` on its way to the L2 cache.
+template <class Access>
+__device__ void prefetch(Input from, int64_t index) {
+  if (!from.data) return;
+  const int bytes = Access::type(from.dtype) == DType::fp32 ? 4 : 2;
+  asm volatile(
+      "prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(from.data) + index * bytes));
 }
 
 /// Elements past `count`, and those of an absent input, are zero.
-__device__ inline RawPack fetch(Input from, int64_t index, int count) {
+template <class Access = AnyPacks>
+__device__ RawPack fetch(Input from, int64_t index, int count) {
   RawPack raw{};
   if (!from.data) return raw;
-  const bool narrow = from.dtype != DType::fp32;
+  const bool narrow = Access::type(from.dtype) != DType::fp32;
   const void* address = static_cast<const char*>(from.data) + index * (narrow ? 2 : 4);
-  if (is_whole_and_aligned(address, count)) {
+  if (moves_whole<Access>(address, count)) {
     const uint4 low = static_cast<const uint4*>(address)[0];
     const uint4 high = narrow ? uint4{} : static_cast<const uint4*>(address)[1];
     return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
   }
 #pragma unroll
   for (int i = 0; i < kPack; ++i) {
-    if (i >= count) break;
+    if (Access::kWhole || i >= count) break;
     if (narrow) {
       raw.words[i / 2] |= uint32_t{static_cast<const uint16_t*>(address)[i]} << (i % 2 * 16);
     } else {
@@ -64,7 +114,10 @@ __device__ inline Pack unpack(const RawPack& raw, DType dtype) {
   };
   if (dtype == DType::bf16) {
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) pack[i] = __uint_as_float(uint32_t{half_bits(i)} << 16);
+    for (int i = 0; i < kPack; ++i) {
+      pack[i] =
+          __uint_as_float(i % 2 == 0 ? raw.words[i / 2] << 16 : raw.words[i / 2] & 0xFFFF0000);
+    }
   } else if (dtype == DType::fp16) {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) pack[i] = __half2float(__ushort_as_half(half_bits(i)));
@@ -77,12 +130,13 @@ __device__ inline Pack unpack(const RawPack& raw, DType dtype) {
 
 /// Two values rounded to a half type, as they are stored.
 __device__ inline uint32_t narrow_pair(float first, float second, DType dtype) {
+  uint32_t pair = 0;
   if (dtype == DType::bf16) {
-    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
-    return pair.x | uint32_t{pair.y} << 16;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   }
-  const __half2_raw pair = __floats2half2_rn(first, second);
-  return pair.x | uint32_t{pair.y} << 16;
+  return pair;
 }
 
 __device__ inline RawPack repack(const Pack& pack, DType dtype) {
@@ -97,8 +151,9 @@ __device__ inline RawPack repack(const Pack& pack, DType dtype) {
   return raw;
 }
 
-__device__ inline Pack load(Input from, int64_t index, int count) {
-  return unpack(fetch(from, index, count), from.dtype);
+template <class Access = AnyPacks>
+__device__ Pack load(Input from, int64_t index, int count) {
+  return unpack(fetch<Access>(from, index, count), Access::type(from.dtype));
 }
 
 __device__ inline Pack operator+(Pack a, const Pack& b) {
@@ -131,21 +186,23 @@ __device__ inline float total(const Pack& a) {
 }
 
 /// Writes the first `count` elements, unless `to` is absent.
-__device__ inline void store(Output to, int64_t index, int count, Pack pack) {
+template <class Access = AnyPacks>
+__device__ void store(Output to, int64_t index, int count, Pack pack) {
   if (!to.data) return;
-  if (to.accumulate) pack = pack + load({to.data, to.dtype}, index, count);
+  to.dtype = Access::type(to.dtype);
+  if (to.accumulate) pack = pack + load<Access>({to.data, to.dtype}, index, count);
   const RawPack raw = repack(pack, to.dtype);
   const uint32_t* w = raw.words;
   const bool narrow = to.dtype != DType::fp32;
   void* address = static_cast<char*>(to.data) + index * (narrow ? 2 : 4);
-  if (is_whole_and_aligned(address, count)) {
+  if (moves_whole<Access>(address, count)) {
     static_cast<uint4*>(address)[0] = {w[0], w[1], w[2], w[3]};
     if (!narrow) static_cast<uint4*>(address)[1] = {w[4], w[5], w[6], w[7]};
     return;
   }
 #pragma unroll
   for (int i = 0; i < kPack; ++i) {
-    if (i >= count) break;
+    if (Access::kWhole || i >= count) break;
     if (narrow) {
       static_cast<uint16_t*>(address)[i] = static_cast<uint16_t>(w[i / 2] >> (i % 2 * 16));
     } else {

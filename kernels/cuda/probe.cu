@@ -1,5 +1,7 @@
 #include "kernels/cuda/probe.h"
 
+#include "kernels/cuda/check.h"
+
 namespace hs::kernels::cuda {
 namespace {
 
@@ -10,6 +12,12 @@ __global__ void probe() {}
 cudaError_t probe_kernels() {
   cudaFuncAttributes attributes{};
   return cudaFuncGetAttributes(&attributes, probe);
+}
+
+bool kernels_can_start_early() {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, probe), "looking up a kernel");
+  return attributes.ptxVersion >= 90;
 }
 
 }  // namespace hs::kernels::cuda

@@ -7,4 +7,7 @@ namespace hs::kernels::cuda {
 /// Fails if this build has no code that the current GPU can run.
 cudaError_t probe_kernels();
 
+/// Whether that code was compiled to wait for earlier kernels itself.
+bool kernels_can_start_early();
+
 }  // namespace hs::kernels::cuda

@@ -1,3 +1,4 @@
+#include "kernels/cuda/dropout.cuh"
 #include "kernels/cuda/elementwise.cuh"
 #include "kernels/random.h"
 
@@ -17,8 +18,7 @@ void run(const Cuda& cuda, const FillNormal& args) {
 void run(const Cuda& cuda, const Dropout& args) {
   for_each_pack(cuda, "dropout", args.size, [args] __device__(int64_t index, int count) {
     const RawPack x = fetch(args.x, index, count);
-    const DropoutMask mask{args.key, args.rate};
-    const Pack kept = generate([&](int i) { return mask(index + i); });
+    const Pack kept = mask_at({args.key, args.rate}, WholePacks::start(index));
     store(args.y, index, count, unpack(x, args.x.dtype) * kept);
   });
 }

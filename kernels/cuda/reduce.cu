@@ -22,6 +22,7 @@ struct SegmentedSum {
 };
 
 __global__ void __launch_bounds__(kMaxRowThreads) sum_rows(SegmentedSum args) {
+  await_earlier_kernels();
   const Sum& sum = args.sum;
   Row row{blockIdx.x, sum.axis.outer * args.segments, 1};
   const bool leads = row.leads();
@@ -37,6 +38,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) sum_rows(SegmentedSum args) {
 }
 
 __global__ void __launch_bounds__(kRowBlockThreads) sum_columns(SegmentedSum args) {
+  await_earlier_kernels();
   constexpr int kInFlight = 4;
   const Sum& sum = args.sum;
   const Axis& axis = sum.axis;
@@ -81,8 +83,7 @@ void sum_segments(const Cuda& cuda, const Sum& sum, int64_t segments) {
   const auto blocks =
       static_cast<unsigned>(axis.outer * segments * ceil_div(axis.inner, kStripWidth));
   if (blocks == 0) return;
-  sum_columns<<<blocks, dim3(kStripPacks, kStripRows), 0, cuda.stream>>>(args);
-  check_launch("sum");
+  start(cuda, "sum", sum_columns, {blocks, dim3(kStripPacks, kStripRows)}, args);
 }
 
 }  // namespace

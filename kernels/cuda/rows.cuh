@@ -5,13 +5,16 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/nonlinearities.cuh"
 #include "kernels/cuda/pack.cuh"
 
 namespace hs::kernels::cuda {
 
 inline constexpr int kMaxRowThreads = 512;
 inline constexpr int kRowBlockThreads = 256;  // where rows are short enough to share a block
+
+inline constexpr int kPacksInFlight = 4;
 
 inline dim3 row_block(int64_t width, int64_t packs_per_thread) {
   const int64_t wanted = round_up(ceil_div(width, kPack * packs_per_thread), kWarp);
@@ -28,9 +31,8 @@ template <class Args>
 void for_each_row(const Cuda& cuda, const char* name, void (*kernel)(Args), const Args& args,
                   int64_t rows, int64_t width) {
   if (rows == 0) return;
-  const dim3 block = row_block(width, 4);
-  kernel<<<row_grid(rows, block), block, 0, cuda.stream>>>(args);
-  check_launch(name);
+  const dim3 block = row_block(width, kPacksInFlight);
+  start(cuda, name, kernel, {row_grid(rows, block), block}, args);
 }
 
 /// A thread's view of its row. Past the last row it is empty, but still joins in reductions.
@@ -56,6 +58,24 @@ struct Row {
     }
   }
 
+  /// Calls `body(column, count, pack)` for each of this thread's packs of `x`, loading ahead.
+  template <class Access, class Body>
+  __device__ void stream(Input x, const Body& body) const {
+    for (int64_t first = 0; column(first) < width; first += kPacksInFlight) {
+      RawPack raw[kPacksInFlight];
+#pragma unroll
+      for (int i = 0; i < kPacksInFlight; ++i) {
+        const int64_t at = column(first + i);
+        raw[i] = fetch<Access>(x, offset + at, Access::valid(at, width));
+      }
+#pragma unroll
+      for (int i = 0; i < kPacksInFlight; ++i) {
+        const int64_t at = column(first + i);
+        if (at < width) body(at, Access::valid(at, width), raw[i]);
+      }
+    }
+  }
+
   int64_t index;
   int64_t offset;
   int64_t width;
@@ -67,6 +87,10 @@ __device__ inline float exchange(float value, int lanes) {
 
 __device__ inline float2 exchange(float2 value, int lanes) {
   return {exchange(value.x, lanes), exchange(value.y, lanes)};
+}
+
+__device__ inline Pack exchange(const Pack& pack, int lanes) {
+  return generate([&](int i) { return exchange(pack[i], lanes); });
 }
 
 /// Combines one value from each thread of a row, in a fixed order. The whole block must call it.
@@ -95,6 +119,10 @@ __device__ inline float2 row_sum(float2 value) {
   return row_reduce(value, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
 }
 
+__device__ inline Pack row_sum(const Pack& pack) {
+  return row_reduce(pack, [](const Pack& a, const Pack& b) { return a + b; });
+}
+
 __device__ inline float row_max(float value) {
   return row_reduce(value, [](float a, float b) { return fmaxf(a, b); });
 }
@@ -119,21 +147,30 @@ struct Exponentials {
   float sum;  // of exp(x - maximum)
 };
 
-/// Softmax's two reductions in one read of the row.
-__device__ inline Exponentials row_exponentials(Input x, const Row& row) {
-  float maximum = -FLT_MAX;  // finite, so that a run of -inf gives 0 and not NaN
-  float sum = 0;
-  row.for_each_pack([&](int64_t column, int count) {
-    const Pack loaded = load(x, row.offset + column, count);
-    const Pack values = generate([&](int i) { return i < count ? loaded[i] : -INFINITY; });
-    const float before = maximum;
+/// Softmax's two reductions, in one read of a row.
+class RunningExponentials {
+ public:
+  /// Takes in the first `count` of `values`.
+  __device__ void add(Pack values, int count) {
+    if (count < kPack) values = generate([&](int i) { return i < count ? values[i] : -INFINITY; });
+    const float before = maximum_;
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) maximum = fmaxf(maximum, values[i]);
-    sum = sum * __expf(before - maximum) +
-          total(generate([&](int i) { return __expf(values[i] - maximum); }));
-  });
-  const float overall = row_max(maximum);
-  return {overall, row_sum(sum * __expf(maximum - overall))};
-}
+    for (int i = 0; i < kPack; ++i) maximum_ = fmaxf(maximum_, values[i]);
+    sum_ = sum_ * exp_of(before - maximum_) +
+           total(generate([&](int i) { return exp_of(values[i] - maximum_); }));
+  }
+
+  /// The whole block must call it.
+  __device__ Exponentials of_row() const {
+    const float overall = row_max(maximum_);
+    return {overall, row_sum(sum_ * exp_of(maximum_ - overall))};
+  }
+
+ private:
+  __device__ static float exp_of(float x) { return fast_exp2(x * kLog2E); }
+
+  float maximum_ = -FLT_MAX;  // finite, so that a run of -inf gives 0 and not NaN
+  float sum_ = 0;
+};
 
 }  // namespace hs::kernels::cuda

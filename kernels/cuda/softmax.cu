@@ -9,8 +9,13 @@ using namespace cuda;
 namespace {
 
 __global__ void __launch_bounds__(kMaxRowThreads) softmax_forward(SoftmaxForward args) {
+  await_earlier_kernels();
   const Row row{blockIdx.x, args.rows, args.width};
-  const Exponentials all = row_exponentials(args.x, row);
+  RunningExponentials running;
+  row.for_each_pack([&](int64_t column, int count) {
+    running.add(load(args.x, row.offset + column, count), count);
+  });
+  const Exponentials all = running.of_row();
   row.for_each_pack([&](int64_t column, int count) {
     const Pack x = load(args.x, row.offset + column, count);
     const Pack y = generate([&](int i) { return __expf(x[i] - all.maximum); });
@@ -19,6 +24,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) softmax_forward(SoftmaxForward
 }
 
 __global__ void __launch_bounds__(kMaxRowThreads) softmax_backward(SoftmaxBackward args) {
+  await_earlier_kernels();
   const Row row{blockIdx.x, args.rows, args.width};
   float partial = 0;
   row.for_each_pack([&](int64_t column, int count) {

@@ -9,6 +9,7 @@ using namespace cuda;
 namespace {
 
 __global__ void __launch_bounds__(kMaxRowThreads) count_targets(TargetShares args) {
+  await_earlier_kernels();
   const int32_t* targets = args.targets + blockIdx.x * args.part_size;
   float counted = 0;
   for (int64_t i = threadIdx.x; i < args.part_size; i += kMaxRowThreads) {
@@ -21,7 +22,8 @@ __global__ void __launch_bounds__(kMaxRowThreads) count_targets(TargetShares arg
 }  // namespace
 
 void run(const Cuda& cuda, const TargetShares& args) {
-  count_targets<<<static_cast<unsigned>(args.parts), kMaxRowThreads, 0, cuda.stream>>>(args);
+  start(cuda, "count targets", count_targets, {static_cast<unsigned>(args.parts), kMaxRowThreads},
+        args);
   on_one_thread(cuda, "target shares", [args] __device__() { args.normalize(); });
 }
 

@@ -1,5 +1,6 @@
 #include "src/autograd/backward.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "halfstep/autocast.h"
@@ -135,9 +136,11 @@ kernels::Output gradient_target(const Backward& turn, size_t input) {
   return turn.needs(input) ? state.pass.target(state.input(input)) : kernels::Output{};
 }
 
-Aside aside_if_leaf(const Backward& turn, size_t input) {
+Aside aside_if_leaves(const Backward& turn, std::initializer_list<size_t> inputs) {
   const auto& state = BackwardPass::turn_of(turn);
-  return {state.pass.context(), turn.needs(input) && state.input(input)->is_leaf()};
+  return {state.pass.context(), std::ranges::all_of(inputs, [&](size_t input) {
+            return !turn.needs(input) || state.input(input)->is_leaf();
+          })};
 }
 
 void add_gradient(const Backward& turn, const Tensor& tensor, const Tensor& gradient) {

@@ -1,6 +1,8 @@
 // What the library's own ops use in backward, beyond the public Backward.
 #pragma once
 
+#include <initializer_list>
+
 #include "halfstep/autograd.h"
 #include "kernels/kernel.h"
 #include "src/runtime/runtime.h"
@@ -12,7 +14,7 @@ namespace hs {
 kernels::Output gradient_target(const Backward& turn, size_t input);
 
 /// Nothing in a backward pass reads a leaf's gradient, so it is computed off the critical path.
-[[nodiscard]] Aside aside_if_leaf(const Backward& turn, size_t input);
+[[nodiscard]] Aside aside_if_leaves(const Backward& turn, std::initializer_list<size_t> inputs);
 
 /// Adds to the gradient of a leaf, or of a tensor whose op this backward pass has yet to reach.
 void add_gradient(const Backward& turn, const Tensor& tensor, const Tensor& gradient);

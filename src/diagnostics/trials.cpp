@@ -56,7 +56,7 @@ double largest_difference(const std::vector<Tensor>& results,
 }
 
 Context context_with(Device device, KernelChoice choice, bool graph) {
-  return Context{device, {.kernels = {choice, choice, choice, graph}, .log = nullptr}};
+  return Context{device, {.kernels = {choice, choice, choice, choice, graph}, .log = nullptr}};
 }
 
 }  // namespace hs

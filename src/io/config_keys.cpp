@@ -91,6 +91,7 @@ std::vector<Key> keys_of(Config& c) {
       key("kernels.norm", c.kernels.norm, kernel),
       key("kernels.adam", c.kernels.adam, kernel),
       key("kernels.attention", c.kernels.attention, kernel),
+      key("kernels.matmul", c.kernels.matmul, kernel),
       key("kernels.graph", c.kernels.graph, boolean()),
 
       key("train.steps", c.steps, count),

@@ -26,9 +26,11 @@ FusedNorm::FusedNorm(NormKind kind, Parameters& parameters, const std::string& n
   }
 }
 
-Residual FusedNorm::operator()(const Tensor& x, const Tensor& branch) const {
-  return kind_ == NormKind::layernorm ? add_layer_norm(x, branch, weight, bias, options_)
-                                      : add_rms_norm(x, branch, weight, options_);
+Residual FusedNorm::operator()(const Tensor& x, const Tensor& branch, float branch_dropout) const {
+  NormOptions options = options_;
+  options.branch_dropout = branch_dropout;
+  return kind_ == NormKind::layernorm ? add_layer_norm(x, branch, weight, bias, options)
+                                      : add_rms_norm(x, branch, weight, options);
 }
 
 }  // namespace hs

@@ -45,7 +45,7 @@ Tensor combined(BinaryOp op, const Operands& operands) {
 
 /// Gives the second input, of `period` elements, the sum of `gradient` over its repeats.
 void sum_repeats(const Backward& turn, const Tensor& gradient, int64_t period) {
-  const Aside aside = aside_if_leaf(turn, 1);
+  const Aside aside = aside_if_leaves(turn, {1});
   const kernels::Axis repeats{.length = gradient.size() / std::max<int64_t>(period, 1),
                               .inner = period};
   launch(gradient.context(), kernels::Sum{in(gradient), gradient_target(turn, 1), repeats});

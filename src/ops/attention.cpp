@@ -1,7 +1,5 @@
 #include "kernels/attention.h"
 
-#include <type_traits>
-
 #include "src/autograd/tape.h"
 #include "src/ops/qkv.h"
 #include "src/ops/reference.h"
@@ -9,39 +7,36 @@
 namespace hs {
 namespace {
 
-template <class Lane>
-constexpr bool kIsCuda = std::is_same_v<Lane, kernels::Cuda>;
+enum class Path : uint8_t { plain, cudnn, hopper };
 
-bool choose_cudnn(const Context& context, const kernels::AttentionProblem& problem,
-                  bool with_backward) {
+Path choose_path(const Context& context, const kernels::AttentionProblem& problem,
+                 bool with_backward) {
   Runtime& runtime = runtime_of(context);
-  return runtime.with_lane([&]<class Lane>(const Lane& lane) {
-    if constexpr (kIsCuda<Lane>) {
-      const auto refusal = cudnn_refusal(lane, problem, with_backward);
-      runtime.note("attention", refusal ? "tiled fp32 kernel" : "cuDNN", refusal.value_or(""));
-      return !refusal;
-    } else {
-      runtime.note("attention", "blocked, on Eigen");
-      return false;
-    }
-  });
+  if (runtime.ask_gpu([&](const auto& gpu) { return runs_on_hopper(gpu, problem); })) {
+    runtime.note("attention", "fused, on wgmma");
+    return Path::hopper;
+  }
+  std::optional<std::string> refusal;
+  const auto cudnn_takes_it = [&](const auto& gpu) {
+    refusal = cudnn_refusal(gpu, problem, with_backward);
+    return !refusal;
+  };
+  if (runtime.ask_gpu(cudnn_takes_it)) {
+    runtime.note("attention", "cuDNN");
+    return Path::cudnn;
+  }
+  runtime.note("attention", refusal ? "tiled fp32 kernel" : "blocked, on Eigen",
+               refusal.value_or(""));
+  return Path::plain;
 }
 
 template <class Pass>
-void launch_pass(const Context& context, bool via_cudnn, const Pass& pass) {
-  if constexpr (kWithCuda) {
-    if (via_cudnn) {
-      runtime_of(context).launch_on_gpu(kernels::ViaCudnn<Pass>{pass});
-      return;
-    }
+void launch_pass(const Context& context, Path path, const Pass& pass) {
+  switch (path) {
+    case Path::plain: launch(context, pass); break;
+    case Path::cudnn: runtime_of(context).launch_on_gpu(kernels::ViaCudnn<Pass>{pass}); break;
+    case Path::hopper: runtime_of(context).launch_on_gpu(kernels::OnHopper<Pass>{pass}); break;
   }
-  launch(context, pass);
-}
-
-/// cuDNN needs 16-byte alignment, which only a slice can lack.
-Tensor aligned(const Tensor& tensor) {
-  const bool is_aligned = reinterpret_cast<uintptr_t>(address_of(tensor)) % 16 == 0;
-  return is_aligned ? tensor : copy_of(tensor, tensor.dtype());
 }
 
 }  // namespace
@@ -60,9 +55,9 @@ Tensor attention(const Tensor& qkv, const AttentionOptions& options) {
   const Tensor y = uninitialized(context, {p.batch, p.length, p.width()}, dtype);
   const DeviceArray<float> log_sum_exp{context, p.batch * p.heads * p.length};
   const bool empty = y.size() == 0;
-  const bool via_cudnn = !empty && choose_cudnn(context, p, will_record({qkv}));
+  const Path path = empty ? Path::plain : choose_path(context, p, will_record({qkv}));
   if (!empty) {
-    launch_pass(context, via_cudnn,
+    launch_pass(context, path,
                 kernels::AttentionForward{p, draw.key(), in(packed), out(y), log_sum_exp.data()});
   }
 
@@ -70,7 +65,7 @@ Tensor attention(const Tensor& qkv, const AttentionOptions& options) {
     const Tensor dy = aligned(turn.gradient());
     const Tensor dqkv = uninitialized(context, packed.shape(), dtype);
     if (!empty) {
-      launch_pass(context, via_cudnn,
+      launch_pass(context, path,
                   kernels::AttentionBackward{p, draw.key(), in(packed), in(y), log_sum_exp.data(),
                                              in(dy), out(dqkv)});
     }

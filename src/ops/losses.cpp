@@ -1,85 +1,58 @@
 #include "halfstep/autocast.h"
-#include "kernels/copy.h"
-#include "kernels/cross_entropy.h"
-#include "src/autograd/tape.h"
-#include "src/ops/op.h"
+#include "src/ops/cross_entropy.h"
 
 namespace hs {
-namespace {
 
-// Tensor cores need rows of whole 16-byte units, and are at their best with whole tiles.
-constexpr int64_t kAlignedClasses = 8;
-constexpr int64_t kPaddedClasses = 64;
-
-/// `x` in `dtype`, with zeros after it up to `rows` rows. Absent if `x` is.
-Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
-  if (!x) return x;
-  Shape shape = x.shape();
-  shape[0] = rows;
-  const Tensor y = uninitialized(x.context(), std::move(shape), dtype);
-  view_of(y, x.shape()).copy_from(autocast_to(x.detach(), dtype));
-  launch(x.context(), kernels::Fill{advance(out(y), x.size()), y.size() - x.size(), 0});
-
-  Tensor result = record("pad", {x}, y, [original = x.shape()](const Backward& turn) {
-    turn.accumulate(0, view_of(turn.gradient(), original));
-  });
-  // As wide as x's own gradient, so that a parameter's is never rounded to a half type.
-  if (result.requires_grad()) TensorParts::slot(result)->dtype = TensorParts::slot(x)->dtype;
-  return result;
+int64_t check_targets(const Tensor& x, const Tensor& targets) {
+  require_indices(kCrossEntropy, "targets", targets, x);
+  const int64_t rows = count_rows(kCrossEntropy, x);
+  const Shape leading{x.shape().begin(), x.shape().end() - 1};
+  require(targets.shape() == leading, kCrossEntropy.name, "targets has shape ", targets.shape(),
+          ", but an input of shape ", x.shape(), " needs ", leading);
+  return rows;
 }
 
-/// Over the first `classes` of each row of logits.
+TotalLoss total_loss(const Tensor& row_losses, const Tensor& targets,
+                     const CrossEntropyOptions& options) {
+  const Context& context = row_losses.context();
+  TotalLoss total{uninitialized(context, {}, DType::fp32), uninitialized(context, {}, DType::fp32)};
+  launch(context, kernels::CrossEntropyTotal{.row_losses = data<float>(row_losses),
+                                             .targets = data<int32_t>(targets),
+                                             .rows = targets.size(),
+                                             .ignored_target = options.ignored_target,
+                                             .mean = options.reduction == Reduction::mean,
+                                             .row_weight = data<float>(total.row_weight),
+                                             .loss = data<float>(total.loss)});
+  return total;
+}
+
 Tensor classification_loss(const Tensor& logits, int64_t classes, const Tensor& targets,
                            const CrossEntropyOptions& options) {
-  require_indices(kCrossEntropy, "targets", targets, logits);
-  const int64_t rows = count_rows(kCrossEntropy, logits);
-  const Shape leading{logits.shape().begin(), logits.shape().end() - 1};
-  require(targets.shape() == leading, kCrossEntropy.name, "targets has shape ", targets.shape(),
-          ", but logits of shape ", logits.shape(), " need ", leading);
-
+  const int64_t rows = check_targets(logits, targets);
   const Context& context = logits.context();
   const auto problem = [=] {
     return kernels::Classification{in(logits), data<int32_t>(targets), rows,
                                    classes,    logits.dim(-1),         options.ignored_target};
   };
   const DeviceArray<kernels::LogSumExp> row_totals{context, rows};
-  const DeviceArray<float> row_losses{context, rows};
-  const DeviceArray<float> row_weight{context, 1};
-  const Tensor loss = uninitialized(context, {}, DType::fp32);
-  launch(context, kernels::CrossEntropyForward{
-                      .problem = problem(),
-                      .mean = options.reduction == Reduction::mean,
-                      .row_totals = row_totals.data(),
-                      .row_losses = row_losses.data(),
-                      .row_weight = row_weight.data(),
-                      .loss = data<float>(loss),
-                      .bad_target = runtime_of(context).bad_index(IndexedOp::cross_entropy)});
+  const Tensor row_losses = uninitialized(context, {rows}, DType::fp32);
+  launch(context,
+         kernels::CrossEntropyForward{problem(), row_totals.data(), data<float>(row_losses),
+                                      runtime_of(context).bad_index(IndexedOp::cross_entropy)});
+  const TotalLoss total = total_loss(row_losses, targets, options);
 
-  return record(kCrossEntropy.name, {logits}, loss, [=](const Backward& turn) {
-    launch(context,
-           kernels::CrossEntropyBackward{problem(), row_totals.data(), row_weight.data(),
-                                         data<float>(turn.gradient()), gradient_target(turn, 0)});
-  });
+  return record(kCrossEntropy.name, {logits}, total.loss,
+                [=, row_weight = total.row_weight](const Backward& turn) {
+                  launch(context, kernels::CrossEntropyBackward{
+                                      problem(), row_totals.data(), data<float>(row_weight),
+                                      data<float>(turn.gradient()), gradient_target(turn, 0)});
+                });
 }
-
-}  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options) {
   result_type(kCrossEntropy, {logits});
   return classification_loss(logits, logits.rank() > 0 ? logits.dim(-1) : 0, targets, options);
-}
-
-Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                            const Tensor& targets, const CrossEntropyOptions& options) {
-  const DType dtype = check_linear(x, weight, bias);
-  const int64_t classes = weight.dim(0);
-  if (classes % kAlignedClasses == 0) {
-    return cross_entropy(linear(x, weight, bias), targets, options);
-  }
-  const int64_t rows = kernels::round_up(classes, kPaddedClasses);
-  const Tensor logits = linear(x, padded(weight, rows, dtype), padded(bias, rows, dtype));
-  return classification_loss(logits, classes, targets, options);
 }
 
 Tensor mse_loss(const Tensor& prediction, const Tensor& target) {

@@ -1,87 +1,102 @@
-#include "kernels/matmul.h"
-
 #include <algorithm>
 
-#include "kernels/copy.h"
-#include "kernels/reduce.h"
-#include "src/ops/op.h"
+#include "src/autograd/tape.h"
+#include "src/ops/multiplier.h"
 
 namespace hs {
 namespace {
 
 using kernels::MatmulShape;
+using kernels::Nonlinearity;
 
-/// Launches products of any size, the empty ones too, in the arithmetic of the forward pass.
-class Multiplier {
- public:
-  Multiplier(const Context& context, DType dtype)
-      : context_(context),
-        tf32_(dtype == DType::fp32 &&
-              runtime_of(context).modes.autocast.precision() == Precision::tf32) {
-    Runtime& runtime = runtime_of(context);
-    if (context.device().is_cuda()) {
-      runtime.note("matmul", tf32_ ? "cuBLASLt, tf32" : "cuBLASLt, " + std::string{name_of(dtype)});
-    } else if (tf32_) {
-      runtime.note("matmul", "Eigen, fp32", "the CPU has no TF32");
-    } else {
-      runtime.note("matmul", "Eigen, fp32",
-                   is_half(dtype) ? "on the CPU, half values are widened to be multiplied" : "");
-    }
-  }
-
-  void operator()(const MatmulShape& shape, const Tensor& a, const Tensor& b, kernels::Output c,
-                  const Tensor& bias = {}) const {
-    const int64_t rows = shape.batches * shape.m;
-    if (rows * shape.n == 0) return;
-    if (shape.k > 0) {
-      launch(context_, kernels::Matmul{shape, in(a), in(b), in(bias), c, tf32_});
-    } else if (bias) {
-      launch(context_, kernels::Broadcast{in(bias), c, {.length = rows, .inner = shape.n}});
-    } else {
-      launch(context_, kernels::Fill{c, rows * shape.n, 0});
-    }
-  }
-
- private:
-  Context context_;
-  bool tf32_;
-};
+enum Input : uint8_t { kA, kB, kBias };
 
 /// a [..., k] times b, plus bias, all of one type.
-Tensor multiply(const Op& op, const Tensor& a, const Tensor& b, const Tensor& bias,
-                bool transpose_b) {
-  const bool batched = b.rank() > 2;
-  const MatmulShape s{
-      .batches = count_elements({b.shape().begin(), b.shape().end() - 2}),
-      .m = batched ? a.dim(-2) : count_elements({a.shape().begin(), a.shape().end() - 1}),
-      .n = b.dim(transpose_b ? -2 : -1),
-      .k = a.dim(-1),
-      .transpose_b = transpose_b};
-  Shape shape = a.shape();
-  shape.back() = s.n;
-  const Tensor y = uninitialized(a.context(), std::move(shape), a.dtype());
-  const Multiplier product{a.context(), a.dtype()};
-  product(s, a, b, out(y), bias);
+struct Product {
+  MatmulShape shape() const {
+    const bool batched = b.rank() > 2;
+    return {.batches = count_elements({b.shape().begin(), b.shape().end() - 2}),
+            .m = batched ? a.dim(-2) : count_elements({a.shape().begin(), a.shape().end() - 1}),
+            .n = b.dim(transpose_b ? -2 : -1),
+            .k = a.dim(-1),
+            .transpose_b = transpose_b};
+  }
 
-  return record(op.name, {a, b, bias}, y, [a, b, s, product](const Backward& turn) {
-    const Tensor& dy = turn.gradient();
-    if (turn.needs(1)) {
-      const Aside aside = aside_if_leaf(turn, 1);
-      if (s.transpose_b) {
-        product({s.batches, s.n, s.k, s.m, true}, dy, a, gradient_target(turn, 1));
-      } else {
-        product({s.batches, s.k, s.n, s.m, true}, a, dy, gradient_target(turn, 1));
-      }
+  Tensor room_for_result() const {
+    Shape result = a.shape();
+    result.back() = shape().n;
+    return uninitialized(a.context(), std::move(result), a.dtype());
+  }
+
+  /// Puts `y` on the tape. Given `slope`, a's gradient is multiplied by it.
+  Tensor recorded(const Op& op, const Tensor& y, const Tensor& slope = {}) const {
+    return record(op.name, {a, b, bias}, y,
+                  [self = *this, slope](const Backward& turn) { self.backward(turn, slope); });
+  }
+
+  Tensor compute(const Op& op, const Tensor& slope = {}) const {
+    const Tensor y = room_for_result();
+    multiplier(shape(), a, b, out(y), bias);
+    return recorded(op, y, slope);
+  }
+
+  void backward(const Backward& turn, const Tensor& slope) const {
+    const Tensor dy = slope ? aligned(turn.gradient()) : turn.gradient();
+    if (turn.needs(kB) || turn.needs(kBias)) {
+      const Aside aside = aside_if_leaves(turn, {kB, kBias});
+      const kernels::Output db = gradient_target(turn, kB);
+      multiplier.parameter_gradients(shape(), a, dy, db, gradient_target(turn, kBias));
     }
-    if (turn.needs(2)) {
-      const Aside aside = aside_if_leaf(turn, 2);
-      launch(dy.context(),
-             kernels::Sum{in(dy), gradient_target(turn, 2), {.length = s.m, .inner = s.n}});
+    if (!turn.needs(kA)) return;
+    const MatmulShape back = Multiplier::input_gradient(shape());
+    if (slope) {
+      multiplier.fuse(
+          {.product = {back, in(dy), in(b), {}, gradient_target(turn, kA)}, .factor = in(slope)});
+    } else {
+      multiplier(back, dy, b, gradient_target(turn, kA));
     }
-    if (turn.needs(0)) {
-      product({s.batches, s.m, s.k, s.n, false, !s.transpose_b}, dy, b, gradient_target(turn, 0));
-    }
-  });
+  }
+
+  Tensor a;
+  Tensor b;
+  Tensor bias;
+  bool transpose_b = true;
+  Multiplier multiplier{a.context(), a.dtype()};
+};
+
+Product layer(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const DType dtype = check_linear(x, weight, bias);
+  return {autocast_to(x, dtype), autocast_to(weight, dtype), autocast_to(bias, dtype)};
+}
+
+Tensor activate(Activation activation, const Tensor& x) {
+  if (activation == Activation::swiglu) return swiglu(x);
+  if (activation == Activation::relu) return relu(x);
+  return activation == Activation::gelu ? gelu(x) : gelu_tanh(x);
+}
+
+std::optional<Nonlinearity> elementwise(Activation activation) {
+  if (activation == Activation::swiglu) return std::nullopt;
+  if (activation == Activation::relu) return Nonlinearity::relu;
+  return activation == Activation::gelu ? Nonlinearity::gelu : Nonlinearity::gelu_tanh;
+}
+
+/// The first product writes the activation's value and its slope, and the second applies that slope
+/// on the way back: the gradient of the hidden tensor is that of what went into the activation.
+/// Nothing if the kernels do not take these tensors.
+Tensor fused_feed_forward(const Product& up, const FeedForward& weights, Nonlinearity f) {
+  const Tensor hidden = up.room_for_result();
+  kernels::FusedMatmul first{{up.shape(), in(up.a), in(up.b), in(up.bias), out(hidden)}, f};
+  if (!up.multiplier.can_fuse(first)) return {};
+  Product down = layer(hidden, weights.down_weight, weights.down_bias);
+  const MatmulShape back = Multiplier::input_gradient(down.shape());
+  if (!down.multiplier.can_fuse({{back, in(hidden), in(down.b), {}, out(hidden)}})) return {};
+
+  const Tensor slope = will_record({up.a, up.b, up.bias}) ? up.room_for_result() : Tensor{};
+  first.slope = out(slope);
+  up.multiplier.fuse(first);
+  down.a = up.recorded(kLinear, hidden);
+  return down.compute(kLinear, slope);
 }
 
 }  // namespace
@@ -99,9 +114,18 @@ DType check_linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const DType dtype = check_linear(x, weight, bias);
-  return multiply(kLinear, autocast_to(x, dtype), autocast_to(weight, dtype),
-                  autocast_to(bias, dtype), true);
+  return layer(x, weight, bias).compute(kLinear);
+}
+
+Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation) {
+  const Product up = layer(x, weights.up_weight, weights.up_bias);
+  const std::optional<Nonlinearity> f = elementwise(activation);
+  const Tensor fused = f ? fused_feed_forward(up, weights, *f) : Tensor{};
+  runtime_of(x.context())
+      .note("feed_forward",
+            fused ? "activation inside the matmuls" : "activation between the matmuls");
+  if (fused) return fused;
+  return linear(activate(activation, up.compute(kLinear)), weights.down_weight, weights.down_bias);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
@@ -112,7 +136,8 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
   require(b.rank() == 2 || std::equal(a.shape().begin(), a.shape().end() - 2, b.shape().begin(),
                                       b.shape().end() - 2),
           kMatmul.name, "the leading sizes of ", a.shape(), " and ", b.shape(), " differ");
-  return multiply(kMatmul, autocast_to(a, dtype), autocast_to(b, dtype), {}, options.transpose_b);
+  return Product{autocast_to(a, dtype), autocast_to(b, dtype), {}, options.transpose_b}.compute(
+      kMatmul);
 }
 
 }  // namespace hs

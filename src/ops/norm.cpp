@@ -1,6 +1,5 @@
 #include "kernels/norm.h"
 
-#include "kernels/reduce.h"
 #include "src/ops/op.h"
 #include "src/ops/reference.h"
 
@@ -16,6 +15,9 @@ struct Saved {
   Tensor weight;
   DeviceArray<kernels::RowStatistics> statistics;
   bool has_branch;
+  DropoutDraw draw;
+
+  kernels::BranchDropout dropout() const { return {draw.key(), draw.rate()}; }
 };
 
 void norm_backward(const Saved& saved, const Backward& turn) {
@@ -24,7 +26,9 @@ void norm_backward(const Saved& saved, const Backward& turn) {
   const Tensor dsum = saved.has_branch ? turn.gradient(kResidualSum) : Tensor{};
   if (!dy) {
     turn.accumulate(kX, dsum);
-    turn.accumulate(kBranch, dsum);
+    if (!turn.needs(kBranch)) return;
+    launch(context, kernels::Dropout{saved.draw.key(), in(dsum), gradient_target(turn, kBranch),
+                                     dsum.size(), saved.draw.rate()});
     return;
   }
   const int64_t parts = runtime_of(context).with_lane(
@@ -37,6 +41,7 @@ void norm_backward(const Saved& saved, const Backward& turn) {
   const Tensor dbias_parts = parts_of(kBias);
   const kernels::NormBackward args{.shape = saved.shape,
                                    .parts = parts,
+                                   .dropout = saved.dropout(),
                                    .sum = in(saved.sum),
                                    .weight = in(saved.weight),
                                    .statistics = saved.statistics.data(),
@@ -48,15 +53,12 @@ void norm_backward(const Saved& saved, const Backward& turn) {
                                    .dbias_parts = data<float>(dbias_parts)};
   if (parts > 0) launch(context, args);
 
-  const auto finish = [&](Input input, const Tensor& partial) {
-    if (!partial) return;
-    const Aside aside = aside_if_leaf(turn, input);
-    launch(context, kernels::Sum{in(partial),
-                                 gradient_target(turn, input),
-                                 {.length = parts, .inner = saved.shape.width}});
-  };
-  finish(kWeight, dweight_parts);
-  finish(kBias, dbias_parts);
+  if (!dweight_parts && !dbias_parts) return;
+  const Aside aside = aside_if_leaves(turn, {kWeight, kBias});
+  launch(context,
+         kernels::NormParameterGradients{parts, saved.shape.width, data<float>(dweight_parts),
+                                         data<float>(dbias_parts), gradient_target(turn, kWeight),
+                                         gradient_target(turn, kBias)});
 }
 
 void require_row(const Op& op, const char* name, const Tensor& row, const Tensor& x) {
@@ -81,7 +83,7 @@ Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch
   const Context& context = x.context();
   if (options.feeds_matmul) dtype = autocast_half(context).value_or(dtype);
   if (context.kernels().norm == KernelChoice::reference) {
-    const Tensor sum = branch ? add(x, branch) : x;
+    const Tensor sum = branch ? add(x, dropout(branch, options.branch_dropout)) : x;
     return {sum, cast(reference_norm(op, centered, sum, weight, bias, options.eps), dtype)};
   }
   const Tensor y = uninitialized(context, x.shape(), dtype);
@@ -89,11 +91,13 @@ Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch
                     branch ? uninitialized(context, x.shape(), result_type(kAdd, {x, branch})) : x,
                     weight,
                     {context, shape.rows},
-                    static_cast<bool>(branch)};
+                    static_cast<bool>(branch),
+                    {op, context, branch ? options.branch_dropout : 0}};
   runtime_of(context).note(op.name, "fused");
   if (shape.rows > 0) {
     launch(context, kernels::NormForward{.shape = shape,
                                          .eps = options.eps,
+                                         .dropout = saved.dropout(),
                                          .x = in(x),
                                          .branch = in(branch),
                                          .weight = in(weight),

@@ -62,4 +62,9 @@ Tensor autocast_to(const Tensor& x, DType dtype) {
                                 TensorParts::slot(x));
 }
 
+Tensor aligned(const Tensor& tensor) {
+  const bool is_aligned = reinterpret_cast<uintptr_t>(address_of(tensor)) % 16 == 0;
+  return is_aligned ? tensor : copy_of(tensor, tensor.dtype());
+}
+
 }  // namespace hs

@@ -35,6 +35,9 @@ std::optional<DType> autocast_half(const Context& context);
 /// Absent if `x` is.
 Tensor autocast_to(const Tensor& x, DType dtype);
 
+/// `tensor`, or a copy if it lacks the 16-byte alignment that tensor cores need, as a slice may.
+Tensor aligned(const Tensor& tensor);
+
 /// One op's dropout: its rate and the key from which forward and backward draw the same mask.
 class DropoutDraw {
  public:

@@ -4,8 +4,11 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/copy.h"
 #include "kernels/cuda/check.h"
+#include "kernels/cuda/knob.h"
 #include "kernels/cuda/libraries.h"
+#include "kernels/cuda/probe.h"
 #include "src/runtime/backend.h"
 
 namespace hs {
@@ -108,9 +111,7 @@ class Gpu final : public CudaBackend {
       std::byte* staged = staging_.get() + slot * kStagingBytes;
       staging_fences_[slot]->wait();
       std::memcpy(staged, static_cast<const std::byte*>(from) + done, size);
-      check(cudaMemcpyAsync(static_cast<std::byte*>(to) + done, staged, size,
-                            cudaMemcpyHostToDevice, main_.get()),
-            "copying to the GPU");
+      run(lane(false), kernels::CopyBytes{staged, static_cast<std::byte*>(to) + done, size});
       staging_fences_[slot]->set();
     }
   }
@@ -146,6 +147,8 @@ class Gpu final : public CudaBackend {
   kernels::Cuda lane(bool side) const override {
     return {.stream = side ? side_.get() : main_.get(),
             .multiprocessors = properties_.multiProcessorCount,
+            .is_hopper = properties_.major == 9,
+            .starts_early = starts_early_ && (knob("PDL", 3) >> (side ? 1 : 0) & 1),
             .cublas = cublas_.get(),
             .cudnn = cudnn_.get()};
   }
@@ -187,6 +190,7 @@ class Gpu final : public CudaBackend {
 
   int index_;
   cudaDeviceProp properties_;
+  bool starts_early_ = kernels::cuda::kernels_can_start_early();
   Stream main_ = make_stream(-1);  // the lower number goes first
   Stream side_ = make_stream(0);
   Event handover_ = make_event();

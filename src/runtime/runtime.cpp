@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "halfstep/error.h"
+#include "kernels/cuda/knob.h"
 
 namespace hs {
 namespace {
@@ -61,7 +62,14 @@ void Runtime::fork() {
   submit([gpu = cuda_.get()] { gpu->fork(); });
 }
 
+bool Runtime::defers() { return knob("DEFER", 1); }
+
+void Runtime::submit_deferred() {
+  for (Command& command : std::exchange(deferred_, {})) submit(std::move(command));
+}
+
 void Runtime::join() {
+  submit_deferred();
   if (std::exchange(side_lane_busy_, false)) submit([gpu = cuda_.get()] { gpu->join(); });
   held_aside_.clear();
   bytes_held_aside_ = 0;

@@ -59,8 +59,19 @@ class Runtime {
   /// The same for a kernel that exists only for CUDA.
   template <class Args>
   void launch_on_gpu(const Args& args) {
-    cuda_->activate();
-    launch_on(cuda_->lane(aside_), args);
+    if constexpr (kWithCuda) {
+      cuda_->activate();
+      launch_on(cuda_->lane(aside_), args);
+    }
+  }
+
+  /// What `question` says of this GPU's kernels::Cuda; false on the CPU.
+  template <class Question>
+  bool ask_gpu(const Question& question) const {
+    if constexpr (kWithCuda) {
+      if (cuda_) return question(cuda_->lane(aside_));
+    }
+    return false;
   }
 
   /// Calls `function` with the kernels::Cpu or kernels::Cuda that the next launch will get.
@@ -144,10 +155,16 @@ class Runtime {
     const kernels::Description description = describe(args);
     if (observer_) observer_(&description);
     if (rehearsing_) rehearsed_flops_ += description.flops;
-    submit([lane, args, kind = description.kind] {
+    const auto work = [lane, args, kind = description.kind] {
       const TraceRange range{kind};
       run(lane, args);
-    });
+    };
+    if (aside_ && recording_ && defers()) {
+      deferred_.emplace_back(work);
+      return;
+    }
+    submit(work);
+    submit_deferred();
   }
 
   template <class Work>
@@ -162,6 +179,8 @@ class Runtime {
 
   Memory allocate_from(Pool& pool, int64_t bytes);
   void fork();
+  void submit_deferred();
+  static bool defers();
 
   Device device_;
   bool deterministic_;
@@ -184,6 +203,9 @@ class Runtime {
 
   bool aside_ = false;
   bool side_lane_busy_ = false;
+  /// Launches aside, listed after the main lane's next one: a CUDA graph keeps a node's first
+  /// successor on its stream, and any other pays for crossing to another.
+  std::vector<Command> deferred_;
   std::unordered_set<Memory> held_aside_;
   int64_t bytes_held_aside_ = 0;
 };

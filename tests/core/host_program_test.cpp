@@ -88,15 +88,17 @@ Observed train(Device device, const Kernels& kernels) {
 TEST_P(Embedded, EachChoiceIsLoggedOnce) {
   const Observed fused = train(device(), {});
   EXPECT_THAT(fused.warnings, testing::IsEmpty());
-  EXPECT_THAT(fused.messages,
-              testing::UnorderedElementsAre(
-                  "adam: fused", "layer_norm: fused", testing::StartsWith("step: one replayed"),
-                  testing::StartsWith("matmul: "), testing::StartsWith("attention: ")));
+  for (const char* start : {"adam: fused", "layer_norm: fused", "step: one replayed",
+                            "attention: ", "matmul: ", "feed_forward: "}) {
+    EXPECT_THAT(fused.messages, testing::Contains(testing::StartsWith(start)).Times(1));
+  }
+
+  EXPECT_EQ(fused.messages.size(), 6);
 }
 
 TEST_P(Embedded, ReferencePathsLaunchNoFusedKernel) {
   Observed fused = train(device(), {});
-  EXPECT_EQ(fused.launches["norm"], 6);  // once, into the graph
+  EXPECT_EQ(fused.launches["norm"], 9);  // once, into the graph
   EXPECT_EQ(fused.launches["attention"], 2);
 
   Observed reference = train(device(), Kernels::reference());

@@ -21,26 +21,33 @@ class AttentionTest : public OpTest {
   }
 
   /// With equal scores and one-hot values, the output is the weights: zero where they were dropped.
-  std::vector<double> reveal_mask(const AttentionShape& s, float rate) const {
-    const int64_t width = s.heads * s.head_size;
+  /// It shows those of `head_size` keys, from `first` on.
+  std::vector<float> weights_from(const AttentionShape& s, float rate, int64_t first) const {
     std::vector<float> qkv(s.batch * s.length * s.packed_width());
     for (int64_t token = 0; token < s.batch * s.length; ++token) {
-      for (int64_t head = 1; head <= s.kv_heads; ++head) {
-        qkv[(token + 1) * s.packed_width() - head * s.head_size + token % s.length] = 1;
+      const int64_t hot = token % s.length - first;
+      for (int64_t head = 1; head <= s.kv_heads && hot >= 0 && hot < s.head_size; ++head) {
+        qkv[(token + 1) * s.packed_width() - head * s.head_size + hot] = 1;
       }
     }
     context().set_seed(0);
     // A variable, since needing a backward can change the kernel, and so the mask.
     const Tensor input = variable(Tensor::from_floats(context(), qkv_shape(s), qkv, dtype()));
-    const std::vector<float> y =
-        attention(input, {s.heads, s.causal, rate, s.kv_heads}).to_floats();
+    return attention(input, {s.heads, s.causal, rate, s.kv_heads}).to_floats();
+  }
+
+  std::vector<double> reveal_mask(const AttentionShape& s, float rate) const {
+    std::vector<std::vector<float>> weights;
+    for (int64_t first = 0; first < s.length; first += s.head_size) {
+      weights.push_back(weights_from(s, rate, first));
+    }
     std::vector<double> mask(s.batch * s.heads * s.length * s.length);
     for (int64_t i = 0; i < std::ssize(mask); ++i) {
       const int64_t head = i / (s.length * s.length);
       const int64_t token = head / s.heads * s.length + i / s.length % s.length;
-      mask[i] = y[token * width + head % s.heads * s.head_size + i % s.length] == 0
-                    ? 0
-                    : 1 / (1.0 - rate);
+      const int64_t key = i % s.length;
+      const int64_t at = (token * s.heads + head % s.heads) * s.head_size + key % s.head_size;
+      mask[i] = weights[key / s.head_size][at] == 0 ? 0 : 1 / (1.0 - rate);
     }
     return mask;
   }
@@ -54,11 +61,21 @@ class AttentionTest : public OpTest {
 HS_SUITE(AttentionOp, AttentionTest, both_implementations());
 
 TEST_P(AttentionOp, HeadSizesThatCudnnTakes) {
-  for (const bool causal : {false, true}) check_attention({1, 128, 2, 64, causal});
+  for (const bool causal : {false, true}) check_attention({1, 128, 2, 32, causal});
   if (device().is_cuda() && fused()) {
     EXPECT_EQ(context().implementations().size(), 1);
     EXPECT_EQ(chosen().name == "cuDNN", is_half(dtype())) << chosen().reason;
   }
+}
+
+TEST_P(AttentionOp, HeadsOf64) {
+  for (const bool causal : {false, true}) {
+    check_attention({1, 128, 2, 64, causal});
+    check_attention({1, 197, 1, 64, causal});
+    check_attention({2, 67, 4, 64, causal, 2});
+    check_attention({3, 2, 1, 64, causal});
+  }
+  EXPECT_EQ(chosen().name == "fused, on wgmma", fused() && uses_wgmma());
 }
 
 TEST_P(AttentionOp, AnOddLength) {
@@ -89,6 +106,7 @@ TEST_P(AttentionOp, DropoutUsesOneMaskInBothPasses) {
   constexpr float kRate = 0.25F;
   for (const AttentionShape s : {AttentionShape{2, 48, 2, 64, false},
                                  {1, 64, 2, 64, true},
+                                 {1, 133, 2, 64, false, 1},
                                  {1, 69, 2, 70, false},
                                  {2, 32, 4, 32, true, 2}}) {
     const std::vector<double> mask = reveal_mask(s, kRate);

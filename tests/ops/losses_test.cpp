@@ -41,6 +41,52 @@ TEST_P(LossOp, LinearCrossEntropyIsAsIfNothingWerePadded) {
   }
 }
 
+TEST_P(LossOp, LinearCrossEntropyInChunks) {
+  struct Sizes {
+    int64_t rows;
+    int32_t classes;
+    int64_t rows_that_fit;
+  };
+  // Less room than one row takes, a last chunk that is short, and rows too wide to stay on the
+  // chip.
+  for (const Sizes s : {Sizes{5, 3, 0}, {21, 1003, 9}, {300, 72, 140}, {3, 50257, 2}}) {
+    std::vector<int32_t> ids = random_ids(s.rows, s.classes);
+    ids[1] = kIgnoredTarget;
+    ids[2] = s.classes - 1;
+    const Tensor targets = Tensor::from_ints(context(), {s.rows}, ids);
+    const int64_t bytes = 1 + s.rows_that_fit * s.classes * size_of(dtype());
+    for (const Reduction reduction : {Reduction::mean, Reduction::sum}) {
+      check({{{s.rows, 8}, {s.classes, 8}, {s.classes}},
+             [&](const Tensors& x) {
+               return Tensors{
+                   linear_cross_entropy(scale(x[0], 0.25F), x[1], x[2], targets,
+                                        {.reduction = reduction, .max_logit_bytes = bytes})};
+             },
+             [&](const Arrays& x) {
+               const ref::Array scaled =
+                   ref::map(x[0], [](ref::Real value) { return value * 0.25; });
+               return Arrays{{ref::cross_entropy(ref::linear(scaled, x[1], x[2], 8), ids,
+                                                 reduction == Reduction::mean)}};
+             }});
+    }
+  }
+}
+
+TEST_P(LossOp, ChunksKeepTheLogitsSmallWithAndWithoutGradients) {
+  const Context context = fresh_context();
+  const Tensor x = randn(context, {2048, 8}, 1, dtype());
+  const Tensor weight = variable(randn(context, {4096, 8}, 1, dtype()));
+  const Tensor targets = Tensor::from_ints(context, {2048}, random_ids(2048, 4096));
+  const auto loss = [&] {
+    return linear_cross_entropy(x, weight, {}, targets, {.max_logit_bytes = 1 << 20});
+  };
+  backward(loss());
+  const NoGrad no_grad{context};
+  const float in_chunks = loss().item();
+  EXPECT_LT(context.memory().peak_bytes, 2048 * 4096 * size_of(dtype()) / 2);
+  EXPECT_NEAR(in_chunks, cross_entropy(linear(x, weight), targets).item(), 1e-3);
+}
+
 TEST_P(LossOp, PaddingTakesNoProbabilityAndIsNoTarget) {
   const Tensor x = variable(Tensor::full(context(), {1, 1}, 1, dtype()));
   const Tensor weight =

@@ -1,9 +1,12 @@
+#include <algorithm>
+
 #include "tests/support/op_test.h"
 
 namespace hs::test {
 namespace {
 
 HS_SUITE(MatmulOp, OpTest, kBackendsAndTypes);
+HS_SUITE(FeedForwardOp, OpTest, both_implementations());
 
 struct Sizes {
   int64_t m;
@@ -12,8 +15,15 @@ struct Sizes {
 };
 
 TEST_P(MatmulOp, Linear) {
-  for (const Sizes s :
-       {Sizes{1, 1, 1}, {7, 5, 3}, {33, 65, 47}, {128, 64, 96}, {1031, 8, 16}, {3, 531, 9}}) {
+  for (const Sizes s : {Sizes{1, 1, 1},
+                        {7, 5, 3},
+                        {33, 65, 47},
+                        {128, 64, 96},
+                        {1031, 8, 16},
+                        {3, 531, 9},
+                        {131, 136, 72},
+                        {9, 16, 392},
+                        {4200, 8, 16}}) {
     check({{{s.m, s.k}, {s.n, s.k}, {s.n}},
            [](const Tensors& x) { return Tensors{linear(x[0], x[1], x[2])}; },
            [&](const Arrays& x) { return Arrays{ref::linear(x[0], x[1], x[2], s.k)}; }});
@@ -29,7 +39,7 @@ TEST_P(MatmulOp, LinearWithoutBiasAtAnyRank) {
 }
 
 TEST_P(MatmulOp, MatmulPlainBatchedAndTransposed) {
-  for (const Sizes s : {Sizes{7, 5, 3}, {16, 24, 32}}) {
+  for (const Sizes s : {Sizes{7, 5, 3}, {16, 24, 32}, {3, 136, 72}}) {
     for (const bool transposed : {false, true}) {
       const Shape b = transposed ? Shape{s.n, s.k} : Shape{s.k, s.n};
       for (const Shape& b_shape : {b, Shape{2, 3, b[0], b[1]}}) {
@@ -66,6 +76,58 @@ TEST_P(MatmulOp, EmptyInputGivesEmptyOutputAndZeroGradients) {
 TEST_P(MatmulOp, NoInputFeaturesLeaveTheBias) {
   const Tensor none = Tensor::zeros(context(), {2, 0}, dtype());
   EXPECT_TRUE(close(linear(none, none, floats({1, 2}, dtype())), {1, 2, 1, 2}, 0));
+}
+
+ref::Array activate(Activation activation, const ref::Array& x, int64_t width) {
+  if (activation == Activation::swiglu) return ref::swiglu(x, width);
+  if (activation == Activation::relu) return ref::map(x, ref::relu);
+  return ref::map(x, activation == Activation::gelu ? ref::gelu : ref::gelu_tanh);
+}
+
+TEST_P(FeedForwardOp, EachActivation) {
+  using enum Activation;
+  for (const Sizes s : {Sizes{7, 5, 3}, {131, 136, 16}}) {
+    for (const Activation activation : {gelu, gelu_tanh, swiglu}) {
+      const int64_t up = activation == swiglu ? 2 * s.n : s.n;
+      // Scaled to the curved part of the activations.
+      check(
+          {{{s.m, s.k}, {up, s.k}, {up}, {24, s.n}, {24}},
+           [&](const Tensors& x) {
+             return Tensors{feed_forward(scale(x[0], 0.25F), {x[1], x[2], x[3], x[4]}, activation)};
+           },
+           [&](const Arrays& x) {
+             const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
+             const ref::Array hidden =
+                 activate(activation, ref::linear(scaled, x[1], x[2], s.k), s.n);
+             return Arrays{ref::linear(hidden, x[3], x[4], s.n)};
+           }});
+    }
+  }
+}
+
+TEST_P(FeedForwardOp, ReluWithoutBiases) {
+  check({{{2, 3, 8}, {16, 8}, {8, 16}},
+         [](const Tensors& x) {
+           return Tensors{
+               feed_forward(x[0], {.up_weight = x[1], .down_weight = x[2]}, Activation::relu)};
+         },
+         [](const Arrays& x) {
+           const ref::Array hidden = activate(Activation::relu, ref::linear(x[0], x[1], {}, 8), 16);
+           return Arrays{ref::linear(hidden, x[2], {}, 16)};
+         }});
+}
+
+TEST_P(FeedForwardOp, SaysWhereTheActivationRuns) {
+  const Tensor x = random({4, 8}, dtype());
+  const Tensor weight = random({8, 8}, dtype());
+  feed_forward(x, {.up_weight = weight, .down_weight = weight}, Activation::gelu);
+  const std::vector<Implementation> all = context().implementations();
+  EXPECT_EQ(
+      std::ranges::find(all, "feed_forward", &Implementation::op)->name,
+      fused() && uses_wgmma() ? "activation inside the matmuls" : "activation between the matmuls");
+  EXPECT_TRUE(
+      throws([&] { feed_forward(x, {.up_weight = weight, .down_weight = x}, Activation::swiglu); },
+             "weight has shape [4, 8]"));
 }
 
 HS_SUITE(Tf32Op, OpTest, kGpuOnly);

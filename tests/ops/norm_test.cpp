@@ -53,6 +53,47 @@ TEST_P(NormOp, WithTheResidualAdd) {
   }
 }
 
+TEST_P(NormOp, DropoutOnTheBranchIsThatOfTheOp) {
+  constexpr NormOptions kDropping{.eps = kEps, .branch_dropout = 0.25F};
+  for (const Shape& shape :
+       {Shape{9, 3}, Shape{19, 256}, Shape{5, 769}, Shape{3, 776}, Shape{2, 8195}}) {
+    context().set_seed(0);
+    const std::vector<float> mask = dropout(Tensor::full(context(), shape, 1), 0.25F).to_floats();
+    const auto dropped_sum = [&](const Arrays& x) {
+      return ref::add(x[0], ref::zip(x[1], ref::variables(mask), std::multiplies{}));
+    };
+    check({{shape, shape},
+           [&](const Tensors& x) {
+             const Residual y = add_layer_norm(x[0], x[1], {}, {}, kDropping);
+             return Tensors{y.sum, y.normalized};
+           },
+           [&](const Arrays& x) {
+             return Arrays{dropped_sum(x), ref::norm(dropped_sum(x), {}, {}, shape[1], true, kEps)};
+           }});
+    check({{shape, shape},
+           [&](const Tensors& x) { return Tensors{add_rms_norm(x[0], x[1], {}, kDropping).sum}; },
+           [&](const Arrays& x) { return Arrays{dropped_sum(x)}; }});
+  }
+}
+
+TEST_P(NormOp, AnFp32StreamWithHalfBranches) {
+  for (const Shape& shape : {Shape{3100, 40}, Shape{7, 776}}) {
+    const int64_t width = shape[1];
+    check({{shape, shape, {width}, {width}},
+           [&](const Tensors& x) {
+             const auto wide = [&](size_t i) { return cast(x[i], DType::fp32); };
+             const Autocast autocast{context(), precision()};
+             const Residual y = add_layer_norm(wide(0), x[1], wide(2), wide(3),
+                                               {.eps = kEps, .feeds_matmul = true});
+             return Tensors{y.sum, y.normalized};
+           },
+           [=](const Arrays& x) {
+             const ref::Array sum = ref::add(x[0], x[1]);
+             return Arrays{sum, ref::norm(sum, x[2], x[3], width, true, kEps)};
+           }});
+  }
+}
+
 TEST_P(NormOp, OnlyOneOfTheTwoOutputsUsed) {
   check({{{4, 9}, {4, 9}},
          [](const Tensors& x) { return Tensors{add_layer_norm(x[0], x[1]).sum}; },

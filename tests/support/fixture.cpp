@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "src/runtime/runtime.h"
 #include "src/tensor/storage.h"
 #include "tests/support/guards.h"
 
@@ -22,7 +23,8 @@ Context DeviceTest::fresh_context(ContextOptions options) {
 void DeviceTest::SetUp() {
   if (const auto reason = why_unavailable(device())) GTEST_SKIP() << "needs a GPU: " << *reason;
   const KernelChoice choice = GetParam().kernels;
-  guard_allocations(context_.emplace_back(fresh_context({.kernels = {choice, choice, choice}})));
+  guard_allocations(
+      context_.emplace_back(fresh_context({.kernels = {choice, choice, choice, choice}})));
 }
 
 std::vector<float> DeviceTest::random_values(int64_t count) {
@@ -48,6 +50,11 @@ Tensor DeviceTest::random(const Shape& shape, DType type) {
 
 Tensor DeviceTest::floats(const std::vector<float>& values, DType type) const {
   return Tensor::from_floats(context(), {std::ssize(values)}, values, type);
+}
+
+bool DeviceTest::uses_wgmma() const {
+  return is_half(dtype()) &&
+         runtime_of(context()).ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
 }
 
 }  // namespace hs::test

@@ -111,7 +111,7 @@ TEST_P(DryRun, GivesThePeakOfARealRunAndWritesNothing) {
 }
 
 TEST_P(ModelCommands, OutOfMemorySaysWhatWasNeededWhatWasFreeAndWhatToChange) {
-  EXPECT_EQ(shell(train("--set model.vocab_size=1e6 --set data.batch_size=1e5")), 1);
+  EXPECT_EQ(shell(train("--set model.mlp_dim=1e6 --set data.batch_size=1e5")), 1);
   EXPECT_THAT(text("stderr"),
               testing::ContainsRegex("The run needs [0-9]{8} MiB, and .* has [0-9]+ MiB free. "
                                      "Lower data.batch_size and raise train.grad_accum"));

@@ -1,0 +1,50 @@
+// From Hopper on, a kernel may start while the one before it still runs, which hides most of what a
+// launch costs. So every kernel calls `await_earlier_kernels` before it touches global memory.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/knob.h"
+#include "kernels/kernel.h"
+
+namespace hs::kernels::cuda {
+
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  int shared_bytes = 0;
+  /// Consecutive blocks that can read each other's shared memory; 0 where none do.
+  unsigned cluster = 0;
+};
+
+template <class... Parameters, class... Arguments>
+void start(const Cuda& cuda, const char* name, void (*kernel)(Parameters...), const Grid& grid,
+           const Arguments&... arguments) {
+  if (grid.shared_bytes > 0) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               grid.shared_bytes),
+          name);
+  }
+  cudaLaunchAttribute attributes[2]{};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = cuda.starts_early ? 1 : 0;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {grid.cluster, 1, 1};
+  const cudaLaunchConfig_t config{.gridDim = grid.blocks,
+                                  .blockDim = grid.threads,
+                                  .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
+                                  .stream = cuda.stream,
+                                  .attrs = attributes,
+                                  .numAttrs = grid.cluster > 0 ? 2U : 1U};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+}
+
+}  // namespace hs::kernels::cuda

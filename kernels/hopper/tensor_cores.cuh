@@ -1,0 +1,194 @@
+// A warpgroup, four consecutive warps, multiplies 64 rows at a time into its registers (wgmma).
+#pragma once
+
+#include "kernels/cuda/pack.cuh"
+#include "kernels/hopper/tiles.cuh"
+
+namespace hs::kernels::hopper {
+
+inline constexpr int kWarpgroup = 4 * cuda::kWarp;
+inline constexpr int kWarpRows = 16;
+inline constexpr int kDepth = 16;  // of one instruction
+inline constexpr int kSteps = kTile / kDepth;
+
+/// A thread's share of 64 x Columns sums: two rows, and two neighbours in every eight columns.
+template <int Columns>
+struct Fragment {
+  static constexpr int kSize = Columns / 2;
+
+  /// Which of the thread's two rows holds element `i`.
+  __device__ static constexpr int side(int i) { return i / 2 % 2; }
+  __device__ static int row(int side) {
+    const auto thread = static_cast<int>(threadIdx.x % kWarpgroup);
+    return thread / cuda::kWarp * kWarpRows + thread % cuda::kWarp / 4 + 8 * side;
+  }
+  __device__ static int column(int i) {
+    return i / 4 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
+  }
+
+  __device__ float& operator[](int i) { return values[i]; }
+  __device__ float operator[](int i) const { return values[i]; }
+
+  float values[kSize];
+};
+
+/// A thread's share of a tile of halves, in the order of a Fragment.
+struct Halves {
+  uint32_t pairs[kTile / 4];
+};
+
+/// The `tile`-th 64 columns of `sums`, rounded.
+template <DType Type, int Columns>
+__device__ Halves narrow(const Fragment<Columns>& sums, int tile = 0) {
+  Halves halves;
+#pragma unroll
+  for (int i = 0; i < kTile / 4; ++i) {
+    const int at = tile * kTile / 2 + 2 * i;
+    halves.pairs[i] = cuda::narrow_pair(sums[at], sums[at + 1], Type);
+  }
+  return halves;
+}
+
+/// Whether a product sums along the rows of a factor's tiles, or down their columns.
+enum class Sum : uint8_t { along, down };
+
+/// How the tensor cores find the `step`-th 16 terms in consecutive tiles.
+template <Sum Direction>
+__device__ uint64_t locate(const Tile* tiles, int step) {
+  constexpr uint64_t kNextTile = sizeof(Tile) / 16;
+  constexpr uint64_t kEightRows = 8 * 8;
+  constexpr uint64_t kSwizzled = 1;
+  const uint32_t first = shared_address(tiles) / 16 % (1U << 14);
+  const int packs = Direction == Sum::along ? 2 : kDepth * 8;
+  return (kSwizzled << 62 | kEightRows << 32 | kNextTile << 16) | (first + step * packs);
+}
+
+// Inline PTX must spell out every register and the element type.
+// clang-format off
+#define HS_SUMS_4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+#define HS_SUMS_16(i) HS_SUMS_4(i), HS_SUMS_4((i) + 4), HS_SUMS_4((i) + 8), HS_SUMS_4((i) + 12)
+#define HS_SUMS_32(i) HS_SUMS_16(i), HS_SUMS_16((i) + 16)
+#define HS_SUMS_64(i) HS_SUMS_32(i), HS_SUMS_32((i) + 32)
+#define HS_SUMS_128(i) HS_SUMS_64(i), HS_SUMS_64((i) + 64)
+#define HS_TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9,"
+#define HS_30 HS_TEN() HS_TEN(1) HS_TEN(2)
+#define HS_60 HS_30 HS_TEN(3) HS_TEN(4) HS_TEN(5)
+#define HS_120 HS_60 HS_TEN(6) HS_TEN(7) HS_TEN(8) HS_TEN(9) HS_TEN(10) HS_TEN(11)
+#define HS_WGMMA(shape, operands, ...)                                                         \
+  if constexpr (Type == DType::bf16) {                                                         \
+    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 " operands __VA_ARGS__); \
+  } else {                                                                                     \
+    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.f16.f16 " operands __VA_ARGS__);   \
+  }
+#define HS_FACTORS "l"(a), "l"(b), "n"(int{Add}), "n"(static_cast<int>(A)), "n"(static_cast<int>(B))
+
+/// Starts d = a b, or d += a b, over 16 terms of factors that `locate` has found.
+template <DType Type, Sum A, Sum B, bool Add = true, int Columns>
+__device__ void multiply_step(Fragment<Columns>& d, uint64_t a, uint64_t b) {
+  if constexpr (Columns == 8) {
+    HS_WGMMA("m64n8k16", "{%0,%1,%2,%3}, %4, %5, %6, 1, 1, %7, %8;", : HS_SUMS_4(0) : HS_FACTORS)
+  } else if constexpr (Columns == 64) {
+    HS_WGMMA("m64n64k16", "{" HS_30 "%30,%31}, %32, %33, %34, 1, 1, %35, %36;",
+             : HS_SUMS_32(0) : HS_FACTORS)
+  } else if constexpr (Columns == 128) {
+    HS_WGMMA("m64n128k16", "{" HS_60 "%60,%61,%62,%63}, %64, %65, %66, 1, 1, %67, %68;",
+             : HS_SUMS_64(0) : HS_FACTORS)
+  } else {
+    static_assert(Columns == 256);
+    HS_WGMMA("m64n256k16",
+             "{" HS_120 "%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, %130, 1, 1, %131, %132;",
+             : HS_SUMS_128(0) : HS_FACTORS)
+  }
+}
+
+/// Starts d += a b, for an `a` in registers.
+template <DType Type>
+__device__ void add_product(Fragment<kTile>& d, const Halves& a, const Tile& b) {
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+    const uint32_t* pairs = a.pairs + 4 * step;
+    HS_WGMMA("m64n64k16", "{" HS_30 "%30,%31}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;",
+             : HS_SUMS_32(0)
+             : "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]),
+               "l"(locate<Sum::down>(&b, step)))
+  }
+}
+// clang-format on
+
+/// Starts d = a b', for tiles of rows.
+template <DType Type>
+__device__ void dot_rows(Fragment<kTile>& d, const Tile& a, const Tile& b) {
+  using enum Sum;
+  multiply_step<Type, along, along, false>(d, locate<along>(&a, 0), locate<along>(&b, 0));
+#pragma unroll
+  for (int step = 1; step < kSteps; ++step) {
+    multiply_step<Type, along, along>(d, locate<along>(&a, step), locate<along>(&b, step));
+  }
+}
+
+/// Keeps the compiler from moving a use of these registers across this point.
+template <int Columns>
+__device__ void pin(Fragment<Columns>& sums) {
+#pragma unroll
+  for (int i = 0; i < sums.kSize; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+__device__ inline void pin(Halves& halves) {
+#pragma unroll
+  for (int i = 0; i < kTile / 4; ++i) asm volatile("" : "+r"(halves.pairs[i])::"memory");
+}
+
+/// Products run behind the threads that start them, in groups. Name the registers that they use.
+template <class... Registers>
+__device__ void begin_products(Registers&... registers) {
+  (pin(registers), ...);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ inline void end_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Waits for all groups but the last `Running`.
+template <int Running = 0, class... Registers>
+__device__ void await_products(Registers&... registers) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Running) : "memory");
+  (pin(registers), ...);
+}
+
+/// Regroups a warp's 16 rows of `halves` into packs, through the same rows of `scratch`, so that
+/// it can write whole cache lines. A thread gets one column of packs, from every fourth row.
+struct Regrouped {
+  static constexpr int kPacks = 4;
+
+  __device__ static int row(int pack) {
+    const auto thread = static_cast<int>(threadIdx.x % kWarpgroup);
+    return thread / cuda::kWarp * kWarpRows + thread % cuda::kWarp / 8 + 4 * pack;
+  }
+  __device__ static int column() { return static_cast<int>(threadIdx.x % 8) * cuda::kPack; }
+
+  __device__ Regrouped(const Halves& halves, Tile& scratch) : scratch_(scratch) {
+    const unsigned lane = threadIdx.x % cuda::kWarp;
+    const unsigned own_row = threadIdx.x % kWarpgroup / cuda::kWarp * kWarpRows + lane % kWarpRows;
+    __syncwarp();  // the scratch rows have been read
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const uint32_t* pairs = halves.pairs + 4 * step;
+      const uint4* to = &scratch.packs[own_row][(2 * step + lane / kWarpRows) ^ lane % 8];
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(to)),
+          "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+          : "memory");
+    }
+    __syncwarp();
+  }
+
+  __device__ uint4 operator[](int pack) const {
+    return scratch_.packs[row(pack)][threadIdx.x % 8 ^ row(pack) % 8];
+  }
+
+ private:
+  const Tile& scratch_;
+};
+
+}  // namespace hs::kernels::hopper

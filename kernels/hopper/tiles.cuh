@@ -1,0 +1,87 @@
+// Tiles in shared memory, and the copy engine that brings them there.
+#pragma once
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/hopper/tensor_map.h"
+
+namespace hs::kernels::hopper {
+
+/// 64 x 64 halves. The 16-byte pack p of row r lies at place p ^ (r % 8), clear of bank conflicts.
+struct alignas(1024) Tile {
+  uint4 packs[kTile][8];
+};
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// A block's dynamic shared memory. No kernel here has any other, so it starts as a Tile must.
+template <class Shared>
+__device__ Shared& shared_as() {
+  extern __shared__ Tile shared_tiles[];
+  return *reinterpret_cast<Shared*>(shared_tiles);
+}
+
+/// Completes a round each time that all its arrivals, and all the bytes they announced, are in.
+class Barrier {
+ public:
+  __device__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)
+                 : "memory");
+  }
+
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  __device__ void arrive_and_expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  /// Rounds count from 0. Round -1 is complete from the start.
+  __device__ void wait(int round) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address()),
+        "r"(round & 1)
+        : "memory");
+  }
+
+  __device__ uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+/// Lets the copy engine and the tensor cores see what this thread wrote to shared memory.
+__device__ inline void publish_shared() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ inline void prefetch(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+/// Starts to copy the tile whose first element is at `row` and `column`.
+__device__ inline void load_tile(Tile& to, Barrier& done, const CUtensorMap& from, int row,
+                                 int column, int batch = 0) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(&to)),
+      "l"(&from), "r"(column), "r"(row), "r"(batch), "r"(done.address())
+      : "memory");
+}
+
+template <class T>
+__device__ void load_whole(T& to, Barrier& done, const T* from) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(&to)),
+      "l"(from), "r"(static_cast<int>(sizeof(T))), "r"(done.address())
+      : "memory");
+}
+
+}  // namespace hs::kernels::hopper
