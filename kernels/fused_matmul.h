@@ -3,42 +3,56 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "kernels/activation.h"
 #include "kernels/matmul.h"
 
 namespace hs::kernels {
 
-/// A Matmul whose `a` is not transposed, and whose `c` has a's type and is overwritten. The product
-/// is rounded to that type before anything else is done to it, as between two ops.
-struct FusedMatmul {
+/// A linear layer with an activation. Its product is rounded to the half type first, as between two
+/// ops. Then c = f(product), and `slope`, if wanted, is f'(product).
+struct ActivatedLinear {
   Matmul product;
-  /// c = f(product), and `slope`, if wanted, is f'(product).
-  std::optional<Nonlinearity> f;
+  Nonlinearity f;
   Output slope;
-  /// c = product * factor, element by element.
-  Input factor;
-  int columns = 0;
 };
 
-/// A Matmul whose `a`, the gradient of a layer's output, is transposed, and whose `b` is not.
-struct WeightGradient {
+/// The gradient of a linear layer's input, and through the activation before it: c = a b * slope.
+struct ActivatedLinearBackward {
   Matmul product;
-  /// [m]: the sums of `a` along k.
-  Output dbias;
-  int columns = 0;
-  int splits = 0;
+  Input slope;
 };
 
-bool can_run(const Cuda&, const FusedMatmul&);
-bool can_run(const Cuda&, const WeightGradient&);
-/// Against cuBLASLt's kernels and any pass that they would leave to be done.
-bool is_faster(const Cuda&, const FusedMatmul&);
-bool is_faster(const Cuda&, const WeightGradient&);
-void run(const Cuda&, const FusedMatmul&);
-void run(const Cuda&, const WeightGradient&);
+/// A linear layer's gradients, in fp32: c = a' b, and the sums of a's columns.
+struct LayerGradients {
+  Matmul product;
+  Output dbias;
+};
 
-inline Description describe(const FusedMatmul& args) { return describe(args.product); }
-inline Description describe(const WeightGradient& args) { return describe(args.product); }
+/// Those of several layers in one launch. A small layer's alone would leave most of the GPU idle.
+struct GatheredGradients {
+  std::vector<LayerGradients> layers;
+};
+
+bool can_run(const Cuda&, const ActivatedLinear&);
+bool can_run(const Cuda&, const ActivatedLinearBackward&);
+/// Not for layers so large that cuBLASLt is at its best on them.
+bool can_run(const Cuda&, const LayerGradients&);
+bool has_room(const Cuda&, const GatheredGradients&, const LayerGradients& next);
+/// Against cuBLASLt and a sum for each layer, which cut a long k into parts.
+bool is_faster(const Cuda&, const GatheredGradients&);
+void run(const Cuda&, const ActivatedLinear&);
+void run(const Cuda&, const ActivatedLinearBackward&);
+void run(const Cuda&, const GatheredGradients&);
+
+inline Description describe(const ActivatedLinear& args) { return describe(args.product); }
+inline Description describe(const ActivatedLinearBackward& args) { return describe(args.product); }
+
+inline Description describe(const GatheredGradients& args) {
+  Description all{"matmul"};
+  for (const LayerGradients& layer : args.layers) all.flops += describe(layer.product).flops;
+  return all;
+}
 
 }  // namespace hs::kernels

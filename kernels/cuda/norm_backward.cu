@@ -85,6 +85,8 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackwar
         prefetch<Stream>(args.sum, at + stride * shape.width);
         prefetch<Branch>(args.dy, at + stride * shape.width);
         prefetch<Stream>(args.dsum, at + stride * shape.width);
+        if (p == 0)
+          prefetch<WholePacksOf<DType::fp32>>({args.statistics}, 2 * (row.index + stride));
       }
     }
     Pack normalized[Packs];

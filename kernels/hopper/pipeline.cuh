@@ -1,6 +1,5 @@
-// The main loop of a matmul. A block computes 128 x Columns sums: one warp keeps the copy engine
-// filling a ring of stages, and two warpgroups multiply 64 rows each. Up to 128 columns, two blocks
-// share a multiprocessor, so that one multiplies while the other starts or finishes.
+// The main loop of a matmul. One warp keeps the copy engine filling a ring of stages, each 64 terms
+// deep, and two warpgroups multiply what arrives.
 #pragma once
 
 #include "kernels/hopper/tensor_cores.cuh"
@@ -12,7 +11,13 @@ inline constexpr int kBlockRows = 2 * kTile;
 inline constexpr int kMultiplyingThreads = 2 * kWarpgroup;
 inline constexpr int kMatmulThreads = kMultiplyingThreads + cuda::kWarp;
 
-HS_HOST_DEVICE constexpr int resident_blocks(int columns) { return columns <= 128 ? 2 : 1; }
+__device__ inline bool is_multiplier() { return threadIdx.x < kMultiplyingThreads; }
+__device__ inline bool is_loader() { return threadIdx.x == kMultiplyingThreads; }
+
+/// Through a shuffle, which tells the compiler that a warp agrees on it.
+__device__ inline int own_warpgroup() {
+  return __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpgroup, 0);
+}
 
 struct Factors {
   CUtensorMap a;
@@ -26,7 +31,7 @@ inline bool can_pipeline(const Cuda& cuda, const Matmul& product) {
   const auto mappable = [](const void* data, int64_t rows, int64_t columns, bool transposed) {
     return transposed ? can_map(data, columns, rows) : can_map(data, rows, columns);
   };
-  return cuda.is_hopper && is_half(product.a.dtype) && s.batches == 1 &&
+  return cuda.is_hopper && is_half(product.a.dtype) && s.batches == 1 && s.m * s.n * s.k > 0 &&
          mappable(product.a.data, s.m, s.k, s.transpose_a) &&
          mappable(product.b.data, s.k, s.n, s.transpose_b) && can_map(product.c.data, s.m, s.n);
 }
@@ -38,143 +43,152 @@ inline Factors map_factors(const Matmul& product) {
       s.transpose_b ? map_tiles(product.b.data, s.n, s.k) : map_tiles(product.b.data, s.k, s.n)};
 }
 
-/// Where a block's sums begin in the result.
+/// Where a piece of the result begins.
 struct Corner {
   int row;
   int column;
 };
 
-/// Cuts a result into blocks. Those that run together share all of the smaller factor, from cache.
-class Blocks {
- public:
-  Blocks(const MatmulShape& s, int columns)
-      : down_(static_cast<int>(ceil_div(s.m, kBlockRows))),
-        across_(static_cast<int>(ceil_div(s.n, columns))),
-        columns_(columns),
-        rows_first_(s.m < s.n) {}
+/// Cuts a result into pieces. Those in work together share all of the smaller factor, from cache.
+struct Pieces {
+  Pieces() = default;
+  Pieces(const MatmulShape& s, int piece_rows, int piece_columns)
+      : m(static_cast<int>(s.m)),
+        n(static_cast<int>(s.n)),
+        depth(static_cast<int>(ceil_div(s.k, kTile))),
+        size{piece_rows, piece_columns},
+        down(static_cast<int>(ceil_div(s.m, piece_rows))),
+        across(static_cast<int>(ceil_div(s.n, piece_columns))) {}
 
-  HS_HOST_DEVICE int count() const { return down_ * across_; }
+  HS_HOST_DEVICE int count() const { return down * across; }
 
   __device__ Corner corner(int index) const {
-    if (rows_first_) return {index % down_ * kBlockRows, index / down_ * columns_};
-    return {index / across_ * kBlockRows, index % across_ * columns_};
+    if (m < n) return {index % down * size.row, index / down * size.column};
+    return {index / across * size.row, index % across * size.column};
   }
 
- private:
-  int down_;
-  int across_;
-  int columns_;
-  bool rows_first_;
+  int m = 0;
+  int n = 0;
+  int depth = 0;  // in stages
+  Corner size{};
+  int down = 0;
+  int across = 0;
 };
 
-template <int Columns>
-struct Stages {
-  static constexpr int kCount = Columns == 128 ? 3 : 4;
+/// For blocks of 128 x Columns. `Sharers` blocks, one above the other, form a cluster; each loads a
+/// share of the second factor for them all, since the L2 cache could not feed them one by one.
+template <int Columns, int Count, int Sharers>
+struct Ring {
+  static constexpr int kColumns = Columns;
+  static constexpr int kCount = Count;
+  static constexpr int kSharers = Sharers;
 
   struct Stage {
     Tile a[2];
     Tile b[Columns / kTile];
   };
 
-  Stage ring[kCount];
-};
+  struct Barriers {
+    Barrier filled[Count];
+    Barrier emptied[Count];
+  };
 
-struct StageBarriers {
-  Barrier filled[4];
-  Barrier emptied[4];
+  Stage stages[Count];
 };
 
 /// Each thread has one, and counts the stages that it has been through.
-template <DType Type, int Columns, Sum A, Sum B>
+template <DType Type, class Ring, Sum A, Sum B>
 class Pipeline {
  public:
-  /// The whole block must call it. It returns once earlier kernels are done.
-  __device__ Pipeline(const Factors& factors, Stages<Columns>& stages, StageBarriers& barriers)
-      : factors_(factors), stages_(stages), barriers_(barriers) {
-    if (loads()) {
+  /// For stages that are read by `warpgroups`. The whole block must call it, and it returns once
+  /// earlier kernels are done.
+  __device__ Pipeline(const Factors& factors, Ring& ring, typename Ring::Barriers& barriers,
+                      int warpgroups)
+      : factors_(factors), ring_(ring), barriers_(barriers) {
+    if (is_loader()) {
       prefetch(factors.a);
       prefetch(factors.b);
       for (Barrier& barrier : barriers.filled) barrier.init(1);
-      for (Barrier& barrier : barriers.emptied) barrier.init(kMultiplyingThreads / cuda::kWarp);
+      for (Barrier& barrier : barriers.emptied) barrier.init(4 * warpgroups * Ring::kSharers);
       publish_shared();
     }
-    __syncthreads();
+    Ring::kSharers > 1 ? sync_cluster() : __syncthreads();
     cuda::await_earlier_kernels();
   }
 
-  __device__ static bool multiplies() { return threadIdx.x < kMultiplyingThreads; }
-  __device__ static bool loads() { return threadIdx.x == kMultiplyingThreads; }
-  __device__ static int warpgroup() {
-    return __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpgroup, 0);
-  }
-
-  /// The factors of the block at `corner`, from tile `first` to tile `end` along k.
-  __device__ void load(Corner corner, int first, int end) {
-    for (int tile = first; tile < end; ++tile, advance()) {
-      auto& stage = stages_.ring[slot_];
+  /// The factors of the block at `corner`.
+  __device__ void load(Corner corner, int depth) {
+    constexpr int kShare = Ring::kColumns / kTile / Ring::kSharers;
+    const int first = static_cast<int>(blockIdx.x % Ring::kSharers) * kShare;
+    for (int k = 0; k < depth * kTile; k += kTile, skip(1)) {
+      auto& stage = ring_.stages[slot_];
       Barrier& filled = barriers_.filled[slot_];
       barriers_.emptied[slot_].wait(round_ - 1);
       filled.arrive_and_expect(sizeof stage);
-      load_factor<A>(stage.a, filled, factors_.a, corner.row, tile * kTile);
-      load_factor<B>(stage.b, filled, factors_.b, corner.column, tile * kTile);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const Corner at = place<A>(corner.row + i * kTile, k);
+        load_tile(stage.a[i], filled, factors_.a, at.row, at.column);
+      }
+#pragma unroll
+      for (int i = 0; i < kShare; ++i) {
+        const Corner at = place<B>(corner.column + (first + i) * kTile, k);
+        load_tile<Ring::kSharers>(stage.b[first + i], filled, factors_.b, at.row, at.column);
+      }
     }
   }
 
-  /// Adds the products of the next `tiles` stages, at least one, to `sums`. `also(a)` may start
-  /// another product with the same 16 terms of `a`.
-  template <class Also>
-  __device__ void multiply(Fragment<Columns>& sums, int tiles, const Also& also) {
-    const int group = warpgroup();
-    int previous = -1;
-    pin(sums);
-    // With a path round the loop, the assembler would make every product wait for the last.
+  /// Calls `products(a, b, step)` for each 16 terms of the next `depth` stages, at least one, where
+  /// `a` is a stage's two tiles and `b` is located. The last products are left running.
+  template <class Products>
+  __device__ void multiply(int depth, const Products& products) {
+    running_ = -1;
+#pragma unroll 1
     do {
-      const auto& stage = stages_.ring[slot_];
+      const auto& stage = ring_.stages[slot_];
       barriers_.filled[slot_].wait(round_);
-      begin_products(sums);
+      begin_products();
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        const uint64_t a = locate<A>(stage.a + group, step);
-        multiply_step<Type, A, B>(sums, a, locate<B>(stage.b, step));
-        also(a);
-      }
+      for (int step = 0; step < kSteps; ++step) products(stage.a, locate<B>(stage.b, step), step);
       end_products();
-      await_products<1>(sums);
-      release(previous);
-      previous = slot_;
-      advance();
-    } while (--tiles > 0);
-    await_products(sums);
-    release(previous);
+      await_products<1>();
+      release();
+      running_ = slot_;
+      skip(1);
+    } while (--depth > 0);
+  }
+
+  template <class... Registers>
+  __device__ void finish(Registers&... sums) {
+    await_products(sums...);
+    release();
+  }
+
+  __device__ void skip(int stages) {
+    slot_ += stages;
+    round_ += slot_ / Ring::kCount;
+    slot_ %= Ring::kCount;
   }
 
  private:
-  template <Sum Direction, int Count>
-  __device__ static void load_factor(Tile (&tiles)[Count], Barrier& filled, const CUtensorMap& map,
-                                     int first, int k) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const int at = first + i * kTile;
-      load_tile(tiles[i], filled, map, Direction == Sum::along ? at : k,
-                Direction == Sum::along ? k : at);
-    }
+  template <Sum Direction>
+  __device__ static Corner place(int at, int k) {
+    return Direction == Sum::along ? Corner{at, k} : Corner{k, at};
   }
 
-  __device__ void release(int slot) {
-    if (slot >= 0 && threadIdx.x % cuda::kWarp == 0) barriers_.emptied[slot].arrive();
-  }
-
-  __device__ void advance() {
-    if (++slot_ < Stages<Columns>::kCount) return;
-    slot_ = 0;
-    ++round_;
+  __device__ void release() {
+    const auto lane = static_cast<int>(threadIdx.x % cuda::kWarp);
+    if (running_ < 0 || lane >= Ring::kSharers) return;
+    Barrier& emptied = barriers_.emptied[running_];
+    Ring::kSharers > 1 ? emptied.arrive_in_block(lane) : emptied.arrive();
   }
 
   const Factors& factors_;
-  Stages<Columns>& stages_;
-  StageBarriers& barriers_;
+  Ring& ring_;
+  typename Ring::Barriers& barriers_;
   int slot_ = 0;
   int round_ = 0;
+  int running_ = -1;
 };
 
 }  // namespace hs::kernels::hopper

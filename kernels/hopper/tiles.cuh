@@ -34,6 +34,15 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
+  /// At this barrier's twin in another block of the cluster.
+  __device__ void arrive_in_block(int rank) {
+    asm volatile(
+        "{ .reg .u32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
+        "r"(rank)
+        : "memory");
+  }
+
   __device__ void arrive_and_expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
                  "r"(bytes)
@@ -65,14 +74,39 @@ __device__ inline void prefetch(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-/// Starts to copy the tile whose first element is at `row` and `column`.
-__device__ inline void load_tile(Tile& to, Barrier& done, const CUtensorMap& from, int row,
-                                 int column, int batch = 0) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(&to)),
-      "l"(&from), "r"(column), "r"(row), "r"(batch), "r"(done.address())
-      : "memory");
+/// Starts `bytes`, in whole packs, on their way to the L2 cache.
+__device__ inline void prefetch_bytes(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
+__device__ inline void sync_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+/// A block's shared memory must outlast what its neighbours send there.
+__device__ inline void leave_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/// Starts to copy the tile whose first element is at `row` and `column`. With several `Blocks`, it
+/// goes to the same place in each of the cluster's, and completes each one's barrier.
+template <int Blocks = 1>
+__device__ void load_tile(Tile& to, Barrier& done, const CUtensorMap& from, int row, int column,
+                          int batch = 0) {
+  if constexpr (Blocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(&to)),
+        "l"(&from), "r"(column), "r"(row), "r"(batch), "r"(done.address())
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(&to)),
+        "l"(&from), "r"(column), "r"(row), "r"(batch), "r"(done.address()),
+        "h"(uint16_t{(1 << Blocks) - 1})
+        : "memory");
+  }
 }
 
 template <class T>

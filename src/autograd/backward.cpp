@@ -5,6 +5,7 @@
 
 #include "halfstep/autocast.h"
 #include "kernels/copy.h"
+#include "src/autograd/gradient_queue.h"
 #include "src/autograd/tape.h"
 #include "src/tensor/require.h"
 #include "src/tensor/storage.h"
@@ -40,10 +41,38 @@ class BackwardPass {
       while (!reached_.empty()) run_last_entry();
     } catch (...) {
       while (!reached_.empty()) collect_last_gradients();
-      runtime_of(context_).join();
+      catch_up();
       throw;
     }
+    catch_up();
+  }
+
+  void catch_up() {
+    queue_.flush();
     runtime_of(context_).join();
+  }
+
+  /// The first part of a leaf's gradient must be launched before another is added to it.
+  void flush_queue_for(const Slot& slot) {
+    if (slot && slot->filled && queue_.will_write(slot->gradient)) queue_.flush();
+  }
+
+  bool queue(const Slot& weight, const Slot& bias, kernels::Matmul product,
+             std::vector<Tensor> operands) {
+    if (!weight || !weight->is_leaf() || weight == bias || (bias && !bias->is_leaf())) return false;
+    product.c = {address_of(weight->gradient), weight->dtype};
+    if (!queue_.takes({product})) return false;
+    const auto target_of = [&](const Slot& slot) {
+      if (!slot) return kernels::Output{};
+      flush_queue_for(slot);
+      const kernels::Output output = claim(slot);
+      operands.push_back(slot->gradient);
+      return output;
+    };
+    product.c = target_of(weight);
+    const kernels::Output dbias = target_of(bias);
+    queue_.add({product, dbias}, operands);
+    return true;
   }
 
   void accumulate(const Slot& slot, const Tensor& gradient) {
@@ -57,12 +86,23 @@ class BackwardPass {
 
   kernels::Output target(const Slot& slot) {
     Runtime& runtime = runtime_of(context_);
+    if (slot->is_leaf() && !Aside::active(runtime)) {
+      // The main lane reaches a leaf at a model's inputs, where no more layers are to come.
+      queue_.flush();
+      if (slot->filled) runtime.join();  // its first part may still be on the way
+    }
+    return claim(slot);
+  }
+
+  const Context& context() const { return context_; }
+  static const Backward::Turn& turn_of(const Backward& backward) { return *backward.turn_; }
+
+ private:
+  kernels::Output claim(const Slot& slot) {
     if (!slot->gradient) {
       slot->gradient = uninitialized(context_, slot->shape, slot->dtype);
     } else if (!slot->is_leaf() && !TensorParts::is_sole_owner(slot->gradient)) {
       slot->gradient = copy_of(slot->gradient, slot->dtype);
-    } else if (slot->is_leaf() && slot->filled && !Aside::active(runtime)) {
-      runtime.join();  // its first part may still be on the way
     }
     kernels::Output output = out(slot->gradient);
     output.accumulate = slot->filled;
@@ -70,10 +110,6 @@ class BackwardPass {
     return output;
   }
 
-  const Context& context() const { return context_; }
-  static const Backward::Turn& turn_of(const Backward& backward) { return *backward.turn_; }
-
- private:
   void mark_filled(const Slot& slot) {
     if (slot->is_leaf()) {
       runtime_of(context_).host_effect([slot] { slot->filled = true; });
@@ -110,6 +146,7 @@ class BackwardPass {
   Context context_;
   NoGrad no_grad_;
   Autocast no_autocast_;
+  GradientQueue queue_{context_};
   std::map<int64_t, std::vector<Slot>> reached_;
 };
 
@@ -138,10 +175,19 @@ kernels::Output gradient_target(const Backward& turn, size_t input) {
 
 Aside aside_if_leaves(const Backward& turn, std::initializer_list<size_t> inputs) {
   const auto& state = BackwardPass::turn_of(turn);
+  for (const size_t input : inputs) state.pass.flush_queue_for(state.input(input));
   return {state.pass.context(), std::ranges::all_of(inputs, [&](size_t input) {
             return !turn.needs(input) || state.input(input)->is_leaf();
           })};
 }
+
+bool queue_gradients(const Backward& turn, size_t weight, size_t bias, kernels::Matmul product,
+                     std::vector<Tensor> operands) {
+  const auto& state = BackwardPass::turn_of(turn);
+  return state.pass.queue(state.input(weight), state.input(bias), product, std::move(operands));
+}
+
+void catch_up(const Backward& turn) { BackwardPass::turn_of(turn).pass.catch_up(); }
 
 void add_gradient(const Backward& turn, const Tensor& tensor, const Tensor& gradient) {
   if (!tensor.requires_grad()) return;

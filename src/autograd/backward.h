@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "halfstep/autograd.h"
-#include "kernels/kernel.h"
+#include "kernels/matmul.h"
 #include "src/runtime/runtime.h"
 
 namespace hs {
@@ -15,6 +15,15 @@ kernels::Output gradient_target(const Backward& turn, size_t input);
 
 /// Nothing in a backward pass reads a leaf's gradient, so it is computed off the critical path.
 [[nodiscard]] Aside aside_if_leaves(const Backward& turn, std::initializer_list<size_t> inputs);
+
+/// Leaves the gradients of a linear layer's `weight` and `bias` to a launch that several layers
+/// share. `product`, of `operands`, gives the weight's. False if they are not of a kind that can
+/// wait.
+[[nodiscard]] bool queue_gradients(const Backward& turn, size_t weight, size_t bias,
+                                   kernels::Matmul product, std::vector<Tensor> operands);
+
+/// Completes the gradients of the leaves so far, which lets go of the tensors that they need.
+void catch_up(const Backward& turn);
 
 /// Adds to the gradient of a leaf, or of a tensor whose op this backward pass has yet to reach.
 void add_gradient(const Backward& turn, const Tensor& tensor, const Tensor& gradient);

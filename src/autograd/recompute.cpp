@@ -60,8 +60,8 @@ std::vector<Tensor> recompute(const Context& context, std::function<std::vector<
 
   const size_t count = results.size();
   return put_on_tape("recompute", {}, std::move(results),
-                     [context, then, count, work = std::move(work)](const Backward& turn) {
-                       runtime_of(context).join();  // which lets go of what was saved for later ops
+                     [then, count, work = std::move(work)](const Backward& turn) {
+                       catch_up(turn);
                        const std::vector<Tensor> again = then.relive(work);
                        require(again.size() == count, "recompute", "the first run gave ", count,
                                " results, but the second gave ", again.size());

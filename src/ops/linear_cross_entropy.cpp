@@ -95,8 +95,7 @@ Tensor loss_in_chunks(const Head& head, int64_t classes, int64_t chunk, const Te
                                         data<float>(row_losses) + first,
                                         runtime_of(context).bad_index(IndexedOp::cross_entropy)});
     if (gradients.x) {
-      product(Multiplier::input_gradient(s), logits, head.weight,
-              advance(out(gradients.x), first * features));
+      product(input_gradient(s), logits, head.weight, advance(out(gradients.x), first * features));
     }
     const auto added_to = [&](const Tensor& sum) {
       return kernels::Output{data<float>(sum), DType::fp32, first > 0};

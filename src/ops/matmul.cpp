@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/fused_matmul.h"
 #include "src/autograd/tape.h"
 #include "src/ops/multiplier.h"
 
@@ -40,20 +41,25 @@ struct Product {
     return recorded(op, y, slope);
   }
 
+  void parameter_gradients(const Backward& turn, const Tensor& dy) const {
+    const kernels::Matmul product{weight_gradient(shape()), in(dy), in(a)};
+    if (transpose_b && queue_gradients(turn, kB, kBias, product, {dy, a})) return;
+    const Aside aside = aside_if_leaves(turn, {kB, kBias});
+    const kernels::Output db = gradient_target(turn, kB);
+    multiplier.parameter_gradients(shape(), a, dy, db, gradient_target(turn, kBias));
+  }
+
   void backward(const Backward& turn, const Tensor& slope) const {
     const Tensor dy = slope ? aligned(turn.gradient()) : turn.gradient();
-    if (turn.needs(kB) || turn.needs(kBias)) {
-      const Aside aside = aside_if_leaves(turn, {kB, kBias});
-      const kernels::Output db = gradient_target(turn, kB);
-      multiplier.parameter_gradients(shape(), a, dy, db, gradient_target(turn, kBias));
-    }
+    if (turn.needs(kB) || turn.needs(kBias)) parameter_gradients(turn, dy);
     if (!turn.needs(kA)) return;
-    const MatmulShape back = Multiplier::input_gradient(shape());
+    const kernels::Output da = gradient_target(turn, kA);
     if (slope) {
-      multiplier.fuse(
-          {.product = {back, in(dy), in(b), {}, gradient_target(turn, kA)}, .factor = in(slope)});
+      runtime_of(a.context())
+          .launch_on_gpu(kernels::ActivatedLinearBackward{
+              {input_gradient(shape()), in(dy), in(b), {}, da}, in(slope)});
     } else {
-      multiplier(back, dy, b, gradient_target(turn, kA));
+      multiplier(input_gradient(shape()), dy, b, da);
     }
   }
 
@@ -85,16 +91,19 @@ std::optional<Nonlinearity> elementwise(Activation activation) {
 /// on the way back: the gradient of the hidden tensor is that of what went into the activation.
 /// Nothing if the kernels do not take these tensors.
 Tensor fused_feed_forward(const Product& up, const FeedForward& weights, Nonlinearity f) {
+  Runtime& runtime = runtime_of(up.a.context());
+  if (runtime.kernels().matmul == KernelChoice::reference) return {};
   const Tensor hidden = up.room_for_result();
-  kernels::FusedMatmul first{{up.shape(), in(up.a), in(up.b), in(up.bias), out(hidden)}, f};
-  if (!up.multiplier.can_fuse(first)) return {};
+  kernels::ActivatedLinear first{{up.shape(), in(up.a), in(up.b), in(up.bias), out(hidden)}, f};
+  if (!runtime.ask_gpu([&](const auto& gpu) { return can_run(gpu, first); })) return {};
   Product down = layer(hidden, weights.down_weight, weights.down_bias);
-  const MatmulShape back = Multiplier::input_gradient(down.shape());
-  if (!down.multiplier.can_fuse({{back, in(hidden), in(down.b), {}, out(hidden)}})) return {};
+  const kernels::ActivatedLinearBackward back{
+      {input_gradient(down.shape()), in(hidden), in(down.b), {}, out(hidden)}};
+  if (!runtime.ask_gpu([&](const auto& gpu) { return can_run(gpu, back); })) return {};
 
   const Tensor slope = will_record({up.a, up.b, up.bias}) ? up.room_for_result() : Tensor{};
   first.slope = out(slope);
-  up.multiplier.fuse(first);
+  runtime.launch_on_gpu(first);
   down.a = up.recorded(kLinear, hidden);
   return down.compute(kLinear, slope);
 }

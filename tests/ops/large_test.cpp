@@ -62,21 +62,23 @@ TEST_P(LargeOnGpu, NormReachesTheLastRow) {
 
 // Enough blocks that each takes several turns. The CPU's kernels are held to float64 elsewhere.
 TEST_P(LargeOnGpu, ABlockOfManyTilesAgreesWithTheCpu) {
-  for (const DType type : {DType::fp16, DType::bf16}) {
-    const auto results = [&](Device on, DType computed_in) {
+  for (const Precision half : {Precision::fp16, Precision::bf16}) {
+    const DType type = dtype_of(half);
+    const auto results = [&](Device on, Precision precision) {
       const Context context{on, {.log = nullptr}};
       std::vector<Tensor> x;
-      for (const Shape& shape : {Shape{7, 650, 200}, {1160, 200}, {1160}, {384, 1160}, {384}}) {
+      for (const Shape& shape : {Shape{7, 650, 200}, {2824, 200}, {2824}, {384, 2824}, {384}}) {
         const float deviation = shape.size() == 2 ? 1 / std::sqrt(static_cast<float>(shape[1])) : 1;
-        x.push_back(variable(cast(randn(context, shape, deviation, type), computed_in)));
+        x.push_back(variable(cast(randn(context, shape, deviation, type), DType::fp32)));
       }
+      const Autocast autocast{context, precision};
       const Tensor qkv = feed_forward(x[0], {x[1], x[2], x[3], x[4]}, Activation::gelu);
       const Tensor y = attention(qkv, {.heads = 2, .causal = true});
-      backward(y, cast(randn(context, y.shape(), 1, type), computed_in));
+      backward(y, randn(context, y.shape(), 1, type));
       return std::vector{y, x[0].grad(), x[1].grad(), x[2].grad(), x[3].grad(), x[4].grad()};
     };
-    const std::vector<Tensor> actual = results(device(), type);
-    const std::vector<Tensor> expected = results(Device::cpu(), DType::fp32);
+    const std::vector<Tensor> actual = results(device(), half);
+    const std::vector<Tensor> expected = results(Device::cpu(), Precision::fp32);
     for (size_t i = 0; i < actual.size(); ++i) {
       const std::vector<float> values = expected[i].to_floats();
       EXPECT_TRUE(close(actual[i], {values.begin(), values.end()}, tolerance_of(type))) << i;

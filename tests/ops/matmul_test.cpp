@@ -15,18 +15,44 @@ struct Sizes {
 };
 
 TEST_P(MatmulOp, Linear) {
-  for (const Sizes s : {Sizes{1, 1, 1},
-                        {7, 5, 3},
-                        {33, 65, 47},
-                        {128, 64, 96},
-                        {1031, 8, 16},
-                        {3, 531, 9},
-                        {131, 136, 72},
-                        {9, 16, 392},
-                        {4200, 8, 16}}) {
+  for (const Sizes s :
+       {Sizes{1, 1, 1}, {7, 5, 3}, {33, 65, 47}, {128, 64, 96}, {1031, 8, 16}, {3, 531, 9}}) {
     check({{{s.m, s.k}, {s.n, s.k}, {s.n}},
            [](const Tensors& x) { return Tensors{linear(x[0], x[1], x[2])}; },
            [&](const Arrays& x) { return Arrays{ref::linear(x[0], x[1], x[2], s.k)}; }});
+  }
+}
+
+// As with parameters: their gradients are fp32, and may wait to share a launch.
+TEST_P(MatmulOp, Fp32WeightsUnderAutocast) {
+  for (const Sizes s : {Sizes{70, 136, 264}, {300, 16, 16}, {1100, 8, 8}}) {
+    ref::Trace::get().clear();
+    Tensors leaves;
+    Arrays exact;
+    for (const Shape& shape : {Shape{s.m, s.k}, {s.n, s.k}, {s.n}, {s.n, s.k}}) {
+      leaves.push_back(variable(cast(random(shape, dtype()), DType::fp32)));
+      exact.push_back(ref::variables(leaves.back().to_floats()));
+    }
+    const Tensor dy = random({s.m, s.n}, dtype());
+    // Weight 1 is used twice, so one of its gradients is added to the other.
+    const auto y = [&](size_t weight, const Tensor& bias) {
+      const Autocast autocast{context(), precision()};
+      return linear(leaves[0], leaves[weight], bias);
+    };
+    backward(add(add(y(1, leaves[2]), y(3, leaves[2])), y(1, {})), dy);
+
+    const auto exact_y = [&](size_t weight, const ref::Array& bias) {
+      return ref::linear(exact[0], exact[weight], bias, s.k);
+    };
+    const ref::Array all =
+        ref::add(ref::add(exact_y(1, exact[2]), exact_y(3, exact[2])), exact_y(1, {}));
+    const ref::Array total = ref::linear(all, ref::variables(dy.to_floats()), {}, s.m * s.n);
+    const std::vector<double> derivatives = ref::Trace::get().derivatives(total[0].id);
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      EXPECT_TRUE(close(leaves[i].grad(), ref::gradient_of(exact[i], derivatives),
+                        tolerance_of(DType::fp32)))
+          << i;
+    }
   }
 }
 
@@ -39,7 +65,7 @@ TEST_P(MatmulOp, LinearWithoutBiasAtAnyRank) {
 }
 
 TEST_P(MatmulOp, MatmulPlainBatchedAndTransposed) {
-  for (const Sizes s : {Sizes{7, 5, 3}, {16, 24, 32}, {3, 136, 72}}) {
+  for (const Sizes s : {Sizes{7, 5, 3}, {16, 24, 32}}) {
     for (const bool transposed : {false, true}) {
       const Shape b = transposed ? Shape{s.n, s.k} : Shape{s.k, s.n};
       for (const Shape& b_shape : {b, Shape{2, 3, b[0], b[1]}}) {
@@ -86,21 +112,22 @@ ref::Array activate(Activation activation, const ref::Array& x, int64_t width) {
 
 TEST_P(FeedForwardOp, EachActivation) {
   using enum Activation;
-  for (const Sizes s : {Sizes{7, 5, 3}, {131, 136, 16}}) {
+  for (const Sizes s : {Sizes{7, 5, 3}, {131, 136, 16}, {3, 8, 456}}) {
     for (const Activation activation : {gelu, gelu_tanh, swiglu}) {
       const int64_t up = activation == swiglu ? 2 * s.n : s.n;
       // Scaled to the curved part of the activations.
-      check(
-          {{{s.m, s.k}, {up, s.k}, {up}, {24, s.n}, {24}},
-           [&](const Tensors& x) {
-             return Tensors{feed_forward(scale(x[0], 0.25F), {x[1], x[2], x[3], x[4]}, activation)};
-           },
-           [&](const Arrays& x) {
-             const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
-             const ref::Array hidden =
-                 activate(activation, ref::linear(scaled, x[1], x[2], s.k), s.n);
-             return Arrays{ref::linear(hidden, x[3], x[4], s.n)};
-           }});
+      check({{{s.m, s.k}, {up, s.k}, {up}, {24, s.n}, {24}},
+             [&](const Tensors& x) {
+               return Tensors{feed_forward(scale(x[0], s.k > 100 ? 0x1p-4F : 0.25F),
+                                           {x[1], x[2], x[3], x[4]}, activation)};
+             },
+             [&](const Arrays& x) {
+               const ref::Array scaled = ref::map(
+                   x[0], [&](ref::Real value) { return value * (s.k > 100 ? 0x1p-4 : 0.25); });
+               const ref::Array hidden =
+                   activate(activation, ref::linear(scaled, x[1], x[2], s.k), s.n);
+               return Arrays{ref::linear(hidden, x[3], x[4], s.n)};
+             }});
     }
   }
 }

@@ -1,0 +1,169 @@
+// A block sums one piece of one layer's gradient over all the tokens, so nothing is split and added
+// up afterwards. The bias gradient is one more product, with a column of ones.
+#include <algorithm>
+
+#include "kernels/fused_matmul.h"
+#include "kernels/hopper/pipeline.cuh"
+
+namespace hs::kernels {
+
+using namespace cuda;
+using namespace hopper;
+
+namespace {
+
+constexpr int kMostLayers = 20;
+
+struct Layer {
+  Factors factors;
+  Pieces pieces;
+  Output dweight;
+  Output dbias;
+};
+
+struct Problem {
+  int first_block[kMostLayers];
+  Layer layers[kMostLayers];
+};
+
+HS_HOST_DEVICE constexpr int resident_blocks(int columns) { return columns == 128 ? 2 : 1; }
+
+template <int Columns>
+struct Shared {
+  using Stages = Ring<Columns, Columns == 128 ? 3 : Columns == 192 ? 5 : 4, 1>;
+
+  Stages ring;
+  uint32_t ones[kWarp];
+  typename Stages::Barriers barriers;
+};
+
+template <int Columns>
+__device__ void write_sums(const Layer& layer, Corner corner, const Fragment<Columns>& sums) {
+  auto* result = static_cast<float*>(layer.dweight.data);
+  const auto pair_at = [&](int i) -> float2* {
+    const int row = corner.row + sums.row(sums.side(i));
+    const int column = corner.column + sums.column(i);
+    if (row >= layer.pieces.m || column >= layer.pieces.n) return nullptr;
+    return reinterpret_cast<float2*>(result + int64_t{row} * layer.pieces.n + column);
+  };
+#pragma unroll
+  for (int i = 0; i < sums.kSize; i += 2) {
+    float2* pair = pair_at(i);
+    if (!pair) continue;
+    // One thread adds to each address, so the order is fixed; an atomic only saves it the wait.
+    if (layer.dweight.accumulate) {
+      asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(pair), "f"(sums[i]),
+                   "f"(sums[i + 1])
+                   : "memory");
+    } else {
+      *pair = {sums[i], sums[i + 1]};
+    }
+  }
+}
+
+template <DType Type, int Columns>
+__global__ void __launch_bounds__(kMatmulThreads, resident_blocks(Columns))
+    gathered_gradients(const __grid_constant__ Problem p) {
+  using enum Sum;
+  const auto block = static_cast<int>(blockIdx.x);
+  int index = 0;
+  while (index + 1 < kMostLayers && p.first_block[index + 1] <= block) ++index;
+  const Layer& layer = p.layers[index];
+  Corner corner = layer.pieces.corner(block - p.first_block[index]);
+
+  auto& shared = shared_as<Shared<Columns>>();
+  if (threadIdx.x < kWarp) shared.ones[threadIdx.x] = narrow_pair(1, 1, Type);
+  publish_shared();
+  Pipeline<Type, decltype(shared.ring), down, down> pipeline{layer.factors, shared.ring,
+                                                             shared.barriers, 2};
+  if (is_loader()) pipeline.load(corner, layer.pieces.depth);
+  if (!is_multiplier()) return;
+
+  const int group = own_warpgroup();
+  const bool with_bias = layer.dbias.data && corner.column == 0;
+  Fragment<Columns> sums{};
+  Fragment<8> bias{};
+  begin_products(sums, bias);
+  if (with_bias) {
+    // With no swizzle and no strides, every 8 x 8 part of this factor is the same 128 bytes.
+    const uint64_t ones = shared_address(shared.ones) / 16 % (1U << 14);
+    pipeline.multiply(layer.pieces.depth, [&](const Tile* a, uint64_t b, int step) {
+      multiply_step<Type, down, down>(sums, locate<down>(a + group, step), b);
+      multiply_step<Type, down, along>(bias, locate<down>(a + group, step), ones);
+    });
+    pipeline.finish(sums, bias);
+  } else {
+    pipeline.multiply(layer.pieces.depth, [&](const Tile* a, uint64_t b, int step) {
+      multiply_step<Type, down, down>(sums, locate<down>(a + group, step), b);
+    });
+    pipeline.finish(sums);
+  }
+
+  corner.row += group * kTile;
+  write_sums(layer, corner, sums);
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    const int row = corner.row + bias.row(side);
+    if (with_bias && threadIdx.x % 4 == 0 && row < layer.pieces.m)
+      store(layer.dbias, row, 1, {{bias[2 * side]}});
+  }
+}
+
+int count_blocks(const LayerGradients& layer, int columns) {
+  return Pieces{layer.product.shape, kBlockRows, columns}.count();
+}
+
+/// The share of the GPU that these layers fill.
+double waves(const Cuda& cuda, const GatheredGradients& args) {
+  int blocks = 0;
+  for (const LayerGradients& layer : args.layers) blocks += count_blocks(layer, 128);
+  return blocks / (2.0 * cuda.multiprocessors);
+}
+
+bool is_deep(const LayerGradients& layer) { return layer.product.shape.k > knob("DEEP", 1024); }
+
+template <int Columns>
+void start_blocks(const Cuda& cuda, const GatheredGradients& args) {
+  Problem problem{};
+  std::ranges::fill(problem.first_block, INT32_MAX);
+  int blocks = 0;
+  for (size_t i = 0; i < args.layers.size(); ++i) {
+    const auto& [product, dbias] = args.layers[i];
+    problem.first_block[i] = blocks;
+    problem.layers[i] = {
+        map_factors(product), {product.shape, kBlockRows, Columns}, product.c, dbias};
+    blocks += problem.layers[i].pieces.count();
+  }
+  start(cuda, "gathered gradients",
+        args.layers[0].product.a.dtype == DType::bf16 ? gathered_gradients<DType::bf16, Columns>
+                                                      : gathered_gradients<DType::fp16, Columns>,
+        {static_cast<unsigned>(blocks), kMatmulThreads, sizeof(Shared<Columns>)}, problem);
+}
+
+}  // namespace
+
+bool can_run(const Cuda& cuda, const LayerGradients& args) {
+  const Matmul& product = args.product;
+  return can_pipeline(cuda, product) && product.shape.transpose_a && !product.shape.transpose_b &&
+         product.c.dtype == DType::fp32 && describe(product).flops < 1e9 * knob("WGF", 30);
+}
+
+bool has_room(const Cuda& cuda, const GatheredGradients& args, const LayerGradients& next) {
+  if (args.layers.empty()) return true;
+  if (args.layers.size() >= static_cast<size_t>(knob("MOST", kMostLayers)) ||
+      args.layers[0].product.a.dtype != next.product.a.dtype)
+    return false;
+  // A second wave of long blocks would run on a nearly empty GPU.
+  return !is_deep(next) || waves(cuda, args) + waves(cuda, {{next}}) <= 1;
+}
+
+bool is_faster(const Cuda& cuda, const GatheredGradients& args) {
+  return waves(cuda, args) >= 0.01 * knob("FILL", 30) || std::ranges::none_of(args.layers, is_deep);
+}
+
+void run(const Cuda& cuda, const GatheredGradients& args) {
+  if (knob("WCOL", 128) == 128) return start_blocks<128>(cuda, args);
+  start_blocks<256>(cuda, args);
+}
+
+}  // namespace hs::kernels
