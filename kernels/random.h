@@ -36,19 +36,29 @@ struct RandomKey {
   uint64_t zero;
 };
 
+/// Four consecutive elements share a draw, so a rate counts in steps of 2^-16.
 class DropoutMask {
  public:
+  static constexpr int kPerDraw = 4;
+
   /// A null `key` keeps everything.
   HS_HOST_DEVICE DropoutMask(const RandomKey* key, float rate)
       : key_(key ? key->key : 0),
-        threshold_(key ? static_cast<uint32_t>(rate * 0x1p32F) : 0),
+        threshold_(key ? static_cast<uint32_t>(rate * 0x1p16F) : 0),
         kept_(key ? 1 / (1 - rate) : 1) {}
 
   /// What element `index` is multiplied by: 0 or 1 / (1 - rate).
   HS_HOST_DEVICE float operator()(int64_t index) const {
     if (threshold_ == 0) return kept_;
-    const uint64_t pair = random_bits(key_, static_cast<uint64_t>(index) >> 1);
-    return static_cast<uint32_t>(index & 1 ? pair >> 32 : pair) >= threshold_ ? kept_ : 0;
+    return factor(draw(index), static_cast<int>(static_cast<uint64_t>(index) % kPerDraw));
+  }
+
+  /// The same in two steps, for neighbours.
+  HS_HOST_DEVICE uint64_t draw(int64_t index) const {
+    return random_bits(key_, static_cast<uint64_t>(index) / kPerDraw);
+  }
+  HS_HOST_DEVICE float factor(uint64_t bits, int place) const {
+    return static_cast<uint16_t>(bits >> 16 * place) >= threshold_ ? kept_ : 0;
   }
 
  private:

@@ -55,6 +55,7 @@ Json rows_json(const std::vector<BenchRow>& rows, double bandwidth) {
                     {"fused", side_json(row, row.fused, bandwidth)},
                     {"reference", side_json(row, row.reference, bandwidth)},
                     {"speedup", number(row.reference.timing.median / row.fused.timing.median)},
+                    {"floor_ms", row.floor ? timing_json(*row.floor) : Json{}},
                     {"largest_difference", number(row.difference)}});
   }
   return list;
@@ -73,6 +74,7 @@ std::vector<std::pair<std::string, std::string>> cells_of(const BenchRow& row, d
     cells.emplace_back(
         "of copy", fmt::format("{:.0f}%", 100 * bytes_per_s(*row.bytes, row.fused) / bandwidth));
   }
+  if (row.floor) cells.emplace_back("floor us", fmt::format("{:.1f}", 1e6 * row.floor->median));
   if (row.difference) {
     cells.emplace_back("largest difference", fmt::format("{:.1e}", *row.difference));
   }

@@ -1,4 +1,6 @@
 // Each block walks down the rows, keeping its part of the weight and bias gradients as it goes.
+#include <type_traits>
+
 #include "kernels/cuda/dropout.cuh"
 #include "kernels/cuda/norm_layout.cuh"
 
@@ -7,6 +9,8 @@ namespace hs::kernels {
 using namespace cuda;
 
 namespace {
+
+constexpr int kPacks = 2;  // with their parts of the gradients, all that registers hold
 
 /// Backward's view of one pack.
 struct Gradient {
@@ -37,7 +41,7 @@ class Projection {
 
   __device__ void finish(const NormShape& shape) {
     const float2 sums = row_sum(along_);
-    const float share = 1 / static_cast<float>(shape.width);
+    const float share = fast_reciprocal(static_cast<float>(shape.width));
     along_ = {shape.centered ? sums.x * share : 0, sums.y * share};
   }
 
@@ -57,66 +61,81 @@ __device__ void store_gradient(const NormBackward& args, const DropoutMask& mask
   store<typename Layout::Branch>(args.dbranch, at, count, value);
 }
 
-template <class Layout, int Packs>
+/// Adds up `packs` over the block's rows, into its part of a gradient. The whole block must call
+/// it.
+template <class Layout>
+__device__ void write_part(float* parts, int64_t width, const Pack (&packs)[kPacks]) {
+  __shared__ __align__(16) float shared[kRowBlockThreads * kPacks * kPack];
+  if (!parts) return;
+  using Access = std::conditional_t<Layout::Stream::kWhole, WholePacks, AnyPacks>;
+  float* part = parts + blockIdx.x * width;
+  const Row row{0, blockDim.y, width};
+  __syncthreads();
+  for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int count) {
+    store<Access>({blockDim.y == 1 ? part : shared}, row.offset + column, count, packs[p]);
+  });
+  if (blockDim.y == 1) return;
+  __syncthreads();
+  const auto columns = static_cast<unsigned>(width);
+  for (unsigned column = threadIdx.y * blockDim.x + threadIdx.x; column < columns;
+       column += blockDim.x * blockDim.y) {
+    float sum = 0;
+    for (unsigned y = 0; y < blockDim.y; ++y) sum += shared[y * columns + column];
+    part[column] = sum;
+  }
+}
+
+template <class Layout>
 __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackward args, int ahead) {
   using Stream = typename Layout::Stream;
   using Branch = typename Layout::Branch;
   await_earlier_kernels();
   const NormShape& shape = args.shape;
   const DropoutMask mask{args.dropout.key, args.dropout.rate};
-  const int64_t stride = int64_t{gridDim.x} * blockDim.y * ahead;
-  Pack dweight[Packs]{};
-  Pack dbias[Packs]{};
+  Pack dweight[kPacks]{};
+  Pack dbias[kPacks]{};
   for (int64_t group = blockIdx.x; group * blockDim.y < shape.rows; group += gridDim.x) {
     const Row row{group, shape.rows, shape.width};
-    const auto count = [&](int p) { return Stream::valid(Row::column(p), row.width); };
+    const Row next{group + gridDim.x, shape.rows, shape.width};
     const RowStatistics statistics = row.exists() ? args.statistics[row.index] : RowStatistics{};
-    RawPack sum[Packs];
-    RawPack dy[Packs];
-    RawPack dsum[Packs];
-#pragma unroll
-    for (int p = 0; p < Packs; ++p) {
-      const int64_t at = row.offset + Row::column(p);
-      sum[p] = fetch<Stream>(args.sum, at, count(p));
-      dy[p] = fetch<Branch>(args.dy, at, count(p));
-      dsum[p] = fetch<Stream>(args.dsum, at, count(p));
-      // Registers allow few threads here, too few to keep memory busy with their own loads.
-      if (ahead > 0 && count(p) > 0 && row.index + stride < shape.rows) {
-        prefetch<Stream>(args.sum, at + stride * shape.width);
-        prefetch<Branch>(args.dy, at + stride * shape.width);
-        prefetch<Stream>(args.dsum, at + stride * shape.width);
-        if (p == 0)
-          prefetch<WholePacksOf<DType::fp32>>({args.statistics}, 2 * (row.index + stride));
-      }
+    RawPack sum[kPacks];
+    RawPack dy[kPacks];
+
+    for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int count) {
+      sum[p] = fetch<Stream>(args.sum, row.offset + column, count);
+      dy[p] = fetch<Branch>(args.dy, row.offset + column, count);
+    });
+    // Registers allow few threads here, too few to keep memory busy with their own loads.
+    if (const unsigned column = threadIdx.x * kPacks * kPack; ahead && column < next.width) {
+      prefetch<WholePacksOf<DType::fp32>>({args.statistics}, 2 * next.index);
+      prefetch<Stream>(args.sum, next.offset + column);
+      prefetch<Branch>(args.dy, next.offset + column);
+      prefetch<Stream>(args.dsum, next.offset + column);
     }
-    Pack normalized[Packs];
-    Pack weighted[Packs];
+    Pack normalized[kPacks];
+    Pack weighted[kPacks];
     Projection projection;
-#pragma unroll
-    for (int p = 0; p < Packs; ++p) {
-      const Gradient gradient = prepare<Layout>(args, statistics, sum[p], dy[p], count(p));
+    for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int count) {
+      const Gradient gradient = prepare<Layout>(args, statistics, sum[p], dy[p], count);
       dweight[p] = dweight[p] + gradient.dy * gradient.normalized;
       dbias[p] = dbias[p] + gradient.dy;
       normalized[p] = gradient.normalized;
-      weighted[p] = gradient.weighted<Layout>(args, Row::column(p), count(p));
+      weighted[p] = gradient.weighted<Layout>(args, column, count);
       projection.add(weighted[p], normalized[p]);
-    }
+    });
+    RawPack dsum[kPacks];
+    for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int count) {
+      dsum[p] = fetch<Stream>(args.dsum, row.offset + column, count);
+    });
     projection.finish(shape);
-#pragma unroll
-    for (int p = 0; p < Packs; ++p) {
+    for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int count) {
       const Pack dx = projection.remove(weighted[p], normalized[p]) * statistics.inverse_deviation;
-      store_gradient<Layout>(args, mask, row.offset + Row::column(p), count(p),
+      store_gradient<Layout>(args, mask, row.offset + column, count,
                              dx + unpack(dsum[p], Stream::type(args.dsum.dtype)));
-    }
+    });
   }
-#pragma unroll
-  for (int p = 0; p < Packs; ++p) {
-    using Parts = typename Layout::Affine;
-    const int64_t at = blockIdx.x * shape.width + Row::column(p);
-    const int count = threadIdx.y == 0 ? valid(Row::column(p), shape.width) : 0;
-    if (args.dweight_parts) store<Parts>({args.dweight_parts}, at, count, column_sum(dweight[p]));
-    if (args.dbias_parts) store<Parts>({args.dbias_parts}, at, count, column_sum(dbias[p]));
-  }
+  write_part<Layout>(args.dweight_parts, shape.width, dweight);
+  write_part<Layout>(args.dbias_parts, shape.width, dbias);
 }
 
 /// A block is one row wide here, and keeps its parts of the parameter gradients in memory.
@@ -153,14 +172,6 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_wide(NormBackwar
   }
 }
 
-template <class Layout>
-struct Kernels {
-  static auto held(int64_t width) {
-    return packs_per_thread(width) == 1 ? norm_backward_held<Layout, 1>
-                                        : norm_backward_held<Layout, 2>;
-  }
-};
-
 constexpr int kPartThreads = 128;
 
 /// One block for each pack of each gradient.
@@ -189,22 +200,21 @@ __global__ void __launch_bounds__(kPartThreads) add_norm_parts(NormParameterGrad
 
 // As many blocks as are resident at once: more would only add parts to write and sum.
 int64_t norm_backward_parts(const Cuda& cuda, const NormShape& shape) {
-  const dim3 block = block_for(shape);
-  const int64_t resident =
-      int64_t{cuda.multiprocessors} * (knob("NRES", 512) / (block.x * block.y));
+  const dim3 block = block_for(shape, kPacks);
+  const int64_t resident = int64_t{cuda.multiprocessors} * (kMaxRowThreads / (block.x * block.y));
   return std::min<int64_t>(row_grid(shape.rows, block), resident);
 }
 
 void run(const Cuda& cuda, const NormBackward& args) {
+  const NormOperands operands{.stream = {args.sum, args.dsum, as_input(args.dx)},
+                              .branch = {args.dy, as_input(args.dbranch)},
+                              .affine = {args.weight}};
+  const auto held = []<class Layout>(Layout) { return norm_backward_held<Layout>; };
+  const int64_t width = args.shape.width;
   const auto kernel =
-      args.shape.width > kWidestHeld
-          ? norm_backward_wide
-          : held_kernel<Kernels>(args.shape.width,
-                                 {.stream = {args.sum, args.dsum, as_input(args.dx)},
-                                  .branch = {args.dy, as_input(args.dbranch)},
-                                  .affine = {args.weight}});
-  start(cuda, "norm backward", kernel, {static_cast<unsigned>(args.parts), block_for(args.shape)},
-        args, knob("AHEAD", 1));
+      width > kWidestHeld ? norm_backward_wide : choose_layout(width, operands, held);
+  start(cuda, "norm backward", kernel,
+        {static_cast<unsigned>(args.parts), block_for(args.shape, kPacks)}, args, knob("AHEAD", 1));
 }
 
 void run(const Cuda& cuda, const NormParameterGradients& args) {

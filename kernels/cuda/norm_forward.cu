@@ -8,17 +8,17 @@ using namespace cuda;
 
 namespace {
 
+constexpr int kPacks = 4;
+
 /// x + dropout(branch), rounded as it is stored: backward will normalize that.
 template <class Layout>
-__device__ Pack add_branch(const NormForward& args, int64_t at, const RawPack& x,
-                           const RawPack& branch) {
+__device__ Pack add_branch(const NormForward& args, const DropoutMask& mask, int64_t at,
+                           const RawPack& x, const RawPack& branch) {
   using Stream = typename Layout::Stream;
   const Pack values = unpack(x, Stream::type(args.x.dtype));
   if (!args.branch.data) return values;
   Pack added = unpack(branch, Layout::Branch::type(args.branch.dtype));
-  if (args.dropout.key) {
-    added = added * mask_at({args.dropout.key, args.dropout.rate}, Stream::start(at));
-  }
+  if (args.dropout.key) added = added * mask_at(mask, Stream::start(at));
   const DType stored = Stream::type(args.sum.dtype);
   return unpack(repack(values + added, stored), stored);
 }
@@ -31,7 +31,7 @@ __device__ void normalize(const NormForward& args, const Row& row, const Visit& 
   float mean = 0;
   if (args.shape.centered) {
     visit([&](const Pack& x, int64_t, int) { mean += total(x); });
-    mean = row_sum(mean) / width;
+    mean = row_sum(mean) / width;  // exact for a constant row
   }
   float squares = 0;
   visit([&](const Pack& x, int64_t column, int count) {
@@ -46,66 +46,58 @@ __device__ void normalize(const NormForward& args, const Row& row, const Visit& 
     const RawPack weight = fetch<Affine>(args.weight, column, count);
     const RawPack bias = fetch<Affine>(args.bias, column, count);
     Pack y = center(x, mean, count) * inverse_deviation;
-    if (args.weight.data) y = y * unpack(weight, args.weight.dtype);
-    if (args.bias.data) y = y + unpack(bias, args.bias.dtype);
+    if (args.weight.data) y = y * unpack(weight, Affine::type(args.weight.dtype));
+    y = y + unpack(bias, Affine::type(args.bias.dtype));
     store<typename Layout::Branch>(args.y, row.offset + column, count, y);
   });
 }
 
-template <class Layout, int Packs>
-__global__ void __launch_bounds__(kMaxRowThreads) norm_held(NormForward args) {
-  using Stream = typename Layout::Stream;
+template <class Layout>
+__global__ void __launch_bounds__(kRowBlockThreads, Layout::kHalves ? 3 : 2)
+    norm_held(NormForward args) {
   await_earlier_kernels();
   const Row row{blockIdx.x, args.shape.rows, args.shape.width};
-  const auto count = [&](int p) { return Stream::valid(Row::column(p), row.width); };
-  RawPack x[Packs];
-  RawPack branch[Packs];
-#pragma unroll
-  for (int p = 0; p < Packs; ++p) {
-    const int64_t at = row.offset + Row::column(p);
-    x[p] = fetch<Stream>(args.x, at, count(p));
-    branch[p] = fetch<typename Layout::Branch>(args.branch, at, count(p));
-  }
-  Pack sum[Packs];
-#pragma unroll
-  for (int p = 0; p < Packs; ++p) {
-    sum[p] = add_branch<Layout>(args, row.offset + Row::column(p), x[p], branch[p]);
-  }
+  const DropoutMask mask{args.dropout.key, args.dropout.rate};
+  RawPack x[kPacks];
+  RawPack branch[kPacks];
+  for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int count) {
+    x[p] = fetch<typename Layout::Stream>(args.x, row.offset + column, count);
+    branch[p] = fetch<typename Layout::Branch>(args.branch, row.offset + column, count);
+  });
+  Pack sum[kPacks];
+  for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int) {
+    sum[p] = add_branch<Layout>(args, mask, row.offset + column, x[p], branch[p]);
+  });
   normalize<Layout>(args, row, [&](const auto& body) {
-#pragma unroll
-    for (int p = 0; p < Packs; ++p) body(sum[p], Row::column(p), count(p));
+    for_each_held<Layout, kPacks>(
+        row, [&](int p, unsigned column, int count) { body(sum[p], column, count); });
   });
 }
 
 __global__ void __launch_bounds__(kMaxRowThreads) norm_wide(NormForward args) {
   await_earlier_kernels();
   const Row row{blockIdx.x, args.shape.rows, args.shape.width};
+  const DropoutMask mask{args.dropout.key, args.dropout.rate};
   normalize<AnyLayout>(args, row, [&](const auto& body) {
     row.for_each_pack([&](int64_t column, int count) {
       const int64_t at = row.offset + column;
-      body(add_branch<AnyLayout>(args, at, fetch(args.x, at, count), fetch(args.branch, at, count)),
+      body(add_branch<AnyLayout>(args, mask, at, fetch(args.x, at, count),
+                                 fetch(args.branch, at, count)),
            column, count);
     });
   });
 }
 
-template <class Layout>
-struct Kernels {
-  static auto held(int64_t width) {
-    return packs_per_thread(width) == 1 ? norm_held<Layout, 1> : norm_held<Layout, 2>;
-  }
-};
-
 }  // namespace
 
 void run(const Cuda& cuda, const NormForward& args) {
-  const auto kernel =
-      args.shape.width > kWidestHeld
-          ? norm_wide
-          : held_kernel<Kernels>(args.shape.width, {.stream = {args.x, as_input(args.sum)},
-                                                    .branch = {args.branch, as_input(args.y)},
-                                                    .affine = {args.weight, args.bias}});
-  const dim3 block = block_for(args.shape);
+  const NormOperands operands{.stream = {args.x, as_input(args.sum)},
+                              .branch = {args.branch, as_input(args.y)},
+                              .affine = {args.weight, args.bias}};
+  const auto held = []<class Layout>(Layout) { return norm_held<Layout>; };
+  const int64_t width = args.shape.width;
+  const auto kernel = width > kWidestHeld ? norm_wide : choose_layout(width, operands, held);
+  const dim3 block = block_for(args.shape, kPacks);
   start(cuda, "norm", kernel, {row_grid(args.shape.rows, block), block}, args);
 }
 

@@ -1,5 +1,5 @@
-// Kernels that reduce along rows. A block is blockDim.y rows of blockDim.x threads, a multiple of
-// the warp size; a thread takes every blockDim.x-th pack of its row.
+// Kernels that reduce along rows. A block is blockDim.y rows of blockDim.x threads, which is a
+// multiple of the warp size or divides it; a thread takes every blockDim.x-th pack of its row.
 #pragma once
 
 #include <algorithm>
@@ -97,8 +97,10 @@ __device__ inline Pack exchange(const Pack& pack, int lanes) {
 template <class T, class Combine>
 __device__ T row_reduce(T value, Combine combine) {
 #pragma unroll
-  for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) value = combine(value, exchange(value, lanes));
-  if (blockDim.x == kWarp) return value;
+  for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) {
+    if (lanes < blockDim.x) value = combine(value, exchange(value, lanes));
+  }
+  if (blockDim.x <= kWarp) return value;
 
   __shared__ T partials[kWarp];
   const unsigned warps = blockDim.x / kWarp;
@@ -107,6 +109,7 @@ __device__ T row_reduce(T value, Combine combine) {
   if (threadIdx.x % kWarp == 0) of_row[threadIdx.x / kWarp] = value;
   __syncthreads();
   value = of_row[0];
+#pragma unroll 1
   for (unsigned warp = 1; warp < warps; ++warp) value = combine(value, of_row[warp]);
   return value;
 }

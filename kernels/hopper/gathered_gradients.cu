@@ -30,7 +30,7 @@ HS_HOST_DEVICE constexpr int resident_blocks(int columns) { return columns == 12
 
 template <int Columns>
 struct Shared {
-  using Stages = Ring<Columns, Columns == 128 ? 3 : Columns == 192 ? 5 : 4, 1>;
+  using Stages = Ring<Columns, Columns == 128 ? 3 : 4, 1>;
 
   Stages ring;
   uint32_t ones[kWarp];

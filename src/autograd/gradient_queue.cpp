@@ -10,7 +10,7 @@
 namespace hs {
 namespace {
 
-constexpr int64_t kMostBytesHeld = 512 << 20;
+constexpr int64_t kMostBytesHeld = 768 << 20;
 
 }  // namespace
 

@@ -59,6 +59,16 @@ BenchSide time_adam(const BenchOptions& options, const AdamBench& shape, const C
   return {time_work(options, context, [&] { adam.step(); })};
 }
 
+Timing time_norm_floor(const BenchOptions& options, const Shape& shape, DType dtype) {
+  const Context context = context_with(options.device, KernelChoice::fused, options.graph);
+  const Tensor x = randn(context, shape, 1, dtype);
+  const Tensor dy = randn(context, shape, 1, dtype);
+  return time_work(options, context, [&] {
+    const Tensor y = scale(x, 2);
+    add(x, dy);
+  });
+}
+
 BenchSide time_mlp(const BenchOptions& options, const AmpBench& shape, const Context& context,
                    Amp amp) {
   Parameters parameters{context, amp};
@@ -123,6 +133,7 @@ std::vector<BenchRow> bench(const BenchOptions& options, const NormBench& shape)
       });
       // Forward reads x and writes y; backward reads x and dy, and writes dx.
       row.bytes = 5 * results[0][0].size() * size_of(dtype);
+      row.floor = time_norm_floor(options, results[0][0].shape(), dtype);
       row.difference = largest_difference(results[0], results[1]);
       rows.push_back(row);
     }

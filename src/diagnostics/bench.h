@@ -54,6 +54,8 @@ struct BenchRow {
   BenchSide reference;
   /// The fewest bytes that a call must move, where memory is its limit.
   std::optional<int64_t> bytes;
+  /// Of elementwise ops that move those bytes and do nothing else.
+  std::optional<Timing> floor;
   /// As `largest_difference` gives it.
   std::optional<double> difference;
 };

@@ -28,12 +28,25 @@ std::vector<Tensor> run_rope(const Context& context, DType stored, DType dtype) 
                     [](const auto& x) { return rope(x[0], {.heads = 4, .kv_heads = 2}); })();
 }
 
+Precision precision_of(DType dtype) {
+  if (dtype == DType::fp32) return Precision::fp32;
+  return dtype == DType::fp16 ? Precision::fp16 : Precision::bf16;
+}
+
+/// With fp32 weights, as parameters are, which brings in the kernel for their gradients.
+std::vector<Tensor> run_feed_forward(const Context& context, DType stored, DType dtype) {
+  return make_trial(context, {{300, 72}, {200, 72}, {200}, {72, 200}, {72}}, {300, 72}, stored,
+                    DType::fp32, [&](const auto& x) {
+                      const Autocast autocast{context, precision_of(dtype)};
+                      return feed_forward(scale(x[0], 0.125F), {x[1], x[2], x[3], x[4]},
+                                          Activation::gelu);
+                    })();
+}
+
 /// Three whole steps, and then the weights as autocast reads them. The gradients do not depend on
 /// the weights, so every precision must take the same path.
 std::vector<Tensor> run_steps(const Context& context, DType /*stored*/, DType dtype) {
-  const Precision precision = dtype == DType::fp32   ? Precision::fp32
-                              : dtype == DType::fp16 ? Precision::fp16
-                                                     : Precision::bf16;
+  const Precision precision = precision_of(dtype);
   Parameters parameters{context, precision};
   const Linear layer{parameters, "layer", 72, 200};
   TrainStep step{FusedAdam{parameters, {.lr = 0.01F, .clip_norm = 1}}, [&](const Batch& batch) {
@@ -73,6 +86,7 @@ std::vector<KernelCheck> check_kernels(Device device) {
       {"rms_norm", run_norm<NormKind::rmsnorm>},
       {"attention", run_attention},
       {"rope", run_rope},
+      {"feed_forward", run_feed_forward},
       {"adam", run_steps}};
   std::vector<KernelCheck> checks;
   for (const auto& [op, subject] : subjects) {

@@ -60,29 +60,49 @@ TEST_P(LargeOnGpu, NormReachesTheLastRow) {
   });
 }
 
-// Enough blocks that each takes several turns. The CPU's kernels are held to float64 elsewhere.
-TEST_P(LargeOnGpu, ABlockOfManyTilesAgreesWithTheCpu) {
+/// Compares `op` and its gradients under autocast with the CPU in fp32, which other tests hold to
+/// float64 at sizes that such a reference can reach.
+void expect_as_on_the_cpu(const std::vector<Shape>& shapes,
+                          const std::function<Tensor(const Tensors&)>& op) {
   for (const Precision half : {Precision::fp16, Precision::bf16}) {
-    const DType type = dtype_of(half);
-    const auto results = [&](Device on, Precision precision) {
-      const Context context{on, {.log = nullptr}};
-      std::vector<Tensor> x;
-      for (const Shape& shape : {Shape{7, 650, 200}, {2824, 200}, {2824}, {384, 2824}, {384}}) {
+    const auto results = [&](Device device, Precision precision) {
+      const Context context{device, {.log = nullptr}};
+      Tensors x;
+      for (const Shape& shape : shapes) {
         const float deviation = shape.size() == 2 ? 1 / std::sqrt(static_cast<float>(shape[1])) : 1;
-        x.push_back(variable(cast(randn(context, shape, deviation, type), DType::fp32)));
+        x.push_back(variable(cast(randn(context, shape, deviation, dtype_of(half)), DType::fp32)));
       }
       const Autocast autocast{context, precision};
-      const Tensor qkv = feed_forward(x[0], {x[1], x[2], x[3], x[4]}, Activation::gelu);
-      const Tensor y = attention(qkv, {.heads = 2, .causal = true});
-      backward(y, randn(context, y.shape(), 1, type));
-      return std::vector{y, x[0].grad(), x[1].grad(), x[2].grad(), x[3].grad(), x[4].grad()};
+      Tensors all{op(x)};
+      backward(all[0], randn(context, all[0].shape(), 1, dtype_of(half)));
+      for (const Tensor& input : x) all.push_back(input.grad());
+      return all;
     };
-    const std::vector<Tensor> actual = results(device(), half);
-    const std::vector<Tensor> expected = results(Device::cpu(), Precision::fp32);
+    const Tensors actual = results(Device::cuda(), half);
+    const Tensors expected = results(Device::cpu(), Precision::fp32);
     for (size_t i = 0; i < actual.size(); ++i) {
       const std::vector<float> values = expected[i].to_floats();
-      EXPECT_TRUE(close(actual[i], {values.begin(), values.end()}, tolerance_of(type))) << i;
+      EXPECT_TRUE(close(actual[i], {values.begin(), values.end()}, tolerance_of(dtype_of(half))))
+          << i;
     }
+  }
+}
+
+TEST_P(LargeOnGpu, FeedForwardWithSeveralPiecesForEachBlock) {
+  for (const int64_t width : {200, 256}) {
+    const int64_t hidden = width == 256 ? 3072 : 2824;
+    expect_as_on_the_cpu({{7, 650, width}, {hidden, width}, {hidden}, {384, hidden}, {384}},
+                         [](const Tensors& x) {
+                           return feed_forward(x[0], {x[1], x[2], x[3], x[4]}, Activation::gelu);
+                         });
+  }
+}
+
+TEST_P(LargeOnGpu, AttentionOverManyTiles) {
+  for (const bool causal : {false, true}) {
+    expect_as_on_the_cpu({{3, 1100, 512}}, [=](const Tensors& x) {
+      return attention(x[0], {.heads = 4, .causal = causal, .kv_heads = 2});
+    });
   }
 }
 

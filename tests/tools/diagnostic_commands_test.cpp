@@ -102,6 +102,7 @@ TEST_P(Commands, BenchTimesFusedBesideReference) {
   const double gigabytes =
       row["fused"].at("gb_per_s").get<double>() * row["fused"]["ms"]["median"].get<double>() / 1e3;
   EXPECT_NEAR(gigabytes * 1e9, 5 * 600 * 4, 1);
+  EXPECT_GT(row.at("floor_ms").at("median").get<double>(), 0);
 
   const Json adam = json_of(on_device("bench adam --layers 3 --width 16 --eager --seconds 0.01"));
   EXPECT_EQ(names_in(adam.at("adam").at("rows")),
@@ -125,7 +126,7 @@ TEST_P(Commands, DoctorChecksEveryFusedKernel) {
   EXPECT_EQ(report["device"]["tensor_core_types"].empty(), !device().is_cuda());
   EXPECT_EQ(report["cuda"]["status"] == "built_without_cuda", !HALFSTEP_WITH_CUDA);
   EXPECT_EQ(report["cuda"]["cudnn"].is_null(), !HALFSTEP_WITH_CUDA);
-  ASSERT_EQ(report.at("checks").size(), 15);
+  ASSERT_EQ(report.at("checks").size(), 18);
   for (const Json& check : report["checks"]) {
     EXPECT_LE(check.at("largest_difference").get<double>(), check.at("tolerance").get<double>())
         << check;
