@@ -1,4 +1,5 @@
 // Each pass reads the logits once, in their own type. Probabilities are never stored.
+#include <cuda_pipeline_primitives.h>
 #include <algorithm>
 
 #include "kernels/cross_entropy.h"
@@ -37,16 +38,16 @@ class Target {
     return (all.maximum - unpack(logit_, p.logits.dtype)[0]) + all.log_sum;
   }
 
-  /// (softmax - one_hot) * weight, for the pack of `logits` at `column`.
-  __device__ Pack gradient(const Classification& p, LogSumExp all, float weight, const Pack& logits,
-                           int64_t column) const {
+  /// (softmax - one_hot) * weight, for the first `counted` of the `logits` at `column`.
+  __device__ Pack gradient(LogSumExp all, float weight, const Pack& logits, int64_t column,
+                           int counted) const {
     const float shift = -kLog2E * all.log_sum;
     Pack excess =
         generate([&](int i) { return fast_exp2((logits[i] - all.maximum) * kLog2E + shift); });
     const int hot = id_ - static_cast<int>(column);
     if (hot >= 0 && hot < kPack)
       excess = excess + generate([&](int i) { return i == hot ? -1.0F : 0.0F; });
-    const int counted = ignored_ ? 0 : valid(column, p.classes);
+    if (ignored_) return {};
     if (counted == kPack) return excess * weight;
     return generate([&](int i) { return i < counted ? excess[i] * weight : 0; });
   }
@@ -86,38 +87,61 @@ __global__ void __launch_bounds__(kMaxRowThreads) logit_gradients(CrossEntropyBa
   row.stream<Access>(p.logits, [&](int64_t column, int count, const RawPack& raw) {
     const Pack logits = unpack(raw, Access::type(p.logits.dtype));
     store<Access>(args.dlogits, row.offset + column, count,
-                  target.gradient(p, all, weight, logits, column));
+                  target.gradient(all, weight, logits, column, valid(column, p.classes)));
   });
 }
 
-/// The first `kept` columns of a half row wait in shared memory for its totals. Each thread takes
-/// back only the packs that it put there.
+/// Starts to copy a half pack to shared memory.
+template <class Access>
+__device__ void keep_pack(uint4& to, Input from, int64_t index) {
+  if constexpr (Access::kWhole) {
+    __pipeline_memcpy_async(&to, static_cast<const uint16_t*>(from.data) + index, sizeof to);
+  } else {
+    const RawPack raw = fetch(from, index, kPack);
+    to = {raw.words[0], raw.words[1], raw.words[2], raw.words[3]};
+  }
+}
+
+/// The first `kept` columns of a half row are read once, all at a time, to shared memory. Each
+/// thread takes from there only the packs that it asked for.
 template <class Access>
 __global__ void __launch_bounds__(kMaxRowThreads, 2)
-    losses_and_gradients(CrossEntropyInPlace args, int64_t kept) {
+    losses_and_gradients(CrossEntropyInPlace args, int kept) {
   extern __shared__ uint4 kept_packs[];
   await_earlier_kernels();
   const Classification& p = args.problem;
   const DType dtype = Access::type(p.logits.dtype);
   const Row row = row_of(p);
-  uint4* keep = kept_packs + threadIdx.y * kept / kPack;
+  const int packs = row.exists() ? kept / kPack : 0;
+  uint4* keep = kept_packs + threadIdx.y * packs;
+  const auto first = static_cast<int>(threadIdx.x);
+  const auto stride = static_cast<int>(blockDim.x);
+  for (int i = first; i < packs; i += stride)
+    keep_pack<Access>(keep[i], p.logits, row.offset + i * kPack);
+  __pipeline_commit();
   const Target target{p, row};
+  __pipeline_wait_prior(0);
+
+  // Calls `body(logits, column, count, counted)`. The kept columns are all classes.
+  const auto visit = [&](const auto& body) {
+#pragma unroll 2
+    for (int i = first; i < packs; i += stride) {
+      const uint4 w = keep[i];
+      body(unpack({{w.x, w.y, w.z, w.w}}, dtype), i * kPack, kPack, kPack);
+    }
+    for (int64_t at = kept + first * kPack; at < row.width; at += stride * kPack) {
+      const int count = Access::valid(at, row.width);
+      body(load<Access>(p.logits, row.offset + at, count), at, count, valid(at, p.classes));
+    }
+  };
   RunningExponentials running;
-  row.stream<Access>(p.logits, [&](int64_t column, int, const RawPack& raw) {
-    const uint32_t* w = raw.words;
-    if (column < kept) keep[column / kPack] = {w[0], w[1], w[2], w[3]};
-    running.add(unpack(raw, dtype), valid(column, p.classes));
-  });
+  visit([&](const Pack& logits, int64_t, int, int counted) { running.add(logits, counted); });
   const LogSumExp all = target.totals(running.of_row());
   if (row.leads()) args.row_losses[row.index] = target.loss(p, all, args.bad_target);
   __syncthreads();  // the target's logit has been read
-
-  row.for_each_pack([&](int64_t column, int count) {
-    const uint4 w = column < kept ? keep[column / kPack] : uint4{};
-    const RawPack raw = column < kept ? RawPack{{w.x, w.y, w.z, w.w}}
-                                      : fetch<Access>(p.logits, row.offset + column, count);
+  visit([&](const Pack& logits, int64_t column, int count, int counted) {
     store<Access>(args.gradient(), row.offset + column, count,
-                  target.gradient(p, all, args.weight, unpack(raw, dtype), column));
+                  target.gradient(all, args.weight, logits, column, counted));
   });
 }
 
@@ -156,7 +180,7 @@ void run(const Cuda& cuda, const CrossEntropyInPlace& args) {
   const Classification& p = args.problem;
   const dim3 block = row_block(p.width, kPacksInFlight);
   const int64_t room = is_half(p.logits.dtype) ? kMostKeptBytes / 2 / block.y : 0;
-  const int64_t kept = std::min(p.width, room) / kPack * kPack;
+  const auto kept = static_cast<int>(std::min(p.classes, room) / kPack * kPack);
   const Grid grid{row_grid(p.rows, block), block, static_cast<int>(2 * kept * block.y)};
   with_access(p.width, {p.logits}, [&]<class Access>(Access) {
     start(cuda, "cross_entropy in place", losses_and_gradients<Access>, grid, args, kept);

@@ -24,9 +24,8 @@ __device__ Pack add_branch(const NormForward& args, const DropoutMask& mask, int
 }
 
 /// `visit(body)` calls `body(values, column, count)` for each of this thread's packs of the sum.
-template <class Layout, class Visit>
+template <class Layout, class Affine, class Visit>
 __device__ void normalize(const NormForward& args, const Row& row, const Visit& visit) {
-  using Affine = typename Layout::Affine;
   const auto width = static_cast<float>(args.shape.width);
   float mean = 0;
   if (args.shape.centered) {
@@ -52,25 +51,25 @@ __device__ void normalize(const NormForward& args, const Row& row, const Visit& 
   });
 }
 
-template <class Layout>
-__global__ void __launch_bounds__(kRowBlockThreads, Layout::kHalves ? 3 : 2)
+template <class Layout, class Affine>
+__global__ void __launch_bounds__(kRowBlockThreads, Layout::Branch::kSize == 2 ? 3 : 2)
     norm_held(NormForward args) {
   await_earlier_kernels();
   const Row row{blockIdx.x, args.shape.rows, args.shape.width};
   const DropoutMask mask{args.dropout.key, args.dropout.rate};
   RawPack x[kPacks];
   RawPack branch[kPacks];
-  for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int count) {
+  for_each_held<typename Layout::Stream, kPacks>(row.width, [&](int p, unsigned column, int count) {
     x[p] = fetch<typename Layout::Stream>(args.x, row.offset + column, count);
     branch[p] = fetch<typename Layout::Branch>(args.branch, row.offset + column, count);
   });
   Pack sum[kPacks];
-  for_each_held<Layout, kPacks>(row, [&](int p, unsigned column, int) {
+  for_each_held<typename Layout::Stream, kPacks>(row.width, [&](int p, unsigned column, int) {
     sum[p] = add_branch<Layout>(args, mask, row.offset + column, x[p], branch[p]);
   });
-  normalize<Layout>(args, row, [&](const auto& body) {
-    for_each_held<Layout, kPacks>(
-        row, [&](int p, unsigned column, int count) { body(sum[p], column, count); });
+  normalize<Layout, Affine>(args, row, [&](const auto& body) {
+    for_each_held<typename Layout::Stream, kPacks>(
+        row.width, [&](int p, unsigned column, int count) { body(sum[p], column, count); });
   });
 }
 
@@ -78,7 +77,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_wide(NormForward args) {
   await_earlier_kernels();
   const Row row{blockIdx.x, args.shape.rows, args.shape.width};
   const DropoutMask mask{args.dropout.key, args.dropout.rate};
-  normalize<AnyLayout>(args, row, [&](const auto& body) {
+  normalize<AnyLayout, AnyPacks>(args, row, [&](const auto& body) {
     row.for_each_pack([&](int64_t column, int count) {
       const int64_t at = row.offset + column;
       body(add_branch<AnyLayout>(args, mask, at, fetch(args.x, at, count),
@@ -91,13 +90,20 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_wide(NormForward args) {
 }  // namespace
 
 void run(const Cuda& cuda, const NormForward& args) {
-  const NormOperands operands{.stream = {args.x, as_input(args.sum)},
-                              .branch = {args.branch, as_input(args.y)},
-                              .affine = {args.weight, args.bias}};
-  const auto held = []<class Layout>(Layout) { return norm_held<Layout>; };
   const int64_t width = args.shape.width;
-  const auto kernel = width > kWidestHeld ? norm_wide : choose_layout(width, operands, held);
-  const dim3 block = block_for(args.shape, kPacks);
+  auto kernel = width > kWidestHeld ? norm_wide : norm_held<AnyLayout, AnyPacks>;
+  const auto specialize = [&]<DType S, DType B>(KnownLayout<S, B>) {
+    if (are_whole_packs_of(DType::fp32, width, {args.weight, args.bias})) {
+      kernel = norm_held<KnownLayout<S, B>, WholePacksOf<DType::fp32>>;
+    } else if (are_whole_packs_of(S, width, {args.weight, args.bias})) {
+      kernel = norm_held<KnownLayout<S, B>, WholePacksOf<S>>;
+    }
+  };
+  if (width <= kWidestHeld) {
+    with_known_layout(width, {{args.x, as_input(args.sum)}, {args.branch, as_input(args.y)}},
+                      specialize);
+  }
+  const dim3 block = block_for(args.shape, kPacks, knob("FWT", 128));
   start(cuda, "norm", kernel, {row_grid(args.shape.rows, block), block}, args);
 }
 

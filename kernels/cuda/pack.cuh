@@ -35,6 +35,7 @@ __device__ inline int valid(int64_t index, int64_t end) {
 /// Rows of any type and length, at any address.
 struct AnyPacks {
   static constexpr bool kWhole = false;
+  static constexpr int kSize = 0;  // of an element, if known
   __device__ static DType type(DType dtype) { return dtype; }
   __device__ static int valid(int64_t index, int64_t end) { return cuda::valid(index, end); }
   /// The index of a pack, with what is known of its last bits.
@@ -50,6 +51,8 @@ struct WholePacks : AnyPacks {
 
 template <DType Type>
 struct WholePacksOf : WholePacks {
+  static constexpr DType kType = Type;
+  static constexpr int kSize = Type == DType::fp32 ? 4 : 2;
   __device__ static constexpr DType type(DType /*dtype*/) { return Type; }
 };
 
@@ -57,30 +60,25 @@ HS_HOST_DEVICE inline bool has_whole_packs(const void* address, int64_t width) {
   return width % kPack == 0 && reinterpret_cast<uintptr_t>(address) % 16 == 0;
 }
 
+/// Absent operands do not count.
+inline bool are_whole_packs_of(DType dtype, int64_t width, std::initializer_list<Input> operands) {
+  return std::ranges::all_of(operands, [&](Input x) {
+    return !x.data || (x.dtype == dtype && has_whole_packs(x.data, width));
+  });
+}
+
 /// Calls `function` with the most that can be said of all `operands`, in rows of `width`.
 template <class Function>
 void with_access(int64_t width, std::initializer_list<Input> operands, const Function& function) {
-  const auto all_are = [&](DType dtype) {
-    return std::ranges::all_of(
-        operands, [&](Input x) { return x.dtype == dtype && has_whole_packs(x.data, width); });
-  };
-  if (all_are(DType::bf16)) return function(WholePacksOf<DType::bf16>{});
-  if (all_are(DType::fp16)) return function(WholePacksOf<DType::fp16>{});
+  using enum DType;
+  if (are_whole_packs_of(bf16, width, operands)) return function(WholePacksOf<bf16>{});
+  if (are_whole_packs_of(fp16, width, operands)) return function(WholePacksOf<fp16>{});
   function(AnyPacks{});
 }
 
 template <class Access>
 __device__ bool moves_whole(const void* address, int count) {
   return Access::kWhole ? count > 0 : count == kPack && has_whole_packs(address, kPack);
-}
-
-/// Starts the pack at `index` on its way to the L2 cache.
-template <class Access>
-__device__ void prefetch(Input from, int64_t index) {
-  if (!from.data) return;
-  const int bytes = Access::type(from.dtype) == DType::fp32 ? 4 : 2;
-  asm volatile(
-      "prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(from.data) + index * bytes));
 }
 
 /// Elements past `count`, and those of an absent input, are zero.

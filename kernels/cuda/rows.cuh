@@ -93,13 +93,33 @@ __device__ inline Pack exchange(const Pack& pack, int lanes) {
   return generate([&](int i) { return exchange(pack[i], lanes); });
 }
 
+struct Add {
+  template <class T>
+  __device__ T operator()(const T& a, const T& b) const {
+    return a + b;
+  }
+  __device__ float2 operator()(float2 a, float2 b) const { return {a.x + b.x, a.y + b.y}; }
+};
+
+/// Combines one value from each of a row's threads in this warp.
+template <class T, class Combine>
+__device__ T warp_reduce(T value, Combine combine) {
+  if (blockDim.x >= kWarp) {
+#pragma unroll
+    for (int lanes = kWarp / 2; lanes > 0; lanes /= 2)
+      value = combine(value, exchange(value, lanes));
+    return value;
+  }
+#pragma unroll 1
+  for (auto lanes = static_cast<int>(blockDim.x / 2); lanes > 0; lanes /= 2)
+    value = combine(value, exchange(value, lanes));
+  return value;
+}
+
 /// Combines one value from each thread of a row, in a fixed order. The whole block must call it.
 template <class T, class Combine>
 __device__ T row_reduce(T value, Combine combine) {
-#pragma unroll
-  for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) {
-    if (lanes < blockDim.x) value = combine(value, exchange(value, lanes));
-  }
+  value = warp_reduce(value, combine);
   if (blockDim.x <= kWarp) return value;
 
   __shared__ T partials[kWarp];
@@ -114,16 +134,9 @@ __device__ T row_reduce(T value, Combine combine) {
   return value;
 }
 
-__device__ inline float row_sum(float value) {
-  return row_reduce(value, [](float a, float b) { return a + b; });
-}
-
-__device__ inline float2 row_sum(float2 value) {
-  return row_reduce(value, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
-}
-
-__device__ inline Pack row_sum(const Pack& pack) {
-  return row_reduce(pack, [](const Pack& a, const Pack& b) { return a + b; });
+template <class T>
+__device__ T row_sum(const T& value) {
+  return row_reduce(value, Add{});
 }
 
 __device__ inline float row_max(float value) {

@@ -163,13 +163,14 @@ __global__ void __launch_bounds__(kWarpgroup, 3)
     load_tile(shared.owned.values, done, p.qkv, tile * kTile, h.value_column(kv_head), batch);
   }
   const int turns = h.group * query_tiles;
-  const Stream stream{
-      shared.stages, shared.barriers.filled, turns, [&](Queries& stage, Barrier& filled, int turn) {
-        const int64_t index = batch * h.heads + head_at(turn);
-        filled.arrive_and_expect(sizeof stage + sizeof(QueryTotals));
-        load_queries(p, stage, filled, batch, head_at(turn), tile_at(turn));
-        load_whole(shared.totals[turn % 2], filled, p.totals + index * h.tiles + tile_at(turn));
-      }};
+  const Stream stream{shared.stages, shared.barriers.filled, turns,
+                      [&](Queries& stage, Barrier& filled, int turn) {
+                        const int64_t index = batch * h.heads + head_at(turn);
+                        filled.arrive_and_expect(sizeof stage + sizeof(QueryTotals));
+                        load_queries(p, stage, filled, batch, head_at(turn), tile_at(turn));
+                        load_bytes(&shared.totals[turn % 2], filled,
+                                   p.totals + index * h.tiles + tile_at(turn), sizeof(QueryTotals));
+                      }};
   const uint64_t key = Dropout ? h.key->key : 0;
 
   Scores dkeys{};

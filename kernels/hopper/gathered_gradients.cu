@@ -80,7 +80,8 @@ __global__ void __launch_bounds__(kMatmulThreads, resident_blocks(Columns))
   if (!is_multiplier()) return;
 
   const int group = own_warpgroup();
-  const bool with_bias = layer.dbias.data && corner.column == 0;
+  // Where there are two blocks for these rows, each takes half of that extra work.
+  const bool with_bias = layer.dbias.data && corner.column == group % layer.pieces.across * Columns;
   Fragment<Columns> sums{};
   Fragment<8> bias{};
   begin_products(sums, bias);
@@ -162,8 +163,14 @@ bool is_faster(const Cuda& cuda, const GatheredGradients& args) {
 }
 
 void run(const Cuda& cuda, const GatheredGradients& args) {
-  if (knob("WCOL", 128) == 128) return start_blocks<128>(cuda, args);
-  start_blocks<256>(cuda, args);
+  const auto fills_wide_blocks = [](const LayerGradients& layer) {
+    return is_deep(layer) && layer.product.shape.n % 256 == 0;
+  };
+  if (std::ranges::all_of(args.layers, fills_wide_blocks)) {
+    start_blocks<256>(cuda, args);
+  } else {
+    start_blocks<128>(cuda, args);
+  }
 }
 
 }  // namespace hs::kernels

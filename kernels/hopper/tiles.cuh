@@ -109,12 +109,12 @@ __device__ void load_tile(Tile& to, Barrier& done, const CUtensorMap& from, int 
   }
 }
 
-template <class T>
-__device__ void load_whole(T& to, Barrier& done, const T* from) {
+/// Starts to copy `bytes`, in whole packs.
+__device__ inline void load_bytes(void* to, Barrier& done, const void* from, int bytes) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(&to)),
-      "l"(from), "r"(static_cast<int>(sizeof(T))), "r"(done.address())
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(done.address())
       : "memory");
 }
 

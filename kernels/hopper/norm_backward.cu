@@ -1,0 +1,156 @@
+// Registers allow too few threads here to keep memory busy with their own loads, so the copy engine
+// brings a block's next rows to shared memory, several turns ahead.
+#include "kernels/cuda/norm_backward.cuh"
+#include "kernels/hopper/tiles.cuh"
+
+namespace hs::kernels::cuda {
+
+using namespace hopper;
+
+namespace {
+
+constexpr int kMostStages = 4;
+constexpr int kStagedBytesPerThread = 384;
+
+/// Where each tensor's rows lie in a stage, in bytes.
+struct StageLayout {
+  int dy;
+  int dsum;
+  int size;
+  int stages;
+};
+
+template <class Access>
+__device__ Pack load_staged(const std::byte* rows, unsigned index) {
+  const auto* packs = reinterpret_cast<const uint4*>(rows + index * Access::kSize);
+  const uint4 low = packs[0];
+  const uint4 high = Access::kSize == 2 ? uint4{} : packs[1];
+  return unpack({{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}}, Access::kType);
+}
+
+/// `row_sum` with one barrier, which the whole block passes: `partials` must differ from last time.
+__device__ float2 sum_and_sync(float2 value, float2* partials) {
+  value = warp_reduce(value, Add{});
+  const unsigned warps = blockDim.x / kWarp;
+  float2* of_row = partials + threadIdx.y * warps;
+  if (warps > 1 && threadIdx.x % kWarp == 0) of_row[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  if (warps <= 1) return value;
+  if (warps == 2) return Add{}(of_row[0], of_row[1]);
+  return warp_reduce(threadIdx.x % kWarp < warps ? of_row[threadIdx.x % kWarp] : float2{}, Add{});
+}
+
+template <class Layout>
+__global__ void __launch_bounds__(kMaxRowThreads)
+    norm_backward_staged(const __grid_constant__ NormBackward args, StageLayout layout) {
+  using Stream = typename Layout::Stream;
+  using Branch = typename Layout::Branch;
+  extern __shared__ __align__(128) std::byte stages[];
+  __shared__ Barrier filled[kMostStages];
+  __shared__ float2 partials[2][kMaxRowThreads / kWarp];
+  const NormShape& shape = args.shape;
+  const bool loads = threadIdx.x == 0 && threadIdx.y == 0;
+  const int64_t stride = int64_t{gridDim.x} * blockDim.y;
+  const auto request = [&](int slot, int64_t first_row) {
+    if (!loads || first_row >= shape.rows) return;
+    const auto elements =
+        static_cast<int>(min(int64_t{blockDim.y}, shape.rows - first_row) * shape.width);
+    const auto load_rows = [&](int place, Input from, int size) {
+      load_bytes(stages + slot * layout.size + place, filled[slot],
+                 static_cast<const std::byte*>(from.data) + first_row * shape.width * size,
+                 elements * size);
+    };
+    filled[slot].arrive_and_expect(elements *
+                                   (Branch::kSize + Stream::kSize * (args.dsum.data ? 2 : 1)));
+    load_rows(0, args.sum, Stream::kSize);
+    load_rows(layout.dy, args.dy, Branch::kSize);
+    if (args.dsum.data) load_rows(layout.dsum, args.dsum, Stream::kSize);
+  };
+  const auto statistics_of = [&](int64_t row) {
+    return row < shape.rows ? args.statistics[row] : RowStatistics{};
+  };
+
+  int64_t first_row = int64_t{blockIdx.x} * blockDim.y;
+  if (loads) {
+    for (Barrier& barrier : filled) barrier.init(1);
+    publish_shared();
+  }
+  __syncthreads();
+  await_earlier_kernels();
+  for (int slot = 0; slot < layout.stages; ++slot) request(slot, first_row + slot * stride);
+  RowStatistics next_statistics = statistics_of(first_row + threadIdx.y);
+  const DropoutMask mask{args.dropout.key, args.dropout.rate};
+  Pack weight[kBackwardPacks];
+  for_each_held<Stream, kBackwardPacks>(shape.width, [&](int p, unsigned column, int count) {
+    weight[p] = args.weight.data ? load<WholePacks>(args.weight, column, count)
+                                 : generate([](int) { return 1.0F; });
+  });
+
+  Pack dweight[kBackwardPacks]{};
+  Pack dbias[kBackwardPacks]{};
+  const unsigned staged_row = threadIdx.y * static_cast<unsigned>(shape.width);
+  for (int turn = 0, slot = 0, round = 0; first_row < shape.rows; first_row += stride, ++turn) {
+    const int64_t row = first_row + threadIdx.y;
+    const int64_t width = row < shape.rows ? shape.width : 0;
+    const RowStatistics statistics = next_statistics;
+    next_statistics = statistics_of(row + stride);
+    const std::byte* stage = stages + slot * layout.size;
+    Pack normalized[kBackwardPacks];
+    Pack direct[kBackwardPacks];
+    Projection projection;
+    filled[slot].wait(round);
+    for_each_held<Stream, kBackwardPacks>(width, [&](int p, unsigned column, int count) {
+      const unsigned at = staged_row + column;
+      const Pack dy = load_staged<Branch>(stage + layout.dy, at);
+      const Pack weighted = dy * weight[p];
+      normalized[p] = center(load_staged<Stream>(stage, at), statistics.mean, count) *
+                      statistics.inverse_deviation;
+      dweight[p] = dweight[p] + dy * normalized[p];
+      dbias[p] = dbias[p] + dy;
+      projection.add(weighted, normalized[p]);
+      const Pack dsum = args.dsum.data ? load_staged<Stream>(stage + layout.dsum, at) : Pack{};
+      direct[p] = weighted * statistics.inverse_deviation + dsum;
+    });
+    projection.finish(sum_and_sync(projection.along, partials[turn % 2]), shape, statistics);
+    request(slot, first_row + layout.stages * stride);
+    if (++slot == layout.stages) {
+      slot = 0;
+      ++round;
+    }
+    for_each_held<Stream, kBackwardPacks>(width, [&](int p, unsigned column, int count) {
+      store_gradient<Layout>(args, mask, row * shape.width + column, count,
+                             projection.remove_from(direct[p], normalized[p]));
+    });
+  }
+  write_part<WholePacks>(args.dweight_parts, shape.width, dweight,
+                         reinterpret_cast<float*>(stages));
+  write_part<WholePacks>(args.dbias_parts, shape.width, dbias, reinterpret_cast<float*>(stages));
+}
+
+}  // namespace
+
+bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
+  const int64_t width = args.shape.width;
+  if (!cuda.is_hopper || width > kWidestHeld || !has_whole_packs(args.weight.data, width))
+    return false;
+  const dim3 block = block_for(args.shape, kBackwardPacks);
+  const auto bytes_of = [&](Input x) {
+    return x.data ? static_cast<int>(block.y * width * size_of(x.dtype)) : 0;
+  };
+  StageLayout layout{.dy = bytes_of(args.sum), .dsum = bytes_of(args.sum) + bytes_of(args.dy)};
+  layout.size = layout.dsum + bytes_of(args.dsum);
+  const int64_t turns = ceil_div(row_grid(args.shape.rows, block), args.parts);
+  const int64_t room = block.x * block.y * knob("STAGED", kStagedBytesPerThread) / layout.size;
+  layout.stages =
+      static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({kMostStages, room, turns})));
+  const Grid grid{static_cast<unsigned>(args.parts), block,
+                  std::max(layout.stages * layout.size, 4 * kPartScratch)};
+
+  const NormOperands operands{.stream = {args.sum, args.dsum, as_input(args.dx)},
+                              .branch = {args.dy, as_input(args.dbranch)}};
+  return with_known_layout(width, operands, [&]<class Layout>(Layout) {
+    start(cuda, "norm backward", norm_backward_staged<Layout>, grid, args, layout);
+  });
+}
+
+}  // namespace hs::kernels::cuda
