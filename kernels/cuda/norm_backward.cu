@@ -130,13 +130,14 @@ int64_t norm_backward_parts(const Cuda& cuda, const NormShape& shape) {
 }
 
 void run(const Cuda& cuda, const NormBackward& args) {
-  if (start_staged_norm_backward(cuda, args)) return;
+  if (!knob("NOSTAGE", 0) && start_staged_norm_backward(cuda, args)) return;
   start(cuda, "norm backward",
         args.shape.width > kWidestHeld ? norm_backward_wide : norm_backward_held,
         {static_cast<unsigned>(args.parts), block_for(args.shape, kBackwardPacks)}, args);
 }
 
 void run(const Cuda& cuda, const NormParameterGradients& args) {
+  if (knob("NOPARTS", 0)) return;
   const dim3 blocks(ceil_div(args.width, kPack), args.dbias.data ? 2 : 1);
   start(cuda, "norm parameter gradients", add_norm_parts, {blocks, kPartThreads}, args);
 }

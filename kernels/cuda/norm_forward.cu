@@ -52,7 +52,9 @@ __device__ void normalize(const NormForward& args, const Row& row, const Visit& 
 }
 
 template <class Layout, class Affine>
-__global__ void __launch_bounds__(kRowBlockThreads, Layout::Branch::kSize == 2 ? 3 : 2)
+__global__ void __launch_bounds__(kRowBlockThreads, Layout::Stream::kSize == 2   ? 4
+                                                    : Layout::Branch::kSize == 2 ? 3
+                                                                                 : 2)
     norm_held(NormForward args) {
   await_earlier_kernels();
   const Row row{blockIdx.x, args.shape.rows, args.shape.width};

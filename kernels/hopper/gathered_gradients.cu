@@ -22,16 +22,17 @@ struct Layer {
 };
 
 struct Problem {
-  int first_block[kMostLayers];
+  int first_piece[kMostLayers];
   Layer layers[kMostLayers];
 };
 
-HS_HOST_DEVICE constexpr int resident_blocks(int columns) { return columns == 128 ? 2 : 1; }
+/// Two narrow blocks share a multiprocessor, so one multiplies while the other starts or writes.
+using Narrow = Ring<128, 3, 1>;
+/// A wide one reads half as much for each product, which counts where the sums are long.
+using Wide = Ring<256, 4, 2>;
 
-template <int Columns>
+template <class Stages>
 struct Shared {
-  using Stages = Ring<Columns, Columns == 128 ? 3 : 4, 1>;
-
   Stages ring;
   uint32_t ones[kWarp];
   typename Stages::Barriers barriers;
@@ -61,24 +62,10 @@ __device__ void write_sums(const Layer& layer, Corner corner, const Fragment<Col
   }
 }
 
-template <DType Type, int Columns>
-__global__ void __launch_bounds__(kMatmulThreads, resident_blocks(Columns))
-    gathered_gradients(const __grid_constant__ Problem p) {
+template <DType Type, int Columns, class Pipeline>
+__device__ void sum_block(const Layer& layer, Corner corner, Pipeline& pipeline,
+                          const uint32_t* shared_ones) {
   using enum Sum;
-  const auto block = static_cast<int>(blockIdx.x);
-  int index = 0;
-  while (index + 1 < kMostLayers && p.first_block[index + 1] <= block) ++index;
-  const Layer& layer = p.layers[index];
-  Corner corner = layer.pieces.corner(block - p.first_block[index]);
-
-  auto& shared = shared_as<Shared<Columns>>();
-  if (threadIdx.x < kWarp) shared.ones[threadIdx.x] = narrow_pair(1, 1, Type);
-  publish_shared();
-  Pipeline<Type, decltype(shared.ring), down, down> pipeline{layer.factors, shared.ring,
-                                                             shared.barriers, 2};
-  if (is_loader()) pipeline.load(corner, layer.pieces.depth);
-  if (!is_multiplier()) return;
-
   const int group = own_warpgroup();
   // Where there are two blocks for these rows, each takes half of that extra work.
   const bool with_bias = layer.dbias.data && corner.column == group % layer.pieces.across * Columns;
@@ -87,7 +74,7 @@ __global__ void __launch_bounds__(kMatmulThreads, resident_blocks(Columns))
   begin_products(sums, bias);
   if (with_bias) {
     // With no swizzle and no strides, every 8 x 8 part of this factor is the same 128 bytes.
-    const uint64_t ones = shared_address(shared.ones) / 16 % (1U << 14);
+    const uint64_t ones = shared_address(shared_ones) / 16 % (1U << 14);
     pipeline.multiply(layer.pieces.depth, [&](const Tile* a, uint64_t b, int step) {
       multiply_step<Type, down, down>(sums, locate<down>(a + group, step), b);
       multiply_step<Type, down, along>(bias, locate<down>(a + group, step), ones);
@@ -110,35 +97,68 @@ __global__ void __launch_bounds__(kMatmulThreads, resident_blocks(Columns))
   }
 }
 
-int count_blocks(const LayerGradients& layer, int columns) {
-  return Pieces{layer.product.shape, kBlockRows, columns}.count();
+template <DType Type, class Stages>
+__global__ void __launch_bounds__(kMatmulThreads, Stages::kColumns == Narrow::kColumns ? 2 : 1)
+    gathered_gradients(const __grid_constant__ Problem p) {
+  const auto piece = static_cast<int>(blockIdx.x / Stages::kSharers);
+  int index = 0;
+  while (index + 1 < kMostLayers && p.first_piece[index + 1] <= piece) ++index;
+  const Layer& layer = p.layers[index];
+  Corner corner = layer.pieces.corner(piece - p.first_piece[index]);
+  corner.row += static_cast<int>(blockIdx.x % Stages::kSharers) * kBlockRows;
+
+  auto& shared = shared_as<Shared<Stages>>();
+  if (threadIdx.x < kWarp) shared.ones[threadIdx.x] = narrow_pair(1, 1, Type);
+  publish_shared();
+  Pipeline<Type, Stages, Sum::down, Sum::down> pipeline{layer.factors, shared.ring, shared.barriers,
+                                                        2};
+  if (is_multiplier()) {
+    sum_block<Type, Stages::kColumns>(layer, corner, pipeline, shared.ones);
+  } else if (is_loader()) {
+    pipeline.load(corner, layer.pieces.depth);
+  }
+  if constexpr (Stages::kSharers > 1) leave_cluster();
+}
+
+template <class Stages>
+Pieces pieces_of(const LayerGradients& layer) {
+  return {layer.product.shape, Stages::kSharers * kBlockRows, Stages::kColumns};
 }
 
 /// The share of the GPU that these layers fill.
 double waves(const Cuda& cuda, const GatheredGradients& args) {
   int blocks = 0;
-  for (const LayerGradients& layer : args.layers) blocks += count_blocks(layer, 128);
+  for (const LayerGradients& layer : args.layers) blocks += pieces_of<Narrow>(layer).count();
   return blocks / (2.0 * cuda.multiprocessors);
 }
 
 bool is_deep(const LayerGradients& layer) { return layer.product.shape.k > knob("DEEP", 1024); }
 
-template <int Columns>
+/// Whether wide blocks are at least nine tenths full.
+bool suits_wide_blocks(const LayerGradients& layer) {
+  const Pieces pieces = pieces_of<Wide>(layer);
+  const int64_t covered = int64_t{pieces.count()} * pieces.size.row * pieces.size.column;
+  return is_deep(layer) && 10 * int64_t{pieces.m} * pieces.n >= 9 * covered;
+}
+
+template <class Stages>
 void start_blocks(const Cuda& cuda, const GatheredGradients& args) {
   Problem problem{};
-  std::ranges::fill(problem.first_block, INT32_MAX);
-  int blocks = 0;
+  std::ranges::fill(problem.first_piece, INT32_MAX);
+  int pieces = 0;
   for (size_t i = 0; i < args.layers.size(); ++i) {
-    const auto& [product, dbias] = args.layers[i];
-    problem.first_block[i] = blocks;
-    problem.layers[i] = {
-        map_factors(product), {product.shape, kBlockRows, Columns}, product.c, dbias};
-    blocks += problem.layers[i].pieces.count();
+    const LayerGradients& layer = args.layers[i];
+    problem.first_piece[i] = pieces;
+    problem.layers[i] = {map_factors(layer.product), pieces_of<Stages>(layer), layer.product.c,
+                         layer.dbias};
+    pieces += problem.layers[i].pieces.count();
   }
+  constexpr unsigned kSharers = Stages::kSharers;
   start(cuda, "gathered gradients",
-        args.layers[0].product.a.dtype == DType::bf16 ? gathered_gradients<DType::bf16, Columns>
-                                                      : gathered_gradients<DType::fp16, Columns>,
-        {static_cast<unsigned>(blocks), kMatmulThreads, sizeof(Shared<Columns>)}, problem);
+        args.layers[0].product.a.dtype == DType::bf16 ? gathered_gradients<DType::bf16, Stages>
+                                                      : gathered_gradients<DType::fp16, Stages>,
+        {pieces * kSharers, kMatmulThreads, sizeof(Shared<Stages>), kSharers > 1 ? kSharers : 0},
+        problem);
 }
 
 }  // namespace
@@ -146,7 +166,9 @@ void start_blocks(const Cuda& cuda, const GatheredGradients& args) {
 bool can_run(const Cuda& cuda, const LayerGradients& args) {
   const Matmul& product = args.product;
   return can_pipeline(cuda, product) && product.shape.transpose_a && !product.shape.transpose_b &&
-         product.c.dtype == DType::fp32 && describe(product).flops < 1e9 * knob("WGF", 30);
+         product.c.dtype == DType::fp32 &&
+         (describe(product).flops < 30e9 ||
+          (knob("BIG", 1) && suits_wide_blocks(args) && waves(cuda, {{args}}) <= 1));
 }
 
 bool has_room(const Cuda& cuda, const GatheredGradients& args, const LayerGradients& next) {
@@ -163,13 +185,10 @@ bool is_faster(const Cuda& cuda, const GatheredGradients& args) {
 }
 
 void run(const Cuda& cuda, const GatheredGradients& args) {
-  const auto fills_wide_blocks = [](const LayerGradients& layer) {
-    return is_deep(layer) && layer.product.shape.n % 256 == 0;
-  };
-  if (std::ranges::all_of(args.layers, fills_wide_blocks)) {
-    start_blocks<256>(cuda, args);
+  if (std::ranges::all_of(args.layers, suits_wide_blocks) && knob("WIDE", 1)) {
+    start_blocks<Wide>(cuda, args);
   } else {
-    start_blocks<128>(cuda, args);
+    start_blocks<Narrow>(cuda, args);
   }
 }
 

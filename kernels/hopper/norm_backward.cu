@@ -10,7 +10,7 @@ using namespace hopper;
 namespace {
 
 constexpr int kMostStages = 4;
-constexpr int kStagedBytesPerThread = 384;
+constexpr int kStagedBytesPerThread = 192;
 
 /// Where each tensor's rows lie in a stage, in bytes.
 struct StageLayout {
@@ -18,6 +18,7 @@ struct StageLayout {
   int dsum;
   int size;
   int stages;
+  int64_t last_group;  // of blockDim.y rows
 };
 
 template <class Access>
@@ -50,9 +51,10 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   __shared__ float2 partials[2][kMaxRowThreads / kWarp];
   const NormShape& shape = args.shape;
   const bool loads = threadIdx.x == 0 && threadIdx.y == 0;
-  const int64_t stride = int64_t{gridDim.x} * blockDim.y;
+  // From the last rows to the first: the kernel before has left those in the cache.
+  const int64_t stride = -int64_t{gridDim.x} * blockDim.y;
   const auto request = [&](int slot, int64_t first_row) {
-    if (!loads || first_row >= shape.rows) return;
+    if (!loads || first_row < 0) return;
     const auto elements =
         static_cast<int>(min(int64_t{blockDim.y}, shape.rows - first_row) * shape.width);
     const auto load_rows = [&](int place, Input from, int size) {
@@ -67,10 +69,10 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     if (args.dsum.data) load_rows(layout.dsum, args.dsum, Stream::kSize);
   };
   const auto statistics_of = [&](int64_t row) {
-    return row < shape.rows ? args.statistics[row] : RowStatistics{};
+    return row >= 0 && row < shape.rows ? args.statistics[row] : RowStatistics{};
   };
 
-  int64_t first_row = int64_t{blockIdx.x} * blockDim.y;
+  int64_t first_row = (layout.last_group - blockIdx.x) * blockDim.y;
   if (loads) {
     for (Barrier& barrier : filled) barrier.init(1);
     publish_shared();
@@ -89,7 +91,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   Pack dweight[kBackwardPacks]{};
   Pack dbias[kBackwardPacks]{};
   const unsigned staged_row = threadIdx.y * static_cast<unsigned>(shape.width);
-  for (int turn = 0, slot = 0, round = 0; first_row < shape.rows; first_row += stride, ++turn) {
+  for (int turn = 0, slot = 0, round = 0; first_row >= 0; first_row += stride, ++turn) {
     const int64_t row = first_row + threadIdx.y;
     const int64_t width = row < shape.rows ? shape.width : 0;
     const RowStatistics statistics = next_statistics;
@@ -139,7 +141,8 @@ bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   };
   StageLayout layout{.dy = bytes_of(args.sum), .dsum = bytes_of(args.sum) + bytes_of(args.dy)};
   layout.size = layout.dsum + bytes_of(args.dsum);
-  const int64_t turns = ceil_div(row_grid(args.shape.rows, block), args.parts);
+  layout.last_group = row_grid(args.shape.rows, block) - 1;
+  const int64_t turns = layout.last_group / args.parts + 1;
   const int64_t room = block.x * block.y * knob("STAGED", kStagedBytesPerThread) / layout.size;
   layout.stages =
       static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({kMostStages, room, turns})));

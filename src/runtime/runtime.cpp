@@ -187,7 +187,7 @@ void Runtime::note(std::string_view op, std::string_view implementation, std::st
 }
 
 Aside::Aside(const Context& context, bool enabled) : runtime_(runtime_of(context)) {
-  if (knob("NOASIDE", 0) || !enabled || !runtime_.cuda_ || runtime_.observer_) return;
+  if (knob("NOASIDE", 0) || !enabled || !runtime_.cuda_) return;
   if (runtime_.bytes_held_aside_ > kMostHeldAside) runtime_.join();
   runtime_.aside_ = true;
 }

@@ -61,7 +61,7 @@ class Runtime {
   void launch_on_gpu(const Args& args) {
     if constexpr (kWithCuda) {
       cuda_->activate();
-      launch_on(cuda_->lane(aside_), args);
+      launch_on(cuda_->lane(on_side_lane()), args);
     }
   }
 
@@ -69,7 +69,7 @@ class Runtime {
   template <class Question>
   bool ask_gpu(const Question& question) const {
     if constexpr (kWithCuda) {
-      if (cuda_) return question(cuda_->lane(aside_));
+      if (cuda_) return question(cuda_->lane(on_side_lane()));
     }
     return false;
   }
@@ -80,7 +80,7 @@ class Runtime {
     if constexpr (kWithCuda) {
       if (cuda_) {
         cuda_->activate();
-        return function(cuda_->lane(aside_));
+        return function(cuda_->lane(on_side_lane()));
       }
     }
     return function(kernels::Cpu{.threads = threads_});
@@ -151,7 +151,7 @@ class Runtime {
         lane.workspace = workspace.get();
       }
     }
-    if (aside_) fork();
+    if (on_side_lane()) fork();
     const kernels::Description description = describe(args);
     if (observer_) observer_(&description);
     if (rehearsing_) rehearsed_flops_ += description.flops;
@@ -159,7 +159,7 @@ class Runtime {
       const TraceRange range{kind};
       run(lane, args);
     };
-    if (aside_ && recording_ && defers()) {
+    if (on_side_lane() && recording_ && defers()) {
       deferred_.emplace_back(work);
       return;
     }
@@ -178,6 +178,7 @@ class Runtime {
   }
 
   Memory allocate_from(Pool& pool, int64_t bytes);
+  bool on_side_lane() const { return aside_ && !observer_; }
   void fork();
   void submit_deferred();
   static bool defers();

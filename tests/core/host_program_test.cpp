@@ -93,7 +93,9 @@ TEST_P(Embedded, EachChoiceIsLoggedOnce) {
     EXPECT_THAT(fused.messages, testing::Contains(testing::StartsWith(start)).Times(1));
   }
 
-  EXPECT_EQ(fused.messages.size(), 6);
+  EXPECT_THAT(fused.messages,
+              testing::Contains("weight gradients: gathered, on wgmma").Times(is_hopper() ? 1 : 0));
+  EXPECT_EQ(fused.messages.size(), is_hopper() ? 7 : 6);
 }
 
 TEST_P(Embedded, ReferencePathsLaunchNoFusedKernel) {

@@ -91,7 +91,7 @@ void expect_as_on_the_cpu(const std::vector<Shape>& shapes,
 TEST_P(LargeOnGpu, FeedForwardWithSeveralPiecesForEachBlock) {
   for (const int64_t width : {200, 256}) {
     const int64_t hidden = width == 256 ? 3072 : 2824;
-    expect_as_on_the_cpu({{7, 650, width}, {hidden, width}, {hidden}, {384, hidden}, {384}},
+    expect_as_on_the_cpu({{7, 650, width}, {hidden, width}, {hidden}, {width, hidden}, {width}},
                          [](const Tensors& x) {
                            return feed_forward(x[0], {x[1], x[2], x[3], x[4]}, Activation::gelu);
                          });

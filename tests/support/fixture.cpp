@@ -52,9 +52,8 @@ Tensor DeviceTest::floats(const std::vector<float>& values, DType type) const {
   return Tensor::from_floats(context(), {std::ssize(values)}, values, type);
 }
 
-bool DeviceTest::uses_wgmma() const {
-  return is_half(dtype()) &&
-         runtime_of(context()).ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
+bool DeviceTest::is_hopper() const {
+  return runtime_of(context()).ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
 }
 
 }  // namespace hs::test

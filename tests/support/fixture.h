@@ -42,8 +42,8 @@ class DeviceTest : public testing::TestWithParam<TestTarget> {
   static DType dtype() { return dtype_of(precision()); }
 
   static bool fused() { return GetParam().kernels == KernelChoice::fused; }
-  /// Whether this type on this device can run the kernels for Hopper's tensor cores.
-  bool uses_wgmma() const;
+  bool is_hopper() const;
+  bool uses_wgmma() const { return is_hopper() && is_half(dtype()); }
   /// Another context on the device, silent and with the caching allocator.
   static Context fresh_context(ContextOptions options = {});
 

@@ -49,8 +49,8 @@ TEST_P(Commands, CompareRunsEveryVariantFromTheSameStart) {
     EXPECT_LE(row["step_ms"].at("median"), row["step_ms"].at("max"));
   }
   const Json& verdict = result.at("verdict");
-  // 5 linear layers, each with one product forward and two backward.
-  EXPECT_EQ(verdict.at("profile").at("matmul").at("launches"), 15);
+  // 5 linear layers, each with one product forward and two backward. Hopper gathers the weights'.
+  EXPECT_EQ(verdict.at("profile").at("matmul").at("launches"), is_hopper() ? 11 : 15);
   double shares = 0;
   for (const Json& share : verdict.at("shares")) shares += share.get<double>();
   EXPECT_NEAR(shares, 1, 1e-6);
