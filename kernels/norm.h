@@ -36,7 +36,7 @@ struct NormForward {
 };
 
 /// One pass over the data. The rows are shared out among `parts` workers, and each leaves its part
-/// of the weight and bias gradients for NormParameterGradients to add up.
+/// of the weight and bias gradients for GatheredSums to add up.
 struct NormBackward {
   NormShape shape;
   int64_t parts;
@@ -52,28 +52,17 @@ struct NormBackward {
   float* dbias_parts;
 };
 
-struct NormParameterGradients {
-  int64_t parts;
-  int64_t width;
-  const float* dweight_parts;
-  const float* dbias_parts;
-  Output dweight;
-  Output dbias;
-};
-
 int64_t norm_backward_parts(const Cpu&, const NormShape&);
 int64_t workspace_bytes(const Cpu&, const NormForward&);
 int64_t workspace_bytes(const Cpu&, const NormBackward&);
 void run(const Cpu&, const NormForward&);
 void run(const Cpu&, const NormBackward&);
-void run(const Cpu&, const NormParameterGradients&);
+
 int64_t norm_backward_parts(const Cuda&, const NormShape&);
 void run(const Cuda&, const NormForward&);
 void run(const Cuda&, const NormBackward&);
-void run(const Cuda&, const NormParameterGradients&);
 
 inline Description describe(const NormForward&) { return {"norm"}; }
 inline Description describe(const NormBackward&) { return {"norm"}; }
-inline Description describe(const NormParameterGradients&) { return {"norm"}; }
 
 }  // namespace hs::kernels

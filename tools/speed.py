@@ -9,6 +9,7 @@ with fused AdamW. Halfstep is timed as `train` runs, with fresh batches and metr
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -50,7 +51,7 @@ GPU_WORKLOADS = [
     Workload("char", "bf16", 300, CHARACTERS),
     GPT2,
 ]
-CPU_WORKLOADS = [Workload("tiny", "fp32", 20), Workload("char_cpu", "fp32", 150, CHARACTERS)]
+CPU_WORKLOADS = [Workload("tiny", "fp32", 14), Workload("char_cpu", "fp32", 150, CHARACTERS)]
 NORMS = [(norm, dtype) for norm in ("layer_norm", "rms_norm") for dtype in ("fp32", "bf16")]
 ADAM = "adam_update:fp32:graph"
 
@@ -186,14 +187,19 @@ def start_up_line(ours: Halfstep) -> str:
     return f"A whole run of {TINY.name} for one step, from start to exit, takes {seconds:.1f} s."
 
 
+def cpu_round(ours: Halfstep, workload: Workload) -> list[float]:
+    case = f"{workload.config}:fp32:fused"
+    steps = [ours.train(workload, f"amp.precision={precision}") for precision in ("fp32", "fp16", "bf16")]
+    return [torch_results("cpu", [case], 5)[case]["ms"], *(summary["step_ms"] for summary in steps)]
+
+
 def cpu_table(ours: Halfstep) -> Table:
     table = [["step, ms", "PyTorch", "Halfstep", "speed-up", "fp16 over fp32", "bf16 over fp32"]]
     for workload in CPU_WORKLOADS:
-        case = f"{workload.config}:fp32:fused"
-        theirs = torch_results("cpu", [case], 10)[case]["ms"]
-        ms = ours.train(workload)["step_ms"]
-        halves = [ours.train(workload, f"amp.precision={half}")["step_ms"] / ms for half in ("fp16", "bf16")]
-        table.append([workload.name, f"{theirs:.1f}", f"{ms:.1f}", ratio(theirs / ms), *map(ratio, halves)])
+        rounds = [cpu_round(ours, workload) for _ in range(3)]  # a shared CPU's speed drifts
+        theirs, ms, *halves = map(statistics.median, zip(*rounds, strict=True))
+        ratios = [theirs / ms, *(half / ms for half in halves)]
+        table.append([workload.name, f"{theirs:.1f}", f"{ms:.1f}", *map(ratio, ratios)])
     return table
 
 

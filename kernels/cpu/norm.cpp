@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "kernels/cpu/arrays.h"
-#include "kernels/reduce.h"
 
 namespace hs::kernels {
 
@@ -88,12 +87,6 @@ void run(const Cpu& cpu, const NormBackward& args) {
       store(args.dbranch, offset, width, gradient.data());
     }
   });
-}
-
-void run(const Cpu& cpu, const NormParameterGradients& args) {
-  const Axis axis{.length = args.parts, .inner = args.width};
-  if (args.dweight.data) run(cpu, Sum{{args.dweight_parts}, args.dweight, axis});
-  if (args.dbias.data) run(cpu, Sum{{args.dbias_parts}, args.dbias, axis});
 }
 
 }  // namespace hs::kernels

@@ -10,7 +10,7 @@ void run(const Cuda& cuda, const CopyBytes& args) {
   constexpr int64_t kLargestForAKernel = 1 << 20;
   const auto bits =
       reinterpret_cast<uintptr_t>(args.from) | reinterpret_cast<uintptr_t>(args.to) | args.bytes;
-  if (args.bytes <= kLargestForAKernel && bits % 4 == 0 && knob("KCOPY", 1)) {
+  if (args.bytes <= kLargestForAKernel && bits % 4 == 0) {
     for_each_pack(cuda, "copy", args.bytes / 4, [args] __device__(int64_t index, int count) {
       store({args.to}, index, count, load({args.from}, index, count));
     });

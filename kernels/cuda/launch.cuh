@@ -5,7 +5,6 @@
 #include <cuda_runtime.h>
 
 #include "kernels/cuda/check.h"
-#include "kernels/cuda/knob.h"
 #include "kernels/kernel.h"
 
 namespace hs::kernels::cuda {

@@ -10,7 +10,6 @@
 #include <string>
 
 #include "halfstep/error.h"
-#include "kernels/cuda/knob.h"
 #include "kernels/cuda/libraries.h"
 
 namespace hs::kernels {
@@ -125,11 +124,9 @@ class Plan {
     set(limits.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     int found = 0;
-    cublasLtMatmulHeuristicResult_t all[8];
     check(cublasLtMatmulAlgoGetHeuristic(handle, operation_.get(), b_.get(), a_.get(), c_.get(),
-                                         c_.get(), limits.get(), 8, all, &found),
+                                         c_.get(), limits.get(), 1, &choice_, &found),
           "choosing an algorithm");
-    choice_ = all[std::max(0, std::min(found - 1, knob("ALGO", 0)))];
     if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED, "choosing an algorithm");
   }
 
@@ -143,8 +140,7 @@ class Plan {
 /// Everything about a matmul that its plan depends on.
 auto signature(const Matmul& args) {
   const MatmulShape& s = args.shape;
-  return std::tuple{knob("ALGO", 0),
-                    s.batches,
+  return std::tuple{s.batches,
                     s.m,
                     s.n,
                     s.k,

@@ -96,30 +96,6 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_wide(NormBackwar
   }
 }
 
-constexpr int kPartThreads = 128;
-
-/// One block for each pack of each gradient.
-__global__ void __launch_bounds__(kPartThreads) add_norm_parts(NormParameterGradients args) {
-  await_earlier_kernels();
-  const Input parts{blockIdx.y == 0 ? args.dweight_parts : args.dbias_parts};
-  const int64_t column = int64_t{blockIdx.x} * kPack;
-  const int count = valid(column, args.width);
-  constexpr int kInFlight = 3;
-  Pack partial{};
-  for (int64_t first = threadIdx.x; first < args.parts; first += kInFlight * kPartThreads) {
-    RawPack raw[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const int64_t part = first + i * kPartThreads;
-      raw[i] = fetch(parts, part * args.width + column, part < args.parts ? count : 0);
-    }
-#pragma unroll
-    for (const RawPack& pack : raw) partial = partial + unpack(pack, DType::fp32);
-  }
-  const Pack sum = row_sum(partial);
-  if (threadIdx.x == 0) store(blockIdx.y == 0 ? args.dweight : args.dbias, column, count, sum);
-}
-
 }  // namespace
 
 // As many blocks as are resident at once: more would only add parts to write and sum.
@@ -130,16 +106,10 @@ int64_t norm_backward_parts(const Cuda& cuda, const NormShape& shape) {
 }
 
 void run(const Cuda& cuda, const NormBackward& args) {
-  if (!knob("NOSTAGE", 0) && start_staged_norm_backward(cuda, args)) return;
+  if (start_staged_norm_backward(cuda, args)) return;
   start(cuda, "norm backward",
         args.shape.width > kWidestHeld ? norm_backward_wide : norm_backward_held,
         {static_cast<unsigned>(args.parts), block_for(args.shape, kBackwardPacks)}, args);
-}
-
-void run(const Cuda& cuda, const NormParameterGradients& args) {
-  if (knob("NOPARTS", 0)) return;
-  const dim3 blocks(ceil_div(args.width, kPack), args.dbias.data ? 2 : 1);
-  start(cuda, "norm parameter gradients", add_norm_parts, {blocks, kPartThreads}, args);
 }
 
 }  // namespace hs::kernels

@@ -8,7 +8,19 @@ using namespace cuda;
 
 namespace {
 
-constexpr int kPacks = 4;
+constexpr int kMostPacks = 4;
+constexpr unsigned kBlockThreads = 128;
+
+/// What else a kernel is compiled for, since the code that it skips still costs it time.
+enum class Variant : uint8_t {
+  small,  // one pack for each thread: too little work to fill the GPU otherwise
+  residual,
+  plain,  // no branch
+};
+
+HS_HOST_DEVICE constexpr int packs_of(Variant variant) {
+  return variant == Variant::small ? 1 : kMostPacks;
+}
 
 /// x + dropout(branch), rounded as it is stored: backward will normalize that.
 template <class Layout>
@@ -51,11 +63,14 @@ __device__ void normalize(const NormForward& args, const Row& row, const Visit& 
   });
 }
 
-template <class Layout, class Affine>
-__global__ void __launch_bounds__(kRowBlockThreads, Layout::Stream::kSize == 2   ? 4
-                                                    : Layout::Branch::kSize == 2 ? 3
-                                                                                 : 2)
+template <class Layout, class Affine, Variant Kind>
+__global__ void __launch_bounds__(kRowBlockThreads, Layout::Branch::kSize == 2 ? 3 : 2)
     norm_held(NormForward args) {
+  constexpr int kPacks = packs_of(Kind);
+  if constexpr (Kind == Variant::plain) {
+    args.branch = {};
+    args.sum = {};
+  }
   await_earlier_kernels();
   const Row row{blockIdx.x, args.shape.rows, args.shape.width};
   const DropoutMask mask{args.dropout.key, args.dropout.rate};
@@ -89,23 +104,44 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_wide(NormForward args) {
   });
 }
 
+template <class Layout, class Affine>
+auto held_kernel(Variant variant) {
+  using enum Variant;
+  if (variant == small) return norm_held<Layout, Affine, small>;
+  return variant == plain ? norm_held<Layout, Affine, plain> : norm_held<Layout, Affine, residual>;
+}
+
+Variant variant_for(const Cuda& cuda, const NormForward& args) {
+  constexpr int64_t kResidentThreads = 1536;
+  const auto [rows, width, centered] = args.shape;
+  const bool is_small = width <= int64_t{kPack} * kRowBlockThreads &&
+                        rows * width <= kPack * kResidentThreads * cuda.multiprocessors;
+  if (is_small) return Variant::small;
+  return args.branch.data ? Variant::residual : Variant::plain;
+}
+
 }  // namespace
 
 void run(const Cuda& cuda, const NormForward& args) {
   const int64_t width = args.shape.width;
-  auto kernel = width > kWidestHeld ? norm_wide : norm_held<AnyLayout, AnyPacks>;
+  auto kernel = width > kWidestHeld ? norm_wide : norm_held<AnyLayout, AnyPacks, Variant::residual>;
+  int packs = kMostPacks;
   const auto specialize = [&]<DType S, DType B>(KnownLayout<S, B>) {
+    const Variant variant = variant_for(cuda, args);
     if (are_whole_packs_of(DType::fp32, width, {args.weight, args.bias})) {
-      kernel = norm_held<KnownLayout<S, B>, WholePacksOf<DType::fp32>>;
+      kernel = held_kernel<KnownLayout<S, B>, WholePacksOf<DType::fp32>>(variant);
     } else if (are_whole_packs_of(S, width, {args.weight, args.bias})) {
-      kernel = norm_held<KnownLayout<S, B>, WholePacksOf<S>>;
+      kernel = held_kernel<KnownLayout<S, B>, WholePacksOf<S>>(variant);
+    } else {
+      return;
     }
+    packs = packs_of(variant);
   };
   if (width <= kWidestHeld) {
     with_known_layout(width, {{args.x, as_input(args.sum)}, {args.branch, as_input(args.y)}},
                       specialize);
   }
-  const dim3 block = block_for(args.shape, kPacks, knob("FWT", 128));
+  const dim3 block = block_for(args.shape, packs, kBlockThreads);
   start(cuda, "norm", kernel, {row_grid(args.shape.rows, block), block}, args);
 }
 

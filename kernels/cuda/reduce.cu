@@ -66,6 +66,40 @@ __global__ void __launch_bounds__(kRowBlockThreads) sum_columns(SegmentedSum arg
   if (threadIdx.y == 0) store(sum.y, output_row * axis.inner + column, count, result);
 }
 
+constexpr int kPartColumns = 16;
+constexpr int kPartRows = kRowBlockThreads / kPartColumns;
+
+struct PartSums {
+  PartSum all[GatheredSums::kMost];
+};
+
+__global__ void __launch_bounds__(kRowBlockThreads)
+    sum_parts(const __grid_constant__ PartSums sums) {
+  constexpr int kInFlight = 17;  // two parts for each of Hopper's multiprocessors, in one round
+  __shared__ float partials[kPartRows][kPartColumns];
+  const PartSum& sum = sums.all[blockIdx.y];
+  const int64_t column = int64_t{blockIdx.x} * kPartColumns + threadIdx.x;
+  const auto count = static_cast<unsigned>(column < sum.width ? sum.count : 0);
+  await_earlier_kernels();
+  float partial = 0;
+#pragma unroll 1
+  for (unsigned first = threadIdx.y; first < count; first += kInFlight * kPartRows) {
+    float values[kInFlight];
+#pragma unroll
+    for (unsigned i = 0; i < kInFlight; ++i) {
+      const unsigned part = first + i * kPartRows;
+      values[i] = part < count ? sum.parts[part * sum.width + column] : 0;
+    }
+#pragma unroll
+    for (const float value : values) partial += value;
+  }
+  partials[threadIdx.y][threadIdx.x] = partial;
+  __syncthreads();
+  if (threadIdx.y != 0 || column >= sum.width) return;
+  for (int y = 1; y < kPartRows; ++y) partial += partials[y][threadIdx.x];
+  store(sum.y, column, 1, {{partial}});
+}
+
 int64_t count_segments(const Cuda& cuda, const Axis& axis) {
   const int64_t shortest = axis.inner == 1 ? 16384 : 4 * kStripRows;
   if (axis.length <= 4 * shortest) return 1;
@@ -114,6 +148,15 @@ void run(const Cuda& cuda, const Broadcast& args) {
                           [&](int64_t i) { return i / plane * inner + i % inner; });
     store(args.y, index, count, x * args.scale);
   });
+}
+
+void run(const Cuda& cuda, const GatheredSums& args) {
+  PartSums sums{};
+  std::ranges::copy(args.sums, sums.all);
+  const int64_t widest = std::ranges::max(args.sums, {}, &PartSum::width).width;
+  start(cuda, "gathered sums", sum_parts,
+        {dim3(ceil_div(widest, kPartColumns), args.sums.size()), dim3(kPartColumns, kPartRows)},
+        sums);
 }
 
 }  // namespace hs::kernels

@@ -112,8 +112,8 @@ __global__ void __launch_bounds__(kWarpgroup, 4) attend(const __grid_constant__ 
 }  // namespace
 
 bool runs_on_hopper(const Cuda& cuda, const AttentionProblem& problem) {
-  return knob("OWNATT", 1) && cuda.is_hopper && is_half(problem.dtype) &&
-         problem.head_size == kTile && can_map(nullptr, problem.tokens(), problem.packed_width());
+  return cuda.is_hopper && is_half(problem.dtype) && problem.head_size == kTile &&
+         can_map(nullptr, problem.tokens(), problem.packed_width());
 }
 
 void run(const Cuda& cuda, const OnHopper<AttentionForward>& args) {

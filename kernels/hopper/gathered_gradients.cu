@@ -13,6 +13,8 @@ using namespace hopper;
 namespace {
 
 constexpr int kMostLayers = 20;
+// Past this, cuBLASLt beats narrow blocks.
+constexpr double kMostNarrowFlops = 30e9;
 
 struct Layer {
   Factors factors;
@@ -132,7 +134,7 @@ double waves(const Cuda& cuda, const GatheredGradients& args) {
   return blocks / (2.0 * cuda.multiprocessors);
 }
 
-bool is_deep(const LayerGradients& layer) { return layer.product.shape.k > knob("DEEP", 1024); }
+bool is_deep(const LayerGradients& layer) { return layer.product.shape.k > 1024; }
 
 /// Whether wide blocks are at least nine tenths full.
 bool suits_wide_blocks(const LayerGradients& layer) {
@@ -167,25 +169,39 @@ bool can_run(const Cuda& cuda, const LayerGradients& args) {
   const Matmul& product = args.product;
   return can_pipeline(cuda, product) && product.shape.transpose_a && !product.shape.transpose_b &&
          product.c.dtype == DType::fp32 &&
-         (describe(product).flops < 30e9 ||
-          (knob("BIG", 1) && suits_wide_blocks(args) && waves(cuda, {{args}}) <= 1));
+         (describe(product).flops < kMostNarrowFlops ||
+          (suits_wide_blocks(args) && waves(cuda, {{args}}) <= 1));
 }
 
 bool has_room(const Cuda& cuda, const GatheredGradients& args, const LayerGradients& next) {
   if (args.layers.empty()) return true;
-  if (args.layers.size() >= static_cast<size_t>(knob("MOST", kMostLayers)) ||
-      args.layers[0].product.a.dtype != next.product.a.dtype)
+  if (args.layers.size() >= kMostLayers || args.layers[0].product.a.dtype != next.product.a.dtype)
     return false;
   // A second wave of long blocks would run on a nearly empty GPU.
   return !is_deep(next) || waves(cuda, args) + waves(cuda, {{next}}) <= 1;
 }
 
 bool is_faster(const Cuda& cuda, const GatheredGradients& args) {
-  return waves(cuda, args) >= 0.01 * knob("FILL", 30) || std::ranges::none_of(args.layers, is_deep);
+  // Microseconds, as measured on an H100.
+  constexpr double kLibraryLaunches = 7;
+  constexpr double kLibraryFlops = 5.5e8;
+  constexpr double kSummedElements = 1.7e6;
+  const bool has_a_multiprocessor_each =
+      waves(cuda, args) <= 0.5 && !std::ranges::all_of(args.layers, suits_wide_blocks);
+  const double stage = has_a_multiprocessor_each ? 0.45 : 0.8;
+  double library = 0;
+  double longest = 0;
+  for (const auto& [product, dbias] : args.layers) {
+    const MatmulShape& s = product.shape;
+    library += kLibraryLaunches + describe(product).flops / kLibraryFlops;
+    if (dbias.data) library += static_cast<double>(s.m * s.k) / kSummedElements;
+    longest = std::max(longest, stage * static_cast<double>(ceil_div(s.k, kTile)));
+  }
+  return longest < library;
 }
 
 void run(const Cuda& cuda, const GatheredGradients& args) {
-  if (std::ranges::all_of(args.layers, suits_wide_blocks) && knob("WIDE", 1)) {
+  if (std::ranges::all_of(args.layers, suits_wide_blocks)) {
     start_blocks<Wide>(cuda, args);
   } else {
     start_blocks<Narrow>(cuda, args);

@@ -9,8 +9,8 @@ using namespace hopper;
 
 namespace {
 
-constexpr int kMostStages = 4;
-constexpr int kStagedBytesPerThread = 192;
+constexpr int kMostStages = 2;
+constexpr int kStagedBytesPerThread = 160;  // reading further ahead is slower
 
 /// Where each tensor's rows lie in a stage, in bytes.
 struct StageLayout {
@@ -143,7 +143,7 @@ bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   layout.size = layout.dsum + bytes_of(args.dsum);
   layout.last_group = row_grid(args.shape.rows, block) - 1;
   const int64_t turns = layout.last_group / args.parts + 1;
-  const int64_t room = block.x * block.y * knob("STAGED", kStagedBytesPerThread) / layout.size;
+  const int64_t room = block.x * block.y * kStagedBytesPerThread / layout.size;
   layout.stages =
       static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({kMostStages, room, turns})));
   const Grid grid{static_cast<unsigned>(args.parts), block,

@@ -84,6 +84,16 @@ class BackwardPass {
     }
   }
 
+  void add_parts(const Slot& slot, const Tensor& parts) {
+    flush_queue_for(slot);
+    const kernels::PartSum sum{data<float>(parts), parts.dim(0), parts.dim(1), claim(slot)};
+    if (slot->is_leaf()) {
+      queue_.add(sum, {parts, slot->gradient});
+    } else {
+      launch(context_, kernels::GatheredSums{{sum}});
+    }
+  }
+
   kernels::Output target(const Slot& slot) {
     Runtime& runtime = runtime_of(context_);
     if (slot->is_leaf() && !Aside::active(runtime)) {
@@ -185,6 +195,11 @@ bool queue_gradients(const Backward& turn, size_t weight, size_t bias, kernels::
                      std::vector<Tensor> operands) {
   const auto& state = BackwardPass::turn_of(turn);
   return state.pass.queue(state.input(weight), state.input(bias), product, std::move(operands));
+}
+
+void add_parts(const Backward& turn, size_t input, const Tensor& parts) {
+  const auto& state = BackwardPass::turn_of(turn);
+  state.pass.add_parts(state.input(input), parts);
 }
 
 void catch_up(const Backward& turn) { BackwardPass::turn_of(turn).pass.catch_up(); }

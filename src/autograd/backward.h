@@ -22,6 +22,10 @@ kernels::Output gradient_target(const Backward& turn, size_t input);
 [[nodiscard]] bool queue_gradients(const Backward& turn, size_t weight, size_t bias,
                                    kernels::Matmul product, std::vector<Tensor> operands);
 
+/// Adds the sum of the rows of the fp32 `parts` to the gradient of an input that needs one. For a
+/// leaf that too may be left to a shared launch.
+void add_parts(const Backward& turn, size_t input, const Tensor& parts);
+
 /// Completes the gradients of the leaves so far, which lets go of the tensors that they need.
 void catch_up(const Backward& turn);
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/reduce.h"
-#include "src/tensor/require.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -29,22 +27,39 @@ void GradientQueue::add(const kernels::LayerGradients& layer, const std::vector<
   bytes_ += bytes;
 }
 
+void GradientQueue::add(const kernels::PartSum& sum, const std::vector<Tensor>& operands) {
+  if (sums_.sums.size() == kernels::GatheredSums::kMost) flush();
+  sums_.sums.push_back(sum);
+  operands_.insert(operands_.end(), operands.begin(), operands.end());
+}
+
 bool GradientQueue::will_write(const Tensor& gradient) const {
   const void* address = address_of(gradient);
-  return std::ranges::any_of(gathered_.layers, [&](const kernels::LayerGradients& layer) {
+  const auto layer_writes = [&](const kernels::LayerGradients& layer) {
     return layer.product.c.data == address || layer.dbias.data == address;
-  });
+  };
+  const auto sum_writes = [&](const kernels::PartSum& sum) { return sum.y.data == address; };
+  return std::ranges::any_of(gathered_.layers, layer_writes) ||
+         std::ranges::any_of(sums_.sums, sum_writes);
 }
 
 void GradientQueue::flush() {
-  if (gathered_.layers.empty()) return;
-  const kernels::GatheredGradients gathered = std::exchange(gathered_, {});
+  if (operands_.empty()) return;
   const std::vector<Tensor> operands = std::exchange(operands_, {});
+  const kernels::GatheredGradients gathered = std::exchange(gathered_, {});
+  const kernels::GatheredSums sums = std::exchange(sums_, {});
   bytes_ = 0;
-  Runtime& runtime = runtime_of(context_);
   const Aside aside{context_, true};
   for (const Tensor& operand : operands) address_of(operand);  // which holds it for the side lane
-  if (runtime.ask_gpu([&](const auto& gpu) { return is_faster(gpu, gathered); })) {
+  if (!sums.sums.empty()) launch(context_, sums);
+  if (!gathered.layers.empty()) launch_layers(gathered);
+}
+
+void GradientQueue::launch_layers(const kernels::GatheredGradients& gathered) const {
+  Runtime& runtime = runtime_of(context_);
+  // In deterministic mode a layer's bits do not depend on which others wait with it.
+  if (runtime.deterministic() ||
+      runtime.ask_gpu([&](const auto& gpu) { return is_faster(gpu, gathered); })) {
     runtime.note("weight gradients", "gathered, on wgmma");
     runtime.launch_on_gpu(gathered);
     return;

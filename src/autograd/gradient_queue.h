@@ -1,26 +1,32 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "halfstep/tensor.h"
 #include "kernels/fused_matmul.h"
+#include "kernels/reduce.h"
 
 namespace hs {
 
-/// Linear layers' gradients that wait for others, to share a launch beside the main lane.
+/// Leaves' gradients that wait for others of their kind, to share a launch beside the main lane.
+/// Each comes with the tensors that it points into.
 class GradientQueue {
  public:
   explicit GradientQueue(Context context) : context_(std::move(context)) {}
 
   bool takes(const kernels::LayerGradients& layer) const;
-  /// `operands` are the tensors that `layer` points into.
   void add(const kernels::LayerGradients& layer, const std::vector<Tensor>& operands);
+  void add(const kernels::PartSum& sum, const std::vector<Tensor>& operands);
   bool will_write(const Tensor& gradient) const;
   void flush();
 
  private:
+  void launch_layers(const kernels::GatheredGradients& gathered) const;
+
   Context context_;
   kernels::GatheredGradients gathered_;
+  kernels::GatheredSums sums_;
   std::vector<Tensor> operands_;
   int64_t bytes_ = 0;
 };

@@ -53,12 +53,8 @@ void norm_backward(const Saved& saved, const Backward& turn) {
                                    .dbias_parts = data<float>(dbias_parts)};
   if (parts > 0) launch(context, args);
 
-  if (!dweight_parts && !dbias_parts) return;
-  const Aside aside = aside_if_leaves(turn, {kWeight, kBias});
-  launch(context,
-         kernels::NormParameterGradients{parts, saved.shape.width, data<float>(dweight_parts),
-                                         data<float>(dbias_parts), gradient_target(turn, kWeight),
-                                         gradient_target(turn, kBias)});
+  if (dweight_parts) add_parts(turn, kWeight, dweight_parts);
+  if (dbias_parts) add_parts(turn, kBias, dbias_parts);
 }
 
 void require_row(const Op& op, const char* name, const Tensor& row, const Tensor& x) {

@@ -6,7 +6,6 @@
 
 #include "kernels/copy.h"
 #include "kernels/cuda/check.h"
-#include "kernels/cuda/knob.h"
 #include "kernels/cuda/libraries.h"
 #include "kernels/cuda/probe.h"
 #include "src/runtime/backend.h"
@@ -148,7 +147,7 @@ class Gpu final : public CudaBackend {
     return {.stream = side ? side_.get() : main_.get(),
             .multiprocessors = properties_.multiProcessorCount,
             .is_hopper = properties_.major == 9,
-            .starts_early = starts_early_ && (knob("PDL", 3) >> (side ? 1 : 0) & 1),
+            .starts_early = starts_early_,
             .cublas = cublas_.get(),
             .cudnn = cudnn_.get()};
   }

@@ -6,7 +6,6 @@
 #include <cstdlib>
 
 #include "halfstep/error.h"
-#include "kernels/cuda/knob.h"
 
 namespace hs {
 namespace {
@@ -62,14 +61,7 @@ void Runtime::fork() {
   submit([gpu = cuda_.get()] { gpu->fork(); });
 }
 
-bool Runtime::defers() { return knob("DEFER", 1); }
-
-void Runtime::submit_deferred() {
-  for (Command& command : std::exchange(deferred_, {})) submit(std::move(command));
-}
-
 void Runtime::join() {
-  submit_deferred();
   if (std::exchange(side_lane_busy_, false)) submit([gpu = cuda_.get()] { gpu->join(); });
   held_aside_.clear();
   bytes_held_aside_ = 0;
@@ -187,7 +179,7 @@ void Runtime::note(std::string_view op, std::string_view implementation, std::st
 }
 
 Aside::Aside(const Context& context, bool enabled) : runtime_(runtime_of(context)) {
-  if (knob("NOASIDE", 0) || !enabled || !runtime_.cuda_) return;
+  if (!enabled || !runtime_.cuda_) return;
   if (runtime_.bytes_held_aside_ > kMostHeldAside) runtime_.join();
   runtime_.aside_ = true;
 }

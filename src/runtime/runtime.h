@@ -155,16 +155,10 @@ class Runtime {
     const kernels::Description description = describe(args);
     if (observer_) observer_(&description);
     if (rehearsing_) rehearsed_flops_ += description.flops;
-    const auto work = [lane, args, kind = description.kind] {
+    submit([lane, args, kind = description.kind] {
       const TraceRange range{kind};
       run(lane, args);
-    };
-    if (on_side_lane() && recording_ && defers()) {
-      deferred_.emplace_back(work);
-      return;
-    }
-    submit(work);
-    submit_deferred();
+    });
   }
 
   template <class Work>
@@ -180,8 +174,6 @@ class Runtime {
   Memory allocate_from(Pool& pool, int64_t bytes);
   bool on_side_lane() const { return aside_ && !observer_; }
   void fork();
-  void submit_deferred();
-  static bool defers();
 
   Device device_;
   bool deterministic_;
@@ -204,9 +196,6 @@ class Runtime {
 
   bool aside_ = false;
   bool side_lane_busy_ = false;
-  /// Launches aside, listed after the main lane's next one: a CUDA graph keeps a node's first
-  /// successor on its stream, and any other pays for crossing to another.
-  std::vector<Command> deferred_;
   std::unordered_set<Memory> held_aside_;
   int64_t bytes_held_aside_ = 0;
 };

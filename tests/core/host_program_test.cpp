@@ -100,7 +100,7 @@ TEST_P(Embedded, EachChoiceIsLoggedOnce) {
 
 TEST_P(Embedded, ReferencePathsLaunchNoFusedKernel) {
   Observed fused = train(device(), {});
-  EXPECT_EQ(fused.launches["norm"], 9);  // once, into the graph
+  EXPECT_EQ(fused.launches["norm"], 6);  // once, into the graph
   EXPECT_EQ(fused.launches["attention"], 2);
 
   Observed reference = train(device(), Kernels::reference());

@@ -26,6 +26,9 @@ TEST_P(NormOp, LayerNorm) {
 
 TEST_P(NormOp, MoreWideRowsThanBlocks) { check(layer_norm_case({141, 8200})); }
 
+// More than a GPU takes at one pack for each thread, and several turns for each block in backward.
+TEST_P(NormOp, ManyRows) { check(layer_norm_case({13001, 136})); }
+
 TEST_P(NormOp, RmsNorm) {
   for (const Shape& shape : kShapes) {
     const int64_t width = shape.back();
@@ -36,7 +39,8 @@ TEST_P(NormOp, RmsNorm) {
 }
 
 TEST_P(NormOp, WithTheResidualAdd) {
-  for (const Shape& shape : {Shape{9, 3}, Shape{19, 256}, Shape{5, 769}, Shape{2, 8195}}) {
+  for (const Shape& shape :
+       {Shape{9, 3}, Shape{19, 256}, Shape{5, 769}, Shape{3, 2056}, Shape{2, 8195}}) {
     const int64_t width = shape.back();
     for (const bool centered : {true, false}) {
       check({{shape, shape, {width}},
@@ -55,8 +59,8 @@ TEST_P(NormOp, WithTheResidualAdd) {
 
 TEST_P(NormOp, DropoutOnTheBranchIsThatOfTheOp) {
   constexpr NormOptions kDropping{.eps = kEps, .branch_dropout = 0.25F};
-  for (const Shape& shape :
-       {Shape{9, 3}, Shape{19, 256}, Shape{5, 769}, Shape{3, 776}, Shape{2, 8195}}) {
+  for (const Shape& shape : {Shape{9, 3}, Shape{19, 256}, Shape{5, 769}, Shape{3, 776},
+                             Shape{3, 2056}, Shape{2, 8195}}) {
     context().set_seed(0);
     const std::vector<float> mask = dropout(Tensor::full(context(), shape, 1), 0.25F).to_floats();
     const auto dropped_sum = [&](const Arrays& x) {
@@ -77,7 +81,7 @@ TEST_P(NormOp, DropoutOnTheBranchIsThatOfTheOp) {
 }
 
 TEST_P(NormOp, AnFp32StreamWithHalfBranches) {
-  for (const Shape& shape : {Shape{3100, 40}, Shape{7, 776}}) {
+  for (const Shape& shape : {Shape{3100, 40}, Shape{7, 776}, Shape{3, 4104}}) {
     const int64_t width = shape[1];
     check({{shape, shape, {width}, {width}},
            [&](const Tensors& x) {
