@@ -93,7 +93,7 @@ struct Runs {
 
 /// How many in a row, from the warp's first lane on, hold true.
 __device__ int count_leading(bool holds) {
-  return __clz(__brev(~__ballot_sync(0xFFFFFFFF, holds)));
+  return __clz(static_cast<int>(__brev(~__ballot_sync(0xFFFFFFFF, holds))));
 }
 
 /// The sum of `rows` packs of `from`, the i-th of them at `source(i)`.

@@ -26,7 +26,7 @@ HS_HOST_DEVICE constexpr int packs_of(Variant variant) {
 template <class Layout>
 __device__ Pack add_branch(const NormForward& args, const DropoutMask& mask, int64_t at,
                            const RawPack& x, const RawPack& branch) {
-  using Stream = typename Layout::Stream;
+  using Stream = Layout::Stream;
   const Pack values = unpack(x, Stream::type(args.x.dtype));
   if (!args.branch.data) return values;
   Pack added = unpack(branch, Layout::Branch::type(args.branch.dtype));

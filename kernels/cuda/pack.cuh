@@ -129,6 +129,7 @@ __device__ inline Pack unpack(const RawPack& raw, DType dtype) {
 /// Two values rounded to a half type, as they are stored.
 __device__ inline uint32_t narrow_pair(float first, float second, DType dtype) {
   uint32_t pair = 0;
+  // NOLINTNEXTLINE(bugprone-branch-clone): it does not read the instructions
   if (dtype == DType::bf16) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   } else {

@@ -143,7 +143,8 @@ template <bool RowsAreKeys, class Body>
 __device__ void for_each_draw(const Heads& h, uint64_t head_key, int row_tile, int column_tile,
                               const Body& body) {
   const auto draw_of = [](int tile, int at) {
-    return static_cast<uint64_t>(tile * kTile / 2 + at / 16 * 8 + at % 8);
+    const int draw = tile * kTile / 2 + at / 16 * 8 + at % 8;
+    return static_cast<uint64_t>(draw);
   };
   const uint64_t row = draw_of(row_tile, Scores::row(0));
 #pragma unroll

@@ -26,6 +26,10 @@ struct Problem {
   QueryTotals* totals;
   uint16_t* dqkv;
 
+  __device__ QueryTotals& totals_of(int64_t head, int tile) const {
+    return totals[head * heads.tiles + tile];
+  }
+
   __device__ uint16_t* gradient_at(int batch, int column) const {
     return dqkv + int64_t{batch} * heads.length * heads.packed_width() + column;
   }
@@ -96,7 +100,7 @@ __global__ void __launch_bounds__(kWarpgroup, Dropout ? 3 : 4)
         query < h.length ? kLog2E * p.log_sum_exp[int64_t{own.index} * h.length + query] : INFINITY;
     expectation[side] = expectation_of<Type>(p, own, query);
   }
-  QueryTotals& totals = p.totals[int64_t{own.index} * h.tiles + own.tile];
+  QueryTotals& totals = p.totals_of(own.index, own.tile);
   for (int side = 0; side < 2 && threadIdx.x % 4 == 0; ++side) {
     totals.log2_sum[Scores::row(side)] = log2_sum[side];
     totals.expectation[Scores::row(side)] = expectation[side];
@@ -137,40 +141,63 @@ __global__ void __launch_bounds__(kWarpgroup, Dropout ? 3 : 4)
                    h.packed_width(), own.tile);
 }
 
-/// Rows are keys here, and columns are queries. A block meets every query head of its group.
+/// The tile of keys that a block owns. It meets the tiles of each query head of its group in turn.
+struct KeyTile {
+  __device__ explicit KeyTile(const Heads& h)
+      : batch(static_cast<int>(blockIdx.x) / h.tiles / h.kv_heads),
+        kv_head(static_cast<int>(blockIdx.x) / h.tiles % h.kv_heads),
+        tile(static_cast<int>(blockIdx.x) % h.tiles),
+        query_tiles(h.causal ? h.tiles - tile : h.tiles) {}
+
+  // Without groups, these spare a division at every turn.
+  __device__ int head(const Heads& h, int turn) const {
+    return h.group == 1 ? kv_head : kv_head * h.group + turn / query_tiles;
+  }
+  __device__ int query_tile(const Heads& h, int turn) const {
+    return h.tiles - query_tiles + (h.group == 1 ? turn : turn % query_tiles);
+  }
+  /// Of the query head, through the whole batch.
+  __device__ int index(const Heads& h, int turn) const { return batch * h.heads + head(h, turn); }
+
+  __device__ void mask(const Heads& h, int turn, Scores& scores) const {
+    if (!h.causal || query_tile(h, turn) != tile) return;
+#pragma unroll
+    for (int i = 0; i < Scores::kSize; ++i) {
+      if (Scores::row(Scores::side(i)) > Scores::column(i)) scores[i] = -INFINITY;
+    }
+  }
+
+  int batch;
+  int kv_head;
+  int tile;
+  int query_tiles;
+};
+
+/// Rows are keys here, and columns are queries.
 template <DType Type, bool Dropout>
 __global__ void __launch_bounds__(kWarpgroup, 3)
     key_value_gradients(const __grid_constant__ Problem p) {
   auto& shared = shared_as<SharedForKeys>();
   const Heads& h = p.heads;
-  const int tile = static_cast<int>(blockIdx.x) % h.tiles;
-  const int batch = static_cast<int>(blockIdx.x) / h.tiles / h.kv_heads;
-  const int kv_head = static_cast<int>(blockIdx.x) / h.tiles % h.kv_heads;
-  const int first_tile = h.causal ? tile : 0;
-  const int query_tiles = h.tiles - first_tile;
-  const auto head_at = [&](int turn) {
-    return kv_head * h.group + (h.group == 1 ? 0 : turn / query_tiles);
-  };
-  const auto tile_at = [&](int turn) {
-    return first_tile + (h.group == 1 ? turn : turn % query_tiles);
-  };
-
+  const KeyTile own{h};
   shared.barriers.open(p.qkv);
   if (threadIdx.x == 0) {
     Barrier& done = shared.barriers.owned;
     done.arrive_and_expect(sizeof shared.owned);
-    load_tile(shared.owned.keys, done, p.qkv, tile * kTile, h.key_column(kv_head), batch);
-    load_tile(shared.owned.values, done, p.qkv, tile * kTile, h.value_column(kv_head), batch);
+    load_tile(shared.owned.keys, done, p.qkv, own.tile * kTile, h.key_column(own.kv_head),
+              own.batch);
+    load_tile(shared.owned.values, done, p.qkv, own.tile * kTile, h.value_column(own.kv_head),
+              own.batch);
   }
-  const int turns = h.group * query_tiles;
-  const Stream stream{shared.stages, shared.barriers.filled, turns,
-                      [&](Queries& stage, Barrier& filled, int turn) {
-                        const int64_t index = batch * h.heads + head_at(turn);
-                        filled.arrive_and_expect(sizeof stage + sizeof(QueryTotals));
-                        load_queries(p, stage, filled, batch, head_at(turn), tile_at(turn));
-                        load_bytes(&shared.totals[turn % 2], filled,
-                                   p.totals + index * h.tiles + tile_at(turn), sizeof(QueryTotals));
-                      }};
+  const auto load_turn = [&](Queries& stage, Barrier& filled, int turn) {
+    const int tile = own.query_tile(h, turn);
+    filled.arrive_and_expect(sizeof stage + sizeof(QueryTotals));
+    load_queries(p, stage, filled, own.batch, own.head(h, turn), tile);
+    load_bytes(&shared.totals[turn % 2], filled, &p.totals_of(own.index(h, turn), tile),
+               sizeof(QueryTotals));
+  };
+  const int turns = h.group * own.query_tiles;
+  const Stream stream{shared.stages, shared.barriers.filled, turns, load_turn};
   const uint64_t key = Dropout ? h.key->key : 0;
 
   Scores dkeys{};
@@ -187,22 +214,17 @@ __global__ void __launch_bounds__(kWarpgroup, 3)
     end_products();
     await_products(scores, dweights);
 
-    if (h.causal && tile_at(turn) == tile) {
-#pragma unroll
-      for (int i = 0; i < Scores::kSize; ++i) {
-        if (Scores::row(Scores::side(i)) > Scores::column(i)) scores[i] = -INFINITY;
-      }
-    }
+    own.mask(h, turn, scores);
     const auto weigh = [&](int i, bool is_kept) {
       const int query = Scores::column(i);
       const float weight = fast_exp2(fmaf(scores[i], kLog2Scale, -totals.log2_sum[query]));
-      const float mask = !Dropout ? 1 : is_kept ? h.kept : 0;
+      if constexpr (Dropout) dweights[i] *= is_kept ? h.kept : 0;
       scores[i] = is_kept ? weight : 0;
-      dweights[i] = weight * (dweights[i] * mask - totals.expectation[query]);
+      dweights[i] = weight * (dweights[i] - totals.expectation[query]);
     };
     if constexpr (Dropout) {
-      for_each_draw<true>(h, random_bits(key, batch * h.heads + head_at(turn)), tile, tile_at(turn),
-                          weigh);
+      for_each_draw<true>(h, random_bits(key, own.index(h, turn)), own.tile,
+                          own.query_tile(h, turn), weigh);
     } else {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) weigh(i, true);
@@ -218,10 +240,11 @@ __global__ void __launch_bounds__(kWarpgroup, 3)
   }
   scale(dkeys, kScale);
   scale(dvalues, h.kept);
-  store_tile<Type>(h, dkeys, shared.owned.keys, p.gradient_at(batch, h.key_column(kv_head)),
-                   h.packed_width(), tile);
-  store_tile<Type>(h, dvalues, shared.owned.values, p.gradient_at(batch, h.value_column(kv_head)),
-                   h.packed_width(), tile);
+  store_tile<Type>(h, dkeys, shared.owned.keys, p.gradient_at(own.batch, h.key_column(own.kv_head)),
+                   h.packed_width(), own.tile);
+  store_tile<Type>(h, dvalues, shared.owned.values,
+                   p.gradient_at(own.batch, h.value_column(own.kv_head)), h.packed_width(),
+                   own.tile);
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ template <class Stages>
 struct Shared {
   Stages ring;
   uint32_t ones[kWarp];
-  typename Stages::Barriers barriers;
+  Stages::Barriers barriers;
 };
 
 template <int Columns>

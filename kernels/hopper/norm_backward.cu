@@ -44,8 +44,8 @@ __device__ float2 sum_and_sync(float2 value, float2* partials) {
 template <class Layout>
 __global__ void __launch_bounds__(kMaxRowThreads)
     norm_backward_staged(const __grid_constant__ NormBackward args, StageLayout layout) {
-  using Stream = typename Layout::Stream;
-  using Branch = typename Layout::Branch;
+  using Stream = Layout::Stream;
+  using Branch = Layout::Branch;
   extern __shared__ __align__(128) std::byte stages[];
   __shared__ Barrier filled[kMostStages];
   __shared__ float2 partials[2][kMaxRowThreads / kWarp];

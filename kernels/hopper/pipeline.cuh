@@ -102,8 +102,7 @@ class Pipeline {
  public:
   /// For stages that are read by `warpgroups`. The whole block must call it, and it returns once
   /// earlier kernels are done.
-  __device__ Pipeline(const Factors& factors, Ring& ring, typename Ring::Barriers& barriers,
-                      int warpgroups)
+  __device__ Pipeline(const Factors& factors, Ring& ring, Ring::Barriers& barriers, int warpgroups)
       : factors_(factors), ring_(ring), barriers_(barriers) {
     if (is_loader()) {
       prefetch(factors.a);
@@ -185,7 +184,7 @@ class Pipeline {
 
   const Factors& factors_;
   Ring& ring_;
-  typename Ring::Barriers& barriers_;
+  Ring::Barriers& barriers_;
   int slot_ = 0;
   int round_ = 0;
   int running_ = -1;

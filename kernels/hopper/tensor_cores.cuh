@@ -64,6 +64,7 @@ __device__ uint64_t locate(const Tile* tiles, int step) {
 }
 
 // Inline PTX must spell out every register and the element type.
+// NOLINTBEGIN(bugprone-branch-clone): it does not read the instructions
 // clang-format off
 #define HS_SUMS_4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define HS_SUMS_16(i) HS_SUMS_4(i), HS_SUMS_4((i) + 4), HS_SUMS_4((i) + 8), HS_SUMS_4((i) + 12)
@@ -114,6 +115,7 @@ __device__ void add_product(Fragment<kTile>& d, const Halves& a, const Tile& b) 
   }
 }
 // clang-format on
+// NOLINTEND(bugprone-branch-clone)
 
 /// Starts d = a b', for tiles of rows.
 template <DType Type>
@@ -126,7 +128,9 @@ __device__ void dot_rows(Fragment<kTile>& d, const Tile& a, const Tile& b) {
   }
 }
 
-/// Keeps the compiler from moving a use of these registers across this point.
+/// Keeps the compiler from moving a use of these registers across this point. The loops count,
+/// since with a range it can leave the registers in memory.
+// NOLINTBEGIN(modernize-loop-convert)
 template <int Columns>
 __device__ void pin(Fragment<Columns>& sums) {
 #pragma unroll
@@ -137,6 +141,8 @@ __device__ inline void pin(Halves& halves) {
 #pragma unroll
   for (int i = 0; i < kTile / 4; ++i) asm volatile("" : "+r"(halves.pairs[i])::"memory");
 }
+
+// NOLINTEND(modernize-loop-convert)
 
 /// Products run behind the threads that start them, in groups. Name the registers that they use.
 template <class... Registers>

@@ -20,7 +20,7 @@ decltype(&cuTensorMapEncodeTiled) find_encoder() {
 }  // namespace
 
 CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns, int64_t batches) {
-  static const auto kEncode = find_encoder();
+  static auto* encode = find_encoder();
   const std::array sizes{static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows),
                          static_cast<cuuint64_t>(batches)};
   const std::array strides{2 * sizes[0], 2 * sizes[0] * sizes[1]};
@@ -28,10 +28,10 @@ CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns, int64_t b
   const std::array<cuuint32_t, 3> steps{1, 1, 1};
   CUtensorMap map{};
   const CUresult status =
-      kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(data), sizes.data(),
-              strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(data), sizes.data(),
+             strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw Error{"describing a tensor to the copy engine: CUDA error " + std::to_string(status)};
   }

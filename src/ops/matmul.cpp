@@ -129,7 +129,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation) {
   const Product up = layer(x, weights.up_weight, weights.up_bias);
   const std::optional<Nonlinearity> f = elementwise(activation);
-  const Tensor fused = f ? fused_feed_forward(up, weights, *f) : Tensor{};
+  Tensor fused = f ? fused_feed_forward(up, weights, *f) : Tensor{};
   runtime_of(x.context())
       .note("feed_forward",
             fused ? "activation inside the matmuls" : "activation between the matmuls");
