@@ -36,15 +36,15 @@ struct RandomKey {
   uint64_t zero;
 };
 
-/// Four consecutive elements share a draw, so a rate counts in steps of 2^-16.
+/// Two consecutive elements share a draw. A resumed checkpoint relies on these very masks.
 class DropoutMask {
  public:
-  static constexpr int kPerDraw = 4;
+  static constexpr int kPerDraw = 2;
 
   /// A null `key` keeps everything.
   HS_HOST_DEVICE DropoutMask(const RandomKey* key, float rate)
       : key_(key ? key->key : 0),
-        threshold_(key ? static_cast<uint32_t>(rate * 0x1p16F) : 0),
+        threshold_(key ? static_cast<uint32_t>(rate * 0x1p32F) : 0),
         kept_(key ? 1 / (1 - rate) : 1) {}
 
   /// What element `index` is multiplied by: 0 or 1 / (1 - rate).
@@ -58,7 +58,7 @@ class DropoutMask {
     return random_bits(key_, static_cast<uint64_t>(index) / kPerDraw);
   }
   HS_HOST_DEVICE float factor(uint64_t bits, int place) const {
-    return static_cast<uint16_t>(bits >> 16 * place) >= threshold_ ? kept_ : 0;
+    return static_cast<uint32_t>(place == 0 ? bits : bits >> 32) >= threshold_ ? kept_ : 0;
   }
 
  private:

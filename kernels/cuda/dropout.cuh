@@ -9,8 +9,8 @@ namespace hs::kernels::cuda {
 __device__ inline Pack mask_at(const DropoutMask& mask, int64_t index) {
   constexpr int kPerDraw = DropoutMask::kPerDraw;
   if (index % kPerDraw != 0) return generate([&](int i) { return mask(index + i); });
-  const uint64_t draws[]{mask.draw(index), mask.draw(index + kPerDraw)};
-  return generate([&](int i) { return mask.factor(draws[i / kPerDraw], i % kPerDraw); });
+  return generate(
+      [&](int i) { return mask.factor(mask.draw(index + i - i % kPerDraw), i % kPerDraw); });
 }
 
 }  // namespace hs::kernels::cuda

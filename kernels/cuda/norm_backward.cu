@@ -27,8 +27,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackwar
   await_earlier_kernels();
   const NormShape& shape = args.shape;
   const DropoutMask mask{args.dropout.key, args.dropout.rate};
-  Pack dweight[kPacks]{};
-  Pack dbias[kPacks]{};
+  ParameterSums sums;
   for (int64_t group = blockIdx.x; group * blockDim.y < shape.rows; group += gridDim.x) {
     const Row row{group, shape.rows, shape.width};
     const RowStatistics statistics = row.exists() ? args.statistics[row.index] : RowStatistics{};
@@ -45,8 +44,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackwar
     Projection projection;
     for_each_held<AnyPacks, kPacks>(row.width, [&](int p, unsigned column, int count) {
       const Gradient gradient{args, statistics, sum[p], dy[p], column, count};
-      dweight[p] = dweight[p] + gradient.dy * gradient.normalized;
-      dbias[p] = dbias[p] + gradient.dy;
+      sums.add(p, gradient.dy, gradient.normalized);
       normalized[p] = gradient.normalized;
       direct[p] =
           gradient.weighted * statistics.inverse_deviation + unpack(dsum[p], args.dsum.dtype);
@@ -58,8 +56,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackwar
                                 projection.remove_from(direct[p], normalized[p]));
     });
   }
-  write_part<AnyPacks>(args.dweight_parts, shape.width, dweight, scratch);
-  write_part<AnyPacks>(args.dbias_parts, shape.width, dbias, scratch);
+  sums.write<AnyPacks>(args, scratch);
 }
 
 /// A block is one row wide here, and keeps its parts of the parameter gradients in memory.

@@ -8,7 +8,7 @@
 namespace hs::kernels::cuda {
 
 inline constexpr int kBackwardPacks = 2;
-inline constexpr int kPartScratch = kRowBlockThreads * kBackwardPacks * kPack;
+inline constexpr int kPartScratch = 2 * kRowBlockThreads * kBackwardPacks * kPack;
 
 /// Normalizing cancels the gradient's components along the ones vector and along the row itself.
 struct Projection {
@@ -44,29 +44,48 @@ __device__ void store_gradient(const NormBackward& args, const DropoutMask& mask
   store<typename Layout::Branch>(args.dbranch, at, count, value);
 }
 
-/// Adds up `packs` over the block's rows, into its part of a gradient, through kPartScratch floats
-/// of shared memory. The whole block must call it.
-template <class Access>
-__device__ void write_part(float* parts, int64_t width, const Pack (&packs)[kBackwardPacks],
-                           float* scratch) {
-  if (!parts) return;
-  float* part = parts + blockIdx.x * width;
-  const Row row{0, blockDim.y, width};
-  __syncthreads();
-  for_each_held<Access, kBackwardPacks>(row.width, [&](int p, unsigned column, int count) {
-    store<Access>({blockDim.y == 1 ? part : scratch}, row.offset + column, count, packs[p]);
-  });
-  if (blockDim.y == 1) return;
-  __syncthreads();
-  const auto columns = static_cast<unsigned>(width);
-  const unsigned threads = blockDim.x * blockDim.y;
-  for (unsigned column = threadIdx.y * blockDim.x + threadIdx.x; column < columns;
-       column += threads) {
-    float sum = 0;
-    for (unsigned y = 0; y < blockDim.y; ++y) sum += scratch[y * columns + column];
-    part[column] = sum;
+/// A thread's columns of the parameters' gradients, summed over its rows so far.
+struct ParameterSums {
+  __device__ void add(int p, const Pack& dy, const Pack& normalized) {
+    weight[p] = weight[p] + dy * normalized;
+    bias[p] = bias[p] + dy;
   }
-}
+
+  /// Adds up the block's rows into its parts, through kPartScratch floats of shared memory. The
+  /// whole block must call it.
+  template <class Access>
+  __device__ void write(const NormBackward& args, float* scratch) const {
+    const auto width = static_cast<unsigned>(args.shape.width);
+    const int64_t part = int64_t{blockIdx.x} * width;
+    const bool is_one_row = blockDim.y == 1;
+    float* bias_scratch = scratch + kPartScratch / 2;
+    __syncthreads();
+    for_each_held<Access, kBackwardPacks>(width, [&](int p, unsigned column, int count) {
+      const int64_t at = (is_one_row ? part : threadIdx.y * width) + column;
+      store<Access>({is_one_row ? args.dweight_parts : scratch}, at, count, weight[p]);
+      store<Access>({is_one_row ? args.dbias_parts : bias_scratch}, at, count, bias[p]);
+    });
+    if (is_one_row) return;
+    __syncthreads();
+
+    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
+    const unsigned half = blockDim.x * blockDim.y / 2;
+    const bool is_bias = thread >= half;
+    for (unsigned column = (is_bias ? thread - half : thread) * kPack; column < width;
+         column += half * kPack) {
+      const int count = Access::valid(column, width);
+      Pack sum{};
+#pragma unroll 2
+      for (unsigned y = 0; y < blockDim.y; ++y) {
+        sum = sum + load<Access>({is_bias ? bias_scratch : scratch}, y * width + column, count);
+      }
+      store<Access>({is_bias ? args.dbias_parts : args.dweight_parts}, part + column, count, sum);
+    }
+  }
+
+  Pack weight[kBackwardPacks]{};
+  Pack bias[kBackwardPacks]{};
+};
 
 /// Starts Hopper's kernel, if it takes these operands.
 bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args);

@@ -15,7 +15,7 @@ constexpr unsigned kBlockThreads = 128;
 enum class Variant : uint8_t {
   small,  // one pack for each thread: too little work to fill the GPU otherwise
   residual,
-  plain,  // no branch
+  plain,  // no branch; it pays only in a half stream
 };
 
 HS_HOST_DEVICE constexpr int packs_of(Variant variant) {
@@ -108,7 +108,10 @@ template <class Layout, class Affine>
 auto held_kernel(Variant variant) {
   using enum Variant;
   if (variant == small) return norm_held<Layout, Affine, small>;
-  return variant == plain ? norm_held<Layout, Affine, plain> : norm_held<Layout, Affine, residual>;
+  if constexpr (Layout::Stream::kSize == 2) {
+    if (variant == plain) return norm_held<Layout, Affine, plain>;
+  }
+  return norm_held<Layout, Affine, residual>;
 }
 
 Variant variant_for(const Cuda& cuda, const NormForward& args) {

@@ -88,8 +88,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
                                  : generate([](int) { return 1.0F; });
   });
 
-  Pack dweight[kBackwardPacks]{};
-  Pack dbias[kBackwardPacks]{};
+  ParameterSums sums;
   const unsigned staged_row = threadIdx.y * static_cast<unsigned>(shape.width);
   for (int turn = 0, slot = 0, round = 0; first_row >= 0; first_row += stride, ++turn) {
     const int64_t row = first_row + threadIdx.y;
@@ -107,8 +106,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
       const Pack weighted = dy * weight[p];
       normalized[p] = center(load_staged<Stream>(stage, at), statistics.mean, count) *
                       statistics.inverse_deviation;
-      dweight[p] = dweight[p] + dy * normalized[p];
-      dbias[p] = dbias[p] + dy;
+      sums.add(p, dy, normalized[p]);
       projection.add(weighted, normalized[p]);
       const Pack dsum = args.dsum.data ? load_staged<Stream>(stage + layout.dsum, at) : Pack{};
       direct[p] = weighted * statistics.inverse_deviation + dsum;
@@ -124,9 +122,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
                              projection.remove_from(direct[p], normalized[p]));
     });
   }
-  write_part<WholePacks>(args.dweight_parts, shape.width, dweight,
-                         reinterpret_cast<float*>(stages));
-  write_part<WholePacks>(args.dbias_parts, shape.width, dbias, reinterpret_cast<float*>(stages));
+  sums.write<WholePacks>(args, reinterpret_cast<float*>(stages));
 }
 
 }  // namespace

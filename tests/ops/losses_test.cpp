@@ -3,7 +3,32 @@
 namespace hs::test {
 namespace {
 
-HS_SUITE(LossOp, OpTest, kBackendsAndTypes);
+class LossTest : public OpTest {
+ protected:
+  void check_in_chunks(int64_t rows, int32_t classes, int64_t rows_that_fit) {
+    std::vector<int32_t> ids = random_ids(rows, classes);
+    ids[1] = kIgnoredTarget;
+    ids[2] = classes - 1;
+    const Tensor targets = Tensor::from_ints(context(), {rows}, ids);
+    const int64_t bytes = 1 + rows_that_fit * classes * size_of(dtype());
+    for (const Reduction reduction : {Reduction::mean, Reduction::sum}) {
+      check({{{rows, 8}, {classes, 8}, {classes}},
+             [&](const Tensors& x) {
+               return Tensors{
+                   linear_cross_entropy(scale(x[0], 0.25F), x[1], x[2], targets,
+                                        {.reduction = reduction, .max_logit_bytes = bytes})};
+             },
+             [&](const Arrays& x) {
+               const ref::Array scaled =
+                   ref::map(x[0], [](ref::Real value) { return value * 0.25; });
+               return Arrays{{ref::cross_entropy(ref::linear(scaled, x[1], x[2], 8), ids,
+                                                 reduction == Reduction::mean)}};
+             }});
+    }
+  }
+};
+
+HS_SUITE(LossOp, LossTest, kBackendsAndTypes);
 
 TEST_P(LossOp, CrossEntropy) {
   for (const Shape& shape :
@@ -42,35 +67,13 @@ TEST_P(LossOp, LinearCrossEntropyIsAsIfNothingWerePadded) {
 }
 
 TEST_P(LossOp, LinearCrossEntropyInChunks) {
-  struct Sizes {
-    int64_t rows;
-    int32_t classes;
-    int64_t rows_that_fit;
-  };
-  // Less room than one row takes, a last chunk that is short, and rows too wide to stay on the
-  // chip.
-  for (const Sizes s : {Sizes{5, 3, 0}, {21, 1003, 9}, {300, 72, 140}, {3, 50257, 2}}) {
-    std::vector<int32_t> ids = random_ids(s.rows, s.classes);
-    ids[1] = kIgnoredTarget;
-    ids[2] = s.classes - 1;
-    const Tensor targets = Tensor::from_ints(context(), {s.rows}, ids);
-    const int64_t bytes = 1 + s.rows_that_fit * s.classes * size_of(dtype());
-    for (const Reduction reduction : {Reduction::mean, Reduction::sum}) {
-      check({{{s.rows, 8}, {s.classes, 8}, {s.classes}},
-             [&](const Tensors& x) {
-               return Tensors{
-                   linear_cross_entropy(scale(x[0], 0.25F), x[1], x[2], targets,
-                                        {.reduction = reduction, .max_logit_bytes = bytes})};
-             },
-             [&](const Arrays& x) {
-               const ref::Array scaled =
-                   ref::map(x[0], [](ref::Real value) { return value * 0.25; });
-               return Arrays{{ref::cross_entropy(ref::linear(scaled, x[1], x[2], 8), ids,
-                                                 reduction == Reduction::mean)}};
-             }});
-    }
-  }
+  check_in_chunks(5, 3, 0);
+  check_in_chunks(21, 203, 9);
+  check_in_chunks(300, 72, 140);
 }
+
+// Rows too wide to stay on the chip.
+TEST_P(LossOp, ChunksOverLongSums) { check_in_chunks(3, 50257, 2); }
 
 TEST_P(LossOp, ChunksKeepTheLogitsSmallWithAndWithoutGradients) {
   const Context context = fresh_context();

@@ -5,7 +5,6 @@
 namespace hs::test {
 namespace {
 
-HS_SUITE(MatmulOp, OpTest, kBackendsAndTypes);
 HS_SUITE(FeedForwardOp, OpTest, both_implementations());
 
 struct Sizes {
@@ -14,18 +13,10 @@ struct Sizes {
   int64_t k;
 };
 
-TEST_P(MatmulOp, Linear) {
-  for (const Sizes s :
-       {Sizes{1, 1, 1}, {7, 5, 3}, {33, 65, 47}, {128, 64, 96}, {1031, 8, 16}, {3, 531, 9}}) {
-    check({{{s.m, s.k}, {s.n, s.k}, {s.n}},
-           [](const Tensors& x) { return Tensors{linear(x[0], x[1], x[2])}; },
-           [&](const Arrays& x) { return Arrays{ref::linear(x[0], x[1], x[2], s.k)}; }});
-  }
-}
-
-// As with parameters: their gradients are fp32, and may wait to share a launch.
-TEST_P(MatmulOp, Fp32WeightsUnderAutocast) {
-  for (const Sizes s : {Sizes{70, 136, 264}, {300, 16, 16}, {1100, 8, 8}}) {
+class MatmulTest : public OpTest {
+ protected:
+  /// As with parameters: their gradients are fp32, and may wait to share a launch.
+  void check_fp32_weights(Sizes s) {
     ref::Trace::get().clear();
     Tensors leaves;
     Arrays exact;
@@ -54,7 +45,25 @@ TEST_P(MatmulOp, Fp32WeightsUnderAutocast) {
           << i;
     }
   }
+};
+
+HS_SUITE(MatmulOp, MatmulTest, kBackendsAndTypes);
+
+TEST_P(MatmulOp, Linear) {
+  for (const Sizes s :
+       {Sizes{1, 1, 1}, {7, 5, 3}, {33, 65, 47}, {128, 64, 96}, {1031, 8, 16}, {3, 531, 9}}) {
+    check({{{s.m, s.k}, {s.n, s.k}, {s.n}},
+           [](const Tensors& x) { return Tensors{linear(x[0], x[1], x[2])}; },
+           [&](const Arrays& x) { return Arrays{ref::linear(x[0], x[1], x[2], s.k)}; }});
+  }
 }
+
+TEST_P(MatmulOp, Fp32WeightsUnderAutocast) {
+  check_fp32_weights({70, 136, 264});
+  check_fp32_weights({300, 16, 16});
+}
+
+TEST_P(MatmulOp, Fp32WeightsOverLongSums) { check_fp32_weights({1100, 8, 8}); }
 
 TEST_P(MatmulOp, LinearWithoutBiasAtAnyRank) {
   for (const Shape& shape : {Shape{11}, Shape{2, 3, 5, 11}}) {
