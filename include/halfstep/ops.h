@@ -150,6 +150,7 @@ struct LinearCrossEntropyOptions {
   int32_t ignored_target = kIgnoredTarget;
   Reduction reduction = Reduction::mean;
   /// Logits larger than this are never held whole, but made and used a chunk of rows at a time.
+  /// Unless under NoGrad, the forward pass then does the work of backward too.
   int64_t max_logit_bytes = 600'000'000;
 };
 

@@ -74,8 +74,9 @@ void run(const Cpu& cpu, const Broadcast& args) {
 }
 
 void run(const Cpu& cpu, const GatheredSums& args) {
-  for (const PartSum& sum : args.sums)
+  for (const PartSum& sum : args.sums) {
     run(cpu, Sum{{sum.parts}, sum.y, {.length = sum.count, .inner = sum.width}});
+  }
 }
 
 }  // namespace hs::kernels

@@ -45,8 +45,9 @@ class Target {
     Pack excess =
         generate([&](int i) { return fast_exp2((logits[i] - all.maximum) * kLog2E + shift); });
     const int hot = id_ - static_cast<int>(column);
-    if (hot >= 0 && hot < kPack)
+    if (hot >= 0 && hot < kPack) {
       excess = excess + generate([&](int i) { return i == hot ? -1.0F : 0.0F; });
+    }
     if (ignored_) return {};
     if (counted == kPack) return excess * weight;
     return generate([&](int i) { return i < counted ? excess[i] * weight : 0; });
@@ -116,8 +117,9 @@ __global__ void __launch_bounds__(kMaxRowThreads, 2)
   uint4* keep = kept_packs + threadIdx.y * packs;
   const auto first = static_cast<int>(threadIdx.x);
   const auto stride = static_cast<int>(blockDim.x);
-  for (int i = first; i < packs; i += stride)
+  for (int i = first; i < packs; i += stride) {
     keep_pack<Access>(keep[i], p.logits, row.offset + i * kPack);
+  }
   __pipeline_commit();
   const Target target{p, row};
   __pipeline_wait_prior(0);

@@ -59,8 +59,9 @@ int64_t workspace_bytes(const Cuda& /*cuda*/, const GradientNorm& args) {
 void run(const Cuda& cuda, const GradientNorm& args) {
   auto* squares = reinterpret_cast<float*>(cuda.workspace);
   const auto chunks = static_cast<unsigned>(args.chunks.count);
-  if (chunks > 0)
+  if (chunks > 0) {
     start(cuda, "gradient norm", chunk_squares, {chunks, kChunkThreads}, args, squares);
+  }
   start(cuda, "gradient norm", total_norm, {1, kTotalThreads}, args, squares);
 }
 

@@ -106,13 +106,15 @@ template <class T, class Combine>
 __device__ T warp_reduce(T value, Combine combine) {
   if (blockDim.x >= kWarp) {
 #pragma unroll
-    for (int lanes = kWarp / 2; lanes > 0; lanes /= 2)
+    for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) {
       value = combine(value, exchange(value, lanes));
+    }
     return value;
   }
 #pragma unroll 1
-  for (auto lanes = static_cast<int>(blockDim.x / 2); lanes > 0; lanes /= 2)
+  for (auto lanes = static_cast<int>(blockDim.x / 2); lanes > 0; lanes /= 2) {
     value = combine(value, exchange(value, lanes));
+  }
   return value;
 }
 

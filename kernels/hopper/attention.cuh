@@ -177,8 +177,9 @@ __device__ void store_tile(const Heads& h, const Scores& sums, Tile& scratch, ui
 #pragma unroll
   for (int i = 0; i < Regrouped::kPacks; ++i) {
     const int token = tile * kTile + Regrouped::row(i);
-    if (token < h.length)
+    if (token < h.length) {
       *reinterpret_cast<uint4*>(head + token * width + Regrouped::column()) = packs[i];
+    }
   }
 }
 

@@ -94,8 +94,9 @@ __device__ void sum_block(const Layer& layer, Corner corner, Pipeline& pipeline,
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     const int row = corner.row + bias.row(side);
-    if (with_bias && threadIdx.x % 4 == 0 && row < layer.pieces.m)
+    if (with_bias && threadIdx.x % 4 == 0 && row < layer.pieces.m) {
       store(layer.dbias, row, 1, {{bias[2 * side]}});
+    }
   }
 }
 
@@ -175,8 +176,9 @@ bool can_run(const Cuda& cuda, const LayerGradients& args) {
 
 bool has_room(const Cuda& cuda, const GatheredGradients& args, const LayerGradients& next) {
   if (args.layers.empty()) return true;
-  if (args.layers.size() >= kMostLayers || args.layers[0].product.a.dtype != next.product.a.dtype)
+  if (args.layers.size() >= kMostLayers || args.layers[0].product.a.dtype != next.product.a.dtype) {
     return false;
+  }
   // A second wave of long blocks would run on a nearly empty GPU.
   return !is_deep(next) || waves(cuda, args) + waves(cuda, {{next}}) <= 1;
 }

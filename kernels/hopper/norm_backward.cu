@@ -1,5 +1,5 @@
 // Registers allow too few threads here to keep memory busy with their own loads, so the copy engine
-// brings a block's next rows to shared memory, several turns ahead.
+// brings a block's next rows to shared memory, a turn or two ahead.
 #include "kernels/cuda/norm_backward.cuh"
 #include "kernels/hopper/tiles.cuh"
 
@@ -129,8 +129,9 @@ __global__ void __launch_bounds__(kMaxRowThreads)
 
 bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   const int64_t width = args.shape.width;
-  if (!cuda.is_hopper || width > kWidestHeld || !has_whole_packs(args.weight.data, width))
+  if (!cuda.is_hopper || width > kWidestHeld || !has_whole_packs(args.weight.data, width)) {
     return false;
+  }
   const dim3 block = block_for(args.shape, kBackwardPacks);
   const auto bytes_of = [&](Input x) {
     return x.data ? static_cast<int>(block.y * width * size_of(x.dtype)) : 0;
@@ -139,7 +140,10 @@ bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   layout.size = layout.dsum + bytes_of(args.dsum);
   layout.last_group = row_grid(args.shape.rows, block) - 1;
   const int64_t turns = layout.last_group / args.parts + 1;
-  const int64_t room = block.x * block.y * kStagedBytesPerThread / layout.size;
+  // A block of very wide rows has no neighbour to work while it waits.
+  const bool is_alone = block.x > kRowBlockThreads;
+  const int64_t room =
+      is_alone ? kMostStages : block.x * block.y * kStagedBytesPerThread / layout.size;
   layout.stages =
       static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({kMostStages, room, turns})));
   const Grid grid{static_cast<unsigned>(args.parts), block,

@@ -1,114 +1,63 @@
 #include <algorithm>
 
 #include "kernels/fused_matmul.h"
-#include "src/autograd/tape.h"
-#include "src/ops/multiplier.h"
+#include "src/ops/product.h"
 
 namespace hs {
 namespace {
 
-using kernels::MatmulShape;
-using kernels::Nonlinearity;
-
 enum Input : uint8_t { kA, kB, kBias };
 
-/// a [..., k] times b, plus bias, all of one type.
-struct Product {
-  MatmulShape shape() const {
-    const bool batched = b.rank() > 2;
-    return {.batches = count_elements({b.shape().begin(), b.shape().end() - 2}),
-            .m = batched ? a.dim(-2) : count_elements({a.shape().begin(), a.shape().end() - 1}),
-            .n = b.dim(transpose_b ? -2 : -1),
-            .k = a.dim(-1),
-            .transpose_b = transpose_b};
-  }
-
-  Tensor room_for_result() const {
-    Shape result = a.shape();
-    result.back() = shape().n;
-    return uninitialized(a.context(), std::move(result), a.dtype());
-  }
-
-  /// Puts `y` on the tape. Given `slope`, a's gradient is multiplied by it.
-  Tensor recorded(const Op& op, const Tensor& y, const Tensor& slope = {}) const {
-    return record(op.name, {a, b, bias}, y,
-                  [self = *this, slope](const Backward& turn) { self.backward(turn, slope); });
-  }
-
-  Tensor compute(const Op& op, const Tensor& slope = {}) const {
-    const Tensor y = room_for_result();
-    multiplier(shape(), a, b, out(y), bias);
-    return recorded(op, y, slope);
-  }
-
-  void parameter_gradients(const Backward& turn, const Tensor& dy) const {
-    const kernels::Matmul product{weight_gradient(shape()), in(dy), in(a)};
-    if (transpose_b && queue_gradients(turn, kB, kBias, product, {dy, a})) return;
-    const Aside aside = aside_if_leaves(turn, {kB, kBias});
-    const kernels::Output db = gradient_target(turn, kB);
-    multiplier.parameter_gradients(shape(), a, dy, db, gradient_target(turn, kBias));
-  }
-
-  void backward(const Backward& turn, const Tensor& slope) const {
-    const Tensor dy = slope ? aligned(turn.gradient()) : turn.gradient();
-    if (turn.needs(kB) || turn.needs(kBias)) parameter_gradients(turn, dy);
-    if (!turn.needs(kA)) return;
-    const kernels::Output da = gradient_target(turn, kA);
-    if (slope) {
-      runtime_of(a.context())
-          .launch_on_gpu(kernels::ActivatedLinearBackward{
-              {input_gradient(shape()), in(dy), in(b), {}, da}, in(slope)});
-    } else {
-      multiplier(input_gradient(shape()), dy, b, da);
-    }
-  }
-
-  Tensor a;
-  Tensor b;
-  Tensor bias;
-  bool transpose_b = true;
-  Multiplier multiplier{a.context(), a.dtype()};
-};
-
-Product layer(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const DType dtype = check_linear(x, weight, bias);
-  return {autocast_to(x, dtype), autocast_to(weight, dtype), autocast_to(bias, dtype)};
+void parameter_gradients(const Product& p, const Backward& turn, const Tensor& dy) {
+  const kernels::Matmul product{weight_gradient(p.shape()), in(dy), in(p.a)};
+  if (p.transpose_b && queue_gradients(turn, kB, kBias, product, {dy, p.a})) return;
+  const Aside aside = aside_if_leaves(turn, {kB, kBias});
+  const kernels::Output db = gradient_target(turn, kB);
+  p.multiplier.parameter_gradients(p.shape(), p.a, dy, db, gradient_target(turn, kBias));
 }
 
-Tensor activate(Activation activation, const Tensor& x) {
-  if (activation == Activation::swiglu) return swiglu(x);
-  if (activation == Activation::relu) return relu(x);
-  return activation == Activation::gelu ? gelu(x) : gelu_tanh(x);
-}
-
-std::optional<Nonlinearity> elementwise(Activation activation) {
-  if (activation == Activation::swiglu) return std::nullopt;
-  if (activation == Activation::relu) return Nonlinearity::relu;
-  return activation == Activation::gelu ? Nonlinearity::gelu : Nonlinearity::gelu_tanh;
-}
-
-/// The first product writes the activation's value and its slope, and the second applies that slope
-/// on the way back: the gradient of the hidden tensor is that of what went into the activation.
-/// Nothing if the kernels do not take these tensors.
-Tensor fused_feed_forward(const Product& up, const FeedForward& weights, Nonlinearity f) {
-  Runtime& runtime = runtime_of(up.a.context());
-  if (runtime.kernels().matmul == KernelChoice::reference) return {};
-  const Tensor hidden = up.room_for_result();
-  kernels::ActivatedLinear first{{up.shape(), in(up.a), in(up.b), in(up.bias), out(hidden)}, f};
-  if (!runtime.ask_gpu([&](const auto& gpu) { return can_run(gpu, first); })) return {};
-  Product down = layer(hidden, weights.down_weight, weights.down_bias);
-  const kernels::ActivatedLinearBackward back{
-      {input_gradient(down.shape()), in(hidden), in(down.b), {}, out(hidden)}};
-  if (!runtime.ask_gpu([&](const auto& gpu) { return can_run(gpu, back); })) return {};
-
-  const Tensor slope = will_record({up.a, up.b, up.bias}) ? up.room_for_result() : Tensor{};
-  first.slope = out(slope);
-  runtime.launch_on_gpu(first);
-  down.a = up.recorded(kLinear, hidden);
-  return down.compute(kLinear, slope);
+void product_backward(const Product& p, const Backward& turn, const Tensor& slope) {
+  const Tensor dy = slope ? aligned(turn.gradient()) : turn.gradient();
+  if (turn.needs(kB) || turn.needs(kBias)) parameter_gradients(p, turn, dy);
+  if (!turn.needs(kA)) return;
+  const kernels::MatmulShape shape = input_gradient(p.shape());
+  const kernels::Output da = gradient_target(turn, kA);
+  if (slope) {
+    const kernels::ActivatedLinearBackward args{{shape, in(dy), in(p.b), {}, da}, in(slope)};
+    runtime_of(dy.context()).launch_on_gpu(args);
+  } else {
+    p.multiplier(shape, dy, p.b, da);
+  }
 }
 
 }  // namespace
+
+kernels::MatmulShape Product::shape() const {
+  const bool batched = b.rank() > 2;
+  return {.batches = count_elements({b.shape().begin(), b.shape().end() - 2}),
+          .m = batched ? a.dim(-2) : count_elements({a.shape().begin(), a.shape().end() - 1}),
+          .n = b.dim(transpose_b ? -2 : -1),
+          .k = a.dim(-1),
+          .transpose_b = transpose_b};
+}
+
+Tensor Product::room_for_result() const {
+  Shape result = a.shape();
+  result.back() = shape().n;
+  return uninitialized(a.context(), std::move(result), a.dtype());
+}
+
+Tensor Product::recorded(const Op& op, const Tensor& y, const Tensor& slope) const {
+  return record(op.name, {a, b, bias}, y, [self = *this, slope](const Backward& turn) {
+    product_backward(self, turn, slope);
+  });
+}
+
+Tensor Product::compute(const Op& op, const Tensor& slope) const {
+  const Tensor y = room_for_result();
+  multiplier(shape(), a, b, out(y), bias);
+  return recorded(op, y, slope);
+}
 
 DType check_linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const DType dtype = result_type(kLinear, {x, weight}, {bias});
@@ -122,19 +71,13 @@ DType check_linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return dtype;
 }
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return layer(x, weight, bias).compute(kLinear);
+Product linear_product(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const DType dtype = check_linear(x, weight, bias);
+  return {autocast_to(x, dtype), autocast_to(weight, dtype), autocast_to(bias, dtype)};
 }
 
-Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation) {
-  const Product up = layer(x, weights.up_weight, weights.up_bias);
-  const std::optional<Nonlinearity> f = elementwise(activation);
-  Tensor fused = f ? fused_feed_forward(up, weights, *f) : Tensor{};
-  runtime_of(x.context())
-      .note("feed_forward",
-            fused ? "activation inside the matmuls" : "activation between the matmuls");
-  if (fused) return fused;
-  return linear(activate(activation, up.compute(kLinear)), weights.down_weight, weights.down_bias);
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return linear_product(x, weight, bias).compute(kLinear);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {

@@ -42,8 +42,9 @@ void Multiplier::parameter_gradients(const MatmulShape& forward, const Tensor& a
   } else if (db.data) {
     (*this)({forward.batches, forward.k, forward.n, forward.m, true}, a, dy, db);
   }
-  if (dbias.data)
+  if (dbias.data) {
     launch(context_, kernels::Sum{in(dy), dbias, {.length = forward.m, .inner = forward.n}});
+  }
 }
 
 }  // namespace hs

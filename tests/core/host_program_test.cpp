@@ -107,7 +107,7 @@ TEST_P(Embedded, ReferencePathsLaunchNoFusedKernel) {
   EXPECT_EQ(reference.launches["norm"] + reference.launches["attention"], 0);
   // Both steps are launched, and each has 18 updates in place of one.
   EXPECT_EQ(reference.launches["optimizer"], 2 * (fused.launches["optimizer"] + 17));
-  EXPECT_EQ(reference.warnings.size(), 4);
+  EXPECT_EQ(reference.warnings.size(), is_hopper() ? 5 : 4);
 }
 
 TEST_P(Embedded, TheEnvironmentCanForceTheReferencePaths) {
@@ -117,9 +117,9 @@ TEST_P(Embedded, TheEnvironmentCanForceTheReferencePaths) {
   EXPECT_TRUE(throws([] { fresh_context(); }, "HALFSTEP_KERNELS is \"refrence\", but must be"));
   unsetenv("HALFSTEP_KERNELS");
   EXPECT_EQ(forced.launches["norm"], 0);
-  EXPECT_THAT(
-      forced.warnings,
-      testing::AllOf(testing::SizeIs(4), testing::Each(testing::HasSubstr("HALFSTEP_KERNELS"))));
+  EXPECT_THAT(forced.warnings,
+              testing::AllOf(testing::SizeIs(is_hopper() ? 5 : 4),
+                             testing::Each(testing::HasSubstr("HALFSTEP_KERNELS"))));
 }
 
 TEST_P(Embedded, WarningsArePrintedUnlessSilenced) {

@@ -10,8 +10,9 @@ namespace hs::test {
 
 std::vector<TestTarget> both_implementations() {
   std::vector<TestTarget> targets = kBackendsAndTypes;
-  for (const TestTarget& target : kBackendsAndTypes)
+  for (const TestTarget& target : kBackendsAndTypes) {
     targets.push_back({target.device, target.precision, KernelChoice::reference});
+  }
   return targets;
 }
 
