@@ -188,18 +188,20 @@ def start_up_line(ours: Halfstep) -> str:
 
 
 def cpu_round(ours: Halfstep, workload: Workload) -> list[float]:
+    """A shared CPU's speed drifts, so each ratio is of runs that are close in time."""
     case = f"{workload.config}:fp32:fused"
-    steps = [ours.train(workload, f"amp.precision={precision}") for precision in ("fp32", "fp16", "bf16")]
-    return [torch_results("cpu", [case], 5)[case]["ms"], *(summary["step_ms"] for summary in steps)]
+    theirs = torch_results("cpu", [case], 5)[case]["ms"]
+    ms, *halves = (ours.train(workload, f"amp.precision={p}")["step_ms"] for p in ("fp32", "fp16", "bf16"))
+    return [theirs, ms, theirs / ms, *(half / ms for half in halves)]
 
 
 def cpu_table(ours: Halfstep) -> Table:
     table = [["step, ms", "PyTorch", "Halfstep", "speed-up", "fp16 over fp32", "bf16 over fp32"]]
     for workload in CPU_WORKLOADS:
-        rounds = [cpu_round(ours, workload) for _ in range(3)]  # a shared CPU's speed drifts
-        theirs, ms, *halves = map(statistics.median, zip(*rounds, strict=True))
-        ratios = [theirs / ms, *(half / ms for half in halves)]
-        table.append([workload.name, f"{theirs:.1f}", f"{ms:.1f}", *map(ratio, ratios)])
+        theirs, ms, *ratios = zip(*(cpu_round(ours, workload) for _ in range(5)), strict=True)
+        times = [f"{statistics.median(rounds):.1f}" for rounds in (theirs, ms)]
+        spreads = [f"{ratio(statistics.median(r))} ({min(r):.2f}-{max(r):.2f})" for r in ratios]
+        table.append([workload.name, *times, *spreads])
     return table
 
 
