@@ -166,6 +166,16 @@ TEST_P(FeedForwardOp, SaysWhereTheActivationRuns) {
              "weight has shape [4, 8]"));
 }
 
+TEST_P(FeedForwardOp, SaysWhyAWidthMissesTheFusedKernels) {
+  const Tensor weight = random({12, 12}, dtype());
+  feed_forward(random({4, 12}, dtype()), {.up_weight = weight, .down_weight = weight},
+               Activation::gelu);
+  const std::vector<Implementation> all = context().implementations();
+  const Implementation& choice = *std::ranges::find(all, "feed_forward", &Implementation::op);
+  EXPECT_EQ(choice.name, "activation between the matmuls");
+  EXPECT_EQ(choice.reason.find("multiples of 8") != std::string::npos, fused() && uses_wgmma());
+}
+
 HS_SUITE(Tf32Op, OpTest, kGpuOnly);
 
 TEST_P(Tf32Op, IsUsedOnlyWhenAskedFor) {

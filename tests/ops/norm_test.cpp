@@ -26,6 +26,8 @@ TEST_P(NormOp, LayerNorm) {
 
 TEST_P(NormOp, MoreWideRowsThanBlocks) { check(layer_norm_case({141, 8200})); }
 
+TEST_P(NormOp, WideRowsReuseTheirStages) { check(layer_norm_case({270, 4104})); }
+
 // More than a GPU takes at one pack for each thread, and several turns for each block in backward.
 TEST_P(NormOp, ManyRows) { check(layer_norm_case({13001, 136})); }
 
