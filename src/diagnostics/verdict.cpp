@@ -27,15 +27,22 @@ std::string against(const Measurement& half, const Measurement& other) {
   return overlap ? figure + " (within the spread)" : figure;
 }
 
-std::string headline(const std::vector<Measurement>& rows, const Measurement& fp32,
-                     const Measurement& half) {
-  const bool faster = half.step.slowest < fp32.step.fastest;
+std::string headline(const std::vector<Measurement>& rows, const ProfiledMeasurement& fp32,
+                     const ProfiledMeasurement& half) {
+  // A shared machine drifts between variants, so the profile must show a gain too.
+  const bool ahead = half.step.slowest < fp32.step.fastest;
+  const double profiled = ratio(fp32.profile.total().seconds, half.profile.total().seconds);
+  const bool faster = ahead && profiled > 1;
   std::string text = fmt::format("AMP is {} here: {} runs at {}", faster ? "faster" : "not faster",
                                  half.variant.name, against(half, fp32));
   for (const Measurement& row : rows) {
     if (row.variant.amp.precision() == Precision::tf32 && !row.failure) {
       text += " and " + against(half, row);
     }
+  }
+  if (ahead && !faster) {
+    text += fmt::format(", but at {:.2f}x in the profile, so the machine's speed may have drifted",
+                        profiled);
   }
   return text + '.';
 }

@@ -47,6 +47,13 @@ TEST(Verdicts, TheLargestShareIsTheBound) {
   EXPECT_THAT(launch.findings, Contains(HasSubstr("kernels.graph=true")));
 }
 
+TEST(Verdicts, AGainThatTheProfileContradictsIsNotClaimed) {
+  EXPECT_THAT(
+      verdict_for(measured(Precision::bf16, 8, 9, 2)).findings[0],
+      HasSubstr(
+          "not faster here: bf16 runs at 1.25x the speed of fp32, but at 0.91x in the profile"));
+}
+
 TEST(Verdicts, OverlappingKernelsLeaveNoLaunchShare) {
   EXPECT_EQ(verdict_for(measured(Precision::bf16, 3, 3, 1)).launch_share, 0);
 }
