@@ -51,11 +51,6 @@ class AttentionTest : public OpTest {
     }
     return mask;
   }
-
-  Implementation chosen() const {
-    const std::vector<Implementation> all = context().implementations();
-    return *std::ranges::find(all, "attention", &Implementation::op);
-  }
 };
 
 HS_SUITE(AttentionOp, AttentionTest, both_implementations());
@@ -64,7 +59,8 @@ TEST_P(AttentionOp, HeadSizesThatCudnnTakes) {
   for (const bool causal : {false, true}) check_attention({1, 128, 2, 32, causal});
   if (device().is_cuda() && fused()) {
     EXPECT_EQ(context().implementations().size(), 1);
-    EXPECT_EQ(chosen().name == "cuDNN", is_half(dtype())) << chosen().reason;
+    EXPECT_EQ(chosen_for("attention").name == "cuDNN", is_half(dtype()))
+        << chosen_for("attention").reason;
   }
 }
 
@@ -75,7 +71,7 @@ TEST_P(AttentionOp, HeadsOf64) {
     check_attention({2, 67, 4, 64, causal, 2});
     check_attention({3, 2, 1, 64, causal});
   }
-  EXPECT_EQ(chosen().name == "fused, on wgmma", fused() && uses_wgmma());
+  EXPECT_EQ(chosen_for("attention").name == "fused, on wgmma", fused() && uses_wgmma());
 }
 
 TEST_P(AttentionOp, AnOddLength) {
@@ -88,13 +84,14 @@ TEST_P(AttentionOp, HeadSizesThatCudnnRefuses) {
     check_attention({1, 70, 1, 67, causal});
     check_attention({1, 9, 2, 264, causal});
   }
-  EXPECT_EQ(chosen().reason.empty(), fused() && !device().is_cuda());
+  EXPECT_EQ(chosen_for("attention").reason.empty(), fused() && !device().is_cuda());
 }
 
 TEST_P(AttentionOp, GroupedQueries) {
   check_attention({2, 128, 4, 16, true, 2});
   if (device().is_cuda() && fused()) {
-    EXPECT_EQ(chosen().name == "cuDNN", is_half(dtype())) << chosen().reason;
+    EXPECT_EQ(chosen_for("attention").name == "cuDNN", is_half(dtype()))
+        << chosen_for("attention").reason;
   }
   check_attention({2, 70, 6, 5, true, 2});
   check_attention({2, 19, 3, 8, false, 1});

@@ -157,10 +157,9 @@ TEST_P(FeedForwardOp, SaysWhereTheActivationRuns) {
   const Tensor x = random({4, 8}, dtype());
   const Tensor weight = random({8, 8}, dtype());
   feed_forward(x, {.up_weight = weight, .down_weight = weight}, Activation::gelu);
-  const std::vector<Implementation> all = context().implementations();
-  EXPECT_EQ(
-      std::ranges::find(all, "feed_forward", &Implementation::op)->name,
-      fused() && uses_wgmma() ? "activation inside the matmuls" : "activation between the matmuls");
+  EXPECT_EQ(chosen_for("feed_forward").name, fused() && uses_wgmma()
+                                                 ? "activation inside the matmuls"
+                                                 : "activation between the matmuls");
   EXPECT_TRUE(
       throws([&] { feed_forward(x, {.up_weight = weight, .down_weight = x}, Activation::swiglu); },
              "weight has shape [4, 8]"));
@@ -170,8 +169,7 @@ TEST_P(FeedForwardOp, SaysWhyAWidthMissesTheFusedKernels) {
   const Tensor weight = random({12, 12}, dtype());
   feed_forward(random({4, 12}, dtype()), {.up_weight = weight, .down_weight = weight},
                Activation::gelu);
-  const std::vector<Implementation> all = context().implementations();
-  const Implementation& choice = *std::ranges::find(all, "feed_forward", &Implementation::op);
+  const Implementation choice = chosen_for("feed_forward");
   EXPECT_EQ(choice.name, "activation between the matmuls");
   EXPECT_EQ(choice.reason.find("multiples of 8") != std::string::npos, fused() && uses_wgmma());
 }

@@ -1,5 +1,6 @@
 #include "tests/support/fixture.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "src/runtime/runtime.h"
@@ -14,6 +15,11 @@ std::vector<TestTarget> both_implementations() {
     targets.push_back({target.device, target.precision, KernelChoice::reference});
   }
   return targets;
+}
+
+Implementation DeviceTest::chosen_for(std::string_view op) const {
+  const std::vector<Implementation> all = context().implementations();
+  return all.at(std::ranges::find(all, op, &Implementation::op) - all.begin());
 }
 
 Context DeviceTest::fresh_context(ContextOptions options) {

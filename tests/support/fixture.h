@@ -44,6 +44,8 @@ class DeviceTest : public testing::TestWithParam<TestTarget> {
   static bool fused() { return GetParam().kernels == KernelChoice::fused; }
   bool is_hopper() const;
   bool uses_wgmma() const { return is_hopper() && is_half(dtype()); }
+  /// The first implementation that `op` got in this context.
+  Implementation chosen_for(std::string_view op) const;
   /// Another context on the device, silent and with the caching allocator.
   static Context fresh_context(ContextOptions options = {});
 
