@@ -3,6 +3,8 @@ project(halfstep VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Mixed-precision traini
 
 set(HALFSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if there is a toolkit")
 set(HALFSTEP_CUDA_ARCH "" CACHE STRING "One CUDA architecture, such as 90; empty for Ampere and later")
+set(HALFSTEP_MPI AUTO CACHE STRING "Train in several processes: ON, OFF, or AUTO if there is an MPI")
+set(HALFSTEP_NCCL AUTO CACHE STRING "Train on several GPUs: ON, OFF, or AUTO if there are MPI and NCCL")
 option(HALFSTEP_TOOLS "Build the halfstep and train programs" ${PROJECT_IS_TOP_LEVEL})
 option(HALFSTEP_TESTS "Build the tests and examples too" ${PROJECT_IS_TOP_LEVEL})
 option(HALFSTEP_WERROR "Treat warnings as errors" OFF)
@@ -19,6 +21,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/cuda.cmake)
+include(cmake/ranks.cmake)
 include(cmake/options.cmake)
 
 add_subdirectory(kernels)

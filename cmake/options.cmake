@@ -1,7 +1,8 @@
 # What the project's own targets are compiled with. None of it reaches a user's targets.
 add_library(halfstep_options INTERFACE)
 target_include_directories(halfstep_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(halfstep_options INTERFACE HALFSTEP_WITH_CUDA=$<BOOL:${HALFSTEP_WITH_CUDA}>)
+target_compile_definitions(halfstep_options INTERFACE HALFSTEP_WITH_CUDA=$<BOOL:${HALFSTEP_WITH_CUDA}>
+  HALFSTEP_WITH_MPI=$<BOOL:${HALFSTEP_WITH_MPI}> HALFSTEP_WITH_NCCL=$<BOOL:${HALFSTEP_WITH_NCCL}>)
 # Option structs are written with designated initializers that leave the rest at their defaults.
 set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 target_compile_options(halfstep_options INTERFACE

@@ -50,6 +50,10 @@ kernels:
   attention: fused
   matmul: fused
   graph: true
+parallel:                 # under mpirun or srun
+  shard_optimizer: false
+  gradient_dtype: fp32    # | bf16
+  bucket_kib: 32768
 train:
   steps: 60
   grad_accum: 1

@@ -1,10 +1,12 @@
-// Teaches a small Transformer to count. The whole step is one replayed graph.
+// Teaches a small Transformer to count. The whole step is one replayed graph. Under mpirun,
+// the ranks share the work.
 #include <halfstep/halfstep.h>
 
 #include <iostream>
 
 int main() {
-  const hs::Context context{hs::best_device()};
+  const hs::Ranks ranks = hs::Ranks::from_launcher();
+  const hs::Context context{hs::best_device(ranks), {.ranks = ranks}};
   hs::Parameters parameters{context, hs::Precision::bf16};
   const hs::TinyTransformer model{parameters, {.vocab_size = 256, .dim = 64, .layers = 2}};
   const hs::FusedAdam adam{parameters, {.lr = 3e-3F}};
@@ -16,6 +18,6 @@ int main() {
 
   for (int i = 0; i < 100; ++i) step(batches.next());
   const float loss = step.finish().loss;
-  std::cout << "loss " << loss << " on " << context.device_name() << '\n';
+  if (ranks.rank() == 0) std::cout << "loss " << loss << " on " << context.device_name() << '\n';
   return loss < 0.5 ? 0 : 1;
 }

@@ -70,9 +70,10 @@ class DropoutMask {
 struct DrawKey {
   RandomState* state;
   RandomKey* key;
+  int rank;
 
   HS_HOST_DEVICE void operator()() const {
-    *key = {.key = random_bits(random_bits(state->seed, 0), state->draws++) >> 1, .zero = 0};
+    *key = {.key = random_bits(random_bits(state->seed, rank), state->draws++) >> 1, .zero = 0};
   }
 };
 

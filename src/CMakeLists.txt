@@ -9,6 +9,7 @@ file(GLOB sources CONFIGURE_DEPENDS
   tensor/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp amp/*.cpp io/tokenizer/*.cpp ../models/*.cpp)
 add_library(halfstep SHARED ${sources}
   runtime/context.cpp runtime/cpu_backend.cpp runtime/graph.cpp runtime/pool.cpp runtime/runtime.cpp
+  runtime/launcher.cpp runtime/rank_group.cpp runtime/ranks.cpp
   runtime/rehearsal_backend.cpp runtime/trace_range.cpp
   train/metrics_ring.cpp train/step_state.cpp train/train_step.cpp
   io/checkpoint.cpp io/files.cpp io/folders.cpp io/json_input.cpp io/model_shape.cpp io/safetensors.cpp
@@ -28,6 +29,15 @@ if(HALFSTEP_WITH_CUDA)
   target_link_libraries(halfstep PRIVATE halfstep_cuda_kernels halfstep_hopper_kernels ${CMAKE_DL_LIBS})
 else()
   target_sources(halfstep PRIVATE runtime/cuda_absent.cpp)
+endif()
+if(HALFSTEP_WITH_MPI)
+  target_sources(halfstep PRIVATE runtime/mpi_transport.cpp)
+  target_link_libraries(halfstep PRIVATE MPI::MPI_CXX)
+endif()
+if(HALFSTEP_WITH_NCCL)
+  target_sources(halfstep PRIVATE runtime/nccl_transport.cpp)
+  set_source_files_properties(runtime/nccl_transport.cpp PROPERTIES
+    COMPILE_OPTIONS "-idirafter${NCCL_INCLUDE_DIR}" COMPILE_DEFINITIONS HALFSTEP_NCCL_LIBRARY="${NCCL_LIBRARY}")
 endif()
 
 if(NOT HALFSTEP_TOOLS)

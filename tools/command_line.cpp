@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "halfstep/error.h"
+#include "src/runtime/launcher.h"
+#include "src/runtime/rank_group.h"
 #include "tools/commands.h"
 
 namespace hs {
@@ -157,18 +159,37 @@ void add_bench_flags(CLI::App& bench, BenchArguments& arguments) {
       ->default_str("fp16");
 }
 
-int reporting_errors(Console& console, const std::function<int()>& command) {
+/// An error that all ranks have is printed once, before any exits and the launcher ends the rest.
+void report(const std::exception& error, const std::string& message, const Ranks& ranks,
+            Console& console) {
+  if (!is_shared(ranks, error)) {
+    console.error("rank " + std::to_string(ranks.rank()) + ": " + message);
+    return;
+  }
+  if (ranks.rank() == 0) console.error(message);
+  together(ranks, [] {});
+}
+
+int reporting_errors(const Ranks& ranks, Console& console, const std::function<int()>& command) {
   try {
     return command();
   } catch (const InputError& error) {
-    console.error(error.what());
+    report(error, error.what(), ranks, console);
     return kBadInput;
-  } catch (const std::bad_alloc&) {
-    console.error("out of host memory; try a smaller model, batch or file");
+  } catch (const std::bad_alloc& error) {
+    report(error, "out of host memory; try a smaller model, batch or file", ranks, console);
     return kFailed;
   } catch (const std::exception& error) {
-    console.error(error.what());
+    report(error, error.what(), ranks, console);
     return kFailed;
+  }
+}
+
+/// For the commands that N processes would only do N times.
+void refuse_launcher(const std::string& command) {
+  if (const auto launcher = Launcher::find(); launcher && launcher->processes > 1) {
+    throw InputError{launcher->describe() + ", but " + command +
+                     " runs in one; start it by itself"};
   }
 }
 
@@ -179,6 +200,7 @@ int run_command_line(std::vector<std::string> arguments) {
   app.set_version_flag("--version", "halfstep " HALFSTEP_VERSION);
   app.require_subcommand(1);
   Console console;
+  Ranks ranks;
   std::function<int()> chosen;
   const auto command = [&](const std::string& name, const std::string& description,
                            const std::function<int()>& run) -> CLI::App& {
@@ -189,7 +211,7 @@ int run_command_line(std::vector<std::string> arguments) {
 
   TrainArguments training;
   CLI::App& train = command("train", "Train a TinyTransformer from a YAML config",
-                            [&] { return train_command(config, training, console); });
+                            [&] { return train_command(config, training, ranks, console); });
   add_config_flags(train, config, false);
   add_train_flags(train, training);
 
@@ -240,7 +262,12 @@ int run_command_line(std::vector<std::string> arguments) {
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
 
-  return reporting_errors(console, chosen);
+  return reporting_errors(ranks, console, [&] {
+    if (train.parsed()) ranks = Ranks::from_launcher();
+    if (!train.parsed() && !doctor.parsed()) refuse_launcher(app.get_subcommands()[0]->get_name());
+    if (ranks.rank() > 0) console.show_only_errors();
+    return chosen();
+  });
 }
 
 }  // namespace hs

@@ -76,7 +76,8 @@ struct DoctorArguments {
   bool json = false;
 };
 
-int train_command(const ConfigArguments& config, const TrainArguments& arguments, Console& console);
+int train_command(const ConfigArguments& config, const TrainArguments& arguments,
+                  const Ranks& ranks, Console& console);
 int eval_command(const ModelArguments& model, const EvalArguments& arguments, Console& console);
 int generate_command(const ModelArguments& model, const GenerateArguments& arguments,
                      Console& console);

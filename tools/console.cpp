@@ -58,6 +58,11 @@ Console::Console()
   logger_.set_pattern("[%T] %^%l%$: %v");
 }
 
+void Console::show_only_errors() {
+  logger_.set_level(spdlog::level::err);
+  terminal_ = false;
+}
+
 void Console::log(LogLevel level, std::string_view message) {
   print(level == LogLevel::warning ? spdlog::level::warn : spdlog::level::info, message);
 }

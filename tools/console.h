@@ -13,6 +13,9 @@ class Console final : public RunObserver {
  public:
   Console();
 
+  /// For all ranks but the first.
+  void show_only_errors();
+
   void log(LogLevel level, std::string_view message) override;
   void error(std::string_view message) { print(spdlog::level::err, message); }
   void progress(const Progress& progress) override;

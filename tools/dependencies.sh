@@ -7,7 +7,9 @@ BUILD_PACKAGES=(
   libeigen3-dev libyaml-cpp-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   libpcre2-dev libxxhash-dev libgtest-dev libgmock-dev
 )
+MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
 CUDNN_VERSION=9.19.0.56
+NCCL_VERSION=2.28.9
 
 say() { echo "halfstep: $*" >&2; }
 
@@ -33,16 +35,17 @@ nvcc_path() { PATH=$PATH:/usr/local/cuda/bin command -v nvcc; }
 
 has_cuda_toolkit() { nvcc_path >/dev/null; }
 
-# Unless cuDNN 9 is there already, fetches NVIDIA's wheel and exports CUDNN_ROOT.
-provide_cudnn() {
-  [[ -z ${CUDNN_ROOT:-} ]] || return 0
-  "$(nvcc_path)" -E -x c++ -include cudnn_graph.h /dev/null >/dev/null 2>&1 && return
-  local cuda folder
+# provide_nvidia_library NAME HEADER VERSION
+# Unless the header is there already, fetches NVIDIA's wheel and exports CUDNN_ROOT or NCCL_ROOT.
+provide_nvidia_library() {
+  local name=$1 header=$2 version=$3 root=${1^^}_ROOT cuda folder
+  [[ -z ${!root:-} ]] || return 0
+  "$(nvcc_path)" -E -x c++ -include "$header" /dev/null >/dev/null 2>&1 && return
   cuda=$("$(nvcc_path)" --version | sed -nE 's/.*release ([0-9]+).*/\1/p')
-  folder=${XDG_CACHE_HOME:-$HOME/.cache}/halfstep/cudnn-cu$cuda-$CUDNN_VERSION
-  if [[ ! -d $folder/nvidia/cudnn ]]; then
-    say "installing with pip, into $folder: cuDNN $CUDNN_VERSION"
-    python3 -m pip install --quiet --no-deps --target "$folder" "nvidia-cudnn-cu$cuda==$CUDNN_VERSION"
+  folder=${XDG_CACHE_HOME:-$HOME/.cache}/halfstep/$name-cu$cuda-$version
+  if [[ ! -d $folder/nvidia/$name ]]; then
+    say "installing with pip, into $folder: $name $version"
+    python3 -m pip install --quiet --no-deps --target "$folder" "nvidia-$name-cu$cuda==$version" || return
   fi
-  export CUDNN_ROOT=$folder/nvidia/cudnn
+  export "$root=$folder/nvidia/$name"
 }

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <iostream>
 
+#include "halfstep/error.h"
 #include "src/diagnostics/kernel_checks.h"
 #include "src/runtime/backend.h"
 #include "src/runtime/cuda_status.h"
+#include "src/runtime/transports.h"
 #include "tools/commands.h"
 #include "tools/common.h"
 #include "tools/table.h"
@@ -19,6 +21,17 @@ std::vector<std::string> tensor_core_types(const std::optional<GpuProperties>& g
   if (!gpu || gpu->architecture < 70) return {};
   if (gpu->architecture < 80) return {"fp16"};
   return {"tf32", "fp16", "bf16"};
+}
+
+Json parallel_json() {
+  Json json{{"mpi", "not built in"}, {"nccl", "not built in"}, {"gpus", count_gpus()}};
+  if constexpr (kWithMpi) json["mpi"] = mpi_version();
+  try {
+    if constexpr (kWithNccl) json["nccl"] = nccl_version();
+  } catch (const InputError& error) {
+    json["nccl"] = error.what();
+  }
+  return json;
 }
 
 Json facts_json(const CudaStatus& status, Device checked) {
@@ -36,6 +49,8 @@ Json facts_json(const CudaStatus& status, Device checked) {
         {"compiler", HALFSTEP_COMPILER},
         {"cpu_flags", HALFSTEP_CPU_FLAGS},
         {"cuda", kWithCuda},
+        {"mpi", kWithMpi},
+        {"nccl", kWithNccl},
         {"cuda_architectures", HALFSTEP_CUDA_ARCHITECTURES}}},
       {"cuda",
        {{"status", status.code},
@@ -44,6 +59,7 @@ Json facts_json(const CudaStatus& status, Device checked) {
         {"runtime", or_null(versions.runtime)},
         {"cublaslt", or_null(versions.cublaslt)},
         {"cudnn", or_null(versions.cudnn)}}},
+      {"parallel", parallel_json()},
       {"gpu", gpu},
       {"device",
        {{"id", to_string(checked)},

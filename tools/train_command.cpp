@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <iostream>
 
 #include "halfstep/error.h"
+#include "src/runtime/rank_group.h"
 #include "src/train/rehearse.h"
 #include "tools/commands.h"
 #include "tools/common.h"
@@ -63,30 +65,46 @@ Config config_of(const ConfigArguments& arguments, const std::optional<EarlierRu
   if (!arguments.name.empty()) return load_config(arguments.name, arguments.overrides);
   if (!earlier) throw InputError{"train needs --config or --resume"};
   if (const auto file = earlier->config_file()) return load_config(*file, arguments.overrides);
-  throw InputError{"--resume: " + earlier->lock.folder().string() + " holds no run"};
+  throw InputError{"--resume: " + earlier->folder.string() + " holds no run"};
+}
+
+Job job_of(const ConfigArguments& arguments, const std::optional<EarlierRun>& earlier,
+           const Ranks& ranks, const Logger& log) {
+  Config config = config_of(arguments, earlier);
+  config.ranks = ranks;
+  std::error_code absent;
+  if (earlier && config.out_dir &&
+      !std::filesystem::equivalent(*config.out_dir, earlier->folder, absent)) {
+    config.reject("train.out_dir",
+                  "is not the folder that is resumed; to branch off, resume a copy of it");
+  }
+  return make_job(config, log, earlier ? earlier->checkpoint : std::nullopt);
 }
 
 }  // namespace
 
 int train_command(const ConfigArguments& config, const TrainArguments& arguments,
-                  Console& console) {
+                  const Ranks& ranks, Console& console) {
   std::optional<EarlierRun> earlier;
-  if (!arguments.resume.empty()) earlier.emplace(arguments.resume, console.logger());
-  const Job job = make_job(config_of(config, earlier), console.logger(),
-                           earlier ? earlier->checkpoint : std::nullopt);
-  std::error_code absent;
-  if (earlier && job.config.out_dir &&
-      !std::filesystem::equivalent(*job.config.out_dir, arguments.resume, absent)) {
-    job.config.reject("train.out_dir",
-                      "is not the folder that is resumed; to branch off, resume a copy of it");
-  }
+  Job job;
+  together(ranks, [&] {
+    if (!arguments.resume.empty()) earlier.emplace(arguments.resume, ranks, console.logger());
+    job = job_of(config, earlier, ranks, console.logger());
+  });
+  require_same(ranks, earlier ? earlier->progress.step : 0, "the step to resume from");
+  require_same(ranks, job.config.steps, "train.steps");
+  require_same(ranks, job.corpus.training.size(), "the number of tokens to train on");
+  require_same(ranks, job.corpus.validation.size(), "the number of tokens to validate on");
   if (arguments.dry_run) {
-    dry_run(job, arguments.json, console);
+    if (ranks.rank() == 0) dry_run(job, arguments.json, console);
     return 0;
   }
   catch_stop_signals();
-  print(run_training(job, earlier, console));
-  return caught_signal() == 0 ? 0 : 128 + caught_signal();
+  const RunResult result = run_training(job, earlier, console);
+  if (ranks.rank() == 0) print(result);
+  std::cout.flush();  // before any rank exits, at which a launcher may end the rest
+  const int64_t signal = std::ranges::max(gather(ranks, caught_signal()));
+  return signal == 0 ? 0 : 128 + static_cast<int>(signal);
 }
 
 }  // namespace hs

@@ -39,6 +39,17 @@ enum class AdamMode : uint8_t {
 
 enum class DecayOn : uint8_t { matrices, all };
 
+/// For a context with ranks.
+struct ParallelOptions {
+  /// Each rank keeps the moments of its own share of the parameters, and updates only those. After
+  /// a step, `Tensor::grad` is right for only that share.
+  bool shard_optimizer = false;
+  /// What gradients are sent and summed in: fp32, or bf16 for half the bytes.
+  DType gradient_dtype = DType::fp32;
+  /// How much of the fp32 gradients is sent at once.
+  int64_t bucket_bytes = 32 << 20;
+};
+
 struct AdamOptions {
   float lr = 3e-4F;
   std::array<float, 2> betas{0.9F, 0.999F};
@@ -51,10 +62,14 @@ struct AdamOptions {
   float clip_norm = 0;
   Schedule schedule;
   std::vector<ParameterGroup> groups;
+  ParallelOptions parallel;
 };
 
 /// Adam over all parameters in one launch, with clipping and the schedule on the device. Copies
 /// refer to the same optimizer.
+///
+/// With ranks, it starts them all from the weights of rank 0, and a step takes the mean of their
+/// gradients.
 class FusedAdam {
  public:
   explicit FusedAdam(const Parameters& parameters, const AdamOptions& options = {});

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "halfstep/ranks.h"
+
 namespace hs {
 
 class Runtime;
@@ -31,8 +33,8 @@ std::string to_string(Device device);
 /// Why `device` cannot be used here, or nothing if it can.
 std::optional<std::string> why_unavailable(Device device);
 
-/// The first GPU if it can be used, else the CPU.
-Device best_device();
+/// The first GPU if it can be used, else the CPU. The ranks of one machine get one GPU each.
+Device best_device(const Ranks& ranks = {});
 
 enum class KernelChoice : uint8_t {
   fused,
@@ -65,12 +67,15 @@ struct ContextOptions {
   uint64_t seed = 0;
   /// Makes cuDNN's attention backward repeat its bits too, as every other kernel does.
   bool deterministic = false;
-  /// For the CPU; 0 takes OpenMP's default.
+  /// For the CPU; 0 takes OpenMP's default, shared out among ranks on the same cores.
   int threads = 0;
   Kernels kernels;
   /// Told once what implements each op: as a warning, with the reason, if it is not the fast
   /// choice. nullptr is silent.
   Logger log = print_warnings;
+  /// With several, optimizers combine their gradients, TokenBatches gives each its own sequences,
+  /// each draws its own random numbers, and only rank 0 logs.
+  Ranks ranks;
 };
 
 struct MemoryStats {
@@ -103,6 +108,7 @@ class Context {
 
   /// Those in force, after the environment has had its say.
   const Kernels& kernels() const;
+  const Ranks& ranks() const;
 
   /// Runs code of your own in order with the library's kernels, or records it if a Graph is being
   /// captured. `stream` is the cudaStream_t to start work on, or null on the CPU.

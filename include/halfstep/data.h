@@ -62,19 +62,22 @@ struct TokenBatchOptions {
 };
 
 /// Endless batches for next-token prediction: int32 inputs and targets of [batch_size, seq_len].
-/// The disk is asked for the tokens several batches before they are due.
+/// The disk is asked for the tokens several batches before they are due. The context's ranks
+/// take consecutive batches, in their order.
 class TokenBatches {
  public:
   TokenBatches(Context context, Tokens tokens, const TokenBatchOptions& options = {});
 
   Batch next();
 
-  /// The number of sequences given so far. Their order does not depend on `batch_size`.
+  /// The number of sequences given so far, to all ranks. Their order does not depend on
+  /// `batch_size`.
   int64_t position() const { return position_; }
   void seek(int64_t position);
 
  private:
   int64_t start_of(int64_t position);
+  bool is_own(int64_t position) const;
   void begin_epoch(int64_t epoch);
 
   Context context_;

@@ -16,6 +16,7 @@
 #include "halfstep/nn.h"
 #include "halfstep/ops.h"
 #include "halfstep/parameters.h"
+#include "halfstep/ranks.h"
 #include "halfstep/safetensors.h"
 #include "halfstep/saved_model.h"
 #include "halfstep/tensor.h"

@@ -15,7 +15,7 @@ namespace hs {
 
 struct StepMetrics {
   int64_t step = 0;  ///< from 1
-  float loss = 0;    ///< before this step's update
+  float loss = 0;    ///< before this step's update, over all ranks
   float lr = 0;
   float grad_norm = 0;  ///< unscaled, before clipping
   float loss_scale = 1;
@@ -31,7 +31,7 @@ struct TrainStepOptions {
   std::function<void(const StepMetrics&)> on_step;
   /// Cuts each batch into this many along its first axis, and adds up their gradients. `loss` must
   /// be a mean: a part is weighted by its int32 targets that are not `ignored_target`, or, if there
-  /// are no int32 targets, like every other.
+  /// are no int32 targets, by its rows. Ranks are weighted in the same way.
   int64_t micro_batches = 1;
   int32_t ignored_target = kIgnoredTarget;
 };
@@ -58,6 +58,7 @@ class TrainStep {
 
   /// All that resuming needs besides the weights and the batches: Adam's moments and counts, the
   /// loss scale, the step's number and the context's random numbers. Both wait for every step.
+  /// Every rank calls them. Rank 0 writes the file, which serves any ranks, sharded or not.
   void save_state(const std::filesystem::path& path);
   void load_state(const std::filesystem::path& path);
 

@@ -27,9 +27,9 @@ void run(const Cpu& cpu, const AdamUpdate& args) {
     if (!args.masters)
       widen({args.halves.data, args.halves.dtype}, chunk.begin, chunk.size, weights);
 #pragma omp simd
-    for (int64_t i = chunk.begin; i < chunk.begin + chunk.size; ++i) {
-      update(settings, parameter, args.gradients[i] * factor, weights[i - chunk.begin],
-             args.first_moments[i], args.second_moments[i]);
+    for (int64_t i = 0; i < chunk.size; ++i) {
+      update(settings, parameter, args.gradients[chunk.begin + i] * factor, weights[i],
+             args.first_moments[chunk.moments + i], args.second_moments[chunk.moments + i]);
     }
     store(args.halves, chunk.begin, chunk.size, weights);
   });

@@ -33,14 +33,14 @@ __global__ void __launch_bounds__(kThreads) adam_update(AdamUpdate args) {
   const AdamState state = *args.state;
   if (state.skipped) return;
   const AdamParameter parameter = args.parameters[chunk.parameter];
-  const auto* gradients = reinterpret_cast<const float4*>(args.gradients);
-  auto* masters = reinterpret_cast<float4*>(args.masters);
-  auto* halves = static_cast<uint2*>(args.halves.data);
-  auto* first_moments = reinterpret_cast<float4*>(args.first_moments);
-  auto* second_moments = reinterpret_cast<float4*>(args.second_moments);
+  const auto* gradients = reinterpret_cast<const float4*>(args.gradients + chunk.begin);
+  auto* masters = args.masters ? reinterpret_cast<float4*>(args.masters + chunk.begin) : nullptr;
+  auto* halves =
+      args.halves.data ? static_cast<uint2*>(args.halves.data) + chunk.begin / 4 : nullptr;
+  auto* first_moments = reinterpret_cast<float4*>(args.first_moments + chunk.moments);
+  auto* second_moments = reinterpret_cast<float4*>(args.second_moments + chunk.moments);
 
-  const int64_t end = (chunk.begin + chunk.size) / 4;
-  for (int64_t i = chunk.begin / 4 + threadIdx.x; i < end; i += kThreads) {
+  for (auto i = static_cast<int>(threadIdx.x); i < chunk.size / 4; i += kThreads) {
     const float4 g = gradients[i];
     float4 m = first_moments[i];
     float4 v = second_moments[i];

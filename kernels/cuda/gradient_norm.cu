@@ -1,3 +1,4 @@
+#include "kernels/cuda/elementwise.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/gradient_norm.h"
 
@@ -63,6 +64,10 @@ void run(const Cuda& cuda, const GradientNorm& args) {
     start(cuda, "gradient norm", chunk_squares, {chunks, kChunkThreads}, args, squares);
   }
   start(cuda, "gradient norm", total_norm, {1, kTotalThreads}, args, squares);
+}
+
+void run(const Cuda& cuda, const MergeReports& merge) {
+  on_one_thread(cuda, "merge reports", merge);
 }
 
 }  // namespace hs::kernels

@@ -8,7 +8,7 @@ using namespace cuda;
 
 namespace {
 
-__global__ void __launch_bounds__(kMaxRowThreads) count_targets(TargetShares args) {
+__global__ void __launch_bounds__(kMaxRowThreads) count_targets(CountTargets args) {
   await_earlier_kernels();
   const int32_t* targets = args.targets + blockIdx.x * args.part_size;
   float counted = 0;
@@ -16,15 +16,18 @@ __global__ void __launch_bounds__(kMaxRowThreads) count_targets(TargetShares arg
     counted += targets[i] != args.ignored_target ? 1 : 0;
   }
   counted = row_sum(counted);
-  if (threadIdx.x == 0) args.shares[blockIdx.x] = counted;
+  if (threadIdx.x == 0) args.counts[blockIdx.x] = counted;
 }
 
 }  // namespace
 
-void run(const Cuda& cuda, const TargetShares& args) {
+void run(const Cuda& cuda, const CountTargets& args) {
   start(cuda, "count targets", count_targets, {static_cast<unsigned>(args.parts), kMaxRowThreads},
         args);
-  on_one_thread(cuda, "target shares", [args] __device__() { args.normalize(); });
+}
+
+void run(const Cuda& cuda, const CountsToShares& divide) {
+  on_one_thread(cuda, "target shares", divide);
 }
 
 }  // namespace hs::kernels

@@ -41,8 +41,12 @@ LossScaler::LossScaler(const Context& context, const GradScalerOptions& options)
       failure_(runtime_of(context).backend().allocate_mapped(sizeof(kernels::LossScaleFailure))) {}
 
 Tensor LossScaler::begin_step() {
-  static_assert(offsetof(kernels::LossScaleState, scale) == 0);
   runtime_of(context_).host_effect([self = shared_from_this()] { self->raise_failure(); });
+  return scale_tensor();
+}
+
+Tensor LossScaler::scale_tensor() const {
+  static_assert(offsetof(kernels::LossScaleState, scale) == 0);
   return tensor_over(context_, state_.memory(), {}, DType::fp32);
 }
 
@@ -84,6 +88,7 @@ void LossScaler::update() {
   int measured = 0;
   for (Optimizer& optimizer : optimizers_) {
     if (std::exchange(optimizer.stage, Stage::scaled) == Stage::scaled) continue;
+    optimizer.adam->end_step();
     args.findings[measured++] = {optimizer.adam->report().data(), optimizer.first_parameter};
   }
   require(measured > 0, kName, "update needs a step before it");

@@ -14,8 +14,10 @@ class LossScaler : public std::enable_shared_from_this<LossScaler> {
  public:
   LossScaler(const Context& context, const GradScalerOptions& options);
 
-  /// The scale, as a scalar that follows the state on the device. Every step begins by asking for
-  /// it, so this is where the failure of an earlier one is raised.
+  /// A scalar that follows the state on the device.
+  Tensor scale_tensor() const;
+  /// The same for a hand-written step. Each begins by asking for it, so this is where the failure
+  /// of an earlier one is raised.
   Tensor begin_step();
   void unscale(const std::shared_ptr<AdamEngine>& adam);
   void step(const std::shared_ptr<AdamEngine>& adam);

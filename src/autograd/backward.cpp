@@ -30,15 +30,20 @@ struct Backward::Turn {
 /// One walk back along the tape, through the entries that a gradient has reached.
 class BackwardPass {
  public:
-  explicit BackwardPass(const Context& context)
-      : context_(context), no_grad_(context), no_autocast_(context, Precision::fp32) {}
+  BackwardPass(const Context& context, std::span<const Milestone> milestones)
+      : context_(context),
+        no_grad_(context),
+        no_autocast_(context, Precision::fp32),
+        milestones_(milestones) {
+    if (!milestones.empty()) first_readers_ = tape_of(context).leaves_from(0);
+  }
   BackwardPass(const BackwardPass&) = delete;
   BackwardPass& operator=(const BackwardPass&) = delete;
 
   void run(const Slot& result, const Tensor& gradient) {
     try {
       accumulate(result, gradient);
-      while (!reached_.empty()) run_last_entry();
+      for (pass_milestones(); !reached_.empty(); pass_milestones()) run_last_entry();
     } catch (...) {
       while (!reached_.empty()) collect_last_gradients();
       catch_up();
@@ -141,6 +146,22 @@ class BackwardPass {
     return gradients;
   }
 
+  /// Whether the walk has gone back past every entry that reads `leaf`.
+  bool is_done_with(const Tensor& leaf) const {
+    const auto first = first_readers_.find(TensorParts::slot(leaf));
+    return reached_.empty() || first == first_readers_.end() ||
+           first->second > reached_.rbegin()->first;
+  }
+
+  void pass_milestones() {
+    const auto is_done = [this](const Tensor& leaf) { return is_done_with(leaf); };
+    while (!milestones_.empty() && std::ranges::all_of(milestones_.front().leaves, is_done)) {
+      queue_.flush();
+      milestones_.front().reached();
+      milestones_ = milestones_.subspan(1);
+    }
+  }
+
   void run_last_entry() {
     const auto entry = runtime_of(context_).tape->take(reached_.rbegin()->first);
     if (!entry) {
@@ -158,6 +179,8 @@ class BackwardPass {
   Autocast no_autocast_;
   GradientQueue queue_{context_};
   std::map<int64_t, std::vector<Slot>> reached_;
+  std::span<const Milestone> milestones_;  // those still ahead
+  std::map<Slot, int64_t> first_readers_;
 };
 
 const Tensor& Backward::gradient(size_t output) const {
@@ -212,15 +235,17 @@ void add_gradient(const Backward& turn, const Tensor& tensor, const Tensor& grad
   state.pass.accumulate(TensorParts::slot(tensor), gradient);
 }
 
-void backward(const Tensor& result, const Tensor& gradient) {
+void backward(const Tensor& result, const Tensor& gradient, std::span<const Milestone> milestones) {
   require(result.requires_grad(), "backward",
           "the result depends on no parameter or variable, or was computed under NoGrad");
   require(gradient.shape() == result.shape(), "backward", "the gradient has shape ",
           gradient.shape(), ", but the result has ", result.shape());
   require(gradient.dtype() != DType::int32 && gradient.context() == result.context(), "backward",
           "the gradient must be a floating-point tensor of the same context");
-  BackwardPass{result.context()}.run(TensorParts::slot(result), gradient);
+  BackwardPass{result.context(), milestones}.run(TensorParts::slot(result), gradient);
 }
+
+void backward(const Tensor& result, const Tensor& gradient) { backward(result, gradient, {}); }
 
 void backward(const Tensor& loss) {
   require(loss.size() == 1, "backward", "the loss has shape ", loss.shape(),

@@ -2,12 +2,22 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
 
 #include "halfstep/autograd.h"
 #include "kernels/matmul.h"
 #include "src/runtime/runtime.h"
 
 namespace hs {
+
+struct Milestone {
+  std::vector<Tensor> leaves;
+  /// Called once all that the pass adds to them has been launched, on the main lane or aside.
+  std::function<void()> reached;
+};
+
+/// A backward pass that reaches each of `milestones`, in their order, as early as it can.
+void backward(const Tensor& result, const Tensor& gradient, std::span<const Milestone> milestones);
 
 /// Where a kernel must now write or add an input's gradient; absent if it is not needed. It has
 /// the input's type before autocast, so a parameter's lands in its arena in fp32.

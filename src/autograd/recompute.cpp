@@ -8,6 +8,7 @@
 #include "src/autograd/tape.h"
 #include "src/runtime/device_array.h"
 #include "src/tensor/require.h"
+#include "src/tensor/storage.h"
 
 namespace hs {
 namespace {
@@ -49,17 +50,31 @@ class Circumstances {
   DeviceArray<kernels::RandomState> random_;
 };
 
+/// Stand-ins for the leaves that the second run will add to, so that the tape knows of them.
+std::vector<Tensor> leaves_behind(const std::vector<Tensor>& results, int64_t first_entry) {
+  std::vector<Tensor> leaves;
+  for (const Tensor& result : results) {
+    if (result.requires_grad() && TensorParts::slot(result)->is_leaf()) leaves.push_back(result);
+  }
+  for (const auto& [slot, entry] : tape_of(results[0].context()).leaves_from(first_entry)) {
+    leaves.push_back(TensorParts::with_slot(results[0], slot));
+  }
+  return leaves;
+}
+
 }  // namespace
 
 std::vector<Tensor> recompute(const Context& context, std::function<std::vector<Tensor>()> work) {
   if (!runtime_of(context).modes.record_gradients) return work();
   const Circumstances then{context};
+  const int64_t first_entry = tape_of(context).next_number();
   // Recorded as usual, so that both runs choose the same kernels. It is freed with these results.
   std::vector<Tensor> results = work();
   if (!will_record(results)) return results;
 
+  const std::vector<Tensor> leaves = leaves_behind(results, first_entry);
   const size_t count = results.size();
-  return put_on_tape("recompute", {}, std::move(results),
+  return put_on_tape("recompute", leaves, std::move(results),
                      [then, count, work = std::move(work)](const Backward& turn) {
                        catch_up(turn);
                        const std::vector<Tensor> again = then.relive(work);

@@ -47,6 +47,22 @@ void Tape::note_output_gone(int64_t number) {
   discarding_ = false;
 }
 
+std::map<std::shared_ptr<GradientSlot>, int64_t> Tape::leaves_from(int64_t first) const {
+  std::map<std::shared_ptr<GradientSlot>, int64_t> leaves;
+  for (auto entry = entries_.lower_bound(first); entry != entries_.end(); ++entry) {
+    for (const auto& input : entry->second.inputs) {
+      if (input && input->is_leaf()) leaves.emplace(input, entry->first);
+    }
+  }
+  return leaves;
+}
+
+Tape& tape_of(const Context& context) {
+  std::shared_ptr<Tape>& tape = runtime_of(context).tape;
+  if (!tape) tape = std::make_shared<Tape>();
+  return *tape;
+}
+
 bool will_record(const std::vector<Tensor>& inputs) {
   return std::ranges::any_of(inputs, [](const Tensor& input) {
     return input.requires_grad() && runtime_of(input.context()).modes.record_gradients;
@@ -63,12 +79,10 @@ std::vector<Tensor> put_on_tape(std::string_view op, const std::vector<Tensor>& 
     require(!input || input.context() == context, op, "the tensors are of different contexts");
     entry.inputs.push_back(input.requires_grad() ? TensorParts::slot(input) : nullptr);
   }
-  std::shared_ptr<Tape>& tape = runtime_of(context).tape;
-  if (!tape) tape = std::make_shared<Tape>();
-  const int64_t number = tape->append(std::move(entry));
+  const int64_t number = tape_of(context).append(std::move(entry));
   for (size_t i = 0; i < outputs.size(); ++i) {
     auto slot = std::make_shared<GradientSlot>(outputs[i]);
-    slot->tape = tape;
+    slot->tape = runtime_of(context).tape;
     slot->entry = number;
     slot->output = i;
     outputs[i] = TensorParts::with_slot(outputs[i], std::move(slot));

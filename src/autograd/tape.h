@@ -52,12 +52,18 @@ class Tape {
   std::optional<Entry> take(int64_t number);
   void note_output_gone(int64_t number);
 
+  int64_t next_number() const { return next_; }
+  /// The leaves that the entries from `first` on read, each with the first of those that does.
+  std::map<std::shared_ptr<GradientSlot>, int64_t> leaves_from(int64_t first) const;
+
  private:
   std::map<int64_t, Entry> entries_;
   int64_t next_ = 0;
   std::vector<Entry> discarded_;
   bool discarding_ = false;
 };
+
+Tape& tape_of(const Context& context);
 
 /// Whether an op on `inputs` would go on the tape.
 bool will_record(const std::vector<Tensor>& inputs);

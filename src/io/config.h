@@ -43,7 +43,9 @@ struct Config {
   /// Throws InputError "file:line: key problem", for where `key` was set.
   [[noreturn]] void reject(const std::string& key, const std::string& problem) const;
 
-  int64_t tokens_per_step() const { return grad_accum * data.batch_size * data.seq_len; }
+  /// Over all ranks.
+  int64_t sequences_per_step() const { return ranks.count() * grad_accum * data.batch_size; }
+  int64_t tokens_per_step() const { return sequences_per_step() * data.seq_len; }
 
   int64_t seed = 0;
   std::optional<Device> device;
@@ -65,6 +67,8 @@ struct Config {
   std::optional<std::filesystem::path> out_dir;
   bool deterministic = false;
 
+  /// From the launcher, and from no key.
+  Ranks ranks;
   /// "file:line" or "--set" for each key that was given.
   std::map<std::string, std::string> origins;
   std::string name;

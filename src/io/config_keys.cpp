@@ -94,6 +94,11 @@ std::vector<Key> keys_of(Config& c) {
       key("kernels.matmul", c.kernels.matmul, kernel),
       key("kernels.graph", c.kernels.graph, boolean()),
 
+      key("parallel.shard_optimizer", adam.parallel.shard_optimizer, boolean()),
+      key("parallel.gradient_dtype", adam.parallel.gradient_dtype,
+          one_of<DType>({{"fp32", DType::fp32}, {"bf16", DType::bf16}})),
+      key("parallel.bucket_kib", adam.parallel.bucket_bytes, kibibytes()),
+
       key("train.steps", c.steps, count),
       key("train.grad_accum", c.grad_accum, size),
       key("train.recompute", model.recompute, boolean()),

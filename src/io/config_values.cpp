@@ -61,6 +61,16 @@ Codec<int64_t> integer(int64_t least, int64_t most) {
           [](int64_t value) { return YAML::Node{std::to_string(value)}; }};
 }
 
+Codec<int64_t> kibibytes() {
+  const Codec<int64_t> count = integer(1, 4 << 20);
+  return {count.expected,
+          [count](const YAML::Node& node) {
+            const auto value = count.read(node);
+            return value ? std::optional{*value << 10} : std::nullopt;
+          },
+          [count](int64_t bytes) { return count.write(bytes >> 10); }};
+}
+
 Codec<float> number(Range range) {
   return {describe(range),
           [range](const YAML::Node& node) -> std::optional<float> {

@@ -30,6 +30,8 @@ std::string word(const YAML::Node& node);
 enum class Range : uint8_t { positive, non_negative, fraction };
 
 Codec<int64_t> integer(int64_t least, int64_t most = INT32_MAX);
+/// Held as bytes.
+Codec<int64_t> kibibytes();
 Codec<float> number(Range range);
 Codec<std::array<float, 2>> two_fractions();
 Codec<bool> boolean();

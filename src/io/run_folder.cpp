@@ -3,6 +3,7 @@
 #include <array>
 #include <ctime>
 #include <fstream>
+#include <utility>
 
 #include "src/io/json.h"
 #include "src/tensor/require.h"
@@ -67,7 +68,11 @@ MetricsLog open_files(const fs::path& folder, const std::string& config,
 
 }  // namespace
 
-EarlierRun::EarlierRun(const fs::path& folder, const Logger& log) : lock(folder) {
+EarlierRun::EarlierRun(fs::path path, const Ranks& ranks, const Logger& log)
+    : folder(std::move(path)) {
+  if (ranks.rank() == 0) lock.emplace(folder);
+  require(fs::is_directory(folder), folder.native(),
+          "this rank does not see it; every machine needs the run's folder");
   require(!fs::exists(folder / Checkpoint::kManifest), folder.native(),
           "this is one checkpoint; resume the run's folder, or start from it with model.init_from");
   checkpoint = newest_whole_checkpoint(folder, log);
@@ -77,14 +82,14 @@ EarlierRun::EarlierRun(const fs::path& folder, const Logger& log) : lock(folder)
 }
 
 std::optional<fs::path> EarlierRun::config_file() const {
-  fs::path own = lock.folder() / Checkpoint::kConfig;
+  fs::path own = folder / Checkpoint::kConfig;
   if (fs::exists(own)) return own;
   return checkpoint ? std::optional{checkpoint->file(Checkpoint::kConfig)} : std::nullopt;
 }
 
 RunFolder::RunFolder(const Config& config, const std::optional<EarlierRun>& earlier)
     : config_text_(text_to_repeat(config)),
-      lock_(earlier ? earlier->lock : claim_folder(config)),
+      lock_(earlier && earlier->lock ? *earlier->lock : claim_folder(config)),
       metrics_(open_files(path(), config_text_, earlier ? earlier->progress : RunProgress{})) {}
 
 fs::path RunFolder::save_checkpoint(const RunProgress& progress, const FolderWriter& write_model) {
@@ -116,6 +121,7 @@ void RunFolder::write_summary(const Summary& summary) {
                   {"device_name", summary.device_name},
                   {"precision", name_of(summary.amp.precision())},
                   {"opt_level", name_of(summary.amp.level())},
+                  {"ranks", progress.ranks},
                   {"steps", progress.step},
                   {"skipped_steps", progress.skipped_steps},
                   {"step_ms", number(summary.step_ms)},

@@ -24,12 +24,13 @@ struct Summary {
 /// A run that is to be resumed.
 struct EarlierRun {
   /// Throws InputError if it is still going, or if none of its checkpoints is whole.
-  EarlierRun(const std::filesystem::path& folder, const Logger& log);
+  EarlierRun(std::filesystem::path path, const Ranks& ranks, const Logger& log);
 
   /// Its config.yaml, which a run that was killed as it started may lack.
   std::optional<std::filesystem::path> config_file() const;
 
-  FolderLock lock;
+  std::filesystem::path folder;
+  std::optional<FolderLock> lock;  // rank 0 has it
   /// Nothing if it stopped before the first.
   std::optional<Checkpoint> checkpoint;
   RunProgress progress;

@@ -28,6 +28,7 @@ void write_progress(const std::filesystem::path& path, const RunProgress& progre
                                       {"skipped_steps", progress.skipped_steps},
                                       {"data_position", progress.data_position},
                                       {"training_tokens", progress.training_tokens},
+                                      {"ranks", progress.ranks},
                                       {"loss", number(progress.loss)},
                                       {"latest_validation", validation_json(progress.latest)},
                                       {"best_validation", validation_json(progress.best)}}));
@@ -39,6 +40,7 @@ RunProgress read_progress(const std::filesystem::path& path) {
           .skipped_steps = count_from(json["skipped_steps"]),
           .data_position = count_from(json["data_position"]),
           .training_tokens = count_from(json["training_tokens"]),
+          .ranks = json["ranks"] ? json["ranks"].integer(1) : 1,
           .loss = json["loss"] ? std::optional{json["loss"].number()} : std::nullopt,
           .latest = validation_from(json["latest_validation"]),
           .best = validation_from(json["best_validation"])};

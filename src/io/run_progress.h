@@ -17,6 +17,7 @@ struct RunProgress {
   int64_t skipped_steps = 0;
   int64_t data_position = 0;
   int64_t training_tokens = 0;  // to notice that the data has changed
+  int64_t ranks = 1;
   std::optional<float> loss;
   std::optional<Validation> latest;
   std::optional<Validation> best;

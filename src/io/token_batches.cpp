@@ -38,12 +38,19 @@ void TokenBatches::begin_epoch(int64_t epoch) {
   prefetched_ = 0;
 }
 
+bool TokenBatches::is_own(int64_t position) const {
+  const Ranks& ranks = context_.ranks();
+  return (position - position_) / options_.batch_size % ranks.count() == ranks.rank();
+}
+
 int64_t TokenBatches::start_of(int64_t position) {
   const int64_t count = std::ssize(starts_);
   if (position / count != epoch_) begin_epoch(position / count);
   const int64_t index = position % count;
-  const int64_t horizon = std::min(count, index + kBatchesAhead * options_.batch_size);
+  const int64_t horizon =
+      std::min(count, index + kBatchesAhead * options_.batch_size * context_.ranks().count());
   for (prefetched_ = std::max(prefetched_, index); prefetched_ < horizon; ++prefetched_) {
+    if (!is_own(position + prefetched_ - index)) continue;
     tokens_.prefetch(starts_[prefetched_], starts_[prefetched_] + options_.seq_len + 1);
   }
   return starts_[index];
@@ -52,15 +59,16 @@ int64_t TokenBatches::start_of(int64_t position) {
 Batch TokenBatches::next() {
   const int64_t rows = options_.batch_size;
   const int64_t length = options_.seq_len;
+  const int64_t first = position_ + context_.ranks().rank() * rows;
   std::vector<int32_t> ids(2 * rows * length);
   std::vector<int32_t> sequence(length + 1);
   for (int64_t row = 0; row < rows; ++row) {
-    tokens_.read(start_of(position_ + row), sequence, options_.vocab_size);
+    tokens_.read(start_of(first + row), sequence, options_.vocab_size);
     std::copy_n(sequence.begin(), length, ids.begin() + row * length);
     std::copy_n(sequence.begin() + 1, length, ids.begin() + (rows + row) * length);
   }
   const Tensor both = Tensor::from_ints(context_, {2 * rows, length}, ids);  // one upload
-  position_ += rows;
+  position_ += rows * context_.ranks().count();
   return {slice(both, 0, rows), slice(both, rows, 2 * rows)};
 }
 

@@ -10,9 +10,6 @@
 namespace hs {
 namespace {
 
-// In elements: it keeps even a shadow at the alignment that cuBLASLt's fastest kernels ask for.
-constexpr int64_t kArenaAlignment = 128;
-
 Storage& storage_of(const Tensor& tensor) { return *TensorParts::view(tensor).storage; }
 
 /// Moves all of `tensor`'s storage into `arena`.
@@ -70,8 +67,9 @@ void ParameterStore::pack() {
                 (!storage.shadow || storage.shadow->memory.use_count() == 1),
             "Parameters", "a Graph already uses ", name, "; make the optimizer before capturing");
     arenas.offsets.push_back(size);
-    size += kernels::round_up(weight.size(), kArenaAlignment);
+    size += kernels::round_up(weight.size(), Arenas::kAlignment);
   }
+  size = kernels::round_up(size, context_.ranks().count() * Arenas::kAlignment);  // equal shards
   arenas.weights = Tensor::zeros(context_, {size}, weight_type());
   arenas.gradients = Tensor::zeros(context_, {size});
   if (has_shadows()) arenas.shadows = Tensor::zeros(context_, {size}, amp_.dtype());

@@ -9,6 +9,9 @@ namespace hs {
 
 /// Flat arrays in which a parameter has the same offset. The gaps between parameters are zero.
 struct Arenas {
+  /// In elements: it keeps even a shadow at the alignment that cuBLASLt's fastest kernels ask for.
+  static constexpr int64_t kAlignment = 128;
+
   std::vector<int64_t> offsets;
   Tensor weights;
   Tensor shadows;  // only beside fp32 masters in a half precision

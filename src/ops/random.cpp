@@ -7,7 +7,8 @@ namespace {
 
 DeviceArray<kernels::RandomKey> draw_key(const Context& context) {
   DeviceArray<kernels::RandomKey> key{context, 1};
-  launch(context, kernels::DrawKey{runtime_of(context).random_state(), key.data()});
+  launch(context,
+         kernels::DrawKey{runtime_of(context).random_state(), key.data(), context.ranks().rank()});
   return key;
 }
 

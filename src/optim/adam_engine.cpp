@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "halfstep/autograd.h"
 #include "src/tensor/require.h"
 #include "src/tensor/storage.h"
 
@@ -62,27 +63,24 @@ std::vector<kernels::AdamParameter> resolve_groups(const Parameters& parameters,
   return resolved;
 }
 
-std::vector<kernels::Chunk> cut_into_chunks(const Parameters& parameters,
-                                            const std::vector<int32_t>& active) {
-  std::vector<kernels::Chunk> chunks;
-  for (const int32_t index : active) {
-    const int64_t offset = store_of(parameters).arenas().offsets[index];
-    const int64_t size = kernels::round_up(parameters.all()[index].tensor.size(), 4);
-    for (int64_t done = 0; done < size; done += kernels::kChunkSize) {
-      const auto length = static_cast<int32_t>(std::min<int64_t>(kernels::kChunkSize, size - done));
-      chunks.push_back({offset + done, length, index});
-    }
-  }
-  return chunks;
+Partition partition_of(const Parameters& parameters, const ParallelOptions& options) {
+  require(options.gradient_dtype == DType::fp32 || options.gradient_dtype == DType::bf16, kName,
+          "gradient_dtype is ", options.gradient_dtype, ", but must be fp32 or bf16");
+  require(options.bucket_bytes > 0 && options.bucket_bytes <= int64_t{4} << 30, kName,
+          "bucket_bytes is ", options.bucket_bytes, ", but must be from 1 to 4 GiB");
+  const Ranks owners = options.shard_optimizer ? parameters.context().ranks() : Ranks{};
+  return {store_of(parameters).arenas().weights.size(), kernels::ceil_div(options.bucket_bytes, 4),
+          owners.rank(), owners.count()};
 }
 
 }  // namespace
 
-AdamEngine::Work::Work(const Parameters& parameters, std::vector<int32_t> active_parameters)
+AdamEngine::Work::Work(const Context& context, std::vector<int32_t> active_parameters,
+                       std::vector<kernels::Chunk> their_chunks)
     : on_host(std::move(active_parameters)),
-      active(DeviceArray<int32_t>::constant(parameters.context(), on_host)),
-      chunks(DeviceArray<kernels::Chunk>::constant(parameters.context(),
-                                                   cut_into_chunks(parameters, on_host))) {}
+      chunks_on_host(std::move(their_chunks)),
+      active(DeviceArray<int32_t>::constant(context, on_host)),
+      chunks(DeviceArray<kernels::Chunk>::constant(context, chunks_on_host)) {}
 
 AdamEngine::AdamEngine(const Parameters& parameters, const AdamOptions& options)
     : parameters_(parameters),
@@ -93,22 +91,46 @@ AdamEngine::AdamEngine(const Parameters& parameters, const AdamOptions& options)
                                                  {.base_lr = non_negative("lr", options.lr)})),
       report_(DeviceArray<kernels::GradientReport>::of(parameters.context(), {})),
       arenas_(&store_of(parameters).arenas()),
-      first_moments_(Tensor::zeros(parameters.context(), arenas_->weights.shape())),
-      second_moments_(Tensor::zeros(parameters.context(), arenas_->weights.shape())),
-      work_(parameters, {}),
+      partition_(partition_of(parameters, options.parallel)),
+      first_moments_(Tensor::zeros(parameters.context(), {partition_.owned_size()})),
+      second_moments_(Tensor::zeros(parameters.context(), {partition_.owned_size()})),
+      work_(parameters.context(), {}, {}),
       fused_(parameters.context().kernels().adam == KernelChoice::fused) {
   const Context& context = parameters.context();
   runtime_of(context).note("adam", fused_ ? "fused" : "tensor by tensor",
                            fused_ ? "" : runtime_of(context).why_reference());
+  if (runtime_of(context).has_network())
+    exchange_.emplace(parameters, options.parallel, partition_);
+}
+
+void AdamEngine::last_backward(const Tensor& loss, const Tensor& gradient) {
+  exchange_ ? exchange_->backward_and_sum(loss, gradient) : backward(loss, gradient);
+  combined_ = true;
+}
+
+std::vector<kernels::Chunk> AdamEngine::cut_into_chunks(const std::vector<int32_t>& active) const {
+  std::vector<kernels::Chunk> chunks;
+  for (const int32_t index : active) {
+    const int64_t size = kernels::round_up(parameters_.all()[index].tensor.size(), 4);
+    for (const Partition::Piece& piece : partition_.owned_of({arenas_->offsets[index], size})) {
+      for (int64_t done = 0; done < piece.size; done += kernels::kChunkSize) {
+        const int64_t length = std::min<int64_t>(kernels::kChunkSize, piece.size - done);
+        chunks.push_back(
+            {piece.begin + done, piece.moments + done, static_cast<int32_t>(length), index});
+      }
+    }
+  }
+  return chunks;
 }
 
 const AdamEngine::Work& AdamEngine::current_work() {
+  if (exchange_ && !std::exchange(combined_, true)) exchange_->average();
   std::vector<int32_t> active;
   for (int32_t i = 0; i < std::ssize(parameters_.all()); ++i) {
     const Tensor& parameter = parameters_.all()[i].tensor;
     if (parameter.requires_grad() && parameter.grad()) active.push_back(i);
   }
-  if (active != work_.on_host) work_ = Work{parameters_, std::move(active)};
+  if (active != work_.on_host) work_ = Work{parameters_.context(), active, cut_into_chunks(active)};
   return work_;
 }
 
@@ -118,6 +140,7 @@ void AdamEngine::measure(const float* loss_scale, bool unscale_in_place) {
                                                       .loss_scale = loss_scale,
                                                       .unscale_in_place = unscale_in_place,
                                                       .report = report_.data()});
+  if (exchange_) exchange_->merge(report_);
 }
 
 void AdamEngine::update(const float* loss_scale, bool skip_non_finite) {
@@ -132,16 +155,16 @@ void AdamEngine::update(const float* loss_scale, bool skip_non_finite) {
                               .report = report_.data(),
                               .skip_non_finite = skip_non_finite,
                               .loss_scale = loss_scale});
-  if (fused_) {
-    apply(work.all_chunks());
-    return;
+  const std::vector<kernels::Chunk>& chunks = work.chunks_on_host;
+  for (auto first = chunks.begin(); first != chunks.end();) {
+    const auto end = fused_ ? chunks.end()
+                            : std::ranges::upper_bound(first, chunks.end(), first->parameter, {},
+                                                       &kernels::Chunk::parameter);
+    apply({work.chunks.data() + (first - chunks.begin()), end - first});
+    first = end;
   }
-  const kernels::Chunk* next = work.chunks.data();
-  for (const int32_t index : work.on_host) {
-    const int64_t count =
-        kernels::ceil_div(parameters_.all()[index].tensor.size(), kernels::kChunkSize);
-    apply({std::exchange(next, next + count), count});
-  }
+  if (exchange_) exchange_->share_weights();
+  end_step();
 }
 
 void AdamEngine::apply(kernels::Chunks chunks) {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "halfstep/adam.h"
 #include "kernels/adam.h"
 #include "src/nn/parameter_store.h"
+#include "src/optim/rank_exchange.h"
 #include "src/runtime/device_array.h"
 
 namespace hs {
@@ -15,6 +17,11 @@ namespace hs {
 class AdamEngine {
  public:
   AdamEngine(const Parameters& parameters, const AdamOptions& options);
+
+  /// A step's last backward pass, which also sums the gradients over the ranks.
+  void last_backward(const Tensor& loss, const Tensor& gradient);
+  /// Gradients that are written from now on are this rank's alone again.
+  void end_step() { combined_ = false; }
 
   /// Fills in `report()`.
   void measure(const float* loss_scale, bool unscale_in_place);
@@ -28,22 +35,27 @@ class AdamEngine {
   const DeviceArray<kernels::AdamState>& state() const { return state_; }
   const DeviceArray<kernels::AdamParameter>& per_parameter() const { return per_parameter_; }
   const DeviceArray<kernels::GradientReport>& report() const { return report_; }
+  const Partition& partition() const { return partition_; }
   const Tensor& first_moments() const { return first_moments_; }
   const Tensor& second_moments() const { return second_moments_; }
 
  private:
   /// The parameters that have a gradient, cut into chunks.
   struct Work {
-    Work(const Parameters& parameters, std::vector<int32_t> active_parameters);
+    Work(const Context& context, std::vector<int32_t> active_parameters,
+         std::vector<kernels::Chunk> their_chunks);
 
     kernels::Chunks all_chunks() const { return {chunks.data(), chunks.count()}; }
 
     std::vector<int32_t> on_host;
+    std::vector<kernels::Chunk> chunks_on_host;
     DeviceArray<int32_t> active;
     DeviceArray<kernels::Chunk> chunks;
   };
 
+  /// It combines the ranks' gradients first, if that is still to do.
   const Work& current_work();
+  std::vector<kernels::Chunk> cut_into_chunks(const std::vector<int32_t>& active) const;
   void apply(kernels::Chunks chunks);
 
   Parameters parameters_;
@@ -52,10 +64,13 @@ class AdamEngine {
   DeviceArray<kernels::AdamState> state_;
   DeviceArray<kernels::GradientReport> report_;
   const Arenas* arenas_;
+  Partition partition_;
   Tensor first_moments_;
   Tensor second_moments_;
   Work work_;
   bool fused_;
+  std::optional<RankExchange> exchange_;
+  bool combined_ = false;  // whether the gradients are those of all ranks
 };
 
 const std::shared_ptr<AdamEngine>& engine_of(const FusedAdam& adam);

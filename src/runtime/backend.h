@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-
 #include <string>
 #include <vector>
 
@@ -28,8 +27,11 @@ class Fence {
   virtual void wait() {}
 };
 
-/// What a device offers besides its kernels. Work runs in order on a main lane. A GPU also has a
-/// side lane, for work that nothing is waiting for.
+/// Work runs in order on a main lane. A GPU also has a side lane, for work that nothing is waiting
+/// for, and one for what it sends to other ranks.
+enum class Lane : uint8_t { main, side, network };
+
+/// What a device offers besides its kernels.
 class Backend {
  public:
   static constexpr int64_t kAlignment = 256;
@@ -61,15 +63,14 @@ class CudaBackend : public Backend {
  public:
   /// Makes this GPU the calling thread's current one.
   virtual void activate() const = 0;
-  virtual kernels::Cuda lane(bool side) const = 0;
-  /// The side lane waits for all work started on the main one.
-  virtual void fork() = 0;
-  /// The main lane waits for all work started on the side one.
-  virtual void join() = 0;
+  virtual kernels::Cuda lane(Lane which) const = 0;
+  /// Makes `second` wait for all work started on `first`.
+  virtual void order(Lane first, Lane second) = 0;
 };
 
 std::shared_ptr<Backend> make_cpu_backend(int threads);
-int default_cpu_threads();
+/// For one of `processes` that run on the same cores.
+int default_cpu_threads(int processes);
 
 /// Stands in for `real` in a dry run.
 std::shared_ptr<Backend> make_rehearsal_backend(std::shared_ptr<Backend> real);

@@ -38,7 +38,11 @@ std::optional<std::string> why_unavailable(Device device) {
   return status.usable() ? std::nullopt : std::optional{status.message};
 }
 
-Device best_device() { return why_unavailable(Device::cuda()) ? Device::cpu() : Device::cuda(); }
+Device best_device(const Ranks& ranks) {
+  // A rank that is left without one is refused by its context, with the cause.
+  const Device gpu = own_gpu(ranks, Device::cuda());
+  return gpu == Device::cuda() && why_unavailable(gpu) ? Device::cpu() : gpu;
+}
 
 void print_warnings(LogLevel level, std::string_view message) {
   if (level == LogLevel::warning) std::cerr << "halfstep: " + std::string{message} + '\n';
@@ -54,6 +58,8 @@ Device Context::device() const { return runtime_->device(); }
 std::string Context::device_name() const { return runtime_->backend().name(); }
 
 const Kernels& Context::kernels() const { return runtime_->kernels(); }
+
+const Ranks& Context::ranks() const { return runtime_->ranks(); }
 
 void Context::launch(std::function<void(void* stream)> work) const {
   runtime_->launch(UserKernel{std::move(work)});

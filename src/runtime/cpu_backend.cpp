@@ -1,6 +1,7 @@
 #include <omp.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -70,6 +71,8 @@ std::shared_ptr<Backend> make_cpu_backend(int threads) {
   return std::make_shared<CpuBackend>(threads);
 }
 
-int default_cpu_threads() { return omp_get_max_threads(); }
+int default_cpu_threads(int processes) {
+  return std::max(1, omp_get_max_threads() / (std::getenv("OMP_NUM_THREADS") ? 1 : processes));
+}
 
 }  // namespace hs

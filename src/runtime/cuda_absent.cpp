@@ -9,6 +9,8 @@ CudaStatus cuda_status(int /*index*/) {
   return {"built_without_cuda", "Halfstep was built without CUDA"};
 }
 
+int count_gpus() { return 0; }
+
 CudaVersions cuda_versions() { return {}; }
 
 std::shared_ptr<CudaBackend> make_cuda_backend(int index) {

@@ -110,7 +110,7 @@ class Gpu final : public CudaBackend {
       std::byte* staged = staging_.get() + slot * kStagingBytes;
       staging_fences_[slot]->wait();
       std::memcpy(staged, static_cast<const std::byte*>(from) + done, size);
-      run(lane(false), kernels::CopyBytes{staged, static_cast<std::byte*>(to) + done, size});
+      run(lane(Lane::main), kernels::CopyBytes{staged, static_cast<std::byte*>(to) + done, size});
       staging_fences_[slot]->set();
     }
   }
@@ -143,8 +143,8 @@ class Gpu final : public CudaBackend {
 
   void activate() const override { check(cudaSetDevice(index_), "selecting the GPU"); }
 
-  kernels::Cuda lane(bool side) const override {
-    return {.stream = side ? side_.get() : main_.get(),
+  kernels::Cuda lane(Lane which) const override {
+    return {.stream = stream_of(which),
             .multiprocessors = properties_.multiProcessorCount,
             .is_hopper = properties_.major == 9,
             .starts_early = starts_early_,
@@ -152,8 +152,10 @@ class Gpu final : public CudaBackend {
             .cudnn = cudnn_.get()};
   }
 
-  void fork() override { order(main_, side_); }
-  void join() override { order(side_, main_); }
+  void order(Lane first, Lane second) override {
+    check(cudaEventRecord(handover_.get(), stream_of(first)), "ordering streams");
+    check(cudaStreamWaitEvent(stream_of(second), handover_.get()), "ordering streams");
+  }
 
  private:
   static constexpr int64_t kStagingSlots = 16;
@@ -167,9 +169,8 @@ class Gpu final : public CudaBackend {
             }};
   }
 
-  void order(const Stream& first, const Stream& second) {
-    check(cudaEventRecord(handover_.get(), first.get()), "ordering streams");
-    check(cudaStreamWaitEvent(second.get(), handover_.get()), "ordering streams");
+  cudaStream_t stream_of(Lane which) const {
+    return std::array{main_.get(), side_.get(), network_.get()}[static_cast<size_t>(which)];
   }
 
   std::shared_ptr<CUgraph_st> capture(const std::vector<Command>& commands) {
@@ -192,6 +193,7 @@ class Gpu final : public CudaBackend {
   bool starts_early_ = kernels::cuda::kernels_can_start_early();
   Stream main_ = make_stream(-1);  // the lower number goes first
   Stream side_ = make_stream(0);
+  Stream network_ = make_stream(-2);  // other GPUs are waiting for it
   Event handover_ = make_event();
   std::shared_ptr<kernels::Cublas> cublas_ = kernels::open_cublas();
   std::shared_ptr<kernels::Cudnn> cudnn_ = kernels::open_cudnn();

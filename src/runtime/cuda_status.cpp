@@ -12,11 +12,6 @@ std::string cuda_version(int number) {
   return std::to_string(number / 1000) + '.' + std::to_string(number % 1000 / 10);
 }
 
-std::string library_version(int64_t number) {
-  return std::to_string(number / 10000) + '.' + std::to_string(number / 100 % 100) + '.' +
-         std::to_string(number % 100);
-}
-
 /// 0 without a driver.
 int driver_version() {
   int version = 0;
@@ -43,6 +38,13 @@ CudaStatus failure(cudaError_t error, const std::optional<GpuProperties>& gpu = 
 }
 
 }  // namespace
+
+int count_gpus() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
 
 CudaStatus cuda_status(int index) {
   if (driver_version() == 0) return {"no_driver", "no NVIDIA driver is installed"};

@@ -23,6 +23,8 @@ struct CudaStatus {
 };
 
 CudaStatus cuda_status(int index);
+/// That this process sees. It opens none of them.
+int count_gpus();
 
 /// Of what is loaded now. Absent in a build without CUDA, and the driver's where there is none.
 struct CudaVersions {
@@ -33,5 +35,11 @@ struct CudaVersions {
 };
 
 CudaVersions cuda_versions();
+
+/// As NVIDIA's libraries number themselves: 91900 is 9.19.0.
+inline std::string library_version(int64_t number) {
+  return std::to_string(number / 10000) + '.' + std::to_string(number / 100 % 100) + '.' +
+         std::to_string(number % 100);
+}
 
 }  // namespace hs

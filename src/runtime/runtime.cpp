@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "halfstep/error.h"
+#include "src/runtime/transports.h"
 
 namespace hs {
 namespace {
@@ -15,12 +16,31 @@ constexpr int64_t kMostHeldAside = 128 << 20;
 
 constexpr std::array kIndexNames{"embedding: id ", "cross_entropy: target "};
 
-std::shared_ptr<CudaBackend> open_gpu(Device device) {
-  if (!device.is_cuda()) return nullptr;
-  if (const auto reason = why_unavailable(device)) {
-    throw InputError{"cannot use " + to_string(device) + ": " + *reason};
-  }
-  return make_cuda_backend(device.index);
+std::shared_ptr<CudaBackend> open_gpu(Device device, const Ranks& ranks) {
+  together(ranks, [&] {
+    if (const auto reason = why_unavailable(device)) {
+      throw InputError{"cannot use " + to_string(device) + ": " + *reason};
+    }
+  });
+  require_same(ranks, device.is_cuda() ? 1 : 0, "the number of GPUs that each uses");
+  return device.is_cuda() ? make_cuda_backend(device.index) : nullptr;
+}
+
+std::shared_ptr<kernels::Transport> open_transport(Device device, const Ranks& ranks) {
+  const RankGroup* group = RankGroup::of(ranks);
+  if (!group || !group->mpi) return nullptr;
+  if (!device.is_cuda()) return group->mpi;
+  if constexpr (kWithNccl) return open_nccl(ranks);
+  if (ranks.count() == 1) return nullptr;
+  throw InputError{
+      "ranks on GPUs need NCCL, and Halfstep was built without it; install it and build with "
+      "-DHALFSTEP_NCCL=ON"};
+}
+
+int threads_for(const ContextOptions& options) {
+  const RankGroup* group = RankGroup::of(options.ranks);
+  return options.threads > 0 ? options.threads
+                             : default_cpu_threads(group ? group->sharing_cores : 1);
 }
 
 bool environment_forces_reference() {
@@ -38,13 +58,15 @@ std::string mebibytes(int64_t bytes) {
 
 Runtime::Runtime(Device device, const ContextOptions& options)
     : device_(device),
+      ranks_(options.ranks),
       deterministic_(options.deterministic),
-      threads_(options.threads > 0 ? options.threads : default_cpu_threads()),
+      threads_(threads_for(options)),
       reference_forced_(environment_forces_reference()),
       kernels_(reference_forced_ ? Kernels::reference() : options.kernels),
-      log_(options.log),
-      cuda_(open_gpu(device)),
+      log_(ranks_.rank() == 0 ? options.log : nullptr),
+      cuda_(open_gpu(device, ranks_)),
       backend_(cuda_ ? cuda_ : make_cpu_backend(threads_)),
+      transport_(open_transport(device, ranks_)),
       pool_(std::make_shared<Pool>(backend_, stats_)),
       random_state_(allocate_from(*pool_, sizeof(kernels::RandomState))),
       bad_indices_(backend_->allocate_mapped(kIndexNames.size() * sizeof(kernels::BadIndex))) {
@@ -56,13 +78,25 @@ void Runtime::host_effect(Command effect) {
   if (recording_) recording_->host_effects.push_back(std::move(effect));
 }
 
+void Runtime::order(Lane first, Lane second) {
+  submit([gpu = cuda_.get(), first, second] { gpu->order(first, second); });
+}
+
 void Runtime::fork() {
   side_lane_busy_ = true;
-  submit([gpu = cuda_.get()] { gpu->fork(); });
+  order(Lane::main, Lane::side);
+}
+
+void Runtime::join_network() {
+  if (std::exchange(network_lane_busy_, false)) order(Lane::network, Lane::main);
+}
+
+void Runtime::exchange(kernels::Collective::Kind kind, void* data, int64_t size, DType dtype) {
+  if (transport_) launch(kernels::Collective{transport_.get(), kind, data, size, dtype});
 }
 
 void Runtime::join() {
-  if (std::exchange(side_lane_busy_, false)) submit([gpu = cuda_.get()] { gpu->join(); });
+  if (std::exchange(side_lane_busy_, false)) order(Lane::side, Lane::main);
   held_aside_.clear();
   bytes_held_aside_ = 0;
 }
@@ -119,7 +153,7 @@ Memory Runtime::upload_constant(const void* values, int64_t bytes) {
 
 void Runtime::use(const Memory& memory, int64_t bytes) {
   if (recording_ && !recording_->pool->owns(memory.get())) recording_->borrowed.insert(memory);
-  if (aside_ && held_aside_.insert(memory).second) bytes_held_aside_ += bytes;
+  if (lane_ == Lane::side && held_aside_.insert(memory).second) bytes_held_aside_ += bytes;
 }
 
 void Runtime::override_allocator(std::function<Memory(int64_t)> allocator) {
@@ -181,7 +215,15 @@ void Runtime::note(std::string_view op, std::string_view implementation, std::st
 Aside::Aside(const Context& context, bool enabled) : runtime_(runtime_of(context)) {
   if (!enabled || !runtime_.cuda_) return;
   if (runtime_.bytes_held_aside_ > kMostHeldAside) runtime_.join();
-  runtime_.aside_ = true;
+  runtime_.lane_ = Lane::side;
+}
+
+OnNetworkLane::OnNetworkLane(const Context& context) : runtime_(runtime_of(context)) {
+  if (!runtime_.cuda_) return;
+  runtime_.order(Lane::main, Lane::network);
+  if (runtime_.side_lane_busy_) runtime_.order(Lane::side, Lane::network);
+  runtime_.network_lane_busy_ = true;
+  runtime_.lane_ = Lane::network;
 }
 
 }  // namespace hs

@@ -10,6 +10,7 @@
 #include "kernels/random.h"
 #include "src/runtime/backend.h"
 #include "src/runtime/pool.h"
+#include "src/runtime/rank_group.h"
 #include "src/runtime/trace_range.h"
 
 namespace hs {
@@ -47,6 +48,9 @@ class Runtime {
     return reference_forced_ ? "HALFSTEP_KERNELS is reference" : "as configured";
   }
   Backend& backend() const { return *backend_; }
+  const Ranks& ranks() const { return ranks_; }
+  /// Whether gradients go through MPI or NCCL, as they do for even one rank of a launcher.
+  bool has_network() const { return ranks_.count() > 1 || transport_; }
 
   // Kernels
 
@@ -61,7 +65,7 @@ class Runtime {
   void launch_on_gpu(const Args& args) {
     if constexpr (kWithCuda) {
       cuda_->activate();
-      launch_on(cuda_->lane(on_side_lane()), args);
+      launch_on(cuda_->lane(current_lane()), args);
     }
   }
 
@@ -69,7 +73,7 @@ class Runtime {
   template <class Question>
   bool ask_gpu(const Question& question) const {
     if constexpr (kWithCuda) {
-      if (cuda_) return question(cuda_->lane(on_side_lane()));
+      if (cuda_) return question(cuda_->lane(current_lane()));
     }
     return false;
   }
@@ -80,7 +84,7 @@ class Runtime {
     if constexpr (kWithCuda) {
       if (cuda_) {
         cuda_->activate();
-        return function(cuda_->lane(on_side_lane()));
+        return function(cuda_->lane(current_lane()));
       }
     }
     return function(kernels::Cpu{.threads = threads_});
@@ -97,6 +101,10 @@ class Runtime {
 
   /// Makes the main lane wait for what was launched aside.
   void join();
+  void join_network();
+
+  /// Launches a collective. Without a network there is nothing to do.
+  void exchange(kernels::Collective::Kind kind, void* data, int64_t size, DType dtype);
 
   Recording record(const std::function<void()>& work);
   bool capturing() const { return recording_ != nullptr; }
@@ -140,9 +148,10 @@ class Runtime {
 
  private:
   friend class Aside;
+  friend class OnNetworkLane;
 
-  template <class Lane, class Args>
-  void launch_on(Lane lane, const Args& args) {
+  template <class Target, class Args>
+  void launch_on(Target lane, const Args& args) {
     Memory workspace;
     if constexpr (requires { workspace_bytes(lane, args); }) {
       if (const int64_t bytes = workspace_bytes(lane, args); bytes > 0) {
@@ -151,7 +160,7 @@ class Runtime {
         lane.workspace = workspace.get();
       }
     }
-    if (on_side_lane()) fork();
+    if (current_lane() == Lane::side) fork();
     const kernels::Description description = describe(args);
     if (observer_) observer_(&description);
     if (rehearsing_) rehearsed_flops_ += description.flops;
@@ -172,10 +181,12 @@ class Runtime {
   }
 
   Memory allocate_from(Pool& pool, int64_t bytes);
-  bool on_side_lane() const { return aside_ && !observer_; }
+  Lane current_lane() const { return observer_ ? Lane::main : lane_; }
+  void order(Lane first, Lane second);
   void fork();
 
   Device device_;
+  Ranks ranks_;
   bool deterministic_;
   int threads_;
   bool reference_forced_;
@@ -183,6 +194,8 @@ class Runtime {
   Logger log_;
   std::shared_ptr<CudaBackend> cuda_;
   std::shared_ptr<Backend> backend_;
+  // Before all memory, whose release waits for the device.
+  std::shared_ptr<kernels::Transport> transport_;
   std::shared_ptr<MemoryStats> stats_ = std::make_shared<MemoryStats>();
   std::shared_ptr<Pool> pool_;
   std::function<Memory(int64_t)> allocator_override_;
@@ -194,8 +207,9 @@ class Runtime {
   bool rehearsing_ = false;
   double rehearsed_flops_ = 0;
 
-  bool aside_ = false;
+  Lane lane_ = Lane::main;
   bool side_lane_busy_ = false;
+  bool network_lane_busy_ = false;
   std::unordered_set<Memory> held_aside_;
   int64_t bytes_held_aside_ = 0;
 };
@@ -217,9 +231,22 @@ class Aside {
   Aside(const Context& context, bool enabled);
   Aside(const Aside&) = delete;
   Aside& operator=(const Aside&) = delete;
-  ~Aside() { runtime_.aside_ = false; }
+  ~Aside() { runtime_.lane_ = Lane::main; }
 
-  static bool active(const Runtime& runtime) { return runtime.aside_; }
+  static bool active(const Runtime& runtime) { return runtime.lane_ == Lane::side; }
+
+ private:
+  Runtime& runtime_;
+};
+
+/// While one exists, a GPU runs kernels on its network lane, after all that was launched before on
+/// the other two. Their operands must live until the next `Runtime::join_network`.
+class OnNetworkLane {
+ public:
+  explicit OnNetworkLane(const Context& context);
+  OnNetworkLane(const OnNetworkLane&) = delete;
+  OnNetworkLane& operator=(const OnNetworkLane&) = delete;
+  ~OnNetworkLane() { runtime_.lane_ = Lane::main; }
 
  private:
   Runtime& runtime_;

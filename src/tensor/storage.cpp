@@ -69,4 +69,8 @@ void* address_of(const Tensor& tensor) {
   return storage.memory.get() + (storage.first + view.offset) * size_of(storage.dtype);
 }
 
+void exchange(kernels::Collective::Kind kind, const Tensor& tensor) {
+  runtime_of(tensor.context()).exchange(kind, address_of(tensor), tensor.size(), tensor.dtype());
+}
+
 }  // namespace hs

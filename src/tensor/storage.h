@@ -59,6 +59,9 @@ Tensor shadow_of(const Tensor& tensor);
 /// For a kernel's arguments; null if there is no tensor.
 void* address_of(const Tensor& tensor);
 
+/// Launches a collective on the elements of `tensor`.
+void exchange(kernels::Collective::Kind kind, const Tensor& tensor);
+
 template <class T>
 T* data(const Tensor& tensor) {
   return static_cast<T*>(address_of(tensor));

@@ -5,6 +5,7 @@
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
 #include "halfstep/ops.h"
+#include "src/runtime/rank_group.h"
 
 namespace hs {
 
@@ -18,9 +19,7 @@ Evaluation evaluate(const Parameters& parameters, const LossFunction& loss, cons
   const int64_t batch_tokens = std::min(options.batch_size * length, scored);
   const Shape shape{batch_tokens / length, length};
 
-  double total = 0;
-  for (int64_t first = 0; first < scored; first += batch_tokens) {
-    if (options.should_stop()) return {};
+  const auto summed_loss = [&](int64_t first) {
     // The last batch is padded to the same shape, so that it needs no plans of its own.
     std::vector<int32_t> inputs(batch_tokens, 0);
     std::vector<int32_t> targets(batch_tokens, kIgnoredTarget);
@@ -29,9 +28,19 @@ Evaluation evaluate(const Parameters& parameters, const LossFunction& loss, cons
     tokens.read(first + 1, std::span{targets}.first(count), options.vocab_size);
     const Batch batch{Tensor::from_ints(context, shape, inputs),
                       Tensor::from_ints(context, shape, targets)};
-    total += static_cast<double>(count) * loss(batch).item();
-  }
-  return {static_cast<float>(total / static_cast<double>(scored)), scored};
+    return static_cast<double>(count) * loss(batch).item();
+  };
+
+  const Ranks& ranks = context.ranks();
+  double total = 0;
+  int64_t next = ranks.rank() * batch_tokens;
+  together(ranks, [&] {
+    for (; next < scored && !options.should_stop(); next += ranks.count() * batch_tokens) {
+      total += summed_loss(next);
+    }
+  });
+  if (on_any_rank(ranks, next < scored)) return {};
+  return {static_cast<float>(ranks.sum(total) / static_cast<double>(scored)), scored};
 }
 
 }  // namespace hs

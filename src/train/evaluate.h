@@ -22,7 +22,7 @@ struct Evaluation {
 };
 
 /// The mean loss a token over the consecutive whole sequences of `tokens`, which must have at least
-/// two. `loss` must be a mean that leaves out kIgnoredTarget.
+/// two. `loss` must be a mean that leaves out kIgnoredTarget. Ranks take the batches in turn.
 Evaluation evaluate(const Parameters& parameters, const LossFunction& loss, const Tokens& tokens,
                     const EvaluationOptions& options);
 

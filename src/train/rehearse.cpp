@@ -9,7 +9,8 @@
 namespace hs {
 
 Rehearsal rehearse(const Job& job, const Logger& log) {
-  const Config& config = job.config;
+  Config config = job.config;
+  config.ranks = imagined(config.ranks);
   const Context context = make_context(config, log);
   Runtime& runtime = runtime_of(context);
   runtime.begin_rehearsal();
@@ -39,7 +40,10 @@ std::string advice_on_memory(const Config& config, const Rehearsal& rehearsal) {
                   to_string(rehearsal.device), " has ", mebibytes(rehearsal.free_bytes), " free. ");
   if (rehearsal.state_bytes >= rehearsal.free_bytes) {
     return concatenate(need, "Weights, gradients and moments alone take ",
-                       mebibytes(rehearsal.state_bytes), ": choose a smaller model");
+                       mebibytes(rehearsal.state_bytes), ": choose a smaller model",
+                       config.ranks.count() > 1 && !config.optimizer.parallel.shard_optimizer
+                           ? ", or set parallel.shard_optimizer=true"
+                           : "");
   }
   return concatenate(need,
                      config.data.batch_size > 1

@@ -9,6 +9,7 @@
 #include "halfstep/ops.h"
 #include "halfstep/safetensors.h"
 #include "src/io/model_shape.h"
+#include "src/runtime/rank_group.h"
 #include "src/train/evaluate.h"
 #include "src/train/rehearse.h"
 #include "src/train/step_times.h"
@@ -19,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 Config resolved(Config config, const Context& context) {
-  config.device = context.device();
+  config.device = context.device();  // for rank 0, which writes it, the first GPU
   config.precision = chosen_precision(config.precision, context.device());
   config.kernels = context.kernels();
   return config;
@@ -29,6 +30,7 @@ class Run {
  public:
   Run(const Job& job, const std::optional<EarlierRun>& earlier, RunObserver& observer)
       : corpus_(job.corpus),
+        ranks_(job.config.ranks),
         observer_(observer),
         setup_(make_context(job.config, observer.logger()), job, observer.logger()),
         config_(resolved(job.config, setup_.context)),
@@ -36,34 +38,45 @@ class Run {
                                      [this](const StepMetrics& metrics) { on_step(metrics); })),
         progress_(earlier ? resume(*earlier) : RunProgress{}),
         is_new_(!earlier),
-        unsaved_(!earlier || !earlier->checkpoint),
-        folder_(config_, earlier) {
+        unsaved_(!earlier || !earlier->checkpoint) {
     progress_.training_tokens = corpus_.training.size();
+    progress_.ranks = ranks_.count();
+    // After all that can fail, so that a run which cannot start changes nothing.
+    together(ranks_, [&] {
+      if (ranks_.rank() == 0) folder_.emplace(config_, earlier);
+    });
   }
 
   RunResult train() {
     introduce();
     try {
       close_step();  // a resumed one may have been stopped before its validation
-      while (progress_.step < config_.steps && !observer_.should_stop()) {
+      while (progress_.step < config_.steps && !on_any_rank(ranks_, observer_.should_stop())) {
         take_step();
         close_step();
       }
-    } catch (const InputError&) {
-      rescue();
+    } catch (const InputError& error) {
+      rescue(error);
       throw;
-    } catch (const OutOfMemory&) {
-      rescue();
+    } catch (const OutOfMemory& error) {
+      rescue(error);
       throw;
     }
     save();
     const Summary summary = summarize();
-    folder_.write_summary(summary);
-    return {folder_.path(), summary};
+    write([&](RunFolder& folder) { folder.write_summary(summary); });
+    return {folder_ ? folder_->path() : "", summary};
   }
 
  private:
   void info(const std::string& message) { observer_.log(LogLevel::info, message); }
+
+  /// Rank 0 does it, and the others wait to hear how it went.
+  void write(const std::function<void(RunFolder&)>& work) {
+    together(ranks_, [&] {
+      if (folder_) work(*folder_);
+    });
+  }
 
   RunProgress resume(const EarlierRun& earlier) {
     if (const auto file = earlier.config_file()) {
@@ -80,6 +93,12 @@ class Run {
     step_.load_state(earlier.checkpoint->file(Checkpoint::kStepState));
     setup_.batches.seek(progress.data_position);
     info("resuming from " + earlier.checkpoint->folder().string());
+    if (progress.ranks != ranks_.count()) {
+      observer_.log(LogLevel::warning,
+                    fmt::format("the ranks were {} and now are {}, so a step takes {} sequences; "
+                                "train.grad_accum can make up for that",
+                                progress.ranks, ranks_.count(), config_.sequences_per_step()));
+    }
     if (progress.training_tokens != corpus_.training.size()) {
       observer_.log(
           LogLevel::warning,
@@ -97,18 +116,24 @@ class Run {
                      corpus_.vocab_size));
     info(fmt::format("data: {}; {} tokens to train on, {} to validate on", corpus_.description,
                      corpus_.training.size(), corpus_.validation.size()));
-    info("writing to " + folder_.path().string());
+    if (ranks_.count() > 1) {
+      info(fmt::format("ranks: {}, which take {} sequences a step", ranks_.count(),
+                       config_.sequences_per_step()));
+    }
+    if (folder_) info("writing to " + folder_->path().string());
   }
 
   void take_step() {
-    step_(setup_.batches.next());
+    Batch batch;
+    together(ranks_, [&] { batch = setup_.batches.next(); });
+    step_(batch);
     ++progress_.step;
     progress_.data_position = setup_.batches.position();
     unsaved_ = true;
   }
 
   void on_step(const StepMetrics& metrics) {
-    folder_.metrics().add(metrics);
+    if (folder_) folder_->metrics().add(metrics);
     if (!std::exchange(paused_, false)) times_.add(metrics.seconds);
     progress_.skipped_steps += metrics.skipped ? 1 : 0;
     progress_.loss = metrics.loss;
@@ -128,7 +153,7 @@ class Run {
 
   /// Waits for the steps under way. The next one's time is not a step's.
   void pause() {
-    step_.finish();
+    together(ranks_, [&] { step_.finish(); });
     paused_ = true;
   }
 
@@ -148,7 +173,9 @@ class Run {
       progress_.best = progress_.latest;
     }
     unsaved_ = true;
-    folder_.metrics().add(Validation{step, loss});
+    write([validation = Validation{step, loss}](RunFolder& folder) {
+      folder.metrics().add(validation);
+    });
     info(fmt::format("step {}: validation loss {:.4f}", step, loss));
   }
 
@@ -165,19 +192,23 @@ class Run {
 
   void save() {
     pause();
-    if (unsaved_) {
-      const auto write = [this](const fs::path& folder) { write_model(folder); };
-      info("saved " + folder_.save_checkpoint(progress_, write).string());
+    if (unsaved_ && folder_) {
+      const auto files = [this](const fs::path& folder) { write_model(folder); };
+      info("saved " + folder_->save_checkpoint(progress_, files).string());
+    } else if (unsaved_) {
+      step_.save_state({});  // this rank's share goes to rank 0
     }
     unsaved_ = false;
-    folder_.remove_old_checkpoints(progress_, config_.keep_checkpoints);
+    write([&](RunFolder& folder) {
+      folder.remove_old_checkpoints(progress_, config_.keep_checkpoints);
+    });
   }
 
   /// After a failure that leaves the weights good, such as a bad token deep in the data.
-  void rescue() {
+  void rescue(const Error& failure) {
     try {
-      if (progress_.step > 0) save();
-      if (progress_.step == 0 && is_new_) folder_.discard();
+      if (progress_.step > 0 && is_shared(ranks_, failure)) save();
+      if (progress_.step == 0 && is_new_ && folder_) folder_->discard();
     } catch (const std::exception& error) {
       observer_.log(LogLevel::warning, std::string{"could not save: "} + error.what());
     }
@@ -199,6 +230,7 @@ class Run {
   }
 
   const Corpus& corpus_;
+  Ranks ranks_;
   RunObserver& observer_;
   Setup setup_;
   Config config_;
@@ -206,7 +238,7 @@ class Run {
   RunProgress progress_;  // its loss and skipped steps lag until `pause`
   bool is_new_;
   bool unsaved_;
-  RunFolder folder_;  // after all that can fail, so that a run which cannot start changes nothing
+  std::optional<RunFolder> folder_;  // on rank 0
   StepTimes times_;
   bool paused_ = true;
 };

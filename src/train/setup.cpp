@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "src/runtime/rank_group.h"
 #include "src/tensor/require.h"
 
 namespace hs {
@@ -29,9 +30,14 @@ std::optional<GradScalerOptions> scaler_options(const Config& config) {
 }  // namespace
 
 Device chosen_device(const Config& config, const Logger& log) {
-  const Device device = config.device.value_or(Device::cuda());
+  if (config.device == Device::cpu()) return Device::cpu();
+  const Device device = own_gpu(config.ranks, config.device.value_or(Device::cuda()));
   const auto reason = why_unavailable(device);
   if (!reason) return device;
+  if (device != config.device.value_or(Device::cuda())) {
+    throw InputError{concatenate("each rank needs a GPU of its own, and this one's would be ",
+                                 to_string(device), ", but ", *reason)};
+  }
   if (config.device) config.reject("device", "is " + to_string(device) + ", but " + *reason);
   if (log) log(LogLevel::info, "using the CPU, because " + *reason);
   return Device::cpu();
@@ -43,11 +49,14 @@ Precision chosen_precision(std::optional<Precision> precision, Device device) {
 }
 
 Context make_context(const Config& config, const Logger& log) {
-  return Context{chosen_device(config, log),
+  Device device;
+  together(config.ranks, [&] { device = chosen_device(config, log); });
+  return Context{device,
                  {.seed = static_cast<uint64_t>(config.seed),
                   .deterministic = config.deterministic,
                   .kernels = config.kernels,
-                  .log = log}};
+                  .log = log,
+                  .ranks = config.ranks}};
 }
 
 Setup::Setup(Context on_device, const Job& job, const Logger& log)

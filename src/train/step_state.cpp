@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "halfstep/safetensors.h"
 #include "src/tensor/require.h"
@@ -43,17 +44,70 @@ struct Counters {
   kernels::RandomState random{};
 };
 
-std::vector<NamedTensor> moments_of(AdamEngine& adam) {
+/// One moment of one parameter, of which this rank may hold only pieces.
+class Moment {
+ public:
+  Moment(std::string name, const Tensor& held, const Partition& partition, Shape shape,
+         int64_t offset)
+      : name_(std::move(name)), shape_(std::move(shape)), context_(held.context()) {
+    for (const Partition::Piece& piece : partition.owned_of({offset, count_elements(shape_)})) {
+      pieces_.emplace_back(piece.begin - offset, view_of(held, {piece.size}, piece.moments));
+    }
+  }
+
+  const std::string& name() const { return name_; }
+  const Shape& shape() const { return shape_; }
+
+  /// If the state is not sharded.
+  Tensor whole() const { return view_of(pieces_.at(0).second, shape_); }
+
+  Tensor gathered() const {
+    Tensor all = Tensor::zeros(context_, shape_);
+    for (const auto& [offset, piece] : pieces_)
+      view_of(all, piece.shape(), offset).copy_from(piece);
+    // As integers, for which adding zeros keeps every bit.
+    runtime_of(context_).exchange(kernels::Collective::Kind::all_reduce, all.data(), all.size(),
+                                  DType::int32);
+    return all;
+  }
+
+  void take_from(const Tensor& all) const {
+    for (const auto& [offset, piece] : pieces_)
+      piece.copy_from(view_of(all, piece.shape(), offset));
+  }
+
+ private:
+  std::string name_;
+  Shape shape_;
+  Context context_;
+  std::vector<std::pair<int64_t, Tensor>> pieces_;  // each with its offset in the parameter
+};
+
+std::vector<Moment> moments_of(AdamEngine& adam) {
   const std::vector<int64_t>& offsets = store_of(adam.parameters()).arenas().offsets;
-  std::vector<NamedTensor> moments;
+  std::vector<Moment> moments;
   for (size_t i = 0; i < offsets.size(); ++i) {
     const auto& [name, weight] = adam.parameters().all()[i];
-    moments.push_back(
-        {"first_moment." + name, view_of(adam.first_moments(), weight.shape(), offsets[i])});
-    moments.push_back(
-        {"second_moment." + name, view_of(adam.second_moments(), weight.shape(), offsets[i])});
+    moments.emplace_back("first_moment." + name, adam.first_moments(), adam.partition(),
+                         weight.shape(), offsets[i]);
+    moments.emplace_back("second_moment." + name, adam.second_moments(), adam.partition(),
+                         weight.shape(), offsets[i]);
   }
   return moments;
+}
+
+/// Sharded ones are gathered in the host's memory of rank 0, since no device need have room.
+std::vector<NamedTensor> whole_moments(AdamEngine& adam) {
+  const Context host{Device::cpu()};
+  std::vector<NamedTensor> tensors;
+  for (const Moment& moment : moments_of(adam)) {
+    if (!adam.partition().is_sharded()) {
+      tensors.push_back({moment.name(), moment.whole()});
+    } else if (const Tensor all = moment.gathered(); all.context().ranks().rank() == 0) {
+      tensors.push_back({moment.name(), Tensor::from_floats(host, all.shape(), all.to_floats())});
+    }
+  }
+  return tensors;
 }
 
 const char* kind_of(const LossScaler& scaler) { return scaler.is_dynamic() ? "dynamic" : "fixed"; }
@@ -68,7 +122,11 @@ void save_step_state(const std::filesystem::path& path, AdamEngine& adam,
         std::array<char, 32> text{};
         metadata[key] = {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
       });
-  save_safetensors(path, moments_of(adam), metadata);
+  const std::vector<NamedTensor> moments = whole_moments(adam);
+  const Ranks& ranks = adam.parameters().context().ranks();
+  together(ranks, [&] {
+    if (ranks.rank() == 0) save_safetensors(path, moments, metadata);
+  });
 }
 
 int64_t load_step_state(const std::filesystem::path& path, AdamEngine& adam,
@@ -92,7 +150,12 @@ int64_t load_step_state(const std::filesystem::path& path, AdamEngine& adam,
     counters.scale.scale = configured.scale;
   }
 
-  file.read_into(moments_of(adam));
+  const std::vector<Moment> moments = moments_of(adam);
+  for (const Moment& moment : moments) {
+    require(file.shape(moment.name()) == moment.shape(), path.native(), moment.name(),
+            " has shape ", file.shape(moment.name()), ", but the model needs ", moment.shape());
+  }
+  for (const Moment& moment : moments) moment.take_from(file.read(context, moment.name()));
   adam.state().write({&counters.adam, 1});
   adam.per_parameter().write(counters.parameters);
   scaler.state().write({&counters.scale, 1});

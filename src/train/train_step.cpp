@@ -6,6 +6,7 @@
 #include "halfstep/autograd.h"
 #include "halfstep/graph.h"
 #include "halfstep/ops.h"
+#include "kernels/copy.h"
 #include "kernels/target_shares.h"
 #include "src/amp/loss_scaler.h"
 #include "src/tensor/require.h"
@@ -67,17 +68,16 @@ class TrainStep::State {
   void start(const Batch& batch) {
     runtime_of(context_).forbid_capture("a TrainStep");
     const TraceRange range{"step"};
-    metrics_.make_room();
     try {
-      if (context_.kernels().graph) {
-        replay(batch);
-      } else {
-        launch_step(batch);
-      }
+      together(context_.ranks(), [&] {
+        metrics_.make_room();
+        inside_of(scaler_).raise_failure();
+      });
     } catch (const Divergence&) {
       metrics_.drain();  // so that the log shows the step that failed
       throw;
     }
+    context_.kernels().graph ? replay(batch) : launch_step(batch);
     metrics_.note_started();
   }
 
@@ -88,13 +88,15 @@ class TrainStep::State {
   }
 
   void save(const std::filesystem::path& path) {
-    finish();
+    together(context_.ranks(), [&] { finish(); });
     save_step_state(path, *adam_, inside_of(scaler_));
   }
 
   void load(const std::filesystem::path& path) {
-    finish();
-    metrics_.restart_after(load_step_state(path, *adam_, inside_of(scaler_)));
+    together(context_.ranks(), [&] {
+      finish();
+      metrics_.restart_after(load_step_state(path, *adam_, inside_of(scaler_)));
+    });
   }
 
  private:
@@ -106,20 +108,35 @@ class TrainStep::State {
     return cast(reshape(loss, {}), DType::fp32);
   }
 
-  /// Each micro-batch's weight in the loss. They are found on the device, so a replay follows them.
-  Tensor shares_of(const Tensor& targets) const {
-    if (!targets || targets.dtype() != DType::int32) {
-      return Tensor::full(context_, {micro_batches_}, 1 / static_cast<float>(micro_batches_));
+  /// Room for a number from each micro-batch of each rank.
+  Tensor room_for_parts() const {
+    return uninitialized(context_, {context_.ranks().count() * micro_batches_}, DType::fp32);
+  }
+
+  Tensor own_of(const Tensor& parts) const {
+    return view_of(parts, {micro_batches_}, context_.ranks().rank() * micro_batches_);
+  }
+
+  /// Each part's weight in the loss. They are found on the device, so a replay follows them.
+  Tensor shares_of(const Batch& batch) const {
+    Tensor shares = room_for_parts();
+    const Tensor& targets = batch.targets;
+    if (targets && targets.dtype() == DType::int32) {
+      launch(context_, kernels::CountTargets{data<int32_t>(targets), micro_batches_,
+                                             targets.size() / micro_batches_, ignored_target_,
+                                             data<float>(own_of(shares))});
+    } else {
+      const int64_t rows = batch.inputs && batch.inputs.rank() > 0 ? batch.inputs.dim(0) : 1;
+      launch(context_,
+             kernels::Fill{out(own_of(shares)), micro_batches_, static_cast<float>(rows)});
     }
-    Tensor shares = uninitialized(context_, {micro_batches_}, DType::fp32);
-    launch(context_, kernels::TargetShares{data<int32_t>(targets), micro_batches_,
-                                           targets.size() / micro_batches_, ignored_target_,
-                                           data<float>(shares)});
+    exchange(kernels::Collective::Kind::all_gather, shares);
+    launch(context_, kernels::CountsToShares{data<float>(shares), shares.size()});
     return shares;
   }
 
   Tensor part_of(const Tensor& tensor, int64_t index) const {
-    if (!tensor) return tensor;
+    if (!tensor || micro_batches_ == 1) return tensor;
     require(tensor.rank() > 0 && tensor.dim(0) % micro_batches_ == 0, "TrainStep",
             "a batch of shape ", tensor.shape(), " does not divide into ", micro_batches_,
             " micro-batches");
@@ -129,27 +146,28 @@ class TrainStep::State {
 
   /// Returns the loss of the whole batch.
   Tensor find_gradients(const Batch& batch, const Tensor& scale) const {
-    if (micro_batches_ == 1) {
+    if (micro_batches_ == 1 && !runtime_of(context_).has_network()) {
       Tensor loss = forward(batch);
       backward(loss, scale);
       return loss;
     }
-    const Tensor shares = shares_of(batch.targets);
-    const Tensor scales = mul(shares, scale);
-    const Tensor losses = uninitialized(context_, {micro_batches_}, DType::fp32);
+    const Tensor shares = shares_of(batch);
+    const Tensor scales = mul(own_of(shares), scale);
+    const Tensor losses = room_for_parts();
     for (int64_t i = 0; i < micro_batches_; ++i) {
       const Tensor loss = forward({part_of(batch.inputs, i), part_of(batch.targets, i)});
-      view_of(losses, {}, i).copy_from(loss);
-      backward(loss, view_of(scales, {}, i));
+      view_of(own_of(losses), {}, i).copy_from(loss);
+      const Tensor weight = view_of(scales, {}, i);
+      i + 1 < micro_batches_ ? backward(loss, weight) : adam_->last_backward(loss, weight);
     }
+    exchange(kernels::Collective::Kind::all_gather, losses);
     return sum(mul(losses, shares));
   }
 
   void launch_step(const Batch& batch) {
     LossScaler& scaler = inside_of(scaler_);
-    const Tensor scale = scaler.begin_step();
     adam_->parameters().zero_grad();
-    const Tensor loss = find_gradients(batch, scale);
+    const Tensor loss = find_gradients(batch, scaler.scale_tensor());
     scaler.step(adam_);
     scaler.update();
     launch(context_, kernels::RecordStep{.loss = data<float>(loss),
@@ -162,10 +180,11 @@ class TrainStep::State {
 
   const Captured& captured_for(const Batch& batch) {
     std::vector<bool> flags = trainable(adam_->parameters());
-    if (captured_ && alike(captured_->batch.inputs, batch.inputs) &&
-        alike(captured_->batch.targets, batch.targets) && captured_->trainable == flags) {
-      return *captured_;
-    }
+    const bool fits = captured_ && alike(captured_->batch.inputs, batch.inputs) &&
+                      alike(captured_->batch.targets, batch.targets) &&
+                      captured_->trainable == flags;
+    // NCCL needs all ranks to replay graphs that they captured together.
+    if (!on_any_rank(context_.ranks(), !fits) && captured_) return *captured_;
     captured_.reset();
     const Batch fixed{room_for(batch.inputs), room_for(batch.targets)};
     return captured_.emplace(

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds and runs a project that fetches the last commit by its git URL. It is also the test of a
-# build without CUDA, which keeps it short.
+# build without CUDA or MPI, which keeps it short.
 set -euo pipefail
 source=$1
 commit=$(git -C "$source" rev-parse HEAD) || exit 77 # skipped: not a git checkout
@@ -18,6 +18,8 @@ FetchContent_MakeAvailable(halfstep)
 add_executable(outside main.cpp)
 target_link_libraries(outside PRIVATE halfstep::halfstep)
 CMAKE
-cmake -B build -G Ninja -DHALFSTEP_CUDA=OFF -DHALFSTEP_WERROR=ON
+cmake -B build -G Ninja -DHALFSTEP_CUDA=OFF -DHALFSTEP_MPI=OFF -DHALFSTEP_WERROR=ON
 cmake --build build --parallel "$(nproc)"
 build/outside
+if OMPI_COMM_WORLD_SIZE=2 build/outside 2>refusal; then exit 1; fi
+grep 'built without MPI' refusal

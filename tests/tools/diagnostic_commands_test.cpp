@@ -126,6 +126,8 @@ TEST_P(Commands, DoctorChecksEveryFusedKernel) {
   EXPECT_EQ(report["device"]["tensor_core_types"].empty(), !device().is_cuda());
   EXPECT_EQ(report["cuda"]["status"] == "built_without_cuda", !HALFSTEP_WITH_CUDA);
   EXPECT_EQ(report["cuda"]["cudnn"].is_null(), !HALFSTEP_WITH_CUDA);
+  EXPECT_EQ(report["parallel"]["mpi"] == "not built in", !HALFSTEP_WITH_MPI);
+  EXPECT_EQ(report["parallel"]["nccl"].get<std::string>().starts_with("2."), HALFSTEP_WITH_NCCL);
   ASSERT_EQ(report.at("checks").size(), 18);
   for (const Json& check : report["checks"]) {
     EXPECT_LE(check.at("largest_difference").get<double>(), check.at("tolerance").get<double>())

@@ -1,0 +1,122 @@
+#include <dlfcn.h>
+#include <nccl.h>
+
+#include <array>
+#include <bit>
+#include <exception>
+
+#include "halfstep/error.h"
+#include "src/runtime/cuda_status.h"
+#include "src/runtime/transports.h"
+
+namespace hs {
+namespace {
+
+using kernels::Collective;
+
+/// Loaded only when it is wanted: it is over 200 MB, and a single process runs without it.
+struct Library {
+  static void* load() {
+    for (const char* name : {"libnccl.so.2", HALFSTEP_NCCL_LIBRARY}) {
+      if (void* handle = dlopen(name, RTLD_NOW)) return handle;
+    }
+    throw InputError{std::string{"cannot load NCCL: "} + dlerror()};
+  }
+
+  template <class Function>
+  Function find(const char* name) const {
+    void* address = dlsym(handle, name);
+    if (!address) throw InputError{std::string{"NCCL is too old: it has no "} + name};
+    return reinterpret_cast<Function>(address);
+  }
+
+  void check(ncclResult_t status) const {
+    if (status == ncclSuccess) return;
+    throw Error{std::string{"NCCL: "} + error_string(status) + ": " + last_error(nullptr)};
+  }
+
+  void* handle = load();
+#define HS_FIND(member, function) decltype(&(function)) member = find<decltype(member)>(#function)
+  HS_FIND(version, ncclGetVersion);
+  HS_FIND(error_string, ncclGetErrorString);
+  HS_FIND(last_error, ncclGetLastError);
+  HS_FIND(unique_id, ncclGetUniqueId);
+  HS_FIND(init_rank, ncclCommInitRank);
+  HS_FIND(destroy, ncclCommDestroy);
+  HS_FIND(abort, ncclCommAbort);
+  HS_FIND(all_reduce, ncclAllReduce);
+  HS_FIND(reduce_scatter, ncclReduceScatter);
+  HS_FIND(all_gather, ncclAllGather);
+  HS_FIND(broadcast, ncclBroadcast);
+#undef HS_FIND
+};
+
+ncclDataType_t type_of(DType dtype) {
+  return std::array{ncclFloat32, ncclFloat16, ncclBfloat16, ncclInt32}[static_cast<size_t>(dtype)];
+}
+
+class Nccl final : public kernels::Transport {
+ public:
+  Nccl(const Library& nccl, const ncclUniqueId& id, const Ranks& ranks)
+      : nccl_(nccl), rank_(ranks.rank()), count_(ranks.count()) {
+    try {
+      nccl_.check(nccl_.init_rank(&communicator_, count_, id, rank_));
+    } catch (const Error& error) {
+      throw Error{error.what() + std::string{". Each rank needs a GPU of its own"}};
+    }
+  }
+  Nccl(const Nccl&) = delete;
+  Nccl& operator=(const Nccl&) = delete;
+
+  // Destroying waits for the other ranks, which after a failure may never come.
+  ~Nccl() override {
+    (std::uncaught_exceptions() > 0 ? nccl_.abort : nccl_.destroy)(communicator_);
+  }
+
+  void run(const Collective& c, CUstream_st* stream) override { nccl_.check(start(c, stream)); }
+
+ private:
+  ncclResult_t start(const Collective& c, CUstream_st* stream) const {
+    const ncclDataType_t type = type_of(c.dtype);
+    const int64_t share = c.size / count_;
+    void* own = static_cast<std::byte*>(c.data) + rank_ * share * size_of(c.dtype);
+    switch (c.kind) {
+      case Collective::Kind::all_reduce:
+        return nccl_.all_reduce(c.data, c.data, c.size, type, ncclSum, communicator_, stream);
+      case Collective::Kind::reduce_scatter:
+        return nccl_.reduce_scatter(c.data, own, share, type, ncclSum, communicator_, stream);
+      case Collective::Kind::all_gather:
+        return nccl_.all_gather(own, c.data, share, type, communicator_, stream);
+      case Collective::Kind::broadcast: break;
+    }
+    return nccl_.broadcast(c.data, c.data, c.size, type, 0, communicator_, stream);
+  }
+
+  Library nccl_;
+  int rank_;
+  int count_;
+  ncclComm_t communicator_ = nullptr;
+};
+
+}  // namespace
+
+std::shared_ptr<kernels::Transport> open_nccl(const Ranks& ranks) {
+  std::optional<Library> nccl;
+  ncclUniqueId id{};
+  together(ranks, [&] {
+    nccl.emplace();
+    if (ranks.rank() == 0) nccl->check(nccl->unique_id(&id));
+  });
+  auto words = std::bit_cast<std::array<int32_t, sizeof id / 4>>(id);
+  RankGroup::of(ranks)->exchange(Collective::Kind::broadcast, words);
+  return std::make_shared<Nccl>(nccl.value(), std::bit_cast<ncclUniqueId>(words), ranks);
+}
+
+std::string nccl_version() {
+  const Library nccl;
+  int number = 0;
+  nccl.check(nccl.version(&number));
+  return library_version(number);
+}
+
+}  // namespace hs
