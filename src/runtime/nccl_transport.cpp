@@ -30,9 +30,9 @@ struct Library {
     return reinterpret_cast<Function>(address);
   }
 
-  void check(ncclResult_t status) const {
+  void check(ncclResult_t status, const char* advice = "") const {
     if (status == ncclSuccess) return;
-    throw Error{std::string{"NCCL: "} + error_string(status) + ": " + last_error(nullptr)};
+    throw Error{std::string{"NCCL: "} + error_string(status) + ": " + last_error(nullptr) + advice};
   }
 
   void* handle = load();
@@ -59,11 +59,8 @@ class Nccl final : public kernels::Transport {
  public:
   Nccl(const Library& nccl, const ncclUniqueId& id, const Ranks& ranks)
       : nccl_(nccl), rank_(ranks.rank()), count_(ranks.count()) {
-    try {
-      nccl_.check(nccl_.init_rank(&communicator_, count_, id, rank_));
-    } catch (const Error& error) {
-      throw Error{error.what() + std::string{". Each rank needs a GPU of its own"}};
-    }
+    const ncclResult_t status = nccl_.init_rank(&communicator_, count_, id, rank_);
+    nccl_.check(status, status == ncclInvalidUsage ? ". Each rank needs a GPU of its own" : "");
   }
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
