@@ -13,6 +13,14 @@ if(HALFSTEP_WERROR)
     $<$<COMPILE_LANGUAGE:CXX>:-Werror> $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
 endif()
 
+# The build type of tools/sanitize and tools/fuzz, for Clang. It keeps assertions, Eigen's too.
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(halfstep_options INTERFACE -O1 -gline-tables-only ${sanitizers})
+  target_compile_definitions(halfstep_options INTERFACE _GLIBCXX_ASSERTIONS HALFSTEP_SANITIZED)
+  target_link_options(halfstep_options INTERFACE ${sanitizers})
+endif()
+
 # AVX2, FMA and F16C make the CPU kernels several times faster than baseline x86-64.
 if(NOT DEFINED HALFSTEP_CPU_FLAGS AND NOT CMAKE_CROSSCOMPILING)
   include(CheckCXXSourceRuns)

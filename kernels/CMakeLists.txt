@@ -30,4 +30,5 @@ target_link_libraries(halfstep_cpu_kernels PRIVATE halfstep_options Eigen3::Eige
 # program that uses Eigen with other flags.
 target_compile_definitions(halfstep_cpu_kernels PRIVATE EIGEN_DONT_PARALLELIZE Eigen=HalfstepEigen)
 # Neither of the math flags changes a result; they let loops with sqrt or comparisons vectorize.
-target_compile_options(halfstep_cpu_kernels PRIVATE ${HALFSTEP_CPU_FLAGS} -fno-math-errno -fno-trapping-math)
+target_compile_options(halfstep_cpu_kernels PRIVATE ${HALFSTEP_CPU_FLAGS} -fno-math-errno -fno-trapping-math
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>) # checked loops do not vectorize

@@ -38,6 +38,9 @@ inline std::string prefix_of(const TransformerConfig& config) {
 
 TransformerConfig read_config(const std::filesystem::path& folder);
 
+/// Throws InputError unless the folder has the tensors of `config`. It reads only the headers.
+void check_weights(const std::filesystem::path& folder, const TransformerConfig& config);
+
 void load_weights(const std::filesystem::path& folder, const TransformerConfig& config,
                   const Parameters& parameters);
 

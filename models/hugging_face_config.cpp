@@ -1,6 +1,7 @@
 // Reads a config.json. An absent key has the default that transformers gives it.
 #include "models/hugging_face.h"
 #include "src/io/json_input.h"
+#include "src/io/model_shape.h"
 
 namespace hs::hugging_face {
 namespace {
@@ -103,7 +104,9 @@ TransformerConfig read_config(const std::filesystem::path& folder) {
   if (type != "gpt2" && type != "llama") {
     json["model_type"].reject("but only gpt2 and llama are supported");
   }
-  return type == "gpt2" ? gpt2_config(json) : llama_config(json);
+  const TransformerConfig config = type == "gpt2" ? gpt2_config(json) : llama_config(json);
+  check_shape(config, folder / kConfigFile);
+  return config;
 }
 
 }  // namespace hs::hugging_face

@@ -5,6 +5,7 @@
 #include "halfstep/ops.h"
 #include "halfstep/safetensors.h"
 #include "models/hugging_face.h"
+#include "src/io/folders.h"
 #include "src/io/json_input.h"
 #include "src/tensor/require.h"
 
@@ -24,7 +25,7 @@ std::set<std::string> weight_files(const fs::path& folder) {
           " and no ", kIndexFile, "; weights in any other format are not read");
   std::set<std::string> files;
   for (const auto& [name, file] : JsonInput::read(folder / kIndexFile)["weight_map"].members()) {
-    if (file.text().find('/') != std::string::npos) {
+    if (!is_plain_name(file.text())) {
       file.reject("but must name a file of this folder");
     }
     files.insert(file.text());
@@ -69,20 +70,30 @@ void check_against(const std::vector<Link>& links, std::map<std::string, Stored>
          tensors.begin()->second.name);
 }
 
-}  // namespace
-
-void load_weights(const fs::path& folder, const TransformerConfig& config,
-                  const Parameters& parameters) {
+std::map<std::string, Stored> checked_tensors(const fs::path& folder,
+                                              const TransformerConfig& config) {
   const std::vector<Link> links = links_of(config);
   std::map<std::string, Stored> tensors = stored_tensors(folder, prefix_of(config));
   if (config.tie_embeddings && tensors.contains(kHead)) {  // a tied tensor goes by either name
     tensors.emplace(links.front().theirs, tensors.extract(kHead).mapped());
   }
   check_against(links, tensors, folder);
+  return tensors;
+}
 
-  for (const Link& link : links) {
+}  // namespace
+
+void check_weights(const fs::path& folder, const TransformerConfig& config) {
+  checked_tensors(folder, config);
+}
+
+void load_weights(const fs::path& folder, const TransformerConfig& config,
+                  const Parameters& parameters) {
+  const std::map<std::string, Stored> tensors = checked_tensors(folder, config);
+  for (const Link& link : links_of(config)) {
     const auto& [file, name] = tensors.at(link.theirs);
     const Tensor values = file.read(parameters.context(), name);
+    require(values.dtype() != DType::int32, folder.native(), name, " holds integers");
     slice(parameters.at(link.ours).detach(), link.first_row, link.first_row + link.shape[0])
         .copy_from(link.transposed ? transpose(values, 0, 1) : values);
   }

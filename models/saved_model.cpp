@@ -4,6 +4,7 @@
 #include "models/hugging_face.h"
 #include "src/io/checkpoint.h"
 #include "src/io/model_shape.h"
+#include "src/nn/finite.h"
 #include "src/tensor/require.h"
 
 namespace hs {
@@ -33,7 +34,9 @@ SavedModel::SavedModel(const fs::path& path, const Logger& log)
     : folder_(model_folder(path, log)),
       is_checkpoint_(fs::exists(folder_ / Checkpoint::kManifest)),
       config_(is_checkpoint_ ? read_model_shape(Checkpoint{folder_}.file(Checkpoint::kShape))
-                             : hugging_face::read_config(folder_)) {}
+                             : hugging_face::read_config(folder_)) {
+  if (!is_checkpoint_) hugging_face::check_weights(folder_, config_);
+}
 
 std::optional<Tokenizer> SavedModel::tokenizer() const {
   if (is_checkpoint_) {
@@ -51,6 +54,8 @@ void SavedModel::load_into(const Parameters& parameters) const {
   } else {
     hugging_face::load_weights(folder_, config_, parameters);
   }
+  if (const auto name = first_non_finite(parameters))
+    refuse(folder_.native(), "the weight ", *name, " is not finite");
 }
 
 }  // namespace hs

@@ -12,8 +12,8 @@ add_library(halfstep SHARED ${sources}
   runtime/launcher.cpp runtime/rank_group.cpp runtime/ranks.cpp
   runtime/rehearsal_backend.cpp runtime/trace_range.cpp
   train/metrics_ring.cpp train/step_state.cpp train/train_step.cpp
-  io/checkpoint.cpp io/files.cpp io/folders.cpp io/json_input.cpp io/model_shape.cpp io/safetensors.cpp
-  io/token_batches.cpp io/token_file.cpp io/tokens.cpp io/utf8.cpp)
+  io/checkpoint.cpp io/files.cpp io/folders.cpp io/json_input.cpp io/model_shape.cpp io/other_formats.cpp
+  io/safetensors.cpp io/text_file.cpp io/token_batches.cpp io/token_file.cpp io/tokens.cpp io/utf8.cpp)
 add_library(halfstep::halfstep ALIAS halfstep)
 set_target_properties(halfstep PROPERTIES
   VERSION ${PROJECT_VERSION}
@@ -40,6 +40,11 @@ if(HALFSTEP_WITH_NCCL)
     COMPILE_OPTIONS "-idirafter${NCCL_INCLUDE_DIR}" COMPILE_DEFINITIONS HALFSTEP_NCCL_LIBRARY="${NCCL_LIBRARY}")
 endif()
 
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitized") # libFuzzer is guided by the parsers' branches
+  file(GLOB_RECURSE parsers io/*.cpp ../models/hugging_face_*.cpp train/step_state.cpp)
+  set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+endif()
+
 if(NOT HALFSTEP_TOOLS)
   return()
 endif()
@@ -51,7 +56,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/shipped_configs.cmake)
 halfstep_embed_configs(${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
 file(GLOB diagnostics CONFIGURE_DEPENDS diagnostics/*.cpp)
 add_library(halfstep_runner STATIC ${diagnostics}
-  io/config.cpp io/config_keys.cpp io/config_values.cpp io/nearest.cpp
+  io/config.cpp io/config_keys.cpp io/config_values.cpp io/nearest.cpp io/yaml_input.cpp
   io/corpus.cpp io/data_files.cpp io/synthetic.cpp io/text_encoding.cpp
   io/metrics_log.cpp io/run_folder.cpp io/run_progress.cpp io/tensorboard.cpp
   train/evaluate.cpp train/rehearse.cpp train/run.cpp train/setup.cpp

@@ -2,12 +2,18 @@ find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
 add_executable(halfstep_tests ${sources})
 target_link_libraries(halfstep_tests PRIVATE halfstep_runner GTest::gmock_main nlohmann_json::nlohmann_json)
 # Faster to compile, and only the float64 reference is hot.
 target_compile_options(halfstep_tests PRIVATE -O1)
-target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(halfstep_tests halfstep_cli halfstep_train)
+
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
+  add_executable(halfstep_fuzz fuzz/libfuzzer_main.cpp fuzz/targets.cpp)
+  target_link_libraries(halfstep_fuzz PRIVATE halfstep_runner -fsanitize=fuzzer)
+endif()
 
 add_test(NAME halfstep_tests COMMAND halfstep_tests)
 add_test(NAME installed_package

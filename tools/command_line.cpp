@@ -2,17 +2,23 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <iostream>
 
 #include "halfstep/error.h"
+#include "src/io/files.h"
 #include "src/runtime/launcher.h"
 #include "src/runtime/rank_group.h"
 #include "tools/commands.h"
+#include "tools/signals.h"
 
 namespace hs {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
+
+/// A quoted path, or one after an equals sign, comes with its tilde.
+std::string expanded(const std::string& path) { return with_home(path); }
 
 void add_config_flags(CLI::App& command, ConfigArguments& config, bool required) {
   command.add_option("--config", config.name, "A YAML file, or a shipped config such as tiny.yaml")
@@ -53,12 +59,17 @@ CLI::Option* add_precision_flag(CLI::App& command, Target& target,
   for (const Precision choice : choices) named.emplace(name_of(choice), choice);
   const auto set = [&target, named](const std::string& name) { target = named.at(name); };
   return command.add_option_function<std::string>("--precision", set, description)
-      ->check(CLI::IsMember(named));
+      ->check(CLI::IsMember(named))
+      ->transform([](const std::string& name) {
+        const std::optional<Precision> precision = precision_named(name);
+        return precision ? std::string{name_of(*precision)} : name;
+      });
 }
 
 void add_train_flags(CLI::App& train, TrainArguments& arguments) {
   train.add_option("--resume", arguments.resume, "Go on with the run in this folder")
-      ->type_name("OUT_DIR");
+      ->type_name("OUT_DIR")
+      ->transform(expanded);
   add_json_flag(train, arguments.json)
       ->needs(train.add_flag("--dry-run", arguments.dry_run,
                              "Print parameters, FLOPs a step and peak memory, and do not train"));
@@ -67,7 +78,8 @@ void add_train_flags(CLI::App& train, TrainArguments& arguments) {
 void add_model_flags(CLI::App& command, ModelArguments& model) {
   command
       .add_option("model", model.folder, "A checkpoint, a run's folder or a Hugging Face folder")
-      ->required();
+      ->required()
+      ->transform(expanded);
   command.add_option("--tokenizer", model.tokenizer,
                      "byte or a tokenizer.json, instead of the model's");
 }
@@ -82,7 +94,8 @@ void add_inference_flags(CLI::App& command, ModelArguments& model) {
 
 void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
   eval.add_option("--data", arguments.data,
-                  "Text or token files; by default the run's validation data");
+                  "Text or token files; by default the run's validation data")
+      ->transform(expanded);
   add_size_flag(eval, "--seq-len", arguments.seq_len,
                 "By default the run's, or the model's up to 1024");
   add_size_flag(eval, "--batch", arguments.batch_size, "Sequences at once");
@@ -103,16 +116,18 @@ void add_generate_flags(CLI::App& generate, GenerateArguments& arguments) {
 
 void add_export_flags(CLI::App& command, ExportArguments& arguments) {
   using enum Precision;
-  command.add_option("--out", arguments.out, "A new folder")->required();
+  command.add_option("--out", arguments.out, "A new folder")->required()->transform(expanded);
   add_precision_flag(command, arguments.precision, {fp32, fp16, bf16}, "Of the stored weights")
       ->default_str("fp32");
 }
 
 void add_tokenize_flags(CLI::App& tokenize, TokenizeArguments& arguments) {
-  tokenize.add_option("texts", arguments.inputs, "Text files, folders or globs")->required();
+  tokenize.add_option("texts", arguments.inputs, "Text files, folders or globs")
+      ->required()
+      ->transform(expanded);
   tokenize.add_option("--tokenizer", arguments.tokenizer, "byte, char or a tokenizer.json")
       ->required();
-  tokenize.add_option("--out", arguments.out, "A new folder")->required();
+  tokenize.add_option("--out", arguments.out, "A new folder")->required()->transform(expanded);
   add_size_flag(tokenize, "--tokens-per-file", arguments.tokens_per_file);
 }
 
@@ -122,7 +137,8 @@ void add_compare_flags(CLI::App& compare, CompareArguments& arguments) {
   compare.add_flag("--forward-only", arguments.options.forward_only,
                    "Time the loss alone, as in evaluation");
   compare.add_option("--report", arguments.report, "Also write a page with charts")
-      ->type_name("FILE.html");
+      ->type_name("FILE.html")
+      ->transform(expanded);
   add_seconds_flag(compare, arguments.options.seconds);
   add_json_flag(compare, arguments.json);
 }
@@ -266,7 +282,10 @@ int run_command_line(std::vector<std::string> arguments) {
     if (train.parsed()) ranks = Ranks::from_launcher();
     if (!train.parsed() && !doctor.parsed()) refuse_launcher(app.get_subcommands()[0]->get_name());
     if (ranks.rank() > 0) console.show_only_errors();
-    return chosen();
+    report_silent_deaths();
+    const int code = chosen();
+    if (!std::cout.flush()) throw Error{"cannot write the results to standard output"};
+    return code;
   });
 }
 

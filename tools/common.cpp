@@ -4,11 +4,12 @@
 #include <iostream>
 
 #include "halfstep/error.h"
+#include "src/io/utf8.h"
 
 namespace hs {
 
 void print_row(const std::string& name, const std::string& value) {
-  std::cout << fmt::format("{:<17}{}\n", name, value);
+  std::cout << fmt::format("{:<17}{}\n", name, printable(value));
 }
 
 std::optional<Device> parse_device(const std::string& name) {

@@ -88,7 +88,9 @@ int compare_command(const ConfigArguments& config, const CompareArguments& argum
   if (!arguments.report.empty()) check_report_path(arguments.report);
   ignore_kernels_variable(console);
   const Comparison comparison =
-      compare(make_job(load_config(config.name, config.overrides), console.logger()),
+      compare(make_job(load_config(config.name, config.overrides),
+                       arguments.options.forward_only ? Holding::weights : Holding::training_state,
+                       console.logger()),
               arguments.options, console.logger());
   std::cout << (arguments.json ? to_document(comparison_json(comparison))
                                : comparison_text(comparison))

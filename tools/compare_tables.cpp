@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include "src/io/utf8.h"
+
 namespace hs {
 
 std::string describe_run(const Comparison& c) {
-  return fmt::format("{} on {} ({}), batches of {} x {}, {}", c.config_name, to_string(c.device),
-                     c.device_name, c.batch_size, c.seq_len,
+  return fmt::format("{} on {} ({}), batches of {} x {}, {}", printable(c.config_name),
+                     to_string(c.device), c.device_name, c.batch_size, c.seq_len,
                      c.forward_only ? "forward only" : fmt::format("{} training steps", c.steps));
 }
 

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <utility>
 
+#include "src/io/utf8.h"
 #include "tools/signals.h"
 
 namespace hs {
@@ -69,7 +70,7 @@ void Console::log(LogLevel level, std::string_view message) {
 
 void Console::print(spdlog::level::level_enum level, std::string_view message) {
   if (std::exchange(bar_visible_, false)) std::cerr << kClearLine;
-  logger_.log(level, message);
+  logger_.log(level, std::string_view{printable(message)});
 }
 
 void Console::progress(const Progress& progress) {

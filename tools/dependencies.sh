@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What a build needs, and how it is installed. Sourced by tools/run and tools/lint.
+# What a build needs, and how it is installed. Sourced by the other scripts here.
 
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(
@@ -8,6 +8,7 @@ BUILD_PACKAGES=(
   libpcre2-dev libxxhash-dev libgtest-dev libgmock-dev
 )
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
+LLVM=22
 CUDNN_VERSION=9.19.0.56
 NCCL_VERSION=2.28.9
 

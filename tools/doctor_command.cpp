@@ -6,8 +6,8 @@
 
 #include "halfstep/error.h"
 #include "src/diagnostics/kernel_checks.h"
-#include "src/runtime/backend.h"
 #include "src/runtime/cuda_status.h"
+#include "src/runtime/runtime.h"
 #include "src/runtime/transports.h"
 #include "tools/commands.h"
 #include "tools/common.h"

@@ -5,6 +5,7 @@
 #include "halfstep/error.h"
 #include "halfstep/saved_model.h"
 #include "halfstep/tiny_transformer.h"
+#include "src/io/model_shape.h"
 
 namespace hs {
 namespace {
@@ -24,14 +25,27 @@ std::optional<SavedModel> starting_model(Config& config, const Logger& log,
   return model;
 }
 
+void require_room_for(Holding holding, const Config& config) {
+  if (holding == Holding::nothing) return;
+  const Device device = chosen_device(config, nullptr);
+  require_room(
+      device, config.model,
+      holding == Holding::weights ? sizeof(float) : training_bytes_per_weight(config, device));
+}
+
 }  // namespace
 
-Job make_job(Config config, const Logger& log, const std::optional<Checkpoint>& resumed) {
+Job make_job(Config config, Holding holding, const Logger& log,
+             const std::optional<Checkpoint>& resumed) {
   const std::optional<SavedModel> saved = starting_model(config, log, resumed);
+  require_room_for(holding, config);  // before the data, which may take long
   ModelsTokenizer tokenizer{.binding = resumed.has_value()};
   if (saved) tokenizer.load = [&] { return saved->tokenizer(); };
   Corpus corpus = load_corpus(config, log, tokenizer);
-  config.model.vocab_size = corpus.vocab_size;
+  if (std::exchange(config.model.vocab_size, corpus.vocab_size) == Config::kAuto) {
+    check_shape(config.model, config.name);
+    require_room_for(holding, config);
+  }
   if (!config.data.tokenizer && corpus.tokenizer &&
       corpus.tokenizer->kind() == Tokenizer::Kind::bytes) {
     config.data.tokenizer.emplace();

@@ -16,9 +16,16 @@ namespace {
 constexpr int64_t kLongestDefaultSequence = 1024;
 constexpr int64_t kDefaultBatchTokens = 4096;
 
+Device device_with_room(const SavedModel& saved, const ModelArguments& arguments,
+                        Console& console) {
+  const Device device = device_for(arguments.device, console);
+  require_room(device, saved.config(), sizeof(float));
+  return device;
+}
+
 struct LoadedModel {
   LoadedModel(const SavedModel& saved, const ModelArguments& arguments, Console& console)
-      : context(device_for(arguments.device, console), {.log = console.logger()}),
+      : context(device_with_room(saved, arguments, console), {.log = console.logger()}),
         parameters(context, chosen_precision(arguments.precision, context.device())),
         model(parameters, saved.config()) {
     saved.load_into(parameters);

@@ -69,7 +69,7 @@ Config config_of(const ConfigArguments& arguments, const std::optional<EarlierRu
 }
 
 Job job_of(const ConfigArguments& arguments, const std::optional<EarlierRun>& earlier,
-           const Ranks& ranks, const Logger& log) {
+           const Ranks& ranks, Holding holding, const Logger& log) {
   Config config = config_of(arguments, earlier);
   config.ranks = ranks;
   std::error_code absent;
@@ -78,7 +78,7 @@ Job job_of(const ConfigArguments& arguments, const std::optional<EarlierRun>& ea
     config.reject("train.out_dir",
                   "is not the folder that is resumed; to branch off, resume a copy of it");
   }
-  return make_job(config, log, earlier ? earlier->checkpoint : std::nullopt);
+  return make_job(config, holding, log, earlier ? earlier->checkpoint : std::nullopt);
 }
 
 }  // namespace
@@ -89,7 +89,8 @@ int train_command(const ConfigArguments& config, const TrainArguments& arguments
   Job job;
   together(ranks, [&] {
     if (!arguments.resume.empty()) earlier.emplace(arguments.resume, ranks, console.logger());
-    job = job_of(config, earlier, ranks, console.logger());
+    job = job_of(config, earlier, ranks,
+                 arguments.dry_run ? Holding::nothing : Holding::training_state, console.logger());
   });
   require_same(ranks, earlier ? earlier->progress.step : 0, "the step to resume from");
   require_same(ranks, job.config.steps, "train.steps");

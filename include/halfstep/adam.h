@@ -37,6 +37,7 @@ enum class AdamMode : uint8_t {
   l2,     ///< weight decay is added to the gradient
 };
 
+/// Matrices are the tensors of two or more dimensions.
 enum class DecayOn : uint8_t { matrices, all };
 
 /// For a context with ranks.
@@ -76,6 +77,7 @@ class FusedAdam {
 
   /// Updates the parameters that have a gradient. It does not look for overflow: GradScaler does.
   void step();
+  /// As `Parameters::zero_grad`.
   void zero_grad();
 
   /// Replaces `AdamOptions::lr`, in graphs that are already captured too.

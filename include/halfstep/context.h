@@ -14,6 +14,7 @@ namespace hs {
 
 class Runtime;
 
+/// The CPU, or a GPU by CUDA's numbering.
 struct Device {
   enum class Kind : uint8_t { cpu, cuda };
 
@@ -41,6 +42,7 @@ enum class KernelChoice : uint8_t {
   reference,  ///< fused ops composed of plain ones; Adam tensor by tensor
 };
 
+/// Which implementation each kind of op gets.
 struct Kernels {
   /// Nothing fused and nothing replayed. HALFSTEP_KERNELS=reference in the environment forces it.
   static constexpr Kernels reference() {
@@ -92,9 +94,6 @@ struct Implementation {
   std::string reason;
 };
 
-/// Its name, and then any reason in brackets.
-std::string to_string(const Implementation& implementation);
-
 /// A device with its own streams, allocator, library plans and random numbers. Copies refer to the
 /// same one. A context and its tensors are for one thread at a time.
 class Context {
@@ -121,6 +120,7 @@ class Context {
   void set_seed(uint64_t seed) const;
 
   MemoryStats memory() const;
+  /// Sets the peak to what is live now.
   void reset_peak_memory() const;
 
   /// The implementations chosen so far, each once.

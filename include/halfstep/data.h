@@ -18,7 +18,7 @@ class Tokens {
   Tokens() = default;
   /// `name` is what errors call it.
   explicit Tokens(std::vector<int32_t> ids, std::string name = "the data");
-  /// One token for each byte of the file.
+  /// One token for each byte of the text, as UTF-8 with Unix line ends and no byte-order mark.
   static Tokens from_text_file(const std::filesystem::path& path);
   /// A file of llm.c's, or else of nanoGPT's: uint16 ids with no header.
   static Tokens from_token_file(const std::filesystem::path& path);
@@ -26,7 +26,7 @@ class Tokens {
   static Tokens joined(const std::vector<Tokens>& parts);
 
   int64_t size() const { return pieces_.empty() ? 0 : pieces_.back().end; }
-  int32_t operator[](int64_t index) const;
+  /// Those of [begin, end), without a copy.
   Tokens slice(int64_t begin, int64_t end) const;
 
   /// Fills `ids` from token `first` on. An id of `vocab_size` or more throws InputError, with its

@@ -16,6 +16,7 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// The context stays usable, and a step that threw it has changed no weight.
 class OutOfMemory : public Error {
  public:
   using Error::Error;

@@ -13,8 +13,10 @@ class LossScaler;
 struct GradScalerOptions {
   /// Dynamic scaling for fp16 at O1 and O2; otherwise a scale of 1.
   static GradScalerOptions for_amp(Amp amp);
+  /// A scale that never changes.
   static GradScalerOptions fixed(float scale);
 
+  // As in PyTorch, but for `min_scale`.
   bool dynamic = true;
   float init_scale = 65536;
   float growth_factor = 2;
@@ -44,6 +46,7 @@ class GradScaler {
   Tensor scale(const Tensor& loss);
   /// Divides the gradients by the scale, for code that reads them. `step` does not need it.
   void unscale(const FusedAdam& adam);
+  /// Adam's step, unless a gradient is not finite.
   void step(const FusedAdam& adam);
   /// Adjusts the scale, once, after every optimizer's `step`.
   void update();

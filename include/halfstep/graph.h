@@ -23,6 +23,7 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
   ~Graph();
 
+  /// Starts the work, and on a GPU does not wait for it.
   void replay() const;
 
  private:

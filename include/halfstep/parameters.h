@@ -27,6 +27,7 @@ class Parameters {
 
   /// In the order they were added.
   const std::vector<NamedTensor>& all() const;
+  /// Throws InputError if none has that name.
   Tensor at(std::string_view name) const;
   /// The number of elements in all of them.
   int64_t count() const;

@@ -54,6 +54,7 @@ class TrainStep {
   /// Waits for every step, and returns the metrics of the last.
   StepMetrics finish();
 
+  /// To read or set the loss scale.
   GradScaler& scaler();
 
   /// All that resuming needs besides the weights and the batches: Adam's moments and counts, the

@@ -77,6 +77,20 @@ uint32_t output_alignment(const Matmul& args) {
   return std::min(alignment(args.c.data), alignment(args.bias.data));
 }
 
+/// NVIDIA's bug 6580689, in toolkits 12.6.2 to 13.4.0: algorithm 66 may give a wrong sum if its
+/// splits leave a remainder of k and are whole stages, which are multiples of 16.
+bool splits_wrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t k) {
+  const auto setting = [&](cublasLtMatmulAlgoConfigAttributes_t name) {
+    int32_t value = 0;
+    check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, name, &value, sizeof value, nullptr),
+          "looking at an algorithm");
+    return value;
+  };
+  const int32_t splits = setting(CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
+  return setting(CUBLASLT_ALGO_CONFIG_ID) == 66 && splits > 1 && k % splits != 0 &&
+         k / splits % 16 == 0;
+}
+
 class Plan {
  public:
   Plan(cublasLtHandle_t handle, const Matmul& args)
@@ -120,14 +134,17 @@ class Plan {
     set(limits.get(), CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(args.a.data));
     set(limits.get(), CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, output_alignment(args));
     set(limits.get(), CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, output_alignment(args));
+    const auto choose = [&](cublasLtReductionScheme_t split_k) {
+      set(limits.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{split_k});
+      int found = 0;
+      check(cublasLtMatmulAlgoGetHeuristic(handle, operation_.get(), b_.get(), a_.get(), c_.get(),
+                                           c_.get(), limits.get(), 1, &choice_, &found),
+            "choosing an algorithm");
+      if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED, "choosing an algorithm");
+    };
     // The other split-K schemes add their partial sums in the output's type.
-    set(limits.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-        uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(handle, operation_.get(), b_.get(), a_.get(), c_.get(),
-                                         c_.get(), limits.get(), 1, &choice_, &found),
-          "choosing an algorithm");
-    if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED, "choosing an algorithm");
+    choose(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    if (splits_wrongly(choice_.algo, args.shape.k)) choose(CUBLASLT_REDUCTION_SCHEME_NONE);
   }
 
   Owned<cublasLtMatmulDesc_t> operation_;

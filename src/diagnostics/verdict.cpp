@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "src/runtime/runtime.h"
+
 namespace hs {
 namespace {
 

@@ -54,7 +54,7 @@ Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
                                   "; use a later release")};
   }
   for (const auto& [name, checksum] : manifest["xxh64"].members()) {
-    if (name.find('/') != std::string::npos) {
+    if (!is_plain_name(name)) {
       checksum.reject("but is for a file outside the folder");
     }
     checksums_[name] = checksum.text();

@@ -2,59 +2,56 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "halfstep/error.h"
 #include "src/io/config_keys.h"
 #include "src/io/config_values.h"
-#include "src/io/files.h"
+#include "src/io/limits.h"
 #include "src/io/model_shape.h"
 #include "src/io/nearest.h"
 #include "src/io/shipped_configs.h"
+#include "src/io/text_file.h"
+#include "src/io/yaml_input.h"
 #include "src/tensor/require.h"
 
 namespace hs {
 namespace {
 
+constexpr const char* kCommaAdvice = "; write numbers with a decimal point, and no commas";
+
+std::string shortened(const std::string& text) {
+  constexpr size_t kLongest = 80;
+  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+}
+
 std::string describe(const YAML::Node& node) {
-  if (node.IsScalar()) return '"' + node.Scalar() + '"';
+  if (node.IsScalar()) return '"' + shortened(node.Scalar()) + '"';
   if (node.IsNull()) return "empty";
   return node.IsSequence() ? "a list of " + std::to_string(node.size()) : "a section";
+}
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+/// Advice for a value that looks like 0,001 or 10.000 or [0,9, 0,999].
+std::string advice_on(const YAML::Node& value) {
+  if (value.IsSequence()) return value.size() > 2 ? kCommaAdvice : "";
+  const std::string& text = value.Scalar();
+  if (text.empty() || !is_digit(text[0])) return "";
+  if (text.ends_with(".000")) return "; leave out the point, which some take to mark thousands";
+  return text.find(',') != std::string::npos ? kCommaAdvice : "";
 }
 
 /// Applies the keys of one YAML text to a config.
 class Reader {
  public:
-  /// `source` names the text in messages, with line numbers if it is a file.
-  Reader(Config& config, std::string source, bool is_file)
-      : config_(config),
-        keys_(config::keys_of(config)),
-        source_(std::move(source)),
-        is_file_(is_file) {}
+  Reader(Config& config, config::YamlInput input)
+      : config_(config), keys_(config::keys_of(config)), input_(std::move(input)) {}
 
-  /// Takes `text` as the value of the key or section `name`; "" is the whole config.
-  void read(const std::string& name, const std::string& text) {
-    std::vector<YAML::Node> documents;
-    try {
-      documents = YAML::LoadAll(text);
-    } catch (const YAML::Exception& error) {
-      fail(error.mark, "this is not valid YAML: " + error.msg);
-    }
-    if (documents.size() > 1) {
-      fail(documents[1].Mark(), "a config is one YAML document, and this is a second");
-    }
-    const YAML::Node value = documents.empty() ? YAML::Node{YAML::NodeType::Null} : documents[0];
-    assign(name, value, value.Mark());
-  }
+  /// Takes the text as the value of the key or section `name`; "" is the whole config.
+  void read(const std::string& name) { assign(name, input_.root(), input_.root().Mark()); }
 
  private:
-  std::string place(const YAML::Mark& mark) const {
-    return is_file_ ? source_ + ':' + std::to_string(std::max(mark.line, 0) + 1) : source_;
-  }
-
-  [[noreturn]] void fail(const YAML::Mark& mark, const std::string& problem) const {
-    throw InputError{place(mark) + ": " + problem};
-  }
-
   bool is_section(const std::string& name) const {
     return name.empty() || std::ranges::any_of(keys_, [&](const config::Key& key) {
              return key.name.starts_with(name + '.');
@@ -77,42 +74,45 @@ class Reader {
     }
     const auto key = std::ranges::find(keys_, name, &config::Key::name);
     if (key == keys_.end()) {
-      fail(mark,
-           "unknown key " + name + "; the nearest valid one is " + nearest(name, valid_names()));
+      input_.fail(mark, "unknown key " + shortened(name) + "; the nearest valid one is " +
+                            nearest(shortened(name), valid_names()));
     }
     if (!given_.insert(name).second) {
-      fail(mark, name + " is given twice, first at " + config_.origins[name]);
+      input_.fail(mark, name + " is given twice, first at " + config_.origins[name]);
     }
     if (!key->read(value)) {
-      fail(mark, name + " is " + describe(value) + ", but must be " + key->expected);
+      input_.fail(mark, name + " is " + describe(value) + ", but must be " + key->expected +
+                            advice_on(value));
     }
-    config_.origins[name] = place(mark);
+    config_.origins[name] = input_.place(mark);
   }
 
   void assign_section(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
     if (value.IsNull()) return;
     if (!value.IsMap()) {
-      fail(mark, (name.empty() ? "the config" : name) + " is " + describe(value) +
-                     ", but must hold lines of the form key: value");
+      input_.fail(mark, (name.empty() ? "the config" : name) + " is " + describe(value) +
+                            ", but must hold lines of the form key: value");
     }
     const std::string prefix = name.empty() ? "" : name + '.';
-    for (const auto& entry : value) {
-      if (entry.first.Scalar().empty()) fail(entry.first.Mark(), "a key must be a name");
-      assign(prefix + entry.first.Scalar(), entry.second, entry.first.Mark());
+    const std::vector<config::YamlInput::Member> members = input_.members(value, prefix);
+    for (const auto& member : members) {  // {lr: 0,001} is two keys
+      if (is_digit(member.key[0]))
+        input_.fail(member.mark, shortened(member.key) + " is no key" + kCommaAdvice);
     }
+    for (const auto& member : members) assign(prefix + member.key, member.value, member.mark);
   }
 
   Config& config_;
   std::vector<config::Key> keys_;
-  std::string source_;
-  bool is_file_;
+  config::YamlInput input_;
   std::set<std::string> given_;
 };
 
 std::string text_of(const std::string& name) {
   std::error_code error;
-  const auto status = std::filesystem::status(name, error);
-  if (exists(status) && !is_directory(status)) return read_file(name);
+  const auto status = std::filesystem::status(with_home(name), error);
+  if (exists(status) && !is_directory(status))
+    return read_document(with_home(name), limits::kConfigBytes);
   std::string shipped_names;
   for (const auto& [file, text] : shipped_configs()) {
     if (file == name || file == name + ".yaml") return text;
@@ -165,14 +165,14 @@ void Config::reject(const std::string& key, const std::string& problem) const {
 
 Config load_config(const std::string& name, const std::vector<std::string>& overrides) {
   Config config{.name = name};
-  Reader{config, name, true}.read("", text_of(name));
+  Reader{config, {text_of(name), name, true}}.read("");
   for (const std::string& assignment : overrides) {
     const size_t equals = assignment.find('=');
     if (equals == std::string::npos || equals == 0) {
       throw InputError{"--set " + assignment + ": expected key=value, such as train.steps=100"};
     }
-    Reader{config, "--set", false}.read(assignment.substr(0, equals),
-                                        assignment.substr(equals + 1));
+    Reader{config, {assignment.substr(equals + 1), "--set", false}}.read(
+        assignment.substr(0, equals));
   }
   settle_model(config);
   if (config.grad_accum * config.data.batch_size > INT32_MAX / config.data.seq_len) {
@@ -238,6 +238,10 @@ TokenizerChoice tokenizer_named(const std::string& name) {
   const std::optional<TokenizerChoice> choice = config::tokenizer().read(YAML::Node{name});
   if (!choice) throw InputError{"a tokenizer is " + config::tokenizer().expected};
   return *choice;
+}
+
+std::optional<Precision> precision_named(const std::string& name) {
+  return config::precision().read(YAML::Node{name});
 }
 
 std::optional<Device> device_named(const std::string& name) {

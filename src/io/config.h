@@ -100,6 +100,9 @@ std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& sha
 /// byte, char or a path, as the key `data.tokenizer` takes them.
 TokenizerChoice tokenizer_named(const std::string& name);
 
+/// As the key `amp.precision` takes them.
+std::optional<Precision> precision_named(const std::string& name);
+
 /// cpu, cuda or cuda:N, as the key `device` takes them.
 std::optional<Device> device_named(const std::string& name);
 

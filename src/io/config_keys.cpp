@@ -1,6 +1,7 @@
 #include "src/io/config_keys.h"
 
 #include "src/io/config_values.h"
+#include "src/io/limits.h"
 #include "src/io/model_shape.h"
 
 namespace hs::config {
@@ -23,8 +24,9 @@ std::vector<Key> keys_of(Config& c) {
   using enum Range;
   TransformerConfig& model = c.model;
   AdamOptions& adam = c.optimizer;
-  const Codec<int64_t> size = integer(1);
-  const Codec<int64_t> size_or_auto = or_auto(size, Config::kAuto);
+  const Codec<int64_t> width = integer(1, limits::kWidth);
+  const Codec<int64_t> length = integer(1, limits::kSequence);
+  const auto or_auto_up_to = [](int64_t most) { return or_auto(integer(1, most), Config::kAuto); };
   const Codec<int64_t> count = integer(0);
   const auto kernel = one_of<KernelChoice>(
       {{"fused", KernelChoice::fused}, {"reference", KernelChoice::reference}});
@@ -32,18 +34,18 @@ std::vector<Key> keys_of(Config& c) {
       key("seed", c.seed, integer(0, INT64_MAX)),
       key("device", c.device, or_absent(Absent::automatic, device())),
 
-      key("model.vocab_size", model.vocab_size, size_or_auto),
-      key("model.dim", model.dim, size),
-      key("model.layers", model.layers, size),
-      key("model.heads", model.heads, size),
-      key("model.kv_heads", model.kv_heads, size_or_auto),
-      key("model.mlp_dim", model.mlp_dim, size_or_auto),
+      key("model.vocab_size", model.vocab_size, or_auto_up_to(limits::kVocabulary)),
+      key("model.dim", model.dim, width),
+      key("model.layers", model.layers, integer(1, limits::kLayers)),
+      key("model.heads", model.heads, width),
+      key("model.kv_heads", model.kv_heads, or_auto_up_to(limits::kWidth)),
+      key("model.mlp_dim", model.mlp_dim, or_auto_up_to(4 * limits::kWidth)),
       key("model.norm", model.norm, one_of(names_of(model.norm))),
       key("model.norm_eps", model.norm_eps, number(positive)),
       key("model.activation", model.activation, one_of(names_of(model.activation))),
       key("model.position", model.position, one_of(names_of(model.position))),
       key("model.rope_base", model.rope_base, number(positive)),
-      key("model.max_seq_len", c.max_seq_len, or_absent(Absent::automatic, size)),
+      key("model.max_seq_len", c.max_seq_len, or_absent(Absent::automatic, length)),
       key("model.causal", model.causal, boolean()),
       key("model.bias", model.bias, boolean()),
       key("model.tie_embeddings", model.tie_embeddings, boolean()),
@@ -57,8 +59,8 @@ std::vector<Key> keys_of(Config& c) {
       key("data.val_path", c.data.val_path, or_absent(Absent::null, path())),
       key("data.val_fraction", c.data.val_fraction, number(fraction)),
       key("data.tokenizer", c.data.tokenizer, or_absent(Absent::automatic, tokenizer())),
-      key("data.seq_len", c.data.seq_len, size),
-      key("data.batch_size", c.data.batch_size, size),
+      key("data.seq_len", c.data.seq_len, length),
+      key("data.batch_size", c.data.batch_size, integer(1)),
       key("data.shuffle", c.data.shuffle, boolean()),
 
       key("optimizer.lr", adam.lr, number(non_negative)),
@@ -76,11 +78,7 @@ std::vector<Key> keys_of(Config& c) {
       key("schedule.warmup_steps", adam.schedule.warmup_steps, count),
       key("schedule.min_lr", adam.schedule.min_lr, number(non_negative)),
 
-      key("amp.precision", c.precision,
-          or_absent(Absent::automatic, one_of<Precision>({{"fp32", Precision::fp32},
-                                                          {"tf32", Precision::tf32},
-                                                          {"fp16", Precision::fp16},
-                                                          {"bf16", Precision::bf16}}))),
+      key("amp.precision", c.precision, or_absent(Absent::automatic, precision())),
       key("amp.opt_level", c.opt_level,
           one_of<OptLevel>({{"O0", OptLevel::O0},
                             {"O1", OptLevel::O1},
@@ -95,12 +93,11 @@ std::vector<Key> keys_of(Config& c) {
       key("kernels.graph", c.kernels.graph, boolean()),
 
       key("parallel.shard_optimizer", adam.parallel.shard_optimizer, boolean()),
-      key("parallel.gradient_dtype", adam.parallel.gradient_dtype,
-          one_of<DType>({{"fp32", DType::fp32}, {"bf16", DType::bf16}})),
+      key("parallel.gradient_dtype", adam.parallel.gradient_dtype, gradient_dtype()),
       key("parallel.bucket_kib", adam.parallel.bucket_bytes, kibibytes()),
 
       key("train.steps", c.steps, count),
-      key("train.grad_accum", c.grad_accum, size),
+      key("train.grad_accum", c.grad_accum, integer(1, limits::kMicroBatches)),
       key("train.recompute", model.recompute, boolean()),
       key("train.eval_every", c.eval_every, count),
       key("train.eval_batches", c.eval_batches, count),

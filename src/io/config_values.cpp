@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
+
+#include "src/io/files.h"
+#include "src/io/utf8.h"
 
 namespace hs::config {
 namespace {
@@ -21,7 +23,8 @@ std::optional<T> parse(std::string text) {
 
 std::optional<int64_t> parse_integer(const std::string& text) {
   if (const auto whole = parse<int64_t>(text)) return whole;
-  const auto real = parse<double>(text);  // such as 1e4
+  if (text.ends_with(".000")) return std::nullopt;  // ten, or ten thousand?
+  const auto real = parse<double>(text);            // such as 1e4
   if (!real || std::trunc(*real) != *real || std::abs(*real) > 0x1p53) return std::nullopt;
   return static_cast<int64_t>(*real);
 }
@@ -42,6 +45,45 @@ YAML::Node write_float(float value) {
 const char* describe(Range range) {
   if (range == Range::fraction) return "a number from 0 to under 1";
   return range == Range::positive ? "a positive number" : "a number of at least 0";
+}
+
+constexpr const char* kBinaryTag = "tag:yaml.org,2002:binary";
+
+std::optional<std::filesystem::path> read_path(const YAML::Node& node) {
+  std::string text = node.Scalar();
+  if (node.Tag() == kBinaryTag) {
+    const std::vector<unsigned char> bytes = YAML::DecodeBase64(text);
+    text.assign(bytes.begin(), bytes.end());
+  }
+  if (text.empty() || text.find('\0') != std::string::npos) return std::nullopt;
+  return with_home(text);
+}
+
+/// A path may be any bytes, but YAML's text may not.
+YAML::Node write_path(const std::filesystem::path& path) {
+  const std::string text = std::filesystem::absolute(path);
+  const YAML::Node plain{text};
+  if (printable(text) == text && YAML::Load(YAML::Dump(plain)).Scalar() == text) return plain;
+  YAML::Node binary{
+      YAML::EncodeBase64(reinterpret_cast<const unsigned char*>(text.data()), text.size())};
+  binary.SetTag(kBinaryTag);
+  return binary;
+}
+
+std::string short_type_name(std::string name) {
+  if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
+  if (name == "float16" || name == "half") return "fp16";
+  if (name == "float32" || name == "float") return "fp32";
+  return name == "bfloat16" ? "bf16" : name;
+}
+
+/// Also accepts PyTorch's names for the types.
+template <class T>
+Codec<T> with_long_names(Codec<T> codec) {
+  codec.read = [read = codec.read](const YAML::Node& node) {
+    return read(YAML::Node{short_type_name(word(node))});
+  };
+  return codec;
 }
 
 }  // namespace
@@ -109,6 +151,16 @@ Codec<bool> boolean() {
           [](bool value) { return YAML::Node{value}; }};
 }
 
+Codec<Precision> precision() {
+  using enum Precision;
+  return with_long_names(
+      one_of<Precision>({{"fp32", fp32}, {"tf32", tf32}, {"fp16", fp16}, {"bf16", bf16}}));
+}
+
+Codec<DType> gradient_dtype() {
+  return with_long_names(one_of<DType>({{"fp32", DType::fp32}, {"bf16", DType::bf16}}));
+}
+
 Codec<Device> device() {
   return {"cpu, cuda or cuda:N",
           [](const YAML::Node& node) -> std::optional<Device> {
@@ -122,19 +174,7 @@ Codec<Device> device() {
           [](Device value) { return YAML::Node{to_string(value)}; }};
 }
 
-Codec<std::filesystem::path> path() {
-  return {"a path",
-          [](const YAML::Node& node) -> std::optional<std::filesystem::path> {
-            if (!node.IsScalar() || node.Scalar().empty()) return std::nullopt;
-            // No shell expands the tilde of a config file, or of --set data.path=~/text.
-            const char* home = std::getenv("HOME");
-            if (home && node.Scalar().starts_with("~/")) return home + node.Scalar().substr(1);
-            return node.Scalar();
-          },
-          [](const std::filesystem::path& value) {
-            return YAML::Node{std::filesystem::absolute(value).string()};
-          }};
-}
+Codec<std::filesystem::path> path() { return {"a path", read_path, write_path}; }
 
 Codec<LossScaleChoice> loss_scale() {
   return {"dynamic or a positive number",

@@ -35,6 +35,8 @@ Codec<int64_t> kibibytes();
 Codec<float> number(Range range);
 Codec<std::array<float, 2>> two_fractions();
 Codec<bool> boolean();
+Codec<Precision> precision();
+Codec<DType> gradient_dtype();
 Codec<Device> device();
 Codec<std::filesystem::path> path();
 Codec<LossScaleChoice> loss_scale();

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 #include <utility>
 
@@ -40,24 +41,42 @@ uintmax_t known_size(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::string read_file(const std::filesystem::path& path) {
+std::string read_file(const std::filesystem::path& path, int64_t most_bytes) {
+  const auto check_size = [&](uintmax_t size) {
+    if (std::cmp_less_equal(size, most_bytes)) return;
+    throw InputError{path.string() + ": it is over " + std::to_string(most_bytes >> 10) +
+                     " KiB, the limit for such a file"};
+  };
   const File file = open_to_read(path);
+  check_size(known_size(path));
   std::string bytes;
   bytes.reserve(known_size(path));
   std::array<char, 1 << 16> buffer{};
   while (const size_t count = std::fread(buffer.data(), 1, buffer.size(), file.get())) {
     bytes.append(buffer.data(), count);
+    check_size(bytes.size());
   }
   if (std::ferror(file.get()) != 0) fail_to_read(path);
   return bytes;
 }
 
+std::filesystem::path with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
+}
+
+FileBytes FileBytes::holding(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  FileBytes held;
+  held.owner_ = owner;
+  held.view_ = *owner;
+  return held;
+}
+
 FileBytes::FileBytes(const std::filesystem::path& path) {
   const uintmax_t size = known_size(path);
   if (size < kSmallestMapped) {
-    const auto bytes = std::make_shared<const std::string>(read_file(path));
-    owner_ = bytes;
-    view_ = *bytes;
+    *this = holding(read_file(path));
     return;
   }
   const File file = open_to_read(path);

@@ -11,13 +11,17 @@
 namespace hs {
 
 /// Throws InputError with the path and the cause.
-std::string read_file(const std::filesystem::path& path);
+std::string read_file(const std::filesystem::path& path, int64_t most_bytes = INT64_MAX);
+
+/// With `~` or `~/` at its start replaced, for a path that no shell has expanded.
+std::filesystem::path with_home(const std::string& path);
 
 /// A whole file: read if it is small and mapped if not, so that it may be larger than memory.
 /// Copies share it.
 class FileBytes {
  public:
   explicit FileBytes(const std::filesystem::path& path);
+  static FileBytes holding(std::string bytes);
 
   std::string_view view() const { return view_; }
 
@@ -25,6 +29,8 @@ class FileBytes {
   void prefetch(int64_t offset, int64_t bytes) const;
 
  private:
+  FileBytes() = default;
+
   std::shared_ptr<const void> owner_;
   std::string_view view_;
   bool mapped_ = false;

@@ -48,6 +48,11 @@ void with_staging(const fs::path& staging, const FolderWriter& use) {
 
 }  // namespace
 
+bool is_plain_name(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." &&
+         name.find_first_of(std::string_view{"/\0", 2}) == std::string_view::npos;
+}
+
 void sync_name(const fs::path& path) {
   // Some file systems refuse this, and there the name is as safe as it can be made.
   if (const OpenFolder folder = open_folder(fs::absolute(path).parent_path())) {

@@ -3,8 +3,12 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <string_view>
 
 namespace hs {
+
+/// Whether `name` can only mean an entry of the folder that it is looked up in.
+bool is_plain_name(std::string_view name);
 
 /// Waits until the name of `path` in its folder would outlive a power cut.
 void sync_name(const std::filesystem::path& path);

@@ -1,9 +1,12 @@
 #include "src/io/json_input.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <unordered_set>
 
-#include "src/io/files.h"
+#include "src/io/limits.h"
+#include "src/io/text_file.h"
 #include "src/tensor/require.h"
 
 namespace hs {
@@ -19,6 +22,58 @@ std::string describe(const json& value) {
   return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
 }
 
+/// A pass that builds nothing, for what the parser would take without a word.
+class Outline final : public json::json_sax_t {
+ public:
+  Outline(std::string_view text, const std::string& file) : text_(text), file_(file) {}
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
+  bool string(string_t& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  bool start_object(size_t /*size*/) override { return descend(); }
+  bool start_array(size_t /*size*/) override { return descend(); }
+  bool end_object() override { return ascend(); }
+  bool end_array() override { return ascend(); }
+
+  bool key(string_t& name) override {
+    if (!keys_.back().insert(name).second)
+      refuse(file_, "the key ", describe(name), " is given twice");
+    return true;
+  }
+
+  bool parse_error(size_t byte, const std::string& /*token*/,
+                   const json::exception& error) override {
+    constexpr int kOverflow = 406;
+    const std::string_view before = text_.substr(0, std::max<size_t>(byte, 1) - 1);
+    refuse(file_, "this is not valid JSON: ",
+           error.id == kOverflow ? "a number is too large"
+           : byte > text_.size() ? "it is cut off"
+                                 : "it goes wrong",
+           " in line ", std::ranges::count(before, '\n') + 1, ", at byte ", before.size());
+  }
+
+ private:
+  bool descend() {
+    require(std::ssize(keys_) < limits::kNesting, file_, "it is nested more than ",
+            limits::kNesting, " deep");
+    keys_.emplace_back();
+    return true;
+  }
+
+  bool ascend() {
+    keys_.pop_back();
+    return true;
+  }
+
+  std::string_view text_;
+  const std::string& file_;
+  std::vector<std::unordered_set<std::string>> keys_;
+};
+
 }  // namespace
 
 struct JsonInput::Document {
@@ -31,19 +86,14 @@ JsonInput::JsonInput(std::shared_ptr<const Document> document, const json& value
     : document_(std::move(document)), value_(&value), name_(std::move(name)) {}
 
 JsonInput JsonInput::parse(std::string_view text, const std::string& file) {
-  const auto document = std::make_shared<Document>(Document{file});
-  try {
-    document->root = json::parse(text);
-  } catch (const json::parse_error& error) {
-    refuse(file, "this is not valid JSON, from byte ", error.byte, " of ", text.size());
-  } catch (const json::out_of_range&) {
-    refuse(file, "it has a number that is too large");
-  }
+  Outline outline{text, file};
+  json::sax_parse(text, &outline);
+  const auto document = std::make_shared<Document>(Document{file, json::parse(text)});
   return {document, document->root, ""};
 }
 
 JsonInput JsonInput::read(const std::filesystem::path& path) {
-  return parse(read_file(path), path);
+  return parse(read_document(path, limits::kJsonBytes), path);
 }
 
 JsonInput::operator bool() const { return !value_->is_null(); }

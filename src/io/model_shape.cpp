@@ -6,6 +6,8 @@
 #include "src/io/files.h"
 #include "src/io/json.h"
 #include "src/io/json_input.h"
+#include "src/io/limits.h"
+#include "src/tensor/require.h"
 
 namespace hs {
 namespace {
@@ -64,6 +66,29 @@ TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfi
   return shape;
 }
 
+double count_weights(const TransformerConfig& c) {
+  const int64_t mlp = (c.activation == Activation::swiglu ? 3 : 2) * c.mlp_width();
+  const int64_t rows = c.layers * (2 * c.dim + 2 * c.kv_width() + mlp) +
+                       (c.tie_embeddings ? 1 : 2) * c.vocab_size +
+                       (c.position == Position::learned ? c.max_seq_len : 0);
+  return static_cast<double>(rows) * static_cast<double>(c.dim);
+}
+
+void check_shape(const TransformerConfig& c, const std::filesystem::path& file) {
+  const auto at_most = [&](const char* what, int64_t size, int64_t most) {
+    require(size <= most, file.native(), "the model's ", what, " is ", size, ", over the limit of ",
+            most);
+  };
+  at_most("vocabulary", c.vocab_size, limits::kVocabulary);
+  at_most("width", c.dim, limits::kWidth);
+  at_most("MLP width", c.mlp_width(), 4 * limits::kWidth);
+  at_most("depth", c.layers, limits::kLayers);
+  at_most("length", c.max_seq_len, limits::kSequence);
+  require(c.dim % c.heads == 0 && c.heads % c.kv_head_count() == 0, file.native(), "a width of ",
+          c.dim, " cannot have ", c.heads, " heads with ", c.kv_head_count(),
+          " for keys and values");
+}
+
 void write_model_shape(const std::filesystem::path& path, TransformerConfig config) {
   config.kv_heads = config.kv_head_count();
   config.mlp_dim = config.mlp_width();
@@ -85,6 +110,7 @@ TransformerConfig read_model_shape(const std::filesystem::path& path) {
   const JsonInput json = JsonInput::read(path);
   TransformerConfig config;
   for_each_field(config, [&](const char* key, auto& field) { read_field(json[key], field); });
+  check_shape(config, path);
   return config;
 }
 

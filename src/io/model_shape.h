@@ -21,6 +21,12 @@ Names<Position> names_of(Position);
 /// `shape`, with the fields of `settings` that are no part of a shape.
 TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape);
 
+/// Those of its matrices, which are nearly all. A double, since a file may claim anything.
+double count_weights(const TransformerConfig& config);
+
+/// Throws InputError, naming `file`, for sizes past the limits or that do not fit together.
+void check_shape(const TransformerConfig& config, const std::filesystem::path& file);
+
 void write_model_shape(const std::filesystem::path& path, TransformerConfig config);
 TransformerConfig read_model_shape(const std::filesystem::path& path);
 

@@ -1,6 +1,10 @@
 #include "src/io/run_folder.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
+#include <cerrno>
 #include <ctime>
 #include <fstream>
 #include <utility>
@@ -91,6 +95,25 @@ RunFolder::RunFolder(const Config& config, const std::optional<EarlierRun>& earl
     : config_text_(text_to_repeat(config)),
       lock_(earlier && earlier->lock ? *earlier->lock : claim_folder(config)),
       metrics_(open_files(path(), config_text_, earlier ? earlier->progress : RunProgress{})) {}
+
+int64_t RunFolder::require_room_for_checkpoint(int64_t bytes) const {
+  const fs::path folder = fs::exists(checkpoints_of(path())) ? checkpoints_of(path()) : path();
+  if (!fs::is_directory(folder))
+    throw Error{"cannot write in " + folder.string() + ": it is not a folder"};
+  if (access(folder.c_str(), W_OK | X_OK) != 0) {
+    throw Error{"cannot write in " + folder.string() + ": " +
+                std::generic_category().message(errno)};
+  }
+  std::error_code unknown;
+  const fs::space_info space = fs::space(folder, unknown);
+  if (unknown || space.capacity == 0) return INT64_MAX;  // some file systems do not say
+  const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
+  if (free < bytes) {
+    throw Error{concatenate("a checkpoint takes ", bytes, " bytes, but the disk of ",
+                            folder.string(), " has ", free, " free")};
+  }
+  return free;
+}
 
 fs::path RunFolder::save_checkpoint(const RunProgress& progress, const FolderWriter& write_model) {
   metrics_.sync();  // so that a checkpoint is never ahead of them

@@ -4,10 +4,13 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <tuple>
 
 #include "src/io/files.h"
 #include "src/io/json.h"
 #include "src/io/json_input.h"
+#include "src/io/limits.h"
+#include "src/io/other_formats.h"
 #include "src/tensor/require.h"
 #include "src/tensor/storage.h"
 
@@ -16,7 +19,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-constexpr uint64_t kLongestHeader = 100'000'000;  // as in the reference implementation
 constexpr std::array kTypes{DType::fp32, DType::fp16, DType::bf16, DType::int32};
 
 std::string_view stored_name(DType dtype) {
@@ -36,7 +38,14 @@ std::string header_for(const std::vector<NamedTensor>& tensors, Metadata metadat
                     {"data_offsets", {offset, offset + bytes_of(tensor)}}};
     offset += bytes_of(tensor);
   }
-  std::string text = header.dump();
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::type_error&) {
+    refuse("save_safetensors", "names and metadata must be UTF-8");
+  }
+  require(std::ssize(text) <= limits::kJsonBytes, "save_safetensors",
+          "names and metadata are over the limit of ", mebibytes(limits::kJsonBytes));
   text.resize(kernels::round_up(std::ssize(text), 8), ' ');  // aligns the data for those who map it
   return text;
 }
@@ -68,6 +77,35 @@ bool holds(const Shape& shape, int64_t count) {
   if (std::ranges::count(shape, 0) > 0) return count == 0;
   for (const int64_t size : shape) count = count % size == 0 ? count / size : 0;
   return count == 1;
+}
+
+std::optional<DType> dtype_of(const Entry& entry) {
+  const auto found = std::ranges::find(kTypes, entry.type, stored_name);
+  return found != kTypes.end() ? std::optional{*found} : std::nullopt;
+}
+
+/// The format has the tensors fill the data, with no gaps and no overlap.
+void check_layout(const std::map<std::string, Entry>& entries, std::string_view data,
+                  const std::string& path) {
+  std::vector<std::tuple<int64_t, int64_t, std::string_view>> spans;
+  for (const auto& [name, entry] : entries) {
+    const int64_t bytes = std::ssize(entry.bytes);
+    if (const std::optional<DType> dtype = dtype_of(entry)) {
+      require(bytes % size_of(*dtype) == 0 && holds(entry.shape, bytes / size_of(*dtype)), path,
+              name, " has ", bytes, " bytes, which do not make ", entry.type, " of shape ",
+              entry.shape);
+    }
+    spans.emplace_back(entry.bytes.data() - data.data(), bytes, name);
+  }
+  std::ranges::sort(spans);
+  int64_t end = 0;
+  for (const auto& [begin, bytes, name] : spans) {
+    require(begin == end, path, name, " starts at byte ", begin,
+            " of the data, but what is before it ends at ", end);
+    end += bytes;
+  }
+  require(end == std::ssize(data), path, "its tensors take ", end, " bytes, but the data has ",
+          data.size());
 }
 
 }  // namespace
@@ -104,15 +142,18 @@ struct SafetensorsFile::Contents {
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) {
   Contents contents{path, FileBytes{path}};
   std::string_view bytes = contents.file.view();
-  require(!bytes.starts_with("version https://git-lfs"), contents.path,
-          "this is a Git LFS pointer, not the weights; run git lfs pull");
+  // A real header's length may begin like anything.
+  if (bytes.size() <= sizeof(uint64_t) || bytes[sizeof(uint64_t)] != '{')
+    refuse_other_formats(bytes, contents.path, "a safetensors file");
   uint64_t length = 0;
   require(bytes.size() >= sizeof length, contents.path,
           "this is too short to be a safetensors file");
   std::memcpy(&length, bytes.data(), sizeof length);
   bytes.remove_prefix(sizeof length);
-  require(length <= std::min<uint64_t>(bytes.size(), kLongestHeader), contents.path,
+  require(length <= bytes.size(), contents.path,
           "this is cut off or not a safetensors file: it claims a header of ", length, " bytes");
+  require(length <= limits::kJsonBytes, contents.path, "its header is over the limit of ",
+          mebibytes(limits::kJsonBytes));
 
   for (const auto& [name, json] : JsonInput::parse(bytes.substr(0, length), path).members()) {
     if (name != "__metadata__") {
@@ -121,6 +162,7 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) {
       for (const auto& [key, value] : json.members()) contents.metadata[key] = value.text();
     }
   }
+  check_layout(contents.entries, bytes.substr(length), contents.path);
   contents_ = std::make_shared<const Contents>(std::move(contents));
 }
 
@@ -139,15 +181,12 @@ const Shape& SafetensorsFile::shape(const std::string& name) const {
 
 Tensor SafetensorsFile::read(const Context& context, const std::string& name) const {
   const Entry& entry = contents_->at(name);
-  const auto dtype = std::ranges::find(kTypes, entry.type, stored_name);
-  require(dtype != kTypes.end(), contents_->path, name, " is of type ", entry.type,
-          ", but must be F32, F16, BF16 or I32");
-  const int64_t bytes = std::ssize(entry.bytes);
-  require(bytes % size_of(*dtype) == 0 && holds(entry.shape, bytes / size_of(*dtype)),
-          contents_->path, name, " has ", bytes, " bytes, which do not make ", entry.type,
-          " of shape ", entry.shape);
+  const std::optional<DType> dtype = dtype_of(entry);
+  if (!dtype)
+    refuse(contents_->path, name, " is of type ", entry.type,
+           ", but must be F32, F16, BF16 or I32");
   Tensor tensor = uninitialized(context, entry.shape, *dtype);
-  runtime_of(context).upload(address_of(tensor), entry.bytes.data(), bytes);
+  runtime_of(context).upload(address_of(tensor), entry.bytes.data(), bytes_of(tensor));
   return tensor;
 }
 
@@ -155,6 +194,11 @@ void SafetensorsFile::read_into(const std::vector<NamedTensor>& tensors) const {
   for (const auto& [name, tensor] : tensors) {
     require(shape(name) == tensor.shape(), contents_->path, name, " has shape ", shape(name),
             ", but the model needs ", tensor.shape());
+    const Entry& entry = contents_->at(name);
+    require(
+        dtype_of(entry) && (dtype_of(entry) == DType::int32) == (tensor.dtype() == DType::int32),
+        contents_->path, name, " is of type ", entry.type, ", which cannot be read as ",
+        tensor.dtype());
   }
   for (const auto& [name, tensor] : tensors) tensor.copy_from(read(tensor.context(), name));
 }

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "src/io/checkpoint.h"
-#include "src/io/files.h"
+#include "src/io/text_file.h"
 #include "src/io/token_file.h"
 #include "src/io/utf8.h"
 #include "src/tensor/require.h"
@@ -19,7 +19,7 @@ using TakeIds = std::function<void(std::span<const int32_t>)>;
 
 /// Calls `use` with the file's text, and adds the file's name to what it complains of.
 void with_text(const fs::path& path, const std::function<void(std::string_view)>& use) {
-  const FileBytes file{path};
+  const FileBytes file = read_text(path);
   try {
     use(file.view());
   } catch (const InputError& error) {

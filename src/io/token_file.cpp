@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "src/io/files.h"
+#include "src/io/other_formats.h"
 #include "src/tensor/require.h"
 
 namespace hs {
@@ -31,6 +32,15 @@ const Format* format_of(int32_t magic) {
   return found != kFormats.end() ? &*found : nullptr;
 }
 
+/// Whether the start, read as 16-bit ids, has only zeros at the odd places but not at the even
+/// ones.
+bool has_wide_ids(std::string_view bytes) {
+  std::array<uint32_t, 256> words{};
+  if (bytes.copy(reinterpret_cast<char*>(words.data()), sizeof words) < sizeof words) return false;
+  return std::ranges::max(words) <= UINT16_MAX &&
+         std::ranges::count(words, 0U) <= std::ssize(words) * 3 / 4;
+}
+
 }  // namespace
 
 bool is_token_file(const std::filesystem::path& path) {
@@ -49,6 +59,12 @@ TokenLayout token_layout(std::string_view bytes, const std::filesystem::path& pa
   bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
   const Format* format = format_of(header.magic);
   if (!format) {
+    refuse_other_formats(bytes, path.native(), "a token file");
+    require(!format_of(static_cast<int32_t>(__builtin_bswap32(header.magic))), path.native(),
+            "this token file is big-endian, but must be little-endian");
+    require(!has_wide_ids(bytes), path.native(),
+            "every second id is 0, so these seem to have 32 or 64 bits; ",
+            "with no header, a token file holds 16-bit ids");
     require(size % 2 == 0, path.native(),
             "with no header, a token file holds 16-bit ids, but this has ", size, " bytes");
     return {.width = 2, .count = size / 2};

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "halfstep/data.h"
-#include "src/io/files.h"
+#include "src/io/text_file.h"
 #include "src/io/token_file.h"
 #include "src/tensor/require.h"
 
@@ -50,7 +50,7 @@ Tokens::Tokens(std::vector<int32_t> ids, std::string name)
     : Tokens(Source{std::move(name), {.width = 4, .count = std::ssize(ids)}, {}, std::move(ids)}) {}
 
 Tokens Tokens::from_text_file(const std::filesystem::path& path) {
-  const FileBytes file{path};
+  const FileBytes file = read_text(path);
   return Tokens{Source{path, {.width = 1, .count = std::ssize(file.view())}, file}};
 }
 
@@ -82,12 +82,6 @@ void Tokens::for_each_piece(int64_t begin, int64_t end, const Visit& visit) cons
     visit(piece->source, piece->first + begin - start, count);
     begin += count;
   }
-}
-
-int32_t Tokens::operator[](int64_t index) const {
-  int32_t id = 0;
-  read(index, {&id, 1});
-  return id;
 }
 
 Tokens Tokens::slice(int64_t begin, int64_t end) const {

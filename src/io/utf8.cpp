@@ -53,6 +53,23 @@ std::string to_utf8(char32_t code) {
   return bytes;
 }
 
+std::string printable(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string shown;
+  while (!text.empty()) {
+    const auto [kind, size, code] = first_unit(text);
+    if (kind == Utf8Unit::Kind::character && code >= ' ' && (code < 0x7F || code >= 0xA0)) {
+      shown += text.substr(0, size);
+    } else {
+      for (const uint8_t byte : text.substr(0, size)) {
+        shown += {'\\', 'x', kDigits[byte >> 4], kDigits[byte & 15]};
+      }
+    }
+    text.remove_prefix(size);
+  }
+  return shown;
+}
+
 std::string Utf8Stream::add(std::string_view bytes) {
   held_ += bytes;
   std::string text;

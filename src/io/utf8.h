@@ -35,6 +35,10 @@ void for_each_character(std::string_view text, const Visit& visit) {
 
 std::string to_utf8(char32_t code);
 
+/// One line that a terminal only shows: control characters and bytes that are not UTF-8 become
+/// \xNN.
+std::string printable(std::string_view text);
+
 /// Makes valid UTF-8 of bytes that come in pieces.
 class Utf8Stream {
  public:

@@ -68,6 +68,9 @@ class CudaBackend : public Backend {
   virtual void order(Lane first, Lane second) = 0;
 };
 
+/// The machine's memory, or less if a container or a batch system has set a limit.
+int64_t host_memory_limit();
+
 std::shared_ptr<Backend> make_cpu_backend(int threads);
 /// For one of `processes` that run on the same cores.
 int default_cpu_threads(int processes);

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include "halfstep/error.h"
@@ -61,11 +63,27 @@ class CpuBackend : public Backend {
 
  private:
   int threads_;
-  std::shared_ptr<int64_t> room_ =
-      std::make_shared<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  std::shared_ptr<int64_t> room_ = std::make_shared<int64_t>(host_memory_limit());
 };
 
 }  // namespace
+
+int64_t host_memory_limit() {
+  int64_t limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const auto lower_to = [&](const std::filesystem::path& file) {
+    if (int64_t bytes = 0; std::ifstream{file} >> bytes) limit = std::min(limit, bytes);
+  };
+  lower_to("/sys/fs/cgroup/memory/memory.limit_in_bytes");
+  std::ifstream groups{"/proc/self/cgroup"};
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::")) continue;
+    std::filesystem::path folder = "/sys/fs/cgroup";
+    for (const auto& name : std::filesystem::path{"./" + line.substr(3)}) {
+      lower_to((folder /= name) / "memory.max");
+    }
+  }
+  return limit;
+}
 
 std::shared_ptr<Backend> make_cpu_backend(int threads) {
   return std::make_shared<CpuBackend>(threads);

@@ -192,7 +192,8 @@ class Gpu final : public CudaBackend {
   cudaDeviceProp properties_;
   bool starts_early_ = kernels::cuda::kernels_can_start_early();
   Stream main_ = make_stream(-1);  // the lower number goes first
-  Stream side_ = make_stream(0);
+  // NVIDIA's bug 5807900: on these, until toolkit 13.2, matmuls that run side by side may be wrong.
+  Stream side_ = properties_.major == 10 || properties_.major == 11 ? main_ : make_stream(0);
   Stream network_ = make_stream(-2);  // other GPUs are waiting for it
   Event handover_ = make_event();
   std::shared_ptr<kernels::Cublas> cublas_ = kernels::open_cublas();

@@ -110,6 +110,8 @@ Recording Runtime::record(const std::function<void()>& work) {
     work();
     if (observer_) observer_(nullptr);
   } catch (...) {
+    join();  // into the recording that is dropped, or the next would wait for its work
+    join_network();
     recording_ = nullptr;
     throw;
   }

@@ -216,6 +216,9 @@ class Runtime {
 
 Runtime& runtime_of(const Context& context);
 
+/// Its name, and then any reason in brackets.
+std::string to_string(const Implementation& implementation);
+
 /// Such as "12 MiB", rounded up.
 std::string mebibytes(int64_t bytes);
 

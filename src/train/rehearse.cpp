@@ -39,11 +39,9 @@ std::string advice_on_memory(const Config& config, const Rehearsal& rehearsal) {
       concatenate("The run needs ", mebibytes(rehearsal.memory.reserved_bytes), ", and ",
                   to_string(rehearsal.device), " has ", mebibytes(rehearsal.free_bytes), " free. ");
   if (rehearsal.state_bytes >= rehearsal.free_bytes) {
-    return concatenate(need, "Weights, gradients and moments alone take ",
-                       mebibytes(rehearsal.state_bytes), ": choose a smaller model",
-                       config.ranks.count() > 1 && !config.optimizer.parallel.shard_optimizer
-                           ? ", or set parallel.shard_optimizer=true"
-                           : "");
+    return concatenate(
+        need, "Weights, gradients and moments alone take ", mebibytes(rehearsal.state_bytes),
+        ": choose a smaller model, or set parallel.shard_optimizer=true on several ranks");
   }
   return concatenate(need,
                      config.data.batch_size > 1

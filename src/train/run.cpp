@@ -9,7 +9,8 @@
 #include "halfstep/ops.h"
 #include "halfstep/safetensors.h"
 #include "src/io/model_shape.h"
-#include "src/runtime/rank_group.h"
+#include "src/nn/finite.h"
+#include "src/runtime/runtime.h"
 #include "src/train/evaluate.h"
 #include "src/train/rehearse.h"
 #include "src/train/step_times.h"
@@ -50,15 +51,13 @@ class Run {
   RunResult train() {
     introduce();
     try {
+      write([&](RunFolder& folder) { check_disk(folder); });
       close_step();  // a resumed one may have been stopped before its validation
       while (progress_.step < config_.steps && !on_any_rank(ranks_, observer_.should_stop())) {
         take_step();
         close_step();
       }
-    } catch (const InputError& error) {
-      rescue(error);
-      throw;
-    } catch (const OutOfMemory& error) {
+    } catch (const Error& error) {
       rescue(error);
       throw;
     }
@@ -123,6 +122,24 @@ class Run {
     if (folder_) info("writing to " + folder_->path().string());
   }
 
+  void check_disk(const RunFolder& folder) {
+    if (!unsaved_ && progress_.step >= config_.steps) return;
+    const int64_t bytes = 12 * setup_.parameters.count();  // the weights and two moments
+    const int64_t free = folder.require_room_for_checkpoint(bytes);
+    const int64_t written =
+        config_.checkpoint_every > 0
+            ? kernels::ceil_div(config_.steps - progress_.step, config_.checkpoint_every)
+            : 1;
+    // The best, and the new one before the oldest goes.
+    const int64_t held =
+        config_.keep_checkpoints > 0 ? std::min(written, config_.keep_checkpoints + 2) : written;
+    if (free / bytes >= held) return;
+    observer_.log(LogLevel::warning,
+                  fmt::format("the disk has room for {} checkpoints of {}, but the run may hold "
+                              "{}; lower train.keep_checkpoints",
+                              free / bytes, mebibytes(bytes), held));
+  }
+
   void take_step() {
     Batch batch;
     together(ranks_, [&] { batch = setup_.batches.next(); });
@@ -176,7 +193,17 @@ class Run {
     write([validation = Validation{step, loss}](RunFolder& folder) {
       folder.metrics().add(validation);
     });
-    info(fmt::format("step {}: validation loss {:.4f}", step, loss));
+    observer_.log(std::isfinite(loss) ? LogLevel::info : LogLevel::warning,
+                  fmt::format("step {}: validation loss {:.4f}", step, loss));
+  }
+
+  /// An update can overflow although its gradients were finite.
+  void require_finite_weights() const {
+    if (const auto name = first_non_finite(setup_.parameters)) {
+      throw Divergence{fmt::format(
+          "step {}: the weight {} is not finite, so nothing was saved. Try a lower learning rate",
+          progress_.step, *name)};
+    }
   }
 
   void write_model(const fs::path& folder) {
@@ -192,6 +219,7 @@ class Run {
 
   void save() {
     pause();
+    if (unsaved_) write([&](RunFolder& /*folder*/) { require_finite_weights(); });
     if (unsaved_ && folder_) {
       const auto files = [this](const fs::path& folder) { write_model(folder); };
       info("saved " + folder_->save_checkpoint(progress_, files).string());
@@ -204,10 +232,12 @@ class Run {
     });
   }
 
-  /// After a failure that leaves the weights good, such as a bad token deep in the data.
+  /// Saves after a failure that leaves the weights good, such as a bad token deep in the data.
   void rescue(const Error& failure) {
+    const bool weights_are_good =
+        dynamic_cast<const InputError*>(&failure) || dynamic_cast<const OutOfMemory*>(&failure);
     try {
-      if (progress_.step > 0 && is_shared(ranks_, failure)) save();
+      if (progress_.step > 0 && weights_are_good && is_shared(ranks_, failure)) save();
       if (progress_.step == 0 && is_new_ && folder_) folder_->discard();
     } catch (const std::exception& error) {
       observer_.log(LogLevel::warning, std::string{"could not save: "} + error.what());

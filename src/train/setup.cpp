@@ -1,8 +1,12 @@
 #include "src/train/setup.h"
 
+#include <algorithm>
+#include <iomanip>
 #include <utility>
 
-#include "src/runtime/rank_group.h"
+#include "src/io/model_shape.h"
+#include "src/runtime/cuda_status.h"
+#include "src/runtime/runtime.h"
 #include "src/tensor/require.h"
 
 namespace hs {
@@ -57,6 +61,25 @@ Context make_context(const Config& config, const Logger& log) {
                   .kernels = config.kernels,
                   .log = log,
                   .ranks = config.ranks}};
+}
+
+void require_room(Device device, const TransformerConfig& model, double bytes_per_weight) {
+  const double bytes = std::min(count_weights(model) * bytes_per_weight, 0x1p62);
+  const std::optional<GpuProperties> gpu =
+      device.is_cuda() ? cuda_status(device.index).gpu : std::nullopt;
+  if (device.is_cuda() && !gpu) return;  // its context will say why
+  const int64_t capacity = gpu ? gpu->memory_bytes : host_memory_limit();
+  if (bytes <= static_cast<double>(capacity)) return;
+  throw OutOfMemory{concatenate("a model of ", std::setprecision(3), count_weights(model),
+                                " parameters needs at least ",
+                                mebibytes(static_cast<int64_t>(bytes)), ", but ", to_string(device),
+                                " has ", mebibytes(capacity))};
+}
+
+double training_bytes_per_weight(const Config& config, Device device) {
+  const Amp amp{chosen_precision(config.precision, device), config.opt_level};
+  const double weights = (amp.level() == OptLevel::O3 ? 0 : 4) + (is_half(amp.dtype()) ? 2 : 0);
+  return weights + 4 + 8.0 / (config.optimizer.parallel.shard_optimizer ? config.ranks.count() : 1);
 }
 
 Setup::Setup(Context on_device, const Job& job, const Logger& log)

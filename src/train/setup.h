@@ -27,6 +27,13 @@ Precision chosen_precision(std::optional<Precision> precision, Device device);
 
 Context make_context(const Config& config, const Logger& log);
 
+/// Throws OutOfMemory at once for a model that the device could never hold, rather than after
+/// filling its memory.
+void require_room(Device device, const TransformerConfig& model, double bytes_per_weight);
+
+/// Weights, gradients and moments.
+double training_bytes_per_weight(const Config& config, Device device);
+
 /// A job's model and batches on a device. The same seed gives the same weights and batches.
 struct Setup {
   Setup(Context on_device, const Job& job, const Logger& log);

@@ -98,7 +98,7 @@ TEST_F(Configs, KeysThatDoNotFitTogetherAreRefused) {
   EXPECT_TRUE(refused("model: {dim: 20, position: rope}", "needs an even head size"));
   EXPECT_TRUE(
       refused("model: {max_seq_len: 64}", "data.seq_len is 128, but the model has 64 positions"));
-  EXPECT_TRUE(refused("train: {grad_accum: 2e9}", "must be under 2^31"));
+  EXPECT_TRUE(refused("data: {batch_size: 2e9}", "must be under 2^31"));
 }
 
 TEST_F(Configs, EveryShippedOneLoads) {

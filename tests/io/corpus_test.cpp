@@ -64,7 +64,7 @@ TEST_F(Corpora, TextIsSplitIntoBytesWithTheTailForValidation) {
   const Corpus corpus = corpus_of({path, "data.seq_len=8"});
   EXPECT_EQ(corpus.training.size(), 90);
   EXPECT_EQ(corpus.validation.size(), 10);
-  EXPECT_EQ(corpus.validation[0], 0xC3);
+  EXPECT_EQ(ids_of(corpus.validation)[0], 0xC3);
   EXPECT_TRUE(warnings.empty());
 
   const Corpus separate =

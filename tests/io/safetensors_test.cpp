@@ -75,6 +75,11 @@ TEST_P(Safetensors, MalformedFilesAreRefusedWithTheCause) {
   EXPECT_TRUE(refused(
       with_entry(R"("dtype": "F32", "shape": [4611686018427387906], "data_offsets": [0, 8])"),
       "has 8 bytes"));
+  const std::string first_half = R"("dtype": "F32", "shape": [1], "data_offsets": [0, 4])";
+  EXPECT_TRUE(refused(with_entry(first_half), "take 4 bytes, but the data has 8"));
+  EXPECT_TRUE(refused(with_entry(first_half + R"(}, "b": {)" + first_half), "b starts at byte 0"));
+  EXPECT_TRUE(refused(with_entry(first_half + R"(}, "a": {)" + first_half), "given twice"));
+  EXPECT_TRUE(refused("PK\x03\x04......", "a PyTorch file"));
 }
 
 }  // namespace

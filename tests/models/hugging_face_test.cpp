@@ -159,9 +159,24 @@ TEST_P(HuggingFace, ShardsAreReadButOnlyInsideTheFolder) {
   EXPECT_TRUE(throws([&] { loaded_logits(); }, "holds no model.safetensors"));
   write_whole_file(model_folder() / "model.safetensors.index.json", index.dump());
   EXPECT_TRUE(close(loaded_logits(), expected, 0));
-  index["weight_map"]["lm_head.weight"] = "../model/lm_head.weight.safetensors";
-  write_whole_file(model_folder() / "model.safetensors.index.json", index.dump());
-  EXPECT_TRUE(throws([&] { loaded_logits(); }, "must name a file of this folder"));
+  for (const fs::path& outside :
+       std::vector<fs::path>{"../model/lm_head.weight.safetensors", "..",
+                             model_folder() / "lm_head.weight.safetensors"}) {
+    index["weight_map"]["lm_head.weight"] = outside;
+    write_whole_file(model_folder() / "model.safetensors.index.json", index.dump());
+    EXPECT_TRUE(throws([&] { loaded_logits(); }, "must name a file of this folder"));
+  }
+}
+
+TEST_P(HuggingFace, AWeightThatIsNoNumberIsRefusedByName) {
+  export_random(kGpt2);
+  std::map<std::string, Tensor> tensors = take_tensors();
+  tensors["transformer.ln_f.bias"] = Tensor::full(context(), {8}, NAN);
+  put_tensors(tensors);
+  EXPECT_TRUE(throws([&] { loaded_logits(); }, "the weight norm.bias is not finite"));
+  tensors["transformer.ln_f.bias"] = Tensor::zeros(context(), {8}, DType::int32);
+  put_tensors(tensors);
+  EXPECT_TRUE(throws([&] { loaded_logits(); }, "ln_f.bias holds integers"));
 }
 
 TEST_P(HuggingFace, AFeatureThatWeLackIsRefusedByName) {

@@ -98,6 +98,19 @@ TEST_P(LargeOnGpu, FeedForwardWithSeveralPiecesForEachBlock) {
   }
 }
 
+TEST_P(LargeOnGpu, MatmulsThatAreSplitUnevenlyKeepTheirLastTerms) {
+  for (const int64_t size : {16, 64, 256}) {
+    for (const int64_t k : {2049, 4097, 4104, 8200, 12296, 16392, 32776, 65544}) {
+      const Tensor x = variable(Tensor::full(context(), {k, size}, 1, DType::bf16));
+      const Tensor weight = variable(Tensor::zeros(context(), {size, size}));
+      const Autocast autocast{context(), Precision::bf16};
+      backward(matmul(x, weight), x.detach());
+      EXPECT_TRUE(close(weight.grad(), std::vector(size * size, static_cast<double>(k)), 0))
+          << size << ' ' << k;
+    }
+  }
+}
+
 TEST_P(LargeOnGpu, AttentionOverManyTiles) {
   for (const bool causal : {false, true}) {
     expect_as_on_the_cpu({{3, 1100, 512}}, [=](const Tensors& x) {

@@ -21,7 +21,9 @@ class LaunchTest : public TrainTest {
     const std::string sharing =
         R"(sh -c 'export CUDA_VISIBLE_DEVICES=0 NCCL_HOSTID=$OMPI_COMM_WORLD_RANK )"
         R"(NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1; exec "$@"' sh )";
-    return "env -u GTEST_TOTAL_SHARDS -u GTEST_SHARD_INDEX mpirun --allow-run-as-root "
+    // Open MPI does not free all that it allocates.
+    return "env -u GTEST_TOTAL_SHARDS -u GTEST_SHARD_INDEX ASAN_OPTIONS=detect_leaks=0 mpirun "
+           "--allow-run-as-root "
            "--oversubscribe --bind-to none --timeout 300 --mca pml ob1 --mca btl self,vader "
            "--mca btl_vader_single_copy_mechanism none -n " +
            std::to_string(ranks) + ' ' +

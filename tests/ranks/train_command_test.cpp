@@ -173,11 +173,11 @@ TEST_P(TrainOnRanks, ADryRunCountsTheWholeBatchAndTheShardedMoments) {
               4 * whole["parameters"].get<double>(), 8192);
 }
 
-HS_SUITE(Launchers, TrainTest, std::vector<TestTarget>{{Device::cpu()}});
+HS_SUITE(Launchers, TrainTest, kCpuOnly);
 
 TEST_P(Launchers, CopiesThatCannotReachEachOtherAreRefused) {
   for (const std::string variable : {"SLURM_STEP_NUM_TASKS", "PMI_SIZE", "LOCAL_WORLD_SIZE"}) {
-    EXPECT_EQ(shell(variable + "=4 " + train("")), 2) << text("stderr");
+    EXPECT_EQ(shell(variable + "=4 ASAN_OPTIONS=detect_leaks=0 " + train("")), 2) << text("stderr");
     EXPECT_THAT(text("stderr"), HasSubstr("started 4 processes, which would each train alone"));
     EXPECT_FALSE(exists("run"));
   }

@@ -12,6 +12,18 @@ namespace hs::test {
 
 using Json = nlohmann::json;
 
+#ifdef HALFSTEP_SANITIZED
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
+/// Binaries that were copied to another machine find it from the checkout's root.
+inline std::filesystem::path tests_folder() {
+  return std::filesystem::exists(HALFSTEP_TESTS_FOLDER) ? HALFSTEP_TESTS_FOLDER
+                                                        : std::filesystem::absolute("tests");
+}
+
 /// Runs the programs themselves, as a user would, in a folder of the test's own.
 class CommandTest : public DeviceTest {
  protected:
@@ -29,12 +41,6 @@ class CommandTest : public DeviceTest {
     return "--config " + config + " --set 'model={vocab_size: 128, dim: 32, layers: 1, heads: 2}'" +
            " --set 'data={seq_len: 16, batch_size: 8}' --set optimizer.lr=0.01 --set device=" +
            to_string(device()) + ' ';
-  }
-
-  /// Binaries that were copied to another machine find them from the checkout's root.
-  static std::filesystem::path fixtures() {
-    return std::filesystem::exists(HALFSTEP_FIXTURES) ? HALFSTEP_FIXTURES
-                                                      : std::filesystem::absolute("tests/fixtures");
   }
 
   std::string text(const std::string& file) const { return read_file(folder_.path() / file); }

@@ -21,6 +21,7 @@ struct TestTarget {
   }
 };
 
+inline const std::vector<TestTarget> kCpuOnly{{Device::cpu()}};
 inline const std::vector<TestTarget> kGpuOnly{{Device::cuda()}};
 inline const std::vector<TestTarget> kBackends{{Device::cpu()}, {Device::cuda()}};
 inline const std::vector<TestTarget> kBackendsAndTypes{

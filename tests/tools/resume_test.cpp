@@ -153,7 +153,7 @@ TEST_P(Resume, ABadTokenDeepInTheDataLosesNoSteps) {
 
 // Every later release must pass this with the files as they are.
 TEST_P(Resume, ARunOfFormatOneGoesOnAsItDid) {
-  const std::string fixture = fixtures() / "format-1";
+  const std::string fixture = tests_folder() / "fixtures/format-1";
   ASSERT_EQ(
       shell("cp -r '" + fixture +
             "' run && cp -r run whole && train --resume run --set device=" + to_string(device())),

@@ -3,14 +3,16 @@
 #include <utility>
 
 #include "src/io/json_input.h"
+#include "src/io/limits.h"
 #include "src/io/tokenizer/rules.h"
 #include "src/io/utf8.h"
 
 namespace hs {
 namespace {
 
-constexpr int64_t kLargestId = (1 << 24) - 1;
 constexpr const char* kOnlyByteLevel = "but only byte-level BPE is supported";
+const std::string kTooLong =
+    "of over " + std::to_string(limits::kTokenizerSteps) + " items, the limit";
 
 /// The words of GPT-2, which the ByteLevel pre-tokenizer has built in.
 constexpr const char* kGpt2Words =
@@ -23,7 +25,10 @@ constexpr std::array kEndNames{"<|endoftext|>", "<|end_of_text|>", "</s>", "<|im
 /// The steps of a Sequence, or `stage` itself, or none.
 std::vector<JsonInput> steps_of(const JsonInput& stage, const std::string& list) {
   if (!stage) return {};
-  return stage["type"].text() == "Sequence" ? stage[list].items() : std::vector{stage};
+  std::vector<JsonInput> steps =
+      stage["type"].text() == "Sequence" ? stage[list].items() : std::vector{stage};
+  if (std::ssize(steps) > limits::kTokenizerSteps) stage[list].reject(kTooLong);
+  return steps;
 }
 
 /// Nothing if `token` is not spelled in bytes, so that no word can ever be it.
@@ -108,7 +113,7 @@ class Parser {
   }
 
   int32_t define(const JsonInput& json_id, const std::string& text) {
-    const auto id = static_cast<int32_t>(json_id.integer(0, kLargestId));
+    const auto id = static_cast<int32_t>(json_id.integer(0, limits::kVocabulary - 1));
     if (id >= std::ssize(rules_.texts)) rules_.texts.resize(id + 1);
     rules_.texts[id] = text;
     return id;
@@ -181,6 +186,7 @@ class Parser {
       }
       const JsonInput token = step["special_tokens"][part["SpecialToken"]["id"].text()];
       for (const JsonInput& id : token["ids"].items()) {
+        if (std::ssize(*side) == limits::kTokenizerSteps) step["single"].reject(kTooLong);
         side->push_back(static_cast<int32_t>(id.integer(0, std::ssize(rules_.texts) - 1)));
       }
     }
@@ -222,7 +228,11 @@ class Parser {
 }  // namespace
 
 TokenizerRules parse_tokenizer(std::string json, const std::string& name) {
-  return Parser{std::move(json), name}.parse();
+  try {
+    return Parser{std::move(json), name}.parse();
+  } catch (const PatternError& error) {
+    throw InputError{name + ": " + error.what()};
+  }
 }
 
 }  // namespace hs

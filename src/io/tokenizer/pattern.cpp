@@ -7,15 +7,13 @@
 #include <array>
 #include <new>
 
-#include "halfstep/error.h"
-
 namespace hs {
 namespace {
 
 [[noreturn]] void fail(const char* what, int error) {
   std::array<PCRE2_UCHAR, 256> message{};
   pcre2_get_error_message(error, message.data(), message.size());
-  throw InputError{what + std::string{reinterpret_cast<const char*>(message.data())}};
+  throw PatternError{what + std::string{reinterpret_cast<const char*>(message.data())}};
 }
 
 /// The files are written for Oniguruma, whose \s is Unicode's White_Space. PCRE2's has U+180E too.

@@ -6,12 +6,19 @@
 #include <string_view>
 #include <vector>
 
+#include "halfstep/error.h"
+
 namespace hs {
+
+/// PCRE2's complaint.
+class PatternError : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// A regular expression of a tokenizer.json, run by PCRE2.
 class Pattern {
  public:
-  /// Throws InputError with PCRE2's complaint.
   explicit Pattern(std::string_view expression);
   /// The longest of `texts` that is there.
   static Pattern any_of(std::vector<std::string> texts);

@@ -2,7 +2,8 @@
 
 #include <utility>
 
-#include "src/io/files.h"
+#include "src/io/limits.h"
+#include "src/io/text_file.h"
 #include "src/io/tokenizer/rules.h"
 #include "src/io/utf8.h"
 #include "src/tensor/require.h"
@@ -127,7 +128,7 @@ Tokenizer Tokenizer::characters(std::string_view alphabet) {
 }
 
 Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
-  return Tokenizer{read_file(path), path};
+  return Tokenizer{read_document(path, limits::kTokenizerBytes), path};
 }
 
 void Tokenizer::save(const std::filesystem::path& path) const {

@@ -1,0 +1,23 @@
+// The most that a file may claim. Each is well above what users bring, and low enough that a
+// refusal takes little time and memory. docs/limits.md lists them.
+#pragma once
+
+#include <cstdint>
+
+namespace hs::limits {
+
+inline constexpr int64_t kConfigBytes = 256 << 10;
+inline constexpr int64_t kJsonBytes = 16 << 20;
+inline constexpr int64_t kTokenizerBytes = 64 << 20;
+inline constexpr int kNesting = 64;
+inline constexpr int kYamlMerges = 256;
+
+inline constexpr int64_t kVocabulary = 1 << 22;
+inline constexpr int64_t kWidth = 1 << 20;
+inline constexpr int64_t kLayers = 1024;
+inline constexpr int64_t kSequence = 1 << 24;
+inline constexpr int64_t kMicroBatches = 4096;
+/// Of a tokenizer's pre-tokenizers, and of the tokens that its template adds.
+inline constexpr int64_t kTokenizerSteps = 64;
+
+}  // namespace hs::limits

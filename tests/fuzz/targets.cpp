@@ -1,0 +1,124 @@
+#include "tests/fuzz/targets.h"
+
+#include <fstream>
+#include <stdexcept>
+
+#include "halfstep/halfstep.h"
+#include "src/io/checkpoint.h"
+#include "src/io/config.h"
+#include "src/io/metrics_log.h"
+#include "src/io/model_shape.h"
+#include "src/io/utf8.h"
+
+namespace hs::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path put(const fs::path& path, const std::string& bytes) {
+  std::ofstream{path, std::ios::binary} << bytes;
+  return path;
+}
+
+template <class Work>
+void may_refuse(const Work& work) {
+  try {
+    work();
+  } catch (const InputError& refusal) {
+    if (*refusal.what() == '\0') throw std::logic_error{"a refusal with no cause"};
+  }
+}
+
+void expect(bool condition, const char* what) {
+  if (!condition) throw std::logic_error{what};
+}
+
+const Context& context() {
+  static const Context kContext{Device::cpu(), {.threads = 1, .log = nullptr}};
+  return kContext;
+}
+
+void config(const std::string& bytes, const fs::path& folder) {
+  may_refuse([&] { load_config(put(folder / "empty.yaml", ""), {bytes}); });
+  std::string written;
+  may_refuse([&] { written = to_yaml(load_config(put(folder / "config.yaml", bytes))); });
+  if (written.empty()) return;
+  expect(to_yaml(load_config(put(folder / "config.yaml", written))) == written,
+         "a written config reads back differently");
+}
+
+void safetensors(const std::string& bytes, const fs::path& folder) {
+  const fs::path path = put(folder / "x.safetensors", bytes);
+  may_refuse([&] {
+    const SafetensorsFile file{path};
+    for (const std::string& name : file.names()) may_refuse([&] { file.read(context(), name); });
+
+    // The shape of the fixture, whose state is among the seeds.
+    Parameters parameters{context()};
+    const TinyTransformer model{
+        parameters,
+        {.vocab_size = 16, .dim = 8, .layers = 1, .heads = 2, .mlp_dim = 8, .max_seq_len = 8}};
+    may_refuse([&] { file.read_into(parameters.all()); });
+    TrainStep step{FusedAdam{parameters}, [&](const Batch& batch) { return model.loss(batch); }};
+    step.load_state(path);
+    const Tensor ids = Tensor::zeros(context(), {1, 2}, DType::int32);
+    step({ids, ids});
+  });
+}
+
+void tokenizer(const std::string& bytes, const fs::path& folder) {
+  may_refuse([&] {
+    const Tokenizer read = Tokenizer::from_file(put(folder / "tokenizer.json", bytes));
+    const std::string text =
+        "the 12 ab's\r\n  <|endoftext|>\u00e9\U0001F600" + bytes.substr(0, 200);
+    const std::vector<int32_t> ids = read.encode(text);
+    for (const int32_t id : ids) expect(id >= 0 && id < read.vocab_size(), "an id is out of range");
+    read.decode(ids);
+  });
+}
+
+void data(const std::string& bytes, const fs::path& folder) {
+  const fs::path path = put(folder / "data", bytes);
+  for (const auto open : {Tokens::from_text_file, Tokens::from_token_file}) {
+    may_refuse([&] {
+      const Tokens tokens = open(path);
+      std::vector<int32_t> ids(tokens.size());
+      tokens.read(0, ids);
+    });
+  }
+  Utf8Stream stream;
+  std::string text = stream.add(bytes.substr(0, bytes.size() / 2));
+  text += stream.add(bytes.substr(bytes.size() / 2));
+  for_each_character(text + stream.finish(), [](char32_t, size_t) {});
+  for_each_character(printable(bytes),
+                     [](char32_t code, size_t) { expect(code >= ' ', "a control character"); });
+}
+
+void checkpoint(const std::string& bytes, const fs::path& folder) {
+  const fs::path path = put(folder / Checkpoint::kManifest, bytes);
+  may_refuse([&] { Checkpoint{folder}.verify(); });
+  may_refuse([&] { count_weights(read_model_shape(path)); });
+  may_refuse([&] { read_progress(path); });
+  put(folder / MetricsLog::kFile, bytes);
+  fs::remove(MetricsLog{folder, {.step = 3, .latest = Validation{2}}}.events_path());
+}
+
+void hugging_face(const std::string& bytes, const fs::path& folder) {
+  put(folder / "model.safetensors.index.json", bytes);
+  for (const std::string& config :
+       {bytes, std::string{R"({"model_type": "gpt2", "n_layer": 1})"}}) {
+    put(folder / "config.json", config);
+    may_refuse([&] { SavedModel{folder, nullptr}; });
+  }
+}
+
+}  // namespace
+
+const std::map<std::string, FuzzTarget>& fuzz_targets() {
+  static const std::map<std::string, FuzzTarget> kTargets{
+      {"config", config}, {"safetensors", safetensors}, {"tokenizer", tokenizer},
+      {"data", data},     {"checkpoint", checkpoint},   {"hugging_face", hugging_face}};
+  return kTargets;
+}
+
+}  // namespace hs::test
