@@ -7,15 +7,12 @@
 #include "halfstep/error.h"
 #include "src/io/files.h"
 #include "src/runtime/launcher.h"
-#include "src/runtime/rank_group.h"
 #include "tools/commands.h"
+#include "tools/failures.h"
 #include "tools/signals.h"
 
 namespace hs {
 namespace {
-
-constexpr int kFailed = 1;
-constexpr int kBadInput = 2;
 
 /// A quoted path, or one after an equals sign, comes with its tilde.
 std::string expanded(const std::string& path) { return with_home(path); }
@@ -173,32 +170,6 @@ void add_bench_flags(CLI::App& bench, BenchArguments& arguments) {
   add_size_flag(amp, "--steps", arguments.amp.steps);
   add_precision_flag(amp, arguments.amp.precision, {Precision::fp16, Precision::bf16}, "")
       ->default_str("fp16");
-}
-
-/// An error that all ranks have is printed once, before any exits and the launcher ends the rest.
-void report(const std::exception& error, const std::string& message, const Ranks& ranks,
-            Console& console) {
-  if (!is_shared(ranks, error)) {
-    console.error("rank " + std::to_string(ranks.rank()) + ": " + message);
-    return;
-  }
-  if (ranks.rank() == 0) console.error(message);
-  together(ranks, [] {});
-}
-
-int reporting_errors(const Ranks& ranks, Console& console, const std::function<int()>& command) {
-  try {
-    return command();
-  } catch (const InputError& error) {
-    report(error, error.what(), ranks, console);
-    return kBadInput;
-  } catch (const std::bad_alloc& error) {
-    report(error, "out of host memory; try a smaller model, batch or file", ranks, console);
-    return kFailed;
-  } catch (const std::exception& error) {
-    report(error, error.what(), ranks, console);
-    return kFailed;
-  }
 }
 
 /// For the commands that N processes would only do N times.

@@ -67,7 +67,8 @@ Tokens tokens_to_score(const SavedModel& saved, const std::optional<Config>& run
     return validation;
   }
   const DataFiles files = find_data_files(data, log);
-  Tokens tokens = read_tokens(files, files.are_tokens ? std::nullopt : tokenizer(), log);
+  Tokens tokens =
+      read_tokens(files, files.are_tokens ? if_supported(tokenizer, log) : tokenizer(), log);
   if (tokens.size() < 2) throw InputError{"--data: " + data + " has under 2 tokens"};
   return tokens;
 }

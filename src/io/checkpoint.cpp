@@ -11,6 +11,7 @@
 #include "src/io/files.h"
 #include "src/io/json.h"
 #include "src/io/json_input.h"
+#include "src/io/utf8.h"
 #include "src/tensor/require.h"
 
 namespace hs {
@@ -104,7 +105,7 @@ std::optional<Checkpoint> newest_whole_checkpoint(const fs::path& run, const Log
       throw;
     } catch (const InputError& damage) {
       require(step != steps.back(), run.native(), "no checkpoint is whole: ", damage.what());
-      if (log) log(LogLevel::warning, concatenate("passing over a checkpoint: ", damage.what()));
+      if (log) log(LogLevel::warning, "passing over a checkpoint: " + printable(damage.what()));
     }
   }
   return std::nullopt;

@@ -104,28 +104,18 @@ class CorpusLoader {
     if (!rest.empty()) training_.paths = rest;
   }
 
-  /// For a run that can do without it.
-  std::optional<Tokenizer> models_if_supported() const {
-    try {
-      return models_.load();
-    } catch (const InputError& error) {
-      warn(concatenate("going on without the model's tokenizer: ", error.what()));
-      return std::nullopt;
-    }
-  }
-
   std::optional<Tokenizer> choose_tokenizer() const {
     if (models_.binding) return models_.load();
     const TokenizerChoice choice = data_.tokenizer.value_or(TokenizerChoice{});
     const bool is_file = choice.kind == Kind::bpe;
-    if (training_.are_tokens) {
-      return tokenizer_of(training_, is_file ? make_tokenizer(choice, {}) : models_if_supported(),
-                          log_);
-    }
     if (is_file) return make_tokenizer(choice, {});
+    if (training_.are_tokens) {
+      const std::optional<Tokenizer> own = if_supported(models_.load, log_);
+      return own ? own : tokenizer_beside(training_, log_);
+    }
 
     std::optional<Tokenizer> own =
-        data_.path && !data_.tokenizer ? models_.load() : models_if_supported();
+        data_.path && !data_.tokenizer ? models_.load() : if_supported(models_.load, log_);
     if (own && (!data_.tokenizer || own->kind() == choice.kind)) return own;
     if (own) warn("data.tokenizer is not that of model.init_from, which auto would take");
     if (!data_.path && choice.kind == Kind::characters) return std::nullopt;

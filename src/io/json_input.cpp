@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <unordered_set>
+#include <utility>
 
 #include "src/io/limits.h"
 #include "src/io/text_file.h"
@@ -27,21 +27,22 @@ class Outline final : public json::json_sax_t {
  public:
   Outline(std::string_view text, const std::string& file) : text_(text), file_(file) {}
 
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
-  bool string(string_t& /*value*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
+  bool null() override { return count_value(); }
+  bool boolean(bool /*value*/) override { return count_value(); }
+  bool number_integer(number_integer_t /*value*/) override { return count_value(); }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return count_value(); }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override {
+    return count_value();
+  }
+  bool string(string_t& /*value*/) override { return count_value(); }
+  bool binary(binary_t& /*value*/) override { return count_value(); }
   bool start_object(size_t /*size*/) override { return descend(); }
   bool start_array(size_t /*size*/) override { return descend(); }
   bool end_object() override { return ascend(); }
   bool end_array() override { return ascend(); }
 
   bool key(string_t& name) override {
-    if (!keys_.back().insert(name).second)
-      refuse(file_, "the key ", describe(name), " is given twice");
+    keys_.back().push_back(std::move(name));
     return true;
   }
 
@@ -57,21 +58,33 @@ class Outline final : public json::json_sax_t {
   }
 
  private:
-  bool descend() {
-    require(std::ssize(keys_) < limits::kNesting, file_, "it is nested more than ",
-            limits::kNesting, " deep");
-    keys_.emplace_back();
+  bool count_value() {
+    if (++values_ > limits::kJsonValues)
+      refuse(file_, "it has more than ", limits::kJsonValues, " values");
     return true;
   }
 
+  bool descend() {
+    if (std::ssize(keys_) == limits::kNesting)
+      refuse(file_, "it is nested more than ", limits::kNesting, " deep");
+    keys_.emplace_back();
+    return count_value();
+  }
+
   bool ascend() {
+    std::vector<std::string>& keys = keys_.back();
+    std::ranges::sort(keys);
+    if (const auto twice = std::ranges::adjacent_find(keys); twice != keys.end()) {
+      refuse(file_, "the key ", describe(*twice), " is given twice");
+    }
     keys_.pop_back();
     return true;
   }
 
   std::string_view text_;
   const std::string& file_;
-  std::vector<std::unordered_set<std::string>> keys_;
+  std::vector<std::vector<std::string>> keys_;  // of each open object
+  int64_t values_ = 0;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@ namespace hs::limits {
 inline constexpr int64_t kConfigBytes = 256 << 10;
 inline constexpr int64_t kJsonBytes = 16 << 20;
 inline constexpr int64_t kTokenizerBytes = 64 << 20;
+inline constexpr int64_t kJsonValues = 3'000'000;
 inline constexpr int kNesting = 64;
 inline constexpr int kYamlMerges = 256;
 

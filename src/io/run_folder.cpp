@@ -96,7 +96,7 @@ RunFolder::RunFolder(const Config& config, const std::optional<EarlierRun>& earl
       lock_(earlier && earlier->lock ? *earlier->lock : claim_folder(config)),
       metrics_(open_files(path(), config_text_, earlier ? earlier->progress : RunProgress{})) {}
 
-int64_t RunFolder::require_room_for_checkpoint(int64_t bytes) const {
+void RunFolder::check_room(int64_t count, int64_t bytes, const Logger& log) const {
   const fs::path folder = fs::exists(checkpoints_of(path())) ? checkpoints_of(path()) : path();
   if (!fs::is_directory(folder))
     throw Error{"cannot write in " + folder.string() + ": it is not a folder"};
@@ -106,13 +106,16 @@ int64_t RunFolder::require_room_for_checkpoint(int64_t bytes) const {
   }
   std::error_code unknown;
   const fs::space_info space = fs::space(folder, unknown);
-  if (unknown || space.capacity == 0) return INT64_MAX;  // some file systems do not say
+  if (unknown || space.capacity == 0) return;  // some file systems do not say
   const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
   if (free < bytes) {
     throw Error{concatenate("a checkpoint takes ", bytes, " bytes, but the disk of ",
                             folder.string(), " has ", free, " free")};
   }
-  return free;
+  if (free / bytes >= count) return;
+  log(LogLevel::warning,
+      concatenate("the disk has room for ", free / bytes, " checkpoints of ", bytes,
+                  " bytes, but the run may hold ", count, "; lower train.keep_checkpoints"));
 }
 
 fs::path RunFolder::save_checkpoint(const RunProgress& progress, const FolderWriter& write_model) {

@@ -45,8 +45,8 @@ class RunFolder {
   const std::filesystem::path& path() const { return lock_.folder(); }
   MetricsLog& metrics() { return metrics_; }
 
-  /// Throws Error unless one of that size can be written now. Returns the bytes that are free.
-  int64_t require_room_for_checkpoint(int64_t bytes) const;
+  /// Throws Error unless a checkpoint of `bytes` can be written, and warns unless `count` can.
+  void check_room(int64_t count, int64_t bytes, const Logger& log) const;
   /// `write_model` adds its files to the config and the progress.
   std::filesystem::path save_checkpoint(const RunProgress& progress,
                                         const FolderWriter& write_model);

@@ -48,12 +48,26 @@ void encode_document(const fs::path& path, bool first, const Tokenizer& tokenize
   with_text(path, [&](std::string_view text) { tokenizer.encode(text, take); });
 }
 
-bool same_tokens(const Tokenizer& a, const Tokenizer& b) {
-  bool same = a.vocab_size() == b.vocab_size();
-  for (int32_t id = 0; same && id < a.vocab_size(); ++id) {
-    same = a.decode({&id, 1}) == b.decode({&id, 1});
+fs::path tokenizer_path(const DataFiles& files) {
+  return files.paths.front().parent_path() / Checkpoint::kTokenizer;
+}
+
+/// Variants of one tokenizer, as for a base and a chat model, differ in a few special tokens.
+void check_made_with(const Tokenizer& tokenizer, const DataFiles& files, const Logger& log) {
+  const std::optional<Tokenizer> theirs = tokenizer_beside(files, nullptr);
+  if (!theirs) return;
+  const int64_t shared = std::min(tokenizer.vocab_size(), theirs->vocab_size());
+  int64_t differing = 0;
+  for (int32_t id = 0; id < shared; ++id) {
+    differing += tokenizer.decode({&id, 1}) != theirs->decode({&id, 1}) ? 1 : 0;
   }
-  return same;
+  if (differing == 0) return;
+  const std::string problem =
+      concatenate("the token files were made with this, and ", differing,
+                  " of its ids mean something else to the model's tokenizer");
+  require(differing <= shared / 100, tokenizer_path(files).native(), problem,
+          "; tokenize the text again with that one");
+  log(LogLevel::warning, tokenizer_path(files).string() + ": " + problem);
 }
 
 /// Bytes need no encoding, so the file itself can be mapped.
@@ -79,26 +93,24 @@ Tokenizer make_tokenizer(const TokenizerChoice& choice, const std::vector<fs::pa
   return Tokenizer::from_file(is_folder ? choice.path / Checkpoint::kTokenizer : choice.path);
 }
 
-std::optional<Tokenizer> tokenizer_of(const DataFiles& files,
-                                      const std::optional<Tokenizer>& chosen, const Logger& log) {
-  const fs::path path = files.paths.front().parent_path() / Checkpoint::kTokenizer;
-  if (!fs::exists(path)) return chosen;
+std::optional<Tokenizer> tokenizer_beside(const DataFiles& files, const Logger& log) {
+  if (!fs::exists(tokenizer_path(files))) return std::nullopt;
+  return if_supported([&] { return Tokenizer::from_file(tokenizer_path(files)); }, log);
+}
+
+std::optional<Tokenizer> if_supported(const std::function<std::optional<Tokenizer>()>& load,
+                                      const Logger& log) {
   try {
-    const Tokenizer beside = Tokenizer::from_file(path);
-    if (chosen && !same_tokens(*chosen, beside)) {
-      log(LogLevel::warning, "the token files were made with " + path.string() +
-                                 ", whose ids are not those of this run's tokenizer");
-    }
-    return chosen.value_or(beside);
+    return load();
   } catch (const InputError& error) {
-    log(LogLevel::warning,
-        concatenate("going on without the token files' tokenizer: ", error.what()));
-    return chosen;
+    if (log) log(LogLevel::warning, concatenate("going on without a tokenizer: ", error.what()));
+    return std::nullopt;
   }
 }
 
 Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& tokenizer,
                    const Logger& log) {
+  if (files.are_tokens && tokenizer) check_made_with(*tokenizer, files, log);
   std::vector<Tokens> parts;
   for (const fs::path& path : files.paths) {
     if (files.are_tokens) {

@@ -1,6 +1,7 @@
 // From data files to tokens.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "halfstep/data.h"
@@ -14,12 +15,15 @@ namespace hs {
 Tokenizer make_tokenizer(const TokenizerChoice& choice,
                          const std::vector<std::filesystem::path>& texts);
 
-/// For token files: `chosen`, with a warning if they were made with another, or else the one that
-/// `write_token_folder` left beside them, if any.
-std::optional<Tokenizer> tokenizer_of(const DataFiles& files,
-                                      const std::optional<Tokenizer>& chosen, const Logger& log);
+/// The one that `write_token_folder` left beside token files, if any.
+std::optional<Tokenizer> tokenizer_beside(const DataFiles& files, const Logger& log);
 
-/// Token files as they are; text files encoded, with the tokenizer's end token between them.
+/// For work that can do without one: what `load` refuses is only warned of.
+std::optional<Tokenizer> if_supported(const std::function<std::optional<Tokenizer>()>& load,
+                                      const Logger& log);
+
+/// Token files as they are, unless they were made with another tokenizer; text files encoded, with
+/// the tokenizer's end token between them.
 Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& tokenizer,
                    const Logger& log);
 

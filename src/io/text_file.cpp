@@ -109,8 +109,8 @@ FileBytes read_text(const std::filesystem::path& path) {
 }
 
 std::string read_document(const std::filesystem::path& path, int64_t most_bytes) {
-  const std::string bytes = read_file(path, most_bytes);
-  return cleaned(bytes, path).value_or(bytes);
+  std::string bytes = read_file(path, most_bytes);
+  return cleaned(bytes, path).value_or(std::move(bytes));
 }
 
 }  // namespace hs

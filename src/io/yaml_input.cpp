@@ -75,7 +75,10 @@ YamlInput::YamlInput(const std::string& text, std::string source, bool is_file)
     }
     root_ = YAML::Load(text);
   } catch (const YAML::Exception& error) {
-    fail(error.mark, "this is not valid YAML: " + error.msg);
+    const bool is_alias = error.msg.find("alias") != std::string::npos ||
+                          error.msg.find("anchor") != std::string::npos;
+    fail(error.mark, "this is not valid YAML: " + error.msg +
+                         (is_alias ? "; put quotes round a value that starts with *" : ""));
   }
 }
 

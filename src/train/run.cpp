@@ -10,7 +10,7 @@
 #include "halfstep/safetensors.h"
 #include "src/io/model_shape.h"
 #include "src/nn/finite.h"
-#include "src/runtime/runtime.h"
+#include "src/runtime/rank_group.h"
 #include "src/train/evaluate.h"
 #include "src/train/rehearse.h"
 #include "src/train/step_times.h"
@@ -51,7 +51,7 @@ class Run {
   RunResult train() {
     introduce();
     try {
-      write([&](RunFolder& folder) { check_disk(folder); });
+      check_disk();
       close_step();  // a resumed one may have been stopped before its validation
       while (progress_.step < config_.steps && !on_any_rank(ranks_, observer_.should_stop())) {
         take_step();
@@ -122,22 +122,14 @@ class Run {
     if (folder_) info("writing to " + folder_->path().string());
   }
 
-  void check_disk(const RunFolder& folder) {
+  void check_disk() {
     if (!unsaved_ && progress_.step >= config_.steps) return;
+    const int64_t every = config_.checkpoint_every;
+    int64_t held = every > 0 ? kernels::ceil_div(config_.steps - progress_.step, every) : 1;
+    // Besides those that are kept: the best, and the new one before the oldest goes.
+    if (config_.keep_checkpoints > 0) held = std::min(held, config_.keep_checkpoints + 2);
     const int64_t bytes = 12 * setup_.parameters.count();  // the weights and two moments
-    const int64_t free = folder.require_room_for_checkpoint(bytes);
-    const int64_t written =
-        config_.checkpoint_every > 0
-            ? kernels::ceil_div(config_.steps - progress_.step, config_.checkpoint_every)
-            : 1;
-    // The best, and the new one before the oldest goes.
-    const int64_t held =
-        config_.keep_checkpoints > 0 ? std::min(written, config_.keep_checkpoints + 2) : written;
-    if (free / bytes >= held) return;
-    observer_.log(LogLevel::warning,
-                  fmt::format("the disk has room for {} checkpoints of {}, but the run may hold "
-                              "{}; lower train.keep_checkpoints",
-                              free / bytes, mebibytes(bytes), held));
+    write([&](RunFolder& folder) { folder.check_room(held, bytes, observer_.logger()); });
   }
 
   void take_step() {

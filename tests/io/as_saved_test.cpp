@@ -107,6 +107,7 @@ TEST_F(AsSaved, AnAmbiguousConfigGetsItsLineAndTheCause) {
   EXPECT_TRUE(
       refused("model:\n\u00A0\u00A0dim: 64\n", "my.yaml:2: this line is indented with a no-break"));
   EXPECT_TRUE(refused("model:\n  dim:64\n", "must hold lines of the form key: value"));
+  EXPECT_TRUE(refused("data:\n  path: *.txt\n", "put quotes round a value that starts with *"));
   EXPECT_TRUE(refused(",", "a stray comma"));
 }
 

@@ -7,6 +7,7 @@
 #include "src/io/synthetic.h"
 #include "src/io/text_encoding.h"
 #include "src/io/tokenizer/rules.h"
+#include "src/io/utf8.h"
 #include "tests/support/compare.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/token_files.h"
@@ -144,8 +145,15 @@ TEST_F(Corpora, TheModelsTokenizerIsUsedUnlessAnotherIsNamed) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("is not that of model.init_from")));
 
   write_token_folder(at("ids"), {at("a")}, Tokenizer::characters("bcd"), 9);
-  corpus_at("ids", {}, abc);
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("whose ids are not those of this run's tokenizer")));
+  EXPECT_TRUE(throws([&] { corpus_at("ids", {}, abc); },
+                     "ids/tokenizer.json: the token files were made with this, and 3"));
+  EXPECT_TRUE(
+      throws([&] { corpus_at("a", {"data.val_path=" + at("ids")}, abc); }, "were made with this"));
+  std::string many;
+  for (char32_t code = 'b'; code < 300; ++code) many += to_utf8(code);
+  write_token_folder(at("near"), {at("a")}, Tokenizer::characters(many + "\u4E00"), 9);
+  corpus_at("near", {}, {[&] { return Tokenizer::characters(many + "\u4E01"); }});
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("1 of its ids mean something else")));
 
   const ModelsTokenizer refused{[]() -> Tokenizer { throw InputError{"Unigram"}; }};
   EXPECT_TRUE(throws([&] { corpus_at("a", {}, refused); }, "Unigram"));

@@ -70,6 +70,10 @@ TEST_P(Limits, OfATokenizer) {
   const std::string command = train("--set data.tokenizer=t.json");
   folder().write("t.json", R"({"model": {"type": "BPE", "vocab": {"a": 2000000000}}})");
   expect_refusal(command, 2, "must be a whole number from 0 to 4194303");
+  std::string lists = "[";
+  while (lists.size() < 20 << 20) lists += "[],";
+  folder().write("t.json", lists);
+  expect_refusal(command, 2, "more than 3000000 values");
   expect_refusal("truncate -s 1T t.json && " + command, 2, "over 65536 KiB");
 }
 
