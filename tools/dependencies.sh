@@ -32,6 +32,8 @@ install_packages() {
     apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 }
 
+has_mpi() { mpicxx -E -x c++ -include mpi.h /dev/null >/dev/null 2>&1; }
+
 nvcc_path() { PATH=$PATH:/usr/local/cuda/bin command -v nvcc; }
 
 has_cuda_toolkit() { nvcc_path >/dev/null; }

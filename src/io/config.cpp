@@ -12,6 +12,7 @@
 #include "src/io/nearest.h"
 #include "src/io/shipped_configs.h"
 #include "src/io/text_file.h"
+#include "src/io/utf8.h"
 #include "src/io/yaml_input.h"
 #include "src/tensor/require.h"
 
@@ -19,11 +20,6 @@ namespace hs {
 namespace {
 
 constexpr const char* kCommaAdvice = "; write numbers with a decimal point, and no commas";
-
-std::string shortened(const std::string& text) {
-  constexpr size_t kLongest = 80;
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
-}
 
 std::string describe(const YAML::Node& node) {
   if (node.IsScalar()) return '"' + shortened(node.Scalar()) + '"';

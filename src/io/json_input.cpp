@@ -7,6 +7,7 @@
 
 #include "src/io/limits.h"
 #include "src/io/text_file.h"
+#include "src/io/utf8.h"
 #include "src/tensor/require.h"
 
 namespace hs {
@@ -15,11 +16,9 @@ namespace {
 using nlohmann::json;
 
 std::string describe(const json& value) {
-  constexpr size_t kLongest = 80;
   if (value.is_null()) return "missing";
   if (value.is_structured()) return value.is_array() ? "a list" : "an object";
-  const std::string text = value.dump(-1, ' ', true);
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+  return shortened(value.dump(-1, ' ', true));
 }
 
 /// A pass that builds nothing, for what the parser would take without a word.

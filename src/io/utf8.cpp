@@ -70,6 +70,11 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string shortened(const std::string& text) {
+  constexpr size_t kLongest = 80;
+  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+}
+
 std::string Utf8Stream::add(std::string_view bytes) {
   held_ += bytes;
   std::string text;

@@ -39,6 +39,9 @@ std::string to_utf8(char32_t code);
 /// \xNN.
 std::string printable(std::string_view text);
 
+/// No more of it than a message should quote.
+std::string shortened(const std::string& text);
+
 /// Makes valid UTF-8 of bytes that come in pieces.
 class Utf8Stream {
  public:

@@ -123,8 +123,11 @@ std::vector<kernels::Chunk> AdamEngine::cut_into_chunks(const std::vector<int32_
   return chunks;
 }
 
-const AdamEngine::Work& AdamEngine::current_work() {
+void AdamEngine::combine_gradients() {
   if (exchange_ && !std::exchange(combined_, true)) exchange_->average();
+}
+
+const AdamEngine::Work& AdamEngine::current_work() {
   std::vector<int32_t> active;
   for (int32_t i = 0; i < std::ssize(parameters_.all()); ++i) {
     const Tensor& parameter = parameters_.all()[i].tensor;
@@ -135,6 +138,7 @@ const AdamEngine::Work& AdamEngine::current_work() {
 }
 
 void AdamEngine::measure(const float* loss_scale, bool unscale_in_place) {
+  combine_gradients();
   launch(parameters_.context(), kernels::GradientNorm{.chunks = current_work().all_chunks(),
                                                       .gradients = data<float>(arenas_->gradients),
                                                       .loss_scale = loss_scale,
@@ -145,6 +149,7 @@ void AdamEngine::measure(const float* loss_scale, bool unscale_in_place) {
 
 void AdamEngine::update(const float* loss_scale, bool skip_non_finite) {
   const TraceRange range{"optimizer"};
+  combine_gradients();
   const Work& work = current_work();
   launch(parameters_.context(),
          kernels::AdamFactors{.settings = settings_,

@@ -53,7 +53,8 @@ class AdamEngine {
     DeviceArray<kernels::Chunk> chunks;
   };
 
-  /// It combines the ranks' gradients first, if that is still to do.
+  /// Unless that was done in this step.
+  void combine_gradients();
   const Work& current_work();
   std::vector<kernels::Chunk> cut_into_chunks(const std::vector<int32_t>& active) const;
   void apply(kernels::Chunks chunks);
