@@ -14,6 +14,15 @@ namespace {
 
 using kernels::Collective;
 
+struct Symbol {
+  template <class Function>
+  operator Function*() const {
+    return reinterpret_cast<Function*>(address);
+  }
+
+  void* address;
+};
+
 /// Loaded only when it is wanted: it is over 200 MB, and a single process runs without it.
 struct Library {
   static void* load() {
@@ -23,11 +32,10 @@ struct Library {
     throw InputError{std::string{"cannot load NCCL: "} + dlerror()};
   }
 
-  template <class Function>
-  Function find(const char* name) const {
+  Symbol find(const char* name) const {
     void* address = dlsym(handle, name);
     if (!address) throw InputError{std::string{"NCCL is too old: it has no "} + name};
-    return reinterpret_cast<Function>(address);
+    return {address};
   }
 
   void check(ncclResult_t status, const char* advice = "") const {
@@ -36,19 +44,17 @@ struct Library {
   }
 
   void* handle = load();
-#define HS_FIND(member, function) decltype(&(function)) member = find<decltype(member)>(#function)
-  HS_FIND(version, ncclGetVersion);
-  HS_FIND(error_string, ncclGetErrorString);
-  HS_FIND(last_error, ncclGetLastError);
-  HS_FIND(unique_id, ncclGetUniqueId);
-  HS_FIND(init_rank, ncclCommInitRank);
-  HS_FIND(destroy, ncclCommDestroy);
-  HS_FIND(abort, ncclCommAbort);
-  HS_FIND(all_reduce, ncclAllReduce);
-  HS_FIND(reduce_scatter, ncclReduceScatter);
-  HS_FIND(all_gather, ncclAllGather);
-  HS_FIND(broadcast, ncclBroadcast);
-#undef HS_FIND
+  decltype(&ncclGetVersion) version = find("ncclGetVersion");
+  decltype(&ncclGetErrorString) error_string = find("ncclGetErrorString");
+  decltype(&ncclGetLastError) last_error = find("ncclGetLastError");
+  decltype(&ncclGetUniqueId) unique_id = find("ncclGetUniqueId");
+  decltype(&ncclCommInitRank) init_rank = find("ncclCommInitRank");
+  decltype(&ncclCommDestroy) destroy = find("ncclCommDestroy");
+  decltype(&ncclCommAbort) abort = find("ncclCommAbort");
+  decltype(&ncclAllReduce) all_reduce = find("ncclAllReduce");
+  decltype(&ncclReduceScatter) reduce_scatter = find("ncclReduceScatter");
+  decltype(&ncclAllGather) all_gather = find("ncclAllGather");
+  decltype(&ncclBroadcast) broadcast = find("ncclBroadcast");
 };
 
 ncclDataType_t type_of(DType dtype) {
@@ -98,15 +104,15 @@ class Nccl final : public kernels::Transport {
 }  // namespace
 
 std::shared_ptr<kernels::Transport> open_nccl(const Ranks& ranks) {
-  std::optional<Library> nccl;
+  std::unique_ptr<Library> nccl;
   ncclUniqueId id{};
   together(ranks, [&] {
-    nccl.emplace();
+    nccl = std::make_unique<Library>();
     if (ranks.rank() == 0) nccl->check(nccl->unique_id(&id));
   });
   auto words = std::bit_cast<std::array<int32_t, sizeof id / 4>>(id);
   RankGroup::of(ranks)->exchange(Collective::Kind::broadcast, words);
-  return std::make_shared<Nccl>(nccl.value(), std::bit_cast<ncclUniqueId>(words), ranks);
+  return std::make_shared<Nccl>(*nccl, std::bit_cast<ncclUniqueId>(words), ranks);
 }
 
 std::string nccl_version() {

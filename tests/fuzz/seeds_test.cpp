@@ -7,7 +7,7 @@
 namespace hs::test {
 namespace {
 
-TEST(Parsers, TakeOrRefuseEverySeedWholeCutOffAndChanged) {
+std::vector<std::filesystem::path> seed_files() {
   std::vector<std::filesystem::path> seeds;
   for (const char* folder : {"fixtures", "fuzz/seeds"}) {
     for (const auto& entry :
@@ -16,6 +16,11 @@ TEST(Parsers, TakeOrRefuseEverySeedWholeCutOffAndChanged) {
     }
   }
   std::ranges::sort(seeds);
+  return seeds;
+}
+
+TEST(Parsers, TakeOrRefuseEverySeedWholeCutOffAndChanged) {
+  const std::vector<std::filesystem::path> seeds = seed_files();
   ASSERT_GE(seeds.size(), 15);
   std::mt19937 random{1};
   for (const auto& [name, target] : fuzz_targets()) {

@@ -34,8 +34,8 @@ void expect(bool condition, const char* what) {
 }
 
 const Context& context() {
-  static const Context kContext{Device::cpu(), {.threads = 1, .log = nullptr}};
-  return kContext;
+  static const Context shared{Device::cpu(), {.threads = 1, .log = nullptr}};
+  return shared;
 }
 
 void config(const std::string& bytes, const fs::path& folder) {
@@ -115,10 +115,10 @@ void hugging_face(const std::string& bytes, const fs::path& folder) {
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
-  static const std::map<std::string, FuzzTarget> kTargets{
+  static const std::map<std::string, FuzzTarget> targets{
       {"config", config}, {"safetensors", safetensors}, {"tokenizer", tokenizer},
       {"data", data},     {"checkpoint", checkpoint},   {"hugging_face", hugging_face}};
-  return kTargets;
+  return targets;
 }
 
 }  // namespace hs::test

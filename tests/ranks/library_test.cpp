@@ -42,8 +42,8 @@ std::vector<float> weights_of(const Parameters& parameters) {
 class RankTest : public DeviceTest {
  protected:
   static const Ranks& ranks() {
-    static const Ranks kLaunched = Ranks::from_launcher();
-    return kLaunched;
+    static const Ranks launched = Ranks::from_launcher();
+    return launched;
   }
 
   static bool is_last() { return ranks().rank() == ranks().count() - 1; }

@@ -85,9 +85,8 @@ TEST_P(TrainOnRanks, OneGivesTheBitsOfThePlainPathFromInsideTheGraph) {
       "--set 'model={dim: 128, layers: 2, dropout: 0.1}' --set amp.precision=fp16 "
       "--set train.grad_accum=1 --set train.deterministic=true ";
   train_alone(more);
-  for (const std::string sharding : {"", kSharded}) {
-    ASSERT_EQ(shell("rm -rf run; " + mpirun(1) + train(settings(1) + more + sharding)), 0)
-        << text("stderr");
+  for (const std::string& flags : {more, more + kSharded}) {
+    ASSERT_EQ(shell("rm -rf run; " + mpirun(1) + train(settings(1) + flags)), 0) << text("stderr");
     EXPECT_THAT(text("stderr"),
                 testing::AllOf(HasSubstr("gradients: "), HasSubstr("step: one replayed")));
     for (const std::string file : {"/metrics.jsonl", "/checkpoints/step-20/model.safetensors"}) {

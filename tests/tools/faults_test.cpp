@@ -23,8 +23,9 @@ class FaultsTest : public TrainTest {
   }
 
   int64_t newest_whole_step() const {
-    const Checkpoint newest = newest_whole_checkpoint(folder().path() / "run", nullptr).value();
-    return Json::parse(read_file(newest.file(Checkpoint::kProgress)))["step"];
+    const auto newest = newest_whole_checkpoint(folder().path() / "run", nullptr);
+    if (!newest) return -1;
+    return Json::parse(read_file(newest->file(Checkpoint::kProgress)))["step"];
   }
 };
 
