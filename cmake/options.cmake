@@ -13,10 +13,17 @@ if(HALFSTEP_WERROR)
     $<$<COMPILE_LANGUAGE:CXX>:-Werror> $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
 endif()
 
+# Parsing these is most of a small file's compile time. tools/lint checks each file without them.
+function(halfstep_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory>
+    <optional> <set> <span> <sstream> <string> <unordered_set> <vector> ${ARGN})
+endfunction()
+
 # The build type of tools/sanitize and tools/fuzz, for Clang. It keeps assertions, Eigen's too.
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-  target_compile_options(halfstep_options INTERFACE -O1 -gline-tables-only ${sanitizers})
+  string(APPEND CMAKE_CXX_FLAGS_SANITIZED " -O1")
+  target_compile_options(halfstep_options INTERFACE -gline-tables-only ${sanitizers})
   target_compile_definitions(halfstep_options INTERFACE _GLIBCXX_ASSERTIONS HALFSTEP_SANITIZED)
   target_link_options(halfstep_options INTERFACE ${sanitizers})
 endif()

@@ -15,6 +15,7 @@ add_library(halfstep SHARED ${sources}
   io/checkpoint.cpp io/files.cpp io/folders.cpp io/json_input.cpp io/model_shape.cpp io/other_formats.cpp
   io/safetensors.cpp io/text_file.cpp io/token_batches.cpp io/token_file.cpp io/tokens.cpp io/utf8.cpp)
 add_library(halfstep::halfstep ALIAS halfstep)
+halfstep_precompile(halfstep)
 set_target_properties(halfstep PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
@@ -61,6 +62,7 @@ add_library(halfstep_runner STATIC ${diagnostics}
   io/metrics_log.cpp io/run_folder.cpp io/run_progress.cpp io/tensorboard.cpp
   train/evaluate.cpp train/rehearse.cpp train/run.cpp train/setup.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
+halfstep_precompile(halfstep_runner <nlohmann/json.hpp>)
 target_link_libraries(halfstep_runner
   PUBLIC halfstep halfstep_options
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json

@@ -5,8 +5,11 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
 add_executable(halfstep_tests ${sources})
 target_link_libraries(halfstep_tests PRIVATE halfstep_runner GTest::gmock_main nlohmann_json::nlohmann_json)
-# Faster to compile, and only the float64 reference is hot.
-target_compile_options(halfstep_tests PRIVATE -O1)
+halfstep_precompile(halfstep_tests <gmock/gmock.h> <nlohmann/json.hpp>)
+# Faster to compile. Only the float64 reference and the comparisons with it are hot.
+target_compile_options(halfstep_tests PRIVATE -O0)
+set_source_files_properties(support/compare.cpp support/op_test.cpp support/reference.cpp
+  PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(halfstep_tests halfstep_cli halfstep_train)
 
