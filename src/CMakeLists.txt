@@ -43,7 +43,8 @@ endif()
 
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitized") # libFuzzer is guided by the parsers' branches
   file(GLOB_RECURSE parsers io/*.cpp ../models/hugging_face_*.cpp train/step_state.cpp)
-  set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  set_source_files_properties(${parsers} PROPERTIES
+    COMPILE_OPTIONS -fsanitize=fuzzer-no-link SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 if(NOT HALFSTEP_TOOLS)
