@@ -3,13 +3,16 @@ find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
-add_executable(halfstep_tests ${sources})
-target_link_libraries(halfstep_tests PRIVATE halfstep_runner GTest::gmock_main nlohmann_json::nlohmann_json)
-halfstep_precompile(halfstep_tests <gmock/gmock.h> <nlohmann/json.hpp>)
-# Faster to compile. Only the float64 reference and the comparisons with it are hot.
+# Unoptimized, the tests compile faster. Only the float64 reference and the comparisons with it are hot.
+# They come first so that the linker keeps their copies of inline functions.
+set(hot support/reference.cpp support/op_test.cpp support/compare.cpp support/fixture.cpp)
+list(TRANSFORM hot PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all" SKIP_PRECOMPILE_HEADERS ON)
+add_executable(halfstep_tests ${hot} ${sources})
+set_target_properties(halfstep_tests PROPERTIES VISIBILITY_INLINES_HIDDEN ON) # and the library its own
 target_compile_options(halfstep_tests PRIVATE -O0)
-set_source_files_properties(support/compare.cpp support/op_test.cpp support/reference.cpp
-  PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+halfstep_precompile(halfstep_tests <gmock/gmock.h> <nlohmann/json.hpp>)
+target_link_libraries(halfstep_tests PRIVATE halfstep_runner GTest::gmock_main nlohmann_json::nlohmann_json)
 target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(halfstep_tests halfstep_cli halfstep_train)
 

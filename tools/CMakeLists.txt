@@ -10,6 +10,7 @@ target_link_libraries(halfstep_commands
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog)
 # Parsing flags and printing tables is not worth the time that optimizing it takes.
 target_compile_options(halfstep_commands PRIVATE $<IF:$<CONFIG:Sanitized>,-O0,-O1>)
+set_target_properties(halfstep_commands PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 halfstep_precompile(halfstep_commands <nlohmann/json.hpp> <spdlog/logger.h>)
 target_compile_definitions(halfstep_commands PRIVATE HALFSTEP_VERSION="${PROJECT_VERSION}")
 if(HALFSTEP_WITH_CUDA)
