@@ -6,9 +6,9 @@
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const char* const kName = std::getenv("HALFSTEP_FUZZ_TARGET");
-  static const hs::test::FuzzTarget kTarget = hs::test::fuzz_targets().at(kName ? kName : "");
-  static const hs::test::ScratchFolder kFolder;
-  kTarget({data, data + size}, kFolder.path());
+  static const char* const name = std::getenv("HALFSTEP_FUZZ_TARGET");
+  static const hs::test::FuzzTarget target = hs::test::fuzz_targets().at(name ? name : "");
+  static const hs::test::ScratchFolder folder;
+  target({data, data + size}, folder.path());
   return 0;
 }
