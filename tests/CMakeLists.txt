@@ -7,7 +7,7 @@ list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
 # They come first so that the linker keeps their copies of inline functions.
 set(hot support/reference.cpp support/op_test.cpp support/compare.cpp support/fixture.cpp)
 list(TRANSFORM hot PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all" SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 add_executable(halfstep_tests ${hot} ${sources})
 set_target_properties(halfstep_tests PROPERTIES VISIBILITY_INLINES_HIDDEN ON) # and the library its own
 target_compile_options(halfstep_tests PRIVATE -O0)
