@@ -43,3 +43,8 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   target_compile_options(halfstep_options INTERFACE -O3)
   target_compile_definitions(halfstep_options INTERFACE NDEBUG)
 endif()
+
+# What a careful user compiles with. The examples and the program of release 1 get nothing else.
+add_library(halfstep_user_options INTERFACE)
+target_compile_options(halfstep_user_options INTERFACE -Wall -Wextra $<$<BOOL:${HALFSTEP_WERROR}>:-Werror> ${sanitizers})
+target_link_options(halfstep_user_options INTERFACE ${sanitizers})

@@ -8,7 +8,7 @@ function(halfstep_embed_configs output)
     string(APPEND entries "      {\"${name}\", R\"yaml(${text})yaml\"},\n")
   endforeach()
   file(CONFIGURE OUTPUT ${output} @ONLY CONTENT [[
-#include "src/io/shipped_configs.h"
+#include "run/config/shipped_configs.h"
 
 std::map<std::string, std::string> hs::shipped_configs() {
   return {

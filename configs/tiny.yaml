@@ -30,9 +30,12 @@ data:
   batch_size: 32
   shuffle: true
 optimizer:
+  kind: adamw             # | sgd
   lr: 3e-4
-  betas: [0.9, 0.999]
-  eps: 1e-8
+  betas: [0.9, 0.999]     # adamw
+  eps: 1e-8               # adamw
+  momentum: 0.9           # sgd
+  nesterov: false         # sgd
   weight_decay: 0.01
   decay: matrices         # | all
   clip_norm: 0            # 0: off
@@ -58,9 +61,12 @@ train:
   steps: 60
   grad_accum: 1
   recompute: false
+  freeze: []              # names or prefixes, such as [tokens, blocks.0]
+  max_graphs: 16          # one is kept for each shape of batch
   eval_every: 0           # 0: at the end only
   eval_batches: 0         # 0: all the validation data
   checkpoint_every: 0     # 0: at the end only
   keep_checkpoints: 5     # and the best; 0: all
   out_dir: auto           # a new folder under runs/
   deterministic: false
+  from_program: []        # a run writes here what a program of your own brought

@@ -9,8 +9,8 @@ namespace {
 
 /// The identity, with the gradient's sign flipped, as in adversarial training.
 hs::Tensor reverse_gradient(const hs::Tensor& x) {
-  return hs::record("reverse_gradient", {x}, x, [](const hs::Backward& turn) {
-    turn.accumulate(0, hs::scale(turn.gradient(), -1));
+  return hs::record("reverse_gradient", {x}, x, [](const hs::Backward& node) {
+    node.accumulate(0, hs::scale(node.gradient(), -1));
   });
 }
 
@@ -26,8 +26,8 @@ hs::Tensor apply(float (*f)(float), const hs::Tensor& x) {
 }
 
 hs::Tensor sine(const hs::Tensor& x) {
-  return hs::record("sine", {x}, apply(sinf, x), [x](const hs::Backward& turn) {
-    turn.accumulate(0, hs::mul(turn.gradient(), apply(cosf, x)));
+  return hs::record("sine", {x}, apply(sinf, x), [x](const hs::Backward& node) {
+    node.accumulate(0, hs::mul(node.gradient(), apply(cosf, x)));
   });
 }
 

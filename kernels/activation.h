@@ -4,7 +4,7 @@
 
 namespace hs::kernels {
 
-enum class Nonlinearity : uint8_t { relu, gelu, gelu_tanh, rsqrt };
+enum class Nonlinearity : uint8_t { relu, gelu, gelu_tanh };
 
 /// y = f(x) or, given `dy`, the backward pass y = dy * f'(x).
 struct Activate {

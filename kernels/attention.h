@@ -1,61 +1,174 @@
 #pragma once
 
 #include <cmath>
+#include <compare>
 #include <optional>
 #include <string>
 
-#include "kernels/qkv.h"
+#include "kernels/kernel.h"
 #include "kernels/random.h"
 
 namespace hs::kernels {
 
-struct AttentionProblem : QkvShape {
+/// `mixed` is attention's result.
+enum class Part : uint8_t { queries, keys, values, mixed };
+
+/// Where one head's [length, head_size] matrix lies in a tensor.
+struct HeadPlace {
+  int64_t offset;
+  int64_t stride;
+};
+
+/// The sizes of a bias, each that of the scores or 1. All are 0 if there is none.
+struct BiasShape {
+  auto operator<=>(const BiasShape&) const = default;
+
+  int64_t batch = 0;
+  int64_t heads = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+};
+
+/// All that decides which kernel runs, and no address. Each operand is [batch, length, heads,
+/// head_size], and each `group()` consecutive query heads share a key head and a value head.
+struct AttentionProblem {
+  auto operator<=>(const AttentionProblem&) const = default;
+
+  HS_HOST_DEVICE int64_t width() const { return heads * head_size; }
+  HS_HOST_DEVICE int64_t kv_width() const { return kv_heads * head_size; }
+  // Heads are counted in 32 bits, which a GPU divides several times faster.
+  HS_HOST_DEVICE uint32_t group() const {
+    return static_cast<uint32_t>(heads) / static_cast<uint32_t>(kv_heads);
+  }
+  HS_HOST_DEVICE static bool is_per_key(Part part) {
+    return part == Part::keys || part == Part::values;
+  }
+  HS_HOST_DEVICE int64_t length(Part part) const { return is_per_key(part) ? keys : queries; }
+  HS_HOST_DEVICE int64_t stride(Part part) const {
+    return is_per_key(part) ? key_stride : (part == Part::queries ? query_stride : width());
+  }
+
+  /// `index` counts query heads through the whole batch.
+  HS_HOST_DEVICE HeadPlace place(Part part, uint32_t index) const {
+    const int64_t first_token = index / static_cast<uint32_t>(heads) * length(part);
+    uint32_t head = index % static_cast<uint32_t>(heads);
+    if (is_per_key(part)) head /= group();
+    return {first_token * stride(part) + head * head_size, stride(part)};
+  }
+
+  HS_HOST_DEVICE bool has_bias() const { return bias.batch > 0; }
+  /// Whether there is more to hide or add than the later tokens of a sequence.
+  HS_HOST_DEVICE bool is_masked() const {
+    return has_lengths || has_documents || has_bias() || (causal && queries != keys);
+  }
+
+  /// Of the forward pass's two products.
+  double flops() const {
+    return (causal ? 2 : 4) * static_cast<double>(batch * queries * width()) *
+           static_cast<double>(keys);
+  }
+
+  int64_t batch = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+  /// From one token to the next, in the operands and in their gradients. Values have the keys'.
+  int64_t query_stride = 0;
+  int64_t key_stride = 0;
+
   DType dtype = DType::fp32;
+  float scale = 1;
   bool causal = false;
   bool deterministic = false;
   float dropout = 0;
 
-  /// Of the forward pass's two products.
-  double flops() const {
-    return (causal ? 2 : 4) * static_cast<double>(tokens() * width()) * static_cast<double>(length);
+  bool has_lengths = false;
+  bool has_documents = false;
+  BiasShape bias;
+  bool has_bias_gradient = false;
+};
+
+/// Null where the problem has none.
+struct MaskInputs {
+  const int32_t* query_lengths = nullptr;  // from CheckLengths
+  const int32_t* key_lengths = nullptr;
+  const int32_t* query_documents = nullptr;
+  const int32_t* key_documents = nullptr;
+  /// fp32 for our kernels, and of the problem's type for cuDNN.
+  const void* bias = nullptr;
+};
+
+template <class Operand>
+struct Qkv {
+  Operand q;
+  Operand k;
+  Operand v;
+
+  HS_HOST_DEVICE Operand operator[](Part part) const {
+    return part == Part::queries ? q : (part == Part::keys ? k : v);
   }
 };
 
 struct AttentionForward {
   AttentionProblem problem;
   const RandomKey* key;  // null without dropout
-  Input qkv;
-  Output y;            // [batch, length, heads, head_size]
-  float* log_sum_exp;  // [batch, heads, length]
+  Qkv<Input> x;
+  MaskInputs mask;
+  Output y;
+  /// [batch, heads, queries]. It is +infinity for a query that sees no key.
+  float* log_sum_exp;
 };
 
 struct AttentionBackward {
   AttentionProblem problem;
   const RandomKey* key;
-  Input qkv;
+  Qkv<Input> x;
+  MaskInputs mask;
   Input y;
   const float* log_sum_exp;
   Input dy;
-  Output dqkv;  // overwritten, in the type of qkv
+  Qkv<Output> dx;  // overwritten, in the problem's type
+  /// If wanted, it starts as zeros. Our kernels write the gradient of every score that is seen, as
+  /// fp32 [batch, heads, queries, keys]. cuDNN writes that of the bias, in its shape and type.
+  void* dbias;
 };
 
-/// What the reference path adds to its scores: [length, length], -inf where the key is later.
-struct FillCausalMask {
-  Output y;
-  int64_t length;
+/// Gives the kernels both lengths of each sequence, within range. If either is 0, both are.
+struct CheckLengths {
+  const int32_t* query_lengths;  // null for `queries`
+  const int32_t* key_lengths;
+  int64_t batch;
+  int32_t queries;
+  int32_t keys;
+  int32_t* checked;  // [2, batch]
+  BadIndex* bad_length;
 
-  HS_HOST_DEVICE float at(int64_t index) const {
-    return index % length > index / length ? -INFINITY : 0;
+  /// Calls `report(length, most)` for one that is out of range.
+  template <class Report>
+  HS_HOST_DEVICE void check(int64_t sequence, const Report& report) const {
+    const auto within = [&](const int32_t* lengths, int32_t most) {
+      const int32_t length = lengths ? lengths[sequence] : most;
+      if (length >= 0 && length <= most) return length;
+      report(length, most);
+      return 0;
+    };
+    const int32_t real_queries = within(query_lengths, queries);
+    const int32_t real_keys = within(key_lengths, keys);
+    checked[sequence] = real_keys == 0 ? 0 : real_queries;
+    checked[batch + sequence] = real_queries == 0 ? 0 : real_keys;
   }
 };
 
-void run(const Cpu&, const FillCausalMask&);
-void run(const Cuda&, const FillCausalMask&);
+void run(const Cpu&, const CheckLengths&);
+void run(const Cuda&, const CheckLengths&);
 
 int64_t workspace_bytes(const Cpu&, const AttentionForward&);
 int64_t workspace_bytes(const Cpu&, const AttentionBackward&);
 void run(const Cpu&, const AttentionForward&);
 void run(const Cpu&, const AttentionBackward&);
+
 int64_t workspace_bytes(const Cuda&, const AttentionBackward&);
 void run(const Cuda&, const AttentionForward&);
 void run(const Cuda&, const AttentionBackward&);
@@ -67,7 +180,8 @@ struct ViaCudnn {
   Pass pass;
 };
 
-/// Why cuDNN cannot run this problem, or nothing if it can.
+/// Why cuDNN cannot run this problem, or nothing if it can. It knows no documents, and takes only a
+/// bias that has every query and key.
 std::optional<std::string> cudnn_refusal(const Cuda&, const AttentionProblem&, bool with_backward);
 int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionForward>&);
 int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionBackward>&);
@@ -88,16 +202,13 @@ void run(const Cuda&, const OnHopper<AttentionBackward>&);
 inline Description describe(const AttentionForward& args) {
   return {"attention", args.problem.flops()};
 }
-
 inline Description describe(const AttentionBackward& args) {
   return {"attention", 2 * args.problem.flops()};
 }
-
 template <class Pass>
 Description describe(const ViaCudnn<Pass>& args) {
   return describe(args.pass);
 }
-
 template <class Pass>
 Description describe(const OnHopper<Pass>& args) {
   return describe(args.pass);

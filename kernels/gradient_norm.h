@@ -12,7 +12,7 @@ inline constexpr int32_t kNoParameter = INT32_MAX;
 /// A stretch of one parameter in the flat arenas. `begin` and `size` are multiples of four.
 struct Chunk {
   int64_t begin;
-  int64_t moments;  // where its moments begin: elsewhere, if a rank has only its share of them
+  int64_t state_begin;  // in its update rule's state
   int32_t size;
   int32_t parameter;
 };

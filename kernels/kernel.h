@@ -14,6 +14,12 @@
 #define HS_HOST_DEVICE
 #endif
 
+#ifdef __CUDA_ARCH__
+#define HS_UNROLL _Pragma("unroll")
+#else
+#define HS_UNROLL
+#endif
+
 struct CUstream_st;
 
 namespace hs::kernels {
@@ -31,9 +37,11 @@ struct Cpu {
 struct Cuda {
   CUstream_st* stream = nullptr;
   int multiprocessors = 0;
+  /// The most that a block may ask for.
+  int shared_bytes = 0;
   bool is_hopper = false;
-  /// Whether a kernel may start before the one ahead of it ends.
-  bool starts_early = false;
+  /// Programmatic dependent launch: a kernel may start before the one ahead of it ends.
+  bool dependent_launch = false;
   Cublas* cublas = nullptr;
   Cudnn* cudnn = nullptr;
   std::byte* workspace = nullptr;

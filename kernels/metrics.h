@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kernels/adam.h"
 #include "kernels/kernel.h"
 #include "kernels/loss_scale.h"
+#include "kernels/optimizer_step.h"
 
 namespace hs::kernels {
 
@@ -18,7 +18,7 @@ struct StepRecord {
 /// Appends a finished step's numbers to a ring in memory that the host can read.
 struct RecordStep {
   const float* loss;
-  const AdamState* adam;
+  const OptimizerState* optimizer;
   const GradientReport* gradients;
   const LossScaleState* loss_scale;
   StepRecord* ring;
@@ -27,10 +27,10 @@ struct RecordStep {
   HS_HOST_DEVICE void operator()(int64_t now_ns) const {
     ring[(loss_scale->steps - 1) % capacity] = {.finished_ns = now_ns,
                                                 .loss = *loss,
-                                                .lr = adam->lr,
+                                                .lr = optimizer->lr,
                                                 .grad_norm = gradients->norm,
                                                 .loss_scale = loss_scale->last_scale,
-                                                .skipped = adam->skipped};
+                                                .skipped = optimizer->skipped};
   }
 };
 

@@ -4,11 +4,13 @@
 
 namespace hs::kernels {
 
+/// Of each row; with `logarithm`, log-softmax.
 struct SoftmaxForward {
   Input x;
   Output y;
   int64_t rows;
   int64_t width;
+  bool logarithm;
 };
 
 struct SoftmaxBackward {
@@ -17,6 +19,7 @@ struct SoftmaxBackward {
   Output dx;
   int64_t rows;
   int64_t width;
+  bool logarithm;
 };
 
 int64_t workspace_bytes(const Cpu&, const SoftmaxForward&);

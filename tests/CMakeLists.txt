@@ -2,26 +2,33 @@ find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "_main\\.cpp$|/compat/[^/]*$")
 # Unoptimized, the tests compile faster. Only the float64 reference and the comparisons with it are hot.
 # They come first so that the linker keeps their copies of inline functions.
 set(hot support/reference.cpp support/op_test.cpp support/compare.cpp support/fixture.cpp)
 list(TRANSFORM hot PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 add_executable(halfstep_tests ${hot} ${sources})
-set_target_properties(halfstep_tests PROPERTIES VISIBILITY_INLINES_HIDDEN ON) # and the library its own
 target_compile_options(halfstep_tests PRIVATE -O0)
 halfstep_precompile(halfstep_tests <gmock/gmock.h> <nlohmann/json.hpp>)
-target_link_libraries(halfstep_tests PRIVATE halfstep_runner GTest::gmock_main nlohmann_json::nlohmann_json)
+target_link_libraries(halfstep_tests PRIVATE halfstep_run_internals GTest::gmock_main nlohmann_json::nlohmann_json)
 target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(halfstep_tests halfstep_cli halfstep_train)
 
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
   add_executable(halfstep_fuzz fuzz/libfuzzer_main.cpp fuzz/targets.cpp)
-  target_link_libraries(halfstep_fuzz PRIVATE halfstep_runner -fsanitize=fuzzer)
+  target_link_libraries(halfstep_fuzz PRIVATE halfstep_run_internals -fsanitize=fuzzer)
 endif()
 
 add_test(NAME halfstep_tests COMMAND halfstep_tests)
+# A program written against release 1, which is never edited.
+add_executable(release1 compat/release1.cpp)
+target_link_libraries(release1 PRIVATE halfstep::halfstep halfstep_user_options)
+target_compile_options(release1 PRIVATE -O0 -Werror)
+add_test(NAME release1 COMMAND release1 ${CMAKE_CURRENT_BINARY_DIR})
+
+add_test(NAME exports COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packaging/exports.sh ${PROJECT_SOURCE_DIR}
+  $<TARGET_FILE:halfstep> $<TARGET_FILE:halfstep_run>)
 add_test(NAME installed_package
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packaging/installed.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 add_test(NAME fetched_from_git COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packaging/fetched.sh ${PROJECT_SOURCE_DIR})

@@ -5,36 +5,48 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# From the bottom up, each with the public headers that it implements.
+
+class Layer(NamedTuple):
+    stands_on: str
+    public_headers: str = ""
+
+
 LAYERS = {
-    "kernels": "dtype error",
-    "runtime": "amp context graph ranks",
-    "tensor": "tensor",
-    "autograd": "autocast autograd",
-    "ops": "ops",
-    "nn": "nn parameters",
-    "optim": "adam",
-    "amp": "grad_scaler",
-    "io": "batch data safetensors tokenizer transformer_config",
-    "train": "train_step",
-    "diagnostics": "",
-    "models": "generate saved_model tiny_transformer",
-    "tools": "halfstep",
+    "kernels": Layer("", "dtype error"),
+    "base": Layer("kernels", "amp log"),
+    "runtime": Layer("base", "device"),
+    "distributed": Layer("runtime", "ranks"),
+    "tensor": Layer("distributed", "context graph tensor"),
+    "autograd": Layer("tensor", "autocast autograd"),
+    "ops": Layer("autograd", "ops"),
+    "nn": Layer("ops", "nn parameters"),
+    "optim": Layer("nn", "adam optimizer update_rule"),
+    "amp": Layer("optim", "grad_scaler"),
+    "formats": Layer("base"),
+    "tokenizer": Layer("formats", "tokenizer"),
+    "data": Layer("tokenizer tensor", "batch data dataset safetensors"),
+    "train": Layer("amp data", "train_step"),
+    "models": Layer("train", "generate halfstep saved_model tiny_transformer transformer_config"),
+    "run": Layer("models", "run"),
+    "tools": Layer("run"),
 }
-# io sits beside train, and logs its metrics.
-BESIDE = {("io", "halfstep/train_step.h")}
-# Models compute with the public API. They may also read files and word their errors.
-OPEN_TO_MODELS = ("halfstep/", "models/", "src/io/", "src/tensor/require.h", "src/nn/finite.h")
+# Models compute with the public API, as a user's would. They may also read files and word their errors.
+OPEN_TO_MODELS = ("halfstep/", "models/", "src/base/", "src/formats/")
 
 
 def layer_of(path: str) -> str:
     first, second, *_ = path.split("/")
     if first == "halfstep":
-        return next(layer for layer, headers in LAYERS.items() if Path(second).stem in headers.split())
+        return next(name for name, layer in LAYERS.items() if Path(second).stem in layer.public_headers.split())
     return second if first == "src" else first
+
+
+def may_use(user: str, used: str) -> bool:
+    return user == used or any(may_use(below, used) for below in LAYERS[user].stands_on.split())
 
 
 def fault_of(path: str, included: str, is_ours: bool) -> str | None:
@@ -45,13 +57,11 @@ def fault_of(path: str, included: str, is_ours: bool) -> str | None:
     if path.startswith("models/") and not included.startswith(OPEN_TO_MODELS):
         return "models compute with the public API only"
     user, used = layer_of(path), layer_of(included)
-    if list(LAYERS).index(used) > list(LAYERS).index(user) and (user, included) not in BESIDE:
-        return f"{used} is above {user}"
-    return None
+    return None if may_use(user, used) else f"{used} is not below {user}"
 
 
 def faults() -> Iterator[str]:
-    for folder in ("include", "src", "kernels", "models", "tools"):
+    for folder in ("include", "src", "kernels", "models", "run", "tools"):
         for file in sorted((ROOT / folder).rglob("*")):
             if file.suffix not in {".h", ".cpp", ".cuh", ".cu"}:
                 continue

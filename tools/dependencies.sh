@@ -5,7 +5,7 @@
 BUILD_PACKAGES=(
   g++ cmake ninja-build pkg-config git file dpkg-dev python3-pip
   libeigen3-dev libyaml-cpp-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libpcre2-dev libxxhash-dev libgtest-dev libgmock-dev
+  libpcre2-dev libxxhash-dev libprotozero-dev libisal-dev libgtest-dev libgmock-dev
 )
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
 LLVM=22

@@ -1,56 +1,15 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
-#include "halfstep/parameters.h"
+#include "halfstep/optimizer.h"
 
 namespace hs {
 
-class AdamEngine;
+#pragma GCC visibility push(default)
 
-/// The learning rate rises linearly over `warmup_steps`; then it stays, or falls to `min_lr` at
-/// `total_steps`. Skipped steps are not counted.
-struct Schedule {
-  enum class Kind : uint8_t { constant, cosine, linear };
-
-  Kind kind = Kind::constant;
-  int64_t warmup_steps = 0;
-  int64_t total_steps = 0;
-  float min_lr = 0;
-};
-
-/// Settings for the parameters that `prefixes` select. The first group that selects one has it.
-struct ParameterGroup {
-  std::vector<std::string> prefixes;
-  float lr_scale = 1;
-  /// If given, it applies to every tensor of the group, whatever its rank.
-  std::optional<float> weight_decay;
-};
-
-enum class AdamMode : uint8_t {
-  adamw,  ///< weight decay shrinks the weights
-  l2,     ///< weight decay is added to the gradient
-};
-
-/// Matrices are the tensors of two or more dimensions.
-enum class DecayOn : uint8_t { matrices, all };
-
-/// For a context with ranks.
-struct ParallelOptions {
-  /// Each rank keeps the moments of its own share of the parameters, and updates only those. After
-  /// a step, `Tensor::grad` is right for only that share.
-  bool shard_optimizer = false;
-  /// What gradients are sent and summed in: fp32, or bf16 for half the bytes.
-  DType gradient_dtype = DType::fp32;
-  /// How much of the fp32 gradients is sent at once.
-  int64_t bucket_bytes = 32 << 20;
-};
-
+/// Those of OptimizerOptions and AdamRuleOptions together.
 struct AdamOptions {
   float lr = 3e-4F;
   std::array<float, 2> betas{0.9F, 0.999F};
@@ -61,36 +20,17 @@ struct AdamOptions {
   bool bias_correction = true;
   /// The largest global norm of the gradients; 0 for no clipping.
   float clip_norm = 0;
-  Schedule schedule;
-  std::vector<ParameterGroup> groups;
-  ParallelOptions parallel;
+  Schedule schedule{};
+  std::vector<ParameterGroup> groups{};
+  ParallelOptions parallel{};
 };
 
-/// Adam over all parameters in one launch, with clipping and the schedule on the device. Copies
-/// refer to the same optimizer.
-///
-/// With ranks, it starts them all from the weights of rank 0, and a step takes the mean of their
-/// gradients.
-class FusedAdam {
+/// An Optimizer with `UpdateRule::adam`.
+class FusedAdam : public Optimizer {
  public:
   explicit FusedAdam(const Parameters& parameters, const AdamOptions& options = {});
-
-  /// Updates the parameters that have a gradient. It does not look for overflow: GradScaler does.
-  void step();
-  /// As `Parameters::zero_grad`.
-  void zero_grad();
-
-  /// Replaces `AdamOptions::lr`, in graphs that are already captured too.
-  void set_lr(float lr);
-  /// The steps taken and not skipped. Waits for the device.
-  int64_t steps() const;
-
-  const Parameters& parameters() const;
-
- private:
-  friend const std::shared_ptr<AdamEngine>& engine_of(const FusedAdam& adam);
-
-  std::shared_ptr<AdamEngine> engine_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

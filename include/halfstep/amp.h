@@ -8,6 +8,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 /// How much of a model is in the half type, as in Apex.
 enum class OptLevel : uint8_t {
   O0,  ///< nothing
@@ -37,5 +39,7 @@ class Amp {
   Precision precision_;
   OptLevel level_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

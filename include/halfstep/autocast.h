@@ -5,6 +5,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 /// While one exists, matmuls and attention run in the precision of `amp` and the ops that need
 /// range run in fp32. Scopes nest, and `Precision::fp32` switches autocast off.
 class Autocast {
@@ -18,5 +20,7 @@ class Autocast {
   Context context_;
   Amp outer_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -9,6 +9,10 @@
 
 namespace hs {
 
+class BackwardPass;
+
+#pragma GCC visibility push(default)
+
 /// The same elements, as a tensor that collects its gradient in `grad()`.
 Tensor variable(const Tensor& values);
 
@@ -20,7 +24,8 @@ void backward(const Tensor& loss);
 void backward(const Tensor& result, const Tensor& gradient);
 
 /// Returns `work()` but keeps nothing that it saved: backward calls it again, under the same
-/// autocast and with the same dropout masks. Capture by value the tensors that it reads.
+/// autocast and with the same dropout masks. Capture by value all that it reads: a second run
+/// that differs from the first is an InputError.
 std::vector<Tensor> recompute(const Context& context, std::function<std::vector<Tensor>()> work);
 
 /// While one exists, nothing is recorded or saved for backward.
@@ -50,7 +55,7 @@ class Inference {
   bool had_dropout_;
 };
 
-/// An op's turn in the backward pass. It runs under NoGrad, with autocast off.
+/// An op's node in the backward pass. It runs under NoGrad, with autocast off.
 class Backward {
  public:
   /// The gradient of an output. With several outputs, one that the loss does not use has no tensor.
@@ -61,11 +66,11 @@ class Backward {
 
  private:
   friend class BackwardPass;
-  struct Turn;
+  struct Frame;
 
-  explicit Backward(const Turn& turn) : turn_(&turn) {}
+  explicit Backward(const Frame& frame) : frame_(&frame) {}
 
-  const Turn* turn_;
+  const Frame* frame_;
 };
 
 using BackwardFunction = std::function<void(const Backward&)>;
@@ -78,5 +83,7 @@ Tensor record(std::string_view op, const std::vector<Tensor>& inputs, const Tens
 /// The same for an op with several outputs.
 std::vector<Tensor> record(std::string_view op, const std::vector<Tensor>& inputs,
                            std::vector<Tensor> outputs, BackwardFunction backward);
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -8,31 +8,15 @@
 #include <string_view>
 #include <vector>
 
+#include "halfstep/device.h"
+#include "halfstep/log.h"
 #include "halfstep/ranks.h"
 
 namespace hs {
 
-class Runtime;
+struct ContextState;
 
-/// The CPU, or a GPU by CUDA's numbering.
-struct Device {
-  enum class Kind : uint8_t { cpu, cuda };
-
-  static constexpr Device cpu() { return {}; }
-  static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
-
-  constexpr bool is_cuda() const { return kind == Kind::cuda; }
-  bool operator==(const Device&) const = default;
-
-  Kind kind = Kind::cpu;
-  int index = 0;
-};
-
-/// "cpu" or "cuda:N".
-std::string to_string(Device device);
-
-/// Why `device` cannot be used here, or nothing if it can.
-std::optional<std::string> why_unavailable(Device device);
+#pragma GCC visibility push(default)
 
 /// The first GPU if it can be used, else the CPU. The ranks of one machine get one GPU each.
 Device best_device(const Ranks& ranks = {});
@@ -58,40 +42,19 @@ struct Kernels {
   bool graph = true;
 };
 
-enum class LogLevel : uint8_t { info, warning };
-
-using Logger = std::function<void(LogLevel level, std::string_view message)>;
-
-/// The default logger: warnings go to standard error, and the rest nowhere.
-void print_warnings(LogLevel level, std::string_view message);
-
 struct ContextOptions {
   uint64_t seed = 0;
   /// Makes cuDNN's attention backward repeat its bits too, as every other kernel does.
   bool deterministic = false;
   /// For the CPU; 0 takes OpenMP's default, shared out among ranks on the same cores.
   int threads = 0;
-  Kernels kernels;
+  Kernels kernels{};
   /// Told once what implements each op: as a warning, with the reason, if it is not the fast
   /// choice. nullptr is silent.
   Logger log = print_warnings;
   /// With several, optimizers combine their gradients, TokenBatches gives each its own sequences,
   /// each draws its own random numbers, and only rank 0 logs.
-  Ranks ranks;
-};
-
-struct MemoryStats {
-  int64_t live_bytes = 0;
-  int64_t live_tensors = 0;    ///< allocations; views add none
-  int64_t peak_bytes = 0;      ///< the most that was live at once
-  int64_t reserved_bytes = 0;  ///< taken from the device: live, cached, or owned by a Graph
-};
-
-/// What ran an op and, if that is not the fastest choice there is, why.
-struct Implementation {
-  std::string op;
-  std::string name;
-  std::string reason;
+  Ranks ranks{};
 };
 
 /// A device with its own streams, allocator, library plans and random numbers. Copies refer to the
@@ -129,9 +92,11 @@ class Context {
   bool operator==(const Context&) const = default;
 
  private:
-  friend Runtime& runtime_of(const Context& context);
+  friend struct ContextState;
 
-  std::shared_ptr<Runtime> runtime_;
+  std::shared_ptr<ContextState> state_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -11,6 +11,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 /// A read-only sequence of token ids on the host. Copies and slices share it. Large files are
 /// mapped, so they may be larger than memory, and must not change while they are in use.
 class Tokens {
@@ -88,5 +90,7 @@ class TokenBatches {
   std::vector<int64_t> starts_;  // of this epoch's sequences
   int64_t prefetched_ = 0;       // the end of those that the disk has been asked for
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

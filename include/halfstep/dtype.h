@@ -5,6 +5,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 /// How a tensor's elements are stored.
 enum class DType : uint8_t { fp32, fp16, bf16, int32 };
 
@@ -33,5 +35,7 @@ constexpr std::string_view name_of(DType dtype) {
 constexpr std::string_view name_of(Precision precision) {
   return precision == Precision::tf32 ? "tf32" : name_of(dtype_of(precision));
 }
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -4,6 +4,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 /// The base of everything that the library throws.
 class Error : public std::runtime_error {
  public:
@@ -27,5 +29,7 @@ class Divergence : public Error {
  public:
   using Error::Error;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

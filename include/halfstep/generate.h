@@ -8,6 +8,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 struct GenerateOptions {
   int64_t max_tokens = 200;
   /// 0 always takes the likeliest token.
@@ -20,14 +22,16 @@ struct GenerateOptions {
   /// No id of this or more is drawn: for a model with more ids than its tokenizer.
   int64_t vocab_size = INT32_MAX;
   /// Drawing one of these ends the text, which does not include it.
-  std::vector<int32_t> end_tokens;
+  std::vector<int32_t> end_tokens{};
   /// Told of each token as soon as it is drawn.
-  std::function<void(int32_t)> on_token;
+  std::function<void(int32_t)> on_token{};
 };
 
 /// The tokens that follow `prompt`, under the caller's Autocast. When the text outgrows the model's
 /// `max_seq_len`, it goes on from the later half of what the model could see.
 std::vector<int32_t> generate(const TinyTransformer& model, const std::vector<int32_t>& prompt,
                               const GenerateOptions& options = {});
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -10,6 +10,8 @@ namespace hs {
 
 class LossScaler;
 
+#pragma GCC visibility push(default)
+
 struct GradScalerOptions {
   /// Dynamic scaling for fp16 at O1 and O2; otherwise a scale of 1.
   static GradScalerOptions for_amp(Amp amp);
@@ -45,9 +47,10 @@ class GradScaler {
   /// The loss times the scale, in fp32.
   Tensor scale(const Tensor& loss);
   /// Divides the gradients by the scale, for code that reads them. `step` does not need it.
-  void unscale(const FusedAdam& adam);
-  /// Adam's step, unless a gradient is not finite.
-  void step(const FusedAdam& adam);
+  void unscale(const Optimizer& optimizer);
+  /// The optimizer's step, unless a gradient is not finite. It is an InputError if no backward pass
+  /// since the last `update` began at a loss from `scale`.
+  void step(const Optimizer& optimizer);
   /// Adjusts the scale, once, after every optimizer's `step`.
   void update();
 
@@ -56,9 +59,11 @@ class GradScaler {
   void load_state(const GradScalerState& state);
 
  private:
-  friend LossScaler& inside_of(const GradScaler& scaler);
+  friend class LossScaler;
 
   std::shared_ptr<LossScaler> scaler_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -7,6 +7,10 @@
 
 namespace hs {
 
+class CapturedGraph;
+
+#pragma GCC visibility push(default)
+
 /// Work that is recorded once and replayed: a CUDA graph on a GPU, a list of calls on the CPU.
 ///
 /// A replay reads and writes the same tensors as the recording, so new inputs go in with
@@ -15,7 +19,7 @@ namespace hs {
 class Graph {
  public:
   /// Calls `work` once and records its kernels without running them; no warm-up is needed. Moving
-  /// data between the host and the device inside `work` throws.
+  /// data between the host and the device inside `work` throws, and so does using another context.
   Graph(const Context& context, const std::function<void()>& work);
   Graph(Graph&& other) noexcept;
   Graph& operator=(Graph&& other) noexcept;
@@ -27,8 +31,9 @@ class Graph {
   void replay() const;
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<CapturedGraph> captured_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -9,6 +9,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 struct LinearOptions {
   bool bias = true;
   /// Weights start normal with this deviation; the bias starts at zero.
@@ -23,6 +25,26 @@ struct Linear {
 
   Tensor weight;
   Tensor bias;
+};
+
+struct MlpOptions {
+  Activation activation = Activation::gelu;
+  LinearOptions up{};
+  LinearOptions down{};
+};
+
+/// The layers NAME.up and NAME.down, with an activation between them. They run as one op.
+struct Mlp {
+  Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,
+      const MlpOptions& options = {});
+
+  Tensor operator()(const Tensor& x) const {
+    return feed_forward(x, {up.weight, up.bias, down.weight, down.bias}, activation);
+  }
+
+  Linear up;
+  Linear down;
+  Activation activation;
 };
 
 struct Embedding {
@@ -74,5 +96,7 @@ struct FusedRMSNorm : FusedNorm {
                const FusedNormOptions& options = {})
       : FusedNorm(NormKind::rmsnorm, parameters, name, width, options) {}
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

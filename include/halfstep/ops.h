@@ -2,10 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <type_traits>
 
 #include "halfstep/tensor.h"
 
 namespace hs {
+
+#pragma GCC visibility push(default)
 
 /// Normal values with mean 0, from the context's random numbers.
 Tensor randn(const Context& context, Shape shape, float deviation = 1, DType dtype = DType::fp32);
@@ -18,10 +22,10 @@ Tensor slice(const Tensor& x, int64_t begin, int64_t end);
 Tensor transpose(const Tensor& x, int first, int second);
 /// A copy with a new axis of `count` repeats at position `axis` of the result.
 Tensor repeat(const Tensor& x, int axis, int64_t count);
-/// Between floating-point types.
+/// To int32 it rounds toward zero, and has no gradient.
 Tensor cast(const Tensor& x, DType dtype);
 
-/// Elementwise. An operand whose shape is the tail of the other's, a scalar too, is repeated.
+/// Elementwise, with NumPy's broadcasting: from the last axis back, sizes are equal or 1.
 Tensor add(const Tensor& a, const Tensor& b);
 Tensor sub(const Tensor& a, const Tensor& b);
 Tensor mul(const Tensor& a, const Tensor& b);
@@ -57,10 +61,10 @@ enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
 
 /// The tensors of two linear layers. The biases may be absent.
 struct FeedForward {
-  Tensor up_weight;
-  Tensor up_bias;
-  Tensor down_weight;
-  Tensor down_bias;
+  Tensor up_weight{};
+  Tensor up_bias{};
+  Tensor down_weight{};
+  Tensor down_bias{};
 };
 
 /// down(activation(up(x))). Where it can, the activation runs inside the matmuls of both passes.
@@ -75,10 +79,13 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {
 
 struct AttentionOptions {
   int64_t heads = 1;
+  /// A query sees no later key. If their numbers differ, the last query is level with the last key.
   bool causal = false;
   float dropout = 0;
   /// 0 for `heads`. With fewer, consecutive query heads share their keys and values.
   int64_t kv_heads = 0;
+  /// What the scores are multiplied by: by default, 1 / sqrt(head size).
+  std::optional<float> scale{};
 };
 
 /// Scaled dot-product self-attention, from qkv [batch, length, (heads + 2 * kv_heads) * head size]
@@ -92,7 +99,7 @@ struct RopeOptions {
   int64_t first_position = 0;
 };
 
-/// Rotary positions for the queries and keys of `qkv`. Element i of a head turns with element
+/// Rotary positions for the queries and keys of `qkv`. Element i of a head rotates with element
 /// i + head size / 2, as in Hugging Face's Llama.
 Tensor rope(const Tensor& qkv, const RopeOptions& options);
 
@@ -122,8 +129,8 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias
 Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, const NormOptions& options = {});
 
 struct Residual {
-  Tensor sum;
-  Tensor normalized;
+  Tensor sum{};
+  Tensor normalized{};
 };
 
 /// x + branch and its norm, from one kernel. `branch` may be absent.
@@ -161,5 +168,110 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
 
 /// The mean squared difference, as an fp32 scalar.
 Tensor mse_loss(const Tensor& prediction, const Tensor& target);
+
+/// A tensor, or a number that stands for every element and has no say in the result's type.
+struct Operand {
+  Operand(Tensor values) : tensor(std::move(values)) {}
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  Operand(Number value) : number(static_cast<double>(value)) {}
+
+  Tensor tensor{};
+  std::optional<double> number{};
+};
+
+/// What a query may see, and what is added to its scores. Each may be absent. They are read on the
+/// device, so one graph serves every batch of a shape. A query that sees no key gives zeros.
+struct AttentionMask {
+  /// int32 [batch]: how many of each sequence's queries, and of its keys, are real. The rest are
+  /// padding, which must be finite. A length out of range is an InputError when the host next
+  /// waits.
+  Tensor query_lengths{};
+  Tensor key_lengths{};
+  /// int32 [batch, queries] and [batch, keys]: a query sees only the keys that have its id. Without
+  /// `key_documents`, the keys have the queries' ids.
+  Tensor documents{};
+  Tensor key_documents{};
+  /// Added to the scaled scores. It broadcasts to [batch, heads, queries, keys], and gets a
+  /// gradient.
+  Tensor bias{};
+};
+
+// Call these as hs::exp and so on. Argument-dependent lookup does not find them, so they cannot
+// clash with a program's own functions of such common names.
+namespace ops {
+
+/// int32 [count]: 0, 1, 2 and so on. Unlike `Tensor::from_ints`, it may be part of a Graph.
+Tensor arange(const Context& context, int64_t count);
+
+// These copy elements, int32 ones too.
+
+/// Axis i of the result is axis `axes[i]` of `x`.
+Tensor permute(const Tensor& x, const std::vector<int>& axes);
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+/// [begin, end) along any axis. Along the first it is a view, as `slice`.
+Tensor slice_axis(const Tensor& x, int axis, int64_t begin, int64_t end);
+/// Consecutive slices, whose `sizes` add up to that of the axis.
+std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int axis = 0);
+Tensor concat(const std::vector<Tensor>& tensors, int axis = 0);
+/// The elements at the int32 `indices` along `axis`. Along the other axes, `indices` has the sizes
+/// of `x`. An index out of range gives NaN, and an InputError when the host next waits.
+Tensor gather(const Tensor& x, int axis, const Tensor& indices);
+
+// These are elementwise, and broadcast as `add` does.
+
+Tensor add_scalar(const Tensor& x, float number);
+Tensor neg(const Tensor& x);
+Tensor abs(const Tensor& x);
+Tensor sign(const Tensor& x);
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+Tensor silu(const Tensor& x);
+Tensor div(const Operand& a, const Operand& b);
+Tensor pow(const Operand& a, const Operand& b);
+Tensor minimum(const Operand& a, const Operand& b);
+Tensor maximum(const Operand& a, const Operand& b);
+/// Either bound may be infinite.
+Tensor clamp(const Tensor& x, float low, float high);
+
+/// fp32 ones and zeros, with no gradient. They take int32 tensors too.
+Tensor eq(const Operand& a, const Operand& b);
+Tensor ne(const Operand& a, const Operand& b);
+Tensor lt(const Operand& a, const Operand& b);
+Tensor le(const Operand& a, const Operand& b);
+Tensor gt(const Operand& a, const Operand& b);
+Tensor ge(const Operand& a, const Operand& b);
+/// `a` where `condition`, of any type, is not zero, and else `b`. Both may be int32.
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+
+Tensor log_softmax(const Tensor& x, int axis = -1);
+/// The int32 index of the first largest element along `axis`, which is removed.
+Tensor argmax(const Tensor& x, int axis = -1);
+
+/// From q [batch, queries, heads * head size], and k and v [batch, keys, kv_heads * head size], as
+/// linear layers give them, to the shape of `q`. The width of `k` gives `kv_heads`.
+Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                    const AttentionOptions& options,
+                                    const AttentionMask& mask = {});
+/// `attention` of a packed `qkv`, with a mask.
+Tensor masked_attention(const Tensor& qkv, const AttentionOptions& options,
+                        const AttentionMask& mask);
+
+/// `rope` of a packed `qkv` at int32 `positions` [length] or [batch, length], to which
+/// `first_position` is added.
+Tensor rope_at(const Tensor& qkv, const Tensor& positions, const RopeOptions& options);
+/// The same for queries or keys alone: x [batch, length, heads * head size].
+Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const RopeOptions& options);
+
+}  // namespace ops
+
+using namespace ops;
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -12,6 +12,8 @@ namespace hs {
 
 class ParameterStore;
 
+#pragma GCC visibility push(default)
+
 /// A model's trainable tensors. Each is an fp32 master with, in a half precision, a shadow that
 /// autocast reads instead of casting; at O3 there is only the half tensor. Gradients are always
 /// fp32. Copies refer to the same set.
@@ -25,14 +27,16 @@ class Parameters {
   /// Adds a copy of `initial`. All are added before the first optimizer is made.
   Tensor add(std::string name, const Tensor& initial);
 
-  /// In the order they were added.
+  /// In the order they were added. A loop over them may call `add`, and does not meet what it adds.
   const std::vector<NamedTensor>& all() const;
   /// Throws InputError if none has that name.
   Tensor at(std::string_view name) const;
   /// The number of elements in all of them.
   int64_t count() const;
 
-  /// A frozen parameter gets no gradient and is never updated.
+  /// A frozen parameter gets no gradient and is never updated. One that is frozen when the first
+  /// optimizer is made also gives up its master: it is stored once, rounded to the compute type,
+  /// with no room for a gradient and no state. If it is unfrozen, it goes on from those values.
   void freeze(std::string_view prefix);
   void unfreeze(std::string_view prefix);
 
@@ -43,9 +47,11 @@ class Parameters {
   Amp amp() const;
 
  private:
-  friend ParameterStore& store_of(const Parameters& parameters);
+  friend class ParameterStore;
 
   std::shared_ptr<ParameterStore> store_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -6,6 +6,8 @@ namespace hs {
 
 struct RankGroup;
 
+#pragma GCC visibility push(default)
+
 /// The processes that train one model together, each on its own part of every batch. Copies refer
 /// to the same ones. All ranks must make the same contexts, optimizers, graphs and steps, in the
 /// same order.
@@ -31,5 +33,7 @@ class Ranks {
 
   std::shared_ptr<const RankGroup> group_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -10,6 +10,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 using Metadata = std::map<std::string, std::string>;
 
 /// Writes a file in the safetensors format, replacing any at `path` only once it is whole.
@@ -36,5 +38,7 @@ class SafetensorsFile {
   struct Contents;
   std::shared_ptr<const Contents> contents_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

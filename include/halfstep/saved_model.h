@@ -9,6 +9,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 /// A TinyTransformer on disk: a checkpoint, a run's folder (its newest whole checkpoint), or a
 /// Hugging Face GPT-2 or Llama folder. What is damaged or not supported throws InputError, with the
 /// file and the cause.
@@ -33,7 +35,7 @@ class SavedModel {
 };
 
 struct ExportOptions {
-  std::optional<Tokenizer> tokenizer;
+  std::optional<Tokenizer> tokenizer{};
   DType dtype = DType::fp32;
 };
 
@@ -41,5 +43,7 @@ struct ExportOptions {
 /// that is neither throws InputError, with the key that is in the way.
 void export_to_hugging_face(const std::filesystem::path& folder, const Parameters& parameters,
                             const TransformerConfig& config, const ExportOptions& options = {});
+
+#pragma GCC visibility pop
 
 }  // namespace hs

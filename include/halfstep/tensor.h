@@ -11,7 +11,10 @@
 namespace hs {
 
 struct GradientSlot;
+struct TensorParts;
 struct View;
+
+#pragma GCC visibility push(default)
 
 /// Sizes, outermost first. A scalar has none.
 using Shape = std::vector<int64_t>;
@@ -55,7 +58,8 @@ class Tensor {
   std::vector<int32_t> to_ints() const;
   float item() const;
 
-  /// Overwrites the elements, converting between floating-point types. Autograd does not see it.
+  /// Overwrites the elements, converting between floating-point types. It has no gradient, and a
+  /// backward pass that needs the old values throws.
   void copy_from(const Tensor& source) const;
 
   bool requires_grad() const;
@@ -73,8 +77,10 @@ class Tensor {
 };
 
 struct NamedTensor {
-  std::string name;
-  Tensor tensor;
+  std::string name{};
+  Tensor tensor{};
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -9,11 +10,19 @@
 
 namespace hs {
 
-/// The keys and values of the tokens that a TinyTransformer has read so far.
+#pragma GCC visibility push(default)
+
+/// The keys and values of the tokens that a TinyTransformer has read so far. A copy has its own,
+/// so the two can go on differently. Until it is cleared, no other model can use it.
 class KvCache {
  public:
   /// For one sequence of up to `capacity` tokens.
   explicit KvCache(int64_t capacity) : capacity_(capacity) {}
+  KvCache(const KvCache& other);
+  KvCache& operator=(const KvCache& other) { return *this = KvCache{other}; }
+  KvCache(KvCache&& other) noexcept = default;
+  KvCache& operator=(KvCache&& other) noexcept = default;
+  ~KvCache() = default;
 
   int64_t length() const { return length_; }
   void clear() { length_ = 0; }
@@ -24,6 +33,7 @@ class KvCache {
   int64_t capacity_;
   int64_t length_ = 0;
   std::vector<Tensor> layers_;
+  std::shared_ptr<const void> model_;
 };
 
 /// A pre-norm Transformer over token ids, initialized as GPT-2 is.
@@ -34,6 +44,12 @@ class TinyTransformer {
   /// Logits [batch, length, vocab_size] for int32 ids [batch, length].
   Tensor operator()(const Tensor& ids) const;
 
+  // These read the ids from the batch's inputs, and any of three int32 extras: "lengths" [batch]
+  // and "documents" [batch, length], as in AttentionMask, and "positions" [batch, length].
+
+  /// [batch, length, dim]: what the head reads.
+  Tensor hidden_states(const Batch& batch) const;
+  Tensor logits(const Batch& batch) const;
   /// The mean cross-entropy.
   Tensor loss(const Batch& batch) const;
 
@@ -45,24 +61,34 @@ class TinyTransformer {
   const Context& context() const { return tokens_.weight.context(); }
 
  private:
+  /// Where a block's tokens stand, and which they see.
+  struct Placement {
+    Tensor positions{};
+    AttentionMask mask{};
+    Tensor cache{};
+    int64_t past = 0;
+  };
+
   struct Block {
     /// Takes and returns the residual stream, and a branch that is still to be added to it.
     std::vector<Tensor> operator()(const TransformerConfig& c, const std::vector<Tensor>& stream,
-                                   const Tensor& cache, int64_t past) const;
+                                   const Placement& at) const;
+    static Tensor attend(const TransformerConfig& c, Tensor packed, const Placement& at);
 
     FusedNorm norm1;
     Linear qkv;
     Linear proj;
     FusedNorm norm2;
-    Linear up;
-    Linear down;
+    Mlp mlp;
   };
 
   static std::vector<Block> make_blocks(Parameters& parameters, const TransformerConfig& config);
-  Tensor embed(const Tensor& ids, int64_t past) const;
-  /// What the head reads.
-  Tensor features(const Tensor& ids, const KvCache* cache = nullptr) const;
+  Tensor embed(const Tensor& ids, const Placement& at) const;
+  Tensor run_blocks(const Tensor& ids, Placement at, const KvCache* cache = nullptr) const;
+  void claim(KvCache& cache) const;
 
+  /// Copies of a model share it, as they do its weights.
+  std::shared_ptr<const void> identity_ = std::make_shared<char>();
   TransformerConfig config_;
   Embedding tokens_;
   std::optional<Embedding> positions_;
@@ -71,5 +97,7 @@ class TinyTransformer {
   Tensor head_weight_;
   Tensor head_bias_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -13,6 +13,8 @@ namespace hs {
 
 struct TokenizerRules;
 
+#pragma GCC visibility push(default)
+
 /// Turns text into token ids and back. It never changes, so copies and threads may share one.
 class Tokenizer {
  public:
@@ -49,5 +51,7 @@ class Tokenizer {
 
   std::shared_ptr<const TokenizerRules> rules_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

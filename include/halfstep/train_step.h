@@ -13,6 +13,10 @@
 
 namespace hs {
 
+class StepRunner;
+
+#pragma GCC visibility push(default)
+
 struct StepMetrics {
   int64_t step = 0;  ///< from 1
   float loss = 0;    ///< before this step's update, over all ranks
@@ -26,26 +30,29 @@ struct StepMetrics {
 
 struct TrainStepOptions {
   /// By default, GradScalerOptions::for_amp.
-  std::optional<GradScalerOptions> scaler;
+  std::optional<GradScalerOptions> scaler{};
   /// Called for every step in order, up to a few steps after it was started.
-  std::function<void(const StepMetrics&)> on_step;
+  std::function<void(const StepMetrics&)> on_step{};
   /// Cuts each batch into this many along its first axis, and adds up their gradients. `loss` must
   /// be a mean: a part is weighted by its int32 targets that are not `ignored_target`, or, if there
   /// are no int32 targets, by its rows. Ranks are weighted in the same way.
   int64_t micro_batches = 1;
   int32_t ignored_target = kIgnoredTarget;
+  /// The most graphs that are kept. With more shapes of batch than this, some are captured again.
+  int64_t max_graphs = 16;
 };
 
-/// A whole step: forward under autocast, backward, unscale, clip, schedule, Adam and the loss-scale
-/// update. Unless `Kernels::graph` is false, `loss` is called only to capture it, which happens
-/// again when the batch changes shape or a parameter is frozen or unfrozen.
+/// A whole step: forward under autocast, backward, unscale, clip, schedule, the update rule and the
+/// loss-scale update. Unless `Kernels::graph` is false, `loss` is called only to capture it: once
+/// for each shape of batch, and again when a parameter is frozen or unfrozen.
 class TrainStep {
  public:
-  TrainStep(const FusedAdam& adam, LossFunction loss, TrainStepOptions options = {});
+  TrainStep(const Optimizer& optimizer, LossFunction loss, TrainStepOptions options = {});
   TrainStep(TrainStep&& other) noexcept;
   TrainStep& operator=(TrainStep&& other) noexcept;
   TrainStep(const TrainStep&) = delete;
   TrainStep& operator=(const TrainStep&) = delete;
+  /// Waits for the steps under way and reports them, so `on_step` must still be callable.
   ~TrainStep();
 
   /// Starts a step and does not wait for it. Throws Divergence if an earlier one met it.
@@ -57,15 +64,16 @@ class TrainStep {
   /// To read or set the loss scale.
   GradScaler& scaler();
 
-  /// All that resuming needs besides the weights and the batches: Adam's moments and counts, the
+  /// All that resuming needs besides the weights and the batches: the optimizer's state, the
   /// loss scale, the step's number and the context's random numbers. Both wait for every step.
   /// Every rank calls them. Rank 0 writes the file, which serves any ranks, sharded or not.
   void save_state(const std::filesystem::path& path);
   void load_state(const std::filesystem::path& path);
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<StepRunner> runner_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -6,6 +6,8 @@
 
 namespace hs {
 
+#pragma GCC visibility push(default)
+
 enum class Position : uint8_t { learned, none, rope };
 
 /// The `model` keys of a config, with the same defaults.
@@ -34,5 +36,7 @@ struct TransformerConfig {
   /// Of all the keys of one token, or all its values.
   int64_t kv_width() const { return dim / heads * kv_head_count(); }
 };
+
+#pragma GCC visibility pop
 
 }  // namespace hs

@@ -52,8 +52,6 @@ void run(const Cpu& cpu, const Activate& args) {
     Array y{outputs.data(), count};
     if (args.f == Nonlinearity::relu) {
       for (int64_t i = 0; i < count; ++i) y[i] = x[i] <= 0 ? 0 : (backward ? 1 : x[i]);
-    } else if (args.f == Nonlinearity::rsqrt) {
-      for (int64_t i = 0; i < count; ++i) y[i] = (backward ? -0.5F / x[i] : 1) / std::sqrt(x[i]);
     } else {
       gelu(args.f, x, backward, y);
     }

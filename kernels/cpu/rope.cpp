@@ -28,7 +28,7 @@ void run(const Cpu& cpu, const Rope& args) {
       const float angle = args.angle(token, pair);
       const float cosine = std::cos(angle);
       const float sine = std::sin(angle);
-      for (int64_t head = 0; args.turns(head); ++head) {
+      for (int64_t head = 0; args.rotates(head); ++head) {
         float* at = row + head * s.head_size + pair;
         const float first = at[0];
         at[0] = first * cosine - at[half] * sine;

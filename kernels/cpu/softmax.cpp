@@ -1,5 +1,7 @@
 #include "kernels/softmax.h"
 
+#include <cmath>
+
 #include "kernels/cpu/arrays.h"
 
 namespace hs::kernels {
@@ -8,7 +10,7 @@ using namespace cpu;
 
 namespace {
 
-ThreadScratch scratch_for(const SoftmaxForward& args) { return {1, args.width}; }
+ThreadScratch scratch_for(const SoftmaxForward& args) { return {2, args.width}; }
 ThreadScratch scratch_for(const SoftmaxBackward& args) { return {2, args.width}; }
 
 }  // namespace
@@ -25,8 +27,13 @@ void run(const Cpu& cpu, const SoftmaxForward& args) {
   const int64_t width = args.width;
   parallel_for(cpu, args.rows, width, [&](int64_t row) {
     Array y{scratch_for(args).get(cpu, 0), width};
-    shifted_exp(load_array(args.x, row * width, width, y.data()), y);
-    y /= y.sum();
+    const ConstArray x = load_array(args.x, row * width, width, scratch_for(args).get(cpu, 1));
+    const float maximum = shifted_exp(x, y);
+    if (args.logarithm) {
+      y = (x - maximum) - std::log(y.sum());
+    } else {
+      y /= y.sum();
+    }
     store(args.y, row * width, width, y.data());
   });
 }
@@ -36,9 +43,15 @@ void run(const Cpu& cpu, const SoftmaxBackward& args) {
   parallel_for(cpu, args.rows, width, [&](int64_t row) {
     Array dx{scratch_for(args).get(cpu, 0), width};
     const ConstArray dy = load_array(args.dy, row * width, width, dx.data());
-    const ConstArray y = load_array(args.y, row * width, width, scratch_for(args).get(cpu, 1));
-    const float expected = (y * dy).sum();
-    dx = y * (dy - expected);
+    Array y{scratch_for(args).get(cpu, 1), width};
+    widen(args.y, row * width, width, y.data());
+    if (args.logarithm) {
+      exponentiate(y);
+      dx = dy - y * dy.sum();
+    } else {
+      const float expected = (y * dy).sum();
+      dx = y * (dy - expected);
+    }
     store(args.dx, row * width, width, dx.data());
   });
 }

@@ -1,5 +1,5 @@
 #include "kernels/activation.h"
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 #include "kernels/cuda/nonlinearities.cuh"
 
 namespace hs::kernels {
@@ -46,7 +46,6 @@ void run(const Cuda& cuda, const Activate& args) {
     case Nonlinearity::relu: activate<Relu>(cuda, args); break;
     case Nonlinearity::gelu: activate<Gelu>(cuda, args); break;
     case Nonlinearity::gelu_tanh: activate<GeluTanh>(cuda, args); break;
-    case Nonlinearity::rsqrt: activate<Rsqrt>(cuda, args); break;
   }
 }
 

@@ -2,11 +2,12 @@
 #include <cudnn_frontend.h>
 
 #include <map>
-#include <tuple>
 #include <unordered_map>
+#include <utility>
 
 #include "halfstep/error.h"
 #include "kernels/attention.h"
+#include "kernels/cuda/attention_padding.h"
 #include "kernels/cuda/libraries.h"
 
 namespace hs::kernels {
@@ -14,7 +15,23 @@ namespace {
 
 namespace fe = cudnn_frontend;
 
-enum Id : uint8_t { kQ = 1, kK, kV, kY, kLogSumExp, kSeed, kOffset, kDy, kDq, kDk, kDv };
+enum Id : uint8_t {
+  kQ = 1,
+  kK,
+  kV,
+  kY,
+  kLogSumExp,
+  kSeed,
+  kOffset,
+  kQueryLengths,
+  kKeyLengths,
+  kBias,
+  kDy,
+  kDq,
+  kDk,
+  kDv,
+  kDbias
+};
 enum class Pass : uint8_t { forward, backward };
 
 using Operand = std::shared_ptr<fe::graph::Tensor_attributes>;
@@ -53,36 +70,55 @@ class Plan {
 
  private:
   Operand heads(Operand operand, Id id, Part part) const {
-    const int64_t count = part == Part::keys || part == Part::values ? p_.kv_heads : p_.heads;
-    const int64_t token = p_.place(part, 0).stride;
+    const int64_t count = AttentionProblem::is_per_key(part) ? p_.kv_heads : p_.heads;
+    const int64_t token = p_.stride(part);
     operand->set_uid(id)
-        .set_dim({p_.batch, count, p_.length, p_.head_size})
-        .set_stride({p_.length * token, p_.head_size, token, 1});
+        .set_dim({p_.batch, count, p_.length(part), p_.head_size})
+        .set_stride({p_.length(part) * token, p_.head_size, token, 1});
     return operand;
   }
 
   Operand log_sum_exp(Operand operand) const {
     operand->set_uid(kLogSumExp)
-        .set_dim({p_.batch, p_.heads, p_.length, 1})
-        .set_stride({p_.heads * p_.length, p_.length, 1, 1})
+        .set_dim({p_.batch, p_.heads, p_.queries, 1})
+        .set_stride({p_.heads * p_.queries, p_.queries, 1, 1})
         .set_data_type(fe::DataType_t::FLOAT);
     return operand;
   }
 
   Operand input() { return graph_.tensor(fe::graph::Tensor_attributes{}); }
 
-  Operand counter(Id id) {
+  Operand numbers(Id id, int64_t count, fe::DataType_t type) {
     Operand operand = input();
-    operand->set_uid(id).set_dim({1, 1, 1, 1}).set_stride({1, 1, 1, 1});
-    operand->set_data_type(fe::DataType_t::INT64);
+    operand->set_uid(id).set_dim({count, 1, 1, 1}).set_stride({1, 1, 1, 1}).set_data_type(type);
+    return operand;
+  }
+
+  Operand bias(Id id) {
+    const BiasShape& s = p_.bias;
+    Operand operand = input();
+    operand->set_uid(id)
+        .set_dim({s.batch, s.heads, s.queries, s.keys})
+        .set_stride({s.heads * s.queries * s.keys, s.queries * s.keys, s.keys, 1});
     return operand;
   }
 
   template <class Attributes>
   Attributes options() {
     Attributes attributes;
-    attributes.set_attn_scale(p_.scale()).set_causal_mask(p_.causal);
-    if (p_.dropout > 0) attributes.set_dropout(p_.dropout, counter(kSeed), counter(kOffset));
+    attributes.set_attn_scale(p_.scale);
+    if (p_.causal && p_.queries == p_.keys) attributes.set_causal_mask(true);
+    if (p_.causal && p_.queries != p_.keys) attributes.set_causal_mask_bottom_right(true);
+    if (p_.dropout > 0) {
+      attributes.set_dropout(p_.dropout, numbers(kSeed, 1, fe::DataType_t::INT64),
+                             numbers(kOffset, 1, fe::DataType_t::INT64));
+    }
+    if (p_.has_lengths) {
+      attributes.set_padding_mask(true)
+          .set_seq_len_q(numbers(kQueryLengths, p_.batch, fe::DataType_t::INT32))
+          .set_seq_len_kv(numbers(kKeyLengths, p_.batch, fe::DataType_t::INT32));
+    }
+    if (p_.has_bias()) attributes.set_bias(bias(kBias));
     return attributes;
   }
 
@@ -96,12 +132,13 @@ class Plan {
   }
 
   void describe_backward() {
-    const auto [dq, dk, dv] = graph_.sdpa_backward(
-        heads(input(), kQ, Part::queries), heads(input(), kK, Part::keys),
-        heads(input(), kV, Part::values), heads(input(), kY, Part::mixed),
-        heads(input(), kDy, Part::mixed), log_sum_exp(input()),
-        options<fe::graph::SDPA_backward_attributes>().set_deterministic_algorithm(
-            p_.deterministic));
+    auto attributes = options<fe::graph::SDPA_backward_attributes>();
+    attributes.set_deterministic_algorithm(p_.deterministic);
+    if (p_.has_bias_gradient) attributes.set_dbias(bias(kDbias));
+    const auto [dq, dk, dv] =
+        graph_.sdpa_backward(heads(input(), kQ, Part::queries), heads(input(), kK, Part::keys),
+                             heads(input(), kV, Part::values), heads(input(), kY, Part::mixed),
+                             heads(input(), kDy, Part::mixed), log_sum_exp(input()), attributes);
     heads(dq, kDq, Part::queries)->set_output(true);
     heads(dk, kDk, Part::keys)->set_output(true);
     heads(dv, kDv, Part::values)->set_output(true);
@@ -112,26 +149,25 @@ class Plan {
   std::optional<std::string> refusal_;
 };
 
-auto signature(const AttentionProblem& p, Pass pass) {
-  return std::tuple{pass,        p.batch, p.length, p.heads,         p.kv_heads,
-                    p.head_size, p.dtype, p.causal, p.deterministic, p.dropout};
-}
-
 // cuDNN takes every pointer as writable, inputs too.
 void* writable(const void* pointer) { return const_cast<void*>(pointer); }
 
 /// The pointers that both passes use.
 template <class Args>
 Pointers shared_pointers(const Args& args) {
-  const AttentionProblem& p = args.problem;
-  Pointers pointers{{kQ, writable(args.qkv.data)},
-                    {kK, writable(advance(args.qkv, p.width()).data)},
-                    {kV, writable(advance(args.qkv, p.width() + p.kv_width()).data)},
+  Pointers pointers{{kQ, writable(args.x.q.data)},
+                    {kK, writable(args.x.k.data)},
+                    {kV, writable(args.x.v.data)},
                     {kY, writable(args.y.data)},
                     {kLogSumExp, writable(args.log_sum_exp)}};
   if (args.key) {
     pointers.insert({{kSeed, writable(&args.key->key)}, {kOffset, writable(&args.key->zero)}});
   }
+  if (args.problem.has_lengths) {
+    pointers.insert({{kQueryLengths, writable(args.mask.query_lengths)},
+                     {kKeyLengths, writable(args.mask.key_lengths)}});
+  }
+  if (args.mask.bias) pointers.emplace(kBias, writable(args.mask.bias));
   return pointers;
 }
 
@@ -150,17 +186,15 @@ class Cudnn {
   }
 
   const Plan& plan(const AttentionProblem& problem, Pass pass) {
-    return plans_.try_emplace(signature(problem, pass), handle(), problem, pass).first->second;
+    return plans_.try_emplace({problem, pass}, handle(), problem, pass).first->second;
   }
 
  private:
   std::unique_ptr<cudnnContext, decltype(&cudnnDestroy)> handle_{nullptr, cudnnDestroy};
-  std::map<decltype(signature({}, {})), Plan> plans_;
+  std::map<std::pair<AttentionProblem, Pass>, Plan> plans_;
 };
 
 std::shared_ptr<Cudnn> open_cudnn() { return std::make_shared<Cudnn>(); }
-
-int64_t cudnn_version() { return static_cast<int64_t>(cudnnGetVersion()); }
 
 std::optional<std::string> cudnn_refusal(const Cuda& cuda, const AttentionProblem& problem,
                                          bool with_backward) {
@@ -169,11 +203,18 @@ std::optional<std::string> cudnn_refusal(const Cuda& cuda, const AttentionProble
     return "cuDNN needs a head size that is a multiple of 8, at most 256; this is " +
            std::to_string(problem.head_size);
   }
+  if (problem.causal && problem.queries != problem.keys && problem.has_lengths) {
+    return "cuDNN would align a causal mask with the ends of the lengths, not of the tensors";
+  }
+  if (problem.has_bias_gradient && problem.deterministic) {
+    return "cuDNN adds up the gradient of a bias in no fixed order";
+  }
   // There cudnn-frontend adds a mask that it copies from a temporary on the host, so a replayed
   // graph would read freed memory.
-  if (with_backward && problem.length % 128 != 0 && cudnn_version() <= 91500) {
+  if (with_backward && !problem.has_lengths && problem.keys % 128 != 0 &&
+      cudnn_version() <= 91500) {
     return "cuDNN up to 9.15.0 needs a sequence length that is a multiple of 128; this is " +
-           std::to_string(problem.length);
+           std::to_string(problem.keys);
   }
   const auto& refusal = cuda.cudnn->plan(problem, Pass::forward).refusal();
   return refusal || !with_backward ? refusal : cuda.cudnn->plan(problem, Pass::backward).refusal();
@@ -190,6 +231,7 @@ int64_t workspace_bytes(const Cuda& cuda, const ViaCudnn<AttentionBackward>& arg
 void run(const Cuda& cuda, const ViaCudnn<AttentionForward>& args) {
   Pointers pointers = shared_pointers(args.pass);
   cuda.cudnn->plan(args.pass.problem, Pass::forward).run(cuda.cudnn->handle(), cuda, pointers);
+  cuda::clear_unseen_rows(cuda, args.pass);
 }
 
 void run(const Cuda& cuda, const ViaCudnn<AttentionBackward>& args) {
@@ -197,10 +239,12 @@ void run(const Cuda& cuda, const ViaCudnn<AttentionBackward>& args) {
   const AttentionProblem& p = pass.problem;
   Pointers pointers = shared_pointers(pass);
   pointers.insert({{kDy, writable(pass.dy.data)},
-                   {kDq, pass.dqkv.data},
-                   {kDk, advance(pass.dqkv, p.width()).data},
-                   {kDv, advance(pass.dqkv, p.width() + p.kv_width()).data}});
+                   {kDq, pass.dx.q.data},
+                   {kDk, pass.dx.k.data},
+                   {kDv, pass.dx.v.data}});
+  if (pass.dbias) pointers.emplace(kDbias, pass.dbias);
   cuda.cudnn->plan(p, Pass::backward).run(cuda.cudnn->handle(), cuda, pointers);
+  cuda::clear_unseen_rows(cuda, pass);
 }
 
 }  // namespace hs::kernels

@@ -1,7 +1,7 @@
 // Generation has one query a head, which would leave 63 rows of a tile idle. Here a block takes one
 // query: its threads share out the keys to score them, and then the values to mix them.
 #include "kernels/cached_attention.h"
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 #include "kernels/cuda/rows.cuh"
 
 namespace hs::kernels {

@@ -1,5 +1,5 @@
 #include "kernels/copy.h"
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 
 namespace hs::kernels {
 

@@ -1,11 +1,11 @@
 // Backward sorts the positions by id and adds up each run of equal ids in a fixed order: atomic
 // adds would give different bits from run to run. A frequent id is shared out among warps, one for
-// each stretch of the sorted positions, and a second kernel adds what they found.
+// each segment of the sorted positions, and a second kernel adds what they found.
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 
 #include "kernels/copy.h"
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 #include "kernels/cuda/report.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/embedding.h"
@@ -16,7 +16,7 @@ using namespace cuda;
 
 namespace {
 
-constexpr int kStretch = 2 * kWarp;
+constexpr int kSegment = 2 * kWarp;
 constexpr int kSummingWarps = 4;
 
 __global__ void __launch_bounds__(kMaxRowThreads) look_up(EmbeddingForward args) {
@@ -34,14 +34,14 @@ __global__ void __launch_bounds__(kMaxRowThreads) look_up(EmbeddingForward args)
   });
 }
 
-/// The workspace: four arrays of `count` numbers, a row for each stretch, then the sort's own.
+/// The workspace: four arrays of `count` numbers, a row for each segment, then the sort's own.
 class Sorting {
  public:
   Sorting(std::byte* workspace, const Lookup& lookup)
       : workspace_(workspace),
         lookup_(lookup),
         array_bytes_(round_up(lookup.count * 4, 256)),
-        sums_bytes_(round_up(ceil_div(lookup.count, kStretch) * lookup.width * 4, 256)) {
+        sums_bytes_(round_up(ceil_div(lookup.count, kSegment) * lookup.width * 4, 256)) {
     sort(nullptr, nullptr);
   }
 
@@ -52,7 +52,7 @@ class Sorting {
   uint32_t* positions() const { return array(1); }
   uint32_t* sorted_ids() const { return array(2); }
   uint32_t* sorted_positions() const { return array(3); }
-  float* stretch_sums() const { return reinterpret_cast<float*>(array(4)); }
+  float* segment_sums() const { return reinterpret_cast<float*>(array(4)); }
   void sort(cudaStream_t stream) { sort(workspace_ + 4 * array_bytes_ + sums_bytes_, stream); }
 
  private:
@@ -88,7 +88,7 @@ struct Runs {
   EmbeddingBackward args;
   const uint32_t* ids;
   const uint32_t* positions;
-  float* stretch_sums;  // of the run that each stretch takes over from the one before
+  float* segment_sums;  // of the run that each segment takes over from the one before
 };
 
 /// How many in a row, from the warp's first lane on, hold true.
@@ -113,7 +113,7 @@ __device__ Pack sum_packs(Input from, int rows, int count, const Source& source)
   return sum;
 }
 
-/// One warp for each sorted position. Those that start a run or a stretch add up to the end of it.
+/// One warp for each sorted position. Those that start a run or a segment add up to the end of it.
 __global__ void sum_runs(Runs runs) {
   await_earlier_kernels();
   const Lookup& lookup = runs.args.lookup;
@@ -121,9 +121,9 @@ __global__ void sum_runs(Runs runs) {
   if (first >= lookup.count) return;
   const uint32_t id = runs.ids[first];
   const bool continues = first > 0 && runs.ids[first - 1] == id;
-  if (id == lookup.table_rows || (continues && first % kStretch != 0)) return;
+  if (id == lookup.table_rows || (continues && first % kSegment != 0)) return;
 
-  const int64_t end = min(lookup.count, round_up(first + 1, kStretch));
+  const int64_t end = min(lookup.count, round_up(first + 1, kSegment));
   const auto is_in_run = [&](int64_t i) { return i < end && runs.ids[i] == id; };
   const int rows = count_leading(is_in_run(first + threadIdx.x)) +
                    count_leading(is_in_run(first + kWarp + threadIdx.x));
@@ -133,34 +133,34 @@ __global__ void sum_runs(Runs runs) {
     return runs.positions[first + i] * lookup.width + column;
   });
   if (continues) {
-    store({runs.stretch_sums}, first / kStretch * lookup.width + column, count, sum);
+    store({runs.segment_sums}, first / kSegment * lookup.width + column, count, sum);
   } else {
     store(runs.args.dtable, id * lookup.width + column, count, sum);
   }
 }
 
-/// One warp for each stretch. The first that continues a run adds the sums of all that do.
-__global__ void sum_stretches(Runs runs) {
+/// One warp for each segment. The first that continues a run adds the sums of all that do.
+__global__ void sum_segments(Runs runs) {
   await_earlier_kernels();
   const Lookup& lookup = runs.args.lookup;
-  const int64_t stretch = blockIdx.x;
-  const int64_t first = stretch * kStretch;
+  const int64_t segment = blockIdx.x;
+  const int64_t first = segment * kSegment;
   const uint32_t id = runs.ids[first];
   const auto continues = [&](int64_t at) {
     return at > 0 && at < lookup.count && runs.ids[at - 1] == id && runs.ids[at] == id;
   };
-  if (id == lookup.table_rows || !continues(first) || continues(first - kStretch)) return;
+  if (id == lookup.table_rows || !continues(first) || continues(first - kSegment)) return;
 
   int rows = 0;
   for (int found = kWarp; found == kWarp; rows += found) {
-    found = count_leading(continues(first + (int64_t{rows} + threadIdx.x) * kStretch));
+    found = count_leading(continues(first + (int64_t{rows} + threadIdx.x) * kSegment));
   }
   const int64_t column = Row::column(blockIdx.y);
   const int count = valid(column, lookup.width);
   const Output dtable = runs.args.dtable;
   store({dtable.data, dtable.dtype, true}, id * lookup.width + column, count,
-        sum_packs({runs.stretch_sums}, rows, count,
-                  [&](int i) { return (stretch + i) * lookup.width + column; }));
+        sum_packs({runs.segment_sums}, rows, count,
+                  [&](int i) { return (segment + i) * lookup.width + column; }));
 }
 
 }  // namespace
@@ -183,12 +183,12 @@ void run(const Cuda& cuda, const EmbeddingBackward& args) {
   start(cuda, "embedding backward", number_ids, {blocks, kElementwiseThreads}, lookup,
         sorting.ids(), sorting.positions());
   sorting.sort(cuda.stream);
-  const Runs runs{args, sorting.sorted_ids(), sorting.sorted_positions(), sorting.stretch_sums()};
+  const Runs runs{args, sorting.sorted_ids(), sorting.sorted_positions(), sorting.segment_sums()};
   const int64_t strips = ceil_div(lookup.width, int64_t{kWarp} * kPack);
   start(cuda, "embedding backward", sum_runs,
         {dim3(ceil_div(lookup.count, kSummingWarps), strips), dim3(kWarp, kSummingWarps)}, runs);
-  start(cuda, "embedding backward", sum_stretches,
-        {dim3(ceil_div(lookup.count, kStretch), strips), kWarp}, runs);
+  start(cuda, "embedding backward", sum_segments,
+        {dim3(ceil_div(lookup.count, kSegment), strips), kWarp}, runs);
 }
 
 }  // namespace hs::kernels

@@ -1,4 +1,4 @@
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/gradient_norm.h"
 

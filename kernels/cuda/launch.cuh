@@ -24,17 +24,25 @@ struct Grid {
   unsigned cluster = 0;
 };
 
+/// The limit belongs to the function, and so to every thread that launches it. It is therefore only
+/// ever raised, and straight to the most that the device allows.
+template <class Kernel>
+void allow_shared_memory(const Cuda& cuda, const char* name, Kernel kernel, int bytes) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), name);
+  if (attributes.maxDynamicSharedSizeBytes >= bytes) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             cuda.shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),
+        name);
+}
+
 template <class... Parameters, class... Arguments>
 void start(const Cuda& cuda, const char* name, void (*kernel)(Parameters...), const Grid& grid,
            const Arguments&... arguments) {
-  if (grid.shared_bytes > 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               grid.shared_bytes),
-          name);
-  }
+  if (grid.shared_bytes > 0) allow_shared_memory(cuda, name, kernel, grid.shared_bytes);
   cudaLaunchAttribute attributes[2]{};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[0].val.programmaticStreamSerializationAllowed = cuda.starts_early ? 1 : 0;
+  attributes[0].val.programmaticStreamSerializationAllowed = cuda.dependent_launch ? 1 : 0;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {grid.cluster, 1, 1};
   const cudaLaunchConfig_t config{.gridDim = grid.blocks,

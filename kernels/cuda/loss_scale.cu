@@ -1,4 +1,4 @@
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 #include "kernels/loss_scale.h"
 
 namespace hs::kernels {

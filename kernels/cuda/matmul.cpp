@@ -189,8 +189,6 @@ class Cublas {
 
 std::shared_ptr<Cublas> open_cublas() { return std::make_shared<Cublas>(); }
 
-int64_t cublas_version() { return static_cast<int64_t>(cublasLtGetVersion()); }
-
 int64_t workspace_bytes(const Cuda& cuda, const Matmul& args) {
   return cuda.cublas->plan(args).workspace_bytes();
 }

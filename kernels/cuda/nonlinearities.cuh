@@ -56,8 +56,4 @@ struct GeluTanh {
   }
 };
 
-struct Rsqrt {
-  __device__ static Tangent at(float x) { return {rsqrtf(x), -0.5F * rsqrtf(x) / x}; }
-};
-
 }  // namespace hs::kernels::cuda

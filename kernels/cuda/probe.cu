@@ -14,7 +14,7 @@ cudaError_t probe_kernels() {
   return cudaFuncGetAttributes(&attributes, probe);
 }
 
-bool kernels_can_start_early() {
+bool kernels_support_dependent_launch() {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, probe), "looking up a kernel");
   return attributes.ptxVersion >= 90;

@@ -8,6 +8,6 @@ namespace hs::kernels::cuda {
 cudaError_t probe_kernels();
 
 /// Whether that code was compiled to wait for earlier kernels itself.
-bool kernels_can_start_early();
+bool kernels_support_dependent_launch();
 
 }  // namespace hs::kernels::cuda

@@ -1,5 +1,5 @@
 #include "kernels/cuda/dropout.cuh"
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 #include "kernels/random.h"
 
 namespace hs::kernels {

@@ -1,6 +1,6 @@
 // One read and one write of the tensor. Sines cost more than the bytes of one head do, so a thread
 // works out those of eight pairs and uses them for several heads.
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 #include "kernels/rope.h"
 
 namespace hs::kernels {
@@ -11,18 +11,18 @@ namespace {
 
 constexpr int64_t kHeadsPerThread = 4;
 
-/// Works on an array of [tokens, bunches of heads, pairs rounded up to whole packs].
+/// Works on an array of [tokens, groups of heads, pairs rounded up to whole packs].
 struct Rotation {
   Rope args;
-  int64_t bunches;
+  int64_t head_groups;
   int64_t padded_pairs;
 
   __device__ void operator()(int64_t index, int /*count*/) const {
     const QkvShape& s = args.shape;
     const int64_t half = s.head_size / 2;
     const int64_t pair = index % padded_pairs;
-    const int64_t first_head = index / padded_pairs % bunches * kHeadsPerThread;
-    const int64_t token = index / padded_pairs / bunches;
+    const int64_t first_head = index / padded_pairs % head_groups * kHeadsPerThread;
+    const int64_t token = index / padded_pairs / head_groups;
     const int count = valid(pair, half);
     Pack sines;
     Pack cosines;
@@ -35,9 +35,9 @@ struct Rotation {
       const RawPack fetched = fetch(args.x, at + half, count);
       const Pack first = load(args.x, at, count);
       const Pack second = unpack(fetched, args.x.dtype);
-      const bool turns = args.turns(head);
-      store(args.y, at, count, turns ? first * cosines + second * sines * -1 : first);
-      store(args.y, at + half, count, turns ? second * cosines + first * sines : second);
+      const bool rotates = args.rotates(head);
+      store(args.y, at, count, rotates ? first * cosines + second * sines * -1 : first);
+      store(args.y, at + half, count, rotates ? second * cosines + first * sines : second);
     }
   }
 };
@@ -47,7 +47,7 @@ struct Rotation {
 void run(const Cuda& cuda, const Rope& args) {
   const Rotation rotation{args, ceil_div(args.shape.all_heads(), kHeadsPerThread),
                           round_up(args.shape.head_size / 2, kPack)};
-  for_each_pack(cuda, "rope", args.shape.tokens() * rotation.bunches * rotation.padded_pairs,
+  for_each_pack(cuda, "rope", args.shape.tokens() * rotation.head_groups * rotation.padded_pairs,
                 rotation);
 }
 

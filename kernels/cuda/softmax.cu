@@ -16,10 +16,15 @@ __global__ void __launch_bounds__(kMaxRowThreads) softmax_forward(SoftmaxForward
     running.add(load(args.x, row.offset + column, count), count);
   });
   const Exponentials all = running.of_row();
+  const float log_sum = logf(all.sum);
+  const float share = 1 / all.sum;
   row.for_each_pack([&](int64_t column, int count) {
     const Pack x = load(args.x, row.offset + column, count);
-    const Pack y = generate([&](int i) { return __expf(x[i] - all.maximum); });
-    store(args.y, row.offset + column, count, y * (1 / all.sum));
+    const Pack y = generate([&](int i) {
+      const float shifted = x[i] - all.maximum;
+      return args.logarithm ? shifted - log_sum : __expf(shifted) * share;
+    });
+    store(args.y, row.offset + column, count, y);
   });
 }
 
@@ -29,14 +34,17 @@ __global__ void __launch_bounds__(kMaxRowThreads) softmax_backward(SoftmaxBackwa
   float partial = 0;
   row.for_each_pack([&](int64_t column, int count) {
     const int64_t at = row.offset + column;
-    partial += total(load(args.y, at, count) * load(args.dy, at, count));
+    const Pack dy = load(args.dy, at, count);
+    partial += total(args.logarithm ? dy : load(args.y, at, count) * dy);
   });
   const float expected = row_sum(partial);
   row.for_each_pack([&](int64_t column, int count) {
     const int64_t at = row.offset + column;
     const Pack dy = load(args.dy, at, count);
-    const Pack centered = generate([&](int i) { return dy[i] - expected; });
-    store(args.dx, at, count, load(args.y, at, count) * centered);
+    const Pack y = load(args.y, at, count);
+    store(args.dx, at, count, generate([&](int i) {
+            return args.logarithm ? dy[i] - __expf(y[i]) * expected : y[i] * (dy[i] - expected);
+          }));
   });
 }
 

@@ -1,5 +1,5 @@
 // One pass each way. Backward works the sigmoid out again, which is cheaper than storing it.
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/each_pack.cuh"
 #include "kernels/swiglu.h"
 
 namespace hs::kernels {

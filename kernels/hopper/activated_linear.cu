@@ -14,9 +14,9 @@ using namespace hopper;
 namespace {
 
 constexpr int kColumns = 2 * kTile;
-constexpr int kSharers = 2;
+constexpr int kClusterSize = 2;
 
-using Stages = Ring<kColumns, 6, kSharers>;
+using Stages = Ring<kColumns, 6, kClusterSize>;
 using Sums = Fragment<kColumns>;
 
 struct Problem {
@@ -38,11 +38,11 @@ class Packs {
  public:
   __device__ Packs(const Pieces& result, Corner tile)
       : width_(result.n),
-        rows_(tile.column + Regrouped::column() < result.n ? result.m - tile.row : 0),
-        first_(int64_t{tile.row + Regrouped::row(0)} * result.n + tile.column +
-               Regrouped::column()) {}
+        rows_(tile.column + EpiloguePacks::column() < result.n ? result.m - tile.row : 0),
+        first_(int64_t{tile.row + EpiloguePacks::row(0)} * result.n + tile.column +
+               EpiloguePacks::column()) {}
 
-  __device__ int count(int i) const { return Regrouped::row(i) < rows_ ? kPack : 0; }
+  __device__ int count(int i) const { return EpiloguePacks::row(i) < rows_ ? kPack : 0; }
   __device__ int64_t index(int i) const { return first_ + int64_t{4} * i * width_; }
 
  private:
@@ -78,10 +78,10 @@ class Forward {
 #pragma unroll
       for (int j = 0; j < 4; ++j) sums[across * kTile / 2 + i + j] += bias[j % 2];
     }
-    const Regrouped products{narrow<Type>(sums, across), scratch};
+    const EpiloguePacks products{narrow<Type>(sums, across), scratch};
     const Packs packs{p_.pieces, {corner_.row + down * kTile, corner_.column + across * kTile}};
 #pragma unroll 2
-    for (int i = 0; i < Regrouped::kPacks; ++i) {
+    for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
       Pack values = widen<Type>(products[i]);
       Pack slopes;
 #pragma unroll
@@ -117,14 +117,14 @@ class Backward {
 
   __device__ void finish(const Sums& sums, int down, int across, Tile& scratch) const {
     const Packs packs{p_.pieces, {corner_.row + down * kTile, corner_.column + across * kTile}};
-    RawPack slopes[Regrouped::kPacks];
+    RawPack slopes[EpiloguePacks::kPacks];
 #pragma unroll
-    for (int i = 0; i < Regrouped::kPacks; ++i) {
+    for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
       slopes[i] = fetch<WholePacksOf<Type>>({p_.slope}, packs.index(i), packs.count(i));
     }
-    const Regrouped products{narrow<Type>(sums, across), scratch};
+    const EpiloguePacks products{narrow<Type>(sums, across), scratch};
 #pragma unroll
-    for (int i = 0; i < Regrouped::kPacks; ++i) {
+    for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
       store<WholePacksOf<Type>>({p_.c}, packs.index(i), packs.count(i),
                                 widen<Type>(products[i]) * unpack(slopes[i], Type));
     }
@@ -136,11 +136,11 @@ class Backward {
 };
 
 __device__ void await_turn(int warpgroup) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(kMultiplyingThreads) : "memory");
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(kConsumerThreads) : "memory");
 }
 
 __device__ void give_turn(int warpgroup) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(1 + warpgroup), "n"(kMultiplyingThreads) : "memory");
+  asm volatile("bar.arrive %0, %1;" ::"r"(1 + warpgroup), "n"(kConsumerThreads) : "memory");
 }
 
 template <DType Type, class Epilogue>
@@ -149,14 +149,15 @@ __global__ void __launch_bounds__(kMatmulThreads, 1)
   constexpr Sum kWeights = Epilogue::kWeights;
   auto& shared = shared_as<Shared>();
   Pipeline<Type, Stages, Sum::along, kWeights> pipeline{p.factors, shared.ring, shared.barriers, 1};
-  const auto first = static_cast<int>(blockIdx.x / kSharers);
-  const auto clusters = static_cast<int>(gridDim.x / kSharers);
+  const auto first = static_cast<int>(blockIdx.x / kClusterSize);
+  const auto clusters = static_cast<int>(gridDim.x / kClusterSize);
   const auto corner_of = [&](int piece) {
     const Corner corner = p.pieces.corner(piece);
-    return Corner{corner.row + static_cast<int>(blockIdx.x % kSharers) * kBlockRows, corner.column};
+    return Corner{corner.row + static_cast<int>(blockIdx.x % kClusterSize) * kBlockRows,
+                  corner.column};
   };
 
-  if (is_multiplier()) {
+  if (is_consumer()) {
     const int group = own_warpgroup();
     pipeline.skip(group * p.pieces.depth);
     for (int piece = first + group * clusters; piece < p.pieces.count(); piece += 2 * clusters) {
@@ -164,7 +165,7 @@ __global__ void __launch_bounds__(kMatmulThreads, 1)
       Sums upper{};
       Sums lower{};
       if (piece != first) await_turn(group);
-      begin_products(upper, lower);
+      wgmma_fence(upper, lower);
       pipeline.multiply(p.pieces.depth, [&](const Tile* a, uint64_t b, int step) {
         multiply_step<Type, Sum::along, kWeights>(upper, locate<Sum::along>(a, step), b);
         multiply_step<Type, Sum::along, kWeights>(lower, locate<Sum::along>(a + 1, step), b);
@@ -177,7 +178,7 @@ __global__ void __launch_bounds__(kMatmulThreads, 1)
         epilogue.finish(tile < 2 ? upper : lower, tile / 2, tile % 2, shared.scratch[group]);
       }
     }
-  } else if (is_loader()) {
+  } else if (is_producer()) {
     for (int piece = first; piece < p.pieces.count(); piece += clusters) {
       pipeline.load(corner_of(piece), p.pieces.depth);
     }
@@ -188,14 +189,14 @@ __global__ void __launch_bounds__(kMatmulThreads, 1)
 void start_clusters(const Cuda& cuda, void (*kernel)(Problem), const Matmul& product,
                     const void* slope) {
   const Problem problem{.factors = map_factors(product),
-                        .pieces = {product.shape, kSharers * kBlockRows, kColumns},
+                        .pieces = {product.shape, kClusterSize * kBlockRows, kColumns},
                         .bias_pairs = static_cast<const uint32_t*>(product.bias.data),
                         .c = product.c.data,
                         .slope = const_cast<void*>(slope)};
   const auto clusters =
-      static_cast<unsigned>(std::min(problem.pieces.count(), cuda.multiprocessors / kSharers));
+      static_cast<unsigned>(std::min(problem.pieces.count(), cuda.multiprocessors / kClusterSize));
   start(cuda, "activated linear", kernel,
-        {clusters * kSharers, kMatmulThreads, sizeof(Shared), kSharers}, problem);
+        {clusters * kClusterSize, kMatmulThreads, sizeof(Shared), kClusterSize}, problem);
 }
 
 template <DType Type>
@@ -215,7 +216,7 @@ bool overwrites_halves(const Cuda& cuda, const Matmul& product) {
 bool can_run(const Cuda& cuda, const ActivatedLinear& args) {
   const Matmul& product = args.product;
   return overwrites_halves(cuda, product) && product.shape.transpose_b &&
-         args.f != Nonlinearity::rsqrt && can_map(product.bias.data, 1, product.shape.n);
+         can_map(product.bias.data, 1, product.shape.n);
 }
 
 bool can_run(const Cuda& cuda, const ActivatedLinearBackward& args) {

@@ -3,7 +3,7 @@
 // way. Several blocks share a multiprocessor, so one's exponentials overlap another's products.
 #pragma once
 
-#include "kernels/attention.h"
+#include "kernels/attention_mask.h"
 #include "kernels/cuda/nonlinearities.cuh"
 #include "kernels/hopper/tensor_cores.cuh"
 
@@ -11,106 +11,161 @@ namespace hs::kernels::hopper {
 
 using Scores = Fragment<kTile>;
 
-inline constexpr float kScale = 0.125F;  // 1 / sqrt(64)
-inline constexpr float kLog2Scale = kScale * cuda::kLog2E;
+/// A head's matrices are one tile wide, so its sums fit in the same fragment as its scores.
+inline constexpr int kHeadSize = 64;
+static_assert(kHeadSize == kTile);
+
+/// What a kernel is compiled for.
+template <DType Type, bool Dropout, bool Masked>
+struct Traits {
+  static constexpr DType kType = Type;
+  static constexpr bool kDropout = Dropout;
+  static constexpr bool kMasked = Masked;
+};
 
 /// An AttentionProblem in the 32-bit numbers that a block works with.
 struct Heads {
   Heads(const AttentionProblem& p, const RandomKey* dropout_key)
-      : length(static_cast<int>(p.length)),
-        tiles(static_cast<int>(ceil_div(p.length, kTile))),
+      : queries(static_cast<int>(p.queries)),
+        keys(static_cast<int>(p.keys)),
+        query_tiles(static_cast<int>(ceil_div(p.queries, kTile))),
+        key_tiles(static_cast<int>(ceil_div(p.keys, kTile))),
         heads(static_cast<int>(p.heads)),
         kv_heads(static_cast<int>(p.kv_heads)),
         group(heads / kv_heads),
         causal(p.causal),
+        scale(p.scale),
+        log2_scale(p.scale * cuda::kLog2E),
         key(dropout_key),
         threshold(static_cast<uint32_t>(p.dropout * 0x1p16F) << 16),
         kept(1 / (1 - p.dropout)) {}
 
-  __device__ int key_column(int kv_head) const { return (heads + kv_head) * kTile; }
-  __device__ int value_column(int kv_head) const { return (heads + kv_heads + kv_head) * kTile; }
-  __device__ int width() const { return heads * kTile; }
-  __device__ int packed_width() const { return (heads + 2 * kv_heads) * kTile; }
+  __device__ int width() const { return heads * kHeadSize; }
 
-  int length;
-  int tiles;
+  int queries;
+  int keys;
+  int query_tiles;
+  int key_tiles;
   int heads;
   int kv_heads;
   int group;
   bool causal;
+  float scale;
+  float log2_scale;
   const RandomKey* key;
   uint32_t threshold;
   float kept;
 };
 
+inline CUtensorMap map_heads(const AttentionProblem& p, Part part, Input x) {
+  const int64_t width = AttentionProblem::is_per_key(part) ? p.kv_width() : p.width();
+  return map_tiles(x.data, p.length(part), width, p.batch, p.stride(part));
+}
+
+/// What both passes read.
+struct AttentionInputs {
+  template <class Pass>
+  explicit AttentionInputs(const Pass& pass)
+      : q(map_heads(pass.problem, Part::queries, pass.x.q)),
+        k(map_heads(pass.problem, Part::keys, pass.x.k)),
+        v(map_heads(pass.problem, Part::values, pass.x.v)),
+        heads(pass.problem, pass.key),
+        problem(pass.problem),
+        mask(pass.mask) {}
+
+  CUtensorMap q;
+  CUtensorMap k;
+  CUtensorMap v;
+  Heads heads;
+  AttentionProblem problem;
+  MaskInputs mask;
+};
+
 /// The tile of queries that a block owns. Those that see the most keys start first.
+template <bool Masked>
 struct QueryTile {
-  __device__ explicit QueryTile(const Heads& h)
-      : index(static_cast<int>(blockIdx.x) / h.tiles),
+  static constexpr bool kMasked = Masked;
+
+  __device__ explicit QueryTile(const AttentionInputs& x)
+      : h(x.heads),
+        index(static_cast<int>(blockIdx.x) / h.query_tiles),
         batch(index / h.heads),
         head(index % h.heads),
-        tile(h.tiles - 1 - static_cast<int>(blockIdx.x) % h.tiles),
-        key_tiles(h.causal ? tile + 1 : h.tiles) {}
+        tile(h.query_tiles - 1 - static_cast<int>(blockIdx.x) % h.query_tiles),
+        head_mask(x.problem, x.mask, index),
+        key_tiles(Masked
+                      ? (head_mask.keys_end(tile * kTile, (tile + 1) * kTile) + kTile - 1) / kTile
+                      : (h.causal ? tile + 1 : h.key_tiles)) {}
 
   __device__ int query(int side) const { return tile * kTile + Scores::row(side); }
 
-  /// Hides the keys that are later than their query, or past the end. Only the last tile has any.
-  __device__ void mask(const Heads& h, int key_tile, Scores& scores) const {
-    if (key_tile != key_tiles - 1) return;
+  /// With a mask, it also scales the products and adds their bias. Without one, only the last tile
+  /// has keys to hide, and the scale is left to the exponential's own multiplication.
+  __device__ void mask(int key_tile, Scores& scores) const {
+    if (!Masked && key_tile != key_tiles - 1) return;
 #pragma unroll
     for (int i = 0; i < Scores::kSize; ++i) {
-      const int last = h.causal ? query(Scores::side(i)) : h.length - 1;
-      if (key_tile * kTile + Scores::column(i) > last) scores[i] = -INFINITY;
+      const int row = query(Scores::side(i));
+      const int key = key_tile * kTile + Scores::column(i);
+      if constexpr (Masked) {
+        scores[i] = head_mask.apply(row, key, scores[i] * h.scale);
+      } else if (key > (h.causal ? row : h.keys - 1)) {
+        scores[i] = -INFINITY;
+      }
     }
   }
 
+  const Heads& h;
   int index;  // of the head, through the whole batch
   int batch;
   int head;
   int tile;
+  HeadMask<Masked> head_mask;
   int key_tiles;
 };
 
-/// Two stages, filled by the block's first thread through `load(stage, barrier, turn)`.
+/// Two stages, which the block's first thread has TMA fill through `load(stage, barrier, step)`.
 template <class Stage, class Load>
-class Stream {
+class DoubleBuffer {
  public:
-  __device__ Stream(Stage (&stages)[2], Barrier (&filled)[2], int turns, const Load& load)
-      : stages_(stages), filled_(filled), turns_(turns), load_(load) {
+  __device__ DoubleBuffer(Stage (&stages)[2], Barrier (&filled)[2], int steps, const Load& load)
+      : stages_(stages), filled_(filled), steps_(steps), load_(load) {
     request(0);
     request(1);
   }
 
-  __device__ const Stage& take(int turn) const {
-    filled_[turn % 2].wait(turn / 2);
-    return stages_[turn % 2];
+  __device__ const Stage& take(int step) const {
+    filled_[step % 2].wait(step / 2);
+    return stages_[step % 2];
   }
 
   /// The whole block must call it.
-  __device__ void release(int turn) const {
+  __device__ void release(int step) const {
     __syncthreads();
-    request(turn + 2);
+    request(step + 2);
   }
 
  private:
-  __device__ void request(int turn) const {
-    if (threadIdx.x == 0 && turn < turns_) load_(stages_[turn % 2], filled_[turn % 2], turn);
+  __device__ void request(int step) const {
+    if (threadIdx.x == 0 && step < steps_) load_(stages_[step % 2], filled_[step % 2], step);
   }
 
   Stage (&stages_)[2];
   Barrier (&filled_)[2];
-  int turns_;
+  int steps_;
   Load load_;
 };
 
 struct AttentionBarriers {
   /// The whole block must call it. It returns once earlier kernels are done.
-  __device__ void open(const CUtensorMap& qkv) {
+  __device__ void open(const AttentionInputs& x) {
     if (threadIdx.x == 0) {
-      prefetch(qkv);
+      prefetch(x.q);
+      prefetch(x.k);
+      prefetch(x.v);
       owned.init(1);
       for (Barrier& barrier : filled) barrier.init(1);
-      publish_shared();
+      fence_async_proxy();
     }
     __syncthreads();
     cuda::await_earlier_kernels();
@@ -120,21 +175,36 @@ struct AttentionBarriers {
   Barrier filled[2];
 };
 
+/// Opens the barriers, and finds the block's tile. That overlaps the kernel before this one, unless
+/// it takes lengths that the kernel before may still be writing.
+template <class OwnTile>
+__device__ OwnTile open_tile(const AttentionInputs& x, AttentionBarriers& barriers) {
+  if constexpr (OwnTile::kMasked) barriers.open(x);
+  const OwnTile own{x};
+  if constexpr (!OwnTile::kMasked) barriers.open(x);
+  return own;
+}
+
 struct KeysAndValues {
   Tile keys;
   Tile values;
 };
 
-__device__ inline auto stream_keys(const Heads& h, const QueryTile& own, const CUtensorMap& qkv,
-                                   KeysAndValues (&stages)[2], AttentionBarriers& barriers) {
-  const int kv_head = own.head / h.group;
-  return Stream{
-      stages, barriers.filled, own.key_tiles,
-      [&, kv_head](KeysAndValues& stage, Barrier& filled, int turn) {
-        filled.arrive_and_expect(sizeof stage);
-        load_tile(stage.keys, filled, qkv, turn * kTile, h.key_column(kv_head), own.batch);
-        load_tile(stage.values, filled, qkv, turn * kTile, h.value_column(kv_head), own.batch);
-      }};
+__device__ inline void load_keys(const AttentionInputs& x, KeysAndValues& to, Barrier& done,
+                                 int batch, int kv_head, int tile) {
+  done.arrive_and_expect(sizeof to);
+  load_tile(to.keys, done, x.k, tile * kTile, kv_head * kHeadSize, batch);
+  load_tile(to.values, done, x.v, tile * kTile, kv_head * kHeadSize, batch);
+}
+
+template <bool Masked>
+__device__ auto stream_keys(const AttentionInputs& x, const QueryTile<Masked>& own,
+                            KeysAndValues (&stages)[2], AttentionBarriers& barriers) {
+  const int kv_head = own.head / x.heads.group;
+  return DoubleBuffer{stages, barriers.filled, own.key_tiles,
+                      [&, kv_head](KeysAndValues& stage, Barrier& filled, int step) {
+                        load_keys(x, stage, filled, own.batch, kv_head, step);
+                      }};
 }
 
 /// Calls `body(i, is_kept)` for each of a thread's weights. Queries q and q + 8 with keys k and
@@ -169,29 +239,46 @@ __device__ inline float sum_of_row(float value) {
   return value + __shfl_xor_sync(0xFFFFFFFF, value, 2);
 }
 
-/// Writes a head's tile of tokens, where `head` is that head in the sequence's first token.
-template <DType Type>
-__device__ void store_tile(const Heads& h, const Scores& sums, Tile& scratch, uint16_t* head,
-                           int64_t width, int tile) {
-  const Regrouped packs{narrow<Type>(sums), scratch};
+/// A tensor [batch, length, heads, head size] of halves to write.
+struct HeadsOutput {
+  HeadsOutput(const AttentionProblem& p, Part part, Output tensor)
+      : data(static_cast<uint16_t*>(tensor.data)),
+        length(static_cast<int>(p.length(part))),
+        stride(static_cast<int>(p.stride(part))) {}
+
+  template <DType Type>
+  __device__ void store_tile(const Scores& sums, Tile& scratch, int batch, int head,
+                             int tile) const {
+    uint16_t* first = data + int64_t{batch} * length * stride + head * kHeadSize;
+    const EpiloguePacks packs{narrow<Type>(sums), scratch};
 #pragma unroll
-  for (int i = 0; i < Regrouped::kPacks; ++i) {
-    const int token = tile * kTile + Regrouped::row(i);
-    if (token < h.length) {
-      *reinterpret_cast<uint4*>(head + token * width + Regrouped::column()) = packs[i];
+    for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
+      const int token = tile * kTile + EpiloguePacks::row(i);
+      if (token < length) {
+        *reinterpret_cast<uint4*>(first + int64_t{token} * stride + EpiloguePacks::column()) =
+            packs[i];
+      }
     }
   }
-}
 
-/// Calls `function.operator()<Type, Dropout>()` for this problem.
+  uint16_t* data;
+  int length;
+  int stride;
+};
+
+/// Calls `function` with the Traits of this problem.
 template <class Function>
 void specialize(const AttentionProblem& p, const Function& function) {
-  const auto typed = [&]<DType Type>() {
-    p.dropout > 0 ? function.template operator()<Type, true>()
-                  : function.template operator()<Type, false>();
+  const auto with_mask = [&]<DType Type, bool Dropout>() {
+    p.is_masked() ? function(Traits<Type, Dropout, true>{})
+                  : function(Traits<Type, Dropout, false>{});
   };
-  p.dtype == DType::bf16 ? typed.template operator()<DType::bf16>()
-                         : typed.template operator()<DType::fp16>();
+  const auto with_dropout = [&]<DType Type>() {
+    p.dropout > 0 ? with_mask.template operator()<Type, true>()
+                  : with_mask.template operator()<Type, false>();
+  };
+  p.dtype == DType::bf16 ? with_dropout.template operator()<DType::bf16>()
+                         : with_dropout.template operator()<DType::fp16>();
 }
 
 }  // namespace hs::kernels::hopper

@@ -12,26 +12,22 @@ namespace {
 
 /// What the first kernel finds out about a tile of queries, for the second.
 struct alignas(16) QueryTotals {
-  float log2_sum[kTile];     // infinite past the end, which makes those weights 0
+  float log_sum[kTile];      // for `weight_of`; infinite past the end, which makes those weights 0
   float expectation[kTile];  // of the weights' gradients: y . dy
 };
 
 struct Problem {
-  CUtensorMap qkv;
+  AttentionInputs x;
   CUtensorMap dy_tiles;
-  Heads heads;
   Input y;
   Input dy;
   const float* log_sum_exp;
   QueryTotals* totals;
-  uint16_t* dqkv;
+  Qkv<HeadsOutput> dx;
+  float* dscores;
 
   __device__ QueryTotals& totals_of(int64_t head, int tile) const {
-    return totals[head * heads.tiles + tile];
-  }
-
-  __device__ uint16_t* gradient_at(int batch, int column) const {
-    return dqkv + int64_t{batch} * heads.length * heads.packed_width() + column;
+    return totals[head * x.heads.query_tiles + tile];
   }
 };
 
@@ -55,21 +51,29 @@ struct SharedForKeys {
 
 __device__ void load_queries(const Problem& p, Queries& to, Barrier& done, int batch, int head,
                              int tile) {
-  load_tile(to.queries, done, p.qkv, tile * kTile, head * kTile, batch);
-  load_tile(to.dy, done, p.dy_tiles, tile * kTile, head * kTile, batch);
+  load_tile(to.queries, done, p.x.q, tile * kTile, head * kHeadSize, batch);
+  load_tile(to.dy, done, p.dy_tiles, tile * kTile, head * kHeadSize, batch);
 }
 
-template <DType Type>
-__device__ float expectation_of(const Problem& p, const QueryTile& own, int query) {
-  using Access = WholePacksOf<Type>;
-  const Heads& h = p.heads;
-  const int count = query < h.length ? kPack : 0;
-  const int64_t at = (int64_t{own.batch} * h.length + query) * h.width() + own.head * kTile +
+/// Without a mask, `score` is yet to be scaled and `log_sum` is to base 2, which saves
+/// instructions.
+template <bool Masked>
+__device__ float weight_of(const Heads& h, float score, float log_sum) {
+  return fast_exp2(Masked ? kLog2E * log_weight(score, log_sum)
+                          : fmaf(score, h.log2_scale, -log_sum));
+}
+
+template <class T>
+__device__ float expectation_of(const Problem& p, const QueryTile<T::kMasked>& own, int query) {
+  using Access = WholePacksOf<T::kType>;
+  const Heads& h = p.x.heads;
+  const int count = query < h.queries ? kPack : 0;
+  const int64_t at = (int64_t{own.batch} * h.queries + query) * h.width() + own.head * kHeadSize +
                      threadIdx.x % 4 * kPack;
   const auto products = [&](int64_t i) {
     return load<Access>(p.y, i, count) * load<Access>(p.dy, i, count);
   };
-  return sum_of_row(total(products(at) + products(at + kTile / 2)));
+  return sum_of_row(total(products(at) + products(at + kHeadSize / 2)));
 }
 
 __device__ void scale(Scores& sums, float factor) {
@@ -77,32 +81,46 @@ __device__ void scale(Scores& sums, float factor) {
   for (float& value : sums.values) value *= factor;
 }
 
-template <DType Type, bool Dropout>
-__global__ void __launch_bounds__(kWarpgroup, Dropout ? 3 : 4)
+/// For the gradient of a bias.
+__device__ void store_dscores(const Problem& p, const QueryTile<true>& own, int key_tile,
+                              const Scores& dscores) {
+  const Heads& h = p.x.heads;
+#pragma unroll
+  for (int i = 0; i < Scores::kSize; ++i) {
+    const int query = own.query(Scores::side(i));
+    const int key = key_tile * kTile + Scores::column(i);
+    if (query < h.queries && key < h.keys) {
+      p.dscores[(int64_t{own.index} * h.queries + query) * h.keys + key] = dscores[i];
+    }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kWarpgroup, T::kMasked ? 2 : (T::kDropout ? 3 : 4))
     query_gradients(const __grid_constant__ Problem p) {
   auto& shared = shared_as<SharedForQueries>();
-  const Heads& h = p.heads;
-  const QueryTile own{h};
-  shared.barriers.open(p.qkv);
+  const Heads& h = p.x.heads;
+  const auto own = open_tile<QueryTile<T::kMasked>>(p.x, shared.barriers);
   if (threadIdx.x == 0) {
     shared.barriers.owned.arrive_and_expect(sizeof shared.owned);
     load_queries(p, shared.owned, shared.barriers.owned, own.batch, own.head, own.tile);
   }
-  const auto stream = stream_keys(h, own, p.qkv, shared.stages, shared.barriers);
-  const uint64_t head_key = Dropout ? random_bits(h.key->key, own.index) : 0;
+  const auto keys = stream_keys(p.x, own, shared.stages, shared.barriers);
+  const uint64_t head_key = T::kDropout ? random_bits(h.key->key, own.index) : 0;
 
-  float log2_sum[2];
+  float log_sum[2];
   float expectation[2];
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     const int query = own.query(side);
-    log2_sum[side] =
-        query < h.length ? kLog2E * p.log_sum_exp[int64_t{own.index} * h.length + query] : INFINITY;
-    expectation[side] = expectation_of<Type>(p, own, query);
+    log_sum[side] =
+        query < h.queries ? p.log_sum_exp[int64_t{own.index} * h.queries + query] : INFINITY;
+    if constexpr (!T::kMasked) log_sum[side] *= kLog2E;
+    expectation[side] = expectation_of<T>(p, own, query);
   }
   QueryTotals& totals = p.totals_of(own.index, own.tile);
   for (int side = 0; side < 2 && threadIdx.x % 4 == 0; ++side) {
-    totals.log2_sum[Scores::row(side)] = log2_sum[side];
+    totals.log_sum[Scores::row(side)] = log_sum[side];
     totals.expectation[Scores::row(side)] = expectation[side];
   }
 
@@ -110,169 +128,193 @@ __global__ void __launch_bounds__(kWarpgroup, Dropout ? 3 : 4)
   Scores scores{};
   Scores dweights{};
   shared.barriers.owned.wait(0);
-  for (int turn = 0; turn < own.key_tiles; ++turn) {
-    const KeysAndValues& stage = stream.take(turn);
-    begin_products(scores, dweights);
-    dot_rows<Type>(scores, shared.owned.queries, stage.keys);
-    dot_rows<Type>(dweights, shared.owned.dy, stage.values);
-    end_products();
-    await_products(scores, dweights);
+  for (int step = 0; step < own.key_tiles; ++step) {
+    const KeysAndValues& stage = keys.take(step);
+    wgmma_fence(scores, dweights);
+    dot_rows<T::kType>(scores, shared.owned.queries, stage.keys);
+    dot_rows<T::kType>(dweights, shared.owned.dy, stage.values);
+    wgmma_commit();
+    wgmma_wait(scores, dweights);
 
-    own.mask(h, turn, scores);
-    if constexpr (Dropout) {
-      for_each_draw<false>(h, head_key, own.tile, turn,
+    own.mask(step, scores);
+    if constexpr (T::kDropout) {
+      for_each_draw<false>(h, head_key, own.tile, step,
                            [&](int i, bool is_kept) { dweights[i] *= is_kept ? h.kept : 0; });
     }
 #pragma unroll
     for (int i = 0; i < Scores::kSize; ++i) {
       const int side = Scores::side(i);
-      scores[i] = fast_exp2(fmaf(scores[i], kLog2Scale, -log2_sum[side])) *
-                  (dweights[i] - expectation[side]);
+      scores[i] =
+          weight_of<T::kMasked>(h, scores[i], log_sum[side]) * (dweights[i] - expectation[side]);
     }
-    Halves dscores = narrow<Type>(scores);
-    begin_products(dqueries, dscores);
-    add_product<Type>(dqueries, dscores, stage.keys);
-    end_products();
-    await_products(dqueries);
-    stream.release(turn);
+    if constexpr (T::kMasked) {
+      if (p.dscores) store_dscores(p, own, step, scores);
+    }
+
+    Halves dscores = narrow<T::kType>(scores);
+    wgmma_fence(dqueries, dscores);
+    add_product<T::kType>(dqueries, dscores, stage.keys);
+    wgmma_commit();
+    wgmma_wait(dqueries);
+    keys.release(step);
   }
-  scale(dqueries, kScale);
-  store_tile<Type>(h, dqueries, shared.owned.queries, p.gradient_at(own.batch, own.head * kTile),
-                   h.packed_width(), own.tile);
+
+  scale(dqueries, h.scale);
+  p.dx.q.store_tile<T::kType>(dqueries, shared.owned.queries, own.batch, own.head, own.tile);
 }
 
-/// The tile of keys that a block owns. It meets the tiles of each query head of its group in turn.
+/// The tile of keys that a block owns. It meets the tiles of one query head of its group after
+/// another, from `first_query_tile` on.
+template <bool Masked>
 struct KeyTile {
-  __device__ explicit KeyTile(const Heads& h)
-      : batch(static_cast<int>(blockIdx.x) / h.tiles / h.kv_heads),
-        kv_head(static_cast<int>(blockIdx.x) / h.tiles % h.kv_heads),
-        tile(static_cast<int>(blockIdx.x) % h.tiles),
-        query_tiles(h.causal ? h.tiles - tile : h.tiles) {}
+  static constexpr bool kMasked = Masked;
 
-  // Without groups, these spare a division at every turn.
-  __device__ int head(const Heads& h, int turn) const {
-    return h.group == 1 ? kv_head : kv_head * h.group + turn / query_tiles;
-  }
-  __device__ int query_tile(const Heads& h, int turn) const {
-    return h.tiles - query_tiles + (h.group == 1 ? turn : turn % query_tiles);
-  }
-  /// Of the query head, through the whole batch.
-  __device__ int index(const Heads& h, int turn) const { return batch * h.heads + head(h, turn); }
-
-  __device__ void mask(const Heads& h, int turn, Scores& scores) const {
-    if (!h.causal || query_tile(h, turn) != tile) return;
-#pragma unroll
-    for (int i = 0; i < Scores::kSize; ++i) {
-      if (Scores::row(Scores::side(i)) > Scores::column(i)) scores[i] = -INFINITY;
+  __device__ explicit KeyTile(const AttentionInputs& inputs)
+      : x(inputs),
+        h(x.heads),
+        batch(static_cast<int>(blockIdx.x) / h.key_tiles / h.kv_heads),
+        kv_head(static_cast<int>(blockIdx.x) / h.key_tiles % h.kv_heads),
+        tile(static_cast<int>(blockIdx.x) % h.key_tiles),
+        first_query_tile(h.causal ? tile : 0),
+        query_tiles(h.query_tiles - first_query_tile) {
+    if constexpr (Masked) {
+      const HeadMask<true> any_head{x.problem, x.mask, static_cast<uint32_t>(batch * h.heads)};
+      const int first = any_head.first_query(tile * kTile);
+      first_query_tile = first / kTile;
+      query_tiles =
+          first < any_head.queries() ? (any_head.queries() - 1) / kTile + 1 - first_query_tile : 0;
     }
   }
 
+  // Without groups, these spare a division at every step.
+  __device__ int head(int step) const {
+    return h.group == 1 ? kv_head : kv_head * h.group + step / query_tiles;
+  }
+  __device__ int query_tile(int step) const {
+    return first_query_tile + (h.group == 1 ? step : step % query_tiles);
+  }
+  /// Of the query head, through the whole batch.
+  __device__ int index(int step) const { return batch * h.heads + head(step); }
+
+  /// As QueryTile's, but rows are keys.
+  __device__ void mask(int step, Scores& scores) const {
+    if (!Masked && (!h.causal || query_tile(step) != tile)) return;
+    const HeadMask<Masked> head_mask{x.problem, x.mask, static_cast<uint32_t>(index(step))};
+    const int first_query = query_tile(step) * kTile;
+#pragma unroll
+    for (int i = 0; i < Scores::kSize; ++i) {
+      const int row = Scores::row(Scores::side(i));
+      if constexpr (Masked) {
+        scores[i] = head_mask.apply(first_query + Scores::column(i), tile * kTile + row,
+                                    scores[i] * h.scale);
+      } else if (row > Scores::column(i)) {
+        scores[i] = -INFINITY;
+      }
+    }
+  }
+
+  const AttentionInputs& x;
+  const Heads& h;
   int batch;
   int kv_head;
   int tile;
+  int first_query_tile;
   int query_tiles;
 };
 
 /// Rows are keys here, and columns are queries.
-template <DType Type, bool Dropout>
-__global__ void __launch_bounds__(kWarpgroup, 3)
+template <class T>
+__global__ void __launch_bounds__(kWarpgroup, T::kMasked ? 2 : 3)
     key_value_gradients(const __grid_constant__ Problem p) {
   auto& shared = shared_as<SharedForKeys>();
-  const Heads& h = p.heads;
-  const KeyTile own{h};
-  shared.barriers.open(p.qkv);
-  if (threadIdx.x == 0) {
-    Barrier& done = shared.barriers.owned;
-    done.arrive_and_expect(sizeof shared.owned);
-    load_tile(shared.owned.keys, done, p.qkv, own.tile * kTile, h.key_column(own.kv_head),
-              own.batch);
-    load_tile(shared.owned.values, done, p.qkv, own.tile * kTile, h.value_column(own.kv_head),
-              own.batch);
-  }
-  const auto load_turn = [&](Queries& stage, Barrier& filled, int turn) {
-    const int tile = own.query_tile(h, turn);
+  const Heads& h = p.x.heads;
+  const auto own = open_tile<KeyTile<T::kMasked>>(p.x, shared.barriers);
+  if (threadIdx.x == 0)
+    load_keys(p.x, shared.owned, shared.barriers.owned, own.batch, own.kv_head, own.tile);
+  const auto load_step = [&](Queries& stage, Barrier& filled, int step) {
+    const int tile = own.query_tile(step);
     filled.arrive_and_expect(sizeof stage + sizeof(QueryTotals));
-    load_queries(p, stage, filled, own.batch, own.head(h, turn), tile);
-    load_bytes(&shared.totals[turn % 2], filled, &p.totals_of(own.index(h, turn), tile),
+    load_queries(p, stage, filled, own.batch, own.head(step), tile);
+    load_bytes(&shared.totals[step % 2], filled, &p.totals_of(own.index(step), tile),
                sizeof(QueryTotals));
   };
-  const int turns = h.group * own.query_tiles;
-  const Stream stream{shared.stages, shared.barriers.filled, turns, load_turn};
-  const uint64_t key = Dropout ? h.key->key : 0;
+  const int steps = h.group * own.query_tiles;
+  const DoubleBuffer queries{shared.stages, shared.barriers.filled, steps, load_step};
+  const uint64_t key = T::kDropout ? h.key->key : 0;
 
   Scores dkeys{};
   Scores dvalues{};
   Scores scores{};
   Scores dweights{};
   shared.barriers.owned.wait(0);
-  for (int turn = 0; turn < turns; ++turn) {
-    const Queries& stage = stream.take(turn);
-    const QueryTotals& totals = shared.totals[turn % 2];
-    begin_products(scores, dweights);
-    dot_rows<Type>(scores, shared.owned.keys, stage.queries);
-    dot_rows<Type>(dweights, shared.owned.values, stage.dy);
-    end_products();
-    await_products(scores, dweights);
+  for (int step = 0; step < steps; ++step) {
+    const Queries& stage = queries.take(step);
+    const QueryTotals& totals = shared.totals[step % 2];
+    wgmma_fence(scores, dweights);
+    dot_rows<T::kType>(scores, shared.owned.keys, stage.queries);
+    dot_rows<T::kType>(dweights, shared.owned.values, stage.dy);
+    wgmma_commit();
+    wgmma_wait(scores, dweights);
 
-    own.mask(h, turn, scores);
+    own.mask(step, scores);
     const auto weigh = [&](int i, bool is_kept) {
       const int query = Scores::column(i);
-      const float weight = fast_exp2(fmaf(scores[i], kLog2Scale, -totals.log2_sum[query]));
-      if constexpr (Dropout) dweights[i] *= is_kept ? h.kept : 0;
+      const float weight = weight_of<T::kMasked>(h, scores[i], totals.log_sum[query]);
+      if constexpr (T::kDropout) dweights[i] *= is_kept ? h.kept : 0;
       scores[i] = is_kept ? weight : 0;
       dweights[i] = weight * (dweights[i] - totals.expectation[query]);
     };
-    if constexpr (Dropout) {
-      for_each_draw<true>(h, random_bits(key, own.index(h, turn)), own.tile,
-                          own.query_tile(h, turn), weigh);
+    if constexpr (T::kDropout) {
+      for_each_draw<true>(h, random_bits(key, own.index(step)), own.tile, own.query_tile(step),
+                          weigh);
     } else {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) weigh(i, true);
     }
-    Halves weights = narrow<Type>(scores);
-    Halves dscores = narrow<Type>(dweights);
-    begin_products(dkeys, dvalues, weights, dscores);
-    add_product<Type>(dvalues, weights, stage.dy);
-    add_product<Type>(dkeys, dscores, stage.queries);
-    end_products();
-    await_products(dkeys, dvalues);
-    stream.release(turn);
+
+    Halves weights = narrow<T::kType>(scores);
+    Halves dscores = narrow<T::kType>(dweights);
+    wgmma_fence(dkeys, dvalues, weights, dscores);
+    add_product<T::kType>(dvalues, weights, stage.dy);
+    add_product<T::kType>(dkeys, dscores, stage.queries);
+    wgmma_commit();
+    wgmma_wait(dkeys, dvalues);
+    queries.release(step);
   }
-  scale(dkeys, kScale);
+
+  scale(dkeys, h.scale);
   scale(dvalues, h.kept);
-  store_tile<Type>(h, dkeys, shared.owned.keys, p.gradient_at(own.batch, h.key_column(own.kv_head)),
-                   h.packed_width(), own.tile);
-  store_tile<Type>(h, dvalues, shared.owned.values,
-                   p.gradient_at(own.batch, h.value_column(own.kv_head)), h.packed_width(),
-                   own.tile);
+  p.dx.k.store_tile<T::kType>(dkeys, shared.owned.keys, own.batch, own.kv_head, own.tile);
+  p.dx.v.store_tile<T::kType>(dvalues, shared.owned.values, own.batch, own.kv_head, own.tile);
 }
 
 }  // namespace
 
 int64_t workspace_bytes(const Cuda& /*cuda*/, const OnHopper<AttentionBackward>& args) {
   const AttentionProblem& p = args.pass.problem;
-  return p.batch * p.heads * ceil_div(p.length, kTile) * int64_t{sizeof(QueryTotals)};
+  return p.batch * p.heads * ceil_div(p.queries, kTile) * int64_t{sizeof(QueryTotals)};
 }
 
 void run(const Cuda& cuda, const OnHopper<AttentionBackward>& args) {
   const AttentionBackward& pass = args.pass;
   const AttentionProblem& p = pass.problem;
-  const Problem problem{.qkv = map_tiles(pass.qkv.data, p.length, p.packed_width(), p.batch),
-                        .dy_tiles = map_tiles(pass.dy.data, p.length, p.width(), p.batch),
-                        .heads = {p, pass.key},
+  const Problem problem{.x = AttentionInputs{pass},
+                        .dy_tiles = map_heads(p, Part::mixed, pass.dy),
                         .y = pass.y,
                         .dy = pass.dy,
                         .log_sum_exp = pass.log_sum_exp,
                         .totals = reinterpret_cast<QueryTotals*>(cuda.workspace),
-                        .dqkv = static_cast<uint16_t*>(pass.dqkv.data)};
-  const auto blocks = [&](int64_t heads) {
-    return static_cast<unsigned>(p.batch * heads * problem.heads.tiles);
-  };
-  specialize(p, [&]<DType Type, bool Dropout>() {
-    start(cuda, "attention backward, queries", query_gradients<Type, Dropout>,
-          {blocks(p.heads), kWarpgroup, sizeof(SharedForQueries)}, problem);
-    start(cuda, "attention backward, keys", key_value_gradients<Type, Dropout>,
-          {blocks(p.kv_heads), kWarpgroup, sizeof(SharedForKeys)}, problem);
+                        .dx = {{p, Part::queries, pass.dx.q},
+                               {p, Part::keys, pass.dx.k},
+                               {p, Part::values, pass.dx.v}},
+                        .dscores = static_cast<float*>(pass.dbias)};
+  const auto query_blocks = static_cast<unsigned>(p.batch * p.heads * problem.x.heads.query_tiles);
+  const auto key_blocks = static_cast<unsigned>(p.batch * p.kv_heads * problem.x.heads.key_tiles);
+  specialize(p, [&]<class T>(T /*traits*/) {
+    start(cuda, "attention backward, queries", query_gradients<T>,
+          {query_blocks, kWarpgroup, sizeof(SharedForQueries)}, problem);
+    start(cuda, "attention backward, keys", key_value_gradients<T>,
+          {key_blocks, kWarpgroup, sizeof(SharedForKeys)}, problem);
   });
 }
 

@@ -1,3 +1,5 @@
+#include <cfloat>
+
 #include "kernels/hopper/attention.cuh"
 
 namespace hs::kernels {
@@ -8,9 +10,8 @@ using namespace hopper;
 namespace {
 
 struct Problem {
-  CUtensorMap qkv;
-  Heads heads;
-  uint16_t* y;
+  AttentionInputs x;
+  HeadsOutput y;
   float* log_sum_exp;
 };
 
@@ -20,11 +21,17 @@ struct Shared {
   AttentionBarriers barriers;
 };
 
-/// The softmax of a thread's two rows, over the keys so far.
+/// The softmax of a thread's two rows, over the keys so far. Its scores are as QueryTile::mask
+/// leaves them.
+template <bool Masked>
 struct RunningSoftmax {
+  // Under a mask a whole tile may be hidden, and -infinity less -infinity would be NaN.
+  static constexpr float kLowest = Masked ? -FLT_MAX : -INFINITY;
+
   /// Turns `scores` into weights that are yet to be divided by their sum, and rescales `mixed`,
   /// which came from earlier weights, to match.
-  __device__ void advance(Scores& scores, Scores& mixed) {
+  __device__ void advance(const Heads& h, Scores& scores, Scores& mixed) {
+    const float to_log2 = Masked ? kLog2E : h.log2_scale;
     float highest[2]{maximum[0], maximum[1]};
 #pragma unroll
     for (int i = 0; i < Scores::kSize; ++i) {
@@ -36,96 +43,96 @@ struct RunningSoftmax {
       float& value = highest[side];
       value = fmaxf(value, __shfl_xor_sync(0xFFFFFFFF, value, 1));
       value = fmaxf(value, __shfl_xor_sync(0xFFFFFFFF, value, 2));
-      shrink[side] = fast_exp2((maximum[side] - value) * kLog2Scale);
+      shrink[side] = fast_exp2((maximum[side] - value) * to_log2);
       maximum[side] = value;
       sum[side] *= shrink[side];
     }
 #pragma unroll
     for (int i = 0; i < Scores::kSize; ++i) {
       const int side = Scores::side(i);
-      scores[i] = fast_exp2(fmaf(scores[i], kLog2Scale, -kLog2Scale * maximum[side]));
+      // A bias may be so large that it must cancel before anything is rounded.
+      scores[i] = fast_exp2(Masked ? (scores[i] - maximum[side]) * to_log2
+                                   : fmaf(scores[i], to_log2, -to_log2 * maximum[side]));
       sum[side] += scores[i];
       mixed[i] *= shrink[side];
     }
   }
 
-  float maximum[2]{-INFINITY, -INFINITY};
+  float maximum[2]{kLowest, kLowest};
   float sum[2]{};  // of this thread's columns
 };
 
-template <DType Type, bool Dropout>
-__global__ void __launch_bounds__(kWarpgroup, 4) attend(const __grid_constant__ Problem p) {
+template <class T>
+__global__ void __launch_bounds__(kWarpgroup, T::kMasked ? 3 : 4)
+    attend(const __grid_constant__ Problem p) {
   auto& shared = shared_as<Shared>();
-  const Heads& h = p.heads;
-  const QueryTile own{h};
-  shared.barriers.open(p.qkv);
+  const Heads& h = p.x.heads;
+  const auto own = open_tile<QueryTile<T::kMasked>>(p.x, shared.barriers);
   if (threadIdx.x == 0) {
     shared.barriers.owned.arrive_and_expect(sizeof(Tile));
-    load_tile(shared.queries, shared.barriers.owned, p.qkv, own.tile * kTile, own.head * kTile,
+    load_tile(shared.queries, shared.barriers.owned, p.x.q, own.tile * kTile, own.head * kHeadSize,
               own.batch);
   }
-  const auto stream = stream_keys(h, own, p.qkv, shared.stages, shared.barriers);
-  const uint64_t head_key = Dropout ? random_bits(h.key->key, own.index) : 0;
+  const auto keys = stream_keys(p.x, own, shared.stages, shared.barriers);
+  const uint64_t head_key = T::kDropout ? random_bits(h.key->key, own.index) : 0;
 
-  RunningSoftmax softmax;
+  RunningSoftmax<T::kMasked> softmax;
   Scores mixed{};
   Scores scores{};
   shared.barriers.owned.wait(0);
-  for (int turn = 0; turn < own.key_tiles; ++turn) {
-    const KeysAndValues& stage = stream.take(turn);
-    begin_products(scores);
-    dot_rows<Type>(scores, shared.queries, stage.keys);
-    end_products();
-    await_products(scores);
+  for (int step = 0; step < own.key_tiles; ++step) {
+    const KeysAndValues& stage = keys.take(step);
+    wgmma_fence(scores);
+    dot_rows<T::kType>(scores, shared.queries, stage.keys);
+    wgmma_commit();
+    wgmma_wait(scores);
 
-    own.mask(h, turn, scores);
-    softmax.advance(scores, mixed);
-    if constexpr (Dropout) {
-      for_each_draw<false>(h, head_key, own.tile, turn,
+    own.mask(step, scores);
+    softmax.advance(h, scores, mixed);
+    if constexpr (T::kDropout) {
+      for_each_draw<false>(h, head_key, own.tile, step,
                            [&](int i, bool is_kept) { scores[i] = is_kept ? scores[i] : 0; });
     }
-    Halves weights = narrow<Type>(scores);
-    begin_products(mixed, weights);
-    add_product<Type>(mixed, weights, stage.values);
-    end_products();
-    await_products(mixed);
-    stream.release(turn);
+
+    Halves weights = narrow<T::kType>(scores);
+    wgmma_fence(mixed, weights);
+    add_product<T::kType>(mixed, weights, stage.values);
+    wgmma_commit();
+    wgmma_wait(mixed);
+    keys.release(step);
   }
 
   float factor[2];
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
-    const float sum = sum_of_row(softmax.sum[side]);
+    float sum = sum_of_row(softmax.sum[side]);
+    if (T::kMasked && sum == 0) sum = INFINITY;  // it saw no key
     factor[side] = h.kept * fast_reciprocal(sum);
-    if (threadIdx.x % 4 == 0 && own.query(side) < h.length) {
-      p.log_sum_exp[int64_t{own.index} * h.length + own.query(side)] =
-          kScale * softmax.maximum[side] + __logf(sum);
+    if (threadIdx.x % 4 == 0 && own.query(side) < h.queries) {
+      p.log_sum_exp[int64_t{own.index} * h.queries + own.query(side)] =
+          (T::kMasked ? 1 : h.scale) * softmax.maximum[side] + __logf(sum);
     }
   }
 #pragma unroll
   for (int i = 0; i < Scores::kSize; ++i) mixed[i] *= factor[Scores::side(i)];
-  store_tile<Type>(h, mixed, shared.queries,
-                   p.y + int64_t{own.batch} * h.length * h.width() + own.head * kTile, h.width(),
-                   own.tile);
+  p.y.store_tile<T::kType>(mixed, shared.queries, own.batch, own.head, own.tile);
 }
 
 }  // namespace
 
 bool runs_on_hopper(const Cuda& cuda, const AttentionProblem& problem) {
-  return cuda.is_hopper && is_half(problem.dtype) && problem.head_size == kTile &&
-         can_map(nullptr, problem.tokens(), problem.packed_width());
+  return cuda.is_hopper && is_half(problem.dtype) && problem.head_size == kHeadSize &&
+         can_map(nullptr, problem.batch * problem.queries, problem.query_stride) &&
+         can_map(nullptr, problem.batch * problem.keys, problem.key_stride);
 }
 
 void run(const Cuda& cuda, const OnHopper<AttentionForward>& args) {
   const AttentionForward& pass = args.pass;
   const AttentionProblem& p = pass.problem;
-  const Problem problem{map_tiles(pass.qkv.data, p.length, p.packed_width(), p.batch),
-                        {p, pass.key},
-                        static_cast<uint16_t*>(pass.y.data),
-                        pass.log_sum_exp};
-  const auto blocks = static_cast<unsigned>(p.batch * p.heads * problem.heads.tiles);
-  specialize(p, [&]<DType Type, bool Dropout>() {
-    start(cuda, "attention", attend<Type, Dropout>, {blocks, kWarpgroup, sizeof(Shared)}, problem);
+  const Problem problem{AttentionInputs{pass}, {p, Part::mixed, pass.y}, pass.log_sum_exp};
+  const auto blocks = static_cast<unsigned>(p.batch * p.heads * problem.x.heads.query_tiles);
+  specialize(p, [&]<class T>(T /*traits*/) {
+    start(cuda, "attention", attend<T>, {blocks, kWarpgroup, sizeof(Shared)}, problem);
   });
 }
 

@@ -1,5 +1,5 @@
-// Registers allow too few threads here to keep memory busy with their own loads, so the copy engine
-// brings a block's next rows to shared memory, a turn or two ahead.
+// Registers allow too few threads here to keep memory busy with their own loads, so TMA
+// brings a block's next rows to shared memory, an iteration or two ahead.
 #include "kernels/cuda/norm_backward.cuh"
 #include "kernels/hopper/tiles.cuh"
 
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   int64_t first_row = (layout.last_group - blockIdx.x) * blockDim.y;
   if (loads) {
     for (Barrier& barrier : filled) barrier.init(1);
-    publish_shared();
+    fence_async_proxy();
   }
   __syncthreads();
   await_earlier_kernels();
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
 
   ParameterSums sums;
   const unsigned staged_row = threadIdx.y * static_cast<unsigned>(shape.width);
-  for (int turn = 0, slot = 0, round = 0; first_row >= 0; first_row += stride, ++turn) {
+  for (int iteration = 0, slot = 0, round = 0; first_row >= 0; first_row += stride, ++iteration) {
     const int64_t row = first_row + threadIdx.y;
     const int64_t width = row < shape.rows ? shape.width : 0;
     const RowStatistics statistics = next_statistics;
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
       const Pack dsum = args.dsum.data ? load_staged<Stream>(stage + layout.dsum, at) : Pack{};
       direct[p] = weighted * statistics.inverse_deviation + dsum;
     });
-    projection.finish(sum_and_sync(projection.along, partials[turn % 2]), shape, statistics);
+    projection.finish(sum_and_sync(projection.along, partials[iteration % 2]), shape, statistics);
     request(slot, first_row + layout.stages * stride);
     if (++slot == layout.stages) {
       slot = 0;
@@ -139,13 +139,13 @@ bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   StageLayout layout{.dy = bytes_of(args.sum), .dsum = bytes_of(args.sum) + bytes_of(args.dy)};
   layout.size = layout.dsum + bytes_of(args.dsum);
   layout.last_group = row_grid(args.shape.rows, block) - 1;
-  const int64_t turns = layout.last_group / args.parts + 1;
+  const int64_t iterations = layout.last_group / args.parts + 1;
   // A block of very wide rows has no neighbour to work while it waits.
   const bool is_alone = block.x > kRowBlockThreads;
   const int64_t room =
       is_alone ? kMostStages : block.x * block.y * kStagedBytesPerThread / layout.size;
   layout.stages =
-      static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({kMostStages, room, turns})));
+      static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({kMostStages, room, iterations})));
   const Grid grid{static_cast<unsigned>(args.parts), block,
                   std::max(layout.stages * layout.size, 4 * kPartScratch)};
 

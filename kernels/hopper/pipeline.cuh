@@ -1,4 +1,4 @@
-// The main loop of a matmul. One warp keeps the copy engine filling a ring of stages, each 64 terms
+// The main loop of a matmul. One warp keeps TMA filling a ring of stages, each 64 terms
 // deep, and two warpgroups multiply what arrives.
 #pragma once
 
@@ -8,11 +8,11 @@
 namespace hs::kernels::hopper {
 
 inline constexpr int kBlockRows = 2 * kTile;
-inline constexpr int kMultiplyingThreads = 2 * kWarpgroup;
-inline constexpr int kMatmulThreads = kMultiplyingThreads + cuda::kWarp;
+inline constexpr int kConsumerThreads = 2 * kWarpgroup;
+inline constexpr int kMatmulThreads = kConsumerThreads + cuda::kWarp;
 
-__device__ inline bool is_multiplier() { return threadIdx.x < kMultiplyingThreads; }
-__device__ inline bool is_loader() { return threadIdx.x == kMultiplyingThreads; }
+__device__ inline bool is_consumer() { return threadIdx.x < kConsumerThreads; }
+__device__ inline bool is_producer() { return threadIdx.x == kConsumerThreads; }
 
 /// Through a shuffle, which tells the compiler that a warp agrees on it.
 __device__ inline int own_warpgroup() {
@@ -75,13 +75,14 @@ struct Pieces {
   int across = 0;
 };
 
-/// For blocks of 128 x Columns. `Sharers` blocks, one above the other, form a cluster; each loads a
-/// share of the second factor for them all, since the L2 cache could not feed them one by one.
-template <int Columns, int Count, int Sharers>
+/// For blocks of 128 x Columns. `ClusterSize` blocks, one above the other, form a cluster; each
+/// loads a share of the second factor for them all, since the L2 cache could not feed them one by
+/// one.
+template <int Columns, int Count, int ClusterSize>
 struct Ring {
   static constexpr int kColumns = Columns;
   static constexpr int kCount = Count;
-  static constexpr int kSharers = Sharers;
+  static constexpr int kClusterSize = ClusterSize;
 
   struct Stage {
     Tile a[2];
@@ -104,25 +105,25 @@ class Pipeline {
   /// earlier kernels are done.
   __device__ Pipeline(const Factors& factors, Ring& ring, Ring::Barriers& barriers, int warpgroups)
       : factors_(factors), ring_(ring), barriers_(barriers) {
-    if (is_loader()) {
+    if (is_producer()) {
       prefetch(factors.a);
       prefetch(factors.b);
       for (Barrier& barrier : barriers.filled) barrier.init(1);
-      for (Barrier& barrier : barriers.emptied) barrier.init(4 * warpgroups * Ring::kSharers);
-      publish_shared();
+      for (Barrier& barrier : barriers.emptied) barrier.init(4 * warpgroups * Ring::kClusterSize);
+      fence_async_proxy();
     }
-    Ring::kSharers > 1 ? sync_cluster() : __syncthreads();
+    Ring::kClusterSize > 1 ? sync_cluster() : __syncthreads();
     cuda::await_earlier_kernels();
   }
 
   /// The factors of the block at `corner`.
   __device__ void load(Corner corner, int depth) {
-    constexpr int kShare = Ring::kColumns / kTile / Ring::kSharers;
-    const int first = static_cast<int>(blockIdx.x % Ring::kSharers) * kShare;
+    constexpr int kShare = Ring::kColumns / kTile / Ring::kClusterSize;
+    const int first = static_cast<int>(blockIdx.x % Ring::kClusterSize) * kShare;
     for (int k = 0; k < depth * kTile; k += kTile, skip(1)) {
       auto& stage = ring_.stages[slot_];
       Barrier& filled = barriers_.filled[slot_];
-      barriers_.emptied[slot_].wait(round_ - 1);
+      barriers_.emptied[slot_].wait(phase_ - 1);
       filled.arrive_and_expect(sizeof stage);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
@@ -132,7 +133,7 @@ class Pipeline {
 #pragma unroll
       for (int i = 0; i < kShare; ++i) {
         const Corner at = place<B>(corner.column + (first + i) * kTile, k);
-        load_tile<Ring::kSharers>(stage.b[first + i], filled, factors_.b, at.row, at.column);
+        load_tile<Ring::kClusterSize>(stage.b[first + i], filled, factors_.b, at.row, at.column);
       }
     }
   }
@@ -145,12 +146,12 @@ class Pipeline {
 #pragma unroll 1
     do {
       const auto& stage = ring_.stages[slot_];
-      barriers_.filled[slot_].wait(round_);
-      begin_products();
+      barriers_.filled[slot_].wait(phase_);
+      wgmma_fence();
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) products(stage.a, locate<B>(stage.b, step), step);
-      end_products();
-      await_products<1>();
+      wgmma_commit();
+      wgmma_wait<1>();
       release();
       running_ = slot_;
       skip(1);
@@ -159,13 +160,13 @@ class Pipeline {
 
   template <class... Registers>
   __device__ void finish(Registers&... sums) {
-    await_products(sums...);
+    wgmma_wait(sums...);
     release();
   }
 
   __device__ void skip(int stages) {
     slot_ += stages;
-    round_ += slot_ / Ring::kCount;
+    phase_ += slot_ / Ring::kCount;
     slot_ %= Ring::kCount;
   }
 
@@ -177,16 +178,16 @@ class Pipeline {
 
   __device__ void release() {
     const auto lane = static_cast<int>(threadIdx.x % cuda::kWarp);
-    if (running_ < 0 || lane >= Ring::kSharers) return;
+    if (running_ < 0 || lane >= Ring::kClusterSize) return;
     Barrier& emptied = barriers_.emptied[running_];
-    Ring::kSharers > 1 ? emptied.arrive_in_block(lane) : emptied.arrive();
+    Ring::kClusterSize > 1 ? emptied.arrive_in_block(lane) : emptied.arrive();
   }
 
   const Factors& factors_;
   Ring& ring_;
   Ring::Barriers& barriers_;
   int slot_ = 0;
-  int round_ = 0;
+  int phase_ = 0;
   int running_ = -1;
 };
 

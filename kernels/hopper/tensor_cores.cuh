@@ -146,25 +146,25 @@ __device__ inline void pin(Halves& halves) {
 
 /// Products run behind the threads that start them, in groups. Name the registers that they use.
 template <class... Registers>
-__device__ void begin_products(Registers&... registers) {
+__device__ void wgmma_fence(Registers&... registers) {
   (pin(registers), ...);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ inline void end_products() {
+__device__ inline void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 /// Waits for all groups but the last `Running`.
 template <int Running = 0, class... Registers>
-__device__ void await_products(Registers&... registers) {
+__device__ void wgmma_wait(Registers&... registers) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Running) : "memory");
   (pin(registers), ...);
 }
 
-/// Regroups a warp's 16 rows of `halves` into packs, through the same rows of `scratch`, so that
+/// Rearranges a warp's 16 rows of `halves` into packs, through the same rows of `scratch`, so that
 /// it can write whole cache lines. A thread gets one column of packs, from every fourth row.
-struct Regrouped {
+struct EpiloguePacks {
   static constexpr int kPacks = 4;
 
   __device__ static int row(int pack) {
@@ -173,7 +173,7 @@ struct Regrouped {
   }
   __device__ static int column() { return static_cast<int>(threadIdx.x % 8) * cuda::kPack; }
 
-  __device__ Regrouped(const Halves& halves, Tile& scratch) : scratch_(scratch) {
+  __device__ EpiloguePacks(const Halves& halves, Tile& scratch) : scratch_(scratch) {
     const unsigned lane = threadIdx.x % cuda::kWarp;
     const unsigned own_row = threadIdx.x % kWarpgroup / cuda::kWarp * kWarpRows + lane % kWarpRows;
     __syncwarp();  // the scratch rows have been read

@@ -19,11 +19,13 @@ decltype(&cuTensorMapEncodeTiled) find_encoder() {
 
 }  // namespace
 
-CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns, int64_t batches) {
+CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns, int64_t batches,
+                      int64_t row_stride) {
   static auto* encode = find_encoder();
   const std::array sizes{static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows),
                          static_cast<cuuint64_t>(batches)};
-  const std::array strides{2 * sizes[0], 2 * sizes[0] * sizes[1]};
+  const auto row_bytes = static_cast<cuuint64_t>(2 * (row_stride > 0 ? row_stride : columns));
+  const std::array strides{row_bytes, row_bytes * sizes[1]};
   const std::array<cuuint32_t, 3> box{kTile, kTile, 1};
   const std::array<cuuint32_t, 3> steps{1, 1, 1};
   CUtensorMap map{};
@@ -33,7 +35,7 @@ CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns, int64_t b
              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
-    throw Error{"describing a tensor to the copy engine: CUDA error " + std::to_string(status)};
+    throw Error{"describing a tensor to TMA: CUDA error " + std::to_string(status)};
   }
   return map;
 }

@@ -1,4 +1,4 @@
-// Tiles in shared memory, and the copy engine that brings them there.
+// Tiles in shared memory, and TMA that brings them there.
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
@@ -22,7 +22,8 @@ __device__ Shared& shared_as() {
   return *reinterpret_cast<Shared*>(shared_tiles);
 }
 
-/// Completes a round each time that all its arrivals, and all the bytes they announced, are in.
+/// An mbarrier. It completes a phase each time that all its arrivals, and all the bytes they
+/// announced, are in.
 class Barrier {
  public:
   __device__ void init(int arrivals) {
@@ -49,13 +50,13 @@ class Barrier {
                  : "memory");
   }
 
-  /// Rounds count from 0. Round -1 is complete from the start.
-  __device__ void wait(int round) const {
+  /// Phases count from 0. Phase -1 is complete from the start.
+  __device__ void wait(int phase) const {
     asm volatile(
         "{ .reg .pred done;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
         "@!done bra again; }" ::"r"(address()),
-        "r"(round & 1)
+        "r"(phase & 1)
         : "memory");
   }
 
@@ -65,8 +66,8 @@ class Barrier {
   uint64_t state_;
 };
 
-/// Lets the copy engine and the tensor cores see what this thread wrote to shared memory.
-__device__ inline void publish_shared() {
+/// Lets TMA and the tensor cores see what this thread wrote to shared memory.
+__device__ inline void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

@@ -3,6 +3,7 @@
 #include "halfstep/autocast.h"
 #include "halfstep/ops.h"
 #include "src/amp/loss_scaler.h"
+#include "src/autograd/backward.h"
 
 namespace hs {
 
@@ -18,16 +19,21 @@ GradScalerOptions GradScalerOptions::fixed(float scale) {
 GradScaler::GradScaler(const Context& context, const GradScalerOptions& options)
     : scaler_(std::make_shared<LossScaler>(context, options)) {}
 
-LossScaler& inside_of(const GradScaler& scaler) { return *scaler.scaler_; }
-
 Tensor GradScaler::scale(const Tensor& loss) {
   const Autocast off{loss.context(), Precision::fp32};
-  return mul(loss, scaler_->begin_step());
+  const Tensor scaled = mul(loss, scaler_->begin_step());
+  return record("GradScaler::scale", {scaled}, scaled, [scaler = scaler_](const Backward& node) {
+    scaler->note_scaled_backward();
+    if (!scaler->is_trivial()) mark_loss_scaled(node);
+    node.accumulate(0, node.gradient());
+  });
 }
 
-void GradScaler::unscale(const FusedAdam& adam) { scaler_->unscale(engine_of(adam)); }
+void GradScaler::unscale(const Optimizer& optimizer) {
+  scaler_->unscale(OptimizerEngine::of(optimizer));
+}
 
-void GradScaler::step(const FusedAdam& adam) { scaler_->step(engine_of(adam)); }
+void GradScaler::step(const Optimizer& optimizer) { scaler_->step(OptimizerEngine::of(optimizer)); }
 
 void GradScaler::update() { scaler_->update(); }
 

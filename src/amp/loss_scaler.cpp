@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstddef>
 
-#include "src/tensor/require.h"
+#include "src/base/require.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -37,12 +37,25 @@ kernels::LossScaleRule rule_of(const GradScalerOptions& o) {
 LossScaler::LossScaler(const Context& context, const GradScalerOptions& options)
     : context_(context),
       rule_(rule_of(options)),
+      is_trivial_(!options.dynamic && options.init_scale == 1),
       state_(DeviceArray<kernels::LossScaleState>::of(context, {.scale = options.init_scale})),
-      failure_(runtime_of(context).backend().allocate_mapped(sizeof(kernels::LossScaleFailure))) {}
+      failure_(state_of(context).backend->allocate_mapped(sizeof(kernels::LossScaleFailure))) {}
 
 Tensor LossScaler::begin_step() {
-  runtime_of(context_).host_effect([self = shared_from_this()] { self->raise_failure(); });
+  state_of(context_).recorder.host_effect([self = shared_from_this()] { self->raise_failure(); });
   return scale_tensor();
+}
+
+void LossScaler::note_scaled_backward() {
+  state_of(context_).recorder.host_effect(
+      [self = shared_from_this()] { self->has_scaled_backward_ = true; });
+}
+
+void LossScaler::require_scaled(const OptimizerEngine& optimizer, const char* action) const {
+  require(has_scaled_backward_ || is_trivial_ || optimizer.active_parameters().empty(), kName,
+          action,
+          " would divide gradients that this scaler never scaled; call "
+          "backward(scaler.scale(loss)) first");
 }
 
 Tensor LossScaler::scale_tensor() const {
@@ -50,50 +63,54 @@ Tensor LossScaler::scale_tensor() const {
   return tensor_over(context_, state_.memory(), {}, DType::fp32);
 }
 
-LossScaler::Optimizer& LossScaler::track(const std::shared_ptr<AdamEngine>& adam) {
-  const auto found = std::ranges::find(optimizers_, adam, &Optimizer::adam);
-  if (found != optimizers_.end()) return *found;
-  require(adam->parameters().context() == context_, kName, "the optimizer is of another context");
-  require(optimizers_.size() < kernels::UpdateLossScale::kMaxOptimizers, kName, "serves at most ",
+LossScaler::Client& LossScaler::track(const std::shared_ptr<OptimizerEngine>& optimizer) {
+  const auto found = std::ranges::find(clients_, optimizer, &Client::optimizer);
+  if (found != clients_.end()) return *found;
+  require(optimizer->parameters().context() == context_, kName,
+          "the optimizer is of another context");
+  require(clients_.size() < kernels::UpdateLossScale::kMaxOptimizers, kName, "serves at most ",
           kernels::UpdateLossScale::kMaxOptimizers, " optimizers");
-  optimizers_.push_back({adam, static_cast<int32_t>(parameter_names_.size())});
-  for (const NamedTensor& parameter : adam->parameters().all()) {
+  clients_.push_back({optimizer, static_cast<int32_t>(parameter_names_.size())});
+  for (const NamedTensor& parameter : optimizer->parameters().all()) {
     parameter_names_.push_back(parameter.name);
   }
-  return optimizers_.back();
+  return clients_.back();
 }
 
-void LossScaler::unscale(const std::shared_ptr<AdamEngine>& adam) {
-  Optimizer& optimizer = track(adam);
-  require(optimizer.stage == Stage::scaled, kName, "unscale comes after ",
-          optimizer.stage == Stage::unscaled ? "another unscale" : "step",
-          ", with no update between");
-  adam->measure(scale(), true);
-  optimizer.stage = Stage::unscaled;
+void LossScaler::unscale(const std::shared_ptr<OptimizerEngine>& optimizer) {
+  Client& client = track(optimizer);
+  require(client.stage == Stage::scaled, kName, "unscale comes after ",
+          client.stage == Stage::unscaled ? "another unscale" : "step", ", with no update between");
+  require_scaled(*optimizer, "unscale");
+  optimizer->measure(scale(), true);
+  client.stage = Stage::unscaled;
 }
 
-void LossScaler::step(const std::shared_ptr<AdamEngine>& adam) {
-  Optimizer& optimizer = track(adam);
-  require(optimizer.stage != Stage::stepped, kName,
+void LossScaler::step(const std::shared_ptr<OptimizerEngine>& optimizer) {
+  Client& client = track(optimizer);
+  require(client.stage != Stage::stepped, kName,
           "step comes after another step, with no update between");
-  // Unless the caller wanted to see them, Adam unscales the gradients as it reads them.
-  const bool scaled = optimizer.stage == Stage::scaled;
-  if (scaled) adam->measure(scale(), false);
-  adam->update(scaled ? scale() : nullptr, true);
-  optimizer.stage = Stage::stepped;
+  require_scaled(*optimizer, "step");
+  // Unless the caller wanted to see them, the update unscales the gradients as it reads them.
+  const bool scaled = client.stage == Stage::scaled;
+  if (scaled) optimizer->measure(scale(), false);
+  optimizer->update(scaled ? scale() : nullptr, true);
+  client.stage = Stage::stepped;
 }
 
 void LossScaler::update() {
   kernels::UpdateLossScale args{rule_, state_.data(), failure()};
   int measured = 0;
-  for (Optimizer& optimizer : optimizers_) {
-    if (std::exchange(optimizer.stage, Stage::scaled) == Stage::scaled) continue;
-    optimizer.adam->end_step();
-    args.findings[measured++] = {optimizer.adam->report().data(), optimizer.first_parameter};
+  for (Client& client : clients_) {
+    if (std::exchange(client.stage, Stage::scaled) == Stage::scaled) continue;
+    client.optimizer->end_step();
+    args.findings[measured++] = {client.optimizer->report().data(), client.first_parameter};
   }
   require(measured > 0, kName, "update needs a step before it");
-  runtime_of(context_).use(failure_, 0);
+  state_of(context_).executor.hold(failure_, 0);
   launch(context_, args);
+  state_of(context_).recorder.host_effect(
+      [self = shared_from_this()] { self->has_scaled_backward_ = false; });
 }
 
 void LossScaler::load(const GradScalerState& saved) {
@@ -101,6 +118,7 @@ void LossScaler::load(const GradScalerState& saved) {
           "cannot load a scale of ", saved.scale, " with ", saved.clean_steps, " clean steps");
   kernels::LossScaleState state = state_.read();
   state.scale = saved.scale;
+  is_trivial_ = is_trivial_ && saved.scale == 1;
   state.clean_steps = saved.clean_steps;
   state_.write({&state, 1});
 }
@@ -112,7 +130,7 @@ kernels::LossScaleFailure* LossScaler::failure() const {
 void LossScaler::raise_failure() const {
   const std::atomic_ref report{*failure()};
   const kernels::LossScaleFailure failed = report.load();
-  runtime_of(context_).raise_bad_indices();  // the likelier cause, if there are both
+  state_of(context_).errors.raise();  // the likelier cause, if there are both
   if (failed.step == 0) return;
   report.store({});
   const std::string circumstance =

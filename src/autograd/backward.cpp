@@ -6,8 +6,9 @@
 #include "halfstep/autocast.h"
 #include "kernels/copy.h"
 #include "src/autograd/gradient_queue.h"
-#include "src/autograd/tape.h"
-#include "src/tensor/require.h"
+#include "src/autograd/saved_tensor_check.h"
+#include "src/autograd/state.h"
+#include "src/base/require.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -16,7 +17,7 @@ class BackwardPass;
 
 using Slot = std::shared_ptr<GradientSlot>;
 
-struct Backward::Turn {
+struct Backward::Frame {
   BackwardPass& pass;
   const Tape::Entry& entry;
   std::vector<Tensor> gradients;
@@ -30,12 +31,12 @@ struct Backward::Turn {
 /// One walk back along the tape, through the entries that a gradient has reached.
 class BackwardPass {
  public:
-  BackwardPass(const Context& context, std::span<const Milestone> milestones)
+  BackwardPass(const Context& context, std::span<const GradientHook> hooks)
       : context_(context),
         no_grad_(context),
         no_autocast_(context, Precision::fp32),
-        milestones_(milestones) {
-    if (!milestones.empty()) first_readers_ = tape_of(context).leaves_from(0);
+        hooks_(hooks) {
+    if (!hooks.empty()) first_readers_ = tape_of(context).leaves_from(0);
   }
   BackwardPass(const BackwardPass&) = delete;
   BackwardPass& operator=(const BackwardPass&) = delete;
@@ -43,18 +44,18 @@ class BackwardPass {
   void run(const Slot& result, const Tensor& gradient) {
     try {
       accumulate(result, gradient);
-      for (pass_milestones(); !reached_.empty(); pass_milestones()) run_last_entry();
+      for (call_ready_hooks(); !reached_.empty(); call_ready_hooks()) run_last_entry();
     } catch (...) {
       while (!reached_.empty()) collect_last_gradients();
-      catch_up();
+      finish_leaf_gradients();
       throw;
     }
-    catch_up();
+    finish_leaf_gradients();
   }
 
-  void catch_up() {
+  void finish_leaf_gradients() {
     queue_.flush();
-    runtime_of(context_).join();
+    state_of(context_).streams.join_side();
   }
 
   /// The first part of a leaf's gradient must be launched before another is added to it.
@@ -83,7 +84,7 @@ class BackwardPass {
   void accumulate(const Slot& slot, const Tensor& gradient) {
     if (!slot->is_leaf() && !slot->filled && gradient.dtype() == slot->dtype) {
       slot->gradient = view_of(gradient, slot->shape);  // shared until someone adds to it
-      mark_filled(slot);
+      mark_reached(slot);
     } else {
       launch(context_, kernels::Convert{in(gradient), target(slot), gradient.size()});
     }
@@ -100,38 +101,61 @@ class BackwardPass {
   }
 
   kernels::Output target(const Slot& slot) {
-    Runtime& runtime = runtime_of(context_);
-    if (slot->is_leaf() && !Aside::active(runtime)) {
-      // The main lane reaches a leaf at a model's inputs, where no more layers are to come.
+    ContextState& state = state_of(context_);
+    if (slot->is_leaf() && !state.streams.on_side_stream()) {
+      // The main stream reaches a leaf at a model's inputs, where no more layers are to come.
       queue_.flush();
-      if (slot->filled) runtime.join();  // its first part may still be on the way
+      if (slot->filled) state.streams.join_side();  // its first part may still be on the way
     }
     return claim(slot);
   }
 
+  void mark_loss_scaled() { loss_scaled_ = true; }
+
   const Context& context() const { return context_; }
-  static const Backward::Turn& turn_of(const Backward& backward) { return *backward.turn_; }
+  static const Backward::Frame& frame_of(const Backward& backward) { return *backward.frame_; }
 
  private:
   kernels::Output claim(const Slot& slot) {
     if (!slot->gradient) {
       slot->gradient = uninitialized(context_, slot->shape, slot->dtype);
     } else if (!slot->is_leaf() && !TensorParts::is_sole_owner(slot->gradient)) {
+      const ScopedValue is_no_saved_tensor{state_of(context_).before_read, nullptr};
       slot->gradient = copy_of(slot->gradient, slot->dtype);
     }
     kernels::Output output = out(slot->gradient);
     output.accumulate = slot->filled;
-    if (!slot->filled) mark_filled(slot);
+    if (slot->is_leaf()) {
+      fill_leaf(slot);
+    } else if (!slot->filled) {
+      mark_reached(slot);
+    }
     return output;
   }
 
-  void mark_filled(const Slot& slot) {
-    if (slot->is_leaf()) {
-      runtime_of(context_).host_effect([slot] { slot->filled = true; });
-    } else {
+  void mark_reached(const Slot& slot) {
+    slot->filled = true;
+    reached_[slot->entry].push_back(slot);
+  }
+
+  /// A replay must leave the host's view of a leaf as this pass does.
+  void fill_leaf(const Slot& slot) {
+    note_overwrite(slot->gradient);
+    Recorder& recorder = state_of(context_).recorder;
+    const int64_t capture = recorder.capture_number();
+    const bool is_settled = std::exchange(slot->settled_in, capture) == capture;
+    if (slot->filled && is_settled && (!loss_scaled_ || slot->scaled_at_version)) return;
+
+    recorder.host_effect([slot, adds = slot->filled, scaled = loss_scaled_] {
+      // The kernels add to the gradient, but a `zero_grad` since the capture has dropped it.
+      if (adds && !slot->filled) {
+        launch(slot->gradient.context(),
+               kernels::Fill{out(slot->gradient), slot->gradient.size(), 0});
+      }
+      if (!slot->filled) slot->scaled_at_version.reset();
+      if (scaled) slot->scaled_at_version = TensorParts::view(slot->gradient).storage->version;
       slot->filled = true;
-      reached_[slot->entry].push_back(slot);
-    }
+    });
   }
 
   /// Moves the gradients out of the outputs of the last entry that was reached.
@@ -153,24 +177,25 @@ class BackwardPass {
            first->second > reached_.rbegin()->first;
   }
 
-  void pass_milestones() {
+  void call_ready_hooks() {
     const auto is_done = [this](const Tensor& leaf) { return is_done_with(leaf); };
-    while (!milestones_.empty() && std::ranges::all_of(milestones_.front().leaves, is_done)) {
+    while (!hooks_.empty() && std::ranges::all_of(hooks_.front().leaves, is_done)) {
       queue_.flush();
-      milestones_.front().reached();
-      milestones_ = milestones_.subspan(1);
+      hooks_.front().on_ready();
+      hooks_ = hooks_.subspan(1);
     }
   }
 
   void run_last_entry() {
-    const auto entry = runtime_of(context_).tape->take(reached_.rbegin()->first);
+    const auto entry = tape_of(context_).take(reached_.rbegin()->first);
     if (!entry) {
       refuse("backward", "an earlier backward has freed the ops behind this result; ",
              "add the losses and call backward once, or run the forward pass again");
     }
-    const Backward::Turn turn{*this, *entry, collect_last_gradients(entry->outputs)};
+    const Backward::Frame frame{*this, *entry, collect_last_gradients(entry->outputs)};
     const TraceRange range{entry->op.c_str()};
-    entry->backward(Backward{turn});
+    const SavedTensorCheck check{context_, *entry, frame.gradients};
+    entry->backward(Backward{frame});
   }
 
   TraceRange range_{"backward"};
@@ -179,70 +204,77 @@ class BackwardPass {
   Autocast no_autocast_;
   GradientQueue queue_{context_};
   std::map<int64_t, std::vector<Slot>> reached_;
-  std::span<const Milestone> milestones_;  // those still ahead
+  std::span<const GradientHook> hooks_;  // those still ahead
   std::map<Slot, int64_t> first_readers_;
+  bool loss_scaled_ = false;
 };
 
 const Tensor& Backward::gradient(size_t output) const {
-  require(output < turn_->gradients.size(), turn_->entry.op, "there is no output ", output);
-  return turn_->gradients[output];
+  require(output < frame_->gradients.size(), frame_->entry.op, "there is no output ", output);
+  return frame_->gradients[output];
 }
 
-bool Backward::needs(size_t input) const { return turn_->input(input) != nullptr; }
+bool Backward::needs(size_t input) const { return frame_->input(input) != nullptr; }
 
 void Backward::accumulate(size_t input, const Tensor& gradient) const {
-  const Slot& slot = turn_->input(input);
+  const Slot& slot = frame_->input(input);
   if (!slot) return;
-  const std::string& op = turn_->entry.op;
-  require(gradient.dtype() != DType::int32 && gradient.context() == turn_->pass.context(), op,
+  const std::string& op = frame_->entry.op;
+  require(gradient.dtype() != DType::int32 && gradient.context() == frame_->pass.context(), op,
           "a gradient must be a floating-point tensor of the same context");
   require(gradient.size() == count_elements(slot->shape), op, "the gradient of input ", input,
           " has shape ", gradient.shape(), ", but the input has ", slot->shape);
-  turn_->pass.accumulate(slot, gradient);
+  frame_->pass.accumulate(slot, gradient);
 }
 
-kernels::Output gradient_target(const Backward& turn, size_t input) {
-  const auto& state = BackwardPass::turn_of(turn);
-  return turn.needs(input) ? state.pass.target(state.input(input)) : kernels::Output{};
+kernels::Output gradient_target(const Backward& node, size_t input) {
+  const auto& frame = BackwardPass::frame_of(node);
+  return node.needs(input) ? frame.pass.target(frame.input(input)) : kernels::Output{};
 }
 
-Aside aside_if_leaves(const Backward& turn, std::initializer_list<size_t> inputs) {
-  const auto& state = BackwardPass::turn_of(turn);
-  for (const size_t input : inputs) state.pass.flush_queue_for(state.input(input));
-  return {state.pass.context(), std::ranges::all_of(inputs, [&](size_t input) {
-            return !turn.needs(input) || state.input(input)->is_leaf();
-          })};
+SideStream side_stream_if_leaves(const Backward& node, std::initializer_list<size_t> inputs) {
+  const auto& frame = BackwardPass::frame_of(node);
+  for (const size_t input : inputs) frame.pass.flush_queue_for(frame.input(input));
+  const bool are_leaves = std::ranges::all_of(
+      inputs, [&](size_t input) { return !node.needs(input) || frame.input(input)->is_leaf(); });
+  return SideStream{state_of(frame.pass.context()).streams, are_leaves};
 }
 
-bool queue_gradients(const Backward& turn, size_t weight, size_t bias, kernels::Matmul product,
+bool queue_gradients(const Backward& node, size_t weight, size_t bias, kernels::Matmul product,
                      std::vector<Tensor> operands) {
-  const auto& state = BackwardPass::turn_of(turn);
-  return state.pass.queue(state.input(weight), state.input(bias), product, std::move(operands));
+  const auto& frame = BackwardPass::frame_of(node);
+  return frame.pass.queue(frame.input(weight), frame.input(bias), product, std::move(operands));
 }
 
-void add_parts(const Backward& turn, size_t input, const Tensor& parts) {
-  const auto& state = BackwardPass::turn_of(turn);
-  state.pass.add_parts(state.input(input), parts);
+void add_parts(const Backward& node, size_t input, const Tensor& parts) {
+  const auto& frame = BackwardPass::frame_of(node);
+  frame.pass.add_parts(frame.input(input), parts);
 }
 
-void catch_up(const Backward& turn) { BackwardPass::turn_of(turn).pass.catch_up(); }
+void finish_leaf_gradients(const Backward& node) {
+  BackwardPass::frame_of(node).pass.finish_leaf_gradients();
+}
 
-void add_gradient(const Backward& turn, const Tensor& tensor, const Tensor& gradient) {
+void mark_loss_scaled(const Backward& node) {
+  BackwardPass::frame_of(node).pass.mark_loss_scaled();
+}
+
+void add_gradient(const Backward& node, const Tensor& tensor, const Tensor& gradient) {
   if (!tensor.requires_grad()) return;
-  const auto& state = BackwardPass::turn_of(turn);
-  require(gradient.size() == tensor.size(), state.entry.op, "a gradient of shape ",
+  const auto& frame = BackwardPass::frame_of(node);
+  require(gradient.size() == tensor.size(), frame.entry.op, "a gradient of shape ",
           gradient.shape(), " is for a tensor of shape ", tensor.shape());
-  state.pass.accumulate(TensorParts::slot(tensor), gradient);
+  frame.pass.accumulate(TensorParts::slot(tensor), gradient);
 }
 
-void backward(const Tensor& result, const Tensor& gradient, std::span<const Milestone> milestones) {
+void backward(const Tensor& result, const Tensor& gradient, std::span<const GradientHook> hooks) {
   require(result.requires_grad(), "backward",
           "the result depends on no parameter or variable, or was computed under NoGrad");
   require(gradient.shape() == result.shape(), "backward", "the gradient has shape ",
           gradient.shape(), ", but the result has ", result.shape());
   require(gradient.dtype() != DType::int32 && gradient.context() == result.context(), "backward",
           "the gradient must be a floating-point tensor of the same context");
-  BackwardPass{result.context(), milestones}.run(TensorParts::slot(result), gradient);
+  BackwardPass{result.context(), hooks}.run(TensorParts::slot(result), gradient);
 }
 
 void backward(const Tensor& result, const Tensor& gradient) { backward(result, gradient, {}); }

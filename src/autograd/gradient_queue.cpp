@@ -14,14 +14,14 @@ constexpr int64_t kMostBytesHeld = 768 << 20;
 
 bool GradientQueue::takes(const kernels::LayerGradients& layer) const {
   return context_.kernels().matmul == KernelChoice::fused &&
-         runtime_of(context_).ask_gpu([&](const auto& gpu) { return can_run(gpu, layer); });
+         state_of(context_).executor.ask_gpu([&](const auto& gpu) { return can_run(gpu, layer); });
 }
 
 void GradientQueue::add(const kernels::LayerGradients& layer, const std::vector<Tensor>& operands) {
   const kernels::MatmulShape& s = layer.product.shape;
   const int64_t bytes = (s.m + s.n) * s.k * size_of(layer.product.a.dtype);
   const auto fits = [&](const auto& gpu) { return has_room(gpu, gathered_, layer); };
-  if (bytes_ + bytes > kMostBytesHeld || !runtime_of(context_).ask_gpu(fits)) flush();
+  if (bytes_ + bytes > kMostBytesHeld || !state_of(context_).executor.ask_gpu(fits)) flush();
   gathered_.layers.push_back(layer);
   operands_.insert(operands_.end(), operands.begin(), operands.end());
   bytes_ += bytes;
@@ -49,25 +49,25 @@ void GradientQueue::flush() {
   const kernels::GatheredGradients gathered = std::exchange(gathered_, {});
   const kernels::GatheredSums sums = std::exchange(sums_, {});
   bytes_ = 0;
-  const Aside aside{context_, true};
-  for (const Tensor& operand : operands) address_of(operand);  // which holds it for the side lane
+  const SideStream side{state_of(context_).streams};
+  for (const Tensor& operand : operands) address_of(operand);  // which holds it for the side stream
   if (!sums.sums.empty()) launch(context_, sums);
   if (!gathered.layers.empty()) launch_layers(gathered);
 }
 
 void GradientQueue::launch_layers(const kernels::GatheredGradients& gathered) const {
-  Runtime& runtime = runtime_of(context_);
+  ContextState& state = state_of(context_);
   // In deterministic mode a layer's bits do not depend on which others wait with it.
-  if (runtime.deterministic() ||
-      runtime.ask_gpu([&](const auto& gpu) { return is_faster(gpu, gathered); })) {
-    runtime.note("weight gradients", "gathered, on wgmma");
-    runtime.launch_on_gpu(gathered);
+  if (state.settings.deterministic ||
+      state.executor.ask_gpu([&](const auto& gpu) { return is_faster(gpu, gathered); })) {
+    state.log.note("weight gradients", "gathered, on wgmma");
+    state.executor.launch_on_gpu(gathered);
     return;
   }
   for (const auto& [product, dbias] : gathered.layers) {
-    runtime.launch(product);
+    state.executor.launch(product);
     const kernels::Axis axis{.length = product.shape.k, .inner = product.shape.m};
-    if (dbias.data) runtime.launch(kernels::Sum{product.a, dbias, axis});
+    if (dbias.data) state.executor.launch(kernels::Sum{product.a, dbias, axis});
   }
 }
 

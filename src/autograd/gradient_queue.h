@@ -9,7 +9,7 @@
 
 namespace hs {
 
-/// Leaves' gradients that wait for others of their kind, to share a launch beside the main lane.
+/// Leaves' gradients that wait for others of their kind, to share a launch beside the main stream.
 /// Each comes with the tensors that it points into.
 class GradientQueue {
  public:

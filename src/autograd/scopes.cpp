@@ -2,27 +2,26 @@
 
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
-#include "src/runtime/runtime.h"
+#include "src/autograd/state.h"
 
 namespace hs {
 
 NoGrad::NoGrad(Context context)
     : context_(std::move(context)),
-      was_recording_(std::exchange(runtime_of(context_).modes.record_gradients, false)) {}
+      was_recording_(std::exchange(modes_of(context_).record_gradients, false)) {}
 
-NoGrad::~NoGrad() { runtime_of(context_).modes.record_gradients = was_recording_; }
+NoGrad::~NoGrad() { modes_of(context_).record_gradients = was_recording_; }
 
 Inference::Inference(const Context& context)
     : context_(context),
       no_grad_(context),
-      had_dropout_(std::exchange(runtime_of(context).modes.dropout, false)) {}
+      had_dropout_(std::exchange(modes_of(context).dropout, false)) {}
 
-Inference::~Inference() { runtime_of(context_).modes.dropout = had_dropout_; }
+Inference::~Inference() { modes_of(context_).dropout = had_dropout_; }
 
 Autocast::Autocast(Context context, Amp amp)
-    : context_(std::move(context)),
-      outer_(std::exchange(runtime_of(context_).modes.autocast, amp)) {}
+    : context_(std::move(context)), outer_(std::exchange(modes_of(context_).autocast, amp)) {}
 
-Autocast::~Autocast() { runtime_of(context_).modes.autocast = outer_; }
+Autocast::~Autocast() { modes_of(context_).autocast = outer_; }
 
 }  // namespace hs

@@ -3,21 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "src/tensor/require.h"
+#include "src/autograd/state.h"
+#include "src/base/require.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
-namespace {
-
-void detach_outputs(std::string_view op, std::vector<Tensor>& outputs) {
-  require(!outputs.empty(), op, "an op needs an output");
-  for (Tensor& output : outputs) {
-    require(output && output.dtype() != DType::int32, op, "outputs must be floating-point tensors");
-    output = output.detach();
-  }
-}
-
-}  // namespace
 
 GradientSlot::~GradientSlot() {
   if (tape) tape->note_output_gone(entry);
@@ -57,24 +47,47 @@ std::map<std::shared_ptr<GradientSlot>, int64_t> Tape::leaves_from(int64_t first
   return leaves;
 }
 
-Tape& tape_of(const Context& context) {
-  std::shared_ptr<Tape>& tape = runtime_of(context).tape;
-  if (!tape) tape = std::make_shared<Tape>();
-  return *tape;
+std::vector<const GradientSlot*> Tape::sources_from(int64_t first) const {
+  std::vector<const GradientSlot*> sources;
+  for (auto entry = entries_.lower_bound(first); entry != entries_.end(); ++entry) {
+    for (const auto& input : entry->second.inputs) {
+      if (input && input->is_older_than(first)) sources.push_back(input.get());
+    }
+  }
+  return sources;
+}
+
+bool has_scaled_gradient(const Tensor& leaf) {
+  const GradientSlot& slot = *TensorParts::slot(leaf);
+  // A program that has written to it since may have unscaled it by hand.
+  return slot.filled && slot.scaled_at_version == TensorParts::view(slot.gradient).storage->version;
+}
+
+std::vector<Tensor> detached_outputs(std::string_view op, std::vector<Tensor> outputs) {
+  require(!outputs.empty(), op, "an op needs an output");
+  for (Tensor& output : outputs) {
+    require(output && output.dtype() != DType::int32, op, "outputs must be floating-point tensors");
+    output = output.detach();
+  }
+  return outputs;
 }
 
 bool will_record(const std::vector<Tensor>& inputs) {
   return std::ranges::any_of(inputs, [](const Tensor& input) {
-    return input.requires_grad() && runtime_of(input.context()).modes.record_gradients;
+    return input.requires_grad() && modes_of(input.context()).record_gradients;
   });
 }
 
 std::vector<Tensor> put_on_tape(std::string_view op, const std::vector<Tensor>& inputs,
                                 std::vector<Tensor> outputs, BackwardFunction backward) {
-  detach_outputs(op, outputs);
   const Context context = outputs[0].context();
-  Tape::Entry entry{
-      .op = std::string{op}, .outputs = outputs.size(), .backward = std::move(backward)};
+  ContextState& state = state_of(context);
+  Tape::Entry entry{.op = std::string{op},
+                    .outputs = outputs.size(),
+                    .backward = std::move(backward),
+                    .recorded_at = state.overwrites.now(),
+                    .watch = state.overwrites.watch(),
+                    .capture = state.recorder.capture_number()};
   for (const Tensor& input : inputs) {
     require(!input || input.context() == context, op, "the tensors are of different contexts");
     entry.inputs.push_back(input.requires_grad() ? TensorParts::slot(input) : nullptr);
@@ -82,7 +95,7 @@ std::vector<Tensor> put_on_tape(std::string_view op, const std::vector<Tensor>& 
   const int64_t number = tape_of(context).append(std::move(entry));
   for (size_t i = 0; i < outputs.size(); ++i) {
     auto slot = std::make_shared<GradientSlot>(outputs[i]);
-    slot->tape = runtime_of(context).tape;
+    slot->tape = AutogradState::of(context).tape;
     slot->entry = number;
     slot->output = i;
     outputs[i] = TensorParts::with_slot(outputs[i], std::move(slot));
@@ -92,9 +105,9 @@ std::vector<Tensor> put_on_tape(std::string_view op, const std::vector<Tensor>& 
 
 std::vector<Tensor> record(std::string_view op, const std::vector<Tensor>& inputs,
                            std::vector<Tensor> outputs, BackwardFunction backward) {
-  if (will_record(inputs)) return put_on_tape(op, inputs, std::move(outputs), std::move(backward));
-  detach_outputs(op, outputs);
-  return outputs;
+  outputs = detached_outputs(op, std::move(outputs));
+  if (!will_record(inputs)) return outputs;
+  return put_on_tape(op, inputs, std::move(outputs), std::move(backward));
 }
 
 Tensor record(std::string_view op, const std::vector<Tensor>& inputs, const Tensor& output,

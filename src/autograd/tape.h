@@ -21,6 +21,7 @@ struct GradientSlot {
 
   /// A parameter or a variable, as opposed to the output of a recorded op.
   bool is_leaf() const { return !tape; }
+  bool is_older_than(int64_t number) const { return is_leaf() || entry < number; }
 
   Shape shape;
   DType dtype;
@@ -28,6 +29,10 @@ struct GradientSlot {
   /// Whether `gradient` holds anything. If not, the next write replaces it: nothing is ever zeroed.
   bool filled = false;
   bool frozen = false;
+  /// For a leaf: the capture in which `filled` was last settled, or 0.
+  int64_t settled_in = 0;
+  /// For a leaf whose gradient carries a loss scale: the version of the gradient's storage then.
+  std::optional<int64_t> scaled_at_version;
 
   std::shared_ptr<Tape> tape;
   int64_t entry = 0;
@@ -43,6 +48,10 @@ class Tape {
     std::string op;
     size_t outputs;
     BackwardFunction backward;
+    /// By the clock of the OverwriteLog, which `watch` keeps running.
+    int64_t recorded_at;
+    std::shared_ptr<void> watch;
+    int64_t capture;  // 0 outside one
     size_t outputs_gone = 0;
   };
 
@@ -55,6 +64,8 @@ class Tape {
   int64_t next_number() const { return next_; }
   /// The leaves that the entries from `first` on read, each with the first of those that does.
   std::map<std::shared_ptr<GradientSlot>, int64_t> leaves_from(int64_t first) const;
+  /// All that those entries read from before `first`, in their order.
+  std::vector<const GradientSlot*> sources_from(int64_t first) const;
 
  private:
   std::map<int64_t, Entry> entries_;
@@ -63,12 +74,16 @@ class Tape {
   bool discarding_ = false;
 };
 
-Tape& tape_of(const Context& context);
+/// Whether the gradient of a leaf is still multiplied by a loss scale.
+bool has_scaled_gradient(const Tensor& leaf);
+
+/// Checks an op's outputs, and cuts them off from whatever made them.
+std::vector<Tensor> detached_outputs(std::string_view op, std::vector<Tensor> outputs);
 
 /// Whether an op on `inputs` would go on the tape.
 bool will_record(const std::vector<Tensor>& inputs);
 
-/// `record`, whether or not an input needs a gradient.
+/// `record` for detached `outputs`, whether or not an input needs a gradient.
 std::vector<Tensor> put_on_tape(std::string_view op, const std::vector<Tensor>& inputs,
                                 std::vector<Tensor> outputs, BackwardFunction backward);
 

@@ -11,6 +11,13 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
   }
 }
 
+Mlp::Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,
+         const MlpOptions& options)
+    : up(parameters, name + ".up", width,
+         (options.activation == Activation::swiglu ? 2 : 1) * hidden_width, options.up),
+      down(parameters, name + ".down", hidden_width, width, options.down),
+      activation(options.activation) {}
+
 Embedding::Embedding(Parameters& parameters, const std::string& name, int64_t rows, int64_t width,
                      float init_deviation)
     : weight(parameters.add(name + ".weight",

@@ -1,10 +1,9 @@
 #include "src/nn/parameter_store.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "src/autograd/tape.h"
-#include "src/tensor/require.h"
+#include "src/base/require.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -12,11 +11,24 @@ namespace {
 
 Storage& storage_of(const Tensor& tensor) { return *TensorParts::view(tensor).storage; }
 
-/// Moves all of `tensor`'s storage into `arena`.
-void relocate(const Tensor& tensor, const Tensor& arena, int64_t offset) {
-  view_of(arena, tensor.shape(), offset).copy_from(tensor);
-  storage_of(tensor).memory = storage_of(arena).memory;
-  storage_of(tensor).first = offset;
+/// Makes every view of `tensor` one of `array`, from `offset` on.
+void repoint(const Tensor& tensor, const Tensor& array, int64_t offset) {
+  Storage& storage = storage_of(tensor);
+  const bool changes_type = std::exchange(storage.dtype, array.dtype()) != array.dtype();
+  storage.memory = storage_of(array).memory;
+  storage.first = TensorParts::view(array).offset + offset;
+  if (changes_type) note_overwrite(tensor);  // an op that saved it has planned for the other type
+}
+
+/// The same, with its values.
+void relocate(const Tensor& tensor, const Tensor& array, int64_t offset) {
+  const Tensor place = view_of(array, tensor.shape(), offset);
+  if (range_of(place) != range_of(tensor)) copy_elements(tensor, place);
+  repoint(tensor, array, offset);
+}
+
+int64_t size_for(const std::vector<Arena::Member>& members, int64_t alignment) {
+  return members.empty() ? 0 : kernels::round_up(members.back().end(), alignment);
 }
 
 }  // namespace
@@ -25,20 +37,27 @@ ParameterStore::ParameterStore(Context context, Amp amp)
     : context_(std::move(context)), amp_(amp) {}
 
 Tensor ParameterStore::add(std::string name, const Tensor& initial) {
-  runtime_of(context_).forbid_capture("adding a parameter");
-  require(!arenas_.weights, "Parameters", "cannot add ", name,
+  state_of(context_).recorder.forbid_capture("adding a parameter");
+  require(!frozen_, "Parameters", "cannot add ", name,
           " once an optimizer exists; build the whole model first");
   require(std::ranges::find(all_, name, &NamedTensor::name) == all_.end(), "Parameters",
           "there is already one named ", name);
   require(initial && initial.dtype() != DType::int32 && initial.context() == context_, "Parameters",
           name, " must start from a floating-point tensor of the same context");
-  const Tensor weight = variable(copy_of(initial, weight_type()));
+
+  Tensor weight = variable(copy_of(initial, weight_type()));
   TensorParts::slot(weight)->dtype = DType::fp32;
   if (has_shadows()) {
     storage_of(weight).shadow = TensorParts::view(copy_of(weight, amp_.dtype())).storage;
   }
+
+  if (all_.size() == all_.capacity()) {
+    outgrown_.push_back(std::move(all_));
+    all_ = outgrown_.back();
+    all_.reserve(2 * all_.size() + 16);
+  }
   all_.push_back({std::move(name), weight});
-  return all_.back().tensor;
+  return weight;
 }
 
 std::vector<size_t> ParameterStore::select(std::string_view prefix) const {
@@ -53,38 +72,97 @@ std::vector<size_t> ParameterStore::select(std::string_view prefix) const {
   return selected;
 }
 
-const Arenas& ParameterStore::arenas() {
-  if (!arenas_.weights) pack();
-  return arenas_;
+std::vector<Arena::Member> ParameterStore::lay_out(bool frozen, int64_t alignment) const {
+  std::vector<Arena::Member> members;
+  for (size_t i = 0; i < all_.size(); ++i) {
+    if (all_[i].tensor.requires_grad() == frozen) continue;
+    members.push_back({{size_for(members, alignment), all_[i].tensor.size()}, i});
+  }
+  return members;
 }
 
 void ParameterStore::pack() {
-  Arenas arenas;
-  int64_t size = 0;
+  if (frozen_) return;
   for (const auto& [name, weight] : all_) {
     const Storage& storage = storage_of(weight);
     require(storage.memory.use_count() == 1 &&
                 (!storage.shadow || storage.shadow->memory.use_count() == 1),
             "Parameters", "a Graph already uses ", name, "; make the optimizer before capturing");
-    arenas.offsets.push_back(size);
-    size += kernels::round_up(weight.size(), Arenas::kAlignment);
   }
-  size = kernels::round_up(size, context_.ranks().count() * Arenas::kAlignment);  // equal shards
-  arenas.weights = Tensor::zeros(context_, {size}, weight_type());
-  arenas.gradients = Tensor::zeros(context_, {size});
-  if (has_shadows()) arenas.shadows = Tensor::zeros(context_, {size}, amp_.dtype());
 
-  for (size_t i = 0; i < all_.size(); ++i) {
-    const Tensor& weight = all_[i].tensor;
-    relocate(weight, arenas.weights, arenas.offsets[i]);
-    if (arenas.shadows) relocate(shadow_of(weight), arenas.shadows, arenas.offsets[i]);
-    GradientSlot& slot = *TensorParts::slot(weight);
-    const Tensor gradient = view_of(arenas.gradients, weight.shape(), arenas.offsets[i]);
-    if (slot.filled) gradient.copy_from(slot.gradient);
-    slot.gradient = gradient;
+  // All is allocated before anything moves, so that running out of memory changes nothing.
+  const std::vector<Arena::Member> trainable = lay_out(false, Arena::kAlignment);
+  const Arena arena = make_arena(
+      trainable, Tensor::zeros(context_, {size_for(trainable, shard_alignment())}, amp_.dtype()));
+  frozen_members_ = lay_out(true, shard_alignment());  // each may yet begin an arena
+  frozen_ = Tensor::zeros(context_, {size_for(frozen_members_, shard_alignment())}, amp_.dtype());
+
+  for (const Arena::Member& member : frozen_members_) move_into_frozen(member);
+  for (const Arena::Member& member : arena.members) move_into(arena, member);
+  arenas_.push_back(arena);
+  state_of(context_).allocator.trim();
+}
+
+void ParameterStore::give_arenas(const std::vector<size_t>& parameters) {
+  const auto is_wanted = [&](const Arena::Member& member) {
+    return std::ranges::binary_search(parameters, member.parameter);
+  };
+  for (auto first = std::ranges::find_if(frozen_members_, is_wanted);
+       first != frozen_members_.end();
+       first = std::find_if(first, frozen_members_.end(), is_wanted)) {
+    state_of(context_).recorder.forbid_capture("unfreezing a parameter that has no gradient yet");
+    // Neighbours in the frozen array share one, which keeps the launches few.
+    const int64_t begin = first->begin;
+    std::vector<Arena::Member> members;
+    auto end = first;
+    for (; end != frozen_members_.end() && is_wanted(*end) &&
+           end->begin - begin == size_for(members, shard_alignment());
+         ++end) {
+      members.push_back({{end->begin - begin, end->size}, end->parameter});
+    }
+    const Arena& arena = arenas_.emplace_back(
+        make_arena(members, view_of(frozen_, {size_for(members, shard_alignment())}, begin)));
+    for (const Arena::Member& member : members) move_into(arena, member);
+    first = frozen_members_.erase(first, end);
   }
-  arenas_ = std::move(arenas);
-  runtime_of(context_).trim();
+}
+
+Arena ParameterStore::make_arena(std::vector<Arena::Member> members,
+                                 const Tensor& in_compute_type) const {
+  const Shape& shape = in_compute_type.shape();
+  return {.members = std::move(members),
+          .weights = has_shadows() ? Tensor::zeros(context_, shape) : in_compute_type,
+          .shadows = has_shadows() ? in_compute_type : Tensor{},
+          .gradients = Tensor::zeros(context_, shape)};
+}
+
+void ParameterStore::move_into(const Arena& arena, const Arena::Member& member) const {
+  const Tensor& weight = weight_of(member);
+  Storage& storage = storage_of(weight);
+  if (std::exchange(storage.stands_for_fp32, false))
+    storage.shadow = std::make_shared<Storage>(storage);
+  relocate(weight, arena.weights, member.begin);
+  if (arena.shadows) relocate(shadow_of(weight), arena.shadows, member.begin);
+
+  GradientSlot& slot = *TensorParts::slot(weight);
+  const Tensor gradient = view_of(arena.gradients, weight.shape(), member.begin);
+  if (slot.filled) copy_elements(slot.gradient, gradient);
+  slot.gradient = gradient;
+}
+
+void ParameterStore::move_into_frozen(const Arena::Member& member) const {
+  const Tensor& weight = weight_of(member);
+  if (has_shadows()) {
+    relocate(shadow_of(weight), frozen_, member.begin);
+    repoint(weight, frozen_, member.begin);
+    storage_of(weight).shadow = nullptr;
+    storage_of(weight).stands_for_fp32 = true;
+  } else {
+    relocate(weight, frozen_, member.begin);
+  }
+  GradientSlot& slot = *TensorParts::slot(weight);
+  slot.gradient = {};
+  slot.filled = false;
 }
 
 }  // namespace hs

@@ -1,26 +1,18 @@
 #pragma once
 
-#include <string_view>
-#include <vector>
+#include <deque>
 
 #include "halfstep/parameters.h"
+#include "src/nn/arena.h"
 
 namespace hs {
 
-/// Flat arrays in which a parameter has the same offset. The gaps between parameters are zero.
-struct Arenas {
-  /// In elements: it keeps even a shadow at the alignment that cuBLASLt's fastest kernels ask for.
-  static constexpr int64_t kAlignment = 128;
-
-  std::vector<int64_t> offsets;
-  Tensor weights;
-  Tensor shadows;  // only beside fp32 masters in a half precision
-  Tensor gradients;
-};
-
-/// The inside of a Parameters.
+/// The inside of a Parameters. Each has memory of its own until the first optimizer packs them:
+/// the frozen ones into one array of the compute type, and the rest into an arena.
 class ParameterStore {
  public:
+  static ParameterStore& of(const Parameters& parameters) { return *parameters.store_; }
+
   ParameterStore(Context context, Amp amp);
 
   Tensor add(std::string name, const Tensor& initial);
@@ -28,8 +20,15 @@ class ParameterStore {
   /// The positions of those that `prefix` selects.
   std::vector<size_t> select(std::string_view prefix) const;
 
-  /// The first call moves the parameters in, and none can be added after it.
-  const Arenas& arenas();
+  /// Only the first call does anything. No parameter can be added after it.
+  void pack();
+  /// Gives arenas to those of `parameters` that were packed as frozen. Their part of the frozen
+  /// array becomes their shadow, or their weight, so a graph that reads it stays right.
+  void give_arenas(const std::vector<size_t>& parameters);
+
+  /// More may follow, but none moves.
+  const std::deque<Arena>& arenas() const { return arenas_; }
+  const Tensor& frozen() const { return frozen_; }
 
   const Context& context() const { return context_; }
   Amp amp() const { return amp_; }
@@ -38,14 +37,25 @@ class ParameterStore {
  private:
   DType weight_type() const { return amp_.level() == OptLevel::O3 ? amp_.dtype() : DType::fp32; }
   bool has_shadows() const { return amp_.dtype() != weight_type(); }
-  void pack();
+  /// What an arena's size is a multiple of, so that the ranks' shards are equal.
+  int64_t shard_alignment() const { return context_.ranks().count() * Arena::kAlignment; }
+  const Tensor& weight_of(const Arena::Member& member) const {
+    return all()[member.parameter].tensor;
+  }
+
+  std::vector<Arena::Member> lay_out(bool frozen, int64_t alignment) const;
+  Arena make_arena(std::vector<Arena::Member> members, const Tensor& in_compute_type) const;
+  void move_into(const Arena& arena, const Arena::Member& member) const;
+  void move_into_frozen(const Arena::Member& member) const;
 
   Context context_;
   Amp amp_;
   std::vector<NamedTensor> all_;
-  Arenas arenas_;
+  /// The buffers that `all_` has outgrown. They are kept so that a loop over it may call `add`.
+  std::vector<std::vector<NamedTensor>> outgrown_;
+  std::deque<Arena> arenas_;
+  Tensor frozen_;                              // absent until `pack`
+  std::vector<Arena::Member> frozen_members_;  // that have no arena
 };
-
-ParameterStore& store_of(const Parameters& parameters);
 
 }  // namespace hs

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "src/autograd/tape.h"
+#include "src/base/require.h"
 #include "src/nn/parameter_store.h"
-#include "src/tensor/require.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -20,8 +20,6 @@ void set_frozen(const ParameterStore& store, std::string_view prefix, bool froze
 
 Parameters::Parameters(const Context& context, Amp amp)
     : store_(std::make_shared<ParameterStore>(context, amp)) {}
-
-ParameterStore& store_of(const Parameters& parameters) { return *parameters.store_; }
 
 Tensor Parameters::add(std::string name, const Tensor& initial) {
   return store_->add(std::move(name), initial);
@@ -43,10 +41,13 @@ int64_t Parameters::count() const {
 
 void Parameters::freeze(std::string_view prefix) { set_frozen(*store_, prefix, true); }
 
-void Parameters::unfreeze(std::string_view prefix) { set_frozen(*store_, prefix, false); }
+void Parameters::unfreeze(std::string_view prefix) {
+  store_->give_arenas(store_->select(prefix));
+  set_frozen(*store_, prefix, false);
+}
 
 void Parameters::zero_grad() {
-  runtime_of(context()).host_effect([store = store_] {
+  state_of(context()).recorder.host_effect([store = store_] {
     for (const NamedTensor& parameter : store->all()) {
       TensorParts::slot(parameter.tensor)->filled = false;
     }

@@ -14,11 +14,11 @@ Tensor activate(const Op& op, Nonlinearity f, const Tensor& x) {
 
   // ReLU's slope shows in its output, which the next op is likely to keep anyway.
   return record(op.name, {x}, y,
-                [f, saved = f == Nonlinearity::relu ? y : x](const Backward& turn) {
+                [f, saved = f == Nonlinearity::relu ? y : x](const Backward& node) {
                   launch(saved.context(), kernels::Activate{.f = f,
                                                             .x = in(saved),
-                                                            .dy = in(turn.gradient()),
-                                                            .y = gradient_target(turn, 0),
+                                                            .dy = in(node.gradient()),
+                                                            .y = gradient_target(node, 0),
                                                             .size = saved.size()});
                 });
 }
@@ -30,7 +30,5 @@ Tensor relu(const Tensor& x) { return activate(kRelu, Nonlinearity::relu, x); }
 Tensor gelu(const Tensor& x) { return activate(kGelu, Nonlinearity::gelu, x); }
 
 Tensor gelu_tanh(const Tensor& x) { return activate(kGeluTanh, Nonlinearity::gelu_tanh, x); }
-
-Tensor rsqrt(const Tensor& x) { return activate(kRsqrt, Nonlinearity::rsqrt, x); }
 
 }  // namespace hs

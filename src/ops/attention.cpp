@@ -1,76 +1,185 @@
-#include "kernels/attention.h"
+#include <cmath>
 
-#include "src/autograd/tape.h"
+#include "src/ops/attention_choice.h"
+#include "src/ops/attention_mask.h"
 #include "src/ops/qkv.h"
 #include "src/ops/reference.h"
+#include "src/ops/strided.h"
 
 namespace hs {
 namespace {
 
-enum class Path : uint8_t { plain, cudnn, hopper };
+using kernels::AttentionProblem;
 
-Path choose_path(const Context& context, const kernels::AttentionProblem& problem,
-                 bool with_backward) {
-  Runtime& runtime = runtime_of(context);
-  if (runtime.ask_gpu([&](const auto& gpu) { return runs_on_hopper(gpu, problem); })) {
-    runtime.note("attention", "fused, on wgmma");
-    return Path::hopper;
-  }
-  std::optional<std::string> refusal;
-  const auto cudnn_takes_it = [&](const auto& gpu) {
-    refusal = cudnn_refusal(gpu, problem, with_backward);
-    return !refusal;
-  };
-  if (runtime.ask_gpu(cudnn_takes_it)) {
-    runtime.note("attention", "cuDNN");
-    return Path::cudnn;
-  }
-  runtime.note("attention", refusal ? "tiled fp32 kernel" : "blocked, on Eigen",
-               refusal.value_or(""));
-  return Path::plain;
+/// Q, K and V: three tensors, or one that holds them side by side.
+using Sources = std::vector<Tensor>;
+
+/// `operand` is `in` or `out`.
+template <class Operand>
+kernels::Qkv<Operand> locate(const Sources& x, const AttentionProblem& p,
+                             Operand (*operand)(const Tensor&)) {
+  if (x.size() == 3) return {operand(x[0]), operand(x[1]), operand(x[2])};
+  const Operand packed = operand(x[0]);
+  return {packed, advance(packed, p.width()), advance(packed, p.width() + p.kv_width())};
 }
 
 template <class Pass>
-void launch_pass(const Context& context, Path path, const Pass& pass) {
-  switch (path) {
-    case Path::plain: launch(context, pass); break;
-    case Path::cudnn: runtime_of(context).launch_on_gpu(kernels::ViaCudnn<Pass>{pass}); break;
-    case Path::hopper: runtime_of(context).launch_on_gpu(kernels::OnHopper<Pass>{pass}); break;
+void launch_pass(const Context& context, AttentionKernel kernel, const Pass& pass) {
+  Executor& executor = state_of(context).executor;
+  switch (kernel) {
+    case AttentionKernel::plain: executor.launch(pass); break;
+    case AttentionKernel::cudnn: executor.launch_on_gpu(kernels::ViaCudnn<Pass>{pass}); break;
+    case AttentionKernel::hopper: executor.launch_on_gpu(kernels::OnHopper<Pass>{pass}); break;
   }
+}
+
+Shape shape_of(const kernels::BiasShape& s) { return {s.batch, s.heads, s.queries, s.keys}; }
+
+/// Gives `mask` the form that `kernel` reads, in ops that pass the bias its gradient.
+void adapt_mask(AttentionKernel kernel, AttentionProblem& p, AttentionMask& mask) {
+  if (kernel != AttentionKernel::cudnn) {
+    mask.bias = autocast_to(mask.bias, DType::fp32);
+    return;
+  }
+  p = with_dense_bias(p);
+  if (mask.documents) {
+    mask.bias = where(same_document(mask), mask.bias ? Operand{mask.bias} : 0, -INFINITY);
+    mask.documents = mask.key_documents = {};
+  }
+  if (mask.bias) mask.bias = autocast_to(broadcast_to(mask.bias, shape_of(p.bias)), p.dtype);
+}
+
+struct Saved {
+  AttentionProblem problem;
+  AttentionKernel kernel;
+  DropoutDraw draw;
+  Sources x;
+  AttentionMask mask;
+  Tensor y;
+  DeviceArray<float> log_sum_exp;
+};
+
+Tensor room_for_bias_gradient(const Saved& saved) {
+  const AttentionProblem& p = saved.problem;
+  if (!p.has_bias_gradient) return {};
+  return saved.kernel == AttentionKernel::cudnn
+             ? Tensor::zeros(saved.y.context(), shape_of(p.bias), p.dtype)
+             : Tensor::zeros(saved.y.context(), {p.batch, p.heads, p.queries, p.keys});
+}
+
+void attention_backward(const Saved& saved, const Backward& node) {
+  const AttentionProblem& p = saved.problem;
+  const Context& context = saved.y.context();
+  const Tensor dy = aligned(node.gradient());
+  Sources dx;
+  for (const Tensor& x : saved.x) dx.push_back(uninitialized(context, x.shape(), p.dtype));
+  const Tensor dbias = room_for_bias_gradient(saved);
+
+  launch_pass(context, saved.kernel,
+              kernels::AttentionBackward{p, saved.draw.key(), locate(saved.x, p, in),
+                                         in(saved.mask), in(saved.y), saved.log_sum_exp.data(),
+                                         in(dy), locate(dx, p, out), address_of(dbias)});
+  for (size_t i = 0; i < dx.size(); ++i) node.accumulate(i, dx[i]);
+  if (dbias) sum_over_repeats(node, dx.size(), shape_of(p.bias), dbias);
+}
+
+/// For a problem with no queries or no keys: zeros, with gradients of zero.
+Tensor attend_to_nothing(const AttentionProblem& p, const std::vector<Tensor>& inputs) {
+  const Context& context = inputs[0].context();
+  return record(kAttention.name, inputs,
+                Tensor::zeros(context, {p.batch, p.queries, p.width()}, p.dtype),
+                [inputs](const Backward& node) {
+                  for (size_t i = 0; i < inputs.size(); ++i) {
+                    if (!node.needs(i)) continue;
+                    node.accumulate(i, Tensor::zeros(inputs[i].context(), inputs[i].shape()));
+                  }
+                });
+}
+
+std::vector<Tensor> with_bias(Sources x, const AttentionMask& mask) {
+  x.push_back(mask.bias);
+  return x;
+}
+
+Tensor attend_fused(AttentionProblem p, Sources x, AttentionMask mask) {
+  const Context context = x[0].context();
+  const DropoutDraw draw{kAttention, context, p.dropout};
+  p.dropout = draw.rate();
+  const AttentionKernel kernel =
+      choose_attention_kernel(context, p, will_record(with_bias(x, mask)));
+  adapt_mask(kernel, p, mask);
+  const std::vector<Tensor> inputs = with_bias(x, mask);
+  for (Tensor& source : x) source = aligned(source);
+  if (mask.bias) mask.bias = aligned(mask.bias);
+
+  const Saved saved{p,
+                    kernel,
+                    draw,
+                    x,
+                    mask,
+                    uninitialized(context, {p.batch, p.queries, p.width()}, p.dtype),
+                    {context, p.batch * p.heads * p.queries}};
+  launch_pass(context, kernel,
+              kernels::AttentionForward{p, draw.key(), locate(x, p, in), in(mask), out(saved.y),
+                                        saved.log_sum_exp.data()});
+  return record(kAttention.name, inputs, saved.y,
+                [saved](const Backward& node) { attention_backward(saved, node); });
+}
+
+/// `p` has its sizes, strides and type.
+Tensor attend(AttentionProblem p, Sources x, const AttentionOptions& options,
+              const AttentionMask& given_mask) {
+  const Context context = x[0].context();
+  require(std::max(p.queries, p.keys) < 1 << 30, kAttention.name,
+          "takes sequences of fewer than 2^30 tokens");
+  p.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(p.head_size)));
+  require(p.scale > 0 && std::isfinite(p.scale), kAttention.name, "scale is ", p.scale,
+          ", but must be positive");
+  p.causal = options.causal;
+  p.dropout = options.dropout;
+  p.deterministic = state_of(context).settings.deterministic;
+  const AttentionMask mask = checked_mask(given_mask, context, p);
+  for (Tensor& source : x) source = autocast_to(source, p.dtype);
+
+  if (p.batch * p.queries * p.keys == 0) return attend_to_nothing(p, with_bias(x, mask));
+  if (context.kernels().attention == KernelChoice::fused) return attend_fused(p, x, mask);
+  if (x.size() == 1) x = split(x[0], {p.width(), p.kv_width(), p.kv_width()}, -1);
+  return cast(reference_attention(p, x[0], x[1], x[2], mask), p.dtype);
 }
 
 }  // namespace
 
-Tensor attention(const Tensor& qkv, const AttentionOptions& options) {
-  const DType dtype = result_type(kAttention, {qkv});
-  const kernels::QkvShape shape = qkv_shape(kAttention, qkv, options.heads, options.kv_heads);
-  const Context& context = qkv.context();
-  if (context.kernels().attention == KernelChoice::reference) {
-    return cast(reference_attention(cast(qkv, dtype), shape, options), dtype);
-  }
-  const DropoutDraw draw{kAttention, context, options.dropout};
-  const kernels::AttentionProblem p{shape, dtype, options.causal,
-                                    runtime_of(context).deterministic(), draw.rate()};
-  const Tensor packed = aligned(autocast_to(qkv, dtype));
-  const Tensor y = uninitialized(context, {p.batch, p.length, p.width()}, dtype);
-  const DeviceArray<float> log_sum_exp{context, p.batch * p.heads * p.length};
-  const bool empty = y.size() == 0;
-  const Path path = empty ? Path::plain : choose_path(context, p, will_record({qkv}));
-  if (!empty) {
-    launch_pass(context, path,
-                kernels::AttentionForward{p, draw.key(), in(packed), out(y), log_sum_exp.data()});
-  }
+Tensor ops::scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                         const AttentionOptions& options,
+                                         const AttentionMask& mask) {
+  const DType dtype = result_type(kAttention, {q, k, v});
+  const int64_t head_size = head_size_of(kAttention, "q", q, options.heads);
+  require(k.rank() == 3 && k.dim(0) == q.dim(0) && k.dim(2) > 0 && k.dim(2) % head_size == 0,
+          kAttention.name, "k has shape ", k.shape(), ", but must be [", q.dim(0),
+          ", keys, kv_heads * ", head_size, "]");
+  require(v.shape() == k.shape(), kAttention.name, "v has shape ", v.shape(), ", but k has ",
+          k.shape());
+  const int64_t kv_heads = k.dim(2) / head_size;
+  require(options.kv_heads == 0 || options.kv_heads == kv_heads, kAttention.name, "kv_heads is ",
+          options.kv_heads, ", but k has ", kv_heads, " heads of ", head_size);
+  require_groups(kAttention, options.heads, kv_heads);
 
-  return record(kAttention.name, {qkv}, y, [=](const Backward& turn) {
-    const Tensor dy = aligned(turn.gradient());
-    const Tensor dqkv = uninitialized(context, packed.shape(), dtype);
-    if (!empty) {
-      launch_pass(context, path,
-                  kernels::AttentionBackward{p, draw.key(), in(packed), in(y), log_sum_exp.data(),
-                                             in(dy), out(dqkv)});
-    }
-    turn.accumulate(0, dqkv);
-  });
+  return attend(
+      {q.dim(0), q.dim(1), k.dim(1), options.heads, kv_heads, head_size, q.dim(2), k.dim(2), dtype},
+      {q, k, v}, options, mask);
+}
+
+Tensor ops::masked_attention(const Tensor& qkv, const AttentionOptions& options,
+                             const AttentionMask& mask) {
+  const DType dtype = result_type(kAttention, {qkv});
+  const kernels::QkvShape s = qkv_shape(kAttention, qkv, options.heads, options.kv_heads);
+  return attend({s.batch, s.length, s.length, s.heads, s.kv_heads, s.head_size, s.packed_width(),
+                 s.packed_width(), dtype},
+                {qkv}, options, mask);
+}
+
+Tensor attention(const Tensor& qkv, const AttentionOptions& options) {
+  return masked_attention(qkv, options, {});
 }
 
 }  // namespace hs

@@ -20,8 +20,9 @@ Tensor cached_attention(const Tensor& qkv, const Tensor& cache,
   require(options.past >= 0 && options.past <= cache.dim(1) - s.length, op.name, "cannot put ",
           s.length, " tokens after ", options.past, " in a cache for ", cache.dim(1));
 
-  runtime_of(context).note(op.name, "fused");
+  state_of(context).log.note(op.name, "fused");
   Tensor y = uninitialized(context, {s.batch, s.length, s.width()}, dtype);
+  note_overwrite(cache);
   if (y.size() > 0) {
     launch(context,
            kernels::CachedAttention{s, options.past, cache.dim(1), in(qkv), out(cache), out(y)});

@@ -18,12 +18,13 @@ Tensor embedding(const Tensor& ids, const Tensor& table) {
   Shape shape = ids.shape();
   shape.push_back(table.dim(1));
   const Tensor y = uninitialized(context, std::move(shape), dtype);
-  launch(context, kernels::EmbeddingForward{lookup(), in(table), out(y),
-                                            runtime_of(context).bad_index(IndexedOp::embedding)});
+  launch(context,
+         kernels::EmbeddingForward{lookup(), in(table), out(y),
+                                   state_of(context).errors.word(DeviceCheck::embedding_id)});
 
-  return record(kEmbedding.name, {table}, y, [lookup](const Backward& turn) {
-    const Tensor& dy = turn.gradient();
-    launch(dy.context(), kernels::EmbeddingBackward{lookup(), in(dy), gradient_target(turn, 0)});
+  return record(kEmbedding.name, {table}, y, [lookup](const Backward& node) {
+    const Tensor& dy = node.gradient();
+    launch(dy.context(), kernels::EmbeddingBackward{lookup(), in(dy), gradient_target(node, 0)});
   });
 }
 

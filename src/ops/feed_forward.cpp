@@ -13,7 +13,7 @@ Tensor activate(Activation activation, const Tensor& x) {
   return activation == Activation::gelu ? gelu(x) : gelu_tanh(x);
 }
 
-std::optional<Nonlinearity> elementwise(Activation activation) {
+std::optional<Nonlinearity> nonlinearity_of(Activation activation) {
   if (activation == Activation::swiglu) return std::nullopt;
   if (activation == Activation::relu) return Nonlinearity::relu;
   return activation == Activation::gelu ? Nonlinearity::gelu : Nonlinearity::gelu_tanh;
@@ -23,18 +23,18 @@ std::optional<Nonlinearity> elementwise(Activation activation) {
 /// on the way back: the gradient of the hidden tensor is that of what went into the activation.
 /// Nothing if the kernels do not take these tensors.
 Tensor fused_feed_forward(const Product& up, const FeedForward& weights, Nonlinearity f) {
-  Runtime& runtime = runtime_of(up.a.context());
+  ContextState& state = state_of(up.a.context());
   const Tensor hidden = up.room_for_result();
   kernels::ActivatedLinear first{{up.shape(), in(up.a), in(up.b), in(up.bias), out(hidden)}, f};
-  if (!runtime.ask_gpu([&](const auto& gpu) { return can_run(gpu, first); })) return {};
+  if (!state.executor.ask_gpu([&](const auto& gpu) { return can_run(gpu, first); })) return {};
   Product down = linear_product(hidden, weights.down_weight, weights.down_bias);
   const kernels::ActivatedLinearBackward back{
       {input_gradient(down.shape()), in(hidden), in(down.b), {}, out(hidden)}};
-  if (!runtime.ask_gpu([&](const auto& gpu) { return can_run(gpu, back); })) return {};
+  if (!state.executor.ask_gpu([&](const auto& gpu) { return can_run(gpu, back); })) return {};
 
   const Tensor slope = will_record({up.a, up.b, up.bias}) ? up.room_for_result() : Tensor{};
   first.slope = out(slope);
-  runtime.launch_on_gpu(first);
+  state.executor.launch_on_gpu(first);
   down.a = up.recorded(kLinear, hidden);
   return down.compute(kLinear, slope);
 }
@@ -43,21 +43,21 @@ Tensor fused_feed_forward(const Product& up, const FeedForward& weights, Nonline
 
 Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation) {
   const Product up = linear_product(x, weights.up_weight, weights.up_bias);
-  Runtime& runtime = runtime_of(x.context());
-  const std::optional<Nonlinearity> f = elementwise(activation);
-  const bool has_kernels =
-      f && is_half(up.a.dtype()) && runtime.ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
+  ContextState& state = state_of(x.context());
+  const std::optional<Nonlinearity> f = nonlinearity_of(activation);
+  const bool has_kernels = f && is_half(up.a.dtype()) &&
+                           state.executor.ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
   std::string_view reason;
-  if (has_kernels && runtime.kernels().matmul == KernelChoice::reference) {
-    reason = runtime.why_reference();
+  if (has_kernels && state.settings.kernels.matmul == KernelChoice::reference) {
+    reason = state.why_reference;
   } else if (has_kernels && x.size() > 0) {
     if (Tensor y = fused_feed_forward(up, weights, *f)) {
-      runtime.note("feed_forward", "activation inside the matmuls");
+      state.log.note("feed_forward", "activation inside the matmuls");
       return y;
     }
     reason = "the fused kernels need widths that are multiples of 8, and aligned tensors";
   }
-  runtime.note("feed_forward", "activation between the matmuls", reason);
+  state.log.note("feed_forward", "activation between the matmuls", reason);
   return linear(activate(activation, up.compute(kLinear)), weights.down_weight, weights.down_bias);
 }
 

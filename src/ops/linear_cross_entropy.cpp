@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/arithmetic.h"
 #include "kernels/copy.h"
 #include "src/autograd/tape.h"
 #include "src/ops/cross_entropy.h"
-#include "src/ops/multiplier.h"
+#include "src/ops/matmul_recipe.h"
+#include "src/ops/strided.h"
 
 namespace hs {
 namespace {
@@ -19,7 +19,7 @@ constexpr int64_t kTileRows = 128;
 
 // Stands in for the loss scale, which forward does not know: it puts softmax - one_hot, which is at
 // most 1, at the top of fp16's range.
-constexpr float kLift = 0x1p15F;
+constexpr float kGradientScale = 0x1p15F;
 
 /// `x` in `dtype`, with zeros after it up to `rows` rows. Absent if `x` is.
 Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
@@ -27,11 +27,11 @@ Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
   Shape shape = x.shape();
   shape[0] = rows;
   const Tensor y = uninitialized(x.context(), std::move(shape), dtype);
-  view_of(y, x.shape()).copy_from(autocast_to(x.detach(), dtype));
+  copy_elements(autocast_to(x.detach(), dtype), view_of(y, x.shape()));
   launch(x.context(), kernels::Fill{advance(out(y), x.size()), y.size() - x.size(), 0});
 
-  Tensor result = record("pad", {x}, y, [original = x.shape()](const Backward& turn) {
-    turn.accumulate(0, view_of(turn.gradient(), original));
+  Tensor result = record("pad", {x}, y, [original = x.shape()](const Backward& node) {
+    node.accumulate(0, view_of(node.gradient(), original));
   });
   // As wide as x's own gradient, so that a parameter's is never rounded to a half type.
   if (result.requires_grad()) TensorParts::slot(result)->dtype = TensorParts::slot(x)->dtype;
@@ -62,14 +62,18 @@ Head room_for_gradients(const Head& head) {
   return {room(head.x), room(head.weight), room(head.bias)};
 }
 
-void scale_gradients(const Backward& turn, const Head& gradients, const Tensor& row_weight) {
-  const Tensor factor = scale(mul(turn.gradient(), row_weight), 1 / kLift);
+void scale_gradients(const Backward& node, const Head& gradients, const Tensor& row_weight) {
+  const Tensor factor = scale(mul(node.gradient(), row_weight), 1 / kGradientScale);
   size_t input = 0;
   for (const Tensor& gradient : {gradients.x, gradients.weight, gradients.bias}) {
-    const kernels::Output target = gradient_target(turn, input++);
+    const kernels::Output target = gradient_target(node, input++);
     if (!target.data) continue;
-    launch(factor.context(), kernels::Binary{kernels::BinaryOp::multiply, in(gradient), in(factor),
-                                             target, gradient.size(), 1});
+    const Shape& shape = gradient.shape();
+    launch_elementwise(factor.context(),
+                       {kernels::functions::Mul{},
+                        shape,
+                        {broadcast_input(gradient, shape), broadcast_input(factor, shape)},
+                        {target}});
   }
 }
 
@@ -79,7 +83,7 @@ Tensor loss_in_chunks(const Head& head, int64_t classes, int64_t chunk, const Te
   const int64_t rows = targets.size();
   const int64_t width = head.weight.dim(0);
   const int64_t features = head.weight.dim(1);
-  const Multiplier product{context, head.x.dtype()};
+  const MatmulRecipe recipe{context, head.x.dtype()};
   const Head gradients = room_for_gradients(head);
   const Tensor logits = uninitialized(context, {chunk, width}, head.x.dtype());
   const Tensor row_losses = uninitialized(context, {rows}, DType::fp32);
@@ -87,25 +91,25 @@ Tensor loss_in_chunks(const Head& head, int64_t classes, int64_t chunk, const Te
   for (int64_t first = 0; first < rows; first += chunk) {
     const kernels::MatmulShape s{1, std::min(chunk, rows - first), width, features, false, true};
     const Tensor x = view_of(head.x, {s.m, features}, first * features);
-    product(s, x, head.weight, out(logits), head.bias);
+    recipe(s, x, head.weight, out(logits), head.bias);
     launch(context,
            kernels::CrossEntropyInPlace{{in(logits), data<int32_t>(targets) + first, s.m, classes,
                                          width, options.ignored_target},
-                                        kLift,
+                                        kGradientScale,
                                         data<float>(row_losses) + first,
-                                        runtime_of(context).bad_index(IndexedOp::cross_entropy)});
+                                        state_of(context).errors.word(DeviceCheck::target)});
     if (gradients.x) {
-      product(input_gradient(s), logits, head.weight, advance(out(gradients.x), first * features));
+      recipe(input_gradient(s), logits, head.weight, advance(out(gradients.x), first * features));
     }
     const auto added_to = [&](const Tensor& sum) {
       return kernels::Output{data<float>(sum), DType::fp32, first > 0};
     };
-    product.parameter_gradients(s, x, logits, added_to(gradients.weight), added_to(gradients.bias));
+    recipe.parameter_gradients(s, x, logits, added_to(gradients.weight), added_to(gradients.bias));
   }
   const TotalLoss total = total_loss(row_losses, targets, options);
   return record("linear_cross_entropy", {head.x, head.weight, head.bias}, total.loss,
-                [gradients, row_weight = total.row_weight](const Backward& turn) {
-                  scale_gradients(turn, gradients, row_weight);
+                [gradients, row_weight = total.row_weight](const Backward& node) {
+                  scale_gradients(node, gradients, row_weight);
                 });
 }
 
@@ -127,7 +131,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   if (chunk == rows || x.context().kernels().matmul == KernelChoice::reference) {
     return classification_loss(linear(head.x, head.weight, head.bias), classes, targets, loss);
   }
-  runtime_of(x.context()).note("linear_cross_entropy", "in chunks of rows");
+  state_of(x.context()).log.note("linear_cross_entropy", "in chunks of rows");
   return loss_in_chunks(head, classes, chunk, targets, loss);
 }
 

@@ -38,14 +38,14 @@ Tensor classification_loss(const Tensor& logits, int64_t classes, const Tensor& 
   const Tensor row_losses = uninitialized(context, {rows}, DType::fp32);
   launch(context,
          kernels::CrossEntropyForward{problem(), row_totals.data(), data<float>(row_losses),
-                                      runtime_of(context).bad_index(IndexedOp::cross_entropy)});
+                                      state_of(context).errors.word(DeviceCheck::target)});
   const TotalLoss total = total_loss(row_losses, targets, options);
 
   return record(kCrossEntropy.name, {logits}, total.loss,
-                [=, row_weight = total.row_weight](const Backward& turn) {
+                [=, row_weight = total.row_weight](const Backward& node) {
                   launch(context, kernels::CrossEntropyBackward{
                                       problem(), row_totals.data(), data<float>(row_weight),
-                                      data<float>(turn.gradient()), gradient_target(turn, 0)});
+                                      data<float>(node.gradient()), gradient_target(node, 0)});
                 });
 }
 

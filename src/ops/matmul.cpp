@@ -8,25 +8,35 @@ namespace {
 
 enum Input : uint8_t { kA, kB, kBias };
 
-void parameter_gradients(const Product& p, const Backward& turn, const Tensor& dy) {
-  const kernels::Matmul product{weight_gradient(p.shape()), in(dy), in(p.a)};
-  if (p.transpose_b && queue_gradients(turn, kB, kBias, product, {dy, p.a})) return;
-  const Aside aside = aside_if_leaves(turn, {kB, kBias});
-  const kernels::Output db = gradient_target(turn, kB);
-  p.multiplier.parameter_gradients(p.shape(), p.a, dy, db, gradient_target(turn, kBias));
+/// Each factor is kept only if the other one needs a gradient, so a frozen layer holds no input.
+struct Saved {
+  kernels::MatmulShape shape;
+  MatmulRecipe recipe;
+  Tensor a;
+  Tensor b;
+  Tensor slope;
+};
+
+void parameter_gradients(const Saved& p, const Backward& node, const Tensor& dy) {
+  const kernels::Matmul product{weight_gradient(p.shape), in(dy), in(p.a)};
+  if (p.shape.transpose_b && queue_gradients(node, kB, kBias, product, {dy, p.a})) return;
+  const SideStream side = side_stream_if_leaves(node, {kB, kBias});
+  const kernels::Output db = gradient_target(node, kB);
+  p.recipe.parameter_gradients(p.shape, p.a, dy, db, gradient_target(node, kBias));
 }
 
-void product_backward(const Product& p, const Backward& turn, const Tensor& slope) {
-  const Tensor dy = slope ? aligned(turn.gradient()) : turn.gradient();
-  if (turn.needs(kB) || turn.needs(kBias)) parameter_gradients(p, turn, dy);
-  if (!turn.needs(kA)) return;
-  const kernels::MatmulShape shape = input_gradient(p.shape());
-  const kernels::Output da = gradient_target(turn, kA);
-  if (slope) {
-    const kernels::ActivatedLinearBackward args{{shape, in(dy), in(p.b), {}, da}, in(slope)};
-    runtime_of(dy.context()).launch_on_gpu(args);
+void product_backward(const Saved& p, const Backward& node) {
+  const Tensor dy = p.slope ? aligned(node.gradient()) : node.gradient();
+  if (node.needs(kB) || node.needs(kBias)) parameter_gradients(p, node, dy);
+  if (!node.needs(kA)) return;
+
+  const kernels::MatmulShape shape = input_gradient(p.shape);
+  const kernels::Output da = gradient_target(node, kA);
+  if (p.slope) {
+    const kernels::ActivatedLinearBackward args{{shape, in(dy), in(p.b), {}, da}, in(p.slope)};
+    state_of(dy.context()).executor.launch_on_gpu(args);
   } else {
-    p.multiplier(shape, dy, p.b, da);
+    p.recipe(shape, dy, p.b, da);
   }
 }
 
@@ -48,14 +58,15 @@ Tensor Product::room_for_result() const {
 }
 
 Tensor Product::recorded(const Op& op, const Tensor& y, const Tensor& slope) const {
-  return record(op.name, {a, b, bias}, y, [self = *this, slope](const Backward& turn) {
-    product_backward(self, turn, slope);
-  });
+  const Saved saved{shape(), recipe, b.requires_grad() ? a : Tensor{},
+                    a.requires_grad() ? b : Tensor{}, slope};
+  return record(op.name, {a, b, bias}, y,
+                [saved](const Backward& node) { product_backward(saved, node); });
 }
 
 Tensor Product::compute(const Op& op, const Tensor& slope) const {
   const Tensor y = room_for_result();
-  multiplier(shape(), a, b, out(y), bias);
+  recipe(shape(), a, b, out(y), bias);
   return recorded(op, y, slope);
 }
 

@@ -20,21 +20,21 @@ struct Saved {
   kernels::BranchDropout dropout() const { return {draw.key(), draw.rate()}; }
 };
 
-void norm_backward(const Saved& saved, const Backward& turn) {
+void norm_backward(const Saved& saved, const Backward& node) {
   const Context& context = saved.sum.context();
-  const Tensor& dy = turn.gradient(kNormalized);
-  const Tensor dsum = saved.has_branch ? turn.gradient(kResidualSum) : Tensor{};
+  const Tensor& dy = node.gradient(kNormalized);
+  const Tensor dsum = saved.has_branch ? node.gradient(kResidualSum) : Tensor{};
   if (!dy) {
-    turn.accumulate(kX, dsum);
-    if (!turn.needs(kBranch)) return;
-    launch(context, kernels::Dropout{saved.draw.key(), in(dsum), gradient_target(turn, kBranch),
+    node.accumulate(kX, dsum);
+    if (!node.needs(kBranch)) return;
+    launch(context, kernels::Dropout{saved.draw.key(), in(dsum), gradient_target(node, kBranch),
                                      dsum.size(), saved.draw.rate()});
     return;
   }
-  const int64_t parts = runtime_of(context).with_lane(
-      [&](const auto& lane) { return norm_backward_parts(lane, saved.shape); });
+  const int64_t parts = state_of(context).executor.with_target(
+      [&](const auto& target) { return norm_backward_parts(target, saved.shape); });
   const auto parts_of = [&](Input input) {
-    return turn.needs(input) ? uninitialized(context, {parts, saved.shape.width}, DType::fp32)
+    return node.needs(input) ? uninitialized(context, {parts, saved.shape.width}, DType::fp32)
                              : Tensor{};
   };
   const Tensor dweight_parts = parts_of(kWeight);
@@ -47,14 +47,14 @@ void norm_backward(const Saved& saved, const Backward& turn) {
                                    .statistics = saved.statistics.data(),
                                    .dy = in(dy),
                                    .dsum = in(dsum),
-                                   .dx = gradient_target(turn, kX),
-                                   .dbranch = gradient_target(turn, kBranch),
+                                   .dx = gradient_target(node, kX),
+                                   .dbranch = gradient_target(node, kBranch),
                                    .dweight_parts = data<float>(dweight_parts),
                                    .dbias_parts = data<float>(dbias_parts)};
   if (parts > 0) launch(context, args);
 
-  if (dweight_parts) add_parts(turn, kWeight, dweight_parts);
-  if (dbias_parts) add_parts(turn, kBias, dbias_parts);
+  if (dweight_parts) add_parts(node, kWeight, dweight_parts);
+  if (dbias_parts) add_parts(node, kBias, dbias_parts);
 }
 
 void require_row(const Op& op, const char* name, const Tensor& row, const Tensor& x) {
@@ -89,7 +89,7 @@ Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch
                     {context, shape.rows},
                     static_cast<bool>(branch),
                     {op, context, branch ? options.branch_dropout : 0}};
-  runtime_of(context).note(op.name, "fused");
+  state_of(context).log.note(op.name, "fused");
   if (shape.rows > 0) {
     launch(context, kernels::NormForward{.shape = shape,
                                          .eps = options.eps,
@@ -105,7 +105,7 @@ Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch
 
   const auto outputs = record(op.name, {x, branch, weight, bias},
                               branch ? std::vector{y, saved.sum} : std::vector{y},
-                              [saved](const Backward& turn) { norm_backward(saved, turn); });
+                              [saved](const Backward& node) { norm_backward(saved, node); });
   return {.sum = branch ? outputs[kResidualSum] : x, .normalized = outputs[kNormalized]};
 }
 

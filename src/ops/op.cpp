@@ -1,32 +1,36 @@
 #include "src/ops/op.h"
 
-#include "src/autograd/tape.h"
-
 namespace hs {
 
-DType result_type(const Op& op, std::initializer_list<Tensor> required,
-                  std::initializer_list<Tensor> optional) {
-  for (const Tensor& input : required) {
+void require_one_context(const Op& op, const std::vector<Tensor>& tensors) {
+  for (const Tensor& input : tensors) {
     require(static_cast<bool>(input), op.name, "an input is missing");
+    require(input.context() == tensors[0].context(), op.name,
+            "the inputs are of different contexts");
   }
-  const Tensor& first = *required.begin();
+}
+
+DType result_type(const Op& op, const std::vector<Tensor>& required,
+                  const std::vector<Tensor>& optional) {
+  require_one_context(op, required);
+  const Tensor& first = required[0];
   const std::optional<DType> half = autocast_half(first.context());
-  DType widest = first.dtype();
+  DType widest = nominal_dtype(first);
   bool any_half = false;
-  for (const auto& inputs : {required, optional}) {
-    for (const Tensor& input : inputs) {
+  for (const auto* inputs : {&required, &optional}) {
+    for (const Tensor& input : *inputs) {
       if (!input) continue;
       require(input.dtype() != DType::int32, op.name, "needs floating-point inputs, but got int32");
       require(input.context() == first.context(), op.name, "the inputs are of different contexts");
       any_half |= is_half(input.dtype()) || TensorParts::view(input).storage->shadow;
-      if (input.dtype() == first.dtype()) continue;
-      require(op.cast != Cast::half || half, op.name, "the inputs are ", first.dtype(), " and ",
-              input.dtype(), "; cast one, or use Autocast");
+      if (nominal_dtype(input) == nominal_dtype(first)) continue;
+      require(op.cast != Cast::half || half, op.name, "the inputs are ", nominal_dtype(first),
+              " and ", nominal_dtype(input), "; cast one, or use Autocast");
       widest = DType::fp32;
     }
   }
   if (!half) return widest;
-  const bool half_stream = runtime_of(first.context()).modes.autocast.level() >= OptLevel::O2;
+  const bool half_stream = modes_of(first.context()).autocast.level() >= OptLevel::O2;
   switch (op.cast) {
     case Cast::half: return *half;
     case Cast::fp32: return DType::fp32;
@@ -48,8 +52,13 @@ int64_t count_rows(const Op& op, const Tensor& x) {
   return x.size() / x.dim(-1);
 }
 
+kernels::Axis around(const Shape& shape, size_t axis) {
+  const auto at = shape.begin() + static_cast<int64_t>(axis);
+  return {count_elements({shape.begin(), at}), *at, count_elements({at + 1, shape.end()})};
+}
+
 std::optional<DType> autocast_half(const Context& context) {
-  const DType dtype = runtime_of(context).modes.autocast.dtype();
+  const DType dtype = modes_of(context).autocast.dtype();
   return is_half(dtype) ? std::optional{dtype} : std::nullopt;
 }
 

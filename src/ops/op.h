@@ -6,17 +6,22 @@
 
 #include "halfstep/ops.h"
 #include "kernels/random.h"
+#include "kernels/reduce.h"
 #include "src/autograd/backward.h"
+#include "src/autograd/state.h"
+#include "src/base/require.h"
 #include "src/ops/autocast_policy.h"
-#include "src/runtime/device_array.h"
-#include "src/tensor/require.h"
+#include "src/tensor/device_array.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
 
 /// Checks for floating-point inputs of one context, and applies the autocast policy.
-DType result_type(const Op& op, std::initializer_list<Tensor> required,
-                  std::initializer_list<Tensor> optional = {});
+DType result_type(const Op& op, const std::vector<Tensor>& required,
+                  const std::vector<Tensor>& optional = {});
+
+/// Checks that the tensors are all there, and of one context.
+void require_one_context(const Op& op, const std::vector<Tensor>& tensors);
 
 /// Checks int32 indices that go with `values`.
 void require_indices(const Op& op, std::string_view name, const Tensor& indices,
@@ -24,6 +29,16 @@ void require_indices(const Op& op, std::string_view name, const Tensor& indices,
 
 /// The number of rows along the last axis of `x`, which must not be empty.
 int64_t count_rows(const Op& op, const Tensor& x);
+
+/// How `axis` lies among the others.
+kernels::Axis around(const Shape& shape, size_t axis);
+
+/// Unlike `Tensor::from_floats`, it may be part of a Graph.
+template <class T>
+Tensor constant(const Context& context, Shape shape, const std::vector<T>& values, DType dtype) {
+  return tensor_over(context, DeviceArray<T>::constant(context, values).memory(), std::move(shape),
+                     dtype);
+}
 
 /// Checks the arguments of `linear`, and returns the type of its result.
 DType check_linear(const Tensor& x, const Tensor& weight, const Tensor& bias);

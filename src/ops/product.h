@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/ops/multiplier.h"
+#include "src/ops/matmul_recipe.h"
 
 namespace hs {
 
@@ -18,7 +18,7 @@ struct Product {
   Tensor b;
   Tensor bias;
   bool transpose_b = true;
-  Multiplier multiplier{a.context(), a.dtype()};
+  MatmulRecipe recipe{a.context(), a.dtype()};
 };
 
 /// Checks the arguments of `linear`, and applies autocast to them.

@@ -8,7 +8,7 @@ namespace {
 DeviceArray<kernels::RandomKey> draw_key(const Context& context) {
   DeviceArray<kernels::RandomKey> key{context, 1};
   launch(context,
-         kernels::DrawKey{runtime_of(context).random_state(), key.data(), context.ranks().rank()});
+         kernels::DrawKey{state_of(context).random.state(), key.data(), context.ranks().rank()});
   return key;
 }
 
@@ -17,7 +17,7 @@ DeviceArray<kernels::RandomKey> draw_key(const Context& context) {
 DropoutDraw::DropoutDraw(const Op& op, const Context& context, float rate) : rate_(rate) {
   require(rate >= 0 && rate < 1, op.name, "the dropout rate is ", rate,
           ", but must be at least 0 and under 1");
-  if (rate > 0 && runtime_of(context).modes.dropout) key_ = draw_key(context);
+  if (rate > 0 && modes_of(context).dropout) key_ = draw_key(context);
 }
 
 Tensor randn(const Context& context, Shape shape, float deviation, DType dtype) {
@@ -35,10 +35,10 @@ Tensor dropout(const Tensor& x, float rate) {
   const Tensor y = uninitialized(x.context(), x.shape(), dtype);
   launch(x.context(), kernels::Dropout{draw.key(), in(x), out(y), x.size(), rate});
 
-  return record(kDropout.name, {x}, y, [draw](const Backward& turn) {
-    const Tensor& dy = turn.gradient();
+  return record(kDropout.name, {x}, y, [draw](const Backward& node) {
+    const Tensor& dy = node.gradient();
     launch(dy.context(),
-           kernels::Dropout{draw.key(), in(dy), gradient_target(turn, 0), dy.size(), draw.rate()});
+           kernels::Dropout{draw.key(), in(dy), gradient_target(node, 0), dy.size(), draw.rate()});
   });
 }
 

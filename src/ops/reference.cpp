@@ -3,42 +3,52 @@
 #include <cmath>
 
 #include "halfstep/autocast.h"
-#include "kernels/attention.h"
+#include "src/ops/attention_mask.h"
 #include "src/ops/op.h"
 
 namespace hs {
 namespace {
 
 void note_reference(const Op& op, const Context& context) {
-  runtime_of(context).note(op.name, "composed of plain ops", runtime_of(context).why_reference());
+  state_of(context).log.note(op.name, "composed of plain ops", state_of(context).why_reference);
 }
 
-Tensor causal_mask(const Context& context, int64_t length) {
-  Tensor mask = uninitialized(context, {length, length}, DType::fp32);
-  launch(context, kernels::FillCausalMask{out(mask), length});
-  return mask;
+/// [batch, heads, length, head size] in fp32, with each head of `x` repeated for its group.
+Tensor by_head(const Tensor& x, const kernels::AttentionProblem& p) {
+  const int64_t length = x.dim(1);
+  const int64_t heads = x.dim(2) / p.head_size;
+  const Tensor own =
+      transpose(reshape(cast(x, DType::fp32), {p.batch, length, heads, p.head_size}), 1, 2);
+  if (heads == p.heads) return own;
+  return reshape(repeat(own, 2, p.heads / heads), {p.batch, p.heads, length, p.head_size});
 }
 
-/// Unlike `Tensor::from_floats`, it may be part of a Graph.
-template <class T>
-Tensor constant(const Context& context, Shape shape, const std::vector<T>& values, DType dtype) {
-  return tensor_over(context, DeviceArray<T>::constant(context, values).memory(), std::move(shape),
-                     dtype);
-}
+/// Each broadcasts to the scores, and is 0 where it hides a key from a query.
+std::vector<Tensor> conditions_of(const Context& context, const kernels::AttentionProblem& p,
+                                  const AttentionMask& mask) {
+  std::vector<Tensor> conditions;
+  if (mask.documents) conditions.push_back(same_document(mask));
+  if (!p.causal && !p.has_lengths) return conditions;
 
-/// `qkv` with a copy of its keys and values for every query head.
-Tensor ungrouped(const Tensor& qkv, const kernels::QkvShape& s) {
-  if (s.group() == 1) return qkv;
-  std::vector<int32_t> slots;
-  for (const auto part : {kernels::Part::queries, kernels::Part::keys, kernels::Part::values}) {
-    for (uint32_t head = 0; head < s.heads; ++head) {
-      slots.push_back(static_cast<int32_t>(s.slot(part, head)));
-    }
+  const Tensor queries = reshape(arange(context, p.queries), {-1, 1});
+  const Tensor keys = arange(context, p.keys);
+  if (p.causal) {
+    const auto diagonal = static_cast<float>(p.keys - p.queries);
+    conditions.push_back(le(keys, add_scalar(cast(queries, DType::fp32), diagonal)));
   }
-  const Tensor by_head = transpose(reshape(qkv, {s.tokens(), s.all_heads(), s.head_size}), 0, 1);
-  const Tensor picked = embedding(constant(qkv.context(), {3 * s.heads}, slots, DType::int32),
-                                  reshape(by_head, {s.all_heads(), s.tokens() * s.head_size}));
-  return transpose(reshape(picked, {3 * s.heads, s.tokens(), s.head_size}), 0, 1);
+  if (p.has_lengths) {
+    conditions.push_back(lt(queries, reshape(mask.query_lengths, {-1, 1, 1, 1})));
+    conditions.push_back(lt(keys, reshape(mask.key_lengths, {-1, 1, 1, 1})));
+  }
+  return conditions;
+}
+
+/// A row with no finite score gives zeros, where a plain softmax would give NaN.
+Tensor softmax_or_zeros(const Tensor& scores) {
+  Shape one_each = scores.shape();
+  one_each.back() = 1;
+  const Tensor seen = reshape(sum(ne(scores, -INFINITY), -1), one_each);
+  return where(seen, softmax(where(seen, scores, 0)), 0);
 }
 
 }  // namespace
@@ -56,61 +66,48 @@ Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor
   return bias ? add(y, bias) : y;
 }
 
-Tensor reference_attention(const Tensor& qkv, const kernels::QkvShape& shape,
-                           const AttentionOptions& options) {
-  note_reference(kAttention, qkv.context());
+Tensor reference_attention(const kernels::AttentionProblem& problem, const Tensor& q,
+                           const Tensor& k, const Tensor& v, const AttentionMask& mask) {
+  const Context& context = q.context();
+  note_reference(kAttention, context);
   std::optional<Autocast> off;
-  if (autocast_half(qkv.context())) off.emplace(qkv.context(), Precision::fp32);
-  const int64_t batch = shape.batch;
-  const int64_t length = shape.length;
-  const int64_t heads = shape.heads;
-  const int64_t head_size = shape.head_size;
+  if (autocast_half(context)) off.emplace(context, Precision::fp32);
 
-  const Tensor whole = ungrouped(cast(qkv, DType::fp32), shape);
-  const Tensor by_part = transpose(reshape(whole, {batch * length, 3, heads * head_size}), 0, 1);
-  const Tensor by_head = transpose(reshape(by_part, {3 * batch, length, heads, head_size}), 1, 2);
-  const auto part = [&](int64_t i) { return slice(by_head, i * batch, (i + 1) * batch); };
-
-  const Tensor q = scale(part(0), 1 / std::sqrt(static_cast<float>(head_size)));
-  Tensor scores = matmul(q, part(1), {.transpose_b = true});
-  if (options.causal) scores = add(scores, causal_mask(qkv.context(), length));
-  const Tensor weights = dropout(softmax(scores), options.dropout);
-  return reshape(transpose(matmul(weights, part(2)), 1, 2), {batch, length, heads * head_size});
+  Tensor scores =
+      matmul(scale(by_head(q, problem), problem.scale), by_head(k, problem), {.transpose_b = true});
+  if (mask.bias) scores = add(scores, mask.bias);
+  for (const Tensor& visible : conditions_of(context, problem, mask))
+    scores = where(visible, scores, -INFINITY);
+  const Tensor weights = problem.is_masked() ? softmax_or_zeros(scores) : softmax(scores);
+  const Tensor mixed = matmul(dropout(weights, problem.dropout), by_head(v, problem));
+  return reshape(transpose(mixed, 1, 2), q.shape());
 }
 
-Tensor reference_rope(const Tensor& qkv, const kernels::QkvShape& shape,
+Tensor reference_rope(const Tensor& x, const kernels::QkvShape& shape, const Tensor& positions,
                       const RopeOptions& options) {
-  const Context& context = qkv.context();
+  const Context& context = x.context();
   note_reference(kRope, context);
   const Autocast off{context, Precision::fp32};
-  const int64_t size = shape.head_size;
-  const int64_t half = size / 2;
-  std::vector<float> quarter_turn(size * size);
+
+  const int64_t half = shape.head_size / 2;
+  std::vector<float> frequencies(half);
   for (int64_t i = 0; i < half; ++i) {
-    quarter_turn[(i + half) * size + i] = -1;
-    quarter_turn[i * size + i + half] = 1;
+    frequencies[i] = static_cast<float>(
+        std::pow(options.base, -static_cast<double>(i) / static_cast<double>(half)));
   }
-  const Shape sequence{shape.length, shape.all_heads(), size};
-  std::vector<float> cosines(count_elements(sequence), 1);
-  std::vector<float> sines(cosines.size());
-  for (int64_t t = 0; t < shape.length; ++t) {
-    for (int64_t i = 0; i < size; ++i) {
-      const double angle =
-          static_cast<double>(options.first_position + t) /
-          std::pow(options.base, static_cast<double>(i % half) / static_cast<double>(half));
-      for (int64_t head = 0; head < shape.heads + shape.kv_heads; ++head) {
-        const int64_t at = t * shape.packed_width() + head * size + i;
-        cosines[at] = static_cast<float>(std::cos(angle));
-        sines[at] = static_cast<float>(std::sin(angle));
-      }
-    }
-  }
-  const Tensor x =
-      reshape(cast(qkv, DType::fp32), {shape.batch, shape.length, shape.all_heads(), size});
-  const Tensor turned = matmul(x, constant(context, {size, size}, quarter_turn, DType::fp32));
-  return reshape(add(mul(x, constant(context, sequence, cosines, DType::fp32)),
-                     mul(turned, constant(context, sequence, sines, DType::fp32))),
-                 qkv.shape());
+  const Tensor places = cast(positions ? positions : arange(context, shape.length), DType::fp32);
+  const Tensor angles = mul(add_scalar(reshape(places, {-1, shape.length, 1, 1}),
+                                       static_cast<float>(options.first_position)),
+                            constant(context, {half}, frequencies, DType::fp32));
+
+  const Tensor heads = reshape(cast(x, DType::fp32),
+                               {shape.batch, shape.length, shape.all_heads(), shape.head_size});
+  const std::vector<Tensor> parts = split(heads, {shape.heads + shape.kv_heads, shape.kv_heads}, 2);
+  const std::vector<Tensor> pair = split(parts[0], {half, half}, -1);
+  const Tensor rotated = concat({sub(mul(pair[0], cos(angles)), mul(pair[1], sin(angles))),
+                                 add(mul(pair[1], cos(angles)), mul(pair[0], sin(angles)))},
+                                -1);
+  return reshape(concat({rotated, parts[1]}, 2), x.shape());
 }
 
 }  // namespace hs

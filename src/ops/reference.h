@@ -3,6 +3,7 @@
 #pragma once
 
 #include "halfstep/ops.h"
+#include "kernels/attention.h"
 #include "kernels/qkv.h"
 #include "src/ops/autocast_policy.h"
 
@@ -11,10 +12,10 @@ namespace hs {
 Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor& weight,
                       const Tensor& bias, float eps);
 
-Tensor reference_attention(const Tensor& qkv, const kernels::QkvShape& shape,
-                           const AttentionOptions& options);
+Tensor reference_attention(const kernels::AttentionProblem& problem, const Tensor& q,
+                           const Tensor& k, const Tensor& v, const AttentionMask& mask);
 
-Tensor reference_rope(const Tensor& qkv, const kernels::QkvShape& shape,
+Tensor reference_rope(const Tensor& x, const kernels::QkvShape& shape, const Tensor& positions,
                       const RopeOptions& options);
 
 }  // namespace hs

@@ -6,30 +6,64 @@
 #include "src/ops/reference.h"
 
 namespace hs {
+namespace {
 
-Tensor rope(const Tensor& qkv, const RopeOptions& options) {
-  const DType dtype = result_type(kRope, {qkv});
-  const kernels::QkvShape shape = qkv_shape(kRope, qkv, options.heads, options.kv_heads);
+void require_positions(const Tensor& positions, const Tensor& x) {
+  require_indices(kRope, "positions", positions, x);
+  const Shape& shape = positions.shape();
+  require(
+      shape == Shape{x.dim(1)} || shape == Shape{1, x.dim(1)} || shape == Shape{x.dim(0), x.dim(1)},
+      kRope.name, "positions has shape ", shape, ", but must be [", x.dim(1), "] or [", x.dim(0),
+      ", ", x.dim(1), "]");
+}
+
+/// Without `positions`, each sequence counts from 0.
+Tensor rotate(const Tensor& x, const kernels::QkvShape& shape, const Tensor& positions,
+              const RopeOptions& options) {
+  const DType dtype = result_type(kRope, {x});
   require(shape.head_size % 2 == 0, kRope.name, "the head size is ", shape.head_size,
           ", but must be even");
   require(options.base > 0, kRope.name, "base is ", options.base, ", but must be positive");
-
-  const Context& context = qkv.context();
+  const Context& context = x.context();
   if (context.kernels().attention == KernelChoice::reference) {
-    return cast(reference_rope(qkv, shape, options), dtype);
+    return cast(reference_rope(x, shape, positions, options), dtype);
   }
-  runtime_of(context).note(kRope.name, "fused");
-  const auto turn_by = [=](float direction, const Tensor& from, kernels::Output to) {
-    const float log2_step = -2 * std::log2(options.base) / static_cast<float>(shape.head_size);
-    launch(context,
-           kernels::Rope{shape, in(from), to, options.first_position, log2_step, direction});
-  };
-  const Tensor y = uninitialized(context, qkv.shape(), dtype);
-  turn_by(1, qkv, out(y));
 
-  return record(kRope.name, {qkv}, y, [turn_by](const Backward& turn) {
-    turn_by(-1, turn.gradient(), gradient_target(turn, 0));
+  state_of(context).log.note(kRope.name, "fused");
+  const auto rotate_by = [=](float direction, const Tensor& from, kernels::Output to) {
+    const float log2_step = -2 * std::log2(options.base) / static_cast<float>(shape.head_size);
+    launch(context, kernels::Rope{shape, in(from), to, data<int32_t>(positions),
+                                  positions ? positions.size() : shape.length,
+                                  options.first_position, log2_step, direction});
+  };
+  const Tensor y = uninitialized(context, x.shape(), dtype);
+  rotate_by(1, x, out(y));
+  return record(kRope.name, {x}, y, [rotate_by](const Backward& node) {
+    rotate_by(-1, node.gradient(), gradient_target(node, 0));
   });
+}
+
+}  // namespace
+
+Tensor rope(const Tensor& qkv, const RopeOptions& options) {
+  require_one_context(kRope, {qkv});
+  return rotate(qkv, qkv_shape(kRope, qkv, options.heads, options.kv_heads), {}, options);
+}
+
+Tensor ops::rope_at(const Tensor& qkv, const Tensor& positions, const RopeOptions& options) {
+  require_one_context(kRope, {qkv});
+  const kernels::QkvShape shape = qkv_shape(kRope, qkv, options.heads, options.kv_heads);
+  require_positions(positions, qkv);
+  return rotate(qkv, shape, positions, options);
+}
+
+Tensor ops::rotary_embedding(const Tensor& x, const Tensor& positions, const RopeOptions& options) {
+  require_one_context(kRope, {x});
+  require(options.kv_heads == 0, kRope.name,
+          "rotary_embedding takes no kv_heads; for keys, give their number as heads");
+  const int64_t head_size = head_size_of(kRope, "x", x, options.heads);
+  require_positions(positions, x);
+  return rotate(x, {x.dim(0), x.dim(1), options.heads, 0, head_size}, positions, options);
 }
 
 }  // namespace hs

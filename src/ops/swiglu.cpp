@@ -14,9 +14,9 @@ Tensor swiglu(const Tensor& x) {
   const Tensor y = uninitialized(x.context(), std::move(shape), dtype);
   launch(x.context(), kernels::SwigluForward{in(x), out(y), rows, width});
 
-  return record(kSwiglu.name, {x}, y, [x, rows, width](const Backward& turn) {
-    launch(x.context(), kernels::SwigluBackward{in(x), in(turn.gradient()),
-                                                gradient_target(turn, 0), rows, width});
+  return record(kSwiglu.name, {x}, y, [x, rows, width](const Backward& node) {
+    launch(x.context(), kernels::SwigluBackward{in(x), in(node.gradient()),
+                                                gradient_target(node, 0), rows, width});
   });
 }
 

@@ -2,9 +2,22 @@
 
 #include "kernels/copy.h"
 #include "src/autograd/tape.h"
-#include "src/ops/op.h"
+#include "src/ops/strided.h"
 
 namespace hs {
+namespace {
+
+Tensor cast_integers(const Tensor& x, DType dtype) {
+  using namespace kernels::functions;
+  Tensor y = uninitialized(x.context(), x.shape(), dtype);
+  launch_elementwise(x.context(), {dtype == DType::int32 ? Any{FloatToInt{}} : Any{IntToFloat{}},
+                                   x.shape(),
+                                   {broadcast_input(x, x.shape())},
+                                   {out_bits(y)}});
+  return y;
+}
+
+}  // namespace
 
 Tensor reshape(const Tensor& x, Shape shape) {
   const Shape asked = shape;
@@ -30,9 +43,9 @@ Tensor slice(const Tensor& x, int64_t begin, int64_t end) {
   Tensor y = view_of(x, std::move(shape), offset);
   if (!x.requires_grad()) return y;
 
-  return record("slice", {x}, y, [offset, size = x.size()](const Backward& turn) {
-    const Tensor& dy = turn.gradient();
-    const kernels::Output dx = gradient_target(turn, 0);
+  return record("slice", {x}, y, [offset, size = x.size()](const Backward& node) {
+    const Tensor& dy = node.gradient();
+    const kernels::Output dx = gradient_target(node, 0);
     if (!dx.accumulate) launch(dy.context(), kernels::Fill{dx, size, 0});
     launch(dy.context(), kernels::Convert{in(dy), advance(dx, offset), dy.size()});
   });
@@ -40,10 +53,9 @@ Tensor slice(const Tensor& x, int64_t begin, int64_t end) {
 
 Tensor cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  require(x.dtype() != DType::int32 && dtype != DType::int32, "cast",
-          "converts between floating-point types, not ", x.dtype(), " to ", dtype);
+  if (x.dtype() == DType::int32 || dtype == DType::int32) return cast_integers(x, dtype);
   return record("cast", {x}, copy_of(x, dtype),
-                [](const Backward& turn) { turn.accumulate(0, turn.gradient()); });
+                [](const Backward& node) { node.accumulate(0, node.gradient()); });
 }
 
 }  // namespace hs

@@ -1,38 +1,25 @@
 #pragma once
 
-#include <cstdint>
 #include <vector>
+
+#include "src/nn/arena.h"
 
 namespace hs {
 
-/// Elements of an arena.
-struct Stretch {
-  int64_t end() const { return begin + size; }
-
-  int64_t begin;
-  int64_t size;
-};
-
-/// How the arenas are cut into buckets, whatever parameters lie there. If the optimizer's state is
-/// sharded, a rank owns an equal slice of each bucket, and has moments for only those.
+/// How an arena is cut into buckets, whatever parameters lie there. If the optimizer's state is
+/// sharded, a rank owns an equal slice of each bucket, and has state for only those.
 class Partition {
  public:
-  /// Elements that this rank owns, and where their moments begin.
-  struct Piece : Stretch {
-    int64_t moments;
-  };
-
-  /// `size` is a multiple of `shards` times the arenas' alignment.
+  /// `size` is a multiple of `shards` times an arena's alignment.
   Partition(int64_t size, int64_t bucket_size, int64_t shard, int64_t shards);
 
-  std::vector<Stretch> buckets() const;
-  Stretch slice_of(const Stretch& bucket) const;
-  std::vector<Piece> owned_of(const Stretch& stretch) const;
-  bool is_sharded() const { return shards_ > 1; }
-  int64_t owned_size() const { return size_ / shards_; }
+  std::vector<Range> buckets() const;
+  Range slice_of(const Range& bucket) const;
+  /// The parts of `range` that this rank owns.
+  std::vector<Range> owned_of(const Range& range) const;
 
  private:
-  Stretch bucket_at(int64_t begin) const;
+  Range bucket_at(int64_t begin) const;
 
   int64_t size_;
   int64_t bucket_size_;

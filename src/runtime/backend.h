@@ -27,9 +27,9 @@ class Fence {
   virtual void wait() {}
 };
 
-/// Work runs in order on a main lane. A GPU also has a side lane, for work that nothing is waiting
-/// for, and one for what it sends to other ranks.
-enum class Lane : uint8_t { main, side, network };
+/// Work runs in order on the main stream. A GPU also has a side stream, for work that nothing is
+/// waiting for, and one for what it sends to other ranks.
+enum class Stream : uint8_t { main, side, network };
 
 /// What a device offers besides its kernels.
 class Backend {
@@ -63,9 +63,9 @@ class CudaBackend : public Backend {
  public:
   /// Makes this GPU the calling thread's current one.
   virtual void activate() const = 0;
-  virtual kernels::Cuda lane(Lane which) const = 0;
+  virtual kernels::Cuda target(Stream which) const = 0;
   /// Makes `second` wait for all work started on `first`.
-  virtual void order(Lane first, Lane second) = 0;
+  virtual void order(Stream first, Stream second) = 0;
 };
 
 /// The machine's memory, or less if a container or a batch system has set a limit.
@@ -76,7 +76,7 @@ std::shared_ptr<Backend> make_cpu_backend(int threads);
 int default_cpu_threads(int processes);
 
 /// Stands in for `real` in a dry run.
-std::shared_ptr<Backend> make_rehearsal_backend(std::shared_ptr<Backend> real);
+std::shared_ptr<Backend> make_dry_run_backend(std::shared_ptr<Backend> real);
 
 std::shared_ptr<CudaBackend> make_cuda_backend(int index);
 

@@ -35,27 +35,23 @@ Memory Pool::allocate(int64_t bytes) {
           [pool = shared_from_this(), bytes](std::byte* at) { pool->give_back(at, bytes); }};
 }
 
-bool Pool::owns(const std::byte* address) const { return segment_of(address) != nullptr; }
-
 void Pool::trim() {
   std::erase_if(segments_, [&](const auto& entry) {
     const Segment& segment = entry.second;
     const auto piece = free_.find(segment.memory.get());
     if (piece == free_.end() || piece->second != segment.bytes) return false;
+    if (segment.memory.use_count() > 1) return false;
     stats_->reserved_bytes -= mark_used(segment.memory.get());
     return true;
   });
 }
 
-const Pool::Segment* Pool::segment_of(const std::byte* address) const {
-  const auto after = segments_.upper_bound(address);
-  if (after == segments_.begin()) return nullptr;
-  const auto& [start, segment] = *std::prev(after);
-  return std::less<>{}(address, start + segment.bytes) ? &segment : nullptr;
+const Pool::Segment& Pool::segment_of(const std::byte* address) const {
+  return std::prev(segments_.upper_bound(address))->second;
 }
 
 Pool::BySize& Pool::sizes_around(const std::byte* address) {
-  return segment_of(address)->bytes == kSmallSegment ? free_small_ : free_large_;
+  return segment_of(address).bytes == kSmallSegment ? free_small_ : free_large_;
 }
 
 bool Pool::grow(int64_t bytes) {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <set>
 
-#include "halfstep/context.h"
+#include "halfstep/device.h"
 #include "src/runtime/backend.h"
 
 namespace hs {
@@ -13,6 +13,11 @@ namespace hs {
 /// and merges pieces as they come back. A piece is reusable at once, because work runs in order.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
+  struct Segment {
+    Memory memory;
+    int64_t bytes;
+  };
+
   /// A context's pools share one `stats`.
   Pool(std::shared_ptr<Backend> backend, std::shared_ptr<MemoryStats> stats);
   Pool(const Pool&) = delete;
@@ -22,22 +27,17 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// Null if the device has no room. The memory keeps the pool alive.
   Memory allocate(int64_t bytes);
 
-  bool owns(const std::byte* address) const;
+  /// The one that holds an address of this pool.
+  const Segment& segment_of(const std::byte* address) const;
 
-  /// Gives wholly free segments back to the device.
+  /// Gives wholly free segments back to the device, unless a graph holds them.
   void trim();
 
  private:
-  struct Segment {
-    Memory memory;
-    int64_t bytes;
-  };
-
   // Small pieces have segments of their own, so that they do not pin large ones.
   using BySize = std::set<std::pair<int64_t, std::byte*>>;
   using Segments = std::map<const std::byte*, Segment>;
 
-  const Segment* segment_of(const std::byte* address) const;
   BySize& sizes_around(const std::byte* address);
   bool grow(int64_t bytes);
   void mark_free(std::byte* address, int64_t bytes);

@@ -1,8 +1,17 @@
 #include "src/tensor/storage.h"
 
-#include "src/tensor/require.h"
+#include "kernels/copy.h"
+#include "src/base/require.h"
 
 namespace hs {
+namespace {
+
+std::byte* first_byte(const View& view) {
+  const Storage& storage = *view.storage;
+  return storage.memory.get() + (storage.first + view.offset) * size_of(storage.dtype);
+}
+
+}  // namespace
 
 const View& TensorParts::view(const Tensor& tensor) {
   require(static_cast<bool>(tensor), "Tensor", "this handle holds no tensor");
@@ -23,19 +32,8 @@ bool TensorParts::is_sole_owner(const Tensor& tensor) {
          storage->memory.use_count() == 1;
 }
 
-int64_t count_elements(const Shape& shape) {
-  constexpr int64_t kMostElements = int64_t{1} << 56;
-  int64_t count = 1;
-  for (const int64_t size : shape) {
-    require(size >= 0, "Tensor", "shape ", shape, " has a negative size");
-    require(size == 0 || count <= kMostElements / size, "Tensor", "shape ", shape, " is too large");
-    count *= size;
-  }
-  return count;
-}
-
 Tensor uninitialized(const Context& context, Shape shape, DType dtype) {
-  Memory memory = runtime_of(context).allocate(count_elements(shape) * size_of(dtype));
+  Memory memory = state_of(context).allocator.allocate(count_elements(shape) * size_of(dtype));
   return tensor_over(context, std::move(memory), std::move(shape), dtype);
 }
 
@@ -51,7 +49,7 @@ Tensor view_of(const Tensor& tensor, Shape shape, int64_t offset) {
 
 Tensor copy_of(const Tensor& tensor, DType dtype) {
   Tensor copy = uninitialized(tensor.context(), tensor.shape(), dtype);
-  copy.copy_from(tensor);
+  copy_elements(tensor, copy);
   return copy;
 }
 
@@ -61,16 +59,51 @@ Tensor shadow_of(const Tensor& tensor) {
   return TensorParts::make(view.storage->shadow, view.offset, view.shape);
 }
 
+DType nominal_dtype(const Tensor& tensor) {
+  return TensorParts::view(tensor).storage->stands_for_fp32 ? DType::fp32 : tensor.dtype();
+}
+
+void copy_elements(const Tensor& from, const Tensor& to) {
+  if (from.dtype() == to.dtype()) {
+    launch(to.context(), kernels::CopyBytes{address_to_read(from), address_of(to),
+                                            to.size() * size_of(to.dtype())});
+    return;
+  }
+  require(from.dtype() != DType::int32 && to.dtype() != DType::int32, "copy_from",
+          "cannot convert ", from.dtype(), " to ", to.dtype());
+  launch(to.context(), kernels::Convert{in(from), out(to), to.size()});
+}
+
+ByteRange range_of(const Tensor& tensor) {
+  const View& view = TensorParts::view(tensor);
+  return ByteRange::of(first_byte(view), view.size * size_of(tensor.dtype()));
+}
+
+void note_overwrite(const Tensor& tensor) {
+  ContextState& state = state_of(tensor.context());
+  state.overwrites.note(range_of(tensor));
+  if (Recording* recording = state.recorder.recording())
+    recording->written.insert(range_of(tensor));
+}
+
 void* address_of(const Tensor& tensor) {
   if (!tensor) return nullptr;
   const View& view = TensorParts::view(tensor);
   const Storage& storage = *view.storage;
-  runtime_of(storage.context).use(storage.memory, view.size * size_of(storage.dtype));
-  return storage.memory.get() + (storage.first + view.offset) * size_of(storage.dtype);
+  state_of(storage.context).executor.hold(storage.memory, view.size * size_of(storage.dtype));
+  return first_byte(view);
+}
+
+void* address_to_read(const Tensor& tensor) {
+  if (!tensor) return nullptr;
+  if (const auto& check = state_of(tensor.context()).before_read) check(tensor);
+  return address_of(tensor);
 }
 
 void exchange(kernels::Collective::Kind kind, const Tensor& tensor) {
-  runtime_of(tensor.context()).exchange(kind, address_of(tensor), tensor.size(), tensor.dtype());
+  ContextState& state = state_of(tensor.context());
+  state.communicator.launch(state.executor, kind, address_of(tensor), tensor.size(),
+                            tensor.dtype());
 }
 
 }  // namespace hs

@@ -6,7 +6,8 @@
 
 #include "halfstep/tensor.h"
 #include "kernels/kernel.h"
-#include "src/runtime/runtime.h"
+#include "src/tensor/context_state.h"
+#include "src/tensor/shape.h"
 
 namespace hs {
 
@@ -19,6 +20,11 @@ struct Storage {
   int64_t first = 0;  // in elements
   /// A parameter's elements in a half type. Whatever writes the parameter writes this too.
   std::shared_ptr<Storage> shadow;
+  /// A frozen parameter that has given up its fp32 master. Ops still choose their types as if it
+  /// had one, so that freezing a layer does not change the type of the residual stream.
+  bool stands_for_fp32 = false;
+  /// Counts the calls of `Tensor::copy_from` on its views.
+  int64_t version = 0;
 };
 
 struct View {
@@ -43,9 +49,6 @@ struct TensorParts {
   static bool is_sole_owner(const Tensor& tensor);
 };
 
-/// The number of elements. Throws for a negative size or an overflow.
-int64_t count_elements(const Shape& shape);
-
 Tensor uninitialized(const Context& context, Shape shape, DType dtype);
 /// A tensor over the start of `memory`.
 Tensor tensor_over(const Context& context, Memory memory, Shape shape, DType dtype);
@@ -56,19 +59,32 @@ Tensor copy_of(const Tensor& tensor, DType dtype);
 /// The same elements of a parameter's shadow, or no tensor.
 Tensor shadow_of(const Tensor& tensor);
 
+/// The type that ops take `tensor` to have, when they choose that of their result.
+DType nominal_dtype(const Tensor& tensor);
+
+/// `Tensor::copy_from` for elements that nothing has read yet, or whose values stay the same.
+void copy_elements(const Tensor& from, const Tensor& to);
+
+ByteRange range_of(const Tensor& tensor);
+
+/// Declares that the next kernels overwrite `tensor`, which an op may have saved for backward.
+void note_overwrite(const Tensor& tensor);
+
 /// For a kernel's arguments; null if there is no tensor.
 void* address_of(const Tensor& tensor);
+/// The same for a kernel that reads it.
+void* address_to_read(const Tensor& tensor);
 
 /// Launches a collective on the elements of `tensor`.
 void exchange(kernels::Collective::Kind kind, const Tensor& tensor);
 
 template <class T>
 T* data(const Tensor& tensor) {
-  return static_cast<T*>(address_of(tensor));
+  return static_cast<T*>(address_to_read(tensor));
 }
 
 inline kernels::Input in(const Tensor& tensor) {
-  return tensor ? kernels::Input{address_of(tensor), tensor.dtype()} : kernels::Input{};
+  return tensor ? kernels::Input{address_to_read(tensor), tensor.dtype()} : kernels::Input{};
 }
 
 inline kernels::Output out(const Tensor& tensor) {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "kernels/copy.h"
-#include "src/tensor/require.h"
+#include "src/base/require.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -15,35 +15,20 @@ Tensor uploaded(const char* who, const Context& context, Shape shape, const std:
   require(count_elements(shape) == std::ssize(values), who, "shape ", shape, " takes ",
           count_elements(shape), " values, but got ", values.size());
   Tensor tensor = uninitialized(context, std::move(shape), dtype);
-  runtime_of(context).upload(address_of(tensor), values.data(), tensor.size() * size_of(dtype));
+  state_of(context).host.upload(address_of(tensor), values.data(), tensor.size() * size_of(dtype));
   return tensor;
-}
-
-/// By address, since wrapped memory may be shared without a common storage.
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto starts_within = [](const Tensor& inner, const Tensor& outer) {
-    const uintptr_t distance =
-        reinterpret_cast<uintptr_t>(inner.data()) - reinterpret_cast<uintptr_t>(outer.data());
-    return std::cmp_less(distance, outer.size() * size_of(outer.dtype()));
-  };
-  return starts_within(a, b) || starts_within(b, a);
 }
 
 template <class T>
 std::vector<T> downloaded(const Tensor& tensor) {
   std::vector<T> values(tensor.size());
-  runtime_of(tensor.context())
-      .download(values.data(), address_of(tensor), tensor.size() * size_of(tensor.dtype()));
+  state_of(tensor.context())
+      .host.download(values.data(), address_to_read(tensor),
+                     tensor.size() * size_of(tensor.dtype()));
   return values;
 }
 
 }  // namespace
-
-std::string to_string(const Shape& shape) {
-  std::string text;
-  for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return '[' + text + ']';
-}
 
 Tensor Tensor::zeros(const Context& context, Shape shape, DType dtype) {
   Tensor tensor = uninitialized(context, std::move(shape), dtype);
@@ -73,15 +58,14 @@ Tensor Tensor::wrap(const Context& context, void* data, Shape shape, DType dtype
   if (count_elements(shape) == 0) return uninitialized(context, std::move(shape), dtype);
   require(data && reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0, "wrap",
           "the address is null, or not aligned for ", dtype);
-  require(runtime_of(context).backend().reaches(data), "wrap",
-          "the address is not in the memory of ", to_string(context.device()),
-          "; from_floats copies from the host");
+  require(state_of(context).backend->reaches(data), "wrap", "the address is not in the memory of ",
+          to_string(context.device()), "; from_floats copies from the host");
   // An owner count of zero: it is never freed here, nor taken for a buffer that backward may reuse.
   return tensor_over(context, Memory{Memory{}, static_cast<std::byte*>(data)}, std::move(shape),
                      dtype);
 }
 
-void* Tensor::data() const { return address_of(*this); }
+void* Tensor::data() const { return address_to_read(*this); }
 
 const Context& Tensor::context() const { return TensorParts::view(*this).storage->context; }
 
@@ -112,18 +96,11 @@ void Tensor::copy_from(const Tensor& source) const {
   require(source.shape() == shape(), "copy_from", "the source has shape ", source.shape(),
           ", but the destination has ", shape());
   require(source.context() == context(), "copy_from", "the tensors are of different contexts");
-  if (overlap(source, *this)) {
-    copy_from(copy_of(source, source.dtype()));
-    return;
-  }
-  if (source.dtype() == dtype()) {
-    launch(context(),
-           kernels::CopyBytes{address_of(source), address_of(*this), size() * size_of(dtype())});
-  } else {
-    require(source.dtype() != DType::int32 && dtype() != DType::int32, "copy_from",
-            "cannot convert ", source.dtype(), " to ", dtype());
-    launch(context(), kernels::Convert{in(source), out(*this), size()});
-  }
+  // By address, since wrapped memory may be shared without a common storage.
+  copy_elements(
+      range_of(source).overlaps(range_of(*this)) ? copy_of(source, source.dtype()) : source, *this);
+  note_overwrite(*this);
+  ++view_->storage->version;
   if (const Tensor shadow = shadow_of(*this)) shadow.copy_from(*this);
 }
 

@@ -6,9 +6,8 @@ namespace hs {
 
 MetricsRing::MetricsRing(const Context& context, std::function<void(const StepMetrics&)> on_step)
     : on_step_(std::move(on_step)),
-      memory_(
-          runtime_of(context).backend().allocate_mapped(kCapacity * sizeof(kernels::StepRecord))) {
-  for (auto& fence : fences_) fence = runtime_of(context).backend().make_fence();
+      memory_(state_of(context).backend->allocate_mapped(kCapacity * sizeof(kernels::StepRecord))) {
+  for (auto& fence : fences_) fence = state_of(context).backend->make_fence();
 }
 
 void MetricsRing::make_room() {

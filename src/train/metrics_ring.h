@@ -6,7 +6,7 @@
 
 #include "halfstep/train_step.h"
 #include "kernels/metrics.h"
-#include "src/runtime/runtime.h"
+#include "src/tensor/context_state.h"
 
 namespace hs {
 
@@ -32,6 +32,7 @@ class MetricsRing {
   /// Numbers the next step `steps + 1`. Call after `drain`.
   void restart_after(int64_t steps);
 
+  bool has_pending() const { return latest_.step < started_; }
   const StepMetrics& latest() const { return latest_; }
 
  private:

@@ -1,12 +1,15 @@
 #include "src/train/step_state.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <utility>
 
 #include "halfstep/safetensors.h"
-#include "src/tensor/require.h"
+#include "src/base/require.h"
+#include "src/base/utf8.h"
+#include "src/distributed/agreement.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -14,20 +17,20 @@ namespace {
 
 constexpr const char* kFormatKey = "halfstep_state";
 constexpr const char* kFormat = "1";
+constexpr const char* kRulesKey = "update_rules";
 
 /// The host's copy of what the device counts.
 struct Counters {
-  Counters(const AdamEngine& engine, const LossScaler& scaler, const Context& context)
-      : adam(engine.state().read()),
-        parameters(engine.per_parameter().read_all()),
-        scale(scaler.state().read()) {
-    runtime_of(context).download(&random, runtime_of(context).random_state(), sizeof random);
-  }
+  Counters(const StepContext& step, const LossScaler& scaler)
+      : optimizer(step.optimizer.read()),
+        parameters(step.on_device.read_all()),
+        scale(scaler.state().read()),
+        random(state_of(step.parameters.context()).random.read()) {}
 
   template <class Visit>
   void for_each(const Parameters& names, const Visit& visit) {
     visit("steps", scale.steps);
-    visit("adam_steps", adam.steps);
+    visit("adam_steps", optimizer.steps);  // so named whatever the rule
     visit("loss_scale", scale.scale);
     visit("clean_steps", scale.clean_steps);
     visit("stuck_steps", scale.stuck_steps);
@@ -38,107 +41,104 @@ struct Counters {
     }
   }
 
-  kernels::AdamState adam;
-  std::vector<kernels::AdamParameter> parameters;
+  kernels::OptimizerState optimizer;
+  std::vector<kernels::ParameterState> parameters;
   kernels::LossScaleState scale;
-  kernels::RandomState random{};
+  kernels::RandomState random;
 };
 
-/// One moment of one parameter, of which this rank may hold only pieces.
-class Moment {
- public:
-  Moment(std::string name, const Tensor& held, const Partition& partition, Shape shape,
-         int64_t offset)
-      : name_(std::move(name)), shape_(std::move(shape)), context_(held.context()) {
-    for (const Partition::Piece& piece : partition.owned_of({offset, count_elements(shape_)})) {
-      pieces_.emplace_back(piece.begin - offset, view_of(held, {piece.size}, piece.moments));
-    }
-  }
-
-  const std::string& name() const { return name_; }
-  const Shape& shape() const { return shape_; }
-
-  /// If the state is not sharded.
-  Tensor whole() const { return view_of(pieces_.at(0).second, shape_); }
-
-  Tensor gathered() const {
-    Tensor all = Tensor::zeros(context_, shape_);
-    for (const auto& [offset, piece] : pieces_)
-      view_of(all, piece.shape(), offset).copy_from(piece);
-    // As integers, for which adding zeros keeps every bit.
-    runtime_of(context_).exchange(kernels::Collective::Kind::all_reduce, all.data(), all.size(),
-                                  DType::int32);
-    return all;
-  }
-
-  void take_from(const Tensor& all) const {
-    for (const auto& [offset, piece] : pieces_)
-      piece.copy_from(view_of(all, piece.shape(), offset));
-  }
-
- private:
-  std::string name_;
-  Shape shape_;
-  Context context_;
-  std::vector<std::pair<int64_t, Tensor>> pieces_;  // each with its offset in the parameter
-};
-
-std::vector<Moment> moments_of(AdamEngine& adam) {
-  const std::vector<int64_t>& offsets = store_of(adam.parameters()).arenas().offsets;
-  std::vector<Moment> moments;
-  for (size_t i = 0; i < offsets.size(); ++i) {
-    const auto& [name, weight] = adam.parameters().all()[i];
-    moments.emplace_back("first_moment." + name, adam.first_moments(), adam.partition(),
-                         weight.shape(), offsets[i]);
-    moments.emplace_back("second_moment." + name, adam.second_moments(), adam.partition(),
-                         weight.shape(), offsets[i]);
-  }
-  return moments;
+Tensor all_gathered(const Context& context, const StateTensor& state) {
+  Tensor all = Tensor::zeros(context, state.shape);
+  for (const auto& [offset, piece] : state.pieces)
+    copy_elements(piece, view_of(all, piece.shape(), offset));
+  // As integers, for which adding zeros keeps every bit.
+  exchange(kernels::Collective::Kind::all_reduce,
+           tensor_over(context, TensorParts::view(all).storage->memory, state.shape, DType::int32));
+  return all;
 }
 
 /// Sharded ones are gathered in the host's memory of rank 0, since no device need have room.
-std::vector<NamedTensor> whole_moments(AdamEngine& adam) {
+std::vector<NamedTensor> whole_state(OptimizerEngine& optimizer) {
+  const Context& context = optimizer.parameters().context();
   const Context host{Device::cpu()};
   std::vector<NamedTensor> tensors;
-  for (const Moment& moment : moments_of(adam)) {
-    if (!adam.partition().is_sharded()) {
-      tensors.push_back({moment.name(), moment.whole()});
-    } else if (const Tensor all = moment.gathered(); all.context().ranks().rank() == 0) {
-      tensors.push_back({moment.name(), Tensor::from_floats(host, all.shape(), all.to_floats())});
+  for (const StateTensor& state : optimizer.state_tensors()) {
+    if (!optimizer.step().is_sharded) {
+      tensors.push_back({state.name, view_of(state.pieces.at(0).second, state.shape)});
+    } else if (const Tensor all = all_gathered(context, state); context.ranks().rank() == 0) {
+      tensors.push_back({state.name, Tensor::from_floats(host, all.shape(), all.to_floats())});
     }
   }
   return tensors;
+}
+
+/// A parameter that was never updated has a state of zeros, which the file lacks if it was frozen.
+/// One that was updated gets its state back even if it is frozen now, so that nothing is lost.
+void load_rule_state(const SafetensorsFile& file, const std::string& path,
+                     OptimizerEngine& optimizer, const Counters& counters) {
+  std::vector<size_t> updated;
+  for (size_t i = 0; i < counters.parameters.size(); ++i) {
+    if (counters.parameters[i].updates > 0) updated.push_back(i);
+  }
+  ParameterStore::of(optimizer.parameters()).give_arenas(updated);
+
+  const std::vector<StateTensor> states = optimizer.state_tensors();
+  const std::vector<std::string> names = file.names();
+  const auto is_stored = [&](const StateTensor& state) {
+    return counters.parameters[state.parameter].updates > 0 ||
+           std::ranges::binary_search(names, state.name);
+  };
+  for (const StateTensor& state : states) {
+    if (!is_stored(state)) continue;
+    require(file.shape(state.name) == state.shape, path, state.name, " has shape ",
+            file.shape(state.name), ", but the model needs ", state.shape);
+  }
+  const Context& context = optimizer.parameters().context();
+  for (const StateTensor& state : states) {
+    const Tensor all =
+        is_stored(state) ? file.read(context, state.name) : Tensor::zeros(context, state.shape);
+    for (const auto& [offset, piece] : state.pieces)
+      piece.copy_from(view_of(all, piece.shape(), offset));
+  }
 }
 
 const char* kind_of(const LossScaler& scaler) { return scaler.is_dynamic() ? "dynamic" : "fixed"; }
 
 }  // namespace
 
-void save_step_state(const std::filesystem::path& path, AdamEngine& adam,
+void save_step_state(const std::filesystem::path& path, OptimizerEngine& optimizer,
                      const LossScaler& scaler) {
-  Metadata metadata{{kFormatKey, kFormat}, {"loss_scaling", kind_of(scaler)}};
-  Counters{adam, scaler, adam.parameters().context()}.for_each(
-      adam.parameters(), [&](const std::string& key, auto value) {
+  Metadata metadata{{kFormatKey, kFormat},
+                    {"loss_scaling", kind_of(scaler)},
+                    {kRulesKey, optimizer.rule_names()}};
+  Counters{optimizer.step(), scaler}.for_each(
+      optimizer.parameters(), [&](const std::string& key, auto value) {
         std::array<char, 32> text{};
         metadata[key] = {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
       });
-  const std::vector<NamedTensor> moments = whole_moments(adam);
-  const Ranks& ranks = adam.parameters().context().ranks();
-  together(ranks, [&] {
-    if (ranks.rank() == 0) save_safetensors(path, moments, metadata);
+  const std::vector<NamedTensor> state = whole_state(optimizer);
+  const Ranks& ranks = optimizer.parameters().context().ranks();
+  run_collectively(ranks, [&] {
+    if (ranks.rank() == 0) save_safetensors(path, state, metadata);
   });
 }
 
-int64_t load_step_state(const std::filesystem::path& path, AdamEngine& adam,
+int64_t load_step_state(const std::filesystem::path& path, OptimizerEngine& optimizer,
                         const LossScaler& scaler) {
-  const Context& context = adam.parameters().context();
+  const Context& context = optimizer.parameters().context();
   const SafetensorsFile file{path};
   Metadata metadata = file.metadata();
   require(metadata[kFormatKey] == kFormat, path.native(),
           "this is not a TrainStep's state of format ", kFormat);
-  Counters counters{adam, scaler, context};
+  const std::string& rules =
+      metadata.try_emplace(kRulesKey, "adam").first->second;  // as in release 1
+  require(rules == optimizer.rule_names(), path.native(), "it holds the state of ",
+          printable(shortened(rules)), ", but the update rule is ", optimizer.rule_names(),
+          "; to change the rule, start anew from the weights alone");
+
+  Counters counters{optimizer.step(), scaler};
   const kernels::LossScaleState configured = counters.scale;
-  counters.for_each(adam.parameters(), [&](const std::string& key, auto& value) {
+  counters.for_each(optimizer.parameters(), [&](const std::string& key, auto& value) {
     const std::string& text = metadata[key];
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     require(error == std::errc{} && end == text.data() + text.size() && text[0] != '-' &&
@@ -150,17 +150,11 @@ int64_t load_step_state(const std::filesystem::path& path, AdamEngine& adam,
     counters.scale.scale = configured.scale;
   }
 
-  const std::vector<Moment> moments = moments_of(adam);
-  for (const Moment& moment : moments) {
-    require(file.shape(moment.name()) == moment.shape(), path.native(), moment.name(),
-            " has shape ", file.shape(moment.name()), ", but the model needs ", moment.shape());
-  }
-  for (const Moment& moment : moments) moment.take_from(file.read(context, moment.name()));
-  adam.state().write({&counters.adam, 1});
-  adam.per_parameter().write(counters.parameters);
+  load_rule_state(file, path, optimizer, counters);
+  optimizer.step().optimizer.write({&counters.optimizer, 1});
+  optimizer.step().on_device.write(counters.parameters);
   scaler.state().write({&counters.scale, 1});
-  runtime_of(context).upload(runtime_of(context).random_state(), &counters.random,
-                             sizeof counters.random);
+  state_of(context).random.write(counters.random);
   return counters.scale.steps;
 }
 

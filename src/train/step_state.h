@@ -1,5 +1,5 @@
 // What a training step carries over to the next, besides the weights, as one safetensors file: the
-// moments as tensors, and the counters as metadata.
+// update rules' state as tensors, and the counters as metadata.
 #pragma once
 
 #include <filesystem>
@@ -8,10 +8,11 @@
 
 namespace hs {
 
-void save_step_state(const std::filesystem::path& path, AdamEngine& adam, const LossScaler& scaler);
+void save_step_state(const std::filesystem::path& path, OptimizerEngine& optimizer,
+                     const LossScaler& scaler);
 
 /// Returns the number of steps that had been taken.
-int64_t load_step_state(const std::filesystem::path& path, AdamEngine& adam,
+int64_t load_step_state(const std::filesystem::path& path, OptimizerEngine& optimizer,
                         const LossScaler& scaler);
 
 }  // namespace hs

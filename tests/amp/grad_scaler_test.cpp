@@ -1,4 +1,3 @@
-#include "src/optim/adam_engine.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -27,8 +26,7 @@ struct Trainee {
   /// Weights, moments and the count of steps.
   std::vector<float> state() const {
     std::vector<float> all{static_cast<float>(adam.steps())};
-    for (const Tensor& part :
-         {p, engine_of(adam)->first_moments(), engine_of(adam)->second_moments()}) {
+    for (const Tensor& part : {p, rule_state(adam, 0), rule_state(adam, 1)}) {
       const std::vector<float> values = part.to_floats();
       all.insert(all.end(), values.begin(), values.end());
     }
@@ -101,7 +99,7 @@ TEST_P(Scaling, AdamSeesTheTrueGradientWithOrWithoutUnscale) {
   Trainee folded{context(), {}};
   folded.step(3);
   EXPECT_TRUE(same_bits(unscaled.state(), folded.state()));
-  EXPECT_NEAR(engine_of(folded.adam)->first_moments().to_floats()[0], 0.3, 1e-6);
+  EXPECT_NEAR(rule_state(folded.adam, 0).to_floats()[0], 0.3, 1e-6);
 }
 
 TEST_P(Scaling, ACollapsingScaleEndsInAnErrorThatNamesTheTensor) {

@@ -46,11 +46,11 @@ TEST_P(Autograd, UsersRecordTheirOwnOps) {
   const auto sum_and_product = [](const Tensor& a, const Tensor& b) {
     return record("sum_and_product", {a, b},
                   {add(a.detach(), b.detach()), mul(a.detach(), b.detach())},
-                  [a, b](const Backward& turn) {
-                    EXPECT_FALSE(turn.gradient(0));
-                    EXPECT_FALSE(turn.needs(1));
-                    turn.accumulate(0, mul(turn.gradient(1), b));
-                    turn.accumulate(1, mul(turn.gradient(1), a));
+                  [a, b](const Backward& node) {
+                    EXPECT_FALSE(node.gradient(0));
+                    EXPECT_FALSE(node.needs(1));
+                    node.accumulate(0, mul(node.gradient(1), b));
+                    node.accumulate(1, mul(node.gradient(1), a));
                   });
   };
   const Tensor x = variable(floats({2, 3}));
@@ -61,7 +61,7 @@ TEST_P(Autograd, UsersRecordTheirOwnOps) {
 TEST_P(Autograd, AFailedBackwardLeavesTheContextUsable) {
   const Tensor x = variable(floats({2, 3}));
   const Tensor wrong =
-      record("wrong", {x}, x, [&](const Backward& turn) { turn.accumulate(0, floats({1})); });
+      record("wrong", {x}, x, [&](const Backward& node) { node.accumulate(0, floats({1})); });
   EXPECT_TRUE(
       throws([&] { backward(sum(wrong)); }, "wrong: the gradient of input 0 has shape [1]"));
   EXPECT_TRUE(throws([&] { backward(x); }, "reduce it to one element"));

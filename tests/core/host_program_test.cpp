@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "kernels/copy.h"
-#include "src/runtime/runtime.h"
+#include "src/tensor/context_state.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -33,8 +33,8 @@ TEST_P(Embedded, BackwardNeverWritesToWrappedMemory) {
   const Tensor x = variable(floats({1}));
   const Tensor y = scale(x, 1);
   const Tensor direct = scale(y, 2);
-  const Tensor custom = record("custom", {y}, y, [&](const Backward& turn) {
-    turn.accumulate(0, Tensor::wrap(context(), owner.data(), {1}));
+  const Tensor custom = record("custom", {y}, y, [&](const Backward& node) {
+    node.accumulate(0, Tensor::wrap(context(), owner.data(), {1}));
   });
   backward(add(direct, custom));
   EXPECT_EQ(x.grad().item(), 7);
@@ -77,7 +77,7 @@ Observed train(Device device, const Kernels& kernels) {
   const TinyTransformer model{parameters, {.vocab_size = 8, .dim = 16, .layers = 1, .heads = 2}};
   TrainStep step{FusedAdam{parameters}, [&](const Batch& batch) { return model.loss(batch); }};
   const Tensor ids = Tensor::zeros(context, {2, 128}, DType::int32);
-  runtime_of(context).observe_launches([&](const kernels::Description* next) {
+  state_of(context).executor.observe_launches([&](const kernels::Description* next) {
     if (next) ++seen.launches[next->kind];
   });
   for (int i = 0; i < 2; ++i) step({ids, ids});

@@ -1,9 +1,9 @@
 // The verdict from measurements that the test dictates, so that nothing here depends on a clock.
-#include "src/diagnostics/verdict.h"
+#include "run/diagnostics/verdict.h"
 
 #include <gmock/gmock.h>
 
-#include "src/diagnostics/trials.h"
+#include "run/diagnostics/trials.h"
 
 namespace hs::test {
 namespace {

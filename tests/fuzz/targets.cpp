@@ -4,11 +4,11 @@
 #include <stdexcept>
 
 #include "halfstep/halfstep.h"
-#include "src/io/checkpoint.h"
-#include "src/io/config.h"
-#include "src/io/metrics_log.h"
-#include "src/io/model_shape.h"
-#include "src/io/utf8.h"
+#include "models/transformer/model_shape.h"
+#include "run/config/config.h"
+#include "run/logs/metrics_log.h"
+#include "src/base/utf8.h"
+#include "src/formats/checkpoint.h"
 
 namespace hs::test {
 namespace {

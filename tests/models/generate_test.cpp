@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "models/sampler.h"
+#include "models/decoding/sampler.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {

@@ -45,7 +45,7 @@ TEST_F(BadArguments, TypesAreNamed) {
   EXPECT_TRUE(throws([&] { gelu(of({2}, DType::int32)); }, "gelu: needs floating-point inputs"));
   EXPECT_TRUE(
       throws([&] { embedding(of({2}), of({4, 3})); }, "embedding: ids must be an int32 tensor"));
-  EXPECT_TRUE(throws([&] { cast(of({2}), DType::int32); }, "cast: "));
+
   EXPECT_TRUE(throws([&] { dropout(of({2}), 1); }, "dropout: the dropout rate is 1"));
   EXPECT_TRUE(throws([&] { relu({}); }, "relu: an input is missing"));
 }

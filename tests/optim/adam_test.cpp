@@ -210,7 +210,7 @@ TEST_P(AdamValues, MisuseIsAnError) {
   EXPECT_TRUE(
       throws([&] { parameters.add("head.weight", floats({1})); }, "already one named head.weight"));
   EXPECT_TRUE(throws([&] { parameters.freeze("hea"); }, "none is named hea"));
-  EXPECT_TRUE(throws([&] { FusedAdam(parameters, {.lr = -1}); }, "FusedAdam: lr is -1"));
+  EXPECT_TRUE(throws([&] { FusedAdam(parameters, {.lr = -1}); }, "Optimizer: lr is -1"));
   EXPECT_TRUE(throws([&] { FusedAdam(parameters, {.betas = {0.9F, 1}}); }, "a beta is 1"));
   EXPECT_TRUE(throws([&] { FusedAdam(parameters, {.schedule = {Schedule::Kind::cosine}}); },
                      "needs total_steps"));

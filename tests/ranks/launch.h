@@ -1,7 +1,7 @@
 #pragma once
 
+#include "src/distributed/transports.h"
 #include "src/runtime/cuda_status.h"
-#include "src/runtime/transports.h"
 #include "tests/support/train_test.h"
 
 namespace hs::test {

@@ -4,9 +4,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "src/optim/adam_engine.h"
+#include "src/distributed/agreement.h"
+#include "src/nn/parameter_store.h"
+#include "src/tensor/context_state.h"
 #include "tests/ranks/launch.h"
 #include "tests/support/guards.h"
+#include "tests/support/own_task.h"
 
 namespace hs::test {
 namespace {
@@ -58,7 +61,7 @@ class RankTest : public DeviceTest {
   static bool same_on_all_ranks(const std::vector<float>& values) {
     const std::string_view bytes{reinterpret_cast<const char*>(values.data()), 4 * values.size()};
     const auto hash = std::bit_cast<int64_t>(std::hash<std::string_view>{}(bytes));
-    return std::ranges::count(gather(ranks(), hash), hash) == ranks().count();
+    return std::ranges::count(all_gather(ranks(), hash), hash) == ranks().count();
   }
 
   /// `rows` for each rank. Rank 0 has few targets that count.
@@ -199,22 +202,23 @@ TEST_P(EachRank, SendsEachBucketOnceWhileBackwardGoesOn) {
                               {.vocab_size = kClasses, .dim = 16, .heads = 2, .recompute = true}};
   const FusedAdam adam{parameters, {.parallel = {.bucket_bytes = 4096}}};
   TrainStep step{adam, [&](const Batch& batch) { return model.loss(batch); }, {.micro_batches = 3}};
-  Runtime& runtime = runtime_of(parameters.context());
+  ContextState& state = state_of(parameters.context());
   std::string launches;  // a for attention, n for the network
-  runtime.observe_launches([&](const kernels::Description* launch) {
+  state.executor.observe_launches([&](const kernels::Description* launch) {
     const std::string kind = launch ? launch->kind : "";
     if (kind == "attention" || kind == "network") launches += kind[0];
   });
   const Tensor ids = Tensor::zeros(parameters.context(), {3, 8}, DType::int32);
   step({ids, ids});
   step.finish();
-  if (!runtime.has_network()) {
+  if (!state.communicator.has_network()) {
     EXPECT_EQ(launches.find('n'), std::string::npos);
     return;
   }
   // The counts of targets, two micro-batches, the last with buckets after each block, the losses.
   EXPECT_THAT(launches, testing::MatchesRegex("na+(n+a+){4}n+"));
-  EXPECT_EQ(std::ranges::count(launches, 'n'), engine_of(adam)->partition().buckets().size() + 2);
+  const Tensor& gradients = ParameterStore::of(parameters).arenas()[0].gradients;
+  EXPECT_EQ(std::ranges::count(launches, 'n'), kernels::ceil_div(gradients.size(), 4096 / 4) + 2);
 }
 
 TEST_P(EachRank, HasItsOwnDropoutAndSequencesButTheWeightsOfRankZero) {
@@ -244,14 +248,73 @@ TEST_P(EachRank, HoldsOnlyItsShareOfTheMomentsIfSharded) {
   Parameters parameters{shared_context()};
   parameters.add("p", Tensor::zeros(parameters.context(), {6 * 128}));
   const FusedAdam adam{parameters, {.parallel = {.shard_optimizer = true}}};
-  EXPECT_EQ(engine_of(adam)->second_moments().size(), 6 * 128 / ranks().count());
+  EXPECT_EQ(rule_state(adam, 1).size(), 6 * 128 / ranks().count());
+}
+
+TEST_P(EachRank, FollowsOneProcessUnderAnyRuleAsLayersAreUnfrozen) {
+  const UpdateRule own = UpdateRule::custom({"own",
+                                             {"velocity"},
+                                             [](ParameterUpdate& p) {
+                                               p.state[0] =
+                                                   add(scale(p.state[0], 0.5F), p.gradient);
+                                               p.weight = sub(p.weight, mul(p.state[0], p.lr));
+                                             },
+                                             true});
+  for (const bool sharded : {false, true}) {
+    const OptimizerOptions options{
+        .lr = 0.1F,
+        .clip_norm = 0.5F,
+        .groups = {{.prefixes = {"hidden"}, .rule = own}},
+        .parallel = {.shard_optimizer = sharded, .bucket_bytes = kSmallBucket}};
+    context().set_seed(0);
+    std::array both{Parameters{context()}, Parameters{shared_context()}};
+    std::vector<TrainStep> steps;
+    for (Parameters& parameters : both) {
+      const Model model{parameters};
+      for (const char* prefix : {"table", "hidden"}) parameters.freeze(prefix);
+      steps.emplace_back(Optimizer{parameters, UpdateRule::sgd(), options}, model);
+    }
+    for (const char* prefix : {"norm", "hidden", "hidden", "table", "table"}) {
+      for (Parameters& parameters : both) parameters.unfreeze(prefix);
+      const Batch batch = whole_batch(8);
+      steps[0](batch);
+      steps[1](own_part(both[1].context(), batch));
+      EXPECT_NEAR(steps[1].finish().grad_norm / steps[0].finish().grad_norm, 1, 1e-4);
+    }
+    const std::vector<float> weights = weights_of(both[0]);
+    EXPECT_TRUE(close(weights_of(both[1]), {weights.begin(), weights.end()}, 1e-4));
+    EXPECT_TRUE(same_on_all_ranks(weights_of(both[1])));
+  }
+}
+
+TEST_P(EachRank, RunsAnOwnTaskWhoseShapesDifferFromRankToRank) {
+  const ScratchFolder folder;
+  int runs = 0;
+  const auto run = [&](const Ranks& with, int batch_size) {
+    return train(
+               {.config = "tiny.yaml",
+                .overrides = {"device=" + to_string(device()), "amp.precision=fp32",
+                              "model={vocab_size: 32, dim: 16}",
+                              "data.batch_size=" + std::to_string(batch_size),
+                              "train={steps: 9, freeze: table}", "optimizer={kind: sgd, lr: 0.5}",
+                              "train.out_dir=" + (folder.path() / std::to_string(++runs)).string()},
+                .model = parity_model,
+                .training_data = parity_data(100),
+                .validation_data = parity_data(5),
+                .log = nullptr,
+                .ranks = with})
+        .latest.value_or(Validation{});
+  };
+  const Validation shared = run(ranks(), 6);  // only rank 0 has a batch to validate on
+  EXPECT_NEAR(shared.loss, run({}, 6 * ranks().count()).loss, 1e-5);
+  EXPECT_FLOAT_EQ(shared.metrics.at("odd"), 0.4F);
 }
 
 TEST_P(EachRank, HearsOfAFailureOrADifferenceOnAnother) {
   const auto fail_on_last = [] {
     if (is_last()) throw InputError{"d\u00e9j\u00e0 vu"};
   };
-  EXPECT_TRUE(throws([&] { together(ranks(), fail_on_last); }, "d\u00e9j\u00e0 vu"));
+  EXPECT_TRUE(throws([&] { run_collectively(ranks(), fail_on_last); }, "d\u00e9j\u00e0 vu"));
   EXPECT_EQ(ranks().sum(0.25), 0.25 * ranks().count());
   if (ranks().count() == 1) return;
   Parameters parameters{shared_context()};

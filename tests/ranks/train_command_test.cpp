@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "src/io/checkpoint.h"
+#include "src/formats/checkpoint.h"
 #include "tests/ranks/launch.h"
 
 namespace hs::test {

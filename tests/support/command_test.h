@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "src/io/files.h"
+#include "src/base/files.h"
 #include "tests/support/fixture.h"
 #include "tests/support/scratch_folder.h"
 

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "src/optim/engine.h"
+
 namespace hs::test {
 
 double tolerance_of(DType dtype) {
@@ -56,6 +58,10 @@ void append_weights(const Parameters& parameters, std::vector<float>& numbers) {
   for (const NamedTensor& parameter : parameters.all()) {
     std::ranges::copy(parameter.tensor.to_floats(), std::back_inserter(numbers));
   }
+}
+
+Tensor rule_state(const Optimizer& optimizer, size_t index) {
+  return OptimizerEngine::of(optimizer)->state_tensors().at(index).pieces.at(0).second;
 }
 
 }  // namespace hs::test

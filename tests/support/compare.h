@@ -23,8 +23,11 @@ testing::AssertionResult close(const Tensor& actual, const std::vector<double>& 
 
 testing::AssertionResult same_bits(const std::vector<float>& a, const std::vector<float>& b);
 
-/// Every weight in turn, for `same_bits`.
+/// Every weight in node, for `same_bits`.
 void append_weights(const Parameters& parameters, std::vector<float>& numbers);
+
+/// The first piece that this rank holds of the optimizer's `index`-th state tensor.
+Tensor rule_state(const Optimizer& optimizer, size_t index);
 
 /// `action` throws `Exception`, with `fragment` in its message.
 template <class Exception = InputError>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/runtime/runtime.h"
+#include "src/tensor/context_state.h"
 #include "src/tensor/storage.h"
 #include "tests/support/guards.h"
 
@@ -60,7 +60,7 @@ Tensor DeviceTest::floats(const std::vector<float>& values, DType type) const {
 }
 
 bool DeviceTest::is_hopper() const {
-  return runtime_of(context()).ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
+  return state_of(context()).executor.ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
 }
 
 }  // namespace hs::test

@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "kernels/copy.h"
-#include "src/runtime/runtime.h"
+#include "src/tensor/context_state.h"
 
 namespace hs::test {
 namespace {
@@ -24,14 +24,14 @@ void check_guard(Backend& backend, const std::byte* start, int64_t size, const c
 
 void guard_allocations(const Context& context) {
   const int64_t guard = std::getenv("HALFSTEP_TEST_NO_GUARDS") ? 0 : Backend::kAlignment;
-  Runtime& runtime = runtime_of(context);
-  runtime.override_allocator([&runtime, guard](int64_t bytes) -> Memory {
+  ContextState& state = state_of(context);
+  state.allocator.override_with([&state, guard](int64_t bytes) -> Memory {
     const int64_t size = std::max<int64_t>(bytes + 2 * guard, 1);
-    const Memory whole = runtime.backend().allocate(size);
-    runtime.launch(kernels::FillBytes{whole.get(), size, kPoison});
-    return {whole.get() + guard, [&runtime, whole, guard, bytes](std::byte* start) {
-              check_guard(runtime.backend(), start - guard, guard, "before");
-              check_guard(runtime.backend(), start + bytes, guard, "past");
+    const Memory whole = state.backend->allocate(size);
+    state.executor.launch(kernels::FillBytes{whole.get(), size, kPoison});
+    return {whole.get() + guard, [&state, whole, guard, bytes](std::byte* start) {
+              check_guard(*state.backend, start - guard, guard, "before");
+              check_guard(*state.backend, start + bytes, guard, "past");
             }};
   });
 }

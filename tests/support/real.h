@@ -71,6 +71,8 @@ inline Real& operator+=(Real& a, Real b) { return a = a + b; }
 inline Real exp(Real x) { return chain(x, std::exp(x.value), std::exp(x.value)); }
 inline Real log(Real x) { return chain(x, std::log(x.value), 1 / x.value); }
 inline Real sqrt(Real x) { return chain(x, std::sqrt(x.value), 0.5 / std::sqrt(x.value)); }
+inline Real sin(Real x) { return chain(x, std::sin(x.value), std::cos(x.value)); }
+inline Real cos(Real x) { return chain(x, std::cos(x.value), -std::sin(x.value)); }
 inline Real tanh(Real x) {
   return chain(x, std::tanh(x.value), 1 / std::pow(std::cosh(x.value), 2));
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numbers>
+#include <numeric>
 
 namespace hs::reference {
 namespace {
@@ -30,25 +31,32 @@ Real log_sum_exp(const Array& x) {
   return largest + log(total(map(x, [&](Real value) { return exp(value - largest); })));
 }
 
-Array attend(const Array& qkv, const AttentionShape& s, int64_t batch, int64_t head, int64_t query,
-             const std::vector<double>& mask) {
-  const auto vector_of = [&](int64_t token, int64_t which) {
-    const int64_t slot =
-        which == 0 ? head : s.heads + (which - 1) * s.kv_heads + head * s.kv_heads / s.heads;
-    return part(qkv, (batch * s.length + token) * s.packed_width() + slot * s.head_size,
-                s.head_size);
+Array attend(const Array& q, const Array& k, const Array& v, const GeneralAttention& s,
+             const Array& bias, const std::vector<double>& dropout, int64_t token, int64_t head) {
+  const int64_t sequence = token / s.queries;
+  const int64_t query = token % s.queries;
+  const auto of_key = [&](const Array& x, int64_t key) {
+    return part(
+        x, ((sequence * s.keys + key) * s.kv_heads + head * s.kv_heads / s.heads) * s.head_size,
+        s.head_size);
   };
-  Array scores(s.causal ? query + 1 : s.length);
-  for (int64_t key = 0; key < std::ssize(scores); ++key) {
-    scores[key] = total(zip(vector_of(query, 0), vector_of(key, 1), std::multiplies<>{})) /
-                  std::sqrt(static_cast<double>(s.head_size));
+  const int64_t row = ((sequence * s.heads + head) * s.queries + query) * s.keys;
+  const Array own = part(q, (token * s.heads + head) * s.head_size, s.head_size);
+  std::vector<int64_t> seen;
+  Array scores;
+  for (int64_t key = 0; key < s.keys; ++key) {
+    if (!s.sees(sequence, query, key)) continue;
+    seen.push_back(key);
+    scores.push_back(s.scale * total(zip(own, of_key(k, key), std::multiplies<>{})) +
+                     (bias.empty() ? 0 : bias[row + key]));
   }
-  const Array weights = softmax(scores, std::ssize(scores));
-  const int64_t mask_row = ((batch * s.heads + head) * s.length + query) * s.length;
   Array y(s.head_size);
-  for (int64_t key = 0; key < std::ssize(scores); ++key) {
-    const Real weight = mask.empty() ? weights[key] : weights[key] * mask[mask_row + key];
-    y = zip(y, vector_of(key, 2), [&](Real before, Real value) { return before + weight * value; });
+  if (seen.empty()) return y;
+  const Array weights = softmax(scores, std::ssize(scores));
+  for (size_t i = 0; i < seen.size(); ++i) {
+    const Real weight = dropout.empty() ? weights[i] : weights[i] * dropout[row + seen[i]];
+    y = zip(y, of_key(v, seen[i]),
+            [&](Real before, Real value) { return before + weight * value; });
   }
   return y;
 }
@@ -86,6 +94,30 @@ Array zip(const Array& a, const Array& b, const std::function<Real(Real, Real)>&
 }
 
 Array add(const Array& a, const Array& b) { return b.empty() ? a : zip(a, b, std::plus<>{}); }
+
+Array pick(const Array& x, const Index& x_shape, const Index& shape,
+           const std::function<Index(Index)>& source) {
+  Array y(std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>{}));
+  for (int64_t i = 0; i < std::ssize(y); ++i) {
+    Index index(shape.size());
+    int64_t rest = i;
+    for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
+      index[axis] = rest % shape[axis];
+    const Index from = source(index);
+    int64_t place = 0;
+    for (size_t axis = 0; axis < x_shape.size(); ++axis) place = place * x_shape[axis] + from[axis];
+    y[i] = x.at(place);
+  }
+  return y;
+}
+
+Array broadcast(const Array& x, const Index& x_shape, const Index& shape) {
+  return pick(x, x_shape, shape, [&](Index index) {
+    index.erase(index.begin(), index.end() - std::ssize(x_shape));
+    for (size_t axis = 0; axis < index.size(); ++axis) index[axis] %= x_shape[axis];
+    return index;
+  });
+}
 
 Real relu(Real x) { return x.value > 0 ? x : Real{}; }
 
@@ -158,16 +190,31 @@ Real cross_entropy(const Array& logits, const std::vector<int32_t>& targets, boo
   return mean ? loss / counted : loss;
 }
 
-Array attention(const Array& qkv, const AttentionShape& shape, const std::vector<double>& mask) {
+Array attention(const Array& q, const Array& k, const Array& v, const GeneralAttention& problem,
+                const Array& bias, const std::vector<double>& dropout) {
   Array y;
-  for (int64_t token = 0; token < shape.batch * shape.length; ++token) {
-    for (int64_t head = 0; head < shape.heads; ++head) {
-      const Array mixed =
-          attend(qkv, shape, token / shape.length, head, token % shape.length, mask);
+  for (int64_t token = 0; token < problem.batch * problem.queries; ++token) {
+    for (int64_t head = 0; head < problem.heads; ++head) {
+      const Array mixed = attend(q, k, v, problem, bias, dropout, token, head);
       y.insert(y.end(), mixed.begin(), mixed.end());
     }
   }
   return y;
+}
+
+Array attention(const Array& qkv, const AttentionShape& s, const std::vector<double>& mask) {
+  const auto heads_from = [&](int64_t first, int64_t count) {
+    return by_rows(qkv, s.packed_width(), [&](const Array& row) {
+      return part(row, first * s.head_size, count * s.head_size);
+    });
+  };
+  return attention(
+      heads_from(0, s.heads), heads_from(s.heads, s.kv_heads),
+      heads_from(s.heads + s.kv_heads, s.kv_heads),
+      {s.batch, s.length, s.length, s.heads, s.kv_heads, s.head_size,
+       1 / std::sqrt(static_cast<double>(s.head_size)),
+       [&](int64_t /*sequence*/, int64_t query, int64_t key) { return !s.causal || key <= query; }},
+      {}, mask);
 }
 
 Array swiglu(const Array& x, int64_t width) {
@@ -177,11 +224,13 @@ Array swiglu(const Array& x, int64_t width) {
   });
 }
 
-Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position) {
+Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position,
+           const std::vector<int32_t>& positions) {
   Array y = qkv;
   const int64_t half = shape.head_size / 2;
   for (int64_t token = 0; token < shape.batch * shape.length; ++token) {
-    const auto position = static_cast<double>(first_position + token % shape.length);
+    const auto position = static_cast<double>(
+        first_position + (positions.empty() ? token % shape.length : positions[token]));
     for (int64_t head = 0; head < shape.heads + shape.kv_heads; ++head) {
       for (int64_t i = 0; i < half; ++i) {
         const double angle =

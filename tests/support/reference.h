@@ -20,6 +20,13 @@ Array map(const Array& x, const std::function<Real(Real)>& f);
 Array zip(const Array& a, const Array& b, const std::function<Real(Real, Real)>& f);
 Array add(const Array& a, const Array& b);
 
+/// The elements of `x` at `source(index)`, for each index of `shape` in order.
+using Index = std::vector<int64_t>;
+Array pick(const Array& x, const Index& x_shape, const Index& shape,
+           const std::function<Index(Index)>& source);
+/// By NumPy's rule.
+Array broadcast(const Array& x, const Index& x_shape, const Index& shape);
+
 Real relu(Real x);
 Real gelu(Real x);
 Real gelu_tanh(Real x);
@@ -54,6 +61,23 @@ struct AttentionShape {
 Array attention(const Array& qkv, const AttentionShape& shape,
                 const std::vector<double>& mask = {});
 
-Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position = 0);
+/// `positions`, if given, has one for each token.
+Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position = 0,
+           const std::vector<int32_t>& positions = {});
+
+struct GeneralAttention {
+  int64_t batch;
+  int64_t queries;
+  int64_t keys;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_size;
+  double scale;
+  std::function<bool(int64_t sequence, int64_t query, int64_t key)> sees;
+};
+
+/// `bias` and `dropout`, if given, are [batch, heads, query, key].
+Array attention(const Array& q, const Array& k, const Array& v, const GeneralAttention& problem,
+                const Array& bias, const std::vector<double>& dropout = {});
 
 }  // namespace hs::reference

@@ -2,9 +2,9 @@
 
 #include <csignal>
 
-#include "src/io/checkpoint.h"
-#include "src/io/utf8.h"
-#include "src/tensor/require.h"
+#include "src/base/require.h"
+#include "src/base/utf8.h"
+#include "src/formats/checkpoint.h"
 #include "tests/support/train_test.h"
 
 namespace hs::test {

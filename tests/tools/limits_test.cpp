@@ -1,7 +1,7 @@
 // What a file claims costs neither memory nor time before it is refused.
 #include <gmock/gmock.h>
 
-#include "src/tensor/require.h"
+#include "src/base/require.h"
 #include "tests/support/token_files.h"
 #include "tests/support/train_test.h"
 

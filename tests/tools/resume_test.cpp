@@ -3,7 +3,7 @@
 #include <csignal>
 #include <random>
 
-#include "src/io/checkpoint.h"
+#include "src/formats/checkpoint.h"
 #include "tests/support/train_test.h"
 
 namespace hs::test {

@@ -1,4 +1,4 @@
-#include "src/runtime/runtime.h"
+#include "src/tensor/context_state.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -39,6 +39,7 @@ TEST_P(AfterOutOfMemory, ASmallerBatchGoesOnAsIfNothingHadHappened) {
         EXPECT_TRUE(throws<OutOfMemory>([&] { training.step(training.batch(1 << 18)); },
                                         "try a smaller batch"));
       }
+      training.step(training.batch(1));
       training.step(training.batch(2));
       return std::pair{training.numbers(), context.memory().live_tensors};
     };
@@ -57,17 +58,17 @@ TEST_P(AfterOutOfMemory, AtAnyAllocationOfAStepTheNextIsRight) {
   const Context context = fresh_context(options);
   Training training{context, precision(), 16};
   const Batch batch = training.batch(2);
-  Runtime& runtime = runtime_of(context);
+  ContextState& state = state_of(context);
   int failures = 0;
   for (bool done = false; !done;) {
-    runtime.override_allocator([&runtime, left = failures](int64_t bytes) mutable {
+    state.allocator.override_with([&state, left = failures](int64_t bytes) mutable {
       if (left-- <= 0) throw OutOfMemory{"none is left"};
-      return runtime.backend().allocate(bytes + 1);
+      return state.backend->allocate(bytes + 1);
     });
     done = !throws<OutOfMemory>([&] { training.step(batch); }, "none is left");
     failures += done ? 0 : 1;
   }
-  runtime.override_allocator(nullptr);
+  state.allocator.override_with(nullptr);
   EXPECT_GT(failures, 20);
   EXPECT_TRUE(same_bits(training.numbers(), undisturbed.numbers()));
 }

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <future>
 
-#include "src/train/evaluate.h"
+#include "run/tasks/language_model.h"
+#include "run/training/evaluate.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -46,8 +47,8 @@ class TrainStepTest : public DeviceTest {
       step(batches.next());
       if (i % 7 != 0) continue;
       evaluations.push_back(evaluate(parameters,
-                                     [&](const Batch& batch) { return model.loss(batch); }, tokens,
-                                     {8, length})
+                                     {[&](const Batch& batch) { return model.loss(batch); }},
+                                     consecutive_sequences(tokens, {8, length}))
                                 .loss);
     }
     step.finish();
@@ -209,8 +210,8 @@ TEST_P(StepControl, EvaluationWeighsEveryTokenAlike) {
     return cross_entropy(embedding(b.inputs, table), b.targets);
   };
   const Tokens tokens{random_ids(4 * 7 + 1, 5)};
-  EXPECT_NEAR(evaluate(parameters, loss, tokens, {3, 4}).loss,
-              evaluate(parameters, loss, tokens, {1, 99}).loss, 1e-6);
+  EXPECT_NEAR(evaluate(parameters, {loss}, consecutive_sequences(tokens, {3, 4})).loss,
+              evaluate(parameters, {loss}, consecutive_sequences(tokens, {1, 99})).loss, 1e-6);
 }
 
 }  // namespace

@@ -1,0 +1,33 @@
+#include "models/hugging_face/family.h"
+
+#include <algorithm>
+
+#include "halfstep/error.h"
+#include "models/gpt2/gpt2.h"
+#include "models/llama/llama.h"
+
+namespace hs::hugging_face {
+namespace {
+
+constexpr std::array kFamilies{&kGpt2, &kLlama};
+
+}  // namespace
+
+const Family& family_named(const JsonInput& model_type) {
+  std::string known;
+  for (const Family* family : kFamilies) {
+    if (model_type.text() == family->model_type) return *family;
+    if (!known.empty()) known += family == kFamilies.back() ? " and " : ", ";
+    known += family->model_type;
+  }
+  model_type.reject("but only " + known + " are supported");
+}
+
+const Family& family_for_export(const TransformerConfig& config) {
+  for (const Family* family : kFamilies) {
+    if (family->exports(config)) return *family;
+  }
+  throw InputError{"export: transformers has no model of this config"};
+}
+
+}  // namespace hs::hugging_face

@@ -1,0 +1,117 @@
+#include "models/transformer/model_shape.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "src/base/files.h"
+#include "src/base/limits.h"
+#include "src/base/require.h"
+#include "src/formats/json.h"
+#include "src/formats/json_input.h"
+
+namespace hs {
+namespace {
+
+template <class Visit>
+void for_each_field(TransformerConfig& c, const Visit& visit) {
+  visit("vocab_size", c.vocab_size);
+  visit("dim", c.dim);
+  visit("layers", c.layers);
+  visit("heads", c.heads);
+  visit("kv_heads", c.kv_heads);
+  visit("mlp_dim", c.mlp_dim);
+  visit("norm", c.norm);
+  visit("norm_eps", c.norm_eps);
+  visit("activation", c.activation);
+  visit("position", c.position);
+  visit("rope_base", c.rope_base);
+  visit("max_seq_len", c.max_seq_len);
+  visit("causal", c.causal);
+  visit("bias", c.bias);
+  visit("tie_embeddings", c.tie_embeddings);
+}
+
+void read_field(const JsonInput& json, int64_t& field) { field = json.integer(1); }
+
+void read_field(const JsonInput& json, float& field) { field = json.positive_number(); }
+
+void read_field(const JsonInput& json, bool& field) { field = json.flag(field); }
+
+template <class Enum>
+void read_field(const JsonInput& json, Enum& field) {
+  const Names<Enum> names = names_of(field);
+  const auto found = std::ranges::find(names, json.text(), &Names<Enum>::value_type::first);
+  if (found == names.end()) json.reject("which this Halfstep does not know");
+  field = found->second;
+}
+
+}  // namespace
+
+Names<NormKind> names_of(NormKind /*any*/) {
+  return {{"layernorm", NormKind::layernorm}, {"rmsnorm", NormKind::rmsnorm}};
+}
+
+Names<Activation> names_of(Activation /*any*/) {
+  using enum Activation;
+  return {{"gelu", gelu}, {"gelu_tanh", gelu_tanh}, {"relu", relu}, {"swiglu", swiglu}};
+}
+
+Names<Position> names_of(Position /*any*/) {
+  return {{"learned", Position::learned}, {"rope", Position::rope}, {"none", Position::none}};
+}
+
+TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape) {
+  shape.dropout = settings.dropout;
+  shape.recompute = settings.recompute;
+  return shape;
+}
+
+double count_weights(const TransformerConfig& c) {
+  const int64_t mlp = (c.activation == Activation::swiglu ? 3 : 2) * c.mlp_width();
+  const int64_t rows = c.layers * (2 * c.dim + 2 * c.kv_width() + mlp) +
+                       (c.tie_embeddings ? 1 : 2) * c.vocab_size +
+                       (c.position == Position::learned ? c.max_seq_len : 0);
+  return static_cast<double>(rows) * static_cast<double>(c.dim);
+}
+
+void check_shape(const TransformerConfig& c, const std::filesystem::path& file) {
+  const auto at_most = [&](const char* what, int64_t size, int64_t most) {
+    require(size <= most, file.native(), "the model's ", what, " is ", size, ", over the limit of ",
+            most);
+  };
+  at_most("vocabulary", c.vocab_size, limits::kVocabulary);
+  at_most("width", c.dim, limits::kWidth);
+  at_most("MLP width", c.mlp_width(), 4 * limits::kWidth);
+  at_most("depth", c.layers, limits::kLayers);
+  at_most("length", c.max_seq_len, limits::kSequence);
+  require(c.dim % c.heads == 0 && c.heads % c.kv_head_count() == 0, file.native(), "a width of ",
+          c.dim, " cannot have ", c.heads, " heads with ", c.kv_head_count(),
+          " for keys and values");
+}
+
+void write_model_shape(const std::filesystem::path& path, TransformerConfig config) {
+  config.kv_heads = config.kv_head_count();
+  config.mlp_dim = config.mlp_width();
+  Json json;
+  for_each_field(config, [&]<class T>(const char* key, T field) {
+    if constexpr (std::is_enum_v<T>) {
+      const Names<T> names = names_of(field);
+      json[key] = std::ranges::find(names, field, &Names<T>::value_type::second)->first;
+    } else if constexpr (std::is_same_v<T, float>) {
+      json[key] = number(field);
+    } else {
+      json[key] = field;
+    }
+  });
+  write_whole_file(path, to_document(json));
+}
+
+TransformerConfig read_model_shape(const std::filesystem::path& path) {
+  const JsonInput json = JsonInput::read(path);
+  TransformerConfig config;
+  for_each_field(config, [&](const char* key, auto& field) { read_field(json[key], field); });
+  check_shape(config, path);
+  return config;
+}
+
+}  // namespace hs

@@ -1,0 +1,251 @@
+#include "run/config/config.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "halfstep/error.h"
+#include "models/transformer/model_shape.h"
+#include "run/config/config_keys.h"
+#include "run/config/config_values.h"
+#include "run/config/shipped_configs.h"
+#include "run/config/yaml_input.h"
+#include "src/base/limits.h"
+#include "src/base/nearest.h"
+#include "src/base/require.h"
+#include "src/base/utf8.h"
+#include "src/formats/text_file.h"
+
+namespace hs {
+namespace {
+
+constexpr const char* kCommaAdvice = "; write numbers with a decimal point, and no commas";
+
+std::string describe(const YAML::Node& node) {
+  if (node.IsScalar()) return '"' + shortened(node.Scalar()) + '"';
+  if (node.IsNull()) return "empty";
+  return node.IsSequence() ? "a list of " + std::to_string(node.size()) : "a section";
+}
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+/// Advice for a value that looks like 0,001 or 10.000 or [0,9, 0,999].
+std::string advice_on(const YAML::Node& value) {
+  if (value.IsSequence()) return value.size() > 2 ? kCommaAdvice : "";
+  const std::string& text = value.Scalar();
+  if (text.empty() || !is_digit(text[0])) return "";
+  if (text.ends_with(".000")) return "; leave out the point, which some take to mark thousands";
+  return text.find(',') != std::string::npos ? kCommaAdvice : "";
+}
+
+/// Applies the keys of one YAML text to a config.
+class Reader {
+ public:
+  Reader(Config& config, config::YamlInput input)
+      : config_(config), keys_(config::keys_of(config)), input_(std::move(input)) {}
+
+  /// Takes the text as the value of the key or section `name`; "" is the whole config.
+  void read(const std::string& name) { assign(name, input_.root(), input_.root().Mark()); }
+
+ private:
+  bool is_section(const std::string& name) const {
+    return name.empty() || std::ranges::any_of(keys_, [&](const config::Key& key) {
+             return key.name.starts_with(name + '.');
+           });
+  }
+
+  std::vector<std::string> valid_names() const {
+    std::vector<std::string> names;
+    for (const config::Key& key : keys_) {
+      names.push_back(key.name);
+      names.push_back(key.name.substr(0, key.name.find('.')));
+    }
+    return names;
+  }
+
+  void assign(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
+    if (is_section(name)) {
+      assign_section(name, value, mark);
+      return;
+    }
+    const auto key = std::ranges::find(keys_, name, &config::Key::name);
+    if (key == keys_.end()) {
+      input_.fail(mark, "unknown key " + shortened(name) + "; the nearest valid one is " +
+                            nearest(shortened(name), valid_names()));
+    }
+    if (!given_.insert(name).second) {
+      input_.fail(mark, name + " is given twice, first at " + config_.origins[name]);
+    }
+    if (!key->read(value)) {
+      input_.fail(mark, name + " is " + describe(value) + ", but must be " + key->expected +
+                            advice_on(value));
+    }
+    config_.origins[name] = input_.place(mark);
+  }
+
+  void assign_section(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
+    if (value.IsNull()) return;
+    if (!value.IsMap()) {
+      input_.fail(mark, (name.empty() ? "the config" : name) + " is " + describe(value) +
+                            ", but must hold lines of the form key: value");
+    }
+    const std::string prefix = name.empty() ? "" : name + '.';
+    const std::vector<config::YamlInput::Member> members = input_.members(value, prefix);
+    for (const auto& member : members) {  // {lr: 0,001} is two keys
+      if (is_digit(member.key[0]))
+        input_.fail(member.mark, shortened(member.key) + " is no key" + kCommaAdvice);
+    }
+    for (const auto& member : members) assign(prefix + member.key, member.value, member.mark);
+  }
+
+  Config& config_;
+  std::vector<config::Key> keys_;
+  config::YamlInput input_;
+  std::set<std::string> given_;
+};
+
+std::string text_of(const std::string& name) {
+  std::error_code error;
+  const auto status = std::filesystem::status(with_home(name), error);
+  if (exists(status) && !is_directory(status))
+    return read_document(with_home(name), limits::kConfigBytes);
+  std::string shipped_names;
+  for (const auto& [file, text] : shipped_configs()) {
+    if (file == name || file == name + ".yaml") return text;
+    shipped_names += (shipped_names.empty() ? "" : ", ") + file;
+  }
+  throw InputError{"there is no config file " + name + "; those that ship with Halfstep are " +
+                   shipped_names};
+}
+
+void require_divisor(const Config& config, const std::string& key, int64_t value,
+                     const std::string& whole_key, int64_t whole) {
+  if (whole % value == 0) return;
+  int64_t fewer = std::min(value, whole);
+  while (whole % fewer != 0) --fewer;
+  int64_t more = value;
+  while (more < whole && whole % more != 0) ++more;
+  config.reject(
+      key, concatenate("is ", value, ", which does not divide ", whole_key, " (", whole, "); try ",
+                       fewer, more <= whole ? " or " + std::to_string(more) : ""));
+}
+
+/// Checks the keys that depend on each other, and works out the model's `auto` sizes.
+void settle_model(Config& config) {
+  TransformerConfig& model = config.model;
+  model.mlp_dim = model.mlp_width();
+  model.kv_heads = model.kv_head_count();
+  require_divisor(config, "model.heads", model.heads, "model.dim", model.dim);
+  require_divisor(config, "model.kv_heads", model.kv_heads, "model.heads", model.heads);
+  if (model.position == Position::rope && model.dim / model.heads % 2 != 0) {
+    config.reject(
+        "model.position",
+        concatenate("is rope, which needs an even head size, but model.dim / model.heads is ",
+                    model.dim / model.heads));
+  }
+  const int64_t seq_len = config.data.seq_len;
+  const int64_t positions = config.max_seq_len.value_or(seq_len);
+  if (model.position == Position::learned && positions < seq_len) {
+    config.reject("data.seq_len",
+                  concatenate("is ", seq_len, ", but the model has ", positions, " positions"));
+  }
+  model.max_seq_len = std::max(positions, seq_len);
+}
+
+}  // namespace
+
+void Config::reject(const std::string& key, const std::string& problem) const {
+  const auto origin = origins.find(key);
+  throw InputError{(origin != origins.end() ? origin->second : name) + ": " + key + ' ' + problem};
+}
+
+Config load_config(const std::string& name, const std::vector<std::string>& overrides) {
+  Config config{.name = name};
+  Reader{config, {text_of(name), name, true}}.read("");
+  for (const std::string& assignment : overrides) {
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos || equals == 0) {
+      throw InputError{"--set " + assignment + ": expected key=value, such as train.steps=100"};
+    }
+    Reader{config, {assignment.substr(equals + 1), "--set", false}}.read(
+        assignment.substr(0, equals));
+  }
+  settle_model(config);
+  if (config.grad_accum * config.data.batch_size > INT32_MAX / config.data.seq_len) {
+    config.reject("data.batch_size", "times data.seq_len and train.grad_accum must be under 2^31");
+  }
+  config.optimizer.schedule.total_steps = std::max<int64_t>(config.steps, 1);
+  return config;
+}
+
+std::string to_yaml(const Config& config) {
+  Config bound = config;
+  YAML::Node root;
+  for (const config::Key& key : config::keys_of(bound)) {
+    const size_t dot = key.name.find('.');
+    if (dot == std::string::npos) {
+      root[key.name] = key.write();
+    } else {
+      root[key.name.substr(0, dot)][key.name.substr(dot + 1)] = key.write();
+    }
+  }
+  YAML::Emitter text;
+  text << YAML::LowerNull << root;
+  return std::string{text.c_str()} + '\n';
+}
+
+std::vector<Difference> differences(const Config& before, const Config& after) {
+  std::array bound{before, after};
+  const std::vector<config::Key> old_keys = config::keys_of(bound[0]);
+  const std::vector<config::Key> new_keys = config::keys_of(bound[1]);
+  std::vector<Difference> changes;
+  for (size_t i = 0; i < old_keys.size(); ++i) {
+    Difference change{old_keys[i].name, YAML::Dump(old_keys[i].write()),
+                      YAML::Dump(new_keys[i].write())};
+    if (change.before != change.after && change.before != "auto") {
+      changes.push_back(std::move(change));
+    }
+  }
+  return changes;
+}
+
+std::string describe(const std::vector<Difference>& changes) {
+  std::string text;
+  for (const auto& [key, before, after] : changes) {
+    text += concatenate(text.empty() ? "" : ", ", key, ": ", before, " -> ", after);
+  }
+  return text;
+}
+
+std::string describe(const std::vector<ProgramPart>& parts) {
+  return YAML::Dump(config::program_parts().write(parts));
+}
+
+std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& shape) {
+  const Config before = config;
+  config.model = with_shape(config.model, shape);
+  if (config.max_seq_len || shape.max_seq_len != config.data.seq_len) {
+    config.max_seq_len = shape.max_seq_len;
+  }
+  settle_model(config);
+  std::vector<Difference> overruled = differences(before, config);
+  std::erase_if(overruled,
+                [&](const Difference& change) { return !config.origins.contains(change.key); });
+  return overruled;
+}
+
+TokenizerChoice tokenizer_named(const std::string& name) {
+  const std::optional<TokenizerChoice> choice = config::tokenizer().read(YAML::Node{name});
+  if (!choice) throw InputError{"a tokenizer is " + config::tokenizer().expected};
+  return *choice;
+}
+
+std::optional<Precision> precision_named(const std::string& name) {
+  return config::precision().read(YAML::Node{name});
+}
+
+std::optional<Device> device_named(const std::string& name) {
+  return config::device().read(YAML::Node{name});
+}
+
+}  // namespace hs

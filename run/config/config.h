@@ -1,0 +1,118 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "halfstep/context.h"
+#include "halfstep/optimizer.h"
+#include "halfstep/tokenizer.h"
+#include "halfstep/transformer_config.h"
+#include "src/data/text_encoding.h"
+
+namespace hs {
+
+enum class Synthetic : uint8_t { markov, fixed_batch };
+
+struct DataConfig {
+  std::optional<std::filesystem::path> path;
+  Synthetic synthetic = Synthetic::markov;
+  std::optional<std::filesystem::path> val_path;
+  float val_fraction = 0.1F;
+  std::optional<TokenizerChoice> tokenizer;
+  int64_t seq_len = 128;
+  int64_t batch_size = 32;
+  bool shuffle = true;
+};
+
+enum class OptimizerKind : uint8_t { adamw, sgd };
+
+/// What a program may bring in place of what the config says.
+enum class ProgramPart : uint8_t { model, data, update_rule };
+
+struct DynamicScale {};
+using LossScaleChoice = std::variant<DynamicScale, float>;
+
+/// A run's settings. An empty optional stands for `auto`.
+struct Config {
+  /// `auto`, for the model's sizes.
+  static constexpr int64_t kAuto = 0;
+
+  /// Throws InputError "file:line: key problem", for where `key` was set.
+  [[noreturn]] void reject(const std::string& key, const std::string& problem) const;
+
+  /// Over all ranks.
+  int64_t sequences_per_step() const { return ranks.count() * grad_accum * data.batch_size; }
+
+  int64_t seed = 0;
+  std::optional<Device> device;
+  TransformerConfig model;
+  std::optional<int64_t> max_seq_len;  // as given; `model` has what it comes to
+  std::optional<std::filesystem::path> init_from;
+  DataConfig data;
+  OptimizerKind optimizer_kind = OptimizerKind::adamw;
+  OptimizerOptions optimizer{.weight_decay = 0.01F};
+  AdamRuleOptions adam;
+  SgdOptions sgd;
+  std::optional<Precision> precision;
+  OptLevel opt_level = OptLevel::O1;
+  std::optional<LossScaleChoice> loss_scale;
+  Kernels kernels;
+  int64_t steps = 60;
+  int64_t grad_accum = 1;
+  int64_t eval_every = 0;
+  int64_t eval_batches = 0;
+  int64_t checkpoint_every = 0;
+  int64_t keep_checkpoints = 5;
+  std::optional<std::filesystem::path> out_dir;
+  bool deterministic = false;
+  std::vector<std::string> freeze;
+  int64_t max_graphs = 16;
+  std::vector<ProgramPart> from_program;
+
+  /// From the launcher, and from no key.
+  Ranks ranks;
+  /// "file:line" or "--set" for each key that was given.
+  std::map<std::string, std::string> origins;
+  std::string name;
+};
+
+/// Reads the file `name`, or else the shipped config of that name, and applies `overrides`, each of
+/// the form key.path=value. Throws InputError for anything that is not a valid config.
+Config load_config(const std::string& name, const std::vector<std::string>& overrides = {});
+
+/// Every key, in a form that `load_config` reads back.
+std::string to_yaml(const Config& config);
+
+/// A key whose value has changed, in YAML.
+struct Difference {
+  std::string key;
+  std::string before;
+  std::string after;
+};
+
+/// Leaves out keys that were `auto`.
+std::vector<Difference> differences(const Config& before, const Config& after);
+
+/// "key: before -> after, ..."
+std::string describe(const std::vector<Difference>& changes);
+
+/// In YAML, such as [model, data].
+std::string describe(const std::vector<ProgramPart>& parts);
+
+/// Gives the config a saved model's shape, and returns the keys that it had set otherwise.
+std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& shape);
+
+/// byte, char or a path, as the key `data.tokenizer` takes them.
+TokenizerChoice tokenizer_named(const std::string& name);
+
+/// As the key `amp.precision` takes them.
+std::optional<Precision> precision_named(const std::string& name);
+
+/// cpu, cuda or cuda:N, as the key `device` takes them.
+std::optional<Device> device_named(const std::string& name);
+
+}  // namespace hs

@@ -1,0 +1,118 @@
+#include "run/config/config_keys.h"
+
+#include "models/transformer/model_shape.h"
+#include "run/config/config_values.h"
+#include "src/base/limits.h"
+
+namespace hs::config {
+namespace {
+
+template <class T>
+Key key(std::string name, T& field, const Codec<T>& codec) {
+  return {std::move(name), codec.expected,
+          [&field, codec](const YAML::Node& node) {
+            std::optional<T> value = codec.read(node);
+            if (value) field = *value;
+            return value.has_value();
+          },
+          [&field, codec] { return codec.write(field); }};
+}
+
+}  // namespace
+
+std::vector<Key> keys_of(Config& c) {
+  using enum Range;
+  TransformerConfig& model = c.model;
+  OptimizerOptions& optimizer = c.optimizer;
+  const Codec<int64_t> width = integer(1, limits::kWidth);
+  const Codec<int64_t> length = integer(1, limits::kSequence);
+  const auto or_auto_up_to = [](int64_t most) { return or_auto(integer(1, most), Config::kAuto); };
+  const Codec<int64_t> count = integer(0);
+  const auto kernel = one_of<KernelChoice>(
+      {{"fused", KernelChoice::fused}, {"reference", KernelChoice::reference}});
+  return {
+      key("seed", c.seed, integer(0, INT64_MAX)),
+      key("device", c.device, or_absent(Absent::automatic, device())),
+
+      key("model.vocab_size", model.vocab_size, or_auto_up_to(limits::kVocabulary)),
+      key("model.dim", model.dim, width),
+      key("model.layers", model.layers, integer(1, limits::kLayers)),
+      key("model.heads", model.heads, width),
+      key("model.kv_heads", model.kv_heads, or_auto_up_to(limits::kWidth)),
+      key("model.mlp_dim", model.mlp_dim, or_auto_up_to(4 * limits::kWidth)),
+      key("model.norm", model.norm, one_of(names_of(model.norm))),
+      key("model.norm_eps", model.norm_eps, number(positive)),
+      key("model.activation", model.activation, one_of(names_of(model.activation))),
+      key("model.position", model.position, one_of(names_of(model.position))),
+      key("model.rope_base", model.rope_base, number(positive)),
+      key("model.max_seq_len", c.max_seq_len, or_absent(Absent::automatic, length)),
+      key("model.causal", model.causal, boolean()),
+      key("model.bias", model.bias, boolean()),
+      key("model.tie_embeddings", model.tie_embeddings, boolean()),
+      key("model.dropout", model.dropout, number(fraction)),
+      key("model.init_from", c.init_from, or_absent(Absent::null, path())),
+
+      key("data.path", c.data.path, or_absent(Absent::null, path())),
+      key("data.synthetic", c.data.synthetic,
+          one_of<Synthetic>(
+              {{"markov", Synthetic::markov}, {"fixed_batch", Synthetic::fixed_batch}})),
+      key("data.val_path", c.data.val_path, or_absent(Absent::null, path())),
+      key("data.val_fraction", c.data.val_fraction, number(fraction)),
+      key("data.tokenizer", c.data.tokenizer, or_absent(Absent::automatic, tokenizer())),
+      key("data.seq_len", c.data.seq_len, length),
+      key("data.batch_size", c.data.batch_size, integer(1)),
+      key("data.shuffle", c.data.shuffle, boolean()),
+
+      key("optimizer.kind", c.optimizer_kind,
+          one_of<OptimizerKind>({{"adamw", OptimizerKind::adamw}, {"sgd", OptimizerKind::sgd}})),
+      key("optimizer.lr", optimizer.lr, number(non_negative)),
+      key("optimizer.betas", c.adam.betas, two_fractions()),
+      key("optimizer.eps", c.adam.eps, number(positive)),
+      key("optimizer.momentum", c.sgd.momentum, number(fraction)),
+      key("optimizer.nesterov", c.sgd.nesterov, boolean()),
+      key("optimizer.weight_decay", optimizer.weight_decay, number(non_negative)),
+      key("optimizer.decay", optimizer.decay,
+          one_of<DecayOn>({{"matrices", DecayOn::matrices}, {"all", DecayOn::all}})),
+      key("optimizer.clip_norm", optimizer.clip_norm, number(non_negative)),
+
+      key("schedule.kind", optimizer.schedule.kind,
+          one_of<Schedule::Kind>({{"constant", Schedule::Kind::constant},
+                                  {"cosine", Schedule::Kind::cosine},
+                                  {"linear", Schedule::Kind::linear}})),
+      key("schedule.warmup_steps", optimizer.schedule.warmup_steps, count),
+      key("schedule.min_lr", optimizer.schedule.min_lr, number(non_negative)),
+
+      key("amp.precision", c.precision, or_absent(Absent::automatic, precision())),
+      key("amp.opt_level", c.opt_level,
+          one_of<OptLevel>({{"O0", OptLevel::O0},
+                            {"O1", OptLevel::O1},
+                            {"O2", OptLevel::O2},
+                            {"O3", OptLevel::O3}})),
+      key("amp.loss_scale", c.loss_scale, or_absent(Absent::automatic, loss_scale())),
+
+      key("kernels.norm", c.kernels.norm, kernel),
+      key("kernels.adam", c.kernels.adam, kernel),
+      key("kernels.attention", c.kernels.attention, kernel),
+      key("kernels.matmul", c.kernels.matmul, kernel),
+      key("kernels.graph", c.kernels.graph, boolean()),
+
+      key("parallel.shard_optimizer", optimizer.parallel.shard_optimizer, boolean()),
+      key("parallel.gradient_dtype", optimizer.parallel.gradient_dtype, gradient_dtype()),
+      key("parallel.bucket_kib", optimizer.parallel.bucket_bytes, kibibytes()),
+
+      key("train.steps", c.steps, count),
+      key("train.grad_accum", c.grad_accum, integer(1, limits::kMicroBatches)),
+      key("train.recompute", model.recompute, boolean()),
+      key("train.freeze", c.freeze, parameter_names()),
+      key("train.max_graphs", c.max_graphs, integer(1)),
+      key("train.eval_every", c.eval_every, count),
+      key("train.eval_batches", c.eval_batches, count),
+      key("train.checkpoint_every", c.checkpoint_every, count),
+      key("train.keep_checkpoints", c.keep_checkpoints, count),
+      key("train.out_dir", c.out_dir, or_absent(Absent::automatic, path())),
+      key("train.deterministic", c.deterministic, boolean()),
+      key("train.from_program", c.from_program, program_parts()),
+  };
+}
+
+}  // namespace hs::config

@@ -1,0 +1,147 @@
+#include "run/config/yaml_input.h"
+
+#include <yaml-cpp/eventhandler.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+#include <utility>
+
+#include "src/base/limits.h"
+#include "src/base/require.h"
+
+namespace hs::config {
+namespace {
+
+using YAML::anchor_t;
+using YAML::Mark;
+using Style = YAML::EmitterStyle::value;
+
+/// A pass that builds nothing. After a stray comma, yaml-cpp finds empty documents without end.
+class Outline final : public YAML::EventHandler {
+ public:
+  explicit Outline(const YamlInput& input) : input_(input) {}
+
+  void OnDocumentStart(const Mark& mark) override { start_ = mark; }
+  void OnDocumentEnd() override {
+    if (start_.pos == previous_start_) input_.fail(start_, "this is not valid YAML: a stray comma");
+    previous_start_ = start_.pos;
+  }
+  void OnNull(const Mark& /*mark*/, anchor_t /*anchor*/) override {}
+  void OnAlias(const Mark& /*mark*/, anchor_t /*anchor*/) override {}
+  void OnScalar(const Mark& mark, const std::string& /*tag*/, anchor_t /*anchor*/,
+                const std::string& /*value*/) override {
+    require_first_document(mark);
+  }
+  void OnSequenceStart(const Mark& mark, const std::string& /*tag*/, anchor_t /*anchor*/,
+                       Style /*style*/) override {
+    descend(mark);
+  }
+  void OnMapStart(const Mark& mark, const std::string& /*tag*/, anchor_t /*anchor*/,
+                  Style /*style*/) override {
+    descend(mark);
+  }
+  void OnSequenceEnd() override { --depth_; }
+  void OnMapEnd() override { --depth_; }
+
+ private:
+  void require_first_document(const Mark& mark) const {
+    if (previous_start_ >= 0)
+      input_.fail(mark, "a config is one YAML document, and this is a second");
+  }
+
+  void descend(const Mark& mark) {
+    require_first_document(mark);
+    if (++depth_ > limits::kNesting) {
+      input_.fail(mark, concatenate("this is nested more than ", limits::kNesting, " deep"));
+    }
+  }
+
+  const YamlInput& input_;
+  Mark start_;
+  int previous_start_ = -1;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+YamlInput::YamlInput(const std::string& text, std::string source, bool is_file)
+    : source_(std::move(source)), is_file_(is_file) {
+  refuse_odd_spaces(text);
+  try {
+    std::istringstream stream{text};
+    YAML::Parser parser{stream};
+    for (Outline outline{*this}; parser.HandleNextDocument(outline);) {
+    }
+    root_ = YAML::Load(text);
+  } catch (const YAML::Exception& error) {
+    const bool is_alias = error.msg.find("alias") != std::string::npos ||
+                          error.msg.find("anchor") != std::string::npos;
+    fail(error.mark, "this is not valid YAML: " + error.msg +
+                         (is_alias ? "; put quotes round a value that starts with *" : ""));
+  }
+}
+
+/// They look like indentation, but would put a key in another section or into its name.
+void YamlInput::refuse_odd_spaces(const std::string& text) const {
+  std::istringstream lines{text};
+  Mark mark;
+  for (std::string line; std::getline(lines, line); ++mark.line) {
+    if (line.find('\0') != std::string::npos)
+      fail(mark, "there is a NUL byte, so this is not text");
+    const size_t first = line.find_first_not_of(" \t\r");
+    if (first == std::string::npos || line[first] == '#') continue;
+    if (line.find('\t') < first) fail(mark, "this line is indented with a tab; YAML needs spaces");
+    if (line.substr(first).starts_with("\u00A0")) {
+      fail(mark, "this line is indented with a no-break space; YAML needs plain ones");
+    }
+  }
+}
+
+std::vector<YamlInput::Member> YamlInput::members(const YAML::Node& map,
+                                                  const std::string& prefix) {
+  std::vector<Member> members;
+  std::vector<Member> inherited;
+  std::map<std::string, Mark> seen;
+  for (const auto& entry : map) {
+    const std::string& key = entry.first.Scalar();
+    const Mark mark = entry.first.Mark();
+    if (key.empty()) fail(mark, "a key must be a name");
+    if (const auto [first, is_new] = seen.emplace(key, mark); !is_new) {
+      fail(mark, prefix + key + " is given twice, first at " + place(first->second));
+    }
+    if (key == "<<") {
+      inherited = merged(entry.second, mark, prefix);
+    } else {
+      members.push_back({key, entry.second, mark});
+    }
+  }
+  for (const Member& member : inherited) {
+    if (seen.emplace(member.key, member.mark).second) members.push_back(member);
+  }
+  return members;
+}
+
+std::vector<YamlInput::Member> YamlInput::merged(const YAML::Node& maps, const Mark& mark,
+                                                 const std::string& prefix) {
+  if (++merges_ > limits::kYamlMerges) {
+    fail(mark, concatenate("there are more than ", limits::kYamlMerges, " merges with <<"));
+  }
+  if (maps.IsMap()) return members(maps, prefix);
+  if (!maps.IsSequence()) fail(mark, "<< takes a section, or a list of them");
+  std::vector<Member> all;
+  for (const YAML::Node& map : maps) {
+    std::ranges::copy(merged(map, mark, prefix), std::back_inserter(all));
+  }
+  return all;
+}
+
+std::string YamlInput::place(const Mark& mark) const {
+  return is_file_ ? source_ + ':' + std::to_string(std::max(mark.line, 0) + 1) : source_;
+}
+
+void YamlInput::fail(const Mark& mark, const std::string& problem) const {
+  throw InputError{place(mark) + ": " + problem};
+}
+
+}  // namespace hs::config

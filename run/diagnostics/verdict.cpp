@@ -1,0 +1,170 @@
+#include "run/diagnostics/verdict.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "src/tensor/context_state.h"
+
+namespace hs {
+namespace {
+
+using kernels::Description;
+
+/// Attention is matmuls too, and runs on the same units.
+bool multiplies(const Description& what) {
+  return std::string_view{what.kind} == "matmul" || std::string_view{what.kind} == "attention";
+}
+
+double ratio(double a, double b) { return b > 0 ? a / b : 0; }
+
+double teraflops(const Cost& cost) { return ratio(cost.flops, cost.seconds) * 1e-12; }
+
+std::string against(const Measurement& half, const Measurement& other) {
+  const std::string figure = fmt::format("{:.2f}x the speed of {}",
+                                         other.step.median / half.step.median, other.variant.name);
+  const bool overlap =
+      half.step.slowest >= other.step.fastest && other.step.slowest >= half.step.fastest;
+  return overlap ? figure + " (within the spread)" : figure;
+}
+
+std::string headline(const std::vector<Measurement>& rows, const ProfiledMeasurement& fp32,
+                     const ProfiledMeasurement& half) {
+  // A shared machine drifts between variants, so the profile must show a gain too.
+  const bool ahead = half.step.slowest < fp32.step.fastest;
+  const double profiled = ratio(fp32.profile.total().seconds, half.profile.total().seconds);
+  const bool faster = ahead && profiled > 1;
+  std::string text = fmt::format("AMP is {} here: {} runs at {}", faster ? "faster" : "not faster",
+                                 half.variant.name, against(half, fp32));
+  for (const Measurement& row : rows) {
+    if (row.variant.amp.precision() == Precision::tf32 && !row.failure) {
+      text += " and " + against(half, row);
+    }
+  }
+  if (ahead && !faster) {
+    text += fmt::format(", but at {:.2f}x in the profile, so the machine's speed may have drifted",
+                        profiled);
+  }
+  return text + '.';
+}
+
+/// Splits the step three ways. What its kernels do not fill is spent launching them.
+Verdict apportion(const ProfiledMeasurement& half) {
+  const double kernels = half.profile.total().seconds;
+  const double whole = std::max(half.step.median, kernels);  // kernels overlap in the real step
+  Verdict verdict{.launch_share = 1 - kernels / whole,
+                  .matmul_share = half.profile.cost(multiplies).seconds / whole};
+  verdict.memory_share = kernels / whole - verdict.matmul_share;
+  if (verdict.launch_share < std::max(verdict.memory_share, verdict.matmul_share)) {
+    verdict.bound = verdict.memory_share > verdict.matmul_share ? Bound::memory : Bound::matmul;
+  }
+  return verdict;
+}
+
+std::string breakdown(const Verdict& verdict, const ProfiledMeasurement& half) {
+  return fmt::format(
+      "The {} step is {}: {:.0f}% of it is matmuls and attention, {:.0f}% is kernels that stream "
+      "memory, "
+      "and {:.0f}% is the cost of starting {} launches.",
+      half.variant.name, name_of(verdict.bound), 100 * verdict.matmul_share,
+      100 * verdict.memory_share, 100 * verdict.launch_share, half.profile.total().launches);
+}
+
+std::string gains(const ProfiledMeasurement& fp32, const ProfiledMeasurement& half) {
+  const auto speedup = [&](const auto& matches) {
+    return ratio(fp32.profile.cost(matches).seconds, half.profile.cost(matches).seconds);
+  };
+  return fmt::format(
+      "In {}, matmuls and attention run at {:.2f}x their fp32 speed (matmuls: {:.3g} against "
+      "{:.3g} TFLOP/s), "
+      "and the other kernels at {:.2f}x.",
+      half.variant.name, speedup(multiplies), teraflops(half.profile.cost("matmul")),
+      teraflops(fp32.profile.cost("matmul")), speedup(std::not_fn(multiplies)));
+}
+
+std::optional<std::string> remedy(const Config& config, Bound bound,
+                                  const ProfiledMeasurement& half) {
+  if (bound == Bound::launch) {
+    const double each_us =
+        1e6 * half.step.median / static_cast<double>(half.profile.total().launches);
+    return fmt::format("A launch comes every {:.1f} us, and no precision shortens that; {}.",
+                       each_us,
+                       config.kernels.graph ? "a larger data.batch_size gives each more to do"
+                                            : "kernels.graph=true replays them all in one call");
+  }
+  if (bound == Bound::matmul) return std::nullopt;
+  const std::vector<std::string> kinds = half.profile.kinds();
+  const auto dearest = std::ranges::find_if_not(
+      kinds, [](const std::string& kind) { return multiplies({kind.c_str()}); });
+  const char* advice = "";
+  if (*dearest == "optimizer") {
+    advice = "; its cost is the same at any batch, so a larger data.batch_size dilutes it";
+  } else if (half.variant.amp.level() == OptLevel::O1) {
+    advice = "; amp.opt_level=O2 halves the bytes of the residual stream";
+  }
+  return fmt::format("Of the kernels that stream memory, {} costs most, {:.3f} ms{}.", *dearest,
+                     1e3 * half.profile.cost(*dearest).seconds, advice);
+}
+
+std::string name_size(const Config& config, int64_t size) {
+  const TransformerConfig& model = config.model;
+  if (size == model.dim) return "model.dim";
+  if (size == model.dim + 2 * model.kv_width()) return "the width of qkv";
+  if (size == 2 * model.mlp_width()) return "2 * model.mlp_dim";
+  if (size == model.mlp_width()) return "model.mlp_dim";
+  return size == config.data.seq_len ? "data.seq_len" : "model.dim / model.heads";
+}
+
+std::vector<std::string> awkward_sizes(const Config& config, const Profile& profile) {
+  std::set<int64_t> sizes;
+  for (const TimedLaunch& launch : profile.launches) sizes.insert(launch.what.awkward_size);
+  sizes.erase(0);
+  const Cost aligned = profile.cost([](const Description& what) {
+    return what.kind == std::string_view{"matmul"} && what.awkward_size == 0;
+  });
+  std::vector<std::string> findings;
+  for (const int64_t size : sizes) {
+    const Cost cost =
+        profile.cost([size](const Description& what) { return what.awkward_size == size; });
+    findings.push_back(fmt::format(
+        "{} is {}, not a multiple of 8, which misses the fast tensor-core kernels: its {} matmuls "
+        "take {:.0f}% "
+        "of the kernel time, at {:.3g} TFLOP/s{}; try {}.",
+        name_size(config, size), size, cost.launches,
+        100 * ratio(cost.seconds, profile.total().seconds), teraflops(cost),
+        aligned.launches > 0 ? fmt::format(" against {:.3g} for the others", teraflops(aligned))
+                             : "",
+        kernels::round_up(size, 8)));
+  }
+  return findings;
+}
+
+}  // namespace
+
+Verdict judge(const Config& config, const std::vector<Measurement>& rows,
+              const ProfiledMeasurement& fp32, const ProfiledMeasurement& half) {
+  Verdict verdict = apportion(half);
+  verdict.speedup_over_fp32 = fp32.step.median / half.step.median;
+  std::vector<std::string> findings{headline(rows, fp32, half), breakdown(verdict, half),
+                                    gains(fp32, half)};
+  if (const auto advice = remedy(config, verdict.bound, half)) findings.push_back(*advice);
+  if (config.device && config.device->is_cuda()) {
+    std::ranges::copy(awkward_sizes(config, half.profile), std::back_inserter(findings));
+  } else {
+    findings.emplace_back(
+        "There is no half-precision hardware that Halfstep can use on a CPU: half values are "
+        "widened to fp32 for each matmul, so AMP adds conversions and saves no arithmetic.");
+  }
+  for (const Implementation& used : half.implementations) {
+    if (used.reason.empty() || used.op == "matmul" || used.op == "step") {
+      continue;  // explained above
+    }
+    findings.push_back(
+        fmt::format("In place of its fast kernel, {} got: {}.", used.op, to_string(used)));
+  }
+  verdict.findings = findings;
+  return verdict;
+}
+
+}  // namespace hs

@@ -1,0 +1,105 @@
+#include "halfstep/run.h"
+
+#include "halfstep/error.h"
+#include "run/tasks/job.h"
+#include "run/training/dry_run.h"
+#include "run/training/stop_signals.h"
+#include "run/training/trainer.h"
+#include "src/distributed/agreement.h"
+
+namespace hs {
+namespace {
+
+/// With its ranks settled, and a log that can always be called.
+RunOptions settled(RunOptions options) {
+  if (!options.ranks) options.ranks = Ranks::from_launcher();
+  if (!options.log || options.ranks->rank() > 0) options.log = [](LogLevel, std::string_view) {};
+  return options;
+}
+
+Config config_of(const RunOptions& options, const std::optional<EarlierRun>& earlier) {
+  const std::optional<std::filesystem::path> stored =
+      earlier ? earlier->config_file() : std::nullopt;
+  if (options.config.empty() && !earlier)
+    throw InputError{"a run needs a config, or one to resume"};
+  if (options.config.empty() && !stored) {
+    throw InputError{"cannot resume: " + earlier->folder.string() + " holds no run"};
+  }
+  Config config = load_config(
+      options.config.empty() ? stored.value_or("").string() : options.config, options.overrides);
+  config.ranks = options.ranks.value_or(Ranks{});
+  if (stored) require_same_program(load_config(*stored), options);
+
+  std::error_code absent;
+  if (earlier && config.out_dir &&
+      !std::filesystem::equivalent(*config.out_dir, earlier->folder, absent)) {
+    config.reject("train.out_dir",
+                  "is not the folder that is resumed; to branch off, resume a copy of it");
+  }
+  return config;
+}
+
+struct PreparedRun {
+  std::optional<EarlierRun> earlier;
+  Job job;
+};
+
+PreparedRun prepare(const RunOptions& options, Resident resident) {
+  const Ranks ranks = options.ranks.value_or(Ranks{});
+  PreparedRun run;
+  run_collectively(ranks, [&] {
+    if (!options.resume.empty()) run.earlier.emplace(options.resume, ranks, options.log);
+    run.job = make_job(config_of(options, run.earlier), resident, options,
+                       run.earlier ? run.earlier->checkpoint : std::nullopt);
+  });
+  const TaskData& data = run.job.data;
+  require_same(ranks, run.earlier ? run.earlier->progress.step : 0, "the step to resume from");
+  require_same(ranks, run.job.config.steps, "train.steps");
+  require_same(ranks, data.training_size, "the number of " + data.unit + " to train on");
+  require_same(ranks, data.validation_size, "the number of " + data.unit + " to validate on");
+  return run;
+}
+
+RunResult train_or_advise(const PreparedRun& run, const RunOptions& options) {
+  try {
+    return run_training(run.job, run.earlier, options);
+  } catch (const OutOfMemory& error) {
+    std::string message = error.what();
+    try {
+      message += ". " + advice_on_memory(run.job.config, dry_run(run.job, nullptr));
+    } catch (const Error& too_large_to_plan) {
+      options.log(LogLevel::info, std::string{"a dry run fails too: "} + too_large_to_plan.what());
+    }
+    throw OutOfMemory{message};
+  }
+}
+
+}  // namespace
+
+RunResult train(const RunOptions& options) {
+  RunOptions own = settled(options);
+  const PreparedRun run = prepare(own, Resident::training_state);
+
+  std::optional<StopSignals> signals;
+  if (options.stop_on_signals) signals.emplace();
+  const auto caught = [&] { return signals ? StopSignals::caught() : 0; };
+  own.should_stop = [&](int64_t steps) {
+    return caught() != 0 || (options.should_stop && options.should_stop(steps));
+  };
+
+  RunResult result = train_or_advise(run, own);
+  result.signal = static_cast<int>(std::ranges::max(all_gather(run.job.config.ranks, caught())));
+  return result;
+}
+
+DryRunResult dry_run(const RunOptions& options) {
+  const RunOptions own = settled(options);
+  const PreparedRun run = prepare(own, Resident::nothing);
+  DryRunResult result = dry_run(run.job, own.log);
+  if (result.memory.reserved_bytes > result.free_bytes) {
+    own.log(LogLevel::warning, advice_on_memory(run.job.config, result));
+  }
+  return result;
+}
+
+}  // namespace hs

@@ -1,0 +1,192 @@
+#include "run/tasks/corpus.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "run/tasks/synthetic.h"
+#include "src/base/require.h"
+#include "src/data/text_encoding.h"
+
+namespace hs {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Kind = Tokenizer::Kind;
+
+// Past this, a corpus would take long to read through; its ids are checked as batches take them.
+constexpr int64_t kMostCheckedAtStart = 1 << 28;
+// With no text there are no characters to count. This is as many as Shakespeare has.
+constexpr int64_t kSyntheticCharacters = 65;
+
+/// Of the first `count` tokens.
+int32_t largest_id(const Tokens& tokens, int64_t count, int64_t vocab_size) {
+  constexpr int64_t kRun = 1 << 16;
+  std::vector<int32_t> run;
+  int32_t largest = 0;
+  for (int64_t first = 0; first < count; first += kRun) {
+    run.resize(std::min(kRun, count - first));
+    tokens.read(first, run, vocab_size);
+    largest = std::max(largest, std::ranges::max(run));
+  }
+  return largest;
+}
+
+fs::path real_path(const fs::path& path) {
+  std::error_code none;  // as for a pipe
+  const fs::path real = fs::canonical(path, none);
+  return none ? path : real;
+}
+
+class CorpusLoader {
+ public:
+  CorpusLoader(const Config& config, const Logger& log, const ModelsTokenizer& models)
+      : config_(config),
+        data_(config.data),
+        log_(log),
+        models_(models),
+        training_(find("data.path", data_.path)),
+        validation_(find("data.val_path", data_.val_path)) {
+    leave_out_validation_files();
+  }
+
+  Corpus load() const {
+    const std::optional<Tokenizer> tokenizer =
+        blaming("data.tokenizer", [&] { return choose_tokenizer(); });
+    Corpus corpus =
+        data_.path
+            ? split(read("data.path", training_, tokenizer))
+            : synthetic_corpus(config_, named_vocabulary(tokenizer).value_or(kSyntheticCharacters));
+    corpus.tokenizer = tokenizer;
+    if (data_.val_path) {
+      corpus.validation = read("data.val_path", validation_, tokenizer);
+      if (corpus.validation.size() < 2) config_.reject("data.val_path", "has under 2 tokens");
+    }
+    settle_vocabulary(corpus);
+    limit_validation(corpus.validation);
+    if (!config_.model.causal && (data_.path || data_.synthetic == Synthetic::markov)) {
+      warn(
+          "model.causal is false, so each position can see the token that it must predict; the "
+          "loss will look better than the model is");
+    }
+    return corpus;
+  }
+
+ private:
+  void warn(const std::string& message) const { log_(LogLevel::warning, message); }
+
+  template <class Work>
+  std::invoke_result_t<Work> blaming(const std::string& key, const Work& work) const {
+    try {
+      return work();
+    } catch (const InputError& error) {
+      config_.reject(key, concatenate("cannot be used: ", error.what()));
+    }
+  }
+
+  DataFiles find(const std::string& key, const std::optional<fs::path>& path) const {
+    return path ? blaming(key, [&] { return find_data_files(*path, log_); }) : DataFiles{};
+  }
+
+  Tokens read(const std::string& key, const DataFiles& files,
+              const std::optional<Tokenizer>& tokenizer) const {
+    return blaming(key, [&] { return read_tokens(files, tokenizer, log_); });
+  }
+
+  /// As when `val_path` is inside the folder `path`. Naming the same files twice is taken as meant.
+  void leave_out_validation_files() {
+    if (validation_.paths.empty()) return;
+    std::set<fs::path> held_out;
+    for (const fs::path& file : validation_.paths) held_out.insert(real_path(file));
+    std::vector<fs::path> rest = training_.paths;
+    std::erase_if(rest, [&](const fs::path& file) { return held_out.contains(real_path(file)); });
+    if (!rest.empty()) training_.paths = rest;
+  }
+
+  std::optional<Tokenizer> choose_tokenizer() const {
+    if (models_.binding) return models_.load();
+    const TokenizerChoice choice = data_.tokenizer.value_or(TokenizerChoice{});
+    const bool is_file = choice.kind == Kind::bpe;
+    if (is_file) return make_tokenizer(choice, {});
+    if (training_.are_tokens) {
+      const std::optional<Tokenizer> own = if_supported(models_.load, log_);
+      return own ? own : tokenizer_beside(training_, log_);
+    }
+
+    std::optional<Tokenizer> own =
+        data_.path && !data_.tokenizer ? models_.load() : if_supported(models_.load, log_);
+    if (own && (!data_.tokenizer || own->kind() == choice.kind)) return own;
+    if (own) warn("data.tokenizer is not that of model.init_from, which auto would take");
+    if (!data_.path && choice.kind == Kind::characters) return std::nullopt;
+    std::vector<fs::path> texts = training_.paths;
+    if (!validation_.are_tokens) std::ranges::copy(validation_.paths, std::back_inserter(texts));
+    return make_tokenizer(choice, texts);
+  }
+
+  Corpus split(const Tokens& all) const {
+    const double fraction = data_.val_path ? 0 : data_.val_fraction;
+    const int64_t kept = all.size() - std::llround(static_cast<double>(all.size()) * fraction);
+    if (kept <= data_.seq_len) {
+      config_.reject("data.path",
+                     concatenate("gives ", kept, " tokens to train on, but one sequence takes ",
+                                 data_.seq_len + 1, "; use more text or a lower data.seq_len"));
+    }
+    if (fraction > 0 && all.size() - kept < 2) {
+      config_.reject("data.val_fraction",
+                     "leaves under 2 tokens to validate on; raise it, or set it to 0");
+    }
+    const size_t files = training_.paths.size();
+    return {.training = all.slice(0, kept),
+            .validation = all.slice(kept, all.size()),
+            .shuffle = data_.shuffle,
+            .description =
+                concatenate(files, training_.are_tokens ? " token file" : " text file",
+                            files == 1 ? "" : "s", ", from ", training_.paths.front().string())};
+  }
+
+  std::optional<int64_t> named_vocabulary(const std::optional<Tokenizer>& tokenizer) const {
+    if (config_.model.vocab_size != Config::kAuto) return config_.model.vocab_size;
+    return tokenizer ? std::optional{tokenizer->vocab_size()} : std::nullopt;
+  }
+
+  void settle_vocabulary(Corpus& corpus) const {
+    const std::optional<int64_t> named =
+        data_.path ? named_vocabulary(corpus.tokenizer) : corpus.vocab_size;
+    int32_t largest = 0;
+    try {
+      for (const Tokens* tokens : {&corpus.training, &corpus.validation}) {
+        const int64_t count =
+            named ? std::min(tokens->size(), kMostCheckedAtStart) : tokens->size();
+        largest = std::max(largest, largest_id(*tokens, count, named.value_or(INT32_MAX)));
+      }
+    } catch (const InputError& error) {
+      const bool free = config_.model.vocab_size != Config::kAuto && !config_.init_from;
+      config_.reject("model.vocab_size",
+                     concatenate("is too small: ", error.what(), free ? "; try auto" : ""));
+    }
+    corpus.vocab_size = named.value_or(largest + 1);
+  }
+
+  void limit_validation(Tokens& validation) const {
+    const int64_t batch = data_.batch_size * data_.seq_len;
+    if (config_.eval_batches > 0 && (validation.size() - 1) / batch >= config_.eval_batches) {
+      validation = validation.slice(0, config_.eval_batches * batch + 1);
+    }
+  }
+
+  const Config& config_;
+  const DataConfig& data_;
+  const Logger& log_;
+  const ModelsTokenizer& models_;
+  DataFiles training_;
+  DataFiles validation_;
+};
+
+}  // namespace
+
+Corpus load_corpus(const Config& config, const Logger& log, const ModelsTokenizer& models) {
+  return CorpusLoader{config, log, models}.load();
+}
+
+}  // namespace hs

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "halfstep/batch.h"
+#include "halfstep/tokenizer.h"
+
+namespace hs {
+
+/// Endless batches that can be resumed.
+class BatchStream {
+ public:
+  virtual ~BatchStream() = default;
+
+  virtual Batch next() = 0;
+  virtual int64_t position() const = 0;
+  virtual void seek(int64_t position) = 0;
+};
+
+/// For TokenBatches and its like.
+template <class Batches>
+std::unique_ptr<BatchStream> stream_of(Batches batches) {
+  struct Adapter final : BatchStream {
+    explicit Adapter(Batches adapted) : inner(std::move(adapted)) {}
+
+    Batch next() override { return inner.next(); }
+    int64_t position() const override { return inner.position(); }
+    void seek(int64_t position) override { inner.seek(position); }
+
+    Batches inner;
+  };
+  return std::make_unique<Adapter>(std::move(batches));
+}
+
+/// Batches that together hold each example once.
+struct ValidationBatches {
+  int64_t count = 0;
+  std::function<Batch(const Context& context, int64_t index)> make;
+};
+
+/// A task's data, as the batches that a run takes.
+struct TaskData {
+  /// These two are for the log.
+  std::string description;
+  std::string unit;  // of the sizes: tokens or examples
+
+  int64_t training_size = 0;
+  int64_t validation_size = 0;
+  /// 0 if that is not known.
+  int64_t tokens_per_example = 0;
+  std::optional<Tokenizer> tokenizer;
+
+  std::function<std::unique_ptr<BatchStream>(const Context& context, int64_t batch_size)> training;
+  ValidationBatches validation;
+};
+
+}  // namespace hs

@@ -1,0 +1,58 @@
+#include "run/training/dry_run.h"
+
+#include <utility>
+
+#include "run/training/devices.h"
+#include "run/training/evaluate.h"
+#include "run/training/setup.h"
+#include "src/base/require.h"
+#include "src/base/units.h"
+#include "src/distributed/rank_group.h"
+#include "src/tensor/context_state.h"
+
+namespace hs {
+
+DryRunResult dry_run(const Job& job, const Logger& log) {
+  Config config = job.config;
+  config.ranks = disconnected(config.ranks);
+  const Context context = ContextState::dry_run_of(make_context(config, log));
+  const ContextState& state = state_of(context);
+
+  const Setup setup{context, job, log};
+  TrainStep step = setup.make_train_step(nullptr);
+  DryRunResult result{.device = context.device(),
+                      .device_name = context.device_name(),
+                      .amp = setup.parameters.amp(),
+                      .parameters = setup.parameters.count(),
+                      .tokens_per_step = job.tokens_per_step(),
+                      .state_bytes = context.memory().live_bytes,
+                      .free_bytes = state.backend->free_bytes()};
+  step(setup.batches->next());
+  result.flops_per_step = state.executor.flops();
+  step(setup.batches->next());  // with what the first one left behind
+  if (job.data.validation.count > 0) {
+    const auto after_one_batch = [asked = false]() mutable { return std::exchange(asked, true); };
+    evaluate(setup.parameters, setup.objective, job.data.validation, after_one_batch);
+  }
+  result.memory = context.memory();
+  return result;
+}
+
+std::string advice_on_memory(const Config& config, const DryRunResult& result) {
+  const std::string need =
+      concatenate("The run needs ", mebibytes(result.memory.reserved_bytes), ", and ",
+                  to_string(result.device), " has ", mebibytes(result.free_bytes), " free. ");
+  if (result.state_bytes >= result.free_bytes) {
+    return concatenate(
+        need, "Weights, gradients and the optimizer's state alone take ",
+        mebibytes(result.state_bytes),
+        ": choose a smaller model, or set parallel.shard_optimizer=true on several ranks");
+  }
+  return concatenate(need,
+                     config.data.batch_size > 1
+                         ? "Lower data.batch_size and raise train.grad_accum by the same factor"
+                         : "Lower data.seq_len",
+                     config.model.recompute ? "" : ", or set train.recompute=true");
+}
+
+}  // namespace hs

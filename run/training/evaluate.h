@@ -1,0 +1,21 @@
+#pragma once
+
+#include "halfstep/run.h"
+#include "run/tasks/task_data.h"
+
+namespace hs {
+
+struct Evaluation {
+  float loss = 0;
+  /// The targets, or else the rows, that the loss is a mean over; 0 if it was stopped.
+  int64_t counted = 0;
+  std::map<std::string, float> metrics;
+};
+
+/// The loss and the metrics over all batches, each weighted by what it counts. Ranks share out the
+/// batches. `should_stop`, if given, is asked before each.
+Evaluation evaluate(const Parameters& parameters, const Objective& objective,
+                    const ValidationBatches& batches,
+                    const std::function<bool()>& should_stop = {});
+
+}  // namespace hs

@@ -1,0 +1,86 @@
+#include "run/training/setup.h"
+
+#include "run/training/devices.h"
+#include "src/base/nearest.h"
+#include "src/base/require.h"
+#include "src/base/utf8.h"
+
+namespace hs {
+namespace {
+
+Amp chosen_amp(const Config& config, Device device, const Logger& log) {
+  const Precision precision = chosen_precision(config.precision, device);
+  const Amp amp{precision, config.opt_level};
+  const bool level_lost = config.opt_level > OptLevel::O1 && amp.level() != config.opt_level;
+  const bool precision_lost = config.precision && amp.precision() != precision;
+  if (log && (level_lost || precision_lost)) {
+    log(LogLevel::warning,
+        concatenate("amp.precision ", name_of(precision), " with amp.opt_level ",
+                    name_of(config.opt_level), " means plain ", name_of(amp.precision())));
+  }
+  return amp;
+}
+
+std::optional<GradScalerOptions> scaler_options(const Config& config) {
+  if (!config.loss_scale) return std::nullopt;
+  const float* fixed = std::get_if<float>(&*config.loss_scale);
+  return fixed ? GradScalerOptions::fixed(*fixed) : GradScalerOptions{};
+}
+
+/// Every name that selects a parameter, such as blocks, blocks.0 and blocks.0.norm1.weight.
+std::vector<std::string> prefixes_of(const Parameters& parameters) {
+  std::vector<std::string> prefixes;
+  for (const auto& [name, weight] : parameters.all()) {
+    for (size_t end = 0; end != std::string::npos;) {
+      end = name.find('.', end + 1);
+      prefixes.push_back(name.substr(0, end));
+    }
+  }
+  return prefixes;
+}
+
+void freeze(const Config& config, Parameters& parameters) {
+  if (config.freeze.empty()) return;
+  const std::vector<std::string> known = prefixes_of(parameters);
+  for (const std::string& prefix : config.freeze) {
+    if (std::ranges::find(known, prefix) == known.end()) {
+      config.reject("train.freeze",
+                    concatenate("has ", shortened(prefix),
+                                ", which names no parameter; the nearest that does is ",
+                                nearest(shortened(prefix), known)));
+    }
+    parameters.freeze(prefix);
+  }
+}
+
+}  // namespace
+
+Setup::Setup(Context on_device, Job to_run, const Logger& log)
+    : job(std::move(to_run)),
+      context(std::move(on_device)),
+      parameters(context, chosen_amp(job.config, context.device(), log)),
+      objective(job.build_model(parameters)),
+      batches(job.data.training(context, job.config.data.batch_size * job.config.grad_accum)) {
+  require(!parameters.all().empty(), "RunOptions", "the model has added no parameter");
+  freeze(job.config, parameters);
+}
+
+TrainStep Setup::make_train_step(std::function<void(const StepMetrics&)> on_step) const {
+  const Config& config = job.config;
+  if (count_trainable() == 0) config.reject("train.freeze", "leaves no parameter to train");
+  return {Optimizer{parameters, job.update_rule, config.optimizer},
+          objective.loss,
+          {.scaler = scaler_options(config),
+           .on_step = std::move(on_step),
+           .micro_batches = config.grad_accum,
+           .max_graphs = config.max_graphs}};
+}
+
+int64_t Setup::count_trainable() const {
+  int64_t count = 0;
+  for (const auto& [name, weight] : parameters.all())
+    count += weight.requires_grad() ? weight.size() : 0;
+  return count;
+}
+
+}  // namespace hs

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "halfstep/amp.h"
+#include "src/autograd/tape.h"
+#include "src/tensor/context_state.h"
+
+namespace hs {
+
+/// What the scopes NoGrad, Inference and Autocast switch.
+struct Modes {
+  bool record_gradients = true;
+  bool dropout = true;
+  Amp autocast;
+};
+
+/// Autograd's part of a context.
+struct AutogradState {
+  static AutogradState& of(const Context& context) {
+    std::shared_ptr<AutogradState>& state = state_of(context).autograd;
+    if (!state) state = std::make_shared<AutogradState>();
+    return *state;
+  }
+
+  Modes modes;
+  std::shared_ptr<Tape> tape = std::make_shared<Tape>();
+};
+
+inline Modes& modes_of(const Context& context) { return AutogradState::of(context).modes; }
+
+inline Tape& tape_of(const Context& context) { return *AutogradState::of(context).tape; }
+
+}  // namespace hs

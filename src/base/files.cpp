@@ -1,0 +1,138 @@
+#include "src/base/files.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "halfstep/error.h"
+#include "src/base/folders.h"
+
+namespace hs {
+namespace {
+
+// A process may have only some 65,000 mappings, and a corpus may have more small files than that.
+constexpr uintmax_t kSmallestMapped = 4 << 20;
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+std::string last_cause() { return std::generic_category().message(errno); }
+
+[[noreturn]] void fail_to_read(const std::filesystem::path& path) {
+  throw InputError{"cannot read " + path.string() + ": " + last_cause()};
+}
+
+File open_to_read(const std::filesystem::path& path) {
+  File file{std::fopen(path.c_str(), "rbe"), std::fclose};
+  if (!file) fail_to_read(path);
+  return file;
+}
+
+/// 0 for what has none, such as a pipe.
+uintmax_t known_size(const std::filesystem::path& path) {
+  std::error_code unknown;
+  const uintmax_t size = std::filesystem::file_size(path, unknown);
+  return unknown ? 0 : size;
+}
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path, int64_t most_bytes) {
+  const auto check_size = [&](uintmax_t size) {
+    if (std::cmp_less_equal(size, most_bytes)) return;
+    throw InputError{path.string() + ": it is over " + std::to_string(most_bytes >> 10) +
+                     " KiB, the limit for such a file"};
+  };
+  const File file = open_to_read(path);
+  check_size(known_size(path));
+  std::string bytes;
+  bytes.reserve(known_size(path));
+  std::array<char, 1 << 16> buffer{};
+  while (const size_t count = std::fread(buffer.data(), 1, buffer.size(), file.get())) {
+    bytes.append(buffer.data(), count);
+    check_size(bytes.size());
+  }
+  if (std::ferror(file.get()) != 0) fail_to_read(path);
+  return bytes;
+}
+
+std::filesystem::path with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
+}
+
+FileBytes FileBytes::holding(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  FileBytes held;
+  held.owner_ = owner;
+  held.view_ = *owner;
+  return held;
+}
+
+FileBytes::FileBytes(const std::filesystem::path& path) {
+  const uintmax_t size = known_size(path);
+  if (size < kSmallestMapped) {
+    *this = holding(read_file(path));
+    return;
+  }
+  const File file = open_to_read(path);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, fileno(file.get()), 0);
+  if (address == MAP_FAILED) fail_to_read(path);
+  owner_ = std::shared_ptr<void>{address, [size](void* mapping) { munmap(mapping, size); }};
+  view_ = {static_cast<const char*>(address), size};
+  mapped_ = true;
+}
+
+void FileBytes::prefetch(int64_t offset, int64_t bytes) const {
+  if (!mapped_) return;
+  const int64_t into_page = offset % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<char*>(view_.data()) + offset - into_page, bytes + into_page, MADV_WILLNEED);
+}
+
+OutputFile::OutputFile(std::filesystem::path path, Mode mode)
+    : path_(std::move(path)),
+      file_(std::fopen(path_.c_str(), mode == Mode::append ? "abe" : "wbe"), std::fclose) {
+  check(file_ != nullptr);
+}
+
+void OutputFile::write(std::string_view bytes) {
+  check(bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) == 1);
+}
+
+void OutputFile::flush() { check(std::fflush(file_.get()) == 0); }
+
+void OutputFile::sync() {
+  flush();
+  check(fsync(fileno(file_.get())) == 0 || errno == EINVAL);  // or it is of a kind that cannot be
+}
+
+void OutputFile::check(bool succeeded) const {
+  if (!succeeded) throw Error{"cannot write " + path_.string() + ": " + last_cause()};
+}
+
+void write_whole_file(const std::filesystem::path& path,
+                      const std::function<void(OutputFile&)>& write) {
+  const std::filesystem::path temporary = path.string() + ".partial";
+  std::error_code error;
+  try {
+    OutputFile file{temporary};
+    write(file);
+    file.sync();
+    std::filesystem::rename(temporary, path, error);
+    if (error) throw Error{"cannot write " + path.string() + ": " + error.message()};
+  } catch (...) {
+    std::filesystem::remove(temporary, error);
+    throw;
+  }
+  sync_name(path);
+}
+
+void write_whole_file(const std::filesystem::path& path, std::string_view text) {
+  write_whole_file(path, [&](OutputFile& file) { file.write(text); });
+}
+
+}  // namespace hs

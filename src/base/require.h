@@ -1,0 +1,44 @@
+#pragma once
+
+#include <locale>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "halfstep/dtype.h"
+#include "halfstep/error.h"
+
+namespace hs {
+
+/// A shape, such as [32, 128].
+inline std::ostream& operator<<(std::ostream& stream, const std::vector<int64_t>& sizes) {
+  stream << '[';
+  for (size_t i = 0; i < sizes.size(); ++i) stream << (i > 0 ? ", " : "") << sizes[i];
+  return stream << ']';
+}
+
+inline std::ostream& operator<<(std::ostream& stream, DType dtype) {
+  return stream << name_of(dtype);
+}
+
+template <class... Parts>
+std::string concatenate(const Parts&... parts) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  (text << ... << parts);
+  return text.str();
+}
+
+/// Throws InputError "who: parts...".
+template <class... Parts>
+[[noreturn]] void refuse(std::string_view who, const Parts&... parts) {
+  throw InputError{concatenate(who, ": ", parts...)};
+}
+
+template <class... Parts>
+void require(bool condition, std::string_view who, const Parts&... parts) {
+  if (!condition) refuse(who, parts...);
+}
+
+}  // namespace hs

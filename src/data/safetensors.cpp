@@ -1,0 +1,207 @@
+// The format: the length of a JSON header in eight bytes, the header, and the tensors' bytes.
+#include "halfstep/safetensors.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <tuple>
+
+#include "src/base/files.h"
+#include "src/base/limits.h"
+#include "src/base/require.h"
+#include "src/base/units.h"
+#include "src/formats/json.h"
+#include "src/formats/json_input.h"
+#include "src/formats/other_formats.h"
+#include "src/tensor/storage.h"
+
+namespace hs {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+constexpr std::array kTypes{DType::fp32, DType::fp16, DType::bf16, DType::int32};
+
+std::string_view stored_name(DType dtype) {
+  return std::array{"F32", "F16", "BF16", "I32"}[static_cast<size_t>(dtype)];
+}
+
+int64_t bytes_of(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype()); }
+
+std::string header_for(const std::vector<NamedTensor>& tensors, Metadata metadata) {
+  metadata.emplace("format", "pt");
+  Json header{{"__metadata__", metadata}};
+  int64_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    require(!header.contains(name), "save_safetensors", "the name ", name, " is taken");
+    header[name] = {{"dtype", stored_name(tensor.dtype())},
+                    {"shape", tensor.shape()},
+                    {"data_offsets", {offset, offset + bytes_of(tensor)}}};
+    offset += bytes_of(tensor);
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::type_error&) {
+    refuse("save_safetensors", "names and metadata must be UTF-8");
+  }
+  require(std::ssize(text) <= limits::kJsonBytes, "save_safetensors",
+          "names and metadata are over the limit of ", mebibytes(limits::kJsonBytes));
+  text.resize(kernels::round_up(std::ssize(text), 8), ' ');  // aligns the data for those who map it
+  return text;
+}
+
+struct Entry {
+  std::string type;
+  Shape shape;
+  std::string_view bytes;
+};
+
+Entry read_entry(const JsonInput& json, std::string_view data) {
+  Entry entry{.type = json["dtype"].text()};
+  for (const JsonInput& size : json["shape"].items()) {
+    entry.shape.push_back(size.integer(0, INT64_MAX));
+  }
+  const std::vector<JsonInput> offsets = json["data_offsets"].items();
+  if (offsets.size() != 2) json["data_offsets"].reject("but must have a start and an end");
+  const int64_t begin = offsets[0].integer(0, INT64_MAX);
+  const int64_t end = offsets[1].integer(begin, INT64_MAX);
+  if (end > std::ssize(data)) {
+    offsets[1].reject(concatenate("but the data has ", data.size(), " bytes: the file is cut off"));
+  }
+  entry.bytes = data.substr(begin, end - begin);
+  return entry;
+}
+
+/// Whether `shape` has `count` elements. A hostile shape cannot overflow it.
+bool holds(const Shape& shape, int64_t count) {
+  if (std::ranges::count(shape, 0) > 0) return count == 0;
+  for (const int64_t size : shape) count = count % size == 0 ? count / size : 0;
+  return count == 1;
+}
+
+std::optional<DType> dtype_of(const Entry& entry) {
+  const auto found = std::ranges::find(kTypes, entry.type, stored_name);
+  return found != kTypes.end() ? std::optional{*found} : std::nullopt;
+}
+
+/// The format has the tensors fill the data, with no gaps and no overlap.
+void check_layout(const std::map<std::string, Entry>& entries, std::string_view data,
+                  const std::string& path) {
+  std::vector<std::tuple<int64_t, int64_t, std::string_view>> spans;
+  for (const auto& [name, entry] : entries) {
+    const int64_t bytes = std::ssize(entry.bytes);
+    if (const std::optional<DType> dtype = dtype_of(entry)) {
+      require(bytes % size_of(*dtype) == 0 && holds(entry.shape, bytes / size_of(*dtype)), path,
+              name, " has ", bytes, " bytes, which do not make ", entry.type, " of shape ",
+              entry.shape);
+    }
+    spans.emplace_back(entry.bytes.data() - data.data(), bytes, name);
+  }
+  std::ranges::sort(spans);
+  int64_t end = 0;
+  for (const auto& [begin, bytes, name] : spans) {
+    require(begin == end, path, name, " starts at byte ", begin,
+            " of the data, but what is before it ends at ", end);
+    end += bytes;
+  }
+  require(end == std::ssize(data), path, "its tensors take ", end, " bytes, but the data has ",
+          data.size());
+}
+
+}  // namespace
+
+void save_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
+                      const Metadata& metadata) {
+  const std::string header = header_for(tensors, metadata);
+  write_whole_file(path, [&](OutputFile& file) {
+    const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+    file.write({length.data(), length.size()});
+    file.write(header);
+    std::string bytes;
+    for (const auto& [name, tensor] : tensors) {
+      bytes.resize(bytes_of(tensor));
+      state_of(tensor.context()).host.download(bytes.data(), address_of(tensor), bytes_of(tensor));
+      file.write(bytes);
+    }
+  });
+}
+
+struct SafetensorsFile::Contents {
+  const Entry& at(const std::string& name) const {
+    const auto found = entries.find(name);
+    require(found != entries.end(), path, "there is no tensor ", name);
+    return found->second;
+  }
+
+  std::string path;
+  FileBytes file;
+  std::map<std::string, Entry> entries;
+  Metadata metadata;
+};
+
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) {
+  Contents contents{path, FileBytes{path}};
+  std::string_view bytes = contents.file.view();
+  // A real header's length may begin like anything.
+  if (bytes.size() <= sizeof(uint64_t) || bytes[sizeof(uint64_t)] != '{')
+    refuse_other_formats(bytes, contents.path, "a safetensors file");
+  uint64_t length = 0;
+  require(bytes.size() >= sizeof length, contents.path,
+          "this is too short to be a safetensors file");
+  std::memcpy(&length, bytes.data(), sizeof length);
+  bytes.remove_prefix(sizeof length);
+  require(length <= bytes.size(), contents.path,
+          "this is cut off or not a safetensors file: it claims a header of ", length, " bytes");
+  require(length <= limits::kJsonBytes, contents.path, "its header is over the limit of ",
+          mebibytes(limits::kJsonBytes));
+
+  for (const auto& [name, json] : JsonInput::parse(bytes.substr(0, length), path).members()) {
+    if (name != "__metadata__") {
+      contents.entries[name] = read_entry(json, bytes.substr(length));
+    } else if (json) {
+      for (const auto& [key, value] : json.members()) contents.metadata[key] = value.text();
+    }
+  }
+  check_layout(contents.entries, bytes.substr(length), contents.path);
+  contents_ = std::make_shared<const Contents>(std::move(contents));
+}
+
+std::vector<std::string> SafetensorsFile::names() const {
+  std::vector<std::string> names;
+  names.reserve(contents_->entries.size());
+  for (const auto& [name, entry] : contents_->entries) names.push_back(name);
+  return names;
+}
+
+const Metadata& SafetensorsFile::metadata() const { return contents_->metadata; }
+
+const Shape& SafetensorsFile::shape(const std::string& name) const {
+  return contents_->at(name).shape;
+}
+
+Tensor SafetensorsFile::read(const Context& context, const std::string& name) const {
+  const Entry& entry = contents_->at(name);
+  const std::optional<DType> dtype = dtype_of(entry);
+  if (!dtype)
+    refuse(contents_->path, name, " is of type ", entry.type,
+           ", but must be F32, F16, BF16 or I32");
+  Tensor tensor = uninitialized(context, entry.shape, *dtype);
+  state_of(context).host.upload(address_of(tensor), entry.bytes.data(), bytes_of(tensor));
+  return tensor;
+}
+
+void SafetensorsFile::read_into(const std::vector<NamedTensor>& tensors) const {
+  for (const auto& [name, tensor] : tensors) {
+    require(shape(name) == tensor.shape(), contents_->path, name, " has shape ", shape(name),
+            ", but the model needs ", tensor.shape());
+    const Entry& entry = contents_->at(name);
+    require(
+        dtype_of(entry) && (dtype_of(entry) == DType::int32) == (tensor.dtype() == DType::int32),
+        contents_->path, name, " is of type ", entry.type, ", which cannot be read as ",
+        tensor.dtype());
+  }
+  for (const auto& [name, tensor] : tensors) tensor.copy_from(read(tensor.context(), name));
+}
+
+}  // namespace hs

@@ -1,0 +1,40 @@
+// From data files to tokens.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "halfstep/data.h"
+#include "halfstep/tokenizer.h"
+#include "src/data/data_files.h"
+
+namespace hs {
+
+struct TokenizerChoice {
+  Tokenizer::Kind kind = Tokenizer::Kind::bytes;
+  std::filesystem::path path;  // with `bpe`, which stands for whatever that file holds
+};
+
+/// The char tokenizer takes its characters from `texts`.
+Tokenizer make_tokenizer(const TokenizerChoice& choice,
+                         const std::vector<std::filesystem::path>& texts);
+
+/// The one that `write_token_folder` left beside token files, if any.
+std::optional<Tokenizer> tokenizer_beside(const DataFiles& files, const Logger& log);
+
+/// For work that can do without one: what `load` refuses is only warned of.
+std::optional<Tokenizer> if_supported(const std::function<std::optional<Tokenizer>()>& load,
+                                      const Logger& log);
+
+/// Token files as they are, unless they were made with another tokenizer; text files encoded, with
+/// the tokenizer's end token between them.
+Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& tokenizer,
+                   const Logger& log);
+
+/// Makes a new folder of token files, with the tokenizer beside them. It holds one file's ids in
+/// memory at a time. Returns the number of tokens.
+int64_t write_token_folder(const std::filesystem::path& folder,
+                           const std::vector<std::filesystem::path>& texts,
+                           const Tokenizer& tokenizer, int64_t tokens_per_file);
+
+}  // namespace hs

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "halfstep/device.h"
+#include "halfstep/ranks.h"
+#include "kernels/collective.h"
+
+namespace hs {
+
+/// The inside of a Ranks.
+struct RankGroup {
+  /// Null for a process that no launcher started.
+  static const RankGroup* of(const Ranks& ranks) { return ranks.group_.get(); }
+  static Ranks make(RankGroup group);
+
+  /// In the host's memory. It waits for every rank to call it.
+  void exchange(kernels::Collective::Kind kind, std::span<int32_t> words) const;
+
+  int rank = 0;
+  int count = 1;
+  int local_rank = 0;     // among those of this machine
+  int sharing_cores = 1;  // the ranks that run on the same cores as this one, itself included
+  std::shared_ptr<kernels::Transport> mpi;
+};
+
+/// The same place among as many ranks, but with no way to the others: for a dry run.
+Ranks disconnected(const Ranks& ranks);
+
+/// The GPU of this rank, if `first` is that of its machine's first rank.
+Device own_gpu(const Ranks& ranks, Device first);
+
+}  // namespace hs

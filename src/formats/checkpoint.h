@@ -1,0 +1,55 @@
+// A checkpoint is a folder whose checkpoint.json gives the format and the other files' checksums.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/log.h"
+#include "src/base/folders.h"
+
+namespace hs {
+
+class Checkpoint {
+ public:
+  static constexpr int64_t kFormat = 1;
+
+  static constexpr const char* kManifest = "checkpoint.json";
+  static constexpr const char* kWeights = "model.safetensors";
+  static constexpr const char* kShape = "model.json";
+  static constexpr const char* kTokenizer = "tokenizer.json";
+  static constexpr const char* kStepState = "state.safetensors";
+  static constexpr const char* kProgress = "progress.json";
+  static constexpr const char* kConfig = "config.yaml";
+
+  /// Has `write_files` fill a folder, which appears at `folder` only once it is whole.
+  static void write(const std::filesystem::path& folder, const FolderWriter& write_files);
+
+  /// Throws InputError if the manifest is damaged, or of a later format.
+  explicit Checkpoint(std::filesystem::path folder);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  bool has(const std::string& name) const { return checksums_.contains(name); }
+  /// The file's path. Throws InputError unless it is as it was written.
+  std::filesystem::path file(const std::string& name) const;
+  /// The same for every file.
+  void verify() const;
+
+ private:
+  std::filesystem::path folder_;
+  std::map<std::string, std::string> checksums_;
+};
+
+std::filesystem::path checkpoints_of(const std::filesystem::path& run);
+std::filesystem::path checkpoint_path(const std::filesystem::path& run, int64_t step);
+
+/// The steps that the run has a checkpoint of, the newest first.
+std::vector<int64_t> checkpoint_steps(const std::filesystem::path& run);
+
+/// Nothing if there are none. Warns of damaged ones, and throws InputError if all are.
+std::optional<Checkpoint> newest_whole_checkpoint(const std::filesystem::path& run,
+                                                  const Logger& log);
+
+}  // namespace hs

@@ -1,0 +1,50 @@
+#include "src/ops/matmul_recipe.h"
+
+#include "kernels/copy.h"
+#include "kernels/reduce.h"
+
+namespace hs {
+
+using kernels::MatmulShape;
+
+MatmulRecipe::MatmulRecipe(const Context& context, DType dtype)
+    : context_(context),
+      tf32_(dtype == DType::fp32 && modes_of(context).autocast.precision() == Precision::tf32) {
+  ContextState& state = state_of(context);
+  if (context.device().is_cuda()) {
+    state.log.note("matmul", tf32_ ? "cuBLASLt, tf32" : concatenate("cuBLASLt, ", dtype));
+  } else if (tf32_) {
+    state.log.note("matmul", "Eigen, fp32", "the CPU has no TF32");
+  } else {
+    state.log.note("matmul", "Eigen, fp32",
+                   is_half(dtype) ? "on the CPU, half values are widened to be multiplied" : "");
+  }
+}
+
+void MatmulRecipe::operator()(const MatmulShape& shape, const Tensor& a, const Tensor& b,
+                              kernels::Output c, const Tensor& bias) const {
+  const int64_t rows = shape.batches * shape.m;
+  if (rows * shape.n == 0) return;
+  if (shape.k > 0) {
+    launch(context_, kernels::Matmul{shape, in(a), in(b), in(bias), c, tf32_});
+  } else if (bias) {
+    launch(context_, kernels::Broadcast{in(bias), c, {.length = rows, .inner = shape.n}});
+  } else {
+    launch(context_, kernels::Fill{c, rows * shape.n, 0});
+  }
+}
+
+void MatmulRecipe::parameter_gradients(const MatmulShape& forward, const Tensor& a,
+                                       const Tensor& dy, kernels::Output db,
+                                       kernels::Output dbias) const {
+  if (db.data && forward.transpose_b) {
+    (*this)(weight_gradient(forward), dy, a, db);
+  } else if (db.data) {
+    (*this)({forward.batches, forward.k, forward.n, forward.m, true}, a, dy, db);
+  }
+  if (dbias.data) {
+    launch(context_, kernels::Sum{in(dy), dbias, {.length = forward.m, .inner = forward.n}});
+  }
+}
+
+}  // namespace hs

@@ -1,0 +1,34 @@
+#include "halfstep/optimizer.h"
+
+#include <algorithm>
+
+#include "src/autograd/tape.h"
+#include "src/base/require.h"
+#include "src/optim/engine.h"
+
+namespace hs {
+
+Optimizer::Optimizer(const Parameters& parameters, const UpdateRule& rule,
+                     const OptimizerOptions& options)
+    : engine_(std::make_shared<OptimizerEngine>(parameters, rule, options)) {}
+
+void Optimizer::step() {
+  for (const int32_t i : engine_->active_parameters()) {
+    const auto& [name, weight] = parameters().all()[i];
+    require(!has_scaled_gradient(weight), "Optimizer", "the gradient of ", name,
+            " still carries the loss scale; call GradScaler::step in place of this, or "
+            "GradScaler::unscale before it");
+  }
+  if (engine_->clips()) engine_->measure(nullptr, false);
+  engine_->update(nullptr, false);
+}
+
+void Optimizer::zero_grad() { engine_->parameters().zero_grad(); }
+
+void Optimizer::set_lr(float lr) { engine_->set_lr(lr); }
+
+int64_t Optimizer::steps() const { return engine_->step().optimizer.read().steps; }
+
+const Parameters& Optimizer::parameters() const { return engine_->parameters(); }
+
+}  // namespace hs

@@ -1,0 +1,89 @@
+#include "src/optim/rule_group.h"
+
+#include <algorithm>
+
+#include "src/tensor/storage.h"
+
+namespace hs {
+namespace {
+
+int64_t count_chunks(const Piece& piece) {
+  return kernels::ceil_div(piece.size, kernels::kChunkSize);
+}
+
+std::vector<kernels::Chunk> cut_into_chunks(const std::vector<Piece>& pieces) {
+  std::vector<kernels::Chunk> chunks;
+  for (const Piece& piece : pieces) {
+    const int64_t size = kernels::round_up(piece.size, 4);  // into the zeros between parameters
+    for (int64_t done = 0; done < size; done += kernels::kChunkSize) {
+      const int64_t length = std::min<int64_t>(kernels::kChunkSize, size - done);
+      chunks.push_back({piece.arena_begin + done, piece.state_begin + done,
+                        static_cast<int32_t>(length), piece.parameter});
+    }
+  }
+  return chunks;
+}
+
+}  // namespace
+
+RuleGroup::RuleGroup(const Context& context, std::shared_ptr<const Rule> rule, const Arena& arena,
+                     std::vector<Arena::Member> members, const Partition& partition)
+    : context_(context),
+      rule_(std::move(rule)),
+      arena_(&arena),
+      members_(std::move(members)),
+      chunks_(context, 0) {
+  int64_t state_size = 0;
+  for (const Arena::Member& member : members_) {
+    for (const Range& owned : partition.owned_of(member)) {
+      pieces_.push_back({static_cast<int32_t>(member.parameter), owned.begin - member.begin,
+                         owned.size, owned.begin, state_size});
+      state_size += kernels::round_up(owned.size, Arena::kAlignment);
+    }
+  }
+  state_.resize(rule_->description().state.size());
+  for (Tensor& tensor : state_) tensor = Tensor::zeros(context, {state_size});
+}
+
+void RuleGroup::select(const std::vector<int32_t>& active) {
+  std::vector<Piece> selected;
+  std::ranges::copy_if(pieces_, std::back_inserter(selected), [&](const Piece& piece) {
+    return std::ranges::binary_search(active, piece.parameter);
+  });
+  if (std::ranges::equal(selected, selected_, {}, &Piece::parameter, &Piece::parameter)) return;
+  chunks_ = DeviceArray<kernels::Chunk>::constant(context_, cut_into_chunks(selected));
+  selected_ = std::move(selected);
+}
+
+void RuleGroup::update(const StepContext& step, bool fused) const {
+  if (selected_.empty()) return;
+  if (fused) {
+    rule_->update(step, {*arena_, state_, selected_, chunks()});
+    return;
+  }
+  const kernels::Chunk* first = chunks_.data();
+  for (const Piece& piece : selected_) {
+    rule_->update(step, {*arena_, state_, {&piece, 1}, {first, count_chunks(piece)}});
+    first += count_chunks(piece);
+  }
+}
+
+std::vector<StateTensor> RuleGroup::state(const Parameters& parameters) const {
+  std::vector<StateTensor> tensors;
+  for (const Arena::Member& member : members_) {
+    const auto& [name, weight] = parameters.all()[member.parameter];
+    const auto own = std::ranges::equal_range(pieces_, static_cast<int32_t>(member.parameter), {},
+                                              &Piece::parameter);
+    for (size_t i = 0; i < state_.size(); ++i) {
+      tensors.push_back(
+          {rule_->description().state[i] + '.' + name, member.parameter, weight.shape()});
+      for (const Piece& piece : own) {
+        tensors.back().pieces.emplace_back(piece.offset,
+                                           view_of(state_[i], {piece.size}, piece.state_begin));
+      }
+    }
+  }
+  return tensors;
+}
+
+}  // namespace hs

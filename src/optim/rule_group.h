@@ -1,0 +1,46 @@
+#pragma once
+
+#include "src/optim/partition.h"
+#include "src/optim/rule.h"
+
+namespace hs {
+
+/// One state of one parameter, of which this rank may hold only pieces.
+struct StateTensor {
+  std::string name;  // such as first_moment.head.weight
+  size_t parameter;
+  Shape shape;
+  /// Each with its offset in the parameter.
+  std::vector<std::pair<int64_t, Tensor>> pieces;
+};
+
+/// The parameters of one arena that one rule updates, and that rule's state for them.
+class RuleGroup {
+ public:
+  RuleGroup(const Context& context, std::shared_ptr<const Rule> rule, const Arena& arena,
+            std::vector<Arena::Member> members, const Partition& partition);
+
+  /// Narrows what follows to the parameters that have a gradient. `active` is in order.
+  void select(const std::vector<int32_t>& active);
+
+  const Arena& arena() const { return *arena_; }
+  kernels::Chunks chunks() const { return {chunks_.data(), chunks_.count()}; }
+
+  /// Unless `fused`, the rule is called for one piece after another.
+  void update(const StepContext& step, bool fused) const;
+
+  std::vector<StateTensor> state(const Parameters& parameters) const;
+
+ private:
+  Context context_;
+  std::shared_ptr<const Rule> rule_;
+  const Arena* arena_;
+  std::vector<Arena::Member> members_;
+  std::vector<Piece> pieces_;
+  std::vector<Tensor> state_;
+
+  std::vector<Piece> selected_;
+  DeviceArray<kernels::Chunk> chunks_;
+};
+
+}  // namespace hs

@@ -1,0 +1,212 @@
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "kernels/copy.h"
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/libraries.h"
+#include "kernels/cuda/probe.h"
+#include "src/runtime/backend.h"
+
+namespace hs {
+namespace {
+
+using kernels::cuda::check;
+
+using StreamHandle = std::shared_ptr<CUstream_st>;
+using Event = std::shared_ptr<CUevent_st>;
+
+StreamHandle make_stream(int priority) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
+        "creating a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return {event, cudaEventDestroy};
+}
+
+cudaDeviceProp select_device(int index) {
+  cudaDeviceProp properties{};
+  check(cudaSetDevice(index), "selecting the GPU");
+  check(cudaGetDeviceProperties(&properties, index), "querying the GPU");
+  return properties;
+}
+
+class CudaFence : public Fence {
+ public:
+  explicit CudaFence(StreamHandle stream) : stream_(std::move(stream)) {}
+
+  void set() override { check(cudaEventRecord(event_.get(), stream_.get()), "setting a fence"); }
+
+  bool reached() override {
+    const cudaError_t status = cudaEventQuery(event_.get());
+    if (status != cudaErrorNotReady) check(status, "running on the GPU");
+    return status == cudaSuccess;
+  }
+
+  void wait() override { check(cudaEventSynchronize(event_.get()), "running on the GPU"); }
+
+ private:
+  StreamHandle stream_;
+  Event event_ = make_event();
+};
+
+class Gpu final : public CudaBackend {
+ public:
+  explicit Gpu(int index) : index_(index), properties_(select_device(index)) {
+    for (auto& fence : staging_fences_) fence = make_fence();
+  }
+
+  std::string name() const override { return properties_.name; }
+
+  int64_t free_bytes() const override {
+    activate();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking for free memory");
+    return static_cast<int64_t>(free);
+  }
+
+  Memory allocate(int64_t bytes) override {
+    activate();
+    void* memory = nullptr;
+    const cudaError_t status = cudaMalloc(&memory, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();  // or the next launch would report it
+      return nullptr;
+    }
+    check(status, "allocating GPU memory");
+    return owned(memory, cudaFree);
+  }
+
+  Memory allocate_mapped(int64_t bytes) override {
+    activate();
+    void* memory = nullptr;
+    check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned memory");
+    std::memset(memory, 0, bytes);
+    return owned(memory, cudaFreeHost);
+  }
+
+  bool reaches(const void* address) const override {
+    activate();
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, address), "looking up an address");
+    return attributes.devicePointer == address &&
+           (attributes.type != cudaMemoryTypeDevice || attributes.device == index_);
+  }
+
+  // Through a ring of pinned buffers, so that the host stays ahead of the GPU.
+  void upload(void* to, const void* from, int64_t bytes) override {
+    activate();
+    for (int64_t done = 0; done < bytes; done += kStagingBytes) {
+      const int64_t size = std::min(kStagingBytes, bytes - done);
+      const int64_t slot = uploads_++ % kStagingSlots;
+      std::byte* staged = staging_.get() + slot * kStagingBytes;
+      staging_fences_[slot]->wait();
+      std::memcpy(staged, static_cast<const std::byte*>(from) + done, size);
+      run(target(Stream::main),
+          kernels::CopyBytes{staged, static_cast<std::byte*>(to) + done, size});
+      staging_fences_[slot]->set();
+    }
+  }
+
+  void download(void* to, const void* from, int64_t bytes) override {
+    activate();
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, main_.get()),
+          "copying from the GPU");
+    synchronize();
+  }
+
+  void synchronize() override { check(cudaStreamSynchronize(main_.get()), "running on the GPU"); }
+
+  std::unique_ptr<Fence> make_fence() override {
+    activate();
+    return std::make_unique<CudaFence>(main_);
+  }
+
+  Command compile(std::vector<Command> commands) override {
+    activate();
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiateWithFlags(&executable, capture(commands).get(),
+                                        cudaGraphInstantiateFlagUseNodePriority),
+          "building a CUDA graph");
+    return [this, graph = std::shared_ptr<CUgraphExec_st>{executable, cudaGraphExecDestroy}] {
+      activate();
+      check(cudaGraphLaunch(graph.get(), main_.get()), "replaying a CUDA graph");
+    };
+  }
+
+  void activate() const override { check(cudaSetDevice(index_), "selecting the GPU"); }
+
+  kernels::Cuda target(Stream which) const override {
+    return {.stream = stream_of(which),
+            .multiprocessors = properties_.multiProcessorCount,
+            .shared_bytes = static_cast<int>(properties_.sharedMemPerBlockOptin),
+            .is_hopper = properties_.major == 9,
+            .dependent_launch = dependent_launch_,
+            .cublas = cublas_.get(),
+            .cudnn = cudnn_.get()};
+  }
+
+  void order(Stream first, Stream second) override {
+    check(cudaEventRecord(handover_.get(), stream_of(first)), "ordering streams");
+    check(cudaStreamWaitEvent(stream_of(second), handover_.get()), "ordering streams");
+  }
+
+ private:
+  static constexpr int64_t kStagingSlots = 16;
+  static constexpr int64_t kStagingBytes = 256 << 10;
+
+  // Started work may still use the memory, and CUDA does not promise that freeing waits for it.
+  Memory owned(void* memory, cudaError_t (*release)(void*)) const {
+    return {static_cast<std::byte*>(memory), [stream = main_, release](std::byte* address) {
+              cudaStreamSynchronize(stream.get());
+              release(address);
+            }};
+  }
+
+  cudaStream_t stream_of(Stream which) const {
+    return std::array{main_.get(), side_.get(), network_.get()}[static_cast<size_t>(which)];
+  }
+
+  std::shared_ptr<CUgraph_st> capture(const std::vector<Command>& commands) {
+    cudaGraph_t graph = nullptr;
+    // Relaxed, because cuBLASLt and cuDNN may load a kernel at its first launch.
+    check(cudaStreamBeginCapture(main_.get(), cudaStreamCaptureModeRelaxed), "capturing a graph");
+    try {
+      for (const Command& command : commands) command();
+    } catch (...) {
+      if (cudaStreamEndCapture(main_.get(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      cudaGetLastError();
+      throw;
+    }
+    check(cudaStreamEndCapture(main_.get(), &graph), "capturing a graph");
+    return {graph, cudaGraphDestroy};
+  }
+
+  int index_;
+  cudaDeviceProp properties_;
+  bool dependent_launch_ = kernels::cuda::kernels_support_dependent_launch();
+  StreamHandle main_ = make_stream(-1);  // the lower number goes first
+  // NVIDIA's bug 5807900: on these, until toolkit 13.2, matmuls that run side by side may be wrong.
+  StreamHandle side_ = properties_.major == 10 || properties_.major == 11 ? main_ : make_stream(0);
+  StreamHandle network_ = make_stream(-2);  // other GPUs are waiting for it
+  Event handover_ = make_event();
+  std::shared_ptr<kernels::Cublas> cublas_ = kernels::open_cublas();
+  std::shared_ptr<kernels::Cudnn> cudnn_ = kernels::open_cudnn();
+  Memory staging_ = allocate_mapped(kStagingSlots * kStagingBytes);
+  std::array<std::unique_ptr<Fence>, kStagingSlots> staging_fences_;
+  int64_t uploads_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<CudaBackend> make_cuda_backend(int index) { return std::make_shared<Gpu>(index); }
+
+}  // namespace hs

@@ -1,0 +1,54 @@
+#include "src/runtime/cuda_status.h"
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/cuda/probe.h"
+#include "src/runtime/cuda/versions.h"
+
+namespace hs {
+namespace {
+
+CudaStatus failure(cudaError_t error, const std::optional<GpuProperties>& gpu = {}) {
+  cudaGetLastError();  // or a later launch would report it
+  if (error == cudaErrorNoDevice) return {"no_device", "the NVIDIA driver sees no GPU"};
+  if (error == cudaErrorInsufficientDriver) {
+    return {"driver_too_old", "the NVIDIA driver runs CUDA up to " +
+                                  cuda_version(driver_version()) + ", and this build uses " +
+                                  cuda_version(CUDART_VERSION)};
+  }
+  if (gpu && (error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction ||
+              error == cudaErrorUnsupportedPtxVersion)) {
+    return {"no_kernel_for_architecture",
+            "this build has no kernels for the " + gpu->name +
+                "; build with -DHALFSTEP_CUDA_ARCH=" + std::to_string(gpu->architecture),
+            gpu};
+  }
+  return {"error", std::string{"CUDA reports: "} + cudaGetErrorString(error), gpu};
+}
+
+}  // namespace
+
+int count_gpus() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+CudaStatus cuda_status(int index) {
+  if (driver_version() == 0) return {"no_driver", "no NVIDIA driver is installed"};
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count)) return failure(error);
+  if (index < 0 || index >= count) {
+    return {"no_device", "this machine's GPUs are numbered 0 to " + std::to_string(count - 1)};
+  }
+  cudaDeviceProp found{};
+  if (const cudaError_t error = cudaGetDeviceProperties(&found, index)) return failure(error);
+  const GpuProperties gpu{found.name, found.major * 10 + found.minor,
+                          static_cast<int64_t>(found.totalGlobalMem)};
+  if (const cudaError_t error = cudaSetDevice(index)) return failure(error, gpu);
+  if (const cudaError_t error = kernels::cuda::probe_kernels()) return failure(error, gpu);
+  return {"ok", "usable", gpu};
+}
+
+}  // namespace hs

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "src/runtime/device_errors.h"
+#include "src/runtime/recorder.h"
+
+namespace hs {
+
+/// Where the host meets the device. None of it can be part of a graph, and whatever waits also
+/// throws what the kernels have found wrong.
+class HostLink {
+ public:
+  HostLink(Backend& backend, const Recorder& recorder, const DeviceErrors& errors)
+      : backend_(backend), recorder_(recorder), errors_(errors) {}
+
+  void upload(void* to, const void* from, int64_t bytes) const {
+    recorder_.forbid_capture("copying values from the host");
+    backend_.upload(to, from, bytes);
+  }
+
+  void download(void* to, const void* from, int64_t bytes) const {
+    recorder_.forbid_capture("reading values on the host");
+    backend_.download(to, from, bytes);
+    errors_.raise();
+  }
+
+  void synchronize() const {
+    recorder_.forbid_capture("waiting for the device");
+    backend_.synchronize();
+    errors_.raise();
+  }
+
+ private:
+  Backend& backend_;
+  const Recorder& recorder_;
+  const DeviceErrors& errors_;
+};
+
+}  // namespace hs

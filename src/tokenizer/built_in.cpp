@@ -1,0 +1,39 @@
+// The byte and character tokenizers are BPEs with no merges, so the tokenizers package reads them.
+#include "src/base/utf8.h"
+#include "src/formats/json.h"
+#include "src/tokenizer/rules.h"
+
+namespace hs {
+namespace {
+
+std::string tokenizer_json(const std::vector<char32_t>& tokens, const Json& pre_tokenizer,
+                           const Json& decoder) {
+  Json vocabulary = Json::object();
+  for (size_t id = 0; id < tokens.size(); ++id) vocabulary[to_utf8(tokens[id])] = id;
+  return to_document(
+      {{"version", "1.0"},
+       {"added_tokens", Json::array()},
+       {"normalizer", nullptr},
+       {"pre_tokenizer", pre_tokenizer},
+       {"post_processor", nullptr},
+       {"decoder", decoder},
+       {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}}}});
+}
+
+}  // namespace
+
+std::string byte_tokenizer_json() {
+  std::vector<char32_t> tokens(256);
+  for (int byte = 0; byte < 256; ++byte) tokens[byte] = spelling_of(byte);
+  const Json byte_level{{"type", "ByteLevel"},
+                        {"add_prefix_space", false},
+                        {"trim_offsets", false},
+                        {"use_regex", false}};
+  return tokenizer_json(tokens, byte_level, byte_level);
+}
+
+std::string character_tokenizer_json(const std::set<char32_t>& alphabet) {
+  return tokenizer_json({alphabet.begin(), alphabet.end()}, nullptr, {{"type", "Fuse"}});
+}
+
+}  // namespace hs

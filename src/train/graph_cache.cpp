@@ -1,0 +1,65 @@
+#include "src/train/graph_cache.h"
+
+#include <algorithm>
+
+#include "src/base/require.h"
+#include "src/data/batch_layout.h"
+#include "src/distributed/agreement.h"
+
+namespace hs {
+
+GraphCache::GraphCache(Context context, int64_t capacity, Work work)
+    : context_(std::move(context)),
+      capacity_(capacity),
+      work_(std::move(work)),
+      pool_(state_of(context_).allocator.make_pool()) {}
+
+void GraphCache::run(const Batch& batch, const std::string& variant) {
+  const auto hash = static_cast<int64_t>(std::hash<std::string>{}(layout_of(batch) + variant));
+  std::vector<int64_t> key = all_gather(context_.ranks(), hash);
+  if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, found);
+  } else {
+    add(std::move(key), batch);
+  }
+  copy_batch(batch, entries_.front().batch);
+  entries_.front().graph.replay();
+}
+
+void GraphCache::add(std::vector<int64_t> key, const Batch& batch) {
+  if (std::ssize(entries_) == capacity_) {
+    entries_.pop_back();
+    note_recapturing(concatenate("batches come in more shapes than max_graphs, which is ",
+                                 capacity_, "; pad them to fewer, or raise it"));
+  }
+  try {
+    entries_.push_front(capture(key, batch));
+  } catch (const OutOfMemory&) {
+    // With ranks, the others would not join a second try.
+    if (entries_.empty() || context_.ranks().count() > 1) throw;
+    entries_.clear();
+    entries_.push_front(capture(key, batch));
+    note_recapturing("the device has no room for the graphs of all shapes at once");
+  }
+
+  const bool leaves_tensors =
+      on_any_rank(context_.ranks(), entries_.front().graph.leaves_tensors());
+  if (leaves_tensors && entries_.size() > 1) {
+    entries_.erase(std::next(entries_.begin()), entries_.end());
+    note_recapturing(
+        "the loss function keeps a tensor that it made, which another graph could overwrite; make "
+        "that tensor outside, and fill it with copy_from");
+  }
+}
+
+GraphCache::Entry GraphCache::capture(std::vector<int64_t> key, const Batch& batch) {
+  pool_->trim();  // of what only the graphs that have gone were using
+  const Batch fixed = room_for(batch);
+  return {std::move(key), fixed, CapturedGraph{context_, pool_, [&] { work_(fixed); }}};
+}
+
+void GraphCache::note_recapturing(const std::string& reason) const {
+  state_of(context_).log.note("step", "captured again as shapes return", reason);
+}
+
+}  // namespace hs

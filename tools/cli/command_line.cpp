@@ -1,0 +1,263 @@
+#include "tools/cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iostream>
+
+#include "halfstep/error.h"
+#include "src/base/files.h"
+#include "src/distributed/launcher.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/failures.h"
+#include "tools/cli/signals.h"
+
+namespace hs {
+namespace {
+
+/// A quoted path, or one after an equals sign, comes with its tilde.
+std::string expanded(const std::string& path) { return with_home(path); }
+
+void add_config_flags(CLI::App& command, ConfigArguments& config, bool required) {
+  command.add_option("--config", config.name, "A YAML file, or a shipped config such as tiny.yaml")
+      ->required(required);
+  command
+      .add_option("--set", config.overrides, "Override a key, as in train.steps=100; may repeat")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+}
+
+CLI::Option* add_json_flag(CLI::App& command, bool& json) {
+  return command.add_flag("--json", json, "Print one JSON document");
+}
+
+void add_device_flag(CLI::App& command, std::string& device) {
+  command.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+}
+
+void add_seconds_flag(CLI::App& command, double& seconds) {
+  command.add_option("--seconds", seconds, "How long to time each case")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 3600.0));
+}
+
+template <class Size>
+void add_size_flag(CLI::App& command, const std::string& name, Size& size,
+                   const std::string& description = "") {
+  command.add_option(name, size, description)
+      ->capture_default_str()
+      ->check(CLI::Range(int64_t{1}, int64_t{INT32_MAX}).description(""));
+}
+
+template <class Target>
+CLI::Option* add_precision_flag(CLI::App& command, Target& target,
+                                const std::vector<Precision>& choices,
+                                const std::string& description) {
+  std::map<std::string, Precision> named;
+  for (const Precision choice : choices) named.emplace(name_of(choice), choice);
+  const auto set = [&target, named](const std::string& name) { target = named.at(name); };
+  return command.add_option_function<std::string>("--precision", set, description)
+      ->check(CLI::IsMember(named))
+      ->transform([](const std::string& name) {
+        const std::optional<Precision> precision = precision_named(name);
+        return precision ? std::string{name_of(*precision)} : name;
+      });
+}
+
+void add_train_flags(CLI::App& train, TrainArguments& arguments) {
+  train.add_option("--resume", arguments.resume, "Go on with the run in this folder")
+      ->type_name("OUT_DIR")
+      ->transform(expanded);
+  add_json_flag(train, arguments.json)
+      ->needs(train.add_flag("--dry-run", arguments.dry_run,
+                             "Print parameters, FLOPs a step and peak memory, and do not train"));
+}
+
+void add_model_flags(CLI::App& command, ModelArguments& model) {
+  command
+      .add_option("model", model.folder, "A checkpoint, a run's folder or a Hugging Face folder")
+      ->required()
+      ->transform(expanded);
+  command.add_option("--tokenizer", model.tokenizer,
+                     "byte or a tokenizer.json, instead of the model's");
+}
+
+void add_inference_flags(CLI::App& command, ModelArguments& model) {
+  using enum Precision;
+  add_model_flags(command, model);
+  add_device_flag(command, model.device);
+  add_precision_flag(command, model.precision, {fp32, tf32, fp16, bf16},
+                     "By default bf16 on a GPU, fp32 on the CPU");
+}
+
+void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
+  eval.add_option("--data", arguments.data,
+                  "Text or token files; by default the run's validation data")
+      ->transform(expanded);
+  add_size_flag(eval, "--seq-len", arguments.seq_len,
+                "By default the run's, or the model's up to 1024");
+  add_size_flag(eval, "--batch", arguments.batch_size, "Sequences at once");
+  add_json_flag(eval, arguments.json);
+}
+
+void add_generate_flags(CLI::App& generate, GenerateArguments& arguments) {
+  GenerateOptions& options = arguments.options;
+  generate.add_option("--prompt", arguments.prompt, "The text to continue");
+  generate.option_defaults()->always_capture_default();
+  add_size_flag(generate, "--max-tokens", options.max_tokens, "The most tokens to add");
+  generate.add_option("--temperature", options.temperature, "0 always takes the likeliest token");
+  generate.add_option("--top-k", options.top_k, "Draw from this many likeliest tokens; 0 for all");
+  generate.add_option("--top-p", options.top_p,
+                      "Draw from the fewest tokens with this probability");
+  generate.add_option("--seed", options.seed);
+}
+
+void add_export_flags(CLI::App& command, ExportArguments& arguments) {
+  using enum Precision;
+  command.add_option("--out", arguments.out, "A new folder")->required()->transform(expanded);
+  add_precision_flag(command, arguments.precision, {fp32, fp16, bf16}, "Of the stored weights")
+      ->default_str("fp32");
+}
+
+void add_tokenize_flags(CLI::App& tokenize, TokenizeArguments& arguments) {
+  tokenize.add_option("texts", arguments.inputs, "Text files, folders or globs")
+      ->required()
+      ->transform(expanded);
+  tokenize.add_option("--tokenizer", arguments.tokenizer, "byte, char or a tokenizer.json")
+      ->required();
+  tokenize.add_option("--out", arguments.out, "A new folder")->required()->transform(expanded);
+  add_size_flag(tokenize, "--tokens-per-file", arguments.tokens_per_file);
+}
+
+void add_compare_flags(CLI::App& compare, CompareArguments& arguments) {
+  compare.add_flag("--opt-levels", arguments.options.opt_levels,
+                   "Run the half types at O1, O2 and O3");
+  compare.add_flag("--forward-only", arguments.options.forward_only,
+                   "Time the loss alone, as in evaluation");
+  compare.add_option("--report", arguments.report, "Also write a page with charts")
+      ->type_name("FILE.html")
+      ->transform(expanded);
+  add_seconds_flag(compare, arguments.options.seconds);
+  add_json_flag(compare, arguments.json);
+}
+
+void add_bench_flags(CLI::App& bench, BenchArguments& arguments) {
+  add_device_flag(bench, arguments.device);
+  bench.add_flag("--eager", arguments.eager, "Launch kernel by kernel, without graphs");
+  add_seconds_flag(bench, arguments.seconds);
+  add_json_flag(bench, arguments.json);
+  bench.require_subcommand(0, 1);
+  const auto benchmark = [&](const std::string& name, const std::string& description) -> CLI::App& {
+    return *bench.add_subcommand(name, description)->fallthrough()->callback([&arguments, name] {
+      arguments.only = name;
+    });
+  };
+
+  CLI::App& adam =
+      benchmark("adam", "A stack of linear layers: the whole step, and the update alone");
+  add_size_flag(adam, "--layers", arguments.adam.layers);
+  add_size_flag(adam, "--width", arguments.adam.width);
+  add_size_flag(adam, "--batch", arguments.adam.batch);
+
+  CLI::App& norm = benchmark("norm", "LayerNorm and RMSNorm, forward and backward");
+  add_size_flag(norm, "--batch", arguments.norm.batch);
+  add_size_flag(norm, "--seq-len", arguments.norm.seq_len);
+  add_size_flag(norm, "--width", arguments.norm.width);
+
+  CLI::App& amp = benchmark("amp", "A ReLU MLP at each opt level");
+  add_size_flag(amp, "--width", arguments.amp.width);
+  add_size_flag(amp, "--classes", arguments.amp.classes);
+  add_size_flag(amp, "--batch", arguments.amp.batch);
+  add_size_flag(amp, "--steps", arguments.amp.steps);
+  add_precision_flag(amp, arguments.amp.precision, {Precision::fp16, Precision::bf16}, "")
+      ->default_str("fp16");
+}
+
+/// For the commands that N processes would only do N times.
+void refuse_launcher(const std::string& command) {
+  if (const auto launcher = Launcher::find(); launcher && launcher->processes > 1) {
+    throw InputError{launcher->describe() + ", but " + command +
+                     " runs in one; start it by itself"};
+  }
+}
+
+}  // namespace
+
+int run_command_line(std::vector<std::string> arguments) {
+  CLI::App app{"Halfstep trains Transformers in mixed precision.", "halfstep"};
+  app.set_version_flag("--version", "halfstep " HALFSTEP_VERSION);
+  app.require_subcommand(1);
+  Console console;
+  Ranks ranks;
+  std::function<int()> chosen;
+  const auto command = [&](const std::string& name, const std::string& description,
+                           const std::function<int()>& run) -> CLI::App& {
+    return *app.add_subcommand(name, description)->callback([&chosen, run] { chosen = run; });
+  };
+  ConfigArguments config;
+  ModelArguments model;
+
+  TrainArguments training;
+  CLI::App& train = command("train", "Train a TinyTransformer from a YAML config",
+                            [&] { return train_command(config, training, ranks, console); });
+  add_config_flags(train, config, false);
+  add_train_flags(train, training);
+
+  EvalArguments evaluating;
+  CLI::App& eval = command("eval", "Measure a model's loss and perplexity",
+                           [&] { return eval_command(model, evaluating, console); });
+  add_inference_flags(eval, model);
+  add_eval_flags(eval, evaluating);
+
+  GenerateArguments generating;
+  CLI::App& generate = command("generate", "Sample text from a model",
+                               [&] { return generate_command(model, generating, console); });
+  add_inference_flags(generate, model);
+  add_generate_flags(generate, generating);
+
+  TokenizeArguments tokenizing;
+  add_tokenize_flags(command("tokenize", "Turn text into token files",
+                             [&] { return tokenize_command(tokenizing, console); }),
+                     tokenizing);
+
+  ExportArguments exporting;
+  CLI::App& exporter = command("export", "Write a model as a Hugging Face folder",
+                               [&] { return export_command(model, exporting, console); });
+  add_model_flags(exporter, model);
+  add_export_flags(exporter, exporting);
+
+  CompareArguments comparing;
+  CLI::App& compare = command("compare", "Find out whether AMP is faster here, and why",
+                              [&] { return compare_command(config, comparing, console); });
+  add_config_flags(compare, config, true);
+  add_compare_flags(compare, comparing);
+
+  BenchArguments benching;
+  add_bench_flags(command("bench", "Time fused kernels beside their references",
+                          [&] { return bench_command(benching, console); }),
+                  benching);
+
+  DoctorArguments doctoring;
+  CLI::App& doctor = command("doctor", "Show the build and the device, and check the fused kernels",
+                             [&] { return doctor_command(doctoring, console); });
+  add_device_flag(doctor, doctoring.device);
+  add_json_flag(doctor, doctoring.json);
+
+  try {
+    std::ranges::reverse(arguments);  // the order that CLI11 takes them in
+    app.parse(arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+
+  return reporting_errors(ranks, console, [&] {
+    if (train.parsed()) ranks = Ranks::from_launcher();
+    if (!train.parsed() && !doctor.parsed()) refuse_launcher(app.get_subcommands()[0]->get_name());
+    if (ranks.rank() > 0) console.show_only_errors();
+    report_silent_deaths();
+    const int code = chosen();
+    if (!std::cout.flush()) throw Error{"cannot write the results to standard output"};
+    return code;
+  });
+}
+
+}  // namespace hs

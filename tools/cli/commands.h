@@ -1,0 +1,91 @@
+// The subcommands. Each prints its results and returns the exit code.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/generate.h"
+#include "run/diagnostics/bench.h"
+#include "run/diagnostics/compare.h"
+#include "tools/cli/console.h"
+
+namespace hs {
+
+struct ConfigArguments {
+  std::string name;
+  std::vector<std::string> overrides;
+};
+
+struct TrainArguments {
+  std::string resume;
+  bool dry_run = false;
+  bool json = false;
+};
+
+struct ModelArguments {
+  std::string folder;
+  std::string tokenizer;  // empty for the model's own
+  std::string device = "auto";
+  std::optional<Precision> precision;
+};
+
+struct EvalArguments {
+  std::string data;
+  std::optional<int64_t> seq_len;
+  std::optional<int64_t> batch_size;
+  bool json = false;
+};
+
+struct GenerateArguments {
+  std::string prompt;
+  GenerateOptions options;
+};
+
+struct ExportArguments {
+  std::string out;
+  std::optional<Precision> precision;
+};
+
+struct TokenizeArguments {
+  std::vector<std::string> inputs;
+  std::string tokenizer;
+  std::string out;
+  int64_t tokens_per_file = 100'000'000;
+};
+
+struct CompareArguments {
+  CompareOptions options;
+  std::string report;
+  bool json = false;
+};
+
+struct BenchArguments {
+  std::string device = "auto";
+  bool eager = false;
+  double seconds = BenchOptions{}.seconds;
+  bool json = false;
+  std::string only;  // a benchmark's name; empty for all
+  AdamBench adam;
+  NormBench norm;
+  AmpBench amp;
+};
+
+struct DoctorArguments {
+  std::string device = "auto";
+  bool json = false;
+};
+
+int train_command(const ConfigArguments& config, const TrainArguments& arguments,
+                  const Ranks& ranks, Console& console);
+int eval_command(const ModelArguments& model, const EvalArguments& arguments, Console& console);
+int generate_command(const ModelArguments& model, const GenerateArguments& arguments,
+                     Console& console);
+int export_command(const ModelArguments& model, const ExportArguments& arguments, Console& console);
+int tokenize_command(const TokenizeArguments& arguments, Console& console);
+int compare_command(const ConfigArguments& config, const CompareArguments& arguments,
+                    Console& console);
+int bench_command(const BenchArguments& arguments, Console& console);
+int doctor_command(const DoctorArguments& arguments, Console& console);
+
+}  // namespace hs

@@ -1,0 +1,85 @@
+#include <fmt/format.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "halfstep/error.h"
+#include "halfstep/run.h"
+#include "src/distributed/agreement.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/common.h"
+
+namespace hs {
+namespace {
+
+std::string in_mebibytes(int64_t bytes) {
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20));
+}
+
+void print(const RunResult& r) {
+  print_row("steps", fmt::format("{} ({} skipped)", r.steps, r.skipped_steps));
+  if (r.loss) print_row("final loss", fmt::format("{:.4f}", *r.loss));
+  if (r.latest) print_row("validation loss", fmt::format("{:.4f}", r.latest->loss));
+  if (r.best && r.best->step != r.steps) {
+    print_row("best", fmt::format("{:.4f} at step {} ({})", r.best->loss, r.best->step,
+                                  r.best_checkpoint.value_or("not saved").string()));
+  }
+  if (r.step_ms && r.tokens_per_s) {
+    print_row("step time", fmt::format("{:.3f} ms ({:.0f} tokens/s)", *r.step_ms, *r.tokens_per_s));
+  }
+  print_row("peak memory", in_mebibytes(r.memory.peak_bytes));
+  print_row("folder", r.folder.string());
+}
+
+void print(const DryRunResult& r, bool json) {
+  if (json) {
+    std::cout << to_document({{"device", to_string(r.device)},
+                              {"precision", name_of(r.amp.precision())},
+                              {"parameters", r.parameters},
+                              {"tokens_per_step", r.tokens_per_step},
+                              {"flops_per_step", r.flops_per_step},
+                              {"peak_memory_bytes", r.memory.peak_bytes},
+                              {"reserved_memory_bytes", r.memory.reserved_bytes},
+                              {"free_memory_bytes", r.free_bytes}});
+    return;
+  }
+  print_row("device", fmt::format("{} ({}), {}", to_string(r.device), r.device_name,
+                                  name_of(r.amp.precision())));
+  print_row("parameters", std::to_string(r.parameters));
+  print_row("tokens a step", std::to_string(r.tokens_per_step));
+  print_row("FLOPs a step", fmt::format("{:.4g}", r.flops_per_step));
+  print_row("peak memory", in_mebibytes(r.memory.peak_bytes));
+  print_row("reserved memory", in_mebibytes(r.memory.reserved_bytes));
+  print_row("free memory", in_mebibytes(r.free_bytes));
+}
+
+}  // namespace
+
+int train_command(const ConfigArguments& config, const TrainArguments& arguments,
+                  const Ranks& ranks, Console& console) {
+  run_collectively(ranks, [&] {
+    if (config.name.empty() && arguments.resume.empty())
+      throw InputError{"train needs --config or --resume"};
+  });
+  const RunOptions options{
+      .config = config.name,
+      .overrides = config.overrides,
+      .resume = arguments.resume,
+      .log = console.logger(),
+      .on_step = [&](const TrainProgress& progress) { console.progress(progress); },
+      .ranks = ranks};
+  if (arguments.dry_run) {
+    const DryRunResult result = dry_run(options);
+    if (ranks.rank() == 0) print(result, arguments.json);
+    return 0;
+  }
+
+  std::signal(SIGPIPE, SIG_IGN);  // a closed pipe is an error to report, not a silent death
+  const RunResult result = train(options);
+  if (ranks.rank() == 0) print(result);
+  // Before any rank exits, at which a launcher may end the rest.
+  run_collectively(ranks, [] { std::cout.flush(); });
+  return result.signal == 0 ? 0 : 128 + result.signal;
+}
+
+}  // namespace hs
