@@ -3,7 +3,7 @@
 
 On a GPU, PyTorch runs at its best: compiled, with fused AdamW, in one CUDA graph. On the CPU it runs
 with fused AdamW. Halfstep is timed as `train` runs, with fresh batches and metrics. Needs torch and
-`tools/run build`.
+`tools/run build`. With --against, it times the same rows for two builds of Halfstep, and needs no torch.
 """
 
 import argparse
@@ -14,8 +14,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +56,9 @@ GPU_WORKLOADS = [
 CPU_WORKLOADS = [Workload("tiny", "fp32", 14), Workload("char_cpu", "fp32", 150, CHARACTERS)]
 NORMS = [(norm, dtype) for norm in ("layer_norm", "rms_norm") for dtype in ("fp32", "bf16")]
 ADAM = "adam_update:fp32:graph"
+RECOMPUTED = ("train.recompute=true", "train.steps=12")
+NORM_WIDTHS = (256, 768, 2048, 8192)
+GROWTHS = {"batch": "data.batch_size=320", "depth": "model.layers=40", "length": "data.seq_len=1280"}
 
 
 def output_of(command: list[str], environment: dict[str, str] | None = None) -> str:
@@ -137,7 +142,7 @@ def step_table(ours: Halfstep, summaries: dict[Workload, Json], torch: dict[str,
 def memory_table(ours: Halfstep, plain: Json, torch: dict[str, Json]) -> Table:
     theirs = torch[best_case(GPT2)]["peak_mib"]
     table = [["peak memory, MiB", "PyTorch", "Halfstep", "ratio", "step, ms"]]
-    recomputed = ours.train(GPT2, "train.recompute=true", "train.steps=12")
+    recomputed = ours.train(GPT2, *RECOMPUTED)
     for name, summary in ((GPT2.name, plain), ("with `train.recompute`", recomputed)):
         peak = summary["peak_memory_bytes"] / MIB
         table.append([name, str(theirs), f"{peak:.0f}", ratio(peak / theirs), f"{summary['step_ms']:.1f}"])
@@ -161,10 +166,14 @@ def kernel_table(ours: Halfstep, torch: dict[str, Json]) -> Table:
     return table
 
 
+def width_flags(width: int) -> list[str]:
+    return ["--width", str(width), "--seq-len", str(512 * 1024 // width)]
+
+
 def norm_width_table(ours: Halfstep) -> Table:
     table = [["over the floor, at width", *(f"{norm}, {dtype}" for norm, dtype in NORMS)]]
-    for width in (256, 768, 2048, 8192):
-        rows = ours.bench("norm", "--width", str(width), "--seq-len", str(512 * 1024 // width))
+    for width in NORM_WIDTHS:
+        rows = ours.bench("norm", *width_flags(width))
         timings = [rows[f"{norm} {dtype}"] for norm, dtype in NORMS]
         over = [microseconds(row["fused"]["ms"]) / microseconds(row["floor_ms"]) for row in timings]
         table.append([str(width), *map(ratio, over)])
@@ -173,17 +182,20 @@ def norm_width_table(ours: Halfstep) -> Table:
 
 def growth_table(ours: Halfstep, base: Json) -> Table:
     table = [[f"{TINY.name}, with ten times the", "time", "peak memory"]]
-    growths = {"batch": "data.batch_size=320", "depth": "model.layers=40", "length": "data.seq_len=1280"}
-    for name, setting in growths.items():
+    for name, setting in GROWTHS.items():
         grown = ours.train(TINY, setting, "train.steps=100")
         table.append([name, *(ratio(grown[key] / base[key]) for key in ("step_ms", "peak_memory_bytes"))])
     return table
 
 
-def start_up_line(ours: Halfstep) -> str:
+def start_up_seconds(ours: Halfstep) -> float:
     start = time.perf_counter()
     ours.train(TINY, "train.steps=1")
-    seconds = time.perf_counter() - start
+    return time.perf_counter() - start
+
+
+def start_up_line(ours: Halfstep) -> str:
+    seconds = start_up_seconds(ours)
     return f"A whole run of {TINY.name} for one step, from start to exit, takes {seconds:.1f} s."
 
 
@@ -202,6 +214,52 @@ def cpu_table(ours: Halfstep) -> Table:
         times = [f"{statistics.median(rounds):.1f}" for rounds in (theirs, ms)]
         spreads = [f"{ratio(statistics.median(r))} ({min(r):.2f}-{max(r):.2f})" for r in ratios]
         table.append([workload.name, *times, *spreads])
+    return table
+
+
+Measurement = Callable[[Halfstep], dict[str, float]]
+
+
+def step_ms(workload: Workload, settings: tuple[str, ...], ours: Halfstep) -> dict[str, float]:
+    return {" ".join([workload.name, *settings[:1]]): ours.train(workload, *settings)["step_ms"]}
+
+
+def bench_ms(name: str, flags: list[str], ours: Halfstep) -> dict[str, float]:
+    rows = ours.bench(name, *flags)
+    return {" ".join([row, *flags[:2]]): found["fused"]["ms"]["median"] for row, found in rows.items()}
+
+
+def measurements(device: str) -> Iterator[Measurement]:
+    """All of Halfstep's times in the other tables."""
+    if device == "cpu":
+        for workload in CPU_WORKLOADS:
+            for precision in ("fp32", "fp16", "bf16"):
+                yield partial(step_ms, workload, (f"amp.precision={precision}",))
+        return
+    for workload in GPU_WORKLOADS:
+        yield partial(step_ms, workload, ())
+        if workload.precision != "fp32":
+            yield partial(step_ms, workload, ("amp.opt_level=O2",))
+    yield partial(step_ms, GPT2, RECOMPUTED)
+    for setting in GROWTHS.values():
+        yield partial(step_ms, TINY, (setting, "train.steps=100"))
+    yield partial(bench_ms, "adam", [])
+    for flags in ([], *map(width_flags, NORM_WIDTHS)):
+        yield partial(bench_ms, "norm", flags)
+    yield lambda ours: {"a whole run of one step": 1e3 * start_up_seconds(ours)}
+
+
+def builds_table(ours: Halfstep, other: Halfstep, rounds: int) -> Table:
+    """The builds take turns, and who goes first changes, so that drift favours neither."""
+    table = [["ms", "the other build", "this build", "ratio"]]
+    for measure in measurements(ours.device):
+        times: dict[Halfstep, list[dict[str, float]]] = {ours: [], other: []}
+        for index in range(rounds):
+            for build in (ours, other) if index % 2 == 0 else (other, ours):
+                times[build].append(measure(build))
+        for name in times[ours][0]:
+            before, after = (statistics.median(each[name] for each in times[b]) for b in (other, ours))
+            table.append([name, f"{before:.4g}", f"{after:.4g}", f"{after / before:.3f}x"])
     return table
 
 
@@ -235,9 +293,13 @@ def main() -> None:
     parser.add_argument("--halfstep", default=str(TOOLS.parent / "build" / "bin" / "halfstep"))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--chart", type=Path, help="an SVG file for a chart of the GPU's steps")
+    parser.add_argument("--against", help="another build's halfstep program, to compare with in place of PyTorch")
+    parser.add_argument("--rounds", type=int, default=3, help="with --against: the runs of each row")
     args = parser.parse_args()
     ours = Halfstep(args.halfstep, args.device)
-    if args.device == "cpu":
+    if args.against:
+        show(builds_table(ours, Halfstep(args.against, args.device), args.rounds))
+    elif args.device == "cpu":
         show(cpu_table(ours))
     else:
         compare_on_gpu(ours, args.chart)
