@@ -46,14 +46,26 @@ class HeadMask {
     return key < reach_ ? 0 : key - reach_ + 1;
   }
 
+  /// Whether the lengths and the causal rule let the query see the key.
+  HS_HOST_DEVICE bool reaches(int query, int key) const {
+    return query < queries_ && key < keys_ && key < query + reach_;
+  }
+
+  HS_HOST_DEVICE bool has_documents() const { return Masked && key_documents_; }
+  HS_HOST_DEVICE bool has_bias() const { return Masked && bias_; }
+
+  // These two take only queries and keys that are no padding.
+  HS_HOST_DEVICE bool share_document(int query, int key) const {
+    return query_documents_[query] == key_documents_[key];
+  }
+  HS_HOST_DEVICE float bias(int query, int key) const {
+    return bias_[int64_t{query} * bias_row_ + key * bias_column_];
+  }
+
   /// The scaled score plus its bias, or -infinity if the query does not see the key.
   HS_HOST_DEVICE float apply(int query, int key, float score) const {
-    if (query >= queries_ || key >= keys_ || key >= query + reach_) return -INFINITY;
-    if constexpr (Masked) {
-      if (key_documents_ && query_documents_[query] != key_documents_[key]) return -INFINITY;
-      if (bias_) return score + bias_[int64_t{query} * bias_row_ + key * bias_column_];
-    }
-    return score;
+    if (!reaches(query, key) || (has_documents() && !share_document(query, key))) return -INFINITY;
+    return has_bias() ? score + bias(query, key) : score;
   }
 
  private:

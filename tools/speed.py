@@ -226,7 +226,9 @@ def step_ms(workload: Workload, settings: tuple[str, ...], ours: Halfstep) -> di
 
 def bench_ms(name: str, flags: list[str], ours: Halfstep) -> dict[str, float]:
     rows = ours.bench(name, *flags)
-    return {" ".join([row, *flags[:2]]): found["fused"]["ms"]["median"] for row, found in rows.items()}
+    times = {row: found["fused"]["ms"] for row, found in rows.items()}
+    times |= {f"{row}, floor": found["floor_ms"] for row, found in rows.items() if found["floor_ms"]}
+    return {" ".join([row, *flags[:2]]): timing["median"] for row, timing in times.items()}
 
 
 def measurements(device: str) -> Iterator[Measurement]:

@@ -23,7 +23,7 @@ Device best_device(const Ranks& ranks = {});
 
 enum class KernelChoice : uint8_t {
   fused,
-  reference,  ///< fused ops composed of plain ones; Adam tensor by tensor
+  reference,  ///< fused ops composed of plain ones; update rules tensor by tensor
 };
 
 /// Which implementation each kind of op gets.
@@ -35,7 +35,7 @@ struct Kernels {
   }
 
   KernelChoice norm = KernelChoice::fused;
-  KernelChoice adam = KernelChoice::fused;
+  KernelChoice adam = KernelChoice::fused;  ///< SGD too
   KernelChoice attention = KernelChoice::fused;
   KernelChoice matmul = KernelChoice::fused;
   /// Whether a TrainStep is replayed as a Graph, or launched kernel by kernel.

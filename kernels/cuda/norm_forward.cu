@@ -133,8 +133,8 @@ void run(const Cuda& cuda, const NormForward& args) {
     const Variant variant = variant_for(cuda, args);
     if (are_whole_packs_of(DType::fp32, width, {args.weight, args.bias})) {
       kernel = held_kernel<KnownLayout<S, B>, WholePacksOf<DType::fp32>>(variant);
-    } else if (are_whole_packs_of(S, width, {args.weight, args.bias})) {
-      kernel = held_kernel<KnownLayout<S, B>, WholePacksOf<S>>(variant);
+    } else if (are_whole_packs_of(B, width, {args.weight, args.bias})) {  // frozen, or at O3
+      kernel = held_kernel<KnownLayout<S, B>, WholePacksOf<B>>(variant);
     } else {
       return;
     }

@@ -81,6 +81,44 @@ struct AttentionInputs {
   MaskInputs mask;
 };
 
+/// `HeadMask::apply` on the scaled products of a tile that has a real query and a real key. It goes
+/// a rule at a time, so that the loads of each are in flight together, and most tiles skip the
+/// last.
+template <bool RowsAreKeys>
+__device__ void mask_tile(const HeadMask<true>& mask, int query_tile, int key_tile, float scale,
+                          Scores& scores) {
+  const int first_query = query_tile * kTile;
+  const int first_key = key_tile * kTile;
+  const auto for_each_score = [&](const auto& body) {
+#pragma unroll
+    for (int i = 0; i < Scores::kSize; ++i) {
+      const int row = Scores::row(Scores::side(i));
+      const int column = Scores::column(i);
+      body(scores[i], first_query + (RowsAreKeys ? column : row),
+           first_key + (RowsAreKeys ? row : column));
+    }
+  };
+  const int last_query = mask.queries() - 1;
+  const int last_key = mask.keys() - 1;
+
+  for_each_score([&](float& score, int /*query*/, int /*key*/) { score *= scale; });
+  if (mask.has_bias()) {
+    for_each_score([&](float& score, int query, int key) {
+      score += mask.bias(min(query, last_query), min(key, last_key));
+    });
+  }
+  if (mask.has_documents()) {
+    for_each_score([&](float& score, int query, int key) {
+      if (!mask.share_document(min(query, last_query), min(key, last_key))) score = -INFINITY;
+    });
+  }
+  if (first_query + kTile - 1 > last_query || !mask.reaches(first_query, first_key + kTile - 1)) {
+    for_each_score([&](float& score, int query, int key) {
+      if (!mask.reaches(query, key)) score = -INFINITY;
+    });
+  }
+}
+
 /// The tile of queries that a block owns. Those that see the most keys start first.
 template <bool Masked>
 struct QueryTile {
@@ -102,15 +140,13 @@ struct QueryTile {
   /// With a mask, it also scales the products and adds their bias. Without one, only the last tile
   /// has keys to hide, and the scale is left to the exponential's own multiplication.
   __device__ void mask(int key_tile, Scores& scores) const {
-    if (!Masked && key_tile != key_tiles - 1) return;
+    if constexpr (Masked) {
+      mask_tile<false>(head_mask, tile, key_tile, h.scale, scores);
+    } else if (key_tile == key_tiles - 1) {
 #pragma unroll
-    for (int i = 0; i < Scores::kSize; ++i) {
-      const int row = query(Scores::side(i));
-      const int key = key_tile * kTile + Scores::column(i);
-      if constexpr (Masked) {
-        scores[i] = head_mask.apply(row, key, scores[i] * h.scale);
-      } else if (key > (h.causal ? row : h.keys - 1)) {
-        scores[i] = -INFINITY;
+      for (int i = 0; i < Scores::kSize; ++i) {
+        const int last = h.causal ? query(Scores::side(i)) : h.keys - 1;
+        if (key_tile * kTile + Scores::column(i) > last) scores[i] = -INFINITY;
       }
     }
   }

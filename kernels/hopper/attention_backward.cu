@@ -96,7 +96,8 @@ __device__ void store_dscores(const Problem& p, const QueryTile<true>& own, int 
 }
 
 template <class T>
-__global__ void __launch_bounds__(kWarpgroup, T::kMasked ? 2 : (T::kDropout ? 3 : 4))
+__global__ void __launch_bounds__(kWarpgroup,
+                                  T::kMasked ? (T::kDropout ? 2 : 3) : (T::kDropout ? 3 : 4))
     query_gradients(const __grid_constant__ Problem p) {
   auto& shared = shared_as<SharedForQueries>();
   const Heads& h = p.x.heads;
@@ -198,17 +199,13 @@ struct KeyTile {
 
   /// As QueryTile's, but rows are keys.
   __device__ void mask(int step, Scores& scores) const {
-    if (!Masked && (!h.causal || query_tile(step) != tile)) return;
-    const HeadMask<Masked> head_mask{x.problem, x.mask, static_cast<uint32_t>(index(step))};
-    const int first_query = query_tile(step) * kTile;
+    if constexpr (Masked) {
+      mask_tile<true>({x.problem, x.mask, static_cast<uint32_t>(index(step))}, query_tile(step),
+                      tile, h.scale, scores);
+    } else if (h.causal && query_tile(step) == tile) {
 #pragma unroll
-    for (int i = 0; i < Scores::kSize; ++i) {
-      const int row = Scores::row(Scores::side(i));
-      if constexpr (Masked) {
-        scores[i] = head_mask.apply(first_query + Scores::column(i), tile * kTile + row,
-                                    scores[i] * h.scale);
-      } else if (row > Scores::column(i)) {
-        scores[i] = -INFINITY;
+      for (int i = 0; i < Scores::kSize; ++i) {
+        if (Scores::row(Scores::side(i)) > Scores::column(i)) scores[i] = -INFINITY;
       }
     }
   }

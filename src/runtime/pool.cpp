@@ -15,9 +15,7 @@ constexpr int64_t kLargeGranule = 2 << 20;  // what a GPU's driver rounds to any
 Pool::Pool(std::shared_ptr<Backend> backend, std::shared_ptr<MemoryStats> stats)
     : backend_(std::move(backend)), stats_(std::move(stats)) {}
 
-Pool::~Pool() {
-  for (const auto& [address, segment] : segments_) stats_->reserved_bytes -= segment.bytes;
-}
+Pool::~Pool() { stats_->reserved_bytes -= bytes(); }
 
 Memory Pool::allocate(int64_t bytes) {
   bytes = kernels::round_up(std::max<int64_t>(bytes, 1), Backend::kAlignment);
@@ -33,6 +31,12 @@ Memory Pool::allocate(int64_t bytes) {
   stats_->peak_bytes = std::max(stats_->peak_bytes, stats_->live_bytes);
   return {address,
           [pool = shared_from_this(), bytes](std::byte* at) { pool->give_back(at, bytes); }};
+}
+
+int64_t Pool::bytes() const {
+  int64_t total = 0;
+  for (const auto& [address, segment] : segments_) total += segment.bytes;
+  return total;
 }
 
 void Pool::trim() {

@@ -30,6 +30,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// The one that holds an address of this pool.
   const Segment& segment_of(const std::byte* address) const;
 
+  /// Taken from the device.
+  int64_t bytes() const;
+
   /// Gives wholly free segments back to the device, unless a graph holds them.
   void trim();
 

@@ -7,6 +7,15 @@
 #include "src/distributed/agreement.h"
 
 namespace hs {
+namespace {
+
+int64_t count_elements(const Batch& batch) {
+  int64_t count = 0;
+  for (const auto& [name, tensor] : batch.tensors()) count += tensor.size();
+  return count;
+}
+
+}  // namespace
 
 GraphCache::GraphCache(Context context, int64_t capacity, Work work)
     : context_(std::move(context)),
@@ -26,7 +35,16 @@ void GraphCache::run(const Batch& batch, const std::string& variant) {
   entries_.front().graph.replay();
 }
 
+bool GraphCache::would_crowd_the_device(const Batch& batch) const {
+  const auto is_smaller = [&](const Entry& entry) {
+    return count_elements(entry.batch) < count_elements(batch);
+  };
+  return std::ranges::all_of(entries_, is_smaller) &&
+         pool_->bytes() > state_of(context_).backend->free_bytes() / 4;
+}
+
 void GraphCache::add(std::vector<int64_t> key, const Batch& batch) {
+  if (on_any_rank(context_.ranks(), would_crowd_the_device(batch))) entries_.clear();
   if (std::ssize(entries_) == capacity_) {
     entries_.pop_back();
     note_recapturing(concatenate("batches come in more shapes than max_graphs, which is ",

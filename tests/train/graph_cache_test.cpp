@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "src/tensor/context_state.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -78,6 +79,22 @@ TEST_P(GraphsOfAStep, ShareTheirMemoryAndGiveItBack) {
   const double largest = reserved(16, 512, 512, 1);
   EXPECT_LT(reserved(16, 512, 288, -32), 1.3 * largest);
   EXPECT_LT(reserved(1, 288, 512, 32), 1.3 * largest);
+}
+
+TEST_P(GraphsOfAStep, MakeWayForALargerOneIfMemoryIsShort) {
+  Parameters parameters{ContextState::dry_run_of(fresh_context())};
+  const Context& planned = parameters.context();
+  const Tensor weight = parameters.add("weight", Tensor::zeros(planned, {}));
+  const int64_t room = state_of(planned).backend->free_bytes();
+  int captures = 0;
+  TrainStep step{FusedAdam{parameters}, [&](const Batch& batch) {
+                   ++captures;  // each row takes a tenth of the room
+                   return mul(weight,
+                              sum(Tensor::zeros(planned, {batch.inputs.size(), room / 40})));
+                 }};
+  for (const int64_t rows : {5, 6, 7, 5, 6, 7, 5, 6, 7}) step({Tensor::zeros(planned, {rows})});
+  EXPECT_EQ(captures, 5);
+  EXPECT_LT(planned.memory().reserved_bytes, room / 4 * 3);
 }
 
 TEST_P(GraphsOfAStep, NeverOverwriteATensorThatTheLossKeeps) {
