@@ -41,7 +41,9 @@ OPEN_TO_MODELS = ("halfstep/", "models/", "src/base/", "src/formats/")
 def layer_of(path: str) -> str:
     first, second, *_ = path.split("/")
     if first == "halfstep":
-        return next(name for name, layer in LAYERS.items() if Path(second).stem in layer.public_headers.split())
+        return next(
+            name for name, layer in LAYERS.items() if Path(second).stem in layer.public_headers.split()
+        )
     return second if first == "src" else first
 
 

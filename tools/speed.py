@@ -295,7 +295,9 @@ def main() -> None:
     parser.add_argument("--halfstep", default=str(TOOLS.parent / "build" / "bin" / "halfstep"))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--chart", type=Path, help="an SVG file for a chart of the GPU's steps")
-    parser.add_argument("--against", help="another build's halfstep program, to compare with in place of PyTorch")
+    parser.add_argument(
+        "--against", help="another build's halfstep program, to compare with in place of PyTorch"
+    )
     parser.add_argument("--rounds", type=int, default=3, help="with --against: the runs of each row")
     args = parser.parse_args()
     ours = Halfstep(args.halfstep, args.device)
