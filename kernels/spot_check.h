@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "kernels/kernel.h"
 #include "kernels/random.h"
 
@@ -27,7 +29,7 @@ struct SpotCheck {
   }
 
   /// An infinity or a NaN is the loss scaler's business, and must not hide the other samples.
-  HS_HOST_DEVICE static float comparable(float value) { return value - value == 0 ? value : 0; }
+  HS_HOST_DEVICE static float comparable(float value) { return std::isfinite(value) ? value : 0; }
 };
 
 void run(const Cpu&, const SpotCheck&);

@@ -1,5 +1,7 @@
 #include "halfstep/run.h"
 
+#include <algorithm>
+
 #include "halfstep/error.h"
 #include "run/tasks/job.h"
 #include "run/training/dry_run.h"

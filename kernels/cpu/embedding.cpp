@@ -1,5 +1,6 @@
 #include "kernels/embedding.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <numeric>

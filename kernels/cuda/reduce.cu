@@ -1,5 +1,7 @@
 // A long axis is cut into segments to fill the GPU, and a second launch adds their partial sums:
 // no atomics, so the order of additions is fixed.
+#include <algorithm>
+
 #include "kernels/cuda/each_pack.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/reduce.h"

@@ -82,7 +82,7 @@ Tensor TinyTransformer::embed(const Tensor& ids, const Placement& at) const {
   }
   require(!at.positions || at.positions.shape() == ids.shape(),
           "positions must have the shape of the ids");
-  const Tensor x = tokens_(ids);
+  Tensor x = tokens_(ids);
   if (!positions_) return x;
   return add(x, counts_positions ? slice(positions_->weight, at.past, at.past + ids.dim(1))
                                  : (*positions_)(at.positions));

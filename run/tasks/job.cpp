@@ -1,5 +1,7 @@
 #include "run/tasks/job.h"
 
+#include <algorithm>
+
 #include "halfstep/error.h"
 #include "models/transformer/model_shape.h"
 #include "run/tasks/language_model.h"

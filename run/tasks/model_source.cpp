@@ -1,5 +1,7 @@
 #include "run/tasks/model_source.h"
 
+#include <algorithm>
+
 #include "halfstep/safetensors.h"
 #include "halfstep/saved_model.h"
 #include "halfstep/tiny_transformer.h"

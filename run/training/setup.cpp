@@ -1,5 +1,7 @@
 #include "run/training/setup.h"
 
+#include <algorithm>
+
 #include "run/training/devices.h"
 #include "src/base/nearest.h"
 #include "src/base/require.h"

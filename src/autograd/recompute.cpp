@@ -123,7 +123,7 @@ Tensors recompute(const Context& context, std::function<Tensors()> work) {
   const ForwardState state{context};
   const int64_t first_entry = tape_of(context).next_number();
   // Recorded as usual, so that both runs choose the same kernels. It is freed with these results.
-  const Tensors results = work();
+  Tensors results = work();
   if (!will_record(results)) return results;
 
   Tensors outputs = detached_outputs("recompute", results);

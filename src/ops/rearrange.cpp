@@ -1,4 +1,5 @@
 // Ops that copy elements to other places. They take int32 tensors too.
+#include <algorithm>
 #include <numeric>
 
 #include "kernels/copy.h"

@@ -17,7 +17,7 @@ void note_reference(const Op& op, const Context& context) {
 Tensor by_head(const Tensor& x, const kernels::AttentionProblem& p) {
   const int64_t length = x.dim(1);
   const int64_t heads = x.dim(2) / p.head_size;
-  const Tensor own =
+  Tensor own =
       transpose(reshape(cast(x, DType::fp32), {p.batch, length, heads, p.head_size}), 1, 2);
   if (heads == p.heads) return own;
   return reshape(repeat(own, 2, p.heads / heads), {p.batch, p.heads, length, p.head_size});

@@ -1,5 +1,6 @@
 #include "src/ops/strided.h"
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/reduce.h"

@@ -126,11 +126,13 @@ void OptimizerEngine::adopt(const Arena& arena) {
   std::vector<Arena::Member> left = arena.members;
   while (!left.empty()) {
     const std::shared_ptr<const Rule>& rule = rules_[left.front().parameter];
-    const auto others = std::ranges::stable_partition(
-        left, [&](const Arena::Member& member) { return rules_[member.parameter] == rule; });
-    groups.emplace_back(context(), rule, arena, std::vector(left.begin(), others.begin()),
-                        partition);
-    left.erase(left.begin(), others.begin());
+    const auto has_rule = [&](const Arena::Member& member) {
+      return rules_[member.parameter] == rule;
+    };
+    std::vector<Arena::Member> members;
+    std::ranges::copy_if(left, std::back_inserter(members), has_rule);
+    groups.emplace_back(context(), rule, arena, std::move(members), partition);
+    std::erase_if(left, has_rule);
   }
   if (exchange_) exchange_->add(arena, partition);
   groups_ = std::move(groups);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "halfstep/update_rule.h"
 #include "kernels/fused_update.h"
 #include "src/base/require.h"

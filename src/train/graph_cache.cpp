@@ -25,11 +25,11 @@ GraphCache::GraphCache(Context context, int64_t capacity, Work work)
 
 void GraphCache::run(const Batch& batch, const std::string& variant) {
   const auto hash = static_cast<int64_t>(std::hash<std::string>{}(layout_of(batch) + variant));
-  std::vector<int64_t> key = all_gather(context_.ranks(), hash);
+  const std::vector<int64_t> key = all_gather(context_.ranks(), hash);
   if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
   } else {
-    add(std::move(key), batch);
+    add(key, batch);
   }
   copy_batch(batch, entries_.front().batch);
   entries_.front().graph.replay();
@@ -43,7 +43,7 @@ bool GraphCache::would_crowd_the_device(const Batch& batch) const {
          pool_->bytes() > state_of(context_).backend->free_bytes() / 4;
 }
 
-void GraphCache::add(std::vector<int64_t> key, const Batch& batch) {
+void GraphCache::add(const std::vector<int64_t>& key, const Batch& batch) {
   if (on_any_rank(context_.ranks(), would_crowd_the_device(batch))) entries_.clear();
   if (std::ssize(entries_) == capacity_) {
     entries_.pop_back();

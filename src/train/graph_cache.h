@@ -31,7 +31,7 @@ class GraphCache {
   /// blocks.
   /// So if memory is short, their graphs go, and are captured again when they next come up.
   bool would_crowd_the_device(const Batch& batch) const;
-  void add(std::vector<int64_t> key, const Batch& batch);
+  void add(const std::vector<int64_t>& key, const Batch& batch);
   Entry capture(std::vector<int64_t> key, const Batch& batch);
   void note_recapturing(const std::string& reason) const;
 

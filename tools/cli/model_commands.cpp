@@ -1,4 +1,5 @@
 // eval, generate and export: the commands that start from a saved model.
+#include <algorithm>
 #include <cmath>
 #include <iostream>
 
