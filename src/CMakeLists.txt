@@ -33,7 +33,7 @@ list(TRANSFORM folders APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS ${folders})
 add_library(halfstep_objects OBJECT ${sources})
 halfstep_precompile(halfstep_objects)
-halfstep_fuzzed(base/*.cpp formats/*.cpp tokenizer/*.cpp data/*.cpp train/*.cpp ../models/*.cpp)
+halfstep_fuzzed(base/*.cpp formats/*.cpp jinja/*.cpp tokenizer/*.cpp data/*.cpp train/*.cpp ../models/*.cpp)
 target_include_directories(halfstep_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(halfstep_objects PRIVATE halfstep_dependencies)
 

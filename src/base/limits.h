@@ -21,4 +21,13 @@ inline constexpr int64_t kMicroBatches = 4096;
 /// Of a tokenizer's pre-tokenizers, and of the tokens that its template adds.
 inline constexpr int64_t kTokenizerSteps = 64;
 
+inline constexpr int64_t kRecordBytes = 64 << 20;
+inline constexpr int64_t kColumns = 16384;
+inline constexpr int64_t kTemplateBytes = 1 << 20;
+/// Of a template's blocks and expressions as they run, with the macros that they call.
+inline constexpr int kTemplateDepth = 256;
+inline constexpr int64_t kTemplateSteps = 2'000'000;
+/// Of all the values that one rendering makes, and so of each value and of the output.
+inline constexpr int64_t kTemplateMemory = 64 << 20;
+
 }  // namespace hs::limits
