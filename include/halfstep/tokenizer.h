@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,6 +16,21 @@ struct TokenizerRules;
 
 #pragma GCC visibility push(default)
 
+struct SpecialTokens {
+  std::optional<int32_t> bos{};
+  /// It ends a record, and parts documents.
+  std::optional<int32_t> eos{};
+  std::optional<int32_t> pad{};
+  std::optional<int32_t> unk{};
+};
+
+/// The `bos_token_id`, `eos_token_id` and `pad_token_id` of a model's config.json.
+struct ConfigTokenIds {
+  std::optional<int32_t> bos{};
+  std::vector<int32_t> eos{};
+  std::optional<int32_t> pad{};
+};
+
 /// Turns text into token ids and back. It never changes, so copies and threads may share one.
 class Tokenizer {
  public:
@@ -24,30 +40,55 @@ class Tokenizer {
   static Tokenizer bytes();
   /// An id for each distinct character of the UTF-8 `alphabet`, in Unicode's order.
   static Tokenizer characters(std::string_view alphabet);
-  /// A Hugging Face tokenizer.json: byte-level BPE, or one that `save` wrote. Any other kind throws
-  /// InputError with its name.
+  /// A Hugging Face tokenizer.json: a BPE, or one that `save` wrote. Any other kind throws
+  /// InputError with its name. A file that is named tokenizer.json is read as `from_folder` reads
+  /// it.
   static Tokenizer from_file(const std::filesystem::path& path);
+  /// The folder's tokenizer.json, with the special tokens, chat template and generation config that
+  /// the files beside it declare.
+  static Tokenizer from_folder(const std::filesystem::path& folder);
 
-  /// As a Hugging Face tokenizer.json.
+  /// As a Hugging Face tokenizer.json, alone.
   void save(const std::filesystem::path& path) const;
+  /// Writes tokenizer.json and the files that came with it, unchanged, into an existing folder.
+  /// Unless a config.json is already there, the ids that the source's had go into token_ids.json.
+  void save_to_folder(const std::filesystem::path& folder) const;
 
   Kind kind() const;
   int64_t vocab_size() const;
-  /// The ids that end a text or a turn, such as <|endoftext|>. The first parts documents.
-  const std::vector<int32_t>& end_tokens() const;
+  /// The token as the vocabulary spells it, such as "<s>" or "Ġthe".
+  const std::string& token_text(int32_t id) const;
 
+  /// Where no file declares an end token, it is known by a usual name, such as <|endoftext|>.
+  const SpecialTokens& special_tokens() const;
+  /// The ids that stop generation. The first is `special_tokens().eos`.
+  const std::vector<int32_t>& end_tokens() const;
+  /// What the config.json of a model with this tokenizer should say.
+  const ConfigTokenIds& config_token_ids() const;
+  /// The Jinja source. Of several templates, the one named "default".
+  const std::optional<std::string>& chat_template() const;
+
+  /// With the tokens that the post-processor puts around a text, such as Llama's start token.
   /// Throws InputError for text that is not UTF-8, unless the kind is `bytes`, and for a character
   /// that `characters` did not have.
   std::vector<int32_t> encode(std::string_view text) const;
   /// The same ids a run at a time, for a text whose ids would not fit in memory.
   void encode(std::string_view text,
               const std::function<void(std::span<const int32_t>)>& take) const;
+  /// Without the post-processor's tokens, as with transformers' `add_special_tokens=False`.
+  std::vector<int32_t> encode_plain(std::string_view text) const;
 
-  /// The tokens' bytes. A token may end inside a UTF-8 character.
+  /// The bytes of a text that starts with these tokens. A token may end inside a UTF-8 character.
   std::string decode(std::span<const int32_t> ids) const;
+  /// The bytes that these tokens add to a text, for printing them as they are generated. It keeps
+  /// the space that a tokenizer like Llama 2's drops from the start of a text.
+  std::string decode_continuation(std::span<const int32_t> ids) const;
 
  private:
-  explicit Tokenizer(std::string json, const std::string& name);
+  explicit Tokenizer(TokenizerRules rules);
+
+  /// For the library's own layers.
+  friend const TokenizerRules& rules_of(const Tokenizer& tokenizer) { return *tokenizer.rules_; }
 
   std::shared_ptr<const TokenizerRules> rules_;
 };

@@ -20,6 +20,11 @@ inline constexpr int64_t kSequence = 1 << 24;
 inline constexpr int64_t kMicroBatches = 4096;
 /// Of a tokenizer's pre-tokenizers, and of the tokens that its template adds.
 inline constexpr int64_t kTokenizerSteps = 64;
+/// Of one added token, and of a text that a normalizer or a decoder looks for or puts in.
+inline constexpr int64_t kTokenBytes = 1024;
+/// How many times longer a tokenizer's normalizers may make a text.
+inline constexpr int64_t kNormalizerGrowth = 64;
+inline constexpr int64_t kPatternBytes = 64 << 10;
 
 inline constexpr int64_t kRecordBytes = 64 << 20;
 inline constexpr int64_t kColumns = 16384;

@@ -58,7 +58,8 @@ void check_made_with(const Tokenizer& tokenizer, const DataFiles& files, const L
   const int64_t shared = std::min(tokenizer.vocab_size(), theirs->vocab_size());
   int64_t differing = 0;
   for (int32_t id = 0; id < shared; ++id) {
-    differing += tokenizer.decode({&id, 1}) != theirs->decode({&id, 1}) ? 1 : 0;
+    differing +=
+        tokenizer.decode_continuation({&id, 1}) != theirs->decode_continuation({&id, 1}) ? 1 : 0;
   }
   if (differing == 0) return;
   const std::string problem =

@@ -112,6 +112,8 @@ JsonInput::operator bool() const { return !value_->is_null(); }
 
 bool JsonInput::is_text() const { return value_->is_string(); }
 
+bool JsonInput::is_list() const { return value_->is_array(); }
+
 JsonInput JsonInput::member(const std::string& key, const json& value) const {
   return {document_, value, name_.empty() ? key : name_ + '.' + key};
 }

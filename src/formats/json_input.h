@@ -21,6 +21,7 @@ class JsonInput {
   /// Whether it is not null.
   explicit operator bool() const;
   bool is_text() const;
+  bool is_list() const;
 
   JsonInput operator[](const std::string& key) const;
   std::vector<JsonInput> items() const;

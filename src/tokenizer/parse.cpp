@@ -18,10 +18,6 @@ const std::string kTooLong =
 constexpr const char* kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-/// The file does not say which tokens end a text, but their names are conventional.
-constexpr std::array kEndNames{"<|endoftext|>", "<|end_of_text|>", "</s>", "<|im_end|>",
-                               "<|eot_id|>"};
-
 /// The steps of a Sequence, or `stage` itself, or none.
 std::vector<JsonInput> steps_of(const JsonInput& stage, const std::string& list) {
   if (!stage) return {};
@@ -112,17 +108,19 @@ class Parser {
     }
   }
 
-  int32_t define(const JsonInput& json_id, const std::string& text) {
+  int32_t define(const JsonInput& json_id, const std::string& spelling, const std::string& text) {
     const auto id = static_cast<int32_t>(json_id.integer(0, limits::kVocabulary - 1));
     if (id >= std::ssize(rules_.texts)) rules_.texts.resize(id + 1);
+    rules_.spellings.resize(rules_.texts.size());
     rules_.texts[id] = text;
+    rules_.spellings[id] = spelling;
     return id;
   }
 
   void read_vocabulary() {
     for (const auto& [token, json_id] : model_["vocab"].members()) {
       const std::optional<std::string> text = byte_level_ ? bytes_spelled(token) : token;
-      spelled_ids_[token] = define(json_id, text.value_or(token));
+      spelled_ids_[token] = define(json_id, token, text.value_or(token));
       if (text) rules_.ids[*text] = spelled_ids_[token];
     }
     rules_.whole_words = model_["ignore_merges"].flag();
@@ -161,14 +159,11 @@ class Parser {
         if (token[option].flag()) token[option].reject("which is not supported");
       }
       const std::string& text = token["content"].text();
-      rules_.added_ids[text] = define(token["id"], text);
+      rules_.added_ids[text] = define(token["id"], text, text);
       rounds[token["normalized"].flag() ? 1 : 0].push_back(text);
     }
     for (const std::vector<std::string>& texts : rounds) {
       if (!texts.empty()) rules_.added_patterns.push_back(Pattern::any_of(texts));
-    }
-    for (const char* name : kEndNames) {
-      if (rules_.added_ids.contains(name)) rules_.end_tokens.push_back(rules_.added_ids[name]);
     }
   }
 

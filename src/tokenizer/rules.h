@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "halfstep/tokenizer.h"
+#include "src/tokenizer/companions.h"
 #include "src/tokenizer/merges.h"
 #include "src/tokenizer/pattern.h"
 
@@ -25,7 +26,8 @@ struct TokenizerRules {
 
   std::string json;
   Tokenizer::Kind kind = Tokenizer::Kind::bpe;
-  std::vector<std::string> texts;  // by id
+  std::vector<std::string> texts;      // by id
+  std::vector<std::string> spellings;  // by id
   std::unordered_map<std::string, int32_t> ids;
 
   // In the order that they are applied.
@@ -38,7 +40,11 @@ struct TokenizerRules {
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
 
+  Companions companions;
+  SpecialTokens special;
   std::vector<int32_t> end_tokens;
+  ConfigTokenIds config_ids;
+  std::optional<std::string> chat_template;
 };
 
 /// `name` is the file's, for errors.

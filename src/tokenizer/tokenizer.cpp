@@ -20,7 +20,6 @@ class Encoder {
   Encoder(const TokenizerRules& rules, const TakeIds& take) : rules_(rules), take_(take) {}
 
   void encode(std::string_view text) {
-    emit(rules_.prefix);
     switch (rules_.kind) {
       case Tokenizer::Kind::bytes:
         for (const char byte : text) emit(static_cast<uint8_t>(byte));
@@ -33,7 +32,6 @@ class Encoder {
         for_each_character(text, [](char32_t, size_t) {});  // once here, and not at every match
         find_added_tokens(text, 0);
     }
-    emit(rules_.suffix);
     take_(pending_);
   }
 
@@ -114,49 +112,98 @@ class Encoder {
   std::unordered_map<std::string, Ids> remembered_;
 };
 
+TokenizerRules rules_from(std::string json, const std::string& name, Companions companions = {}) {
+  TokenizerRules rules = parse_tokenizer(std::move(json), name);
+  rules.companions = std::move(companions);
+  apply_companions(rules);
+  return rules;
+}
+
+TakeIds appending_to(Ids& ids) {
+  return [&ids](std::span<const int32_t> run) { ids.insert(ids.end(), run.begin(), run.end()); };
+}
+
+void check_id(int32_t id, int64_t vocab_size) {
+  require(id >= 0 && id < vocab_size, "Tokenizer", "id ", id, " is outside a vocabulary of ",
+          vocab_size);
+}
+
 }  // namespace
 
-Tokenizer::Tokenizer(std::string json, const std::string& name)
-    : rules_(std::make_shared<const TokenizerRules>(parse_tokenizer(std::move(json), name))) {}
+Tokenizer::Tokenizer(TokenizerRules rules)
+    : rules_(std::make_shared<const TokenizerRules>(std::move(rules))) {}
 
-Tokenizer Tokenizer::bytes() { return Tokenizer{byte_tokenizer_json(), "byte"}; }
+Tokenizer Tokenizer::bytes() { return Tokenizer{rules_from(byte_tokenizer_json(), "byte")}; }
 
 Tokenizer Tokenizer::characters(std::string_view alphabet) {
   std::set<char32_t> codes;
   for_each_character(alphabet, [&](char32_t code, size_t /*offset*/) { codes.insert(code); });
-  return Tokenizer{character_tokenizer_json(codes), "char"};
+  return Tokenizer{rules_from(character_tokenizer_json(codes), "char")};
 }
 
 Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
-  return Tokenizer{read_document(path, limits::kTokenizerBytes), path};
+  std::string json = read_document(path, limits::kTokenizerBytes);
+  const bool has_companions = path.filename() == kTokenizerJson;
+  return Tokenizer{rules_from(std::move(json), path,
+                              has_companions ? read_companions(path.parent_path()) : Companions{})};
+}
+
+Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
+  return from_file(folder / kTokenizerJson);
 }
 
 void Tokenizer::save(const std::filesystem::path& path) const {
   write_whole_file(path, rules_->json);
 }
 
+void Tokenizer::save_to_folder(const std::filesystem::path& folder) const {
+  save(folder / kTokenizerJson);
+  write_companions(*rules_, folder);
+}
+
 Tokenizer::Kind Tokenizer::kind() const { return rules_->kind; }
 
 int64_t Tokenizer::vocab_size() const { return std::ssize(rules_->texts); }
 
+const std::string& Tokenizer::token_text(int32_t id) const {
+  check_id(id, vocab_size());
+  return rules_->spellings[id];
+}
+
+const SpecialTokens& Tokenizer::special_tokens() const { return rules_->special; }
+
 const Ids& Tokenizer::end_tokens() const { return rules_->end_tokens; }
 
+const ConfigTokenIds& Tokenizer::config_token_ids() const { return rules_->config_ids; }
+
+const std::optional<std::string>& Tokenizer::chat_template() const { return rules_->chat_template; }
+
 void Tokenizer::encode(std::string_view text, const TakeIds& take) const {
+  if (!rules_->prefix.empty()) take(rules_->prefix);
   Encoder{*rules_, take}.encode(text);
+  if (!rules_->suffix.empty()) take(rules_->suffix);
 }
 
 Ids Tokenizer::encode(std::string_view text) const {
   Ids ids;
-  encode(text,
-         [&](std::span<const int32_t> run) { ids.insert(ids.end(), run.begin(), run.end()); });
+  encode(text, appending_to(ids));
+  return ids;
+}
+
+Ids Tokenizer::encode_plain(std::string_view text) const {
+  Ids ids;
+  Encoder{*rules_, appending_to(ids)}.encode(text);
   return ids;
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {
+  return decode_continuation(ids);
+}
+
+std::string Tokenizer::decode_continuation(std::span<const int32_t> ids) const {
   std::string text;
   for (const int32_t id : ids) {
-    require(id >= 0 && id < vocab_size(), "Tokenizer", "id ", id, " is outside a vocabulary of ",
-            vocab_size());
+    check_id(id, vocab_size());
     text += rules_->texts[id];
   }
   return text;

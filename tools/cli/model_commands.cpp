@@ -144,7 +144,7 @@ int generate_command(const ModelArguments& model, const GenerateArguments& argum
   options.vocab_size = tokenizer->vocab_size();
   options.end_tokens = tokenizer->end_tokens();
   options.on_token = [&](int32_t id) {
-    std::cout << stream.add(std::exchange(unprinted, {}) + tokenizer->decode({&id, 1}))
+    std::cout << stream.add(std::exchange(unprinted, {}) + tokenizer->decode_continuation({&id, 1}))
               << std::flush;
   };
   const Autocast autocast{loaded.context, loaded.parameters.amp()};

@@ -1,0 +1,192 @@
+#include "src/tokenizer/companions.h"
+
+#include <algorithm>
+#include <array>
+
+#include "src/base/files.h"
+#include "src/base/limits.h"
+#include "src/formats/json.h"
+#include "src/formats/json_input.h"
+#include "src/formats/text_file.h"
+#include "src/tokenizer/rules.h"
+
+namespace hs {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Ids = std::vector<int32_t>;
+
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+constexpr const char* kSpecialTokensMap = "special_tokens_map.json";
+constexpr const char* kAddedTokens = "added_tokens.json";
+constexpr const char* kChatTemplate = "chat_template.jinja";
+constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kSentencePieceModel = "tokenizer.model";
+constexpr const char* kModelConfig = "config.json";
+/// It stands in for config.json in a folder that has none, such as a checkpoint.
+constexpr const char* kTokenIds = "token_ids.json";
+
+constexpr std::array kCopiedFiles{kTokenizerConfig, kSpecialTokensMap, kAddedTokens,
+                                  kChatTemplate,    kGenerationConfig, kSentencePieceModel};
+
+/// For a tokenizer.json that comes alone, and so does not say which tokens end a text.
+constexpr std::array kUsualEndNames{"<|endoftext|>", "<|end_of_text|>", "</s>", "<|im_end|>",
+                                    "<|eot_id|>"};
+
+std::optional<int32_t> first_of(const Ids& ids) {
+  return ids.empty() ? std::nullopt : std::optional{ids.front()};
+}
+
+std::optional<int32_t> first_given(std::initializer_list<std::optional<int32_t>> candidates) {
+  const auto* found = std::ranges::find_if(candidates, [](auto id) { return id.has_value(); });
+  return found != candidates.end() ? *found : std::nullopt;
+}
+
+const char* model_config_name(const Companions& companions) {
+  return companions.files.contains(kModelConfig) ? kModelConfig : kTokenIds;
+}
+
+class Declarations {
+ public:
+  explicit Declarations(TokenizerRules& rules)
+      : rules_(rules),
+        config_(document(kTokenizerConfig)),
+        // transformers reads the older files only where the config does not list the added tokens.
+        older_names_(config_["added_tokens_decoder"] ? nothing() : document(kSpecialTokensMap)) {}
+
+  void apply() {
+    const ConfigTokenIds model = ids_in(document(model_config_name(rules_.companions)));
+    const ConfigTokenIds generation = ids_in(document(kGenerationConfig));
+    const std::optional<int32_t> eos = named("eos_token");
+    if (!eos && name_at("eos_token")) {
+      name_at("eos_token").reject("but tokenizer.json has no such token");
+    }
+    add_end_tokens(eos ? Ids{*eos} : Ids{});
+    add_end_tokens(generation.eos.empty() ? model.eos : generation.eos);
+    const bool guessed = rules_.end_tokens.empty();
+    if (guessed) add_end_tokens(usual_end_tokens());
+
+    SpecialTokens& special = rules_.special;
+    special = {.bos = first_given({named("bos_token"), generation.bos, model.bos}),
+               .eos = first_of(rules_.end_tokens),
+               .pad = first_given({named("pad_token"), generation.pad, model.pad}),
+               .unk = first_given({named("unk_token"), special.unk})};
+    const ConfigTokenIds implied{guessed ? first_given({special.bos, special.eos}) : special.bos,
+                                 rules_.end_tokens, special.pad};
+    rules_.config_ids = model.eos.empty() ? implied : model;
+    rules_.chat_template = chat_template();
+  }
+
+ private:
+  static JsonInput nothing() { return JsonInput::parse("null", ""); }
+
+  JsonInput document(const char* name) const {
+    const auto& [folder, files] = rules_.companions;
+    return files.contains(name) ? JsonInput::parse(files.at(name), folder / name) : nothing();
+  }
+
+  /// Null, or a name that is not empty. Older files wrap it in an object with the token's options.
+  JsonInput name_at(const std::string& key) const {
+    const JsonInput token = older_names_[key] ? older_names_[key] : config_[key];
+    const JsonInput name = token.is_text() ? token : token["content"];
+    return name && !name.text().empty() ? name : nothing();
+  }
+
+  std::optional<int32_t> named(const std::string& key) const {
+    const JsonInput name = name_at(key);
+    if (!name) return std::nullopt;
+    if (rules_.added_ids.contains(name.text())) return rules_.added_ids.at(name.text());
+    const auto found = std::ranges::find(rules_.spellings, name.text());
+    if (found == rules_.spellings.end()) return std::nullopt;
+    return static_cast<int32_t>(found - rules_.spellings.begin());
+  }
+
+  /// One id or a list. Configs keep their class's defaults and use -1 for none, so an id that the
+  /// tokenizer lacks declares nothing.
+  Ids ids_at(const JsonInput& value) const {
+    Ids ids;
+    if (!value) return ids;
+    const std::vector<JsonInput> items = value.is_list() ? value.items() : std::vector{value};
+    for (const JsonInput& item : items) {
+      const auto id = static_cast<int32_t>(item.integer(INT32_MIN));
+      if (id >= 0 && id < std::ssize(rules_.spellings)) ids.push_back(id);
+    }
+    return ids;
+  }
+
+  ConfigTokenIds ids_in(const JsonInput& config) const {
+    return {first_of(ids_at(config["bos_token_id"])), ids_at(config["eos_token_id"]),
+            first_of(ids_at(config["pad_token_id"]))};
+  }
+
+  Ids usual_end_tokens() const {
+    Ids ids;
+    for (const char* name : kUsualEndNames) {
+      if (rules_.added_ids.contains(name)) ids.push_back(rules_.added_ids.at(name));
+    }
+    return ids;
+  }
+
+  void add_end_tokens(const Ids& ids) {
+    for (const int32_t id : ids) {
+      if (std::ranges::count(rules_.end_tokens, id) == 0) rules_.end_tokens.push_back(id);
+    }
+  }
+
+  std::optional<std::string> chat_template() const {
+    const auto& files = rules_.companions.files;
+    if (files.contains(kChatTemplate)) return files.at(kChatTemplate);
+    const JsonInput templates = config_["chat_template"];
+    if (!templates) return std::nullopt;
+    if (!templates.is_list()) return templates.text();
+    for (const JsonInput& entry : templates.items()) {
+      if (entry["name"].text() == "default") return entry["template"].text();
+    }
+    return std::nullopt;
+  }
+
+  TokenizerRules& rules_;
+  JsonInput config_;
+  JsonInput older_names_;
+};
+
+}  // namespace
+
+Companions read_companions(const fs::path& folder) {
+  Companions companions{folder};
+  const auto read = [&](const std::string& name) {
+    const fs::path path = folder / name;
+    if (!fs::exists(fs::symlink_status(path))) return;
+    companions.files[name] = name == kSentencePieceModel ? read_file(path, limits::kTokenizerBytes)
+                                                         : read_document(path, limits::kJsonBytes);
+  };
+  for (const char* name : kCopiedFiles) read(name);
+  for (const char* name : {kModelConfig, kTokenIds}) read(name);
+  return companions;
+}
+
+void apply_companions(TokenizerRules& rules) { Declarations{rules}.apply(); }
+
+void write_companions(const TokenizerRules& rules, const fs::path& folder) {
+  const auto& files = rules.companions.files;
+  for (const char* name : kCopiedFiles) {
+    if (files.contains(name)) write_whole_file(folder / name, files.at(name));
+  }
+  if (!files.contains(model_config_name(rules.companions))) return;
+  if (fs::exists(folder / kModelConfig)) return;
+  const char* source = model_config_name(rules.companions);
+  const Json config = Json::parse(files.at(source));
+  Json ids = Json::object();
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    if (config.contains(key)) ids[key] = config[key];
+  }
+  write_whole_file(folder / kTokenIds, to_document(ids));
+}
+
+bool is_tokenizer_file(const fs::path& path) {
+  const std::string name = path.filename();
+  return name == kTokenizerJson || name == kTokenIds || std::ranges::count(kCopiedFiles, name) > 0;
+}
+
+}  // namespace hs

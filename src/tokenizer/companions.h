@@ -1,0 +1,29 @@
+// The files beside a tokenizer.json, which declare its special tokens and its chat template.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace hs {
+
+struct TokenizerRules;
+
+inline constexpr const char* kTokenizerJson = "tokenizer.json";
+
+struct Companions {
+  std::filesystem::path folder;
+  std::map<std::string, std::string> files;  // their contents, by name
+};
+
+Companions read_companions(const std::filesystem::path& folder);
+
+/// Fills in what `rules.companions` declare, with transformers' precedence.
+void apply_companions(TokenizerRules& rules);
+
+void write_companions(const TokenizerRules& rules, const std::filesystem::path& folder);
+
+/// Whether `Tokenizer::save_to_folder` may write a file of this name.
+bool is_tokenizer_file(const std::filesystem::path& path);
+
+}  // namespace hs
