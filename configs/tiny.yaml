@@ -2,26 +2,44 @@
 # These values are also the defaults, so a config of your own states only what differs.
 seed: 0
 device: auto              # auto | cpu | cuda | cuda:N
+task: auto                # | lm
 model:
   vocab_size: 2000        # auto: from the tokenizer or the data
   dim: 256
   layers: 4
   heads: 4
   kv_heads: auto          # fewer than heads: grouped-query attention
+  head_dim: auto          # dim / heads
   mlp_dim: auto           # 4 * dim
   norm: layernorm         # | rmsnorm
   norm_eps: 1e-5
+  qk_norm: false          # an RMSNorm over each head of Q and K, as in Qwen3
   activation: gelu        # | gelu_tanh | relu | swiglu
   position: learned       # | rope | none
   rope_base: 10000
+  rope_scaling: none      # | linear | llama3
+  rope_factor: 1          # linear, llama3
+  rope_low_freq_factor: 1       # llama3
+  rope_high_freq_factor: 4      # llama3
+  rope_original_length: 8192    # llama3
   max_seq_len: auto       # data.seq_len
   causal: true
   bias: true
+  qkv_bias: false         # a bias on Q, K and V even without bias, as in Qwen2
   tie_embeddings: false
   dropout: 0.0
   init_from: null         # a checkpoint or Hugging Face folder: weights and shape
+lora:
+  rank: 0                 # 0: off
+  alpha: auto             # 2 * rank
+  dropout: 0.0
+  targets: all            # the blocks' linear layers | a list such as [q, v]
 data:
-  path: null              # a text file, token file, folder or glob; null: synthetic
+  path: null              # a file of text, records or tokens, a folder or a glob; null: synthetic
+  format: auto            # records if every file is .jsonl, .json, .csv or .tsv | text | records
+  fields: {}              # records: ours and theirs, such as {prompt: question, completion: answer}
+  train_on: answers       # records | all
+  packing: true           # records; false: one record a row, padded
   synthetic: markov       # | fixed_batch
   val_path: null
   val_fraction: 0.1       # the tail of path, when val_path is null; 0: no validation
@@ -59,12 +77,14 @@ parallel:                 # under mpirun or srun
   bucket_kib: 32768
 train:
   steps: 60
+  epochs: null            # passes over the data, in place of steps
   grad_accum: 1
   recompute: false
   freeze: []              # names or prefixes, such as [tokens, blocks.0]
   max_graphs: 16          # one is kept for each shape of batch
   eval_every: 0           # 0: at the end only
   eval_batches: 0         # 0: all the validation data
+  sample_prompts: []      # continued at each validation
   checkpoint_every: 0     # 0: at the end only
   keep_checkpoints: 5     # and the best; 0: all
   out_dir: auto           # a new folder under runs/

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "halfstep/ops.h"
 #include "halfstep/parameters.h"
@@ -20,11 +22,16 @@ struct LinearOptions {
 struct Linear {
   Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
          const LinearOptions& options = {});
+  /// Over another layer's weight, as a tied head is.
+  explicit Linear(Tensor shared_weight) : weight(std::move(shared_weight)) {}
 
-  Tensor operator()(const Tensor& x) const { return linear(x, weight, bias); }
+  Tensor operator()(const Tensor& x) const;
+  /// The mean cross-entropy of its outputs, as `linear_cross_entropy` computes it.
+  Tensor loss(const Tensor& x, const Tensor& targets) const;
 
   Tensor weight;
   Tensor bias;
+  std::vector<LoraAdapter> adapters;
 };
 
 struct MlpOptions {
@@ -33,14 +40,13 @@ struct MlpOptions {
   LinearOptions down{};
 };
 
-/// The layers NAME.up and NAME.down, with an activation between them. They run as one op.
+/// The layers NAME.up and NAME.down, with an activation between them. Without adapters they
+/// run as one op.
 struct Mlp {
   Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,
       const MlpOptions& options = {});
 
-  Tensor operator()(const Tensor& x) const {
-    return feed_forward(x, {up.weight, up.bias, down.weight, down.bias}, activation);
-  }
+  Tensor operator()(const Tensor& x) const;
 
   Linear up;
   Linear down;

@@ -92,11 +92,26 @@ struct AttentionOptions {
 /// to [batch, length, heads * head size]. The last axis holds all of Q, then K, then V.
 Tensor attention(const Tensor& qkv, const AttentionOptions& options);
 
+/// Slows RoPE's rotations by `factor`, for a model that was extended to longer texts.
+struct RopeScaling {
+  /// `linear` slows them all. `llama3` slows those that turn fewer than `low_freq_factor` times in
+  /// `original_length` positions, keeps those that turn over `high_freq_factor` times, and blends
+  /// the ones between.
+  enum class Kind : uint8_t { none, linear, llama3 };
+
+  Kind kind = Kind::none;
+  float factor = 1;
+  float low_freq_factor = 1;
+  float high_freq_factor = 4;
+  int64_t original_length = 8192;
+};
+
 struct RopeOptions {
   int64_t heads = 1;
   int64_t kv_heads = 0;
   float base = 10000;
   int64_t first_position = 0;
+  RopeScaling scaling{};
 };
 
 /// Rotary positions for the queries and keys of `qkv`. Element i of a head rotates with element
@@ -197,6 +212,16 @@ struct AttentionMask {
   Tensor bias{};
 };
 
+/// A LoRA adapter. It adds scale * b a to the rows of a linear layer's weight from `first_row` on.
+struct LoraAdapter {
+  Tensor a{};  ///< [rank, in]
+  Tensor b{};  ///< [rows, rank]
+  int64_t first_row = 0;
+  float scale = 1;
+  /// The rate of a `dropout` on what the adapter reads.
+  float dropout = 0;
+};
+
 // Call these as hs::exp and so on. Argument-dependent lookup does not find them, so they cannot
 // clash with a program's own functions of such common names.
 namespace ops {
@@ -252,6 +277,10 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 Tensor log_softmax(const Tensor& x, int axis = -1);
 /// The int32 index of the first largest element along `axis`, which is removed.
 Tensor argmax(const Tensor& x, int axis = -1);
+
+/// `linear`, with `adapters` added to its weight.
+Tensor adapted_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                      const std::vector<LoraAdapter>& adapters);
 
 /// From q [batch, queries, heads * head size], and k and v [batch, keys, kv_heads * head size], as
 /// linear layers give them, to the shape of `q`. The width of `k` gives `kv_heads`.

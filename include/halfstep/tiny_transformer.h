@@ -41,6 +41,10 @@ class TinyTransformer {
  public:
   explicit TinyTransformer(Parameters& parameters, const TransformerConfig& config = {});
 
+  /// Freezes the model's `parameters`, and adds LoRA adapters to them, which start with no effect.
+  /// They are named as blocks.0.attn.q.lora_a is. Earlier copies of the model do not get them.
+  void add_adapters(Parameters& parameters, const LoraOptions& options);
+
   /// Logits [batch, length, vocab_size] for int32 ids [batch, length].
   Tensor operator()(const Tensor& ids) const;
 
@@ -73,10 +77,13 @@ class TinyTransformer {
     /// Takes and returns the residual stream, and a branch that is still to be added to it.
     std::vector<Tensor> operator()(const TransformerConfig& c, const std::vector<Tensor>& stream,
                                    const Placement& at) const;
-    static Tensor attend(const TransformerConfig& c, Tensor packed, const Placement& at);
+    Tensor attend(const TransformerConfig& c, Tensor packed, const Placement& at) const;
+    Tensor normalize_heads(const TransformerConfig& c, const Tensor& packed) const;
 
     FusedNorm norm1;
     Linear qkv;
+    std::optional<FusedNorm> q_norm;
+    std::optional<FusedNorm> k_norm;
     Linear proj;
     FusedNorm norm2;
     Mlp mlp;
@@ -86,6 +93,7 @@ class TinyTransformer {
   Tensor embed(const Tensor& ids, const Placement& at) const;
   Tensor run_blocks(const Tensor& ids, Placement at, const KvCache* cache = nullptr) const;
   void claim(KvCache& cache) const;
+  Linear& layer_of(LoraTarget target, int64_t block);
 
   /// Copies of a model share it, as they do its weights.
   std::shared_ptr<const void> identity_ = std::make_shared<char>();
@@ -94,8 +102,7 @@ class TinyTransformer {
   std::optional<Embedding> positions_;
   std::vector<Block> blocks_;
   FusedNorm norm_;
-  Tensor head_weight_;
-  Tensor head_bias_;
+  Linear head_;
 };
 
 #pragma GCC visibility pop

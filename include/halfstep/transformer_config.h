@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "halfstep/nn.h"
 
@@ -30,11 +31,35 @@ struct TransformerConfig {
   float dropout = 0;
   /// Saves only each block's input for backward, and runs the block again there.
   bool recompute = false;
+  int64_t head_dim = 0;  ///< 0 for dim / heads
+  /// An RMSNorm over each head of the queries and the keys, as in Qwen3.
+  bool qk_norm = false;
+  /// The projection to queries, keys and values has a bias even without `bias`, as in Qwen2.
+  bool qkv_bias = false;
+  RopeScaling rope_scaling{};
 
   int64_t mlp_width() const { return mlp_dim != 0 ? mlp_dim : 4 * dim; }
   int64_t kv_head_count() const { return kv_heads != 0 ? kv_heads : heads; }
+  int64_t head_width() const { return head_dim != 0 ? head_dim : dim / heads; }
+  /// Of all the queries of one token.
+  int64_t query_width() const { return head_width() * heads; }
   /// Of all the keys of one token, or all its values.
-  int64_t kv_width() const { return dim / heads * kv_head_count(); }
+  int64_t kv_width() const { return head_width() * kv_head_count(); }
+};
+
+/// The linear layers of a Transformer, or the parts of a fused one, that can take an adapter.
+enum class LoraTarget : uint8_t { q, k, v, qkv, o, gate, up, down, head };
+
+/// The `lora` keys of a config.
+struct LoraOptions {
+  int64_t rank = 16;
+  /// An adapter's scale is alpha / rank. 0 stands for 2 * rank.
+  float alpha = 0;
+  float dropout = 0;
+  /// Empty for every linear layer of the blocks.
+  std::vector<LoraTarget> targets{};
+
+  float scale() const { return alpha != 0 ? alpha / static_cast<float>(rank) : 2; }
 };
 
 #pragma GCC visibility pop

@@ -31,6 +31,19 @@ void for_each_field(TransformerConfig& c, const Visit& visit) {
   visit("tie_embeddings", c.tie_embeddings);
 }
 
+/// Those that a checkpoint of format 1 lacks.
+template <class Visit>
+void for_each_later_field(TransformerConfig& c, const Visit& visit) {
+  visit("head_dim", c.head_dim);
+  visit("qk_norm", c.qk_norm);
+  visit("qkv_bias", c.qkv_bias);
+  visit("rope_scaling", c.rope_scaling.kind);
+  visit("rope_factor", c.rope_scaling.factor);
+  visit("rope_low_freq_factor", c.rope_scaling.low_freq_factor);
+  visit("rope_high_freq_factor", c.rope_scaling.high_freq_factor);
+  visit("rope_original_length", c.rope_scaling.original_length);
+}
+
 void read_field(const JsonInput& json, int64_t& field) { field = json.integer(1); }
 
 void read_field(const JsonInput& json, float& field) { field = json.positive_number(); }
@@ -60,6 +73,17 @@ Names<Position> names_of(Position /*any*/) {
   return {{"learned", Position::learned}, {"rope", Position::rope}, {"none", Position::none}};
 }
 
+Names<RopeScaling::Kind> names_of(RopeScaling::Kind /*any*/) {
+  using enum RopeScaling::Kind;
+  return {{"none", none}, {"linear", linear}, {"llama3", llama3}};
+}
+
+Names<LoraTarget> names_of(LoraTarget /*any*/) {
+  using enum LoraTarget;
+  return {{"q", q},       {"k", k},   {"v", v},       {"qkv", qkv},  {"o", o},
+          {"gate", gate}, {"up", up}, {"down", down}, {"head", head}};
+}
+
 TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape) {
   shape.dropout = settings.dropout;
   shape.recompute = settings.recompute;
@@ -68,7 +92,7 @@ TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfi
 
 double count_weights(const TransformerConfig& c) {
   const int64_t mlp = (c.activation == Activation::swiglu ? 3 : 2) * c.mlp_width();
-  const int64_t rows = c.layers * (2 * c.dim + 2 * c.kv_width() + mlp) +
+  const int64_t rows = c.layers * (2 * c.query_width() + 2 * c.kv_width() + mlp) +
                        (c.tie_embeddings ? 1 : 2) * c.vocab_size +
                        (c.position == Position::learned ? c.max_seq_len : 0);
   return static_cast<double>(rows) * static_cast<double>(c.dim);
@@ -84,16 +108,20 @@ void check_shape(const TransformerConfig& c, const std::filesystem::path& file) 
   at_most("MLP width", c.mlp_width(), 4 * limits::kWidth);
   at_most("depth", c.layers, limits::kLayers);
   at_most("length", c.max_seq_len, limits::kSequence);
-  require(c.dim % c.heads == 0 && c.heads % c.kv_head_count() == 0, file.native(), "a width of ",
-          c.dim, " cannot have ", c.heads, " heads with ", c.kv_head_count(),
-          " for keys and values");
+  at_most("number of heads", c.heads, limits::kWidth);
+  at_most("head size", c.head_dim, limits::kWidth);
+  at_most("width of all heads", c.query_width(), limits::kWidth);
+  require((c.head_dim != 0 || c.dim % c.heads == 0) && c.heads % c.kv_head_count() == 0,
+          file.native(), "a width of ", c.dim, " cannot have ", c.heads, " heads with ",
+          c.kv_head_count(), " for keys and values");
 }
 
 void write_model_shape(const std::filesystem::path& path, TransformerConfig config) {
   config.kv_heads = config.kv_head_count();
   config.mlp_dim = config.mlp_width();
+  config.head_dim = config.head_width();
   Json json;
-  for_each_field(config, [&]<class T>(const char* key, T field) {
+  const auto write = [&]<class T>(const char* key, T field) {
     if constexpr (std::is_enum_v<T>) {
       const Names<T> names = names_of(field);
       json[key] = std::ranges::find(names, field, &Names<T>::value_type::second)->first;
@@ -102,7 +130,9 @@ void write_model_shape(const std::filesystem::path& path, TransformerConfig conf
     } else {
       json[key] = field;
     }
-  });
+  };
+  for_each_field(config, write);
+  for_each_later_field(config, write);
   write_whole_file(path, to_document(json));
 }
 
@@ -110,7 +140,11 @@ TransformerConfig read_model_shape(const std::filesystem::path& path) {
   const JsonInput json = JsonInput::read(path);
   TransformerConfig config;
   for_each_field(config, [&](const char* key, auto& field) { read_field(json[key], field); });
+  for_each_later_field(config, [&](const char* key, auto& field) {
+    if (json[key]) read_field(json[key], field);
+  });
   check_shape(config, path);
+  if (config.head_dim * config.heads == config.dim) config.head_dim = 0;
   return config;
 }
 

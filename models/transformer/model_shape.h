@@ -17,6 +17,8 @@ using Names = std::vector<std::pair<std::string, T>>;
 Names<NormKind> names_of(NormKind);
 Names<Activation> names_of(Activation);
 Names<Position> names_of(Position);
+Names<RopeScaling::Kind> names_of(RopeScaling::Kind);
+Names<LoraTarget> names_of(LoraTarget);
 
 /// `shape`, with the fields of `settings` that are no part of a shape.
 TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape);

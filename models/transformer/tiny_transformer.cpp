@@ -15,16 +15,28 @@ void require(bool condition, const std::string& problem) {
 
 TransformerConfig checked(const TransformerConfig& c) {
   require(c.vocab_size > 0 && c.dim > 0 && c.layers > 0 && c.heads > 0 && c.kv_head_count() > 0 &&
-              c.mlp_width() > 0 && c.max_seq_len > 0,
-          "vocab_size, dim, layers, heads, kv_heads, mlp_dim and max_seq_len must be positive");
-  require(c.dim % c.heads == 0, "heads is " + std::to_string(c.heads) +
-                                    ", which does not divide dim (" + std::to_string(c.dim) + ")");
+              c.head_dim >= 0 && c.mlp_width() > 0 && c.max_seq_len > 0,
+          "vocab_size, dim, layers, heads, kv_heads, head_dim, mlp_dim and max_seq_len must be "
+          "positive");
+  require(c.head_dim != 0 || c.dim % c.heads == 0, "heads is " + std::to_string(c.heads) +
+                                                       ", which does not divide dim (" +
+                                                       std::to_string(c.dim) + ")");
   return c;
 }
 
 FusedNorm make_norm(Parameters& parameters, const std::string& name, const TransformerConfig& c) {
   return {
       c.norm, parameters, name, c.dim, {.eps = c.norm_eps, .bias = c.bias, .feeds_matmul = true}};
+}
+
+std::optional<FusedNorm> make_head_norm(Parameters& parameters, const std::string& name,
+                                        const TransformerConfig& c) {
+  if (!c.qk_norm) return std::nullopt;
+  return FusedNorm{NormKind::rmsnorm,
+                   parameters,
+                   name,
+                   c.head_width(),
+                   {.eps = c.norm_eps, .feeds_matmul = true}};
 }
 
 }  // namespace
@@ -46,26 +58,26 @@ TinyTransformer::TinyTransformer(Parameters& parameters, const TransformerConfig
               : std::nullopt),
       blocks_(make_blocks(parameters, config)),
       norm_(make_norm(parameters, "norm", config)),
-      head_weight_(tokens_.weight) {
-  if (config.tie_embeddings) return;
-  const Linear head{parameters, "head", config.dim, config.vocab_size, {.bias = config.bias}};
-  head_weight_ = head.weight;
-  head_bias_ = head.bias;
-}
+      head_(
+          config.tie_embeddings
+              ? Linear{tokens_.weight}
+              : Linear{parameters, "head", config.dim, config.vocab_size, {.bias = config.bias}}) {}
 
 std::vector<TinyTransformer::Block> TinyTransformer::make_blocks(Parameters& parameters,
                                                                  const TransformerConfig& c) {
   const LinearOptions inner{.bias = c.bias};
   LinearOptions residual = inner;
   residual.init_deviation /= std::sqrt(2 * static_cast<float>(c.layers));
-  const int64_t qkv_width = c.dim + 2 * c.kv_width();
+  const int64_t qkv_width = c.query_width() + 2 * c.kv_width();
   std::vector<Block> blocks;
   for (int64_t i = 0; i < c.layers; ++i) {
     const std::string name = "blocks." + std::to_string(i);
     blocks.push_back(
         {.norm1 = make_norm(parameters, name + ".norm1", c),
-         .qkv = {parameters, name + ".attn.qkv", c.dim, qkv_width, inner},
-         .proj = {parameters, name + ".attn.proj", c.dim, c.dim, residual},
+         .qkv = {parameters, name + ".attn.qkv", c.dim, qkv_width, {.bias = c.bias || c.qkv_bias}},
+         .q_norm = make_head_norm(parameters, name + ".attn.q_norm", c),
+         .k_norm = make_head_norm(parameters, name + ".attn.k_norm", c),
+         .proj = {parameters, name + ".attn.proj", c.query_width(), c.dim, residual},
          .norm2 = make_norm(parameters, name + ".norm2", c),
          .mlp = {
              parameters, name + ".mlp", c.dim, c.mlp_width(), {c.activation, inner, residual}}});
@@ -88,10 +100,22 @@ Tensor TinyTransformer::embed(const Tensor& ids, const Placement& at) const {
                                  : (*positions_)(at.positions));
 }
 
+Tensor TinyTransformer::Block::normalize_heads(const TransformerConfig& c,
+                                               const Tensor& packed) const {
+  if (!q_norm || !k_norm) return packed;
+  const auto by_head = [&](const FusedNorm& norm, const Tensor& x) {
+    return reshape(norm(reshape(x, {-1, c.head_width()})), x.shape());
+  };
+  const std::vector<Tensor> parts =
+      split(packed, {c.query_width(), c.kv_width(), c.kv_width()}, -1);
+  return concat({by_head(*q_norm, parts[0]), by_head(*k_norm, parts[1]), parts[2]}, -1);
+}
+
 Tensor TinyTransformer::Block::attend(const TransformerConfig& c, Tensor packed,
-                                      const Placement& at) {
+                                      const Placement& at) const {
+  packed = normalize_heads(c, packed);
   if (c.position == Position::rope) {
-    const RopeOptions options{c.heads, c.kv_heads, c.rope_base, at.past};
+    const RopeOptions options{c.heads, c.kv_heads, c.rope_base, at.past, c.rope_scaling};
     packed = at.positions ? rope_at(packed, at.positions, options) : rope(packed, options);
   }
   if (at.cache) return cached_attention(packed, at.cache, {c.heads, c.kv_heads, at.past});
@@ -125,14 +149,12 @@ Tensor TinyTransformer::hidden_states(const Batch& batch) const {
                                             .documents = batch.find("documents")}});
 }
 
-Tensor TinyTransformer::logits(const Batch& batch) const {
-  return linear(hidden_states(batch), head_weight_, head_bias_);
-}
+Tensor TinyTransformer::logits(const Batch& batch) const { return head_(hidden_states(batch)); }
 
 Tensor TinyTransformer::operator()(const Tensor& ids) const { return logits({ids}); }
 
 Tensor TinyTransformer::loss(const Batch& batch) const {
-  return linear_cross_entropy(hidden_states(batch), head_weight_, head_bias_, batch.targets);
+  return head_.loss(hidden_states(batch), batch.targets);
 }
 
 void TinyTransformer::claim(KvCache& cache) const {
@@ -153,7 +175,7 @@ Tensor TinyTransformer::next_logits(const Tensor& ids, KvCache& cache) const {
   const Tensor x =
       reshape(run_blocks(reshape(ids, {1, -1}), {.past = cache.length_}, &cache), {ids.size(), -1});
   cache.length_ += ids.size();
-  return linear(reshape(slice(x, ids.size() - 1, ids.size()), {-1}), head_weight_, head_bias_);
+  return head_(reshape(slice(x, ids.size() - 1, ids.size()), {-1}));
 }
 
 }  // namespace hs

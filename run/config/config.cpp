@@ -19,6 +19,7 @@
 namespace hs {
 namespace {
 
+constexpr std::string_view kFieldPrefix = "data.fields.";
 constexpr const char* kCommaAdvice = "; write numbers with a decimal point, and no commas";
 
 std::string describe(const YAML::Node& node) {
@@ -68,6 +69,10 @@ class Reader {
       assign_section(name, value, mark);
       return;
     }
+    if (name.starts_with(kFieldPrefix)) {
+      assign_field(name, value, mark);
+      return;
+    }
     const auto key = std::ranges::find(keys_, name, &config::Key::name);
     if (key == keys_.end()) {
       input_.fail(mark, "unknown key " + shortened(name) + "; the nearest valid one is " +
@@ -81,6 +86,15 @@ class Reader {
                             advice_on(value));
     }
     config_.origins[name] = input_.place(mark);
+  }
+
+  /// One pair of `data.fields`, as in --set data.fields.prompt=question.
+  void assign_field(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
+    if (!value.IsScalar()) {
+      input_.fail(mark, shortened(name) + " is " + describe(value) + ", but must name a field");
+    }
+    config_.data.fields[name.substr(kFieldPrefix.size())] = value.Scalar();
+    config_.origins["data.fields"] = input_.place(mark);
   }
 
   void assign_section(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
@@ -130,19 +144,49 @@ void require_divisor(const Config& config, const std::string& key, int64_t value
                        fewer, more <= whole ? " or " + std::to_string(more) : ""));
 }
 
+void check_rope(const Config& config) {
+  const TransformerConfig& model = config.model;
+  const RopeScaling& scaling = model.rope_scaling;
+  if (model.position == Position::rope && model.head_width() % 2 != 0) {
+    config.reject("model.position",
+                  concatenate("is rope, which needs an even head size, but ",
+                              model.head_dim != 0 ? "model.head_dim" : "model.dim / model.heads",
+                              " is ", model.head_width()));
+  }
+  if (scaling.kind == RopeScaling::Kind::none) {
+    if (scaling.factor != 1) config.reject("model.rope_factor", "needs a model.rope_scaling");
+  } else if (model.position != Position::rope) {
+    config.reject("model.rope_scaling", "needs model.position: rope");
+  }
+  if (scaling.high_freq_factor <= scaling.low_freq_factor) {
+    config.reject("model.rope_high_freq_factor", "must be above model.rope_low_freq_factor");
+  }
+}
+
+/// `train.steps` on the command line overrules a file's `train.epochs`, which would else hide it.
+void settle_length(Config& config) {
+  const auto is_overridden = [&](const char* key) {
+    return config.origins.contains(key) && config.origins[key] == "--set";
+  };
+  if (!config.epochs || !is_overridden("train.steps")) return;
+  if (is_overridden("train.epochs")) config.reject("train.epochs", "is set as well as train.steps");
+  config.epochs.reset();
+}
+
 /// Checks the keys that depend on each other, and works out the model's `auto` sizes.
 void settle_model(Config& config) {
   TransformerConfig& model = config.model;
   model.mlp_dim = model.mlp_width();
   model.kv_heads = model.kv_head_count();
-  require_divisor(config, "model.heads", model.heads, "model.dim", model.dim);
-  require_divisor(config, "model.kv_heads", model.kv_heads, "model.heads", model.heads);
-  if (model.position == Position::rope && model.dim / model.heads % 2 != 0) {
-    config.reject(
-        "model.position",
-        concatenate("is rope, which needs an even head size, but model.dim / model.heads is ",
-                    model.dim / model.heads));
+  if (model.head_dim == Config::kAuto) {
+    require_divisor(config, "model.heads", model.heads, "model.dim", model.dim);
   }
+  require_divisor(config, "model.kv_heads", model.kv_heads, "model.heads", model.heads);
+  if (model.query_width() > limits::kWidth) {
+    config.reject("model.head_dim",
+                  concatenate("times model.heads must be at most ", limits::kWidth));
+  }
+  check_rope(config);
   const int64_t seq_len = config.data.seq_len;
   const int64_t positions = config.max_seq_len.value_or(seq_len);
   if (model.position == Position::learned && positions < seq_len) {
@@ -171,6 +215,7 @@ Config load_config(const std::string& name, const std::vector<std::string>& over
         assignment.substr(0, equals));
   }
   settle_model(config);
+  settle_length(config);
   if (config.grad_accum * config.data.batch_size > INT32_MAX / config.data.seq_len) {
     config.reject("data.batch_size", "times data.seq_len and train.grad_accum must be under 2^31");
   }

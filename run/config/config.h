@@ -11,11 +11,16 @@
 #include "halfstep/optimizer.h"
 #include "halfstep/tokenizer.h"
 #include "halfstep/transformer_config.h"
+#include "src/data/record_options.h"
 #include "src/data/text_encoding.h"
 
 namespace hs {
 
 enum class Synthetic : uint8_t { markov, fixed_batch };
+
+enum class Task : uint8_t { lm };
+
+enum class DataFormat : uint8_t { text, records };
 
 struct DataConfig {
   std::optional<std::filesystem::path> path;
@@ -26,6 +31,10 @@ struct DataConfig {
   int64_t seq_len = 128;
   int64_t batch_size = 32;
   bool shuffle = true;
+  std::optional<DataFormat> format;
+  RecordFields fields;
+  TrainOn train_on = TrainOn::answers;
+  bool packing = true;
 };
 
 enum class OptimizerKind : uint8_t { adamw, sgd };
@@ -49,9 +58,11 @@ struct Config {
 
   int64_t seed = 0;
   std::optional<Device> device;
+  std::optional<Task> task;
   TransformerConfig model;
   std::optional<int64_t> max_seq_len;  // as given; `model` has what it comes to
   std::optional<std::filesystem::path> init_from;
+  LoraOptions lora{.rank = 0};  // a rank of 0 turns it off
   DataConfig data;
   OptimizerKind optimizer_kind = OptimizerKind::adamw;
   OptimizerOptions optimizer{.weight_decay = 0.01F};
@@ -62,9 +73,11 @@ struct Config {
   std::optional<LossScaleChoice> loss_scale;
   Kernels kernels;
   int64_t steps = 60;
+  std::optional<float> epochs;  // `steps` follows from it once the data is known
   int64_t grad_accum = 1;
   int64_t eval_every = 0;
   int64_t eval_batches = 0;
+  std::vector<std::string> sample_prompts;
   int64_t checkpoint_every = 0;
   int64_t keep_checkpoints = 5;
   std::optional<std::filesystem::path> out_dir;

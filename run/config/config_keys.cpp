@@ -23,6 +23,7 @@ Key key(std::string name, T& field, const Codec<T>& codec) {
 std::vector<Key> keys_of(Config& c) {
   using enum Range;
   TransformerConfig& model = c.model;
+  RopeScaling& rope = model.rope_scaling;
   OptimizerOptions& optimizer = c.optimizer;
   const Codec<int64_t> width = integer(1, limits::kWidth);
   const Codec<int64_t> length = integer(1, limits::kSequence);
@@ -33,26 +34,47 @@ std::vector<Key> keys_of(Config& c) {
   return {
       key("seed", c.seed, integer(0, INT64_MAX)),
       key("device", c.device, or_absent(Absent::automatic, device())),
+      key("task", c.task, or_absent(Absent::automatic, one_of<Task>({{"lm", Task::lm}}))),
 
       key("model.vocab_size", model.vocab_size, or_auto_up_to(limits::kVocabulary)),
       key("model.dim", model.dim, width),
       key("model.layers", model.layers, integer(1, limits::kLayers)),
       key("model.heads", model.heads, width),
       key("model.kv_heads", model.kv_heads, or_auto_up_to(limits::kWidth)),
+      key("model.head_dim", model.head_dim, or_auto_up_to(limits::kWidth)),
       key("model.mlp_dim", model.mlp_dim, or_auto_up_to(4 * limits::kWidth)),
       key("model.norm", model.norm, one_of(names_of(model.norm))),
       key("model.norm_eps", model.norm_eps, number(positive)),
+      key("model.qk_norm", model.qk_norm, boolean()),
       key("model.activation", model.activation, one_of(names_of(model.activation))),
       key("model.position", model.position, one_of(names_of(model.position))),
       key("model.rope_base", model.rope_base, number(positive)),
+      key("model.rope_scaling", rope.kind, one_of(names_of(rope.kind))),
+      key("model.rope_factor", rope.factor, number(positive)),
+      key("model.rope_low_freq_factor", rope.low_freq_factor, number(positive)),
+      key("model.rope_high_freq_factor", rope.high_freq_factor, number(positive)),
+      key("model.rope_original_length", rope.original_length, length),
       key("model.max_seq_len", c.max_seq_len, or_absent(Absent::automatic, length)),
       key("model.causal", model.causal, boolean()),
       key("model.bias", model.bias, boolean()),
+      key("model.qkv_bias", model.qkv_bias, boolean()),
       key("model.tie_embeddings", model.tie_embeddings, boolean()),
       key("model.dropout", model.dropout, number(fraction)),
       key("model.init_from", c.init_from, or_absent(Absent::null, path())),
 
+      key("lora.rank", c.lora.rank, integer(0, limits::kLoraRank)),
+      key("lora.alpha", c.lora.alpha, or_auto(number(positive), 0.0F)),
+      key("lora.dropout", c.lora.dropout, number(fraction)),
+      key("lora.targets", c.lora.targets, lora_targets()),
+
       key("data.path", c.data.path, or_absent(Absent::null, path())),
+      key("data.format", c.data.format,
+          or_absent(Absent::automatic, one_of<DataFormat>({{"text", DataFormat::text},
+                                                           {"records", DataFormat::records}}))),
+      key("data.fields", c.data.fields, record_fields()),
+      key("data.train_on", c.data.train_on,
+          one_of<TrainOn>({{"answers", TrainOn::answers}, {"all", TrainOn::all}})),
+      key("data.packing", c.data.packing, boolean()),
       key("data.synthetic", c.data.synthetic,
           one_of<Synthetic>(
               {{"markov", Synthetic::markov}, {"fixed_batch", Synthetic::fixed_batch}})),
@@ -101,12 +123,14 @@ std::vector<Key> keys_of(Config& c) {
       key("parallel.bucket_kib", optimizer.parallel.bucket_bytes, kibibytes()),
 
       key("train.steps", c.steps, count),
+      key("train.epochs", c.epochs, or_absent(Absent::null, number(positive))),
       key("train.grad_accum", c.grad_accum, integer(1, limits::kMicroBatches)),
       key("train.recompute", model.recompute, boolean()),
       key("train.freeze", c.freeze, parameter_names()),
       key("train.max_graphs", c.max_graphs, integer(1)),
       key("train.eval_every", c.eval_every, count),
       key("train.eval_batches", c.eval_batches, count),
+      key("train.sample_prompts", c.sample_prompts, prompts()),
       key("train.checkpoint_every", c.checkpoint_every, count),
       key("train.keep_checkpoints", c.keep_checkpoints, count),
       key("train.out_dir", c.out_dir, or_absent(Absent::automatic, path())),

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "models/transformer/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/utf8.h"
 
@@ -84,6 +85,15 @@ Codec<T> with_long_names(Codec<T> codec) {
     return read(YAML::Node{short_type_name(word(node))});
   };
   return codec;
+}
+
+Codec<std::string> some_text() {
+  return {.read =
+              [](const YAML::Node& node) {
+                return node.IsScalar() && !node.Scalar().empty() ? std::optional{node.Scalar()}
+                                                                 : std::nullopt;
+              },
+          .write = [](const std::string& text) { return YAML::Node{text}; }};
 }
 
 /// One value alone counts as a list of one, and null as an empty one.
@@ -228,14 +238,51 @@ Codec<TokenizerChoice> tokenizer() {
 }
 
 Codec<std::vector<std::string>> parameter_names() {
-  const Codec<std::string> name{.read =
-                                    [](const YAML::Node& node) {
-                                      return node.IsScalar() && !node.Scalar().empty()
-                                                 ? std::optional{node.Scalar()}
-                                                 : std::nullopt;
-                                    },
-                                .write = [](const std::string& text) { return YAML::Node{text}; }};
-  return list_of(name, "a list of parameters' names or their prefixes, such as [tokens, blocks.0]");
+  return list_of(some_text(),
+                 "a list of parameters' names or their prefixes, such as [tokens, blocks.0]");
+}
+
+Codec<std::vector<std::string>> prompts() {
+  return list_of(some_text(), R"(a list of texts in quotes, such as ["Q: Who are you?"])");
+}
+
+Codec<std::vector<LoraTarget>> lora_targets() {
+  Codec<LoraTarget> target = one_of(names_of(LoraTarget{}));
+  target.read = [read = target.read](const YAML::Node& node) {  // peft's names too
+    std::string name = word(node);
+    if (name.ends_with("_proj")) name.erase(name.rfind('_'));
+    if (name == "c_attn") name = "qkv";
+    return read(YAML::Node{name == "lm_head" ? "head" : name});
+  };
+  const auto list = list_of(target, "all, or a list of " + target.expected);
+  return {list.expected,
+          [list](const YAML::Node& node) -> std::optional<std::vector<LoraTarget>> {
+            if (word(node) == "all" || word(node) == "all-linear") return std::vector<LoraTarget>{};
+            const auto targets = list.read(node);
+            return targets && !targets->empty() ? targets : std::nullopt;
+          },
+          [list](const std::vector<LoraTarget>& targets) {
+            return targets.empty() ? YAML::Node{"all"} : list.write(targets);
+          }};
+}
+
+Codec<RecordFields> record_fields() {
+  return {"pairs of our name and the file's, such as {prompt: question, completion: answer}",
+          [](const YAML::Node& node) -> std::optional<RecordFields> {
+            if (!node.IsMap() && !node.IsNull()) return std::nullopt;
+            RecordFields fields;
+            for (const auto& pair : node) {
+              const auto theirs = some_text().read(pair.second);
+              if (!theirs || !fields.emplace(word(pair.first), *theirs).second) return std::nullopt;
+            }
+            return fields;
+          },
+          [](const RecordFields& fields) {
+            YAML::Node node{YAML::NodeType::Map};
+            for (const auto& [ours, theirs] : fields) node[ours] = theirs;
+            node.SetStyle(YAML::EmitterStyle::Flow);
+            return node;
+          }};
 }
 
 Codec<std::vector<ProgramPart>> program_parts() {

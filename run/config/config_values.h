@@ -42,6 +42,9 @@ Codec<std::filesystem::path> path();
 Codec<LossScaleChoice> loss_scale();
 Codec<TokenizerChoice> tokenizer();
 Codec<std::vector<std::string>> parameter_names();
+Codec<std::vector<std::string>> prompts();
+Codec<std::vector<LoraTarget>> lora_targets();
+Codec<RecordFields> record_fields();
 Codec<std::vector<ProgramPart>> program_parts();
 
 template <class T>

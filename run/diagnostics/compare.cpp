@@ -62,7 +62,7 @@ class Workload {
   void forward(const Batch& batch) {
     const Inference inference{context()};
     const Autocast autocast{context(), setup_.parameters.amp()};
-    loss_ = setup_.objective.loss(batch);
+    loss_ = setup_.model.objective.loss(batch);
   }
 
   void replay_forward(const Batch& batch) {
@@ -133,8 +133,9 @@ class Comparer {
     config.opt_level = variant.amp.level();
     config.kernels = variant.kernels;
     if (!is_half(variant.amp.dtype())) config.loss_scale.reset();
-    return {Job{config, job_.data, job_.build_model, job_.update_rule}, options_.forward_only,
-            std::move(on_step)};
+    Job job = job_;
+    job.config = config;
+    return {job, options_.forward_only, std::move(on_step)};
   }
 
   /// First the config's steps, for the loss; then more of the same, for the time.

@@ -108,7 +108,12 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     require_room_for(job, resident);
   }
   job.build_model = [build = model.build, shape = job.config.model](Parameters& parameters) {
-    return build(parameters, shape);
+    return BuiltModel{build(parameters, shape)};
+  };
+  job.describe_model = [shape = program.model ? std::nullopt : std::optional{job.config.model},
+                        tokenizer = job.data.tokenizer](const std::filesystem::path& folder) {
+    if (shape) write_model_shape(folder / Checkpoint::kShape, *shape);
+    if (tokenizer) tokenizer->save(folder / Checkpoint::kTokenizer);
   };
   return job;
 }

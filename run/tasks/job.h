@@ -7,6 +7,13 @@
 
 namespace hs {
 
+/// A model on a device.
+struct BuiltModel {
+  Objective objective;
+  /// Logs how the model continues each of `train.sample_prompts`.
+  std::function<void(const Logger&)> log_samples = [](const Logger&) {};
+};
+
 /// The one record that binds a run's data, model, loss and update rule to its config.
 struct Job {
   /// Over all ranks; 0 if that is not known.
@@ -16,7 +23,11 @@ struct Job {
   Config config;
   TaskData data;
   /// It also loads the weights to start from.
-  std::function<Objective(Parameters&)> build_model;
+  std::function<BuiltModel(Parameters&)> build_model;
+  /// Writes what a checkpoint says of the model besides its weights. Any thread may call it.
+  std::function<void(const std::filesystem::path& folder)> describe_model;
+  /// Whether checkpoints hold the parameter of that name. Those of a LoRA run leave out the base.
+  std::function<bool(const std::string&)> saves_weight = [](const std::string&) { return true; };
   UpdateRule update_rule = UpdateRule::adam();
 };
 

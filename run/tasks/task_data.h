@@ -3,6 +3,8 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "halfstep/batch.h"
 #include "halfstep/tokenizer.h"
@@ -45,9 +47,15 @@ struct TaskData {
   /// These two are for the log.
   std::string description;
   std::string unit;  // of the sizes: tokens or examples
+  /// Further lines for the log at a run's start.
+  std::vector<std::string> notes;
 
   int64_t training_size = 0;
   int64_t validation_size = 0;
+  /// The rows of one pass over the training data; 0 for synthetic data, which has no end.
+  int64_t rows_per_epoch = 0;
+  /// Changes when the data does. Empty if that cannot be told.
+  std::string fingerprint;
   /// 0 if that is not known.
   int64_t tokens_per_example = 0;
   std::optional<Tokenizer> tokenizer;

@@ -32,7 +32,7 @@ DryRunResult dry_run(const Job& job, const Logger& log) {
   step(setup.batches->next());  // with what the first one left behind
   if (job.data.validation.count > 0) {
     const auto after_one_batch = [asked = false]() mutable { return std::exchange(asked, true); };
-    evaluate(setup.parameters, setup.objective, job.data.validation, after_one_batch);
+    evaluate(setup.parameters, setup.model.objective, job.data.validation, after_one_batch);
   }
   result.memory = context.memory();
   return result;

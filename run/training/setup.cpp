@@ -61,7 +61,7 @@ Setup::Setup(Context on_device, Job to_run, const Logger& log)
     : job(std::move(to_run)),
       context(std::move(on_device)),
       parameters(context, chosen_amp(job.config, context.device(), log)),
-      objective(job.build_model(parameters)),
+      model(job.build_model(parameters)),
       batches(job.data.training(context, job.config.data.batch_size * job.config.grad_accum)) {
   require(!parameters.all().empty(), "RunOptions", "the model has added no parameter");
   freeze(job.config, parameters);
@@ -71,7 +71,7 @@ TrainStep Setup::make_train_step(std::function<void(const StepMetrics&)> on_step
   const Config& config = job.config;
   if (count_trainable() == 0) config.reject("train.freeze", "leaves no parameter to train");
   return {Optimizer{parameters, job.update_rule, config.optimizer},
-          objective.loss,
+          model.objective.loss,
           {.scaler = scaler_options(config),
            .on_step = std::move(on_step),
            .micro_batches = config.grad_accum,

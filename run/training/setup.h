@@ -16,7 +16,7 @@ struct Setup {
   Job job;
   Context context;
   Parameters parameters;
-  Objective objective;
+  BuiltModel model;
   std::unique_ptr<BatchStream> batches;
 };
 

@@ -10,7 +10,6 @@
 #include "halfstep/safetensors.h"
 #include "kernels/kernel.h"
 #include "models/transformer/finite.h"
-#include "models/transformer/model_shape.h"
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
 #include "run/training/setup.h"
@@ -124,6 +123,7 @@ class Trainer {
                          : ""));
     info(fmt::format("data: {}; {} {} to train on, {} to validate on", data_.description,
                      data_.training_size, data_.unit, data_.validation_size));
+    for (const std::string& note : data_.notes) info(note);
     if (ranks_.count() > 1) {
       info(fmt::format("ranks: {}, which take {} sequences a step", ranks_.count(),
                        config_.sequences_per_step()));
@@ -138,7 +138,9 @@ class Trainer {
     // Besides those that are kept: the best, and the new one before the oldest goes.
     if (config_.keep_checkpoints > 0) held = std::min(held, config_.keep_checkpoints + 2);
     const int64_t states = std::ssize(setup_.job.update_rule.state_names());
-    const int64_t bytes = 4 * (setup_.parameters.count() + states * setup_.count_trainable());
+    int64_t bytes = 4 * states * setup_.count_trainable();
+    for (const auto& [name, weight] : setup_.parameters.all())
+      bytes += setup_.job.saves_weight(name) ? 4 * weight.size() : 0;
     write([&](RunFolder& folder) { folder.check_room(held, bytes, options_.log); });
   }
 
@@ -165,7 +167,10 @@ class Trainer {
   }
 
   void close_step() {
-    if (is_due(config_.eval_every)) validate();
+    if (is_due(config_.eval_every)) {
+      validate();
+      show_samples();
+    }
     const bool is_best = progress_.best && progress_.best->step == progress_.step;
     if (is_due(config_.checkpoint_every) || (is_best && config_.checkpoint_every > 0)) save();
   }
@@ -182,7 +187,7 @@ class Trainer {
       return;
     }
     pause();
-    const Evaluation result = evaluate(setup_.parameters, setup_.objective, data_.validation,
+    const Evaluation result = evaluate(setup_.parameters, setup_.model.objective, data_.validation,
                                        [this] { return should_stop(); });
     if (result.counted == 0) return;
 
@@ -201,6 +206,12 @@ class Trainer {
       run_collectively(ranks_, [&] { options_.on_validation(validation); });
   }
 
+  void show_samples() {
+    if (config_.sample_prompts.empty()) return;
+    pause();
+    write([&](RunFolder& /*folder*/) { setup_.model.log_samples(options_.log); });
+  }
+
   /// An update can overflow although its gradients were finite.
   void require_finite_weights() const {
     if (const auto name = first_non_finite(setup_.parameters)) {
@@ -212,13 +223,14 @@ class Trainer {
 
   void write_model(const fs::path& folder) {
     std::vector<NamedTensor> weights = setup_.parameters.all();
+    std::erase_if(weights,
+                  [&](const auto& weight) { return !setup_.job.saves_weight(weight.name); });
     for (NamedTensor& weight : weights) {
       weight.tensor =
           cast(weight.tensor.detach(), DType::fp32);  // frozen, or at O3, it has no master
     }
     save_safetensors(folder / Checkpoint::kWeights, weights);
-    if (is_tiny_transformer()) write_model_shape(folder / Checkpoint::kShape, config_.model);
-    if (data_.tokenizer) data_.tokenizer->save(folder / Checkpoint::kTokenizer);
+    setup_.job.describe_model(folder);
     step_.save_state(folder / Checkpoint::kStepState);
   }
 

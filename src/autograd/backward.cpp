@@ -232,7 +232,7 @@ kernels::Output gradient_target(const Backward& node, size_t input) {
   return node.needs(input) ? frame.pass.target(frame.input(input)) : kernels::Output{};
 }
 
-SideStream side_stream_if_leaves(const Backward& node, std::initializer_list<size_t> inputs) {
+SideStream side_stream_if_leaves(const Backward& node, const std::vector<size_t>& inputs) {
   const auto& frame = BackwardPass::frame_of(node);
   for (const size_t input : inputs) frame.pass.flush_queue_for(frame.input(input));
   const bool are_leaves = std::ranges::all_of(

@@ -1,8 +1,8 @@
 // What the library's own ops use in backward, beyond the public Backward.
 #pragma once
 
-#include <initializer_list>
 #include <span>
+#include <vector>
 
 #include "halfstep/autograd.h"
 #include "kernels/matmul.h"
@@ -25,7 +25,7 @@ kernels::Output gradient_target(const Backward& node, size_t input);
 
 /// Nothing in a backward pass reads a leaf's gradient, so it is computed off the critical path.
 [[nodiscard]] SideStream side_stream_if_leaves(const Backward& node,
-                                               std::initializer_list<size_t> inputs);
+                                               const std::vector<size_t>& inputs);
 
 /// Leaves the gradients of a linear layer's `weight` and `bias` to a launch that several layers
 /// share. `product`, of `operands`, gives the weight's. False if they are not of a kind that can

@@ -17,6 +17,7 @@ inline constexpr int64_t kVocabulary = 1 << 22;
 inline constexpr int64_t kWidth = 1 << 20;
 inline constexpr int64_t kLayers = 1024;
 inline constexpr int64_t kSequence = 1 << 24;
+inline constexpr int64_t kLoraRank = 4096;
 inline constexpr int64_t kMicroBatches = 4096;
 /// Of a tokenizer's pre-tokenizers, and of the tokens that its template adds.
 inline constexpr int64_t kTokenizerSteps = 64;

@@ -1,5 +1,8 @@
 #include "halfstep/nn.h"
 
+#include "src/ops/activation.h"
+#include "src/ops/adapted_linear.h"
+
 namespace hs {
 
 Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
@@ -11,12 +14,29 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
   }
 }
 
+Tensor Linear::operator()(const Tensor& x) const {
+  return adapters.empty() ? linear(x, weight, bias) : adapted_linear(x, weight, bias, adapters);
+}
+
+Tensor Linear::loss(const Tensor& x, const Tensor& targets) const {
+  if (adapters.empty()) return linear_cross_entropy(x, weight, bias, targets);
+  // The adapters join the one product as further columns, so the logits are still never held whole.
+  const LowRankFactors update = low_rank_factors(x, weight, adapters);
+  return linear_cross_entropy(concat({x, update.inputs}, -1), concat({weight, update.weight}, 1),
+                              bias, targets);
+}
+
 Mlp::Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,
          const MlpOptions& options)
     : up(parameters, name + ".up", width,
          (options.activation == Activation::swiglu ? 2 : 1) * hidden_width, options.up),
       down(parameters, name + ".down", hidden_width, width, options.down),
       activation(options.activation) {}
+
+Tensor Mlp::operator()(const Tensor& x) const {
+  if (!up.adapters.empty() || !down.adapters.empty()) return down(activate(activation, up(x)));
+  return feed_forward(x, {up.weight, up.bias, down.weight, down.bias}, activation);
+}
 
 Embedding::Embedding(Parameters& parameters, const std::string& name, int64_t rows, int64_t width,
                      float init_deviation)

@@ -1,17 +1,12 @@
 #include "kernels/fused_matmul.h"
 #include "src/autograd/tape.h"
+#include "src/ops/activation.h"
 #include "src/ops/product.h"
 
 namespace hs {
 namespace {
 
 using kernels::Nonlinearity;
-
-Tensor activate(Activation activation, const Tensor& x) {
-  if (activation == Activation::swiglu) return swiglu(x);
-  if (activation == Activation::relu) return relu(x);
-  return activation == Activation::gelu ? gelu(x) : gelu_tanh(x);
-}
 
 std::optional<Nonlinearity> nonlinearity_of(Activation activation) {
   if (activation == Activation::swiglu) return std::nullopt;

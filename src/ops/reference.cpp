@@ -1,6 +1,8 @@
 #include "src/ops/reference.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "halfstep/autocast.h"
 #include "src/ops/attention_mask.h"
@@ -51,6 +53,17 @@ Tensor softmax_or_zeros(const Tensor& scores) {
   return where(seen, softmax(where(seen, scores, 0)), 0);
 }
 
+double scaled_frequency(double frequency, const RopeScaling& scaling) {
+  if (scaling.kind == RopeScaling::Kind::none) return frequency;
+  const double slowed = frequency / scaling.factor;
+  if (scaling.kind == RopeScaling::Kind::linear) return slowed;
+  const double turns =
+      static_cast<double>(scaling.original_length) * frequency / (2 * std::numbers::pi);
+  const double blend =
+      (turns - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor);
+  return std::lerp(slowed, frequency, std::clamp(blend, 0.0, 1.0));
+}
+
 }  // namespace
 
 Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor& weight,
@@ -92,8 +105,9 @@ Tensor reference_rope(const Tensor& x, const kernels::QkvShape& shape, const Ten
   const int64_t half = shape.head_size / 2;
   std::vector<float> frequencies(half);
   for (int64_t i = 0; i < half; ++i) {
-    frequencies[i] = static_cast<float>(
-        std::pow(options.base, -static_cast<double>(i) / static_cast<double>(half)));
+    frequencies[i] = static_cast<float>(scaled_frequency(
+        std::pow(options.base, -static_cast<double>(i) / static_cast<double>(half)),
+        options.scaling));
   }
   const Tensor places = cast(positions ? positions : arange(context, shape.length), DType::fp32);
   const Tensor angles = mul(add_scalar(reshape(places, {-1, shape.length, 1, 1}),

@@ -1,6 +1,7 @@
 #include "kernels/rope.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "src/ops/qkv.h"
 #include "src/ops/reference.h"
@@ -17,6 +18,29 @@ void require_positions(const Tensor& positions, const Tensor& x) {
       ", ", x.dim(1), "]");
 }
 
+void require_scaling(const RopeScaling& scaling) {
+  require(scaling.factor > 0 && scaling.original_length > 0 &&
+              scaling.high_freq_factor > scaling.low_freq_factor,
+          kRope.name,
+          "scaling needs a positive factor and original_length, and a high_freq_factor above "
+          "low_freq_factor");
+}
+
+kernels::RopeFrequencies frequencies_of(const RopeOptions& options, int64_t head_size) {
+  const RopeScaling& scaling = options.scaling;
+  kernels::RopeFrequencies frequencies{-2 * std::log2(options.base) /
+                                       static_cast<float>(head_size)};
+  if (scaling.kind != RopeScaling::Kind::none) frequencies.slowest = 1 / scaling.factor;
+  if (scaling.kind == RopeScaling::Kind::llama3) {
+    const float turns =
+        static_cast<float>(scaling.original_length) / (2 * std::numbers::pi_v<float>);
+    const float band = scaling.high_freq_factor - scaling.low_freq_factor;
+    frequencies.blend_slope = turns / band;
+    frequencies.blend_offset = -scaling.low_freq_factor / band;
+  }
+  return frequencies;
+}
+
 /// Without `positions`, each sequence counts from 0.
 Tensor rotate(const Tensor& x, const kernels::QkvShape& shape, const Tensor& positions,
               const RopeOptions& options) {
@@ -24,6 +48,7 @@ Tensor rotate(const Tensor& x, const kernels::QkvShape& shape, const Tensor& pos
   require(shape.head_size % 2 == 0, kRope.name, "the head size is ", shape.head_size,
           ", but must be even");
   require(options.base > 0, kRope.name, "base is ", options.base, ", but must be positive");
+  require_scaling(options.scaling);
   const Context& context = x.context();
   if (context.kernels().attention == KernelChoice::reference) {
     return cast(reference_rope(x, shape, positions, options), dtype);
@@ -31,10 +56,10 @@ Tensor rotate(const Tensor& x, const kernels::QkvShape& shape, const Tensor& pos
 
   state_of(context).log.note(kRope.name, "fused");
   const auto rotate_by = [=](float direction, const Tensor& from, kernels::Output to) {
-    const float log2_step = -2 * std::log2(options.base) / static_cast<float>(shape.head_size);
-    launch(context, kernels::Rope{shape, in(from), to, data<int32_t>(positions),
-                                  positions ? positions.size() : shape.length,
-                                  options.first_position, log2_step, direction});
+    launch(context,
+           kernels::Rope{shape, in(from), to, data<int32_t>(positions),
+                         positions ? positions.size() : shape.length, options.first_position,
+                         frequencies_of(options, shape.head_size), direction});
   };
   const Tensor y = uninitialized(context, x.shape(), dtype);
   rotate_by(1, x, out(y));

@@ -1,0 +1,109 @@
+#include "models/adapters/sites.h"
+
+#include <cmath>
+#include <set>
+
+#include "halfstep/tiny_transformer.h"
+#include "src/base/require.h"
+
+namespace hs {
+namespace {
+
+using enum LoraTarget;
+
+/// One for each linear layer that transformers has in a block. GPT-2's has Q, K and V as one.
+std::set<LoraTarget> all_targets(const TransformerConfig& c) {
+  std::set targets{o, up, down};
+  if (c.activation == Activation::swiglu) targets.insert(gate);
+  targets.merge(c.position == Position::rope ? std::set{q, k, v} : std::set{qkv});
+  return targets;
+}
+
+void check_targets(const TransformerConfig& c, const std::set<LoraTarget>& targets) {
+  require(!targets.contains(gate) || c.activation == Activation::swiglu, "LoRA",
+          "only a model with swiglu has a gate");
+  require(!targets.contains(head) || !c.tie_embeddings, "LoRA",
+          "the head is tied to the token embedding, so merging its adapter would change both");
+  require(!targets.contains(qkv) ||
+              !(targets.contains(q) || targets.contains(k) || targets.contains(v)),
+          "LoRA", "qkv takes in q, k and v, so it cannot go with any of them");
+}
+
+AdapterSite site_in_block(const TransformerConfig& c, LoraTarget target, int64_t block) {
+  const auto site = [&](const char* name, const char* layer, int64_t first_row, int64_t rows,
+                        int64_t inputs) {
+    const std::string prefix = "blocks." + std::to_string(block) + '.';
+    return AdapterSite{target,    block, prefix + name, prefix + layer + ".weight",
+                       first_row, rows,  inputs};
+  };
+  const int64_t queries = c.query_width();
+  const int64_t keys = c.kv_width();
+  const int64_t mlp = c.mlp_width();
+  switch (target) {
+    case q: return site("attn.q", "attn.qkv", 0, queries, c.dim);
+    case k: return site("attn.k", "attn.qkv", queries, keys, c.dim);
+    case v: return site("attn.v", "attn.qkv", queries + keys, keys, c.dim);
+    case qkv: return site("attn.qkv", "attn.qkv", 0, queries + (2 * keys), c.dim);
+    case o: return site("attn.proj", "attn.proj", 0, c.dim, queries);
+    case gate: return site("mlp.gate", "mlp.up", 0, mlp, c.dim);
+    case up:
+      return site("mlp.up", "mlp.up", c.activation == Activation::swiglu ? mlp : 0, mlp, c.dim);
+    default: return site("mlp.down", "mlp.down", 0, c.dim, mlp);
+  }
+}
+
+}  // namespace
+
+std::vector<AdapterSite> adapter_sites(const TransformerConfig& config,
+                                       const std::vector<LoraTarget>& targets) {
+  std::set<LoraTarget> chosen =
+      targets.empty() ? all_targets(config) : std::set<LoraTarget>{targets.begin(), targets.end()};
+  check_targets(config, chosen);
+  const bool has_head = chosen.erase(head) > 0;
+  std::vector<AdapterSite> sites;
+  for (int64_t block = 0; block < config.layers; ++block) {
+    for (const LoraTarget target : chosen) sites.push_back(site_in_block(config, target, block));
+  }
+  if (has_head) sites.push_back({head, 0, "head", "head.weight", 0, config.vocab_size, config.dim});
+  return sites;
+}
+
+bool is_adapter_weight(const std::string& name) {
+  return name.ends_with(".lora_a") || name.ends_with(".lora_b");
+}
+
+Linear& TinyTransformer::layer_of(LoraTarget target, int64_t block) {
+  switch (target) {
+    case head: return head_;
+    case o: return blocks_[block].proj;
+    case gate:
+    case up: return blocks_[block].mlp.up;
+    case down: return blocks_[block].mlp.down;
+    default: return blocks_[block].qkv;
+  }
+}
+
+void TinyTransformer::add_adapters(Parameters& parameters, const LoraOptions& options) {
+  require(options.rank > 0 && options.alpha >= 0 && options.dropout >= 0 && options.dropout < 1,
+          "LoRA", "rank must be positive, alpha at least 0, and dropout from 0 to under 1");
+  const std::vector<AdapterSite> sites = adapter_sites(config_, options.targets);
+  for (const auto& [name, weight] : parameters.all()) {
+    const std::string part = name.substr(0, name.find('.'));
+    require(!is_adapter_weight(name), "LoRA", "the model has adapters already");
+    if (part == "tokens" || part == "positions" || part == "blocks" || part == "norm" ||
+        part == "head")
+      parameters.freeze(name);
+  }
+  for (const AdapterSite& site : sites) {
+    // As in peft, a starts with the variance of a new linear layer in PyTorch, and b at zero.
+    const float deviation = 1 / std::sqrt(3 * static_cast<float>(site.inputs));
+    layer_of(site.target, site.block)
+        .adapters.push_back(
+            {parameters.add(site.a(), randn(context(), {options.rank, site.inputs}, deviation)),
+             parameters.add(site.b(), Tensor::zeros(context(), {site.rows, options.rank})),
+             site.first_row, options.scale(), options.dropout});
+  }
+  identity_ = std::make_shared<char>();  // a cache from before holds another model's keys
+}
+
+}  // namespace hs
