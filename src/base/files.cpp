@@ -39,25 +39,28 @@ uintmax_t known_size(const std::filesystem::path& path) {
   return unknown ? 0 : size;
 }
 
-}  // namespace
-
-std::string read_file(const std::filesystem::path& path, int64_t most_bytes) {
+std::string read_to_end(std::FILE* file, const std::filesystem::path& path, int64_t most_bytes) {
   const auto check_size = [&](uintmax_t size) {
     if (std::cmp_less_equal(size, most_bytes)) return;
     throw InputError{path.string() + ": it is over " + std::to_string(most_bytes >> 10) +
                      " KiB, the limit for such a file"};
   };
-  const File file = open_to_read(path);
   check_size(known_size(path));
   std::string bytes;
   bytes.reserve(known_size(path));
   std::array<char, 1 << 16> buffer{};
-  while (const size_t count = std::fread(buffer.data(), 1, buffer.size(), file.get())) {
+  while (const size_t count = std::fread(buffer.data(), 1, buffer.size(), file)) {
     bytes.append(buffer.data(), count);
     check_size(bytes.size());
   }
-  if (std::ferror(file.get()) != 0) fail_to_read(path);
+  if (std::ferror(file) != 0) fail_to_read(path);
   return bytes;
+}
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path, int64_t most_bytes) {
+  return read_to_end(open_to_read(path).get(), path, most_bytes);
 }
 
 std::filesystem::path with_home(const std::string& path) {
@@ -88,9 +91,24 @@ FileBytes::FileBytes(const std::filesystem::path& path) {
 }
 
 void FileBytes::prefetch(int64_t offset, int64_t bytes) const {
+  advise(offset, bytes, MADV_WILLNEED);
+}
+
+void FileBytes::evict(int64_t offset, int64_t bytes) const { advise(offset, bytes, MADV_DONTNEED); }
+
+void FileBytes::advise(int64_t offset, int64_t bytes, int advice) const {
   if (!mapped_) return;
   const int64_t into_page = offset % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<char*>(view_.data()) + offset - into_page, bytes + into_page, MADV_WILLNEED);
+  madvise(const_cast<char*>(view_.data()) + offset - into_page, bytes + into_page, advice);
+}
+
+InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
+  std::error_code reported_when_read;
+  if (path_ == kStandardInput) {
+    held_ = FileBytes::holding(read_to_end(stdin, path_, INT64_MAX));
+  } else if (std::filesystem::is_other(path_, reported_when_read)) {
+    held_ = FileBytes{path_};
+  }
 }
 
 OutputFile::OutputFile(std::filesystem::path path, Mode mode)

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,13 +28,35 @@ class FileBytes {
 
   /// Starts reading that part of `view()` from the disk, and does not wait.
   void prefetch(int64_t offset, int64_t bytes) const;
+  /// Lets the system take back the memory of that part, which can still be read.
+  void evict(int64_t offset, int64_t bytes) const;
 
  private:
   FileBytes() = default;
+  void advise(int64_t offset, int64_t bytes, int advice) const;
 
   std::shared_ptr<const void> owner_;
   std::string_view view_;
   bool mapped_ = false;
+};
+
+/// A file of data, which may be read any number of times. What can be read only once, such as a
+/// pipe, is read when this is made, and copies share it.
+class InputFile {
+ public:
+  /// The path that stands for standard input.
+  static constexpr std::string_view kStandardInput = "-";
+
+  // NOLINTNEXTLINE(google-explicit-constructor): a path stands for its file
+  InputFile(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  bool is_pipe() const { return held_.has_value(); }
+  FileBytes bytes() const { return held_ ? *held_ : FileBytes{path_}; }
+
+ private:
+  std::filesystem::path path_;
+  std::optional<FileBytes> held_;
 };
 
 /// A file being written. Any failure throws Error with the path and the cause.

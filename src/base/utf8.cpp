@@ -1,5 +1,8 @@
 #include "src/base/utf8.h"
 
+#include <unicode/utf8.h>
+
+#include <array>
 #include <utility>
 
 #include "halfstep/error.h"
@@ -9,34 +12,16 @@ namespace {
 
 constexpr const char* kReplacement = "\xEF\xBF\xBD";
 
-/// The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.
-std::pair<uint8_t, uint8_t> range_after(uint8_t lead) {
-  switch (lead) {
-    case 0xE0: return {0xA0, 0xBF};
-    case 0xED: return {0x80, 0x9F};
-    case 0xF0: return {0x90, 0xBF};
-    case 0xF4: return {0x80, 0x8F};
-    default: return {0x80, 0xBF};
-  }
-}
-
 }  // namespace
 
 Utf8Unit first_unit(std::string_view text) {
   using enum Utf8Unit::Kind;
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {character, 1, lead};
-  if (lead < 0xC2 || lead > 0xF4) return {invalid, 1};
-  const size_t size = lead < 0xE0 ? 2 : (lead < 0xF0 ? 3 : 4);
-  char32_t code = lead & (0x7FU >> size);
-  for (size_t i = 1; i < size; ++i) {
-    if (i == text.size()) return {unfinished, i};
-    const auto byte = static_cast<uint8_t>(text[i]);
-    const auto [least, most] = range_after(i == 1 ? lead : 0);
-    if (byte < least || byte > most) return {invalid, i};
-    code = code << 6 | (byte & 0x3FU);
-  }
-  return {character, size, code};
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  size_t size = 0;
+  UChar32 code = 0;
+  U8_NEXT(bytes, size, text.size(), code);
+  if (code >= 0) return {character, size, static_cast<char32_t>(code)};
+  return {size == text.size() && U8_IS_LEAD(bytes[0]) ? unfinished : invalid, size};
 }
 
 void refuse_as_not_utf8(size_t offset) {
@@ -44,13 +29,10 @@ void refuse_as_not_utf8(size_t offset) {
 }
 
 std::string to_utf8(char32_t code) {
-  if (code < 0x80) return {static_cast<char>(code)};
-  std::string bytes(code < 0x800 ? 2 : (code < 0x10000 ? 3 : 4), '\0');
-  for (size_t i = bytes.size() - 1; i > 0; --i, code >>= 6) {
-    bytes[i] = static_cast<char>(0x80 | (code & 0x3F));
-  }
-  bytes[0] = static_cast<char>(0xFF00U >> bytes.size() | code);
-  return bytes;
+  std::array<uint8_t, U8_MAX_LENGTH> bytes{};
+  size_t size = 0;
+  U8_APPEND_UNSAFE(bytes, size, code);
+  return {reinterpret_cast<const char*>(bytes.data()), size};
 }
 
 std::string printable(std::string_view text) {

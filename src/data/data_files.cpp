@@ -4,6 +4,7 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <array>
 
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
@@ -65,6 +66,15 @@ Paths files_at(const fs::path& path) {
 }
 
 }  // namespace
+
+std::string data_extension(const fs::path& path) {
+  constexpr std::array kCompressed{".gz", ".zst", ".zstd", ".bz2", ".xz"};
+  std::string name = path.filename();
+  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  const fs::path lower = name;
+  const bool compressed = std::ranges::count(kCompressed, lower.extension().string()) > 0;
+  return (compressed ? lower.stem() : lower).extension();
+}
 
 DataFiles find_data_files(const fs::path& path, const Logger& log) {
   Paths files = files_at(path);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 #include "halfstep/log.h"
@@ -16,5 +17,8 @@ struct DataFiles {
 /// A file, every file under a folder, or those that a glob matches. Hidden ones are left out, and
 /// so is all else where there are token files. Throws InputError if there are none.
 DataFiles find_data_files(const std::filesystem::path& path, const Logger& log);
+
+/// In lower case, and without a compression suffix: ".jsonl" for a.JSONL.gz.
+std::string data_extension(const std::filesystem::path& path);
 
 }  // namespace hs

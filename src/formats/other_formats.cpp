@@ -1,41 +1,82 @@
 #include "src/formats/other_formats.h"
 
+#include <magic.h>
+
+#include <algorithm>
 #include <array>
+#include <memory>
 
 #include "src/base/require.h"
 
 namespace hs {
 namespace {
 
-using namespace std::string_view_literals;
-
 struct Format {
-  std::string_view start;
+  std::string_view sign;
   const char* what;
-  const char* advice;
+  const char* cure;
 };
 
 constexpr const char* kUnpack = "unpack it first";
-constexpr const char* kConvert = "convert it first";
+constexpr const char* kLeaveOut = "move it away, or name the other files with a glob";
+constexpr const char* kExtract = "extract its text first, as pdftotext does";
 constexpr const char* kNameTokens = "name only the token files";
 
-constexpr std::array kFormats{
+/// By their first bytes. libmagic knows none of these but the PDF, which may be all ASCII.
+constexpr std::array kLookalikes{
     Format{"version https://git-lfs", "a Git LFS pointer", "run git lfs pull"},
-    Format{"\x1F\x8B\x08", "a gzip file", kUnpack},
-    Format{"\x28\xB5\x2F\xFD", "a zstd file", kUnpack},
-    Format{"\xFD\x37zXZ\0"sv, "an xz file", kUnpack},
-    Format{"PK\x03\x04", "a zip archive or a PyTorch file", kConvert},
-    Format{"\x93NUMPY", "a NumPy file", "write ids with astype(uint16).tofile to a .bin"},
-    Format{"PAR1\x15", "a Parquet file", kConvert},
-    Format{"%PDF-1.", "a PDF", kConvert},
+    Format{"%PDF-1.", "a PDF", kExtract},
     Format{"\xC6\xD7\x34\x01", "a model of llm.c's", kNameTokens},
     Format{"\xC8\xD7\x34\x01", "a tokenizer of llm.c's", kNameTokens}};
 
+/// By a part of libmagic's description. It has some name for many a file of ids too, so only these
+/// are grounds for a refusal.
+constexpr std::array kMistaken{
+    Format{"gzip compressed data", "a gzip file", kUnpack},
+    Format{"Zstandard compressed data", "a zstd file", kUnpack},
+    Format{"bzip2 compressed data", "a bzip2 file", kUnpack},
+    Format{"XZ compressed data", "an xz file", kUnpack},
+    Format{"tar archive", "a tar archive", "unpack it with tar -xf, and name the folder"},
+    Format{"Zip archive", "a zip archive or a PyTorch file",
+           "unpack an archive with unzip, and convert a model to safetensors"},
+    Format{"7-zip archive", "a 7-Zip archive", kUnpack},
+    Format{"Microsoft Excel", "a spreadsheet", "save it as CSV"},
+    Format{"OpenDocument Spreadsheet", "a spreadsheet", "save it as CSV"},
+    Format{"Microsoft Word", "a Word document", "save it as plain text"},
+    Format{"PDF document", "a PDF", kExtract},
+    Format{"PNG image", "a PNG image", kLeaveOut},
+    Format{"JPEG image", "a JPEG image", kLeaveOut},
+    Format{"NumPy ", "a NumPy file", "write ids with astype(uint16).tofile to a .bin"},
+    Format{"Apache Parquet", "a Parquet file",
+           "convert it to JSONL: python -c \"import pandas, sys; pandas.read_parquet(sys.argv[1])"
+           ".to_json('data.jsonl', orient='records', lines=True)\" FILE"}};
+
+[[noreturn]] void refuse_as(const Format& format, std::string_view name, std::string_view wanted) {
+  refuse(name, "this is ", format.what, ", not ", wanted, "; ", format.cure);
+}
+
 }  // namespace
 
+std::string file_kind(std::string_view bytes) {
+  constexpr size_t kSample = 1 << 16;
+  const std::unique_ptr<magic_set, void (*)(magic_set*)> magic{
+      magic_open(MAGIC_NO_CHECK_COMPRESS | MAGIC_NO_CHECK_TEXT), magic_close};
+  if (!magic || magic_load(magic.get(), nullptr) != 0) return "";
+  const char* kind = magic_buffer(magic.get(), bytes.data(), std::min(bytes.size(), kSample));
+  return kind && kind != std::string_view{"data"} ? kind : "";
+}
+
+void refuse_lookalikes(std::string_view bytes, std::string_view name, std::string_view wanted) {
+  for (const Format& format : kLookalikes) {
+    if (bytes.starts_with(format.sign)) refuse_as(format, name, wanted);
+  }
+}
+
 void refuse_other_formats(std::string_view bytes, std::string_view name, std::string_view wanted) {
-  for (const auto& [start, what, advice] : kFormats) {
-    require(!bytes.starts_with(start), name, "this is ", what, ", not ", wanted, "; ", advice);
+  refuse_lookalikes(bytes, name, wanted);
+  const std::string kind = file_kind(bytes);
+  for (const Format& format : kMistaken) {
+    if (kind.find(format.sign) != std::string::npos) refuse_as(format, name, wanted);
   }
 }
 

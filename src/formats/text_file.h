@@ -1,18 +1,29 @@
-// Text as editors save it: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with the
-// line ends of Unix or Windows. It all comes out as UTF-8 with no mark, and lines that end in \n.
+// Text as editors save it: UTF-8, or UTF-16 or UTF-32 with a byte-order mark, and with the line
+// ends of Unix or Windows. It all comes out as valid UTF-8 with no mark, and \n in place of \r\n.
+// Any other file throws InputError, with its name and the cure.
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include "src/base/files.h"
 
 namespace hs {
 
-/// Of any size. A file that needs no change is not copied.
-FileBytes read_text(const std::filesystem::path& path);
+/// Gives the text of a file, compressed or not, in pieces of whole characters. No piece is empty or
+/// over 256 KiB. A path converts to an InputFile.
+void stream_text(const InputFile& file, const std::function<void(std::string_view)>& take);
 
-/// A config or the like. Throws InputError for one of over `most_bytes`.
+/// All that `stream_text` gives. A file that needs no change is not copied.
+FileBytes read_text(const InputFile& file);
+
+/// For the runs that release 1 began. It unpacks nothing, lets any bytes pass for UTF-8, takes
+/// UTF-16 with no mark if that starts in ASCII, and keeps \r\n unless the first line ends in it.
+FileBytes read_text_as_release_1(const InputFile& file);
+
+/// A config or the like, which is not unpacked. Throws InputError for one of over `most_bytes`.
 std::string read_document(const std::filesystem::path& path, int64_t most_bytes);
 
 }  // namespace hs

@@ -39,8 +39,8 @@ std::vector<std::string> ways_to_save(const std::string& text) {
   for (const std::string& lines : {text, with_windows_lines(text)}) {
     ways.insert(ways.end(), {lines, "\uFEFF" + lines});
     for (const bool big : {false, true}) {
-      ways.insert(ways.end(), {widened(lines, 2, big), widened("\uFEFF" + lines, 2, big),
-                               widened("\uFEFF" + lines, 4, big)});
+      ways.insert(ways.end(),
+                  {widened("\uFEFF" + lines, 2, big), widened("\uFEFF" + lines, 4, big)});
     }
   }
   return ways;
@@ -125,7 +125,7 @@ TEST_F(AsSaved, TextInAnyEncoding) {
   }
   const std::string cut = widened("\uFEFFab\U0001F600", 2, false).substr(0, 8);
   EXPECT_TRUE(throws([&] { Tokens::from_text_file(folder.write("cut.txt", cut)); },
-                     "cut.txt: it starts as UTF-16, but is cut off or damaged at byte 6"));
+                     "cut.txt: it starts as UTF-16LE, but is cut off or damaged at byte 6"));
 }
 
 TEST_F(AsSaved, JsonInAnyEncoding) {
@@ -147,10 +147,10 @@ TEST_F(AsSaved, AFileOfAnotherKindIsNotTakenForData) {
   const auto as_tokens = [&](const std::string& bytes, const std::string& message) {
     return throws([&] { Tokens::from_token_file(folder.write("x.bin", bytes)); }, message);
   };
-  EXPECT_TRUE(throws([&] { Tokens::from_text_file(folder.write("x.gz", "\x1F\x8B\x08...")); },
-                     "x.gz: this is a gzip file, not text; unpack it first"));
+  EXPECT_TRUE(as_tokens("\x1F\x8B\x08\x08.......name.",
+                        "x.bin: this is a gzip file, not a token file; unpack it first"));
   EXPECT_TRUE(as_tokens("\x93NUMPY..", "a NumPy file"));
-  EXPECT_TRUE(as_tokens("PK\x03\x04", "a PyTorch file"));
+  EXPECT_TRUE(as_tokens("PK\x03\x04" + std::string(60, '\0'), "a PyTorch file"));
   EXPECT_TRUE(as_tokens(llmc_header(20240328, 2, 0), "a tokenizer of llm.c's"));
   EXPECT_TRUE(as_tokens("\x01\x34\xD8\x88", "big-endian"));
   EXPECT_TRUE(as_tokens(bytes_of(std::vector<int32_t>(999, 7)), "seem to have 32 or 64 bits"));

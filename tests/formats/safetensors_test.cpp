@@ -79,7 +79,7 @@ TEST_P(Safetensors, MalformedFilesAreRefusedWithTheCause) {
   EXPECT_TRUE(refused(with_entry(first_half), "take 4 bytes, but the data has 8"));
   EXPECT_TRUE(refused(with_entry(first_half + R"(}, "b": {)" + first_half), "b starts at byte 0"));
   EXPECT_TRUE(refused(with_entry(first_half + R"(}, "a": {)" + first_half), "given twice"));
-  EXPECT_TRUE(refused("PK\x03\x04......", "a PyTorch file"));
+  EXPECT_TRUE(refused("PK\x03\x04" + std::string(60, '\0'), "a PyTorch file"));
 }
 
 }  // namespace
