@@ -1,6 +1,5 @@
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(HALFSTEP_PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(HALFSTEP_TEXT REQUIRED IMPORTED_TARGET icu-uc oniguruma libarchive libmagic)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
@@ -11,7 +10,7 @@ set(folders * ../models/*)
 set(objects halfstep_objects halfstep_cpu_kernels)
 add_library(halfstep_dependencies INTERFACE)
 target_link_libraries(halfstep_dependencies INTERFACE
-  halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json PkgConfig::HALFSTEP_PCRE2
+  halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json
   PkgConfig::HALFSTEP_TEXT ${CSV_LIBRARY})
 
 if(HALFSTEP_WITH_CUDA)

@@ -6,7 +6,7 @@ BUILD_PACKAGES=(
   g++ cmake ninja-build pkg-config git file dpkg-dev python3-pip
   libeigen3-dev libyaml-cpp-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   libicu-dev libonig-dev libarchive-dev libmagic-dev libcsv-dev
-  libpcre2-dev libxxhash-dev libprotozero-dev libisal-dev libgtest-dev libgmock-dev
+  libxxhash-dev libprotozero-dev libisal-dev libgtest-dev libgmock-dev
 )
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
 LLVM=22

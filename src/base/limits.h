@@ -26,6 +26,10 @@ inline constexpr int64_t kTokenBytes = 1024;
 /// How many times longer a tokenizer's normalizers may make a text.
 inline constexpr int64_t kNormalizerGrowth = 64;
 inline constexpr int64_t kPatternBytes = 64 << 10;
+/// Of the marks on one character, in a text that is normalized.
+inline constexpr int64_t kCombiningBytes = 8 << 10;
+/// How many tokens back the end of a word may change its start.
+inline constexpr int64_t kMergeReach = 1 << 16;
 
 inline constexpr int64_t kRecordBytes = 64 << 20;
 inline constexpr int64_t kColumns = 16384;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 
 #include "src/base/files.h"
 #include "src/base/limits.h"
@@ -9,6 +10,7 @@
 #include "src/formats/json_input.h"
 #include "src/formats/text_file.h"
 #include "src/tokenizer/rules.h"
+#include "src/tokenizer/steps.h"
 
 namespace hs {
 namespace {
@@ -43,6 +45,13 @@ std::optional<int32_t> first_given(std::initializer_list<std::optional<int32_t>>
   return found != candidates.end() ? *found : std::nullopt;
 }
 
+std::optional<int64_t> id_spelled(const std::string& digits) {
+  int64_t id = -1;
+  const char* end = digits.data() + digits.size();
+  const bool whole = std::from_chars(digits.data(), end, id).ptr == end;
+  return whole && id >= 0 && id < limits::kVocabulary ? std::optional{id} : std::nullopt;
+}
+
 const char* model_config_name(const Companions& companions) {
   return companions.files.contains(kModelConfig) ? kModelConfig : kTokenIds;
 }
@@ -56,6 +65,8 @@ class Declarations {
         older_names_(config_["added_tokens_decoder"] ? nothing() : document(kSpecialTokensMap)) {}
 
   void apply() {
+    add_listed_tokens();
+    mark_special_tokens();
     const ConfigTokenIds model = ids_in(document(model_config_name(rules_.companions)));
     const ConfigTokenIds generation = ids_in(document(kGenerationConfig));
     const std::optional<int32_t> eos = named("eos_token");
@@ -86,20 +97,82 @@ class Declarations {
     return files.contains(name) ? JsonInput::parse(files.at(name), folder / name) : nothing();
   }
 
+  JsonInput value_of(const std::string& key) const {
+    return older_names_[key] ? older_names_[key] : config_[key];
+  }
+
   /// Null, or a name that is not empty. Older files wrap it in an object with the token's options.
-  JsonInput name_at(const std::string& key) const {
-    const JsonInput token = older_names_[key] ? older_names_[key] : config_[key];
+  static JsonInput name_in(const JsonInput& token) {
     const JsonInput name = token.is_text() ? token : token["content"];
     return name && !name.text().empty() ? name : nothing();
   }
 
+  JsonInput name_at(const std::string& key) const { return name_in(value_of(key)); }
+
+  std::optional<int32_t> id_of(const std::string& token) const {
+    if (rules_.added.contains(token)) return rules_.added.at(token).id;
+    if (rules_.model.ids.contains(token)) return rules_.model.ids.at(token);
+    return std::nullopt;
+  }
+
   std::optional<int32_t> named(const std::string& key) const {
     const JsonInput name = name_at(key);
-    if (!name) return std::nullopt;
-    if (rules_.added_ids.contains(name.text())) return rules_.added_ids.at(name.text());
-    const auto found = std::ranges::find(rules_.spellings, name.text());
-    if (found == rules_.spellings.end()) return std::nullopt;
-    return static_cast<int32_t>(found - rules_.spellings.begin());
+    return name ? id_of(name.text()) : std::nullopt;
+  }
+
+  /// A token that tokenizer.json has keeps its id, and a new one may not take another's.
+  int32_t id_for(const std::string& token, int64_t listed, const JsonInput& where) const {
+    if (const std::optional<int32_t> known = id_of(token)) return *known;
+    if (listed < std::ssize(rules_.spellings) && !rules_.spellings[listed].empty()) {
+      where.reject("but tokenizer.json gives the id " + std::to_string(listed) + " to " +
+                   shortened(rules_.spellings[listed]) + ", not to " + shortened(token));
+    }
+    return static_cast<int32_t>(listed);
+  }
+
+  void add_listed_tokens() {
+    if (const JsonInput listed = config_["added_tokens_decoder"]) {
+      for (const auto& [key, token] : listed.members()) {
+        const std::optional<int64_t> id = id_spelled(key);
+        if (!id) token.reject("but its key must be a token's id");
+        rules_.add(AddedToken::read(token, id_for(token["content"].text(), *id, token)));
+      }
+    } else if (const JsonInput older = document(kAddedTokens)) {
+      for (const auto& [token, id] : older.members()) {
+        if (rules_.added.contains(token)) continue;
+        if (std::ssize(token) > limits::kTokenBytes) id.reject("but that token is too long");
+        rules_.add({.content = token,
+                    .id = id_for(token, id.integer(0, limits::kVocabulary - 1), id),
+                    .normalized = true});
+      }
+    }
+  }
+
+  /// transformers cuts a special token out of a text even if tokenizer.json does not say to.
+  void mark_special(const JsonInput& token) {
+    const JsonInput name = name_in(token);
+    const std::optional<int32_t> id = name ? id_of(name.text()) : std::nullopt;
+    if (!id) return;
+    if (!rules_.added.contains(name.text())) {
+      rules_.add(token.is_text() ? AddedToken{short_text(name), *id}
+                                 : AddedToken::read(token, *id));
+    }
+    rules_.added.at(name.text()).special = true;
+  }
+
+  void mark_special_tokens() {
+    for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token", "sep_token",
+                            "cls_token", "mask_token"}) {
+      mark_special(value_of(key));
+    }
+    for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+      const JsonInput tokens = value_of(key);
+      if (tokens.is_list()) {
+        for (const JsonInput& token : tokens.items()) mark_special(token);
+      } else if (tokens) {
+        for (const auto& [name, token] : tokens.members()) mark_special(token);
+      }
+    }
   }
 
   /// One id or a list. Configs keep their class's defaults and use -1 for none, so an id that the
@@ -123,14 +196,15 @@ class Declarations {
   Ids usual_end_tokens() const {
     Ids ids;
     for (const char* name : kUsualEndNames) {
-      if (rules_.added_ids.contains(name)) ids.push_back(rules_.added_ids.at(name));
+      if (rules_.added.contains(name)) ids.push_back(rules_.added.at(name).id);
     }
     return ids;
   }
 
   void add_end_tokens(const Ids& ids) {
+    std::set<int32_t> seen{rules_.end_tokens.begin(), rules_.end_tokens.end()};
     for (const int32_t id : ids) {
-      if (std::ranges::count(rules_.end_tokens, id) == 0) rules_.end_tokens.push_back(id);
+      if (seen.insert(id).second) rules_.end_tokens.push_back(id);
     }
   }
 
@@ -173,15 +247,19 @@ void write_companions(const TokenizerRules& rules, const fs::path& folder) {
   for (const char* name : kCopiedFiles) {
     if (files.contains(name)) write_whole_file(folder / name, files.at(name));
   }
-  if (!files.contains(model_config_name(rules.companions))) return;
-  if (fs::exists(folder / kModelConfig)) return;
   const char* source = model_config_name(rules.companions);
+  if (!files.contains(source) || fs::exists(folder / kModelConfig)) return;
   const Json config = Json::parse(files.at(source));
   Json ids = Json::object();
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (config.contains(key)) ids[key] = config[key];
   }
   write_whole_file(folder / kTokenIds, to_document(ids));
+}
+
+fs::path chat_template_path(const Companions& companions) {
+  return companions.folder /
+         (companions.files.contains(kChatTemplate) ? kChatTemplate : kTokenizerConfig);
 }
 
 bool is_tokenizer_file(const fs::path& path) {

@@ -23,6 +23,9 @@ void apply_companions(TokenizerRules& rules);
 
 void write_companions(const TokenizerRules& rules, const std::filesystem::path& folder);
 
+/// The file that the chat template is from, for messages.
+std::filesystem::path chat_template_path(const Companions& companions);
+
 /// Whether `Tokenizer::save_to_folder` may write a file of this name.
 bool is_tokenizer_file(const std::filesystem::path& path);
 

@@ -2,229 +2,241 @@
 #include <algorithm>
 #include <utility>
 
-#include "src/base/limits.h"
 #include "src/base/utf8.h"
-#include "src/formats/json_input.h"
 #include "src/tokenizer/rules.h"
+#include "src/tokenizer/steps.h"
 
 namespace hs {
 namespace {
 
-constexpr const char* kOnlyByteLevel = "but only byte-level BPE is supported";
-const std::string kTooLong =
-    "of over " + std::to_string(limits::kTokenizerSteps) + " items, the limit";
+constexpr const char* kOnlyBpe = "but only BPE is supported";
+constexpr int32_t kNoToken = BpeModel::kNoToken;
 
-/// The words of GPT-2, which the ByteLevel pre-tokenizer has built in.
-constexpr const char* kGpt2Words =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-/// The steps of a Sequence, or `stage` itself, or none.
-std::vector<JsonInput> steps_of(const JsonInput& stage, const std::string& list) {
-  if (!stage) return {};
-  std::vector<JsonInput> steps =
-      stage["type"].text() == "Sequence" ? stage[list].items() : std::vector{stage};
-  if (std::ssize(steps) > limits::kTokenizerSteps) stage[list].reject(kTooLong);
-  return steps;
+int32_t id_in(const JsonInput& value) {
+  return static_cast<int32_t>(value.integer(0, limits::kVocabulary - 1));
 }
 
-/// Nothing if `token` is not spelled in bytes, so that no word can ever be it.
-std::optional<std::string> bytes_spelled(const std::string& token) {
-  static const auto by_spelling = [] {
-    std::unordered_map<char32_t, char> bytes;
-    for (int byte = 0; byte < 256; ++byte) bytes[spelling_of(byte)] = static_cast<char>(byte);
-    return bytes;
-  }();
-  std::string bytes;
-  bool spelled = true;
-  for_each_character(token, [&](char32_t code, size_t /*offset*/) {
-    const auto found = by_spelling.find(code);
-    spelled &= found != by_spelling.end();
-    if (spelled) bytes += found->second;
-  });
-  return spelled ? std::optional{bytes} : std::nullopt;
+/// "a b" in older files, ["a", "b"] in newer ones.
+std::pair<std::string, std::string> pair_of(const JsonInput& merge) {
+  if (merge.is_text()) {
+    const std::string& text = merge.text();
+    if (const size_t space = text.find(' '); space != std::string::npos) {
+      return {text.substr(0, space), text.substr(space + 1)};
+    }
+  } else if (const std::vector<JsonInput> pair = merge.items(); pair.size() == 2) {
+    return {pair[0].text(), pair[1].text()};
+  }
+  merge.reject("but must be two tokens");
+}
+
+void check_model(const JsonInput& model) {
+  const JsonInput type = model["type"];
+  // Old files name no type, and are known by their members.
+  if (!type && model["max_input_chars_per_word"]) {
+    model.reject(std::string{"of type WordPiece, "} + kOnlyBpe);
+  }
+  if (!type && model["unk_id"]) model.reject(std::string{"of type Unigram, "} + kOnlyBpe);
+  if (type ? type.text() != "BPE" : !model["merges"]) type.reject(kOnlyBpe);
+  if (model["dropout"] && model["dropout"].number() != 0) {
+    model["dropout"].reject("but only 0 is supported");
+  }
+  for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (model[key] && !model[key].text().empty()) model[key].reject("which is not supported");
+  }
 }
 
 class Parser {
  public:
-  Parser(std::string json, const std::string& name)
-      : root_(JsonInput::parse(json, name)), model_(root_["model"]), rules_{std::move(json)} {}
+  Parser(std::string json, const std::string& name, Companions companions)
+      : root_(JsonInput::parse(json, name)),
+        model_(root_["model"]),
+        rules_{std::move(json), std::move(companions)} {}
 
   TokenizerRules parse() && {
-    check_model();
-    for (const JsonInput& step : steps_of(root_["normalizer"], "normalizers")) {
-      step["type"].reject("but no normalizer is supported");
-    }
-    for (const JsonInput& step : steps_of(root_["pre_tokenizer"], "pretokenizers")) read_cut(step);
+    check_model(model_);
+    rules_.normalizer = Normalizer{root_["normalizer"]};
+    rules_.pre_tokenizer = PreTokenizer{root_["pre_tokenizer"]};
+    if (!byte_level()) rules_.decoder = Decoder{root_["decoder"]};
     read_vocabulary();
+    byte_level() ? read_byte_symbols() : read_character_symbols();
     read_merges();
-    if (root_["added_tokens"]) read_added_tokens();
+    read_added_tokens();
+    apply_companions(rules_);
     for (const JsonInput& step : steps_of(root_["post_processor"], "processors")) {
-      read_template(step);
+      read_post_processor(step);
     }
-    if (byte_level_) read_byte_ids();
+    decode_vocabulary();
+    index_added_tokens();
     rules_.kind = kind();
     return std::move(rules_);
   }
 
  private:
-  void check_model() const {
-    const JsonInput type = model_["type"];
-    // Old files name no type, and are known by their members.
-    if (!type && model_["max_input_chars_per_word"]) {
-      model_.reject(std::string{"of type WordPiece, "} + kOnlyByteLevel);
-    }
-    if (!type && model_["unk_id"]) model_.reject(std::string{"of type Unigram, "} + kOnlyByteLevel);
-    if (type ? type.text() != "BPE" : !model_["merges"]) type.reject(kOnlyByteLevel);
-    if (model_["byte_fallback"].flag()) {
-      model_["byte_fallback"].reject(std::string{"as in SentencePiece, "} + kOnlyByteLevel);
-    }
-    for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-      const JsonInput value = model_[key];
-      if (value && !(value.is_text() && value.text().empty())) {
-        value.reject("which is not supported");
-      }
-    }
+  bool byte_level() const { return rules_.pre_tokenizer.byte_level(); }
+
+  int32_t find(const std::string& token) const {
+    const auto found = rules_.model.ids.find(token);
+    return found != rules_.model.ids.end() ? found->second : kNoToken;
   }
 
-  void read_cut(const JsonInput& step) {
-    const std::string& type = step["type"].text();
-    if (byte_level_) step["type"].reject("but ByteLevel must come last");
-    if (type == "ByteLevel") {
-      byte_level_ = true;
-      TokenizerRules::Cut cut{.add_space = step["add_prefix_space"].flag(true)};
-      if (step["use_regex"].flag(true)) cut.pattern.emplace(kGpt2Words);
-      if (cut.pattern || cut.add_space) rules_.cuts.push_back(cut);
-    } else if (type == "Digits") {
-      rules_.cuts.push_back({Pattern{step["individual_digits"].flag() ? R"(\p{N})" : R"(\p{N}+)"}});
-    } else if (type == "Split") {
-      if (step["behavior"].text() != "Isolated") {
-        step["behavior"].reject("but only Isolated is supported");
-      }
-      const JsonInput regex = step["pattern"]["Regex"];
-      rules_.cuts.push_back(
-          {regex ? Pattern{regex.text()} : Pattern::any_of({step["pattern"]["String"].text()})});
-    } else {
-      step["type"].reject("but only ByteLevel, Split and Digits are supported");
-    }
-  }
-
-  int32_t define(const JsonInput& json_id, const std::string& spelling, const std::string& text) {
-    const auto id = static_cast<int32_t>(json_id.integer(0, limits::kVocabulary - 1));
-    if (id >= std::ssize(rules_.texts)) rules_.texts.resize(id + 1);
-    rules_.spellings.resize(rules_.texts.size());
-    rules_.texts[id] = text;
-    rules_.spellings[id] = spelling;
+  int32_t id_of(const std::string& token, const JsonInput& where) const {
+    const int32_t id = find(token);
+    if (id == kNoToken) where.reject("but the vocabulary has no token " + shortened(token));
     return id;
   }
 
   void read_vocabulary() {
-    for (const auto& [token, json_id] : model_["vocab"].members()) {
-      const std::optional<std::string> text = byte_level_ ? bytes_spelled(token) : token;
-      spelled_ids_[token] = define(json_id, token, text.value_or(token));
-      if (text) rules_.ids[*text] = spelled_ids_[token];
+    BpeModel& model = rules_.model;
+    const auto members = model_["vocab"].members();
+    model.ids.reserve(members.size());
+    for (const auto& [token, id] : members) {
+      rules_.spell(model.ids[token] = id_in(id), token);
+      model.longest_spelling = std::max(model.longest_spelling, token.size());
     }
-    rules_.whole_words = model_["ignore_merges"].flag();
+    model.ignore_merges = model_["ignore_merges"].flag();
+    model.fuse_unk = model_["fuse_unk"].flag();
+    if (model_["unk_token"]) model.unk = find(model_["unk_token"].text());
+    if (model.unk != kNoToken) rules_.special.unk = model.unk;
   }
 
-  int32_t id_of(const std::string& token, const JsonInput& where) const {
-    const auto found = spelled_ids_.find(token);
-    if (found == spelled_ids_.end()) where.reject("but the vocabulary has no token " + token);
-    return found->second;
+  /// An unknown token that the vocabulary lacks does harm only where it could be needed.
+  void check_unk() const {
+    if (const JsonInput unk = model_["unk_token"]) id_of(unk.text(), unk);
+  }
+
+  bool has_every_byte() const { return std::ranges::count(rules_.model.byte_ids, kNoToken) == 0; }
+
+  void read_byte_symbols() {
+    for (int byte = 0; byte < 256; ++byte) {
+      rules_.model.byte_ids[byte] = find(to_utf8(spelling_of(byte)));
+    }
+    if (has_every_byte()) return;
+    check_unk();
+    if (model_["byte_fallback"].flag()) {
+      model_["byte_fallback"].reject("which is not supported for bytes that ByteLevel lacks");
+    }
+  }
+
+  void read_character_symbols() {
+    BpeModel& model = rules_.model;
+    for (const auto& [token, id] : model.ids) {
+      if (token.empty() || first_unit(token).size != token.size()) continue;
+      model.character_ids[first_unit(token).code] = id;
+    }
+    const bool falls_back = model_["byte_fallback"].flag();
+    for (int byte = 0; byte < 256; ++byte) {
+      model.byte_ids[byte] = falls_back ? find(fallback_spelling_of(byte)) : kNoToken;
+    }
+    if (!has_every_byte()) check_unk();
+    const bool drops_nothing = has_every_byte() || model.unk != kNoToken;
+    model.parts_at_space_marks =
+        drops_nothing && !model.ignore_merges && find(std::string{kSpaceMark}) != kNoToken;
   }
 
   void read_merges() {
-    for (const JsonInput& merge : model_["merges"].items()) {
+    BpeModel& model = rules_.model;
+    const std::vector<JsonInput> merges = model_["merges"].items();
+    model.merges = Merges{merges.size()};
+    for (const JsonInput& merge : merges) {
       const auto [left, right] = pair_of(merge);
-      rules_.merges.add(id_of(left, merge), id_of(right, merge), id_of(left + right, merge));
-    }
-  }
-
-  /// "a b" in older files, ["a", "b"] in newer ones.
-  static std::pair<std::string, std::string> pair_of(const JsonInput& merge) {
-    if (merge.is_text()) {
-      const std::string& text = merge.text();
-      if (const size_t space = text.find(' '); space != std::string::npos) {
-        return {text.substr(0, space), text.substr(space + 1)};
+      model.merges.add(id_of(left, merge), id_of(right, merge), id_of(left + right, merge));
+      if (right.starts_with(kSpaceMark) && !left.ends_with(kSpaceMark)) {
+        model.parts_at_space_marks = false;
       }
-    } else if (const std::vector<JsonInput> pair = merge.items(); pair.size() == 2) {
-      return {pair[0].text(), pair[1].text()};
     }
-    merge.reject("but must be two tokens");
   }
 
   void read_added_tokens() {
-    std::array<std::vector<std::string>, 2> rounds;  // those that are not "normalized" go first
+    if (!root_["added_tokens"]) return;
     for (const JsonInput& token : root_["added_tokens"].items()) {
-      for (const char* option : {"single_word", "lstrip", "rstrip"}) {
-        if (token[option].flag()) token[option].reject("which is not supported");
-      }
-      const std::string& text = token["content"].text();
-      rules_.added_ids[text] = define(token["id"], text, text);
-      rounds[token["normalized"].flag() ? 1 : 0].push_back(text);
-    }
-    for (const std::vector<std::string>& texts : rounds) {
-      if (!texts.empty()) rules_.added_patterns.push_back(Pattern::any_of(texts));
+      rules_.add(AddedToken::read(token, id_in(token["id"])));
     }
   }
 
-  void read_template(const JsonInput& step) {
+  int32_t known_id(const JsonInput& id) const {
+    return static_cast<int32_t>(id.integer(0, std::ssize(rules_.spellings) - 1));
+  }
+
+  void read_post_processor(const JsonInput& step) {
     const std::string& type = step["type"].text();
-    if (type == "ByteLevel") return;  // it changes only offsets
-    if (type != "TemplateProcessing") {
-      step["type"].reject("but only ByteLevel and TemplateProcessing are supported");
+    if (type == "TemplateProcessing") {
+      read_template(step);
+    } else if (type == "RobertaProcessing") {
+      rules_.prefix.push_back(id_of_pair(step["cls"]));
+      rules_.suffix.push_back(id_of_pair(step["sep"]));
+    } else if (type != "ByteLevel") {  // which changes only offsets
+      step["type"].reject(
+          "but only ByteLevel, RobertaProcessing and TemplateProcessing are supported");
     }
+  }
+
+  int32_t id_of_pair(const JsonInput& pair) const {
+    const std::vector<JsonInput> items = pair.items();
+    if (items.size() != 2) pair.reject("but must be a token and its id");
+    return known_id(items[1]);
+  }
+
+  void read_template(const JsonInput& step) {
     std::vector<int32_t>* side = &rules_.prefix;
     for (const JsonInput& part : step["single"].items()) {
       if (part["Sequence"]) {
+        if (side == &rules_.suffix) step["single"].reject("but must have the text only once");
         side = &rules_.suffix;
         continue;
       }
       const JsonInput token = step["special_tokens"][part["SpecialToken"]["id"].text()];
       for (const JsonInput& id : token["ids"].items()) {
-        if (std::ssize(*side) == limits::kTokenizerSteps) step["single"].reject(kTooLong);
-        side->push_back(static_cast<int32_t>(id.integer(0, std::ssize(rules_.texts) - 1)));
+        if (std::ssize(*side) >= limits::kTokenizerSteps)
+          step["single"].reject(over_the_step_limit());
+        side->push_back(known_id(id));
       }
     }
   }
 
-  // Some vocabularies lack a few bytes. Unless they name an unknown token, those are left out.
-  void read_byte_ids() {
-    const JsonInput unknown = model_["unk_token"];
-    for (int byte = 0; byte < 256; ++byte) {
-      const auto found = spelled_ids_.find(to_utf8(spelling_of(byte)));
-      if (found != spelled_ids_.end()) {
-        rules_.byte_ids[byte] = found->second;
-        continue;
-      }
-      if (unknown && model_["fuse_unk"].flag()) model_["fuse_unk"].reject("which is not supported");
-      rules_.byte_ids[byte] = unknown ? id_of(unknown.text(), unknown) : TokenizerRules::kNoToken;
+  void decode_vocabulary() {
+    rules_.texts.reserve(rules_.spellings.size());
+    for (const std::string& token : rules_.spellings) {
+      rules_.texts.push_back(byte_level() ? bytes_spelled(token)
+                                          : rules_.decoder.decode(token, false));
     }
+  }
+
+  void index_added_tokens() {
+    std::vector<AddedToken> raw;
+    std::vector<AddedToken> normalized;
+    for (auto [content, token] : rules_.added) {
+      if (token.normalized) token.content = rules_.normalizer.apply(content).value_or(content);
+      rules_.texts[token.id] = rules_.decoder.decode(token.content, false);
+      (token.normalized ? normalized : raw).push_back(std::move(token));
+    }
+    rules_.raw_tokens = AddedTokenFinder{std::move(raw)};
+    rules_.normalized_tokens = AddedTokenFinder{std::move(normalized)};
   }
 
   Tokenizer::Kind kind() const {
-    const bool plain = rules_.merges.empty() && rules_.cuts.empty() && rules_.added_ids.empty() &&
+    using enum Tokenizer::Kind;
+    const BpeModel& model = rules_.model;
+    const bool plain = model.merges.empty() && rules_.normalizer.empty() &&
+                       rules_.pre_tokenizer.cuts_nothing() && rules_.added.empty() &&
                        rules_.prefix.empty() && rules_.suffix.empty();
-    if (!byte_level_) {
-      if (plain) return Tokenizer::Kind::characters;
-      root_["pre_tokenizer"].reject(std::string{"with no ByteLevel step, "} + kOnlyByteLevel);
-    }
-    bool identity = plain && rules_.texts.size() == 256;
-    for (int byte = 0; byte < 256; ++byte) identity &= rules_.byte_ids[byte] == byte;
-    return identity ? Tokenizer::Kind::bytes : Tokenizer::Kind::bpe;
+    if (!plain) return bpe;
+    if (!byte_level())
+      return model.unk == kNoToken && !model_["byte_fallback"].flag() ? characters : bpe;
+    bool identity = rules_.texts.size() == 256;
+    for (int byte = 0; byte < 256; ++byte) identity &= model.byte_ids[byte] == byte;
+    return identity ? bytes : bpe;
   }
 
   JsonInput root_;
   JsonInput model_;
   TokenizerRules rules_;
-  bool byte_level_ = false;
-  std::unordered_map<std::string, int32_t> spelled_ids_;
 };
 
 }  // namespace
 
-TokenizerRules parse_tokenizer(std::string json, const std::string& name) {
+TokenizerRules parse_tokenizer(std::string json, const std::string& name, Companions companions) {
   try {
-    return Parser{std::move(json), name}.parse();
+    return Parser{std::move(json), name, std::move(companions)}.parse();
   } catch (const PatternError& error) {
     throw InputError{name + ": " + error.what()};
   }

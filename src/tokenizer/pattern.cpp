@@ -1,81 +1,174 @@
 #include "src/tokenizer/pattern.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include <oniguruma.h>
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 #include <new>
+#include <optional>
+#include <utility>
+
+#include "src/base/limits.h"
+#include "src/base/utf8.h"
+#include "src/formats/json_input.h"
 
 namespace hs {
 namespace {
 
-[[noreturn]] void fail(const char* what, int error) {
-  std::array<PCRE2_UCHAR, 256> message{};
-  pcre2_get_error_message(error, message.data(), message.size());
-  throw PatternError{what + std::string{reinterpret_cast<const char*>(message.data())}};
+const OnigUChar* bytes_of(std::string_view text) {
+  return reinterpret_cast<const OnigUChar*>(text.data());
 }
 
-/// The files are written for Oniguruma, whose \s is Unicode's White_Space. PCRE2's has U+180E too.
-std::string in_pcre2_dialect(std::string_view expression) {
-  std::string result;
-  for (size_t i = 0; i < expression.size(); ++i) {
-    const std::string_view unit = expression.substr(i, expression[i] == '\\' ? 2 : 1);
-    i += unit.size() - 1;
-    result += unit == "\\s" ? "\\p{White_Space}" : (unit == "\\S" ? "\\P{White_Space}" : unit);
+[[noreturn]] void fail(const char* what, int error, OnigErrorInfo where = {}) {
+  if (error == ONIGERR_MEMORY) throw std::bad_alloc{};
+  std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> message{};
+  onig_error_code_to_str(message.data(), error, &where);
+  throw PatternError{what + printable(reinterpret_cast<const char*>(message.data()))};
+}
+
+bool is_between_characters(std::string_view text, size_t offset) {
+  return offset == text.size() || (static_cast<uint8_t>(text[offset]) & 0xC0) != 0x80;
+}
+
+struct Match {
+  size_t begin;
+  size_t end;
+};
+
+/// The search for one pattern in one text.
+class Search {
+ public:
+  Search(OnigRegex regex, std::string_view text) : regex_(regex), text_(text) {
+    if (!limits_) throw std::bad_alloc{};
+    onig_region_init(&region_);
+    // A pattern may go back over a long word a few times, but not for ever.
+    onig_set_retry_limit_in_match_of_match_param(limits_.get(), 1'000'000 + 8 * text.size());
   }
-  return result;
-}
+  Search(const Search&) = delete;
+  Search& operator=(const Search&) = delete;
+  ~Search() { onig_region_free(&region_, 0); }
 
-PCRE2_SPTR code_units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+  std::optional<Match> next(size_t from) {
+    // Oniguruma's offsets are ints, so it is shown only this much on each side.
+    constexpr size_t kReach = 1'000'000'000;
+    const size_t hidden = from - std::min(from, kReach);
+    const size_t shown = std::min(text_.size(), from + kReach);
+    const bool found =
+        find(bytes_of(text_) + hidden, bytes_of(text_) + from, bytes_of(text_) + shown);
+    if (shown < text_.size() && (!found || hidden + region_.end[0] + 4 >= shown)) {
+      throw PatternError{"the tokenizer's pattern finds a word of over 1 GB, the limit"};
+    }
+    if (!found) return std::nullopt;
+    return Match{hidden + region_.beg[0], hidden + region_.end[0]};
+  }
+
+ private:
+  bool find(const OnigUChar* begin, const OnigUChar* at, const OnigUChar* end) {
+    // Most words start where the last one ended, and a match there costs less than a search.
+    int status =
+        onig_match_with_param(regex_, begin, end, at, &region_, ONIG_OPTION_NONE, limits_.get());
+    if (status == ONIG_MISMATCH) {
+      status = onig_search_with_param(regex_, begin, end, at, end, &region_, ONIG_OPTION_NONE,
+                                      limits_.get());
+    }
+    if (status < ONIG_MISMATCH) fail("Oniguruma cannot run the tokenizer's pattern: ", status);
+    return status != ONIG_MISMATCH;
+  }
+
+  OnigRegex regex_;
+  std::string_view text_;
+  OnigRegion region_{};
+  std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits_{onig_new_match_param(),
+                                                                     onig_free_match_param};
+};
 
 }  // namespace
 
-Pattern::Pattern(std::string_view expression) {
-  const std::string source = in_pcre2_dialect(expression);
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  pcre2_code* code = pcre2_compile(
-      code_units(source), source.size(),
-      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr);
-  if (!code) fail("PCRE2 cannot compile the tokenizer's pattern: ", error);
-  code_ = std::shared_ptr<pcre2_code>{code, pcre2_code_free};
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // where that is forbidden, it is interpreted
+Pattern Pattern::regex(std::string_view expression) {
+  // Oniguruma's set-up and its compiler use global tables. Matching does not.
+  static std::mutex compiling;
+  const std::scoped_lock lock{compiling};
+  OnigEncoding encoding = ONIG_ENCODING_UTF8;
+  onig_initialize(&encoding, 1);
+
+  OnigRegex regex = nullptr;
+  OnigErrorInfo where{};
+  const int status =
+      onig_new(&regex, bytes_of(expression), bytes_of(expression) + expression.size(),
+               ONIG_OPTION_NONE, encoding, ONIG_SYNTAX_ONIGURUMA, &where);
+  if (status != ONIG_NORMAL)
+    fail("Oniguruma cannot compile the tokenizer's pattern: ", status, where);
+  Pattern pattern;
+  pattern.regex_ = {regex, onig_free};
+  return pattern;
 }
 
-Pattern Pattern::any_of(std::vector<std::string> texts) {
-  std::ranges::sort(texts, std::greater<>{}, &std::string::size);
-  std::string expression;
-  for (const std::string& text : texts) {
-    if (!expression.empty()) expression += '|';
-    for (const char c : text) {
-      if (std::string_view{R"(\^$.[]|()?*+{})"}.find(c) != std::string_view::npos) {
-        expression += '\\';
-      }
-      expression += c;
+Pattern Pattern::literal(std::string text) {
+  Pattern pattern;
+  pattern.literal_ = std::move(text);
+  return pattern;
+}
+
+Pattern Pattern::read(const JsonInput& pattern) {
+  const JsonInput source = pattern[pattern["Regex"] ? "Regex" : "String"];
+  if (std::ssize(source.text()) > limits::kPatternBytes) {
+    source.reject("but the limit is " + std::to_string(limits::kPatternBytes) + " bytes");
+  }
+  return pattern["Regex"] || source.text().empty() ? regex(source.text()) : literal(source.text());
+}
+
+void Pattern::split(std::string_view text, const TakePiece& take) const {
+  if (text.empty()) return;
+  regex_ ? split_at_regex(text, take) : split_at_literal(text, take);
+}
+
+void Pattern::split_at_literal(std::string_view text, const TakePiece& take) const {
+  for (size_t at = text.find(literal_); at != std::string_view::npos; at = text.find(literal_)) {
+    if (at > 0) take(text.substr(0, at), false);
+    take(text.substr(at, literal_.size()), true);
+    text.remove_prefix(at + literal_.size());
+  }
+  if (!text.empty()) take(text, false);
+}
+
+void Pattern::split_at_regex(std::string_view text, const TakePiece& take) const {
+  Search search{regex_.get(), text};
+  std::optional<size_t> last_end;
+  for (size_t from = 0; from < text.size() || last_end != from;) {
+    const std::optional<Match> match = search.next(from);
+    if (!match) break;
+    if (last_end &&
+        match->end <= *last_end) {  // an empty match does not count right after another match
+      if (from == text.size()) break;
+      from += first_unit(text.substr(from)).size;
+      continue;
     }
+    const size_t done = last_end.value_or(0);
+    const size_t begin = std::max(match->begin, done);
+    // \xNN in a pattern matches one byte, and a piece must not start or end inside a character.
+    if (!is_between_characters(text, begin) || !is_between_characters(text, match->end)) {
+      throw PatternError{"the tokenizer's pattern matches a part of a character"};
+    }
+    if (begin > done) take(text.substr(done, begin - done), false);
+    take(text.substr(begin, match->end - begin), true);
+    last_end = from = match->end;
   }
-  return Pattern{expression};
+  if (last_end != text.size()) take(text.substr(last_end.value_or(0)), false);
 }
 
-void Pattern::split(std::string_view text,
-                    const std::function<void(std::string_view, bool)>& take) const {
-  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match{
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
-  if (!match) throw std::bad_alloc{};
-  size_t done = 0;
-  while (done < text.size()) {
-    const int status =
-        pcre2_match(static_cast<const pcre2_code*>(code_.get()), code_units(text), text.size(),
-                    done, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
-    if (status == PCRE2_ERROR_NOMATCH) break;
-    if (status < 0) fail("PCRE2 cannot run the tokenizer's pattern: ", status);
-    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-    if (bounds[0] > done) take(text.substr(done, bounds[0] - done), false);
-    take(text.substr(bounds[0], bounds[1] - bounds[0]), true);
-    done = bounds[1];
-  }
-  if (done < text.size()) take(text.substr(done), false);
+std::string Pattern::replace(std::string_view text, std::string_view replacement,
+                             size_t most_bytes) const {
+  std::string result;
+  result.reserve(text.size());
+  split(text, [&](std::string_view piece, bool matched) {
+    result += matched ? replacement : piece;
+    if (result.size() > most_bytes) {
+      throw PatternError{"the tokenizer's replacements make a text over " +
+                         std::to_string(limits::kNormalizerGrowth) + " times as long, the limit"};
+    }
+  });
+  return result;
 }
 
 }  // namespace hs

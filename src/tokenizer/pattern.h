@@ -4,31 +4,48 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "halfstep/error.h"
 
+struct re_pattern_buffer;
+
 namespace hs {
 
-/// PCRE2's complaint.
+class JsonInput;
+
+/// Oniguruma's complaint.
 class PatternError : public InputError {
  public:
   using InputError::InputError;
 };
 
-/// A regular expression of a tokenizer.json, run by PCRE2.
+/// A text to look for, or a regular expression. Oniguruma runs it with the syntax and the options
+/// that the tokenizers package gives it.
 class Pattern {
  public:
-  explicit Pattern(std::string_view expression);
-  /// The longest of `texts` that is there.
-  static Pattern any_of(std::vector<std::string> texts);
+  using TakePiece = std::function<void(std::string_view piece, bool matched)>;
 
-  /// Cuts `text`, which must be valid UTF-8, into the matches and what lies between them.
-  void split(std::string_view text,
-             const std::function<void(std::string_view piece, bool matched)>& take) const;
+  static Pattern regex(std::string_view expression);
+  /// `text` is not empty.
+  static Pattern literal(std::string text);
+  /// From {"Regex": ...} or {"String": ...}.
+  static Pattern read(const JsonInput& pattern);
+
+  /// Cuts `text`, which must be valid UTF-8, into the matches and what lies between them. Only a
+  /// match may be empty.
+  void split(std::string_view text, const TakePiece& take) const;
+  /// Throws InputError rather than make a text of over `most_bytes`.
+  std::string replace(std::string_view text, std::string_view replacement,
+                      size_t most_bytes = std::string::npos) const;
 
  private:
-  std::shared_ptr<void> code_;
+  Pattern() = default;
+
+  void split_at_literal(std::string_view text, const TakePiece& take) const;
+  void split_at_regex(std::string_view text, const TakePiece& take) const;
+
+  std::string literal_;
+  std::shared_ptr<re_pattern_buffer> regex_;
 };
 
 }  // namespace hs

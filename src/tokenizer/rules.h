@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -8,56 +10,84 @@
 #include <vector>
 
 #include "halfstep/tokenizer.h"
+#include "src/tokenizer/added_tokens.h"
 #include "src/tokenizer/companions.h"
+#include "src/tokenizer/decoder.h"
 #include "src/tokenizer/merges.h"
-#include "src/tokenizer/pattern.h"
+#include "src/tokenizer/normalizer.h"
+#include "src/tokenizer/pre_tokenizer.h"
+#include "src/tokenizer/word_cache.h"
 
 namespace hs {
 
-/// What a tokenizer.json says. Tokens are held as the bytes that they stand for.
-struct TokenizerRules {
-  /// One round of cutting a text into words.
-  struct Cut {
-    std::optional<Pattern> pattern;
-    bool add_space = false;  // before a piece that starts with none
-  };
-
+/// The "model" of a tokenizer.json.
+struct BpeModel {
   static constexpr int32_t kNoToken = -1;
 
+  std::unordered_map<std::string, int32_t> ids;  // by spelling
+  Merges merges;
+  /// A word that is a token is not put together from its symbols.
+  bool ignore_merges = false;
+  size_t longest_spelling = 0;
+
+  /// The symbols of a byte-level model, or those of byte fallback.
+  std::array<int32_t, 256> byte_ids{};
+  std::unordered_map<char32_t, int32_t> character_ids;
+  int32_t unk = kNoToken;
+  bool fuse_unk = false;
+  /// Whether no token spans the start of a run of `kSpaceMark`, so that a text which is one word
+  /// can be merged in parts.
+  bool parts_at_space_marks = false;
+};
+
+/// SentencePiece's spelling of a space.
+inline constexpr std::string_view kSpaceMark = "\u2581";
+
+/// What a tokenizer.json and the files beside it say.
+struct TokenizerRules {
   std::string json;
+  Companions companions;
   Tokenizer::Kind kind = Tokenizer::Kind::bpe;
-  std::vector<std::string> texts;      // by id
-  std::vector<std::string> spellings;  // by id
-  std::unordered_map<std::string, int32_t> ids;
+
+  // By id.
+  std::vector<std::string> spellings;
+  std::vector<std::string> texts;  // the bytes that each stands for inside a text
+
+  std::map<std::string, AddedToken> added;  // by content
 
   // In the order that they are applied.
-  std::vector<Pattern> added_patterns;
-  std::unordered_map<std::string, int32_t> added_ids;
-  std::vector<Cut> cuts;
-  bool whole_words = false;  // a word that is a token is not put together from its bytes
-  std::array<int32_t, 256> byte_ids{};
-  Merges merges;
+  AddedTokenFinder raw_tokens;
+  Normalizer normalizer;
+  AddedTokenFinder normalized_tokens;
+  PreTokenizer pre_tokenizer;
+  BpeModel model;
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
+  Decoder decoder;
 
-  Companions companions;
   SpecialTokens special;
   std::vector<int32_t> end_tokens;
   ConfigTokenIds config_ids;
   std::optional<std::string> chat_template;
+
+  std::unique_ptr<SpareWordCache> cache = std::make_unique<SpareWordCache>();
+
+  void spell(int32_t id, const std::string& spelling) {
+    if (id >= std::ssize(spellings)) spellings.resize(id + 1);
+    spellings[id] = spelling;
+  }
+
+  void add(const AddedToken& token) {
+    spell(token.id, token.content);
+    added[token.content] = token;
+  }
 };
 
 /// `name` is the file's, for errors.
-TokenizerRules parse_tokenizer(std::string json, const std::string& name);
+TokenizerRules parse_tokenizer(std::string json, const std::string& name,
+                               Companions companions = {});
 
 std::string byte_tokenizer_json();
 std::string character_tokenizer_json(const std::set<char32_t>& alphabet);
-
-/// The printable character that a byte-level vocabulary spells a byte with.
-constexpr char32_t spelling_of(int byte) {
-  if (byte <= ' ') return 0x100 + byte;
-  if (byte >= 0x7F && byte <= 0xA0) return 0x121 + (byte - 0x7F);
-  return byte == 0xAD ? 0x143 : byte;
-}
 
 }  // namespace hs

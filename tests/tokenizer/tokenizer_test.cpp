@@ -171,17 +171,12 @@ TEST_F(Tokenizers, OtherKindsAreRefusedByName) {
   const std::map<std::string, std::string> patches{
       {R"({"model": {"type": "WordPiece"}})", "model.type is \"WordPiece\""},
       {R"({"model": {"type": null, "unk_id": 0}})", "Unigram"},
-      {R"({"model": {"byte_fallback": true}})", "SentencePiece"},
       {R"({"model": {"dropout": 0.1}})", "model.dropout"},
       {R"({"model": {"merges": ["a"]}})", "must be two tokens"},
       {R"({"model": {"merges": ["a z"]}})", "has no token az"},
       {R"({"model": {"vocab": {"a": -1}}})", "model.vocab.a is -1"},
-      {R"({"normalizer": {"type": "NFC"}})", "normalizer.type is \"NFC\""},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-      {R"({"pre_tokenizer": null})", "no ByteLevel step"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed"}})", "Removed"},
-      {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
-      {R"({"added_tokens": [{"lstrip": true}]})", "added_tokens[0].lstrip"}};
+      {R"({"normalizer": {"type": "NFKC"}})", "NFKC"}};
   for (const auto& entry : patches) {
     Json json = bpe({{"a", "b"}});
     json.merge_patch(Json::parse(entry.first));

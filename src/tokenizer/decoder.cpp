@@ -1,0 +1,98 @@
+#include "src/tokenizer/decoder.h"
+
+#include <array>
+#include <charconv>
+#include <utility>
+
+#include "src/base/utf8.h"
+#include "src/tokenizer/pattern.h"
+#include "src/tokenizer/steps.h"
+
+namespace hs {
+namespace {
+
+std::string from_fallback(const std::string& token, bool /*is_first*/) {
+  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return token;
+  uint8_t byte = 0;
+  const char* digits = token.data() + 3;
+  if (std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) return token;
+  return {static_cast<char>(byte)};
+}
+
+}  // namespace
+
+std::string fallback_spelling_of(int byte) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  return {'<', '0', 'x', kDigits[byte / 16], kDigits[byte % 16], '>'};
+}
+
+std::string bytes_spelled(const std::string& token) {
+  static constexpr auto kBytes = [] {
+    std::array<int16_t, spelling_of(0xAD) + 1> bytes{};
+    bytes.fill(-1);
+    for (int16_t byte = 0; byte < 256; ++byte) bytes[spelling_of(byte)] = byte;
+    return bytes;
+  }();
+  std::string bytes;
+  bool spelled = true;
+  for_each_character(token, [&](char32_t code, size_t /*offset*/) {
+    spelled &= code < kBytes.size() && kBytes[code] >= 0;
+    if (spelled) bytes += static_cast<char>(kBytes[code]);
+  });
+  return spelled ? bytes : token;
+}
+
+Decoder::Decoder(const JsonInput& stage) {
+  for (const JsonInput& step : steps_of(stage, "decoders")) read_step(step);
+}
+
+// Tokens are printed as they are generated, so no step may depend on the tokens that follow.
+void Decoder::read_step(const JsonInput& step) {
+  const std::string& type = step["type"].text();
+  if (type == "Fuse") {
+    fused_ = true;
+  } else if (type == "Strip") {
+    if (!fused_ || !stripped_.empty()) step["type"].reject("which is supported once, after Fuse");
+    if (step["stop"].integer() != 0) step["stop"].reject("but only 0 is supported");
+    stripped_ = one_character(step["content"]);
+    most_stripped_ = step["start"].integer();
+  } else if (fused_) {
+    step["type"].reject("but only Strip is supported after Fuse");
+  } else if (type == "ByteFallback") {
+    steps_.emplace_back(from_fallback);
+  } else if (type == "Replace") {
+    if (step["pattern"]["Regex"]) step["pattern"]["Regex"].reject("but only a String is supported");
+    const std::string& content = step["content"].text();
+    const std::string& text = step["pattern"]["String"].text();
+    if (text.empty() || content.size() > text.size()) {
+      step["content"].reject("but must be no longer than a pattern that is not empty");
+    }
+    steps_.emplace_back(
+        [pattern = Pattern::literal(text), content](const std::string& token, bool) {
+          return pattern.replace(token, content);
+        });
+  } else if (type == "Metaspace") {
+    steps_.emplace_back(
+        [mark = Pattern::literal(one_character(step["replacement"])),
+         prepends = prepend_scheme(step) != "never"](const std::string& token, bool is_first) {
+          return mark.replace(token, is_first && prepends ? "" : " ");
+        });
+  } else {
+    step["type"].reject("but only ByteFallback, Fuse, Metaspace, Replace and Strip are supported");
+  }
+}
+
+std::string Decoder::decode(std::string token, bool is_first) const {
+  for (const auto& step : steps_) token = step(token, is_first);
+  return token;
+}
+
+void Decoder::strip_start(std::string& text) const {
+  std::string_view rest = text;
+  for (int64_t i = 0; i < most_stripped_ && rest.starts_with(stripped_); ++i) {
+    rest.remove_prefix(stripped_.size());
+  }
+  text.erase(0, text.size() - rest.size());
+}
+
+}  // namespace hs

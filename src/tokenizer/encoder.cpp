@@ -1,0 +1,236 @@
+#include "src/tokenizer/encoder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/base/require.h"
+#include "src/base/scoped_value.h"
+#include "src/base/utf8.h"
+#include "src/tokenizer/rules.h"
+
+namespace hs {
+namespace {
+
+using Ids = std::vector<int32_t>;
+
+constexpr int32_t kNoToken = BpeModel::kNoToken;
+
+/// Up to the next run of space marks.
+size_t first_part_size(std::string_view word) {
+  size_t marks = 0;
+  while (word.substr(marks).starts_with(kSpaceMark)) marks += kSpaceMark.size();
+  return std::min(word.find(kSpaceMark, marks), word.size());
+}
+
+/// Added tokens are cut out, the rest is normalized and cut into words, and each word is merged.
+class Encoder {
+ public:
+  /// Ids gather in `out`. If there is a `take`, it gets them whenever there are many.
+  Encoder(const TokenizerRules& rules, Ids& out, TakeIds take = nullptr)
+      : rules_(rules),
+        model_(rules.model),
+        out_(out),
+        take_(std::move(take)),
+        merger_(model_.merges, out),
+        cache_(rules.cache->borrow()) {}
+
+  /// `before_section` is called as AddedTokenFinder would call it.
+  void encode(std::string_view text, const AddedTokenFinder::TakePiece& before_section = nullptr) {
+    if (rules_.kind == Tokenizer::Kind::bpe) {
+      for_each_character(text, [](char32_t, size_t) {});  // once here, and not at every step
+    }
+    const Piece whole{text, true};
+    rules_.raw_tokens.split(text, [&](std::string_view section, const AddedToken* token) {
+      if (before_section) before_section(section, token);
+      token ? emit(token->id) : encode_section(whole.narrowed_to(section));
+    });
+  }
+
+  void encode_section(const Piece& section) {
+    switch (rules_.kind) {
+      case Tokenizer::Kind::bytes:
+        for (const char byte : section.text) emit(static_cast<uint8_t>(byte));
+        break;
+      case Tokenizer::Kind::characters:
+        for_each_character(section.text,
+                           [&](char32_t code, size_t offset) { emit(character(code, offset)); });
+        break;
+      case Tokenizer::Kind::bpe: normalize_and_encode(section);
+    }
+  }
+
+  /// Not after an exception, which may have left the cache half changed.
+  void keep_cache() && { rules_.cache->give_back(std::move(cache_)); }
+
+ private:
+  static constexpr size_t kRun = 1 << 16;
+
+  void hand_over_if_many() {
+    if (out_.size() < kRun || !take_ || caching_) return;
+    take_(out_);
+    out_.clear();
+  }
+
+  void emit(int32_t id) {
+    out_.push_back(id);
+    hand_over_if_many();
+  }
+
+  int32_t character(char32_t code, size_t offset) const {
+    const auto found = model_.character_ids.find(code);
+    if (found != model_.character_ids.end()) return found->second;
+    throw InputError{concatenate("the tokenizer has no character \"", to_utf8(code),
+                                 "\", which is at byte ", offset)};
+  }
+
+  void normalize_and_encode(const Piece& section) {
+    const std::optional<std::string> changed = rules_.normalizer.apply(section.text);
+    const Piece normal{changed ? *changed : section.text, section.is_first};
+    rules_.normalized_tokens.split(
+        normal.text, [&](std::string_view part, const AddedToken* token) {
+          if (token) return emit(token->id);
+          rules_.pre_tokenizer.split(normal.narrowed_to(part),
+                                     [this](const Piece& piece) { encode_piece(piece.text); });
+        });
+  }
+
+  void encode_piece(std::string_view piece) {
+    const std::optional<Pattern>& words = rules_.pre_tokenizer.usual_words();
+    while (!piece.empty()) {
+      const size_t size =
+          words ? first_phrase_size(piece)
+                : (model_.parts_at_space_marks ? first_part_size(piece) : piece.size());
+      const std::string_view part = piece.substr(0, size);
+      cached(part, [&] { words ? encode_phrase(*words, part) : merge(part); });
+      piece.remove_prefix(size);
+    }
+  }
+
+  /// A usual pattern's word is also a phrase of that one word, so the two share the cache.
+  void encode_phrase(const Pattern& words, std::string_view phrase) {
+    words.split(phrase, [&](std::string_view word, bool /*matched*/) {
+      word.size() == phrase.size() ? merge(word) : cached(word, [&] { merge(word); });
+    });
+  }
+
+  template <class Encode>
+  void cached(std::string_view text, const Encode& encode_anew) {
+    if (text.size() > WordCache::kLongestWord) {
+      encode_anew();
+    } else if (!cache_->append_to(out_, text)) {
+      const ScopedValue hold_ids{caching_, true};
+      const size_t first = out_.size();
+      encode_anew();
+      cache_->add(text, std::span{out_}.subspan(first));
+    }
+    hand_over_if_many();
+  }
+
+  void merge(std::string_view word) {
+    if (model_.ignore_merges && word.size() <= model_.longest_spelling) {
+      const auto found = model_.ids.find(spelled(word));
+      if (found != model_.ids.end()) return emit(found->second);
+    }
+    if (rules_.pre_tokenizer.byte_level()) {
+      for (const char byte : word) add_symbol(byte_id(byte));
+    } else {
+      for_each_character(word, [this](char32_t code, size_t /*offset*/) { add_character(code); });
+    }
+    add_waiting_unk();
+    merger_.end_word();
+  }
+
+  std::string spelled(std::string_view word) const {
+    if (!rules_.pre_tokenizer.byte_level()) return std::string{word};
+    static const auto by_byte = [] {
+      std::array<std::string, 256> spellings;
+      for (int byte = 0; byte < 256; ++byte) spellings[byte] = to_utf8(spelling_of(byte));
+      return spellings;
+    }();
+    std::string spelling;
+    for (const char byte : word) spelling += by_byte[static_cast<uint8_t>(byte)];
+    return spelling;
+  }
+
+  int32_t byte_id(char byte) const { return model_.byte_ids[static_cast<uint8_t>(byte)]; }
+
+  void add_character(char32_t code) {
+    const auto found = model_.character_ids.find(code);
+    if (found != model_.character_ids.end()) return add_symbol(found->second);
+    const std::string bytes = to_utf8(code);
+    if (std::ranges::any_of(bytes, [this](char byte) { return byte_id(byte) == kNoToken; })) {
+      return add_symbol(kNoToken);
+    }
+    // An unknown token keeps waiting, and so comes after these, as in the tokenizers package.
+    for (const char byte : bytes) merger_.add(byte_id(byte));
+    hand_over_if_many();
+  }
+
+  /// One that the vocabulary lacks becomes the unknown token, or is left out if there is none.
+  void add_symbol(int32_t id) {
+    if (id != kNoToken || !model_.fuse_unk) add_waiting_unk();
+    if (id != kNoToken) merger_.add(id);
+    unk_waits_ = id == kNoToken && model_.unk != kNoToken;
+    hand_over_if_many();
+  }
+
+  void add_waiting_unk() {
+    if (std::exchange(unk_waits_, false)) merger_.add(model_.unk);
+  }
+
+  const TokenizerRules& rules_;
+  const BpeModel& model_;
+  Ids& out_;
+  TakeIds take_;
+  Merger merger_;
+  std::unique_ptr<WordCache> cache_;
+  bool caching_ = false;  // the last ids must stay in `out_` until they are in the cache
+  bool unk_waits_ = false;
+};
+
+}  // namespace
+
+void encode_in_runs(const TokenizerRules& rules, std::string_view text, const TakeIds& take) {
+  Ids ids;
+  Encoder encoder{rules, ids, take};
+  encoder.encode(text);
+  std::move(encoder).keep_cache();
+  take(ids);
+}
+
+EncodedText::EncodedText(const TokenizerRules& rules, std::string_view text)
+    : rules_(rules), text_(text) {
+  Encoder encoder{rules, ids_};
+  encoder.encode(text, [&](std::string_view section, const AddedToken* token) {
+    sections_.push_back(
+        {static_cast<size_t>(section.data() - text.data()), ids_.size(), token != nullptr});
+  });
+  std::move(encoder).keep_cache();
+}
+
+EncodedText::Boundary EncodedText::boundary_at(size_t offset) const {
+  if (offset >= text_.size()) return {ids_.size(), ids_.size()};
+  const Section& section =
+      *std::prev(std::ranges::upper_bound(sections_, offset, {}, &Section::offset));
+  size_t token = section.first_token;
+  if (offset == section.offset) return {token, token};
+  if (section.is_added_token) return {token, token + 1};
+
+  // The section's start, encoded alone, may be cut otherwise. But its tokens stand for as many
+  // bytes, whatever the normalizer has added or taken.
+  Ids start;
+  Encoder encoder{rules_, start};
+  encoder.encode_section(
+      {text_.substr(section.offset, offset - section.offset), section.offset == 0});
+  std::move(encoder).keep_cache();
+  size_t bytes = 0;
+  for (const int32_t id : start) bytes += rules_.texts[id].size();
+  for (; token < ids_.size() && bytes > 0; ++token) {
+    const size_t size = rules_.texts[ids_[token]].size();
+    if (size > bytes) return {token, token + 1};
+    bytes -= size;
+  }
+  return {token, token};
+}
+
+}  // namespace hs

@@ -1,0 +1,191 @@
+#include "src/tokenizer/pre_tokenizer.h"
+
+#include <unicode/uchar.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "src/base/utf8.h"
+#include "src/tokenizer/steps.h"
+
+namespace hs {
+namespace {
+
+using TakePiece = PreTokenizer::TakePiece;
+
+/// Oniguruma keeps 32 bytes for each character that a greedy repeat might give back, which is too
+/// much for an endless word. Possessive and lazy repeats find the same words, and keep nothing.
+struct UsualPattern {
+  std::string_view published;
+  std::string_view frugal;
+};
+
+constexpr UsualPattern kGpt2{
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)",
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s+?(?=\s\S|\z)|\s)"};
+constexpr UsualPattern kLlama3{
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}++|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s*?[\r\n](?![^\S\r\n]*+[\r\n])|\s+?(?=\s\S|\z)|\s)"};
+constexpr UsualPattern kQwen{
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}++|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s*?[\r\n](?![^\S\r\n]*+[\r\n])|\s+?(?=\s\S|\z)|\s)"};
+
+std::optional<Pattern> usual_pattern(const JsonInput& regex) {
+  for (const UsualPattern& usual : {kGpt2, kLlama3, kQwen}) {
+    if (regex && regex.text() == usual.published) return Pattern::regex(usual.frugal);
+  }
+  return std::nullopt;
+}
+
+auto isolating(Pattern matches) {
+  return [pattern = std::move(matches)](const Piece& piece, const TakePiece& take) {
+    pattern.split(piece.text, [&](std::string_view part, bool /*matched*/) {
+      if (!part.empty()) take(piece.narrowed_to(part));
+    });
+  };
+}
+
+void with_first_space(const Piece& piece, const TakePiece& take) {
+  if (piece.text.starts_with(' ')) return take(piece);
+  take({std::string{" "}.append(piece.text), piece.is_first});
+}
+
+bool is_digit(char32_t code) {
+  if (code < 0x80) return code >= '0' && code <= '9';
+  return (U_GET_GC_MASK(static_cast<UChar32>(code)) & U_GC_N_MASK) != 0;
+}
+
+struct Digits {
+  bool individual;
+
+  void operator()(const Piece& piece, const TakePiece& take) const {
+    size_t begin = 0;
+    bool after_digit = false;
+    for_each_character(piece.text, [&](char32_t code, size_t offset) {
+      const bool digit = is_digit(code);
+      if (offset > 0 && (digit != after_digit || (digit && individual))) {
+        take(piece.narrowed_to(piece.text.substr(begin, offset - begin)));
+        begin = offset;
+      }
+      after_digit = digit;
+    });
+    take(piece.narrowed_to(piece.text.substr(begin)));
+  }
+};
+
+/// Spells spaces with a mark, as SentencePiece does.
+class Metaspace {
+ public:
+  explicit Metaspace(const JsonInput& step)
+      : mark_(one_character(step["replacement"])),
+        scheme_(prepend_scheme(step)),
+        splits_(step["split"].flag(true)) {}
+
+  void operator()(const Piece& piece, const TakePiece& take) const {
+    std::string marked = space_.replace(piece.text, mark_);
+    const bool prepends = scheme_ == "always" || (scheme_ == "first" && piece.is_first);
+    if (prepends && !marked.starts_with(mark_)) marked.insert(0, mark_);
+    const Piece whole{marked, piece.is_first};
+    for (std::string_view rest = marked; !rest.empty();) {
+      const std::string_view word = splits_ ? rest.substr(0, rest.find(mark_, 1)) : rest;
+      take(whole.narrowed_to(word));
+      rest.remove_prefix(word.size());
+    }
+  }
+
+ private:
+  Pattern space_ = Pattern::literal(" ");
+  std::string mark_;
+  std::string scheme_;
+  bool splits_;
+};
+
+/// What a byte says of the character that it is in.
+enum ByteClass : uint8_t { kAlphanumeric = 1, kSpace = 2, kOtherAscii = 4, kNotAscii = 8 };
+
+struct ByteRole {
+  uint8_t is;
+  uint8_t ends_before;  // the classes that start a new phrase after it
+};
+
+/// No usual word goes on from an ASCII letter or digit to other ASCII, or from anything but white
+/// space to a space. Those patterns never look behind, and look ahead only from white space.
+constexpr auto kByteRoles = [] {
+  std::array<ByteRole, 256> roles{};
+  for (int byte = 0; byte < 256; ++byte) {
+    const int lower = byte | 0x20;
+    const bool alphanumeric = (byte >= '0' && byte <= '9') || (lower >= 'a' && lower <= 'z');
+    const bool may_be_space = byte <= ' ' || byte == 0xC2 || (byte >= 0xE1 && byte <= 0xE3);
+    roles[byte].is = byte >= 0x80 ? kNotAscii : (byte == ' ' ? kSpace : kOtherAscii);
+    roles[byte].ends_before = may_be_space ? 0 : kSpace;
+    if (alphanumeric) roles[byte] = {kAlphanumeric, kSpace | kOtherAscii};
+  }
+  return roles;
+}();
+
+}  // namespace
+
+size_t first_phrase_size(std::string_view text) {
+  uint8_t ends_before = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<uint8_t>(text[i]);
+    if ((kByteRoles[byte].is & ends_before) != 0) return i;
+    if ((byte & 0xC0) != 0x80) ends_before = kByteRoles[byte].ends_before;
+  }
+  return text.size();
+}
+
+PreTokenizer::PreTokenizer(const JsonInput& stage) {
+  int metaspaces = 0;
+  for (const JsonInput& step : steps_of(stage, "pretokenizers")) {
+    const JsonInput type = step["type"];
+    if (byte_level_) type.reject("but ByteLevel must come last");
+    if (type.text() == "Metaspace" && ++metaspaces > 1) type.reject("but only one is supported");
+    read_step(step);
+  }
+}
+
+void PreTokenizer::read_step(const JsonInput& step) {
+  const std::string& type = step["type"].text();
+  if (type == "ByteLevel") {
+    byte_level_ = true;
+    if (step["add_prefix_space"].flag(true)) add(with_first_space);
+    if (step["use_regex"].flag(true)) add_usual(Pattern::regex(kGpt2.frugal));
+  } else if (type == "Digits") {
+    add(Digits{step["individual_digits"].flag()});
+  } else if (type == "Metaspace") {
+    add(Metaspace{step});
+  } else if (type == "Split") {
+    if (step["behavior"].text() != "Isolated") {
+      step["behavior"].reject("but only Isolated is supported");
+    }
+    const std::optional<Pattern> usual = usual_pattern(step["pattern"]["Regex"]);
+    usual ? add_usual(*usual) : add(isolating(Pattern::read(step["pattern"])));
+  } else {
+    step["type"].reject("but only ByteLevel, Metaspace, Split and Digits are supported");
+  }
+}
+
+void PreTokenizer::add(Step step) {
+  if (usual_words_) steps_.emplace_back(isolating(*usual_words_));
+  usual_words_.reset();
+  steps_.push_back(std::move(step));
+}
+
+void PreTokenizer::add_usual(const Pattern& words) {
+  if (usual_words_) steps_.emplace_back(isolating(*usual_words_));
+  usual_words_ = words;
+}
+
+void PreTokenizer::split_from(size_t step, const Piece& piece, const TakePiece& take) const {
+  if (step == steps_.size()) return take(piece);
+  if (step + 1 == steps_.size()) return steps_[step](piece, take);
+  steps_[step](piece, [&](const Piece& part) { split_from(step + 1, part, take); });
+}
+
+}  // namespace hs
