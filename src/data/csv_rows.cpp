@@ -1,0 +1,238 @@
+#include <csv.h>
+
+#include <algorithm>
+#include <new>
+#include <optional>
+#include <utility>
+
+#include "src/base/limits.h"
+#include "src/base/require.h"
+#include "src/data/rows.h"
+
+namespace hs {
+namespace {
+
+/// The header is looked for in the first rows, and in no more than one chunk.
+constexpr size_t kChunkBytes = 256 << 10;
+constexpr size_t kTitleRows = 32;
+/// No UTF-8 text has this byte.
+constexpr char kNoDelimiter = '\xFF';
+
+bool is_blank(const std::string& cell) { return cell.find_first_not_of(" \t") == std::string::npos; }
+
+struct Cells {
+  std::vector<std::string> cells;
+  int64_t line = 1;
+
+  int64_t filled() const { return std::ssize(cells) - std::ranges::count_if(cells, is_blank); }
+};
+
+struct Dialect {
+  char delimiter;
+  /// Whether spaces around a cell are layout. Otherwise they are part of its text.
+  bool padded = false;
+};
+
+/// Cuts a text into rows of cells, with libcsv, and leaves out the empty rows.
+class CellSplitter {
+ public:
+  explicit CellSplitter(Dialect dialect) {
+    csv_init(&parser_, kStrict);
+    csv_set_delim(&parser_, dialect.delimiter);
+    csv_set_blk_size(&parser_, kChunkBytes);
+    if (!dialect.padded) csv_set_space_func(&parser_, [](unsigned char) { return 0; });
+  }
+  CellSplitter(const CellSplitter&) = delete;
+  CellSplitter& operator=(const CellSplitter&) = delete;
+  ~CellSplitter() { csv_free(&parser_); }
+
+  /// False if text follows a cell's closing quote.
+  bool add(std::string_view text) {
+    for (text.remove_prefix(parse(text)); !text.empty(); text.remove_prefix(parse(text))) {
+      if (csv_error(&parser_) != CSV_EPARSE) throw std::bad_alloc{};
+      if (parser_.quoted != 0) return false;
+      // A quote inside a cell that does not start with one, as in `a 5" nail`, is only text.
+      csv_set_opts(&parser_, CSV_REPALL_NL);
+      text.remove_prefix(parse(text.substr(0, 1)));
+      csv_set_opts(&parser_, kStrict);
+    }
+    return true;
+  }
+
+  /// False if a quote is still open.
+  bool finish() { return csv_fini(&parser_, end_cell, end_row, this) == 0; }
+
+  std::vector<Cells> take_rows() { return std::exchange(rows_, {}); }
+  const Cells& open_row() const { return row_; }
+  int64_t open_row_bytes() const { return static_cast<int64_t>(row_bytes_ + parser_.entry_pos); }
+
+ private:
+  static constexpr unsigned char kStrict = CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL;
+
+  size_t parse(std::string_view text) {
+    return csv_parse(&parser_, text.data(), text.size(), end_cell, end_row, this);
+  }
+
+  static void end_cell(void* text, size_t size, void* splitter) {
+    auto& self = *static_cast<CellSplitter*>(splitter);
+    self.row_.cells.emplace_back(std::string_view{static_cast<const char*>(text), size});
+    self.row_bytes_ += size;
+  }
+
+  static void end_row(int /*terminator*/, void* splitter) {
+    auto& self = *static_cast<CellSplitter*>(splitter);
+    int64_t next_line = self.row_.line + 1;
+    for (const std::string& cell : self.row_.cells) next_line += std::ranges::count(cell, '\n');
+    Cells row = std::exchange(self.row_, {.line = next_line});
+    if (row.filled() > 0) self.rows_.push_back(std::move(row));
+    self.row_bytes_ = 0;
+  }
+
+  csv_parser parser_{};
+  std::vector<Cells> rows_;
+  Cells row_;
+  size_t row_bytes_ = 0;
+};
+
+/// A row that may be the header, as one delimiter cuts it.
+struct Candidate {
+  Cells row;
+  char delimiter;
+};
+
+/// In the order of their lines, and within a line in the order of the delimiters.
+std::vector<Candidate> first_rows(std::string_view start, char usual_delimiter) {
+  std::string delimiters = {usual_delimiter, ',', ';', '\t', '|'};
+  // Excel reads a first line such as `sep=;`. Here it is then passed over like a title.
+  if (start.starts_with("sep=") && start.find('\n') == 5) delimiters.front() = start[4];
+  std::vector<Candidate> candidates;
+  for (const char delimiter : delimiters) {
+    CellSplitter splitter{{delimiter}};
+    if (splitter.add(start)) splitter.finish();
+    std::vector<Cells> rows = splitter.take_rows();
+    rows.resize(std::min(rows.size(), kTitleRows + 1));
+    for (Cells& row : rows) candidates.push_back({std::move(row), delimiter});
+  }
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.row.line; });
+  return candidates;
+}
+
+Dialect dialect_of(const Candidate& header) {
+  const std::vector<std::string>& names = header.row.cells;
+  // A spreadsheet with one column does not quote what its own locale does not take for a delimiter.
+  if (names.size() == 1) return {kNoDelimiter};
+  const auto is_padded = [](const std::string& name) { return name.starts_with(' '); };
+  return {header.delimiter, std::all_of(names.begin() + 1, names.end(), is_padded)};
+}
+
+class CsvRows final : public RowParser {
+ public:
+  CsvRows(std::string file, char usual_delimiter, const RowConsumer& consumer)
+      : file_(std::move(file)), usual_delimiter_(usual_delimiter), consumer_(consumer) {}
+
+  void add(std::string_view piece) override {
+    while (!piece.empty()) {
+      const std::string_view part = piece.substr(0, kChunkBytes - chunk_.size());
+      chunk_ += part;
+      piece.remove_prefix(part.size());
+      if (chunk_.size() == kChunkBytes) split_chunk();
+    }
+  }
+
+  void finish() override {
+    CellSplitter& splitter = split_chunk();
+    if (!splitter.finish()) reject(splitter.open_row(), "a quote opens here and never closes");
+    for (Cells& row : splitter.take_rows()) emit(row);
+  }
+
+ private:
+  template <class... Parts>
+  [[noreturn]] void reject(const Cells& row, const Parts&... parts) const {
+    refuse(concatenate(file_, ':', row.line), parts...);
+  }
+
+  /// Sets `header_line_` too. If no row has names that will do, the likeliest is taken, so that the
+  /// consumer can say which names there are.
+  Dialect find_header() {
+    const std::vector<Candidate> rows = first_rows(chunk_, usual_delimiter_);
+    const auto fits = [&](const Candidate& c) { return consumer_.is_header(c.row.cells); };
+    const auto is_wide = [](const Candidate& c) { return c.row.filled() > 1; };
+    auto header = std::ranges::find_if(rows, fits);
+    if (header == rows.end()) {
+      header = std::ranges::find_if(rows, is_wide);
+      if (header == rows.end()) header = rows.begin();
+    } else if (!is_wide(*header)) {
+      // A title may be a column's name by chance, as "Text" is.
+      const auto below = [&](const Candidate& c) { return c.row.line > header->row.line; };
+      const auto next = std::find_if(header, rows.end(), below);
+      const auto better = std::find_if(next, rows.end(), [&](const Candidate& c) {
+        return c.row.line == next->row.line && is_wide(c) && fits(c);
+      });
+      if (better != rows.end()) header = better;
+    }
+    if (header == rows.end()) return {usual_delimiter_};
+    header_line_ = header->row.line;
+    return dialect_of(*header);
+  }
+
+  CellSplitter& split_chunk() {
+    CellSplitter& splitter = splitter_ ? *splitter_ : splitter_.emplace(find_header());
+    const bool is_well_quoted = splitter.add(chunk_);
+    chunk_.clear();
+    for (Cells& row : splitter.take_rows()) emit(row);
+    if (!is_well_quoted) {
+      reject(splitter.open_row(),
+             "a cell starts with a quote, and text follows the quote that closes it; put the whole "
+             "cell in quotes, and double each quote inside it");
+    }
+    check_width(splitter.open_row());
+    if (splitter.open_row_bytes() > limits::kRecordBytes) {
+      reject(splitter.open_row(), "the row is over ", limits::kRecordBytes >> 20,
+             " MiB, or a quote in it never closes");
+    }
+    return splitter;
+  }
+
+  void check_width(const Cells& row) const {
+    if (std::ssize(row.cells) > limits::kColumns)
+      reject(row, "the row has more than ", limits::kColumns, " cells");
+  }
+
+  void emit(Cells& row) {
+    check_width(row);
+    if (row.line < header_line_) return;
+    if (names_.empty()) {
+      names_ = std::move(row.cells);
+      return;
+    }
+    // Tables that were joined with `cat` repeat their header.
+    if (names_.size() > 1 && row.cells == names_) return;
+    Field fields{.kind = Field::Kind::object};
+    for (size_t i = 0; i < row.cells.size(); ++i) {
+      if (i < names_.size()) {
+        fields.items.push_back({Field::Kind::text, names_[i], std::move(row.cells[i])});
+      } else if (!is_blank(row.cells[i])) {
+        reject(row, "the row has ", row.cells.size(), " cells, but the header in line ",
+               header_line_, " has ", names_.size(), "; put a cell that holds the delimiter in quotes");
+      }
+    }
+    consumer_.take(fields, row.line);
+  }
+
+  std::string file_;
+  char usual_delimiter_;
+  const RowConsumer& consumer_;
+  std::string chunk_;
+  std::optional<CellSplitter> splitter_;
+  int64_t header_line_ = 1;
+  std::vector<std::string> names_;
+};
+
+}  // namespace
+
+std::unique_ptr<RowParser> csv_rows(std::string file, char usual_delimiter,
+                                    const RowConsumer& consumer) {
+  return std::make_unique<CsvRows>(std::move(file), usual_delimiter, consumer);
+}
+
+}  // namespace hs
