@@ -37,7 +37,9 @@ inline constexpr int64_t kTemplateBytes = 1 << 20;
 /// Of a template's blocks and expressions as they run, with the macros that they call.
 inline constexpr int kTemplateDepth = 256;
 inline constexpr int64_t kTemplateSteps = 2'000'000;
-/// Of all the values that one rendering makes, and so of each value and of the output.
-inline constexpr int64_t kTemplateMemory = 64 << 20;
+/// Of any value that a template makes, and of its output.
+inline constexpr uint64_t kTemplateValueBytes = 64 << 20;
+/// Of all the values that one rendering reads and makes.
+inline constexpr uint64_t kTemplateWorkBytes = 256 << 20;
 
 }  // namespace hs::limits

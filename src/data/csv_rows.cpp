@@ -18,7 +18,9 @@ constexpr size_t kTitleRows = 32;
 /// No UTF-8 text has this byte.
 constexpr char kNoDelimiter = '\xFF';
 
-bool is_blank(const std::string& cell) { return cell.find_first_not_of(" \t") == std::string::npos; }
+bool is_blank(const std::string& cell) {
+  return cell.find_first_not_of(" \t") == std::string::npos;
+}
 
 struct Cells {
   std::vector<std::string> cells;
@@ -213,7 +215,8 @@ class CsvRows final : public RowParser {
         fields.items.push_back({Field::Kind::text, names_[i], std::move(row.cells[i])});
       } else if (!is_blank(row.cells[i])) {
         reject(row, "the row has ", row.cells.size(), " cells, but the header in line ",
-               header_line_, " has ", names_.size(), "; put a cell that holds the delimiter in quotes");
+               header_line_, " has ", names_.size(),
+               "; put a cell that holds the delimiter in quotes");
       }
     }
     consumer_.take(fields, row.line);

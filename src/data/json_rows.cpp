@@ -132,7 +132,8 @@ class JsonRows final : public RowParser {
     } else if (c == (in_array_ ? ']' : '[')) {
       in_array_ = !in_array_;
     } else {
-      refuse(place(line_), R"(a record must be a JSON object, such as {"text": "..."}, but here is )",
+      refuse(place(line_),
+             R"(a record must be a JSON object, such as {"text": "..."}, but here is )",
              shortened(std::string{piece.substr(0, piece.find('\n'))}));
     }
     return size;

@@ -29,8 +29,8 @@ const Names kOurNames{"text",     "prompt",        "completion", "instruction", 
                       "messages", "conversations", "role",       "content",     "system"};
 
 /// To leave one of these out would change what a record teaches.
-const Names kUnsupported{"tools",   "functions", "tool_calls", "function_call", "history", "image",
-                         "images",  "audio",     "audios",     "video",         "videos"};
+const Names kUnsupported{"tools",  "functions", "tool_calls", "function_call", "history", "image",
+                         "images", "audio",     "audios",     "video",         "videos"};
 const Names kReasoning{"reasoning_content", "reasoning", "thinking"};
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kRoles{
@@ -86,7 +86,8 @@ class RecordMaker {
 
   bool is_header(const Names& cells) const {
     const auto is_there = [&](const std::string& ours) {
-      return std::ranges::any_of(cells, [&](auto& cell) { return is_same_name(cell, theirs(ours)); });
+      return std::ranges::any_of(cells,
+                                 [&](auto& cell) { return is_same_name(cell, theirs(ours)); });
     };
     return std::ranges::any_of(formats_, [&](const Format* format) {
       return std::ranges::all_of(format->needed, is_there);
@@ -140,7 +141,8 @@ class RecordMaker {
   std::string text_at(const Field& object, const std::string& ours) const {
     const Field* field = at(object, ours);
     if (field && field->kind != Field::Kind::text) {
-      reject(in_quotes(field->name), " is ", field->kind == Field::Kind::list ? "a list" : "an object",
+      reject(in_quotes(field->name), " is ",
+             field->kind == Field::Kind::list ? "a list" : "an object",
              ", but must be text; each record needs an object or a row of its own");
     }
     return field ? field->text : "";
@@ -217,7 +219,8 @@ class RecordMaker {
     const Message system{"system", text_at(row, "system")};
     if (system.content.empty() || messages.front() == system) return messages;
     if (messages.front().role == system.role) {
-      reject(in_quotes(theirs("system")), " and the first message give two system prompts; keep one");
+      reject(in_quotes(theirs("system")),
+             " and the first message give two system prompts; keep one");
     }
     messages.insert(messages.begin(), system);
     return messages;
@@ -228,7 +231,8 @@ class RecordMaker {
     if (field.text.starts_with("[{'")) {
       reject(name, " holds a list as Python prints it; write it with json.dumps, or save as JSONL");
     }
-    const Field parsed = field.text.empty() ? Field{} : parse_json_field(field.text, file_, line_, name);
+    const Field parsed =
+        field.text.empty() ? Field{} : parse_json_field(field.text, file_, line_, name);
     const Field& list = field.text.empty() ? field : parsed;
     const auto is_object = [](const Field& item) { return item.kind == Field::Kind::object; };
     if (list.kind != Field::Kind::list || list.is_empty() ||
@@ -250,8 +254,9 @@ class RecordMaker {
     const Field* content = at(object, "content");
     if (!content && is_share_gpt) content = find(object, "value");
     if (!role || !content) {
-      reject("message ", number, " has ", names_in(object), ", but needs ", in_quotes(theirs("role")),
-             " with ", in_quotes(theirs("content")), R"(, or "from" with "value")");
+      reject("message ", number, " has ", names_in(object), ", but needs ",
+             in_quotes(theirs("role")), " with ", in_quotes(theirs("content")),
+             R"(, or "from" with "value")");
     }
     return {role_of(*role, number), content_of(*content, number)};
   }
@@ -268,14 +273,16 @@ class RecordMaker {
 
   std::string content_of(const Field& content, size_t number) const {
     if (content.kind == Field::Kind::object) {
-      reject("the content of message ", number, " is an object, but must be text or a list of parts");
+      reject("the content of message ", number,
+             " is an object, but must be text or a list of parts");
     }
     std::string text = content.text;
     for (const Field& part : content.items) {
       const Field* type = find(part, "type");
       const Field* words = part.kind == Field::Kind::text ? &part : find(part, "text");
       if ((type && type->text != "text") || !words || words->kind != Field::Kind::text) {
-        reject("message ", number, " has a part ", type ? "of type " + in_quotes(type->text) : "with no text",
+        reject("message ", number, " has a part ",
+               type ? "of type " + in_quotes(type->text) : "with no text",
                R"(, but each must be such as {"type": "text", "text": "Hi"})");
       }
       text += words->text;

@@ -4,15 +4,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
+#include "src/data/record_options.h"
 #include "src/tokenizer/chat_template.h"
 
 namespace hs {
-
-using RecordFields = std::map<std::string, std::string>;
 
 /// Only the members of its kind are filled.
 struct Record {

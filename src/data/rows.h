@@ -55,7 +55,8 @@ Field parse_json_field(std::string_view text, const std::string& file, int64_t l
 
 bool has_rows_extension(const std::filesystem::path& path);
 
-/// A file of another extension, such as a pipe, is JSON if it starts as JSON does, and else a table.
+/// A file of another extension, such as a pipe, is JSON if it starts as JSON does, and else a
+/// table.
 void read_rows(const std::filesystem::path& path, const RowConsumer& consumer);
 
 }  // namespace hs

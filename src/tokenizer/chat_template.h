@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <map>
 #include <memory>
 #include <span>
@@ -27,8 +28,10 @@ class ChatTemplate {
   /// pad_token and unk_token. Leave out those that the model does not have.
   using Variables = std::map<std::string, std::string>;
 
-  /// Throws InputError with `name`, which says where the source is from, and the line.
-  ChatTemplate(std::string_view source, const std::string& name, Variables variables);
+  /// Throws InputError with `name`, which says where the source is from, and the line. Some
+  /// templates write the date, which is that of `now` in every rendering.
+  ChatTemplate(std::string_view source, const std::string& name, Variables variables,
+               std::time_t now = std::time(nullptr));
 
   /// With `add_generation_prompt`, the text ends with the start of the assistant's next turn.
   /// Throws InputError if the template rejects the conversation, or needs what is not supported.
@@ -37,6 +40,7 @@ class ChatTemplate {
  private:
   std::shared_ptr<const jinja::Template> template_;
   Variables variables_;
+  std::time_t now_;
 };
 
 }  // namespace hs

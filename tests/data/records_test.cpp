@@ -199,13 +199,15 @@ TEST(Records, BadRowsAreNamedByFileAndLine) {
     EXPECT_THAT(refusal("a.csv", "prompt,completion\n\"x\ny\",z\n" + text),
                 HasSubstr("a.csv:4: " + cause));
   }
-  EXPECT_THAT(refusal("a.csv", "Quiz\nq;a\n1;2\n"), HasSubstr(R"(a.csv:3: the record has "q", "a")"));
+  EXPECT_THAT(refusal("a.csv", "Quiz\nq;a\n1;2\n"),
+              HasSubstr(R"(a.csv:3: the record has "q", "a")"));
   EXPECT_THAT(refusal("a.csv", "text\n"), HasSubstr("it holds no records"));
 }
 
 TEST(Records, WhatWouldBeLostIsRefused) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {with_message(R"({"role": "assistant", "content": "", "tool_calls": [{}]})"), "\"tool_calls\""},
+      {with_message(R"({"role": "assistant", "content": "", "tool_calls": [{}]})"),
+       "\"tool_calls\""},
       {with_message(R"({"role": "user", "content": [{"type": "image"}]})"), "of type \"image\""},
       {with_message(R"({"role": "narrator", "content": "b"})"), "2 has the role \"narrator\""},
       {with_message(R"({"role": "assistant", "content": null})"), "\"content\" (null)"},
