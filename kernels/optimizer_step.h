@@ -52,12 +52,13 @@ HS_HOST_DEVICE inline float scheduled_lr(const StepSettings& s, float lr, int64_
     return lr * (static_cast<float>(steps_taken + 1) / static_cast<float>(s.warmup_steps));
   }
   if (s.decay == Decay::none) return lr;
-  if (steps_taken >= s.total_steps) return s.min_lr;
+  const float last = s.min_lr < lr ? s.min_lr : lr;  // a decay never climbs
+  if (steps_taken >= s.total_steps) return last;
   const float progress = static_cast<float>(steps_taken - s.warmup_steps) /
                          static_cast<float>(s.total_steps - s.warmup_steps);
   const float left =
       s.decay == Decay::cosine ? 0.5F * (1 + std::cos(3.14159265F * progress)) : 1 - progress;
-  return s.min_lr + left * (lr - s.min_lr);
+  return last + left * (lr - last);
 }
 
 /// Decides whether to skip, and sets this step's learning rate and gradient factor.

@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "halfstep/error.h"
+#include "run/config/doubts.h"
+#include "run/config/stored_config.h"
 #include "run/tasks/job.h"
+#include "run/tasks/tokenizer_fit.h"
 #include "run/training/dry_run.h"
 #include "run/training/stop_signals.h"
 #include "run/training/trainer.h"
@@ -30,7 +33,14 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
   Config config = load_config(
       options.config.empty() ? stored.value_or("").string() : options.config, options.overrides);
   config.ranks = options.ranks.value_or(Ranks{});
-  if (stored) require_same_program(load_config(*stored), options);
+  if (stored) {
+    const Config before = load_config(*stored);
+    require_same_program(before, options);
+    keep_reading(config, before);
+  } else if (!config.origins.contains("data.reading")) {
+    config.data.reading = Reading::current;  // a new run, even if from release 1's config
+  }
+  note_place(config, earlier ? earlier->folder : config.out_dir.value_or("runs/new"));
 
   std::error_code absent;
   if (earlier && config.out_dir &&
@@ -39,6 +49,19 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
                   "is not the folder that is resumed; to branch off, resume a copy of it");
   }
   return config;
+}
+
+void warn_of_doubts(const Job& job, bool is_resumed, const RunOptions& options) {
+  const Config& config = job.config;
+  for (const std::string& doubt : doubts_about(config)) options.log(LogLevel::warning, doubt);
+  if (config.data.path && config.data.reading == Reading::release1) {
+    options.log(is_resumed ? LogLevel::info : LogLevel::warning,
+                "data.reading is release1, so text is not checked, and may keep its CR LF");
+  }
+  if (is_resumed || options.model || !config.init_from || !job.data.tokenizer) return;
+  warn_of_misfit(*job.data.tokenizer,
+                 config.data.tokenizer ? TokenizerOrigin::elsewhere : TokenizerOrigin::models_folder,
+                 SavedModel{*config.init_from, nullptr}, options.log);
 }
 
 struct PreparedRun {
@@ -53,12 +76,18 @@ PreparedRun prepare(const RunOptions& options, Resident resident) {
     if (!options.resume.empty()) run.earlier.emplace(options.resume, ranks, options.log);
     run.job = make_job(config_of(options, run.earlier), resident, options,
                        run.earlier ? run.earlier->checkpoint : std::nullopt);
+    warn_of_doubts(run.job, run.earlier.has_value(), options);
   });
   const TaskData& data = run.job.data;
   require_same(ranks, run.earlier ? run.earlier->progress.step : 0, "the step to resume from");
   require_same(ranks, run.job.config.steps, "train.steps");
   require_same(ranks, data.training_size, "the number of " + data.unit + " to train on");
   require_same(ranks, data.validation_size, "the number of " + data.unit + " to validate on");
+  if (on_any_rank(ranks, broadcast(ranks, 0, data.fingerprint) != data.fingerprint)) {
+    run_collectively(ranks, [] {
+      throw InputError{"the ranks read different data; give every machine the same files"};
+    });
+  }
   return run;
 }
 

@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(HALFSTEP_TEXT REQUIRED IMPORTED_TARGET icu-uc oniguruma libarchive libmagic)
+pkg_check_modules(HALFSTEP_TEXT REQUIRED IMPORTED_TARGET icu-uc oniguruma libarchive libisal libmagic)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 

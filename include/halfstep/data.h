@@ -11,6 +11,8 @@
 
 namespace hs {
 
+struct MappedTokens;
+
 #pragma GCC visibility push(default)
 
 /// A read-only sequence of token ids on the host. Copies and slices share it. Large files are
@@ -20,7 +22,8 @@ class Tokens {
   Tokens() = default;
   /// `name` is what errors call it.
   explicit Tokens(std::vector<int32_t> ids, std::string name = "the data");
-  /// One token for each byte of the text, as UTF-8 with Unix line ends and no byte-order mark.
+  /// One token for each byte of the text, as UTF-8 with Unix line ends and no byte-order mark. The
+  /// file may be compressed. One that is not valid text throws InputError.
   static Tokens from_text_file(const std::filesystem::path& path);
   /// A file of llm.c's, or else of nanoGPT's: uint16 ids with no header.
   static Tokens from_token_file(const std::filesystem::path& path);
@@ -37,6 +40,7 @@ class Tokens {
 
  private:
   friend class TokenBatches;
+  friend MappedTokens;
   struct Source;
 
   struct Piece {

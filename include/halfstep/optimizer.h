@@ -15,7 +15,7 @@ class OptimizerEngine;
 #pragma GCC visibility push(default)
 
 /// The learning rate rises linearly over `warmup_steps`; then it stays, or falls to `min_lr` at
-/// `total_steps`. Skipped steps are not counted.
+/// `total_steps`. It is never above `lr`, even if `min_lr` is. Skipped steps are not counted.
 struct Schedule {
   enum class Kind : uint8_t { constant, cosine, linear };
 

@@ -17,6 +17,7 @@ fs::path model_folder(const fs::path& path, const Logger& log) {
   require(fs::is_directory(path, unknown), path.native(),
           "there is no such folder; a model is a checkpoint, a run's folder or a downloaded "
           "Hugging Face folder");
+  require_finished(path);
   if (fs::exists(path / Checkpoint::kManifest) || fs::exists(path / hugging_face::kConfigFile)) {
     return path;
   }

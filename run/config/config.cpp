@@ -9,6 +9,7 @@
 #include "run/config/config_keys.h"
 #include "run/config/config_values.h"
 #include "run/config/shipped_configs.h"
+#include "run/config/stored_config.h"
 #include "run/config/yaml_input.h"
 #include "src/base/limits.h"
 #include "src/base/nearest.h"
@@ -23,8 +24,8 @@ constexpr std::string_view kFieldPrefix = "data.fields.";
 constexpr const char* kCommaAdvice = "; write numbers with a decimal point, and no commas";
 
 std::string describe(const YAML::Node& node) {
+  if (node.IsNull() || (node.IsScalar() && node.Scalar().empty())) return "empty";
   if (node.IsScalar()) return '"' + shortened(node.Scalar()) + '"';
-  if (node.IsNull()) return "empty";
   return node.IsSequence() ? "a list of " + std::to_string(node.size()) : "a section";
 }
 
@@ -121,8 +122,10 @@ class Reader {
 std::string text_of(const std::string& name) {
   std::error_code error;
   const auto status = std::filesystem::status(with_home(name), error);
-  if (exists(status) && !is_directory(status))
+  const bool loops = error == std::errc::too_many_symbolic_link_levels;
+  if (loops || (exists(status) && !is_directory(status))) {
     return read_document(with_home(name), limits::kConfigBytes);
+  }
   std::string shipped_names;
   for (const auto& [file, text] : shipped_configs()) {
     if (file == name || file == name + ".yaml") return text;
@@ -130,6 +133,34 @@ std::string text_of(const std::string& name) {
   }
   throw InputError{"there is no config file " + name + "; those that ship with Halfstep are " +
                    shipped_names};
+}
+
+/// Whether a value for a key that takes text is meant as YAML: null, or a whole in quotes or, for
+/// a list, in brackets.
+bool is_meant_as_yaml(const std::string& key, const std::string& value) {
+  const auto is_between = [&](char first, char last) {
+    return value.size() >= 2 && value.front() == first && value.back() == last;
+  };
+  if (key == "train.sample_prompts" && value.starts_with('[')) return true;
+  return value == "null" || value == "Null" || value == "NULL" || value == "~" ||
+         value.starts_with("!!binary ") || is_between('"', '"') || is_between('\'', '\'');
+}
+
+void apply_override(Config& config, const std::string& assignment) {
+  const size_t equals = assignment.find('=');
+  if (equals == std::string::npos || equals == 0) {
+    throw InputError{"--set " + assignment + ": expected key=value, such as train.steps=100"};
+  }
+  const std::string name = assignment.substr(0, equals);
+  const std::string value = assignment.substr(equals + 1);
+  const bool takes_text = name.starts_with(kFieldPrefix) ||
+                          std::ranges::any_of(config::keys_of(config), [&](const config::Key& key) {
+                            return key.name == name && key.takes_text;
+                          });
+  const bool as_typed = takes_text && !is_meant_as_yaml(name, value);
+  Reader{config, as_typed ? config::YamlInput::of_text(value, "--set")
+                          : config::YamlInput{value, "--set", false}}
+      .read(name);
 }
 
 void require_divisor(const Config& config, const std::string& key, int64_t value,
@@ -206,14 +237,9 @@ void Config::reject(const std::string& key, const std::string& problem) const {
 Config load_config(const std::string& name, const std::vector<std::string>& overrides) {
   Config config{.name = name};
   Reader{config, {text_of(name), name, true}}.read("");
-  for (const std::string& assignment : overrides) {
-    const size_t equals = assignment.find('=');
-    if (equals == std::string::npos || equals == 0) {
-      throw InputError{"--set " + assignment + ": expected key=value, such as train.steps=100"};
-    }
-    Reader{config, {assignment.substr(equals + 1), "--set", false}}.read(
-        assignment.substr(0, equals));
-  }
+  config.is_blank = config.origins.empty();
+  adapt_if_stored(config, with_home(name));
+  for (const std::string& assignment : overrides) apply_override(config, assignment);
   settle_model(config);
   settle_length(config);
   if (config.grad_accum * config.data.batch_size > INT32_MAX / config.data.seq_len) {
@@ -241,6 +267,7 @@ std::string to_yaml(const Config& config) {
 
 std::vector<Difference> differences(const Config& before, const Config& after) {
   std::array bound{before, after};
+  bound[1].stored_in = before.stored_in;
   const std::vector<config::Key> old_keys = config::keys_of(bound[0]);
   const std::vector<config::Key> new_keys = config::keys_of(bound[1]);
   std::vector<Difference> changes;

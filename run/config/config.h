@@ -32,6 +32,7 @@ struct DataConfig {
   int64_t batch_size = 32;
   bool shuffle = true;
   std::optional<DataFormat> format;
+  Reading reading = Reading::current;
   RecordFields fields;
   TrainOn train_on = TrainOn::answers;
   bool packing = true;
@@ -85,12 +86,15 @@ struct Config {
   std::vector<std::string> freeze;
   int64_t max_graphs = 16;
   std::vector<ProgramPart> from_program;
+  std::optional<std::filesystem::path> stored_in;  // the folder that holds the run's
 
   /// From the launcher, and from no key.
   Ranks ranks;
   /// "file:line" or "--set" for each key that was given.
   std::map<std::string, std::string> origins;
   std::string name;
+  /// Whether its file sets no key.
+  bool is_blank = false;
 };
 
 /// Reads the file `name`, or else the shipped config of that name, and applies `overrides`, each of
@@ -107,7 +111,7 @@ struct Difference {
   std::string after;
 };
 
-/// Leaves out keys that were `auto`.
+/// Leaves out keys that were `auto`, and where the run is stored.
 std::vector<Difference> differences(const Config& before, const Config& after);
 
 /// "key: before -> after, ..."

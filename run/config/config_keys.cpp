@@ -18,6 +18,13 @@ Key key(std::string name, T& field, const Codec<T>& codec) {
           [&field, codec] { return codec.write(field); }};
 }
 
+template <class T>
+Key text_key(std::string name, T& field, const Codec<T>& codec) {
+  Key made = key(std::move(name), field, codec);
+  made.takes_text = true;
+  return made;
+}
+
 }  // namespace
 
 std::vector<Key> keys_of(Config& c) {
@@ -60,17 +67,19 @@ std::vector<Key> keys_of(Config& c) {
       key("model.qkv_bias", model.qkv_bias, boolean()),
       key("model.tie_embeddings", model.tie_embeddings, boolean()),
       key("model.dropout", model.dropout, number(fraction)),
-      key("model.init_from", c.init_from, or_absent(Absent::null, path())),
+      text_key("model.init_from", c.init_from, or_absent(Absent::null, path())),
 
       key("lora.rank", c.lora.rank, integer(0, limits::kLoraRank)),
       key("lora.alpha", c.lora.alpha, or_auto(number(positive), 0.0F)),
       key("lora.dropout", c.lora.dropout, number(fraction)),
       key("lora.targets", c.lora.targets, lora_targets()),
 
-      key("data.path", c.data.path, or_absent(Absent::null, path())),
+      text_key("data.path", c.data.path, or_absent(Absent::null, path())),
       key("data.format", c.data.format,
           or_absent(Absent::automatic, one_of<DataFormat>({{"text", DataFormat::text},
                                                            {"records", DataFormat::records}}))),
+      key("data.reading", c.data.reading,
+          one_of<Reading>({{"current", Reading::current}, {"release1", Reading::release1}})),
       key("data.fields", c.data.fields, record_fields()),
       key("data.train_on", c.data.train_on,
           one_of<TrainOn>({{"answers", TrainOn::answers}, {"all", TrainOn::all}})),
@@ -78,9 +87,9 @@ std::vector<Key> keys_of(Config& c) {
       key("data.synthetic", c.data.synthetic,
           one_of<Synthetic>(
               {{"markov", Synthetic::markov}, {"fixed_batch", Synthetic::fixed_batch}})),
-      key("data.val_path", c.data.val_path, or_absent(Absent::null, path())),
+      text_key("data.val_path", c.data.val_path, or_absent(Absent::null, path())),
       key("data.val_fraction", c.data.val_fraction, number(fraction)),
-      key("data.tokenizer", c.data.tokenizer, or_absent(Absent::automatic, tokenizer())),
+      text_key("data.tokenizer", c.data.tokenizer, or_absent(Absent::automatic, tokenizer())),
       key("data.seq_len", c.data.seq_len, length),
       key("data.batch_size", c.data.batch_size, integer(1)),
       key("data.shuffle", c.data.shuffle, boolean()),
@@ -130,12 +139,13 @@ std::vector<Key> keys_of(Config& c) {
       key("train.max_graphs", c.max_graphs, integer(1)),
       key("train.eval_every", c.eval_every, count),
       key("train.eval_batches", c.eval_batches, count),
-      key("train.sample_prompts", c.sample_prompts, prompts()),
+      text_key("train.sample_prompts", c.sample_prompts, prompts()),
       key("train.checkpoint_every", c.checkpoint_every, count),
       key("train.keep_checkpoints", c.keep_checkpoints, count),
-      key("train.out_dir", c.out_dir, or_absent(Absent::automatic, path())),
+      text_key("train.out_dir", c.out_dir, or_absent(Absent::automatic, path())),
       key("train.deterministic", c.deterministic, boolean()),
       key("train.from_program", c.from_program, program_parts()),
+      text_key("train.stored_in", c.stored_in, or_absent(Absent::null, path())),
   };
 }
 

@@ -17,6 +17,8 @@ struct Key {
   /// False if the node is not a valid value.
   std::function<bool(const YAML::Node&)> read;
   std::function<YAML::Node()> write;
+  /// Whether --set takes the value as it is typed, as for a path, and not as YAML.
+  bool takes_text = false;
 };
 
 /// Every key, bound to its field of `config`.

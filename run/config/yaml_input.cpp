@@ -82,6 +82,12 @@ YamlInput::YamlInput(const std::string& text, std::string source, bool is_file)
   }
 }
 
+YamlInput YamlInput::of_text(const std::string& text, std::string source) {
+  YamlInput input{"", std::move(source), false};
+  input.root_.reset(YAML::Node{text});
+  return input;
+}
+
 /// They look like indentation, but would put a key in another section or into its name.
 void YamlInput::refuse_odd_spaces(const std::string& text) const {
   std::istringstream lines{text};

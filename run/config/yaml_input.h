@@ -18,6 +18,8 @@ class YamlInput {
 
   /// `source` names the text in messages, with line numbers if it is a file.
   YamlInput(const std::string& text, std::string source, bool is_file);
+  /// One scalar, in which no character has a meaning.
+  static YamlInput of_text(const std::string& text, std::string source);
 
   const YAML::Node& root() const { return root_; }
   /// With those that it merges in by `<<` and does not have itself.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "run/tasks/synthetic.h"
 #include "src/base/require.h"
@@ -10,8 +9,6 @@
 
 namespace hs {
 namespace {
-
-namespace fs = std::filesystem;
 
 using Kind = Tokenizer::Kind;
 
@@ -33,27 +30,27 @@ int32_t largest_id(const Tokens& tokens, int64_t count, int64_t vocab_size) {
   return largest;
 }
 
-fs::path real_path(const fs::path& path) {
-  std::error_code none;  // as for a pipe
-  const fs::path real = fs::canonical(path, none);
-  return none ? path : real;
+/// Such as "book.txt" or "a.txt and 2 more files".
+std::string names_of(const DataFiles& files) {
+  const size_t more = files.inputs.size() - 1;
+  const std::string first = files.inputs.front().path();
+  return more == 0 ? first : concatenate(first, " and ", more, " more file", more == 1 ? "" : "s");
 }
 
 class CorpusLoader {
  public:
-  CorpusLoader(const Config& config, const Logger& log, const ModelsTokenizer& models)
+  CorpusLoader(const Config& config, const RunFiles& files, const Logger& log,
+               const ModelsTokenizer& models)
       : config_(config),
         data_(config.data),
         log_(log),
         models_(models),
-        training_(find("data.path", data_.path)),
-        validation_(find("data.val_path", data_.val_path)) {
-    leave_out_validation_files();
-  }
+        training_(files.training),
+        validation_(files.validation) {}
 
   Corpus load() const {
     const std::optional<Tokenizer> tokenizer =
-        blaming("data.tokenizer", [&] { return choose_tokenizer(); });
+        blaming(config_, "data.tokenizer", [&] { return choose_tokenizer(); });
     Corpus corpus =
         data_.path
             ? split(read("data.path", training_, tokenizer))
@@ -61,7 +58,9 @@ class CorpusLoader {
     corpus.tokenizer = tokenizer;
     if (data_.val_path) {
       corpus.validation = read("data.val_path", validation_, tokenizer);
-      if (corpus.validation.size() < 2) config_.reject("data.val_path", "has under 2 tokens");
+      if (corpus.validation.size() < 2) {
+        config_.reject("data.val_path", "has under 2 tokens, in " + names_of(validation_));
+      }
     }
     settle_vocabulary(corpus);
     limit_validation(corpus.validation);
@@ -76,32 +75,9 @@ class CorpusLoader {
  private:
   void warn(const std::string& message) const { log_(LogLevel::warning, message); }
 
-  template <class Work>
-  std::invoke_result_t<Work> blaming(const std::string& key, const Work& work) const {
-    try {
-      return work();
-    } catch (const InputError& error) {
-      config_.reject(key, concatenate("cannot be used: ", error.what()));
-    }
-  }
-
-  DataFiles find(const std::string& key, const std::optional<fs::path>& path) const {
-    return path ? blaming(key, [&] { return find_data_files(*path, log_); }) : DataFiles{};
-  }
-
   Tokens read(const std::string& key, const DataFiles& files,
               const std::optional<Tokenizer>& tokenizer) const {
-    return blaming(key, [&] { return read_tokens(files, tokenizer, log_); });
-  }
-
-  /// As when `val_path` is inside the folder `path`. Naming the same files twice is taken as meant.
-  void leave_out_validation_files() {
-    if (validation_.paths.empty()) return;
-    std::set<fs::path> held_out;
-    for (const fs::path& file : validation_.paths) held_out.insert(real_path(file));
-    std::vector<fs::path> rest = training_.paths;
-    std::erase_if(rest, [&](const fs::path& file) { return held_out.contains(real_path(file)); });
-    if (!rest.empty()) training_.paths = rest;
+    return blaming(config_, key, [&] { return read_tokens(files, tokenizer, log_); });
   }
 
   std::optional<Tokenizer> choose_tokenizer() const {
@@ -119,8 +95,10 @@ class CorpusLoader {
     if (own && (!data_.tokenizer || own->kind() == choice.kind)) return own;
     if (own) warn("data.tokenizer is not that of model.init_from, which auto would take");
     if (!data_.path && choice.kind == Kind::characters) return std::nullopt;
-    std::vector<fs::path> texts = training_.paths;
-    if (!validation_.are_tokens) std::ranges::copy(validation_.paths, std::back_inserter(texts));
+    DataFiles texts = training_;
+    if (!validation_.are_tokens) {
+      std::ranges::copy(validation_.inputs, std::back_inserter(texts.inputs));
+    }
     return make_tokenizer(choice, texts);
   }
 
@@ -130,19 +108,19 @@ class CorpusLoader {
     if (kept <= data_.seq_len) {
       config_.reject("data.path",
                      concatenate("gives ", kept, " tokens to train on, but one sequence takes ",
-                                 data_.seq_len + 1, "; use more text or a lower data.seq_len"));
+                                 data_.seq_len + 1, "; use more text than ", names_of(training_), ", or a lower data.seq_len"));
     }
     if (fraction > 0 && all.size() - kept < 2) {
       config_.reject("data.val_fraction",
-                     "leaves under 2 tokens to validate on; raise it, or set it to 0");
+                     "leaves under 2 tokens of " + names_of(training_) + " to validate on; raise it, or set it to 0");
     }
-    const size_t files = training_.paths.size();
+    const size_t files = training_.inputs.size();
     return {.training = all.slice(0, kept),
             .validation = all.slice(kept, all.size()),
             .shuffle = data_.shuffle,
             .description =
                 concatenate(files, training_.are_tokens ? " token file" : " text file",
-                            files == 1 ? "" : "s", ", from ", training_.paths.front().string())};
+                            files == 1 ? "" : "s", ", from ", training_.inputs.front().path().string())};
   }
 
   std::optional<int64_t> named_vocabulary(const std::optional<Tokenizer>& tokenizer) const {
@@ -179,14 +157,21 @@ class CorpusLoader {
   const DataConfig& data_;
   const Logger& log_;
   const ModelsTokenizer& models_;
-  DataFiles training_;
-  DataFiles validation_;
+  const DataFiles& training_;
+  const DataFiles& validation_;
 };
 
 }  // namespace
 
 Corpus load_corpus(const Config& config, const Logger& log, const ModelsTokenizer& models) {
-  return CorpusLoader{config, log, models}.load();
+  return load_corpus(config, find_run_files(config, log), log, models);
+}
+
+Corpus load_corpus(const Config& config, const RunFiles& files, const Logger& log,
+                   const ModelsTokenizer& models) {
+  Corpus corpus = CorpusLoader{config, files, log, models}.load();
+  corpus.fingerprint = files.fingerprint();
+  return corpus;
 }
 
 }  // namespace hs

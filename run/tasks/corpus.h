@@ -7,6 +7,7 @@
 #include "halfstep/data.h"
 #include "halfstep/tokenizer.h"
 #include "run/config/config.h"
+#include "run/tasks/run_files.h"
 
 namespace hs {
 
@@ -18,6 +19,8 @@ struct Corpus {
   int64_t vocab_size = 0;
   bool shuffle = false;
   std::string description;
+  /// Of the files that were read; empty for none.
+  std::string fingerprint;
 };
 
 /// The tokenizer of the model that a run starts from.
@@ -30,5 +33,9 @@ struct ModelsTokenizer {
 
 /// Reads or generates the data of a config, and checks it against the model.
 Corpus load_corpus(const Config& config, const Logger& log, const ModelsTokenizer& models = {});
+
+/// The same, for files that have been found.
+Corpus load_corpus(const Config& config, const RunFiles& files, const Logger& log,
+                   const ModelsTokenizer& models);
 
 }  // namespace hs

@@ -19,6 +19,7 @@ TaskData language_model_data(const Config& config, const Corpus& corpus) {
           .unit = "tokens",
           .training_size = corpus.training.size(),
           .validation_size = corpus.validation.size(),
+          .fingerprint = corpus.fingerprint,
           .tokens_per_example = config.data.seq_len,
           .tokenizer = corpus.tokenizer,
           .training = training,

@@ -103,12 +103,16 @@ void FileBytes::advise(int64_t offset, int64_t bytes, int advice) const {
 }
 
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
-  std::error_code reported_when_read;
   if (path_ == kStandardInput) {
     held_ = FileBytes::holding(read_to_end(stdin, path_, INT64_MAX));
-  } else if (std::filesystem::is_other(path_, reported_when_read)) {
+  } else if (is_pipe(path_)) {
     held_ = FileBytes{path_};
   }
+}
+
+bool InputFile::is_pipe(const std::filesystem::path& path) {
+  std::error_code reported_when_read;
+  return path == kStandardInput || std::filesystem::is_other(path, reported_when_read);
 }
 
 OutputFile::OutputFile(std::filesystem::path path, Mode mode)

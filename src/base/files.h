@@ -50,6 +50,8 @@ class InputFile {
   // NOLINTNEXTLINE(google-explicit-constructor): a path stands for its file
   InputFile(std::filesystem::path path);
 
+  static bool is_pipe(const std::filesystem::path& path);
+
   const std::filesystem::path& path() const { return path_; }
   bool is_pipe() const { return held_.has_value(); }
   FileBytes bytes() const { return held_ ? *held_ : FileBytes{path_}; }

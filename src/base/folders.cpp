@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "halfstep/error.h"
 
@@ -28,15 +29,26 @@ fs::path hidden_twin(const fs::path& path) {
   return path.parent_path() / ('.' + path.filename().string() + kUnfinished);
 }
 
-/// Calls `use` with `staging` as an empty folder of its own, and then removes what is there.
-void with_staging(const fs::path& staging, const FolderWriter& use) {
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  return {fs::directory_iterator{folder}, fs::directory_iterator{}};
+}
+
+/// Makes `staging` an empty folder that no other process can take.
+FolderLock claim_staging(const fs::path& staging) {
   std::error_code error;
   fs::create_directories(staging, error);
   if (error) {
     throw Error{"cannot write in " + staging.parent_path().string() + ": " + error.message()};
   }
-  const FolderLock lock{staging};
-  for (const auto& left_by_a_kill : fs::directory_iterator{staging}) fs::remove_all(left_by_a_kill);
+  FolderLock lock{staging};
+  for (const fs::path& left_by_a_kill : entries_of(staging)) fs::remove_all(left_by_a_kill);
+  return lock;
+}
+
+/// Calls `use` with `staging` as an empty folder of its own, and then removes what is there.
+void with_staging(const fs::path& staging, const FolderWriter& use) {
+  const FolderLock lock = claim_staging(staging);
+  std::error_code error;
   try {
     use(staging);
   } catch (...) {
@@ -44,6 +56,35 @@ void with_staging(const fs::path& staging, const FolderWriter& use) {
     throw;
   }
   fs::remove_all(staging, error);
+}
+
+/// The same for all the shards of one output.
+std::string name_without_digits(const fs::path& path) {
+  std::string name = path.filename();
+  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+  return name;
+}
+
+/// What an earlier attempt had put in place goes first, but nothing else that may be there.
+void put_in_place(const fs::path& staging, const fs::path& folder) {
+  const std::vector<fs::path> files = entries_of(staging);
+  std::vector<fs::path> earlier = entries_of(folder);
+  std::erase(earlier, staging);
+  for (const fs::path& file : earlier) {
+    if (std::ranges::count(files, name_without_digits(file), name_without_digits) > 0) continue;
+    throw InputError{folder.string() + " holds " + file.filename().string() +
+                     ", which this command does not write; remove the folder, or choose a new one"};
+  }
+  for (const fs::path& file : earlier) fs::remove(file);
+  for (const fs::path& file : files) fs::rename(file, folder / file.filename());
+  sync_name(staging);
+}
+
+/// The staging folder stays, empty, for as long as it marks other files as half-finished.
+void abandon(const fs::path& staging, const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::path& file : entries_of(staging)) fs::remove_all(file, ignored);
+  if (entries_of(folder).size() == 1) fs::remove(staging, ignored);
 }
 
 }  // namespace
@@ -74,24 +115,30 @@ void write_whole_folder(const fs::path& path, const FolderWriter& write) {
 // The folder itself is never replaced, since it may be a mount point or the working directory.
 void write_new_folder(const fs::path& path, const FolderWriter& write) {
   const bool existed = fs::exists(path);
-  const auto is_staging = [](const fs::path& entry) { return entry.filename() == kUnfinished; };
-  if (existed &&
-      !(fs::is_directory(path) && std::ranges::all_of(fs::directory_iterator{path}, is_staging))) {
+  const fs::path staging = path / kUnfinished;
+  if (existed && !(fs::is_directory(path) && (fs::is_empty(path) || fs::exists(staging)))) {
     throw InputError{path.string() + " exists, and is not an empty folder; choose a new one"};
   }
+  const FolderLock lock = claim_staging(staging);
+  std::error_code ignored;
   try {
-    with_staging(path / kUnfinished, [&](const fs::path& staging) {
-      write(staging);
-      for (const auto& file : fs::directory_iterator{staging}) {
-        fs::rename(file, path / file.path().filename());
-      }
-      sync_name(staging);
-    });
+    write(staging);
+    put_in_place(staging, path);
   } catch (...) {
-    std::error_code ignored;
+    abandon(staging, path);
     if (!existed) fs::remove(path, ignored);
     throw;
   }
+  fs::remove(staging);
+  sync_name(staging);
+}
+
+void require_finished(const fs::path& folder) {
+  std::error_code absent;
+  if (!fs::exists(folder / kUnfinished, absent)) return;
+  throw InputError{(folder.empty() ? "." : folder.string()) +
+                   " is half-finished: the tokenize or export that writes it was stopped, or is "
+                   "still going; run it again, with the same --out"};
 }
 
 void remove_whole_folder(const fs::path& path) {

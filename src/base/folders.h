@@ -19,8 +19,12 @@ using FolderWriter = std::function<void(const std::filesystem::path& folder)>;
 void write_whole_folder(const std::filesystem::path& path, const FolderWriter& write);
 
 /// For a folder that the user names: throws InputError if it holds anything. Its files appear once
-/// `write` has written them all.
+/// `write` has written them all. Until the last is there it is half-finished, and so if the process
+/// is killed, another call may fill it again.
 void write_new_folder(const std::filesystem::path& path, const FolderWriter& write);
+
+/// Throws InputError if `folder` is half-finished.
+void require_finished(const std::filesystem::path& folder);
 
 /// Hides the folder first, so that it is never seen with only some of its files.
 void remove_whole_folder(const std::filesystem::path& path);

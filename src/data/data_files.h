@@ -1,3 +1,4 @@
+// Which files a path names.
 #pragma once
 
 #include <filesystem>
@@ -5,20 +6,44 @@
 #include <vector>
 
 #include "halfstep/log.h"
+#include "src/base/files.h"
 
 namespace hs {
 
-/// Text files or token files, never both, in the order of their paths.
+/// A run that release 1 began must go on with the same tokens, so it keeps that release's reading.
+enum class Reading : uint8_t { current, release1 };
+
+/// Text files or token files, never both, in the order of their paths. Pipes have been read, so
+/// read these and not their paths.
 struct DataFiles {
-  std::vector<std::filesystem::path> paths;
+  std::vector<InputFile> inputs;
   bool are_tokens = false;
+  Reading reading = Reading::current;
 };
 
-/// A file, every file under a folder, or those that a glob matches. Hidden ones are left out, and
-/// so is all else where there are token files. Throws InputError if there are none.
-DataFiles find_data_files(const std::filesystem::path& path, const Logger& log);
+struct FindOptions {
+  Reading reading = Reading::current;
+  /// A folder to leave out, since the command writes to it.
+  std::filesystem::path output{};
+};
+
+/// A file or pipe, every file under a folder, or those that a glob matches. Hidden files and runs
+/// are left out, and so is all else where there are token files. Throws InputError if there are
+/// none, or if one is in a half-finished folder.
+DataFiles find_data_files(const std::filesystem::path& path, const Logger& log,
+                          const FindOptions& options = {});
+
+/// Whether `path` exists, or is a glob that matches something. It reads no file.
+bool names_any_file(const std::filesystem::path& path);
+
+/// Whether a run has written its files there.
+bool is_run_folder(const std::filesystem::path& folder);
 
 /// In lower case, and without a compression suffix: ".jsonl" for a.JSONL.gz.
 std::string data_extension(const std::filesystem::path& path);
+
+/// A hash of the files' names below the folder that they share, their sizes and their contents, of
+/// which large token files give only samples. Empty if there are no files.
+std::string fingerprint_of(const DataFiles& files);
 
 }  // namespace hs

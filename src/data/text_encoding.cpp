@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <iomanip>
+#include <set>
 
 #include "src/base/require.h"
 #include "src/base/utf8.h"
+#include "src/data/mapped_tokens.h"
 #include "src/formats/checkpoint.h"
 #include "src/formats/text_file.h"
 #include "src/formats/token_file.h"
@@ -16,86 +18,156 @@ namespace fs = std::filesystem;
 
 using TakeIds = std::function<void(std::span<const int32_t>)>;
 
+FileBytes text_of(const InputFile& file, Reading reading) {
+  return reading == Reading::release1 ? read_text_as_release_1(file) : read_text(file);
+}
+
 /// Calls `use` with the file's text, and adds the file's name to what it complains of.
-void with_text(const fs::path& path, const std::function<void(std::string_view)>& use) {
-  const FileBytes file = read_text(path);
+void with_text(const InputFile& file, Reading reading,
+               const std::function<void(std::string_view)>& use) {
+  const FileBytes text = text_of(file, reading);
   try {
-    use(file.view());
+    use(text.view());
   } catch (const InputError& error) {
-    refuse(path.native(), error.what());
+    refuse(file.path().native(), error.what());
   }
 }
 
-std::string alphabet_of(const std::vector<fs::path>& texts) {
+std::string alphabet_of(const DataFiles& texts) {
   std::vector<bool> seen(0x110000);
   std::string alphabet;
-  for (const fs::path& path : texts) {
-    with_text(path, [&](std::string_view text) {
+  for (const InputFile& file : texts.inputs) {
+    with_text(file, texts.reading, [&](std::string_view text) {
       for_each_character(text, [&](char32_t code, size_t /*offset*/) {
         if (!seen[code]) alphabet += to_utf8(code);
         seen[code] = true;
       });
     });
   }
+  require(!alphabet.empty(), texts.inputs.front().path().native(), "there is no text in it");
   return alphabet;
 }
 
-void encode_document(const fs::path& path, bool first, const Tokenizer& tokenizer,
-                     const TakeIds& take) {
+/// Returns the size of the text.
+size_t encode_document(const DataFiles& texts, size_t index, const Tokenizer& tokenizer,
+                       const TakeIds& take) {
   const std::span<const int32_t> ends = tokenizer.end_tokens();
-  if (!first && !ends.empty()) take(ends.first(1));
-  with_text(path, [&](std::string_view text) { tokenizer.encode(text, take); });
+  if (index > 0 && !ends.empty()) take(ends.first(1));
+  size_t size = 0;
+  with_text(texts.inputs[index], texts.reading, [&](std::string_view text) {
+    size = text.size();
+    tokenizer.encode(text, take);
+  });
+  return size;
 }
 
-fs::path tokenizer_path(const DataFiles& files) {
-  return files.paths.front().parent_path() / Checkpoint::kTokenizer;
-}
-
-/// Variants of one tokenizer, as for a base and a chat model, differ in a few special tokens.
-void check_made_with(const Tokenizer& tokenizer, const DataFiles& files, const Logger& log) {
-  const std::optional<Tokenizer> theirs = tokenizer_beside(files, nullptr);
-  if (!theirs) return;
-  const int64_t shared = std::min(tokenizer.vocab_size(), theirs->vocab_size());
-  int64_t differing = 0;
-  for (int32_t id = 0; id < shared; ++id) {
-    differing +=
-        tokenizer.decode_continuation({&id, 1}) != theirs->decode_continuation({&id, 1}) ? 1 : 0;
+/// One for each folder of token files that has one, and none twice.
+std::vector<fs::path> tokenizer_paths(const DataFiles& files) {
+  std::set<fs::path> folders;
+  std::vector<fs::path> paths;
+  for (const InputFile& file : files.inputs) {
+    const fs::path folder = file.path().parent_path();
+    if (file.is_pipe() || !folders.insert(folder).second) continue;
+    const fs::path path = folder / Checkpoint::kTokenizer;
+    if (fs::exists(path)) paths.push_back(path);
   }
-  if (differing == 0) return;
+  return paths;
+}
+
+std::optional<Tokenizer> tokenizer_at(const fs::path& path, const Logger& log) {
+  return if_supported([&] { return Tokenizer::from_file(path); }, log);
+}
+
+/// A run that release 1 began is only warned of what that release let pass.
+void check_unless_release_1(Reading reading, const Logger& log, const std::function<void()>& check) {
+  try {
+    check();
+  } catch (const InputError& error) {
+    if (reading != Reading::release1) throw;
+    log(LogLevel::warning, error.what());
+  }
+}
+
+void check_made_with(const Tokenizer& tokenizer, const fs::path& theirs_path, const Logger& log) {
+  const std::optional<Tokenizer> theirs = tokenizer_at(theirs_path, nullptr);
+  if (!theirs) return;
+  const TokenizerDifference difference = difference_between(tokenizer, *theirs);
+  if (difference.differing == 0) return;
   const std::string problem =
-      concatenate("the token files were made with this, and ", differing,
+      concatenate("the token files were made with this, and ", difference.differing,
                   " of its ids mean something else to the model's tokenizer");
-  require(differing <= shared / 100, tokenizer_path(files).native(), problem,
+  require(difference.is_slight(), theirs_path.native(), problem,
           "; tokenize the text again with that one");
-  log(LogLevel::warning, tokenizer_path(files).string() + ": " + problem);
+  log(LogLevel::warning, theirs_path.string() + ": " + problem);
+}
+
+void check_same_tokenizer(const fs::path& first_path, const fs::path& other_path) {
+  if (FileBytes{first_path}.view() == FileBytes{other_path}.view()) return;
+  const std::optional<Tokenizer> first = tokenizer_at(first_path, nullptr);
+  const std::optional<Tokenizer> other = tokenizer_at(other_path, nullptr);
+  const auto agree = [](const Tokenizer& a, const Tokenizer& b) {
+    TokenizerDifference difference = difference_between(a, b);
+    difference.differing += std::abs(a.vocab_size() - b.vocab_size());
+    return a.kind() == Tokenizer::Kind::bpe ? difference.is_slight() : difference.differing == 0;
+  };
+  require((!first && !other) || (first && other && agree(*first, *other)), other_path.native(),
+          "it differs from ", first_path.string(),
+          ", so the token files beside them were made with different tokenizers; tokenize all the "
+          "text in one command, or with one tokenizer.json");
+}
+
+void check_tokenizers(const DataFiles& files, const std::optional<Tokenizer>& tokenizer,
+                      const Logger& log) {
+  const std::vector<fs::path> paths = tokenizer_paths(files);
+  if (paths.empty()) return;
+  for (const fs::path& other : std::span{paths}.subspan(1)) {
+    check_unless_release_1(files.reading, log, [&] { check_same_tokenizer(paths.front(), other); });
+  }
+  if (tokenizer) check_made_with(*tokenizer, paths.front(), log);
+}
+
+Tokens ids_in(const InputFile& file, Reading reading, const Logger& log) {
+  const FileBytes bytes = file.bytes();
+  check_unless_release_1(reading, log, [&] { check_plausible_ids(bytes.view(), file.path()); });
+  return MappedTokens::of_ids(file.path(), bytes, token_layout(bytes.view(), file.path()));
 }
 
 /// Bytes need no encoding, so the file itself can be mapped.
-Tokens range_of(const fs::path& path, const Logger& log) {
-  constexpr int64_t kSample = 1 << 16;
-  Tokens tokens = Tokens::from_text_file(path);
-  std::vector<int32_t> sample(std::min(kSample, tokens.size()));
-  tokens.read(0, sample);
-  if (std::ranges::count(sample, 0) > 0) {
+Tokens bytes_in(const InputFile& file, Reading reading, const Logger& log) {
+  constexpr size_t kSample = 1 << 16;
+  const FileBytes text = text_of(file, reading);
+  if (text.view().substr(0, kSample).find('\0') != std::string_view::npos) {
     log(LogLevel::warning,
-        path.string() +
+        file.path().string() +
             " has NUL bytes, so it may not be UTF-8 text; each byte is taken as a token");
   }
-  return tokens;
+  return MappedTokens::of_bytes(file.path(), text);
 }
 
 }  // namespace
 
-Tokenizer make_tokenizer(const TokenizerChoice& choice, const std::vector<fs::path>& texts) {
+Tokenizer make_tokenizer(const TokenizerChoice& choice, const DataFiles& texts) {
   if (choice.kind == Tokenizer::Kind::bytes) return Tokenizer::bytes();
   if (choice.kind == Tokenizer::Kind::characters) return Tokenizer::characters(alphabet_of(texts));
-  const bool is_folder = fs::is_directory(choice.path);
+  std::error_code reported_when_read;
+  const bool is_folder = fs::is_directory(choice.path, reported_when_read);
+  require_finished(is_folder ? choice.path : choice.path.parent_path());
   return Tokenizer::from_file(is_folder ? choice.path / Checkpoint::kTokenizer : choice.path);
 }
 
+TokenizerDifference difference_between(const Tokenizer& one, const Tokenizer& other) {
+  TokenizerDifference difference{.shared = std::min(one.vocab_size(), other.vocab_size())};
+  for (int32_t id = 0; id < difference.shared; ++id) {
+    if (one.decode_continuation({&id, 1}) != other.decode_continuation({&id, 1})) {
+      ++difference.differing;
+    }
+  }
+  return difference;
+}
+
 std::optional<Tokenizer> tokenizer_beside(const DataFiles& files, const Logger& log) {
-  if (!fs::exists(tokenizer_path(files))) return std::nullopt;
-  return if_supported([&] { return Tokenizer::from_file(tokenizer_path(files)); }, log);
+  const std::vector<fs::path> paths = tokenizer_paths(files);
+  return paths.empty() ? std::nullopt : tokenizer_at(paths.front(), log);
 }
 
 std::optional<Tokenizer> if_supported(const std::function<std::optional<Tokenizer>()>& load,
@@ -110,27 +182,27 @@ std::optional<Tokenizer> if_supported(const std::function<std::optional<Tokenize
 
 Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& tokenizer,
                    const Logger& log) {
-  if (files.are_tokens && tokenizer) check_made_with(*tokenizer, files, log);
+  if (files.are_tokens) check_tokenizers(files, tokenizer, log);
   std::vector<Tokens> parts;
-  for (const fs::path& path : files.paths) {
+  for (const InputFile& file : files.inputs) {
     if (files.are_tokens) {
-      parts.push_back(Tokens::from_token_file(path));
+      parts.push_back(ids_in(file, files.reading, log));
     } else if (!tokenizer) {
-      refuse(path.native(), "this is text, and there is no tokenizer for it; name one");
+      refuse(file.path().native(), "this is text, and there is no tokenizer for it; name one");
     } else if (tokenizer->kind() == Tokenizer::Kind::bytes) {
-      parts.push_back(range_of(path, log));
+      parts.push_back(bytes_in(file, files.reading, log));
     } else {
       std::vector<int32_t> ids;
-      encode_document(path, parts.empty(), *tokenizer, [&](std::span<const int32_t> run) {
+      encode_document(files, parts.size(), *tokenizer, [&](std::span<const int32_t> run) {
         ids.insert(ids.end(), run.begin(), run.end());
       });
-      parts.emplace_back(std::move(ids), path);
+      parts.emplace_back(std::move(ids), file.path());
     }
   }
   return Tokens::joined(parts);
 }
 
-int64_t write_token_folder(const fs::path& folder, const std::vector<fs::path>& texts,
+int64_t write_token_folder(const fs::path& folder, const DataFiles& texts,
                            const Tokenizer& tokenizer, int64_t tokens_per_file) {
   int64_t written = 0;
   write_new_folder(folder, [&](const fs::path& staging) {
@@ -142,16 +214,18 @@ int64_t write_token_folder(const fs::path& folder, const std::vector<fs::path>& 
       written += std::ssize(pending);
       pending.clear();
     };
-    for (size_t i = 0; i < texts.size(); ++i) {
-      encode_document(texts[i], i == 0, tokenizer, [&](std::span<const int32_t> run) {
+    size_t text_bytes = 0;
+    for (size_t i = 0; i < texts.inputs.size(); ++i) {
+      text_bytes += encode_document(texts, i, tokenizer, [&](std::span<const int32_t> run) {
         for (const int32_t id : run) {
           if (std::ssize(pending) == tokens_per_file) write_pending();
           pending.push_back(id);
         }
       });
     }
+    require(text_bytes > 0, texts.inputs.front().path().native(), "there is no text in it");
     write_pending();
-    tokenizer.save(staging / Checkpoint::kTokenizer);
+    tokenizer.save_to_folder(staging);
   });
   return written;
 }

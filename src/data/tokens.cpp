@@ -5,6 +5,7 @@
 
 #include "halfstep/data.h"
 #include "src/base/require.h"
+#include "src/data/mapped_tokens.h"
 #include "src/formats/text_file.h"
 #include "src/formats/token_file.h"
 
@@ -49,14 +50,22 @@ Tokens::Tokens(Source source) {
 Tokens::Tokens(std::vector<int32_t> ids, std::string name)
     : Tokens(Source{std::move(name), {.width = 4, .count = std::ssize(ids)}, {}, std::move(ids)}) {}
 
+Tokens MappedTokens::of_bytes(std::string name, const FileBytes& text) {
+  return of_ids(std::move(name), text, {.width = 1, .count = std::ssize(text.view())});
+}
+
+Tokens MappedTokens::of_ids(std::string name, const FileBytes& file, const TokenLayout& layout) {
+  return Tokens{Tokens::Source{std::move(name), layout, file}};
+}
+
 Tokens Tokens::from_text_file(const std::filesystem::path& path) {
-  const FileBytes file = read_text(path);
-  return Tokens{Source{path, {.width = 1, .count = std::ssize(file.view())}, file}};
+  return MappedTokens::of_bytes(path, read_text(path));
 }
 
 Tokens Tokens::from_token_file(const std::filesystem::path& path) {
   const FileBytes file{path};
-  return Tokens{Source{path, token_layout(file.view(), path), file}};
+  check_plausible_ids(file.view(), path);
+  return MappedTokens::of_ids(path, file, token_layout(file.view(), path));
 }
 
 Tokens Tokens::joined(const std::vector<Tokens>& parts) {

@@ -152,6 +152,13 @@ void stream_bytes(const FileBytes& bytes, std::string_view name, const TakePiece
   text.finish();
 }
 
+bool release_1_refused(std::string_view bytes) {
+  const std::array<std::string_view, 8> starts{
+      "\x1F\x8B\x08", "\x28\xB5\x2F\xFD", "\xFD\x37zXZ", "PK\x03\x04",
+      "\x93NUMPY",    "PAR1\x15",         "%PDF-1.",     "version https://git-lfs"};
+  return std::ranges::any_of(starts, [&](auto start) { return bytes.starts_with(start); });
+}
+
 Encoding release_1_encoding(std::string_view bytes) {
   const auto starts_in_ascii = [&](size_t low_byte) {
     for (size_t at = 0; at + 2 <= std::min<size_t>(bytes.size(), 16); at += 2) {
@@ -199,6 +206,7 @@ FileBytes read_text(const InputFile& file) {
 FileBytes read_text_as_release_1(const InputFile& file) {
   FileBytes bytes = file.bytes();
   const std::string_view view = bytes.view();
+  if (release_1_refused(view)) return read_text(file);
   const Encoding encoding = release_1_encoding(view);
   std::string text;
   if (encoding.name == kUtf8) {

@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include "src/base/files.h"
+
 namespace hs {
 
 struct TokenLayout {
@@ -15,10 +17,14 @@ struct TokenLayout {
 };
 
 /// Whether the file has llm.c's header or, like nanoGPT's, which have none, is named *.bin.
-bool is_token_file(const std::filesystem::path& path);
+bool is_token_file(const InputFile& file);
 
 /// Throws InputError if the file's size or header is wrong.
 TokenLayout token_layout(std::string_view bytes, const std::filesystem::path& path);
+
+/// Any bytes pass for a file with no header. Throws InputError for one that seems to hold something
+/// other than 16-bit ids.
+void check_plausible_ids(std::string_view bytes, const std::filesystem::path& path);
 
 /// In the narrower of llm.c's two formats that fits the vocabulary. It holds under 2^31 ids.
 void write_token_file(const std::filesystem::path& path, std::span<const int32_t> ids,

@@ -115,12 +115,12 @@ TEST_F(AsSaved, TextInAnyEncoding) {
   const std::string text = "The first line\nna\u00efve \U0001F600\ra\n";
   const Tokenizer characters = Tokenizer::characters(text);
   for (const std::string& saved : ways_to_save(text)) {
-    const DataFiles files{{folder.write("d\u00e9j\u00e0 vu.txt", saved)}};
+    const DataFiles files{{InputFile{folder.write("d\u00e9j\u00e0 vu.txt", saved)}}};
     for (const Tokenizer& tokenizer :
-         {Tokenizer::bytes(), make_tokenizer({characters.kind()}, files.paths)}) {
+         {Tokenizer::bytes(), make_tokenizer({characters.kind()}, files)}) {
       EXPECT_EQ(tokenizer.decode(ids_of(read_tokens(files, tokenizer, nullptr))), text);
     }
-    EXPECT_EQ(make_tokenizer({characters.kind()}, files.paths).vocab_size(),
+    EXPECT_EQ(make_tokenizer({characters.kind()}, files).vocab_size(),
               characters.vocab_size());
   }
   const std::string cut = widened("\uFEFFab\U0001F600", 2, false).substr(0, 8);
@@ -153,8 +153,7 @@ TEST_F(AsSaved, AFileOfAnotherKindIsNotTakenForData) {
   EXPECT_TRUE(as_tokens("PK\x03\x04" + std::string(60, '\0'), "a PyTorch file"));
   EXPECT_TRUE(as_tokens(llmc_header(20240328, 2, 0), "a tokenizer of llm.c's"));
   EXPECT_TRUE(as_tokens("\x01\x34\xD8\x88", "big-endian"));
-  EXPECT_TRUE(as_tokens(bytes_of(std::vector<int32_t>(999, 7)), "seem to have 32 or 64 bits"));
-  EXPECT_TRUE(as_tokens(bytes_of(std::vector<int64_t>(999, 7)), "seem to have 32 or 64 bits"));
+  EXPECT_TRUE(as_tokens(std::string(300, 'a'), "this is text, but a file named *.bin"));
 }
 
 TEST_F(AsSaved, AProgramsLocaleChangesNothing) {

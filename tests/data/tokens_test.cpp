@@ -1,4 +1,5 @@
 #include <numeric>
+#include <random>
 
 #include "src/base/files.h"
 #include "src/formats/token_file.h"
@@ -26,6 +27,37 @@ TEST(TokenFiles, AllThreeFormatsAreRead) {
   EXPECT_TRUE(throws([&] { read(llmc_header(20240520, 2, 0)); }, "version 2"));
   EXPECT_TRUE(throws([&] { read(llmc_header(20240801, 7, 1) + "\xFF\xFF\xFF\xFF"); },
                      "token 4294967295 at offset 0"));
+}
+
+template <class Id>
+std::string repeated(const std::vector<Id>& ids, int times) {
+  std::string bytes;
+  for (int i = 0; i < times; ++i) bytes += bytes_of(ids);
+  return bytes;
+}
+
+TEST(TokenFiles, WideIdsWithNoHeaderAreRefused) {
+  const ScratchFolder folder;
+  const auto count = [&](const std::string& bytes) {
+    return Tokens::from_token_file(folder.write("t.bin", bytes)).size();
+  };
+  for (const std::string& wide :
+       {repeated<uint32_t>({128000, 9906, 1917, 11}, 500), repeated<uint32_t>({151643, 262000}, 20),
+        repeated<int64_t>({128000, 9906, 1917, 11}, 500), repeated<int32_t>({7}, 99),
+        repeated<int32_t>({-100, 9906, 70000}, 500), repeated<uint32_t>({0xB2260000}, 99),
+        std::string(4096, '\0') + repeated<uint32_t>({5, 70000}, 999)}) {
+    EXPECT_TRUE(throws([&] { count(wide); }, "seem to have 32 or 64 bits"));
+  }
+
+  std::mt19937 random{1};
+  for (const uint32_t vocabulary : {2, 4, 65, 300, 50257, 65536}) {
+    std::vector<uint16_t> ids(1000);
+    for (uint16_t& id : ids) id = random() % vocabulary;
+    EXPECT_EQ(count(bytes_of(ids)), 1000);
+  }
+  EXPECT_EQ(count(repeated<uint16_t>({7, 1}, 500)), 1000);
+  EXPECT_EQ(count(repeated<uint16_t>({3001, 11}, 5000) + repeated<uint16_t>({464, 3290, 13}, 9000)),
+            37000);
 }
 
 TEST(TokenFiles, AreWrittenInLlmcsFormats) {

@@ -1,5 +1,8 @@
 #include "run/config/config.h"
 
+#include <gmock/gmock.h>
+
+#include "run/config/doubts.h"
 #include "run/config/shipped_configs.h"
 #include "tests/support/compare.h"
 #include "tests/support/scratch_folder.h"
@@ -55,6 +58,46 @@ TEST_F(Configs, OverridesTakeYamlValuesAndTheLastWins) {
   EXPECT_FALSE(load("data: {path: x}", {"data.path=null"}).data.path);
 }
 
+TEST_F(Configs, PathsAndOtherTextsAreTakenAsTyped) {
+  for (const std::string text : {"book #2.txt", "Dune: part 1.txt", "[draft] b.txt", "*.txt", "{a}",
+                                 "&a b", "!x", "'tis.txt", "@a", "a, b ", "%a", "- a", "|", "1e3"}) {
+    const Config config =
+        load("", {"data.path=" + text, "data.val_path=" + text, "model.init_from=" + text,
+                  "train.out_dir=" + text, "data.tokenizer=" + text, "data.fields.text=" + text});
+    for (const auto& path : {config.data.path, config.data.val_path, config.init_from, config.out_dir}) {
+      EXPECT_EQ(path, text);
+    }
+    EXPECT_EQ(config.data.tokenizer.value_or(TokenizerChoice{}).path, text);
+    EXPECT_EQ(config.data.fields.at("text"), text);
+    EXPECT_EQ(load(to_yaml(config)).data.path, std::filesystem::absolute(text));
+  }
+  EXPECT_EQ(load("", {"data.path='null'"}).data.path, "null");
+  EXPECT_EQ(load("", {R"(data.path="a\tb")"}).data.path, "a\tb");
+  EXPECT_EQ(load(to_yaml(load("", {"data.path=-"}))).data.path, "-");
+  EXPECT_THAT(load("", {"train.sample_prompts=Q: #1?"}).sample_prompts, testing::ElementsAre("Q: #1?"));
+  EXPECT_THAT(load("", {"train.sample_prompts=[a, b]"}).sample_prompts, testing::ElementsAre("a", "b"));
+}
+
+TEST_F(Configs, WhatCanHardlyBeMeantIsDoubted) {
+  const std::map<std::string, std::string> doubts{
+      {"# nothing", "my.yaml sets no key"},
+      {"model: {init_from: gpt2}", "model.init_from is set, but data.path is not"},
+      {"data: {val_path: a}", "data.val_path is set, but data.path is not"},
+      {"schedule: {warmup_steps: 61}", "warmup_steps (61) is more than the run's 60 steps"},
+      {"schedule: {kind: cosine, min_lr: 1e-3}", "min_lr (0.001) is above optimizer.lr (0.0003)"},
+      {"schedule: {min_lr: 1e-5}", "schedule.kind is constant"},
+      {"optimizer: {lr: 0}", "no weight changes"},
+      {"optimizer: {lr: 0.1, weight_decay: 10}", "wipes out the weights"},
+      {"lora: {alpha: 32}", "lora.rank is 0"},
+      {"data: {path: a, val_fraction: 0}\ntrain: {eval_every: 5}", "there is no validation data"}};
+  for (const auto& [yaml, doubt] : doubts) {
+    EXPECT_THAT(doubts_about(load(yaml)), testing::ElementsAre(testing::HasSubstr(doubt)));
+  }
+  for (const auto& [name, text] : shipped_configs()) {
+    EXPECT_THAT(doubts_about(load_config(name, {"data.path=a"})), testing::IsEmpty()) << name;
+  }
+}
+
 TEST_F(Configs, WhatIsWrittenReadsBackTheSame) {
   const Config config =
       load("", {"optimizer.lr=0.00012345678", "data.path='/a b/#c: d'", "amp.loss_scale=dynamic",
@@ -88,7 +131,7 @@ TEST_F(Configs, ABadValueGetsItsLineAndWhatWouldWork) {
   for (const char* assignment :
        {"model.dim=2.5", "model.dim=0", "model.dim=", "model.dim=1e30", "train.steps=-1",
         "optimizer.lr=0,001", "optimizer.lr=nan", "optimizer.betas=[0.9]", "model.dropout=1",
-        "model.causal=2", "device=gpu", "amp.loss_scale=0", "data.path=[a]"}) {
+        "model.causal=2", "device=gpu", "amp.loss_scale=0", "data.path=", "data.val_path=", "model.init_from=", "train.out_dir=", "data.tokenizer=", "data={path: [a]}"}) {
     EXPECT_TRUE(refused_override(assignment, "but must be")) << assignment;
   }
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "run/tasks/synthetic.h"
 #include "src/base/utf8.h"
@@ -41,6 +42,8 @@ class Corpora : public testing::Test {
   }
 
   std::string at(const std::string& path) const { return folder.path() / path; }
+
+  DataFiles files_at(const std::string& path) const { return find_data_files(at(path), nullptr); }
 
   ScratchFolder folder;
   std::vector<std::string> warnings;
@@ -110,8 +113,9 @@ TEST_F(Corpora, TokenizedTextEqualsItsTokenFilesWithEndTokensBetweenDocuments) {
   auto json = nlohmann::json::parse(byte_tokenizer_json());
   json["added_tokens"].push_back({{"id", 256}, {"content", "<|endoftext|>"}});
   const std::string tokenizer = folder.write("bpe.json", json.dump());
-  const std::vector<std::filesystem::path> texts{folder.write("t/1", "ab"),
-                                                 folder.write("t/2", "cde")};
+  folder.write("t/1", "ab");
+  folder.write("t/2", "cde");
+  const DataFiles texts = files_at("t");
   const Ids expected{97, 98, 256, 99, 100, 101};
   EXPECT_EQ(ids_of(corpus_at("t", {"data.tokenizer=" + tokenizer}).training), expected);
 
@@ -144,14 +148,14 @@ TEST_F(Corpora, TheModelsTokenizerIsUsedUnlessAnotherIsNamed) {
   EXPECT_EQ(ids_of(corpus_at("a", {"data.tokenizer=byte"}, abc).training), (Ids{99, 98}));
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("is not that of model.init_from")));
 
-  write_token_folder(at("ids"), {at("a")}, Tokenizer::characters("bcd"), 9);
+  write_token_folder(at("ids"), files_at("a"), Tokenizer::characters("bcd"), 9);
   EXPECT_TRUE(throws([&] { corpus_at("ids", {}, abc); },
                      "ids/tokenizer.json: the token files were made with this, and 3"));
   EXPECT_TRUE(
       throws([&] { corpus_at("a", {"data.val_path=" + at("ids")}, abc); }, "were made with this"));
   std::string many;
   for (char32_t code = 'b'; code < 300; ++code) many += to_utf8(code);
-  write_token_folder(at("near"), {at("a")}, Tokenizer::characters(many + "\u4E00"), 9);
+  write_token_folder(at("near"), files_at("a"), Tokenizer::characters(many + "\u4E00"), 9);
   corpus_at("near", {}, {[&] { return Tokenizer::characters(many + "\u4E01"); }});
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("1 of its ids mean something else")));
 
@@ -173,10 +177,91 @@ TEST_F(Corpora, BadFilesAreRefusedWithTheCause) {
   EXPECT_TRUE(throws([&] { corpus_at("text", {"model.vocab_size=98"}); },
                      file + " has token 98 at offset 2"));
   EXPECT_TRUE(throws([&] { corpus_of({"data.path=" + file}); },
-                     "gives 3 tokens to train on, but one sequence takes 129"));
+                     "3 tokens to train on, but one sequence takes 129; use more text than " + file));
   EXPECT_TRUE(throws([&] { corpus_of({"data.path=" + file + "x"}); }, "No such file"));
   std::filesystem::create_directory(at("empty"));
   EXPECT_TRUE(throws([&] { corpus_at("empty"); }, "no file is there"));
+  folder.write("some/a", "ab");
+  folder.write("some/b", "");
+  EXPECT_TRUE(throws([&] { corpus_at("some/b"); }, "some/b: it is empty"));
+  EXPECT_EQ(text_at("some"), "ab");
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("no data, such as " + at("some/b"))));
+  folder.write("some/b", "caf\xE9 ");
+  EXPECT_TRUE(throws([&] { corpus_at("some"); }, "some/b: the text is not UTF-8 at byte 3"));
+}
+
+TEST_F(Corpora, ALinkThatLoopsIsNamed) {
+  folder.write("t/sub/a", "ab");
+  for (const char* target : {"loop", ".", "..", "../.."}) {
+    std::filesystem::create_symlink(target, at("t/sub/loop"));
+    for (const char* path : {"t", "t/*", "t/**/a"}) {
+      EXPECT_TRUE(throws([&] { corpus_at(path); }, at("t/sub/loop: "))) << target << ' ' << path;
+    }
+    std::filesystem::remove(at("t/sub/loop"));
+  }
+}
+
+TEST_F(Corpora, FoldersThatExistAreNoPatterns) {
+  folder.write("p [v2]/a*\\/data/a.txt", "AA");
+  folder.write("p v/a/data/a.txt", "no");
+  EXPECT_EQ(text_at("p [v2]/a*\\/data/*.txt"), "AA");
+  EXPECT_EQ(text_at("p [v2]/**/*.txt"), "AA");
+}
+
+TEST_F(Corpora, RunsAreLeftOut) {
+  folder.write("p/a.txt", "AA");
+  for (const char* file : {"config.yaml", "metrics.jsonl", "summary.json", "events.out.tfevents.1",
+                           "checkpoints/step-1/checkpoint.json"}) {
+    folder.write(std::string{"p/runs/a/"} + file, "no");
+    folder.write(std::string{"p/"} + file, "no");
+  }
+  folder.write("p/runs/a/log.txt", "no");
+  folder.write("p/kept/checkpoint.json", "no");
+  for (const char* path : {"p", "p/", "p/.", "p/*", "p/**/*"}) EXPECT_EQ(text_at(path), "AA") << path;
+  EXPECT_TRUE(throws([&] { text_at("p/*/*/*.txt"); }, "no file is there"));
+  EXPECT_EQ(text_at("p/runs/a/log.txt"), "no");
+}
+
+TEST_F(Corpora, TokenFilesOfTwoTokenizersAreNotMixed) {
+  folder.write("a", "abc");
+  write_token_folder(at("ids/1"), files_at("a"), Tokenizer::characters("abc"), 9);
+  write_token_folder(at("ids/2"), files_at("a"), Tokenizer::characters("abc"), 9);
+  EXPECT_EQ(corpus_at("ids").training.size(), 6);
+  for (const char* alphabet : {"abcd", " abc"}) {
+    std::filesystem::remove_all(at("ids/3"));
+    write_token_folder(at("ids/3"), files_at("a"), Tokenizer::characters(alphabet), 9);
+    EXPECT_TRUE(throws([&] { corpus_at("ids/*/*.bin"); }, "ids/3/tokenizer.json: it differs from"));
+  }
+  EXPECT_EQ(corpus_at("ids", {"data.reading=release1", "model.vocab_size=9"}).training.size(), 9);
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("made with different tokenizers")));
+}
+
+TEST_F(Corpora, TheFingerprintFollowsNamesAndContentsButNotThePlace) {
+  const auto of = [&](const std::string& path) { return corpus_at(path).fingerprint; };
+  const auto rename = [&](const char* from, const char* to) {
+    std::filesystem::rename(at(from), at(to));
+  };
+  folder.write("p/a", "one");
+  folder.write("p/sub/b", "two");
+  std::set<std::string> seen{of("p"), of("p/a"), corpus_of({}).fingerprint};
+  rename("p", "moved");
+  EXPECT_TRUE(seen.contains(of("moved")) && seen.contains(of("moved/*")) && seen.contains(of("moved/a")));
+  rename("moved/sub/b", "moved/sub/c");
+  EXPECT_TRUE(seen.insert(of("moved")).second);
+  folder.write("moved/sub/c", "tWo");
+  EXPECT_TRUE(seen.insert(of("moved")).second);
+  EXPECT_TRUE(seen.insert(corpus_at("moved/a", {"data.val_path=" + at("moved/sub")}).fingerprint).second);
+}
+
+TEST_F(Corpora, TheFingerprintOnlySamplesLargeTokenFiles) {
+  DataFiles files{.are_tokens = true};
+  for (int i = 0; i < 2; ++i) {
+    files.inputs.emplace_back(folder.write(std::to_string(i) + ".bin", ""));
+    std::filesystem::resize_file(files.inputs.back().path(), int64_t{1} << 40);  // a hole
+  }
+  const std::string before = fingerprint_of(files);
+  std::fstream{at("1.bin"), std::ios::in | std::ios::out | std::ios::ate}.seekp(-1, std::ios::end) << 'x';
+  EXPECT_NE(fingerprint_of(files), before);
 }
 
 }  // namespace

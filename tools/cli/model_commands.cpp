@@ -5,6 +5,7 @@
 
 #include "halfstep/halfstep.h"
 #include "run/tasks/language_model.h"
+#include "run/tasks/tokenizer_fit.h"
 #include "run/training/evaluate.h"
 #include "src/base/utf8.h"
 #include "src/data/text_encoding.h"
@@ -42,14 +43,23 @@ struct LoadedModel {
   TinyTransformer model;
 };
 
-std::optional<Tokenizer> tokenizer_for(const SavedModel& saved, const ModelArguments& arguments) {
-  if (arguments.tokenizer.empty()) return saved.tokenizer();
-  const TokenizerChoice choice = tokenizer_named(arguments.tokenizer);
+Tokenizer named_tokenizer(const std::string& name) {
+  const TokenizerChoice choice = tokenizer_named(name);
   if (choice.kind == Tokenizer::Kind::characters) {
     throw InputError{
         "--tokenizer char needs the text that the model was trained on; name a tokenizer.json"};
   }
   return make_tokenizer(choice, {});
+}
+
+std::optional<Tokenizer> tokenizer_for(const SavedModel& saved, const ModelArguments& arguments,
+                                       const Logger& log) {
+  const bool is_own = arguments.tokenizer.empty();
+  std::optional<Tokenizer> tokenizer = is_own ? saved.tokenizer() : named_tokenizer(arguments.tokenizer);
+  if (tokenizer) {
+    warn_of_misfit(*tokenizer, is_own ? TokenizerOrigin::models_folder : TokenizerOrigin::elsewhere, saved, log);
+  }
+  return tokenizer;
 }
 
 /// The config of the run that wrote the model, unless it is a Hugging Face folder.
@@ -60,7 +70,7 @@ std::optional<Config> run_config(const SavedModel& saved) {
 
 Tokens tokens_to_score(const SavedModel& saved, const std::optional<Config>& run,
                        const ModelArguments& model, const std::string& data, const Logger& log) {
-  const auto tokenizer = [&] { return tokenizer_for(saved, model); };
+  const auto tokenizer = [&] { return tokenizer_for(saved, model, log); };
   if (data.empty()) {
     const bool has_tokens = run && std::ranges::count(run->from_program, ProgramPart::data) == 0;
     Tokens validation =
@@ -70,7 +80,7 @@ Tokens tokens_to_score(const SavedModel& saved, const std::optional<Config>& run
     }
     return validation;
   }
-  const DataFiles files = find_data_files(data, log);
+  const DataFiles files = find_data_files(data, log, {run ? run->data.reading : Reading::current});
   Tokens tokens =
       read_tokens(files, files.are_tokens ? if_supported(tokenizer, log) : tokenizer(), log);
   if (tokens.size() < 2) throw InputError{"--data: " + data + " has under 2 tokens"};
@@ -128,7 +138,7 @@ int eval_command(const ModelArguments& model, const EvalArguments& arguments, Co
 int generate_command(const ModelArguments& model, const GenerateArguments& arguments,
                      Console& console) {
   const SavedModel saved{model.folder, console.logger()};
-  const std::optional<Tokenizer> tokenizer = tokenizer_for(saved, model);
+  const std::optional<Tokenizer> tokenizer = tokenizer_for(saved, model, console.logger());
   if (!tokenizer) throw InputError{saved.folder().string() + " has no tokenizer; pass --tokenizer"};
   const std::vector<int32_t> prompt = prompt_ids(*tokenizer, arguments.prompt);
   if (const int64_t window = saved.config().max_seq_len; std::ssize(prompt) > window) {
@@ -156,7 +166,7 @@ int generate_command(const ModelArguments& model, const GenerateArguments& argum
 int export_command(const ModelArguments& model, const ExportArguments& arguments,
                    Console& console) {
   const SavedModel saved{model.folder, console.logger()};
-  const std::optional<Tokenizer> tokenizer = tokenizer_for(saved, model);
+  const std::optional<Tokenizer> tokenizer = tokenizer_for(saved, model, console.logger());
   if (!tokenizer) {
     console.log(LogLevel::warning, "the model has no tokenizer; --tokenizer adds one");
   }

@@ -1,0 +1,68 @@
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <iomanip>
+
+#include "src/base/require.h"
+#include "src/data/data_files.h"
+
+namespace hs {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kBlockBytes = 1 << 16;
+// Of all token files together, so 64 MiB. Text is read through anyway, and is all hashed.
+constexpr int64_t kMostTokenBlocks = 1024;
+constexpr int64_t kFewestBlocks = 4;
+
+uint64_t chained(uint64_t hash, std::string_view bytes) {
+  return XXH64(bytes.data(), bytes.size(), hash);
+}
+
+/// Takes at most `most_blocks`, evenly spread from the first to the last.
+uint64_t with_contents(uint64_t hash, const FileBytes& file, int64_t most_blocks) {
+  const int64_t size = std::ssize(file.view());
+  const int64_t blocks = (size + kBlockBytes - 1) / kBlockBytes;
+  const int64_t taken = std::min(blocks, most_blocks);
+  hash = chained(hash, std::to_string(size));
+  for (int64_t i = 0; i < taken; ++i) {
+    const int64_t offset = kBlockBytes * (taken == blocks ? i : i * (blocks - 1) / (taken - 1));
+    const std::string_view block = file.view().substr(offset, kBlockBytes);
+    file.prefetch(offset, std::ssize(block));  // or the system would read far ahead of each sample
+    hash = chained(hash, block);
+    file.evict(offset, std::ssize(block));
+  }
+  return hash;
+}
+
+fs::path full_path(const InputFile& file) { return fs::absolute(file.path()).lexically_normal(); }
+
+fs::path shared_folder(const std::vector<InputFile>& files) {
+  fs::path folder = full_path(files.front()).parent_path();
+  for (const InputFile& file : files) {
+    const fs::path path = full_path(file);
+    while (std::ranges::mismatch(folder, path).in1 != folder.end()) folder = folder.parent_path();
+  }
+  return folder;
+}
+
+}  // namespace
+
+std::string fingerprint_of(const DataFiles& files) {
+  if (files.inputs.empty()) return "";
+  const fs::path root = shared_folder(files.inputs);
+  const int64_t most_blocks =
+      files.are_tokens ? std::max(kFewestBlocks, kMostTokenBlocks / std::ssize(files.inputs))
+                       : INT64_MAX;
+  uint64_t hash = 0;
+  for (const InputFile& file : files.inputs) {
+    // A pipe's name is the shell's choice.
+    if (!file.is_pipe()) hash = chained(hash, full_path(file).lexically_relative(root).native());
+    hash = with_contents(hash, file.bytes(), most_blocks);
+  }
+  return concatenate(std::hex, std::setfill('0'), std::setw(16), hash);
+}
+
+}  // namespace hs
