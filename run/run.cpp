@@ -59,9 +59,10 @@ void warn_of_doubts(const Job& job, bool is_resumed, const RunOptions& options) 
                 "data.reading is release1, so text is not checked, and may keep its CR LF");
   }
   if (is_resumed || options.model || !config.init_from || !job.data.tokenizer) return;
-  warn_of_misfit(*job.data.tokenizer,
-                 config.data.tokenizer ? TokenizerOrigin::elsewhere : TokenizerOrigin::models_folder,
-                 SavedModel{*config.init_from, nullptr}, options.log);
+  warn_of_misfit(
+      *job.data.tokenizer,
+      config.data.tokenizer ? TokenizerOrigin::elsewhere : TokenizerOrigin::models_folder,
+      SavedModel{*config.init_from, nullptr}, options.log);
 }
 
 struct PreparedRun {

@@ -62,7 +62,8 @@ std::optional<std::filesystem::path> read_path(const YAML::Node& node) {
 
 /// A path may be any bytes, but YAML's text may not.
 YAML::Node write_path(const std::filesystem::path& path) {
-  const std::string text = path == InputFile::kStandardInput ? path : std::filesystem::absolute(path);
+  const std::string text =
+      path == InputFile::kStandardInput ? path : std::filesystem::absolute(path);
   const YAML::Node plain{text};
   if (printable(text) == text && YAML::Load(YAML::Dump(plain)).Scalar() == text) return plain;
   YAML::Node binary{

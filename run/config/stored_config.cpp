@@ -30,7 +30,8 @@ std::vector<fs::path*> input_paths(Config& config) {
 void follow_move(Config& config, const fs::path& from, const fs::path& to) {
   for (fs::path* path : input_paths(config)) {
     if (path->is_relative() || names_any_file(*path)) continue;
-    const fs::path moved = (to / path->lexically_normal().lexically_relative(from)).lexically_normal();
+    const fs::path moved =
+        (to / path->lexically_normal().lexically_relative(from)).lexically_normal();
     if (names_any_file(moved)) *path = moved;
   }
 }

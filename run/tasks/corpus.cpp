@@ -108,19 +108,20 @@ class CorpusLoader {
     if (kept <= data_.seq_len) {
       config_.reject("data.path",
                      concatenate("gives ", kept, " tokens to train on, but one sequence takes ",
-                                 data_.seq_len + 1, "; use more text than ", names_of(training_), ", or a lower data.seq_len"));
+                                 data_.seq_len + 1, "; use more text than ", names_of(training_),
+                                 ", or a lower data.seq_len"));
     }
     if (fraction > 0 && all.size() - kept < 2) {
-      config_.reject("data.val_fraction",
-                     "leaves under 2 tokens of " + names_of(training_) + " to validate on; raise it, or set it to 0");
+      config_.reject("data.val_fraction", "leaves under 2 tokens of " + names_of(training_) +
+                                              " to validate on; raise it, or set it to 0");
     }
     const size_t files = training_.inputs.size();
     return {.training = all.slice(0, kept),
             .validation = all.slice(kept, all.size()),
             .shuffle = data_.shuffle,
-            .description =
-                concatenate(files, training_.are_tokens ? " token file" : " text file",
-                            files == 1 ? "" : "s", ", from ", training_.inputs.front().path().string())};
+            .description = concatenate(files, training_.are_tokens ? " token file" : " text file",
+                                       files == 1 ? "" : "s", ", from ",
+                                       training_.inputs.front().path().string())};
   }
 
   std::optional<int64_t> named_vocabulary(const std::optional<Tokenizer>& tokenizer) const {

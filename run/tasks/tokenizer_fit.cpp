@@ -49,10 +49,12 @@ Misfit against_declared_ids(const Tokenizer& tokenizer, const JsonInput& config,
 
 Misfit misfit_of(const Tokenizer& tokenizer, TokenizerOrigin origin, const SavedModel& model) {
   bool is_own = origin == TokenizerOrigin::models_folder;
-  if (const auto own = is_own ? std::nullopt : if_supported([&] { return model.tokenizer(); }, nullptr)) {
+  if (const auto own =
+          is_own ? std::nullopt : if_supported([&] { return model.tokenizer(); }, nullptr)) {
     const TokenizerDifference difference = difference_between(tokenizer, *own);
     if (!difference.is_slight()) {
-      return concatenate(difference.differing, " of its ids mean something else to the model's own");
+      return concatenate(difference.differing,
+                         " of its ids mean something else to the model's own");
     }
     is_own = true;
   }

@@ -300,17 +300,17 @@ class RecordMaker {
 
 bool is_records_file(const std::filesystem::path& path) { return has_rows_extension(path); }
 
-void read_records(const std::filesystem::path& path, const RecordFields& fields,
+void read_records(const InputFile& file, const RecordFields& fields,
                   const std::function<void(const Record&)>& take) {
-  RecordMaker maker{path, fields};
+  RecordMaker maker{file.path(), fields};
   bool has_records = false;
-  read_rows(path, {.is_header = [&](const Names& cells) { return maker.is_header(cells); },
+  read_rows(file, {.is_header = [&](const Names& cells) { return maker.is_header(cells); },
                    .take =
                        [&](const Field& row, int64_t line) {
                          has_records = true;
                          take(maker.make(row, line));
                        }});
-  require(has_records, path.native(), "it holds no records");
+  require(has_records, file.path().native(), "it holds no records");
 }
 
 }  // namespace hs

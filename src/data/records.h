@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "src/base/files.h"
 #include "src/data/record_options.h"
 #include "src/tokenizer/chat_template.h"
 
@@ -33,7 +34,7 @@ bool is_records_file(const std::filesystem::path& path);
 
 /// Calls `take` for each record in order, and holds only one at a time. Throws InputError with the
 /// file and the line of a bad one.
-void read_records(const std::filesystem::path& path, const RecordFields& fields,
+void read_records(const InputFile& file, const RecordFields& fields,
                   const std::function<void(const Record&)>& take);
 
 }  // namespace hs

@@ -43,11 +43,11 @@ bool has_rows_extension(const std::filesystem::path& path) {
   return is_json(extension) || is_table(extension);
 }
 
-void read_rows(const std::filesystem::path& path, const RowConsumer& consumer) {
+void read_rows(const InputFile& file, const RowConsumer& consumer) {
   std::unique_ptr<RowParser> parser;
-  stream_text(path, [&](std::string_view piece) {
+  stream_text(file, [&](std::string_view piece) {
     if (piece.empty()) return;
-    if (!parser) parser = parser_for(path, piece, consumer);
+    if (!parser) parser = parser_for(file.path(), piece, consumer);
     parser->add(piece);
   });
   if (parser) parser->finish();

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "src/base/files.h"
+
 namespace hs {
 
 /// A value of JSON, or a cell of a table.
@@ -57,6 +59,6 @@ bool has_rows_extension(const std::filesystem::path& path);
 
 /// A file of another extension, such as a pipe, is JSON if it starts as JSON does, and else a
 /// table.
-void read_rows(const std::filesystem::path& path, const RowConsumer& consumer);
+void read_rows(const InputFile& file, const RowConsumer& consumer);
 
 }  // namespace hs

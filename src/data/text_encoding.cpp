@@ -79,7 +79,8 @@ std::optional<Tokenizer> tokenizer_at(const fs::path& path, const Logger& log) {
 }
 
 /// A run that release 1 began is only warned of what that release let pass.
-void check_unless_release_1(Reading reading, const Logger& log, const std::function<void()>& check) {
+void check_unless_release_1(Reading reading, const Logger& log,
+                            const std::function<void()>& check) {
   try {
     check();
   } catch (const InputError& error) {

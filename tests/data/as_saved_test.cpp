@@ -120,8 +120,7 @@ TEST_F(AsSaved, TextInAnyEncoding) {
          {Tokenizer::bytes(), make_tokenizer({characters.kind()}, files)}) {
       EXPECT_EQ(tokenizer.decode(ids_of(read_tokens(files, tokenizer, nullptr))), text);
     }
-    EXPECT_EQ(make_tokenizer({characters.kind()}, files).vocab_size(),
-              characters.vocab_size());
+    EXPECT_EQ(make_tokenizer({characters.kind()}, files).vocab_size(), characters.vocab_size());
   }
   const std::string cut = widened("\uFEFFab\U0001F600", 2, false).substr(0, 8);
   EXPECT_TRUE(throws([&] { Tokens::from_text_file(folder.write("cut.txt", cut)); },

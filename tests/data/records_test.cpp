@@ -18,7 +18,8 @@ std::vector<Record> read(const std::string& name, const std::string& text,
                          const RecordFields& fields = {}) {
   const ScratchFolder folder;
   std::vector<Record> records;
-  read_records(folder.write(name, text), fields, [&](const Record& r) { records.push_back(r); });
+  read_records(InputFile{folder.write(name, text)}, fields,
+               [&](const Record& r) { records.push_back(r); });
   return records;
 }
 
@@ -161,7 +162,8 @@ TEST(Records, MayBeLongerThanThePiecesThatAreRead) {
 TEST(Records, BeforeABadOneAreGivenWithoutReadingToTheEnd) {
   const ScratchFolder folder;
   int taken = 0;
-  const std::string path = folder.write("a.json", R"([{"text": "a"}, {"text": "b"}, {"te)");
+  const std::filesystem::path path =
+      folder.write("a.json", R"([{"text": "a"}, {"text": "b"}, {"te)");
   EXPECT_THROW(read_records(path, {}, [&](const Record&) { ++taken; }), InputError);
   EXPECT_EQ(taken, 2);
 }

@@ -59,12 +59,14 @@ TEST_F(Configs, OverridesTakeYamlValuesAndTheLastWins) {
 }
 
 TEST_F(Configs, PathsAndOtherTextsAreTakenAsTyped) {
-  for (const std::string text : {"book #2.txt", "Dune: part 1.txt", "[draft] b.txt", "*.txt", "{a}",
-                                 "&a b", "!x", "'tis.txt", "@a", "a, b ", "%a", "- a", "|", "1e3"}) {
+  for (const std::string text :
+       {"book #2.txt", "Dune: part 1.txt", "[draft] b.txt", "*.txt", "{a}", "&a b", "!x",
+        "'tis.txt", "@a", "a, b ", "%a", "- a", "|", "1e3"}) {
     const Config config =
         load("", {"data.path=" + text, "data.val_path=" + text, "model.init_from=" + text,
                   "train.out_dir=" + text, "data.tokenizer=" + text, "data.fields.text=" + text});
-    for (const auto& path : {config.data.path, config.data.val_path, config.init_from, config.out_dir}) {
+    for (const auto& path :
+         {config.data.path, config.data.val_path, config.init_from, config.out_dir}) {
       EXPECT_EQ(path, text);
     }
     EXPECT_EQ(config.data.tokenizer.value_or(TokenizerChoice{}).path, text);
@@ -74,8 +76,10 @@ TEST_F(Configs, PathsAndOtherTextsAreTakenAsTyped) {
   EXPECT_EQ(load("", {"data.path='null'"}).data.path, "null");
   EXPECT_EQ(load("", {R"(data.path="a\tb")"}).data.path, "a\tb");
   EXPECT_EQ(load(to_yaml(load("", {"data.path=-"}))).data.path, "-");
-  EXPECT_THAT(load("", {"train.sample_prompts=Q: #1?"}).sample_prompts, testing::ElementsAre("Q: #1?"));
-  EXPECT_THAT(load("", {"train.sample_prompts=[a, b]"}).sample_prompts, testing::ElementsAre("a", "b"));
+  EXPECT_THAT(load("", {"train.sample_prompts=Q: #1?"}).sample_prompts,
+              testing::ElementsAre("Q: #1?"));
+  EXPECT_THAT(load("", {"train.sample_prompts=[a, b]"}).sample_prompts,
+              testing::ElementsAre("a", "b"));
 }
 
 TEST_F(Configs, WhatCanHardlyBeMeantIsDoubted) {
@@ -131,7 +135,8 @@ TEST_F(Configs, ABadValueGetsItsLineAndWhatWouldWork) {
   for (const char* assignment :
        {"model.dim=2.5", "model.dim=0", "model.dim=", "model.dim=1e30", "train.steps=-1",
         "optimizer.lr=0,001", "optimizer.lr=nan", "optimizer.betas=[0.9]", "model.dropout=1",
-        "model.causal=2", "device=gpu", "amp.loss_scale=0", "data.path=", "data.val_path=", "model.init_from=", "train.out_dir=", "data.tokenizer=", "data={path: [a]}"}) {
+        "model.causal=2", "device=gpu", "amp.loss_scale=0", "data.path=", "data.val_path=",
+        "model.init_from=", "train.out_dir=", "data.tokenizer=", "data={path: [a]}"}) {
     EXPECT_TRUE(refused_override(assignment, "but must be")) << assignment;
   }
 }

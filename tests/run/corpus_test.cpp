@@ -176,8 +176,9 @@ TEST_F(Corpora, BadFilesAreRefusedWithTheCause) {
   const std::string file = folder.write("text", "aab");
   EXPECT_TRUE(throws([&] { corpus_at("text", {"model.vocab_size=98"}); },
                      file + " has token 98 at offset 2"));
-  EXPECT_TRUE(throws([&] { corpus_of({"data.path=" + file}); },
-                     "3 tokens to train on, but one sequence takes 129; use more text than " + file));
+  EXPECT_TRUE(
+      throws([&] { corpus_of({"data.path=" + file}); },
+             "3 tokens to train on, but one sequence takes 129; use more text than " + file));
   EXPECT_TRUE(throws([&] { corpus_of({"data.path=" + file + "x"}); }, "No such file"));
   std::filesystem::create_directory(at("empty"));
   EXPECT_TRUE(throws([&] { corpus_at("empty"); }, "no file is there"));
@@ -217,7 +218,8 @@ TEST_F(Corpora, RunsAreLeftOut) {
   }
   folder.write("p/runs/a/log.txt", "no");
   folder.write("p/kept/checkpoint.json", "no");
-  for (const char* path : {"p", "p/", "p/.", "p/*", "p/**/*"}) EXPECT_EQ(text_at(path), "AA") << path;
+  for (const char* path : {"p", "p/", "p/.", "p/*", "p/**/*"})
+    EXPECT_EQ(text_at(path), "AA") << path;
   EXPECT_TRUE(throws([&] { text_at("p/*/*/*.txt"); }, "no file is there"));
   EXPECT_EQ(text_at("p/runs/a/log.txt"), "no");
 }
@@ -245,12 +247,14 @@ TEST_F(Corpora, TheFingerprintFollowsNamesAndContentsButNotThePlace) {
   folder.write("p/sub/b", "two");
   std::set<std::string> seen{of("p"), of("p/a"), corpus_of({}).fingerprint};
   rename("p", "moved");
-  EXPECT_TRUE(seen.contains(of("moved")) && seen.contains(of("moved/*")) && seen.contains(of("moved/a")));
+  EXPECT_TRUE(seen.contains(of("moved")) && seen.contains(of("moved/*")) &&
+              seen.contains(of("moved/a")));
   rename("moved/sub/b", "moved/sub/c");
   EXPECT_TRUE(seen.insert(of("moved")).second);
   folder.write("moved/sub/c", "tWo");
   EXPECT_TRUE(seen.insert(of("moved")).second);
-  EXPECT_TRUE(seen.insert(corpus_at("moved/a", {"data.val_path=" + at("moved/sub")}).fingerprint).second);
+  EXPECT_TRUE(
+      seen.insert(corpus_at("moved/a", {"data.val_path=" + at("moved/sub")}).fingerprint).second);
 }
 
 TEST_F(Corpora, TheFingerprintOnlySamplesLargeTokenFiles) {
@@ -260,7 +264,8 @@ TEST_F(Corpora, TheFingerprintOnlySamplesLargeTokenFiles) {
     std::filesystem::resize_file(files.inputs.back().path(), int64_t{1} << 40);  // a hole
   }
   const std::string before = fingerprint_of(files);
-  std::fstream{at("1.bin"), std::ios::in | std::ios::out | std::ios::ate}.seekp(-1, std::ios::end) << 'x';
+  std::fstream{at("1.bin"), std::ios::in | std::ios::out | std::ios::ate}.seekp(-1, std::ios::end)
+      << 'x';
   EXPECT_NE(fingerprint_of(files), before);
 }
 

@@ -72,7 +72,8 @@ TEST_P(DataCommands, AProjectResumesWhateverItsNameAndAfterAMove) {
   const std::string before = evaluation("'proj [v2]/runs/glob'");
   const auto resumes = [&](const std::string& project, const std::string& steps) {
     for (const char* run : {"glob", "all"}) {
-      ASSERT_TRUE(succeeds("train --resume '" + project + "/runs/" + run + "' --set train.steps=" + steps));
+      ASSERT_TRUE(
+          succeeds("train --resume '" + project + "/runs/" + run + "' --set train.steps=" + steps));
       EXPECT_THAT(text("stderr"), HasSubstr("1 text file, from"));
       EXPECT_THAT(text("stderr"), Not(testing::ContainsRegex("data.path|changed|stored_in")));
     }
@@ -120,7 +121,8 @@ TEST_P(DataCommands, AHalfFinishedFolderIsRefusedAndCanBeRedone) {
   ASSERT_TRUE(succeeds("rm ids/notes.txt && " + tokenize + "story.txt && ls -A ids"));
   EXPECT_THAT(text("stdout"), testing::EndsWith("\ntokenizer.json\ntokens-000000.bin\n"));
 
-  ASSERT_TRUE(succeeds(train("--set data.path=ids --set model.tie_embeddings=true --set train.steps=1")));
+  ASSERT_TRUE(
+      succeeds(train("--set data.path=ids --set model.tie_embeddings=true --set train.steps=1")));
   ASSERT_TRUE(succeeds("halfstep export run --out hf"));
   interrupt("hf", "tokenizer.json");
   EXPECT_THAT(refusal("halfstep eval hf --data ids"), HasSubstr("hf is half-finished"));
@@ -136,15 +138,18 @@ TEST_P(DataCommands, ATokenizerThatIsNotTheModelsIsWarnedOf) {
     folder().write(file, json.dump());
   };
   const auto warning = [&](const std::string& more) {
-    EXPECT_TRUE(succeeds(train("--set model.init_from=hf --set data.path=story.txt --dry-run " + more)));
+    EXPECT_TRUE(
+        succeeds(train("--set model.init_from=hf --set data.path=story.txt --dry-run " + more)));
     return text("stderr");
   };
   write_tokenizer("own.json", {"aa", "bb", "cc", "<|endoftext|>"});
-  ASSERT_TRUE(succeeds(train("--set data.path=story.txt --set data.tokenizer=own.json --set model.vocab_size=auto "
-                             "--set model.tie_embeddings=true --set train.steps=0 && halfstep export run --out hf")));
+  ASSERT_TRUE(succeeds(train(
+      "--set data.path=story.txt --set data.tokenizer=own.json --set model.vocab_size=auto "
+      "--set model.tie_embeddings=true --set train.steps=0 && halfstep export run --out hf")));
   EXPECT_THAT(warning(""), Not(HasSubstr("does not seem")));
   write_tokenizer("other.json", {"<|endoftext|>", "xx", "yy", "zz"});
-  EXPECT_THAT(warning("--set data.tokenizer=other.json"), HasSubstr("4 of its ids mean something else"));
+  EXPECT_THAT(warning("--set data.tokenizer=other.json"),
+              HasSubstr("4 of its ids mean something else"));
 
   ASSERT_TRUE(succeeds("rm -f hf/tokenizer_config.json; cp other.json hf/tokenizer.json"));
   EXPECT_THAT(warning(""), HasSubstr("eos_token_id is 259, which to it is the ordinary token"));
@@ -160,8 +165,6 @@ TEST_P(DataCommands, TheRateNeverClimbsAboveLr) {
   EXPECT_THAT(text("stderr"), HasSubstr("schedule.min_lr (0.5) is above optimizer.lr (0.01)"));
   for (int step = 0; step < 3; ++step) EXPECT_EQ(metrics()[step]["lr"].get<float>(), 0.01F);
 }
-
-
 
 }  // namespace
 }  // namespace hs::test

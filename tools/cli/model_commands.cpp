@@ -55,9 +55,11 @@ Tokenizer named_tokenizer(const std::string& name) {
 std::optional<Tokenizer> tokenizer_for(const SavedModel& saved, const ModelArguments& arguments,
                                        const Logger& log) {
   const bool is_own = arguments.tokenizer.empty();
-  std::optional<Tokenizer> tokenizer = is_own ? saved.tokenizer() : named_tokenizer(arguments.tokenizer);
+  std::optional<Tokenizer> tokenizer =
+      is_own ? saved.tokenizer() : named_tokenizer(arguments.tokenizer);
   if (tokenizer) {
-    warn_of_misfit(*tokenizer, is_own ? TokenizerOrigin::models_folder : TokenizerOrigin::elsewhere, saved, log);
+    warn_of_misfit(*tokenizer, is_own ? TokenizerOrigin::models_folder : TokenizerOrigin::elsewhere,
+                   saved, log);
   }
   return tokenizer;
 }
