@@ -17,6 +17,8 @@ constexpr size_t kChunkBytes = 256 << 10;
 constexpr size_t kTitleRows = 32;
 /// No UTF-8 text has this byte.
 constexpr char kNoDelimiter = '\xFF';
+/// Of Markdown, around a table that was copied from a chat.
+constexpr std::string_view kFence = "```";
 
 bool is_blank(const std::string& cell) {
   return cell.find_first_not_of(" \t") == std::string::npos;
@@ -153,11 +155,25 @@ class CsvRows final : public RowParser {
     refuse(concatenate(file_, ':', row.line), parts...);
   }
 
+  /// One value such as "text" does not make a header of a row that stands under another as full.
+  bool may_be_data(const Candidate& candidate, const std::vector<Candidate>& rows) const {
+    const auto is_enough = [&](const std::string& cell) { return consumer_.is_header({cell}); };
+    const int64_t width = std::max<int64_t>(candidate.row.filled(), 2);
+    const auto is_full_row_above = [&](const Candidate& other) {
+      return other.row.line < candidate.row.line && other.delimiter == candidate.delimiter &&
+             other.row.filled() >= width;
+    };
+    return std::ranges::any_of(candidate.row.cells, is_enough) &&
+           std::ranges::any_of(rows, is_full_row_above);
+  }
+
   /// Sets `header_line_` too. If no row has names that will do, the likeliest is taken, so that the
   /// consumer can say which names there are.
   Dialect find_header() {
     const std::vector<Candidate> rows = first_rows(chunk_, usual_delimiter_);
-    const auto fits = [&](const Candidate& c) { return consumer_.is_header(c.row.cells); };
+    const auto fits = [&](const Candidate& c) {
+      return consumer_.is_header(c.row.cells) && !may_be_data(c, rows);
+    };
     const auto is_wide = [](const Candidate& c) { return c.row.filled() > 1; };
     auto header = std::ranges::find_if(rows, fits);
     if (header == rows.end()) {
@@ -202,7 +218,9 @@ class CsvRows final : public RowParser {
 
   void emit(Cells& row) {
     check_width(row);
+    is_fenced_ |= row.line < header_line_ && row.cells.front().starts_with(kFence);
     if (row.line < header_line_) return;
+    if (is_fenced_ && row.cells.size() == 1 && row.cells.front() == kFence) return;
     if (names_.empty()) {
       names_ = std::move(row.cells);
       return;
@@ -228,6 +246,7 @@ class CsvRows final : public RowParser {
   std::string chunk_;
   std::optional<CellSplitter> splitter_;
   int64_t header_line_ = 1;
+  bool is_fenced_ = false;
   std::vector<std::string> names_;
 };
 

@@ -125,6 +125,9 @@ class JsonRows final : public RowParser {
     if (c == ' ' || c == '\t' || c == '\r' || c == ',' || piece.starts_with("\uFEFF")) return size;
     if (c == '\n') {
       ++line_;
+      in_remark_ = false;
+    } else if (in_remark_ || c == '#' || c == '/' || c == '`') {
+      in_remark_ = true;
     } else if (c == '{') {
       object_ = c;
       first_line_ = line_;
@@ -186,6 +189,7 @@ class JsonRows final : public RowParser {
   int64_t first_line_ = 1;  // of `object_`
   int64_t depth_ = 0;
   bool in_array_ = false;
+  bool in_remark_ = false;  // a comment or a Markdown fence, which lasts to the end of its line
   bool in_string_ = false;
   bool escaped_ = false;
 };

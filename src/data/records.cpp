@@ -31,6 +31,8 @@ const Names kOurNames{"text",     "prompt",        "completion", "instruction", 
 /// To leave one of these out would change what a record teaches.
 const Names kUnsupported{"tools",  "functions", "tool_calls", "function_call", "history", "image",
                          "images", "audio",     "audios",     "video",         "videos"};
+constexpr std::string_view kCannotTrain =
+    "which Halfstep cannot train on; remove it, or the record";
 const Names kReasoning{"reasoning_content", "reasoning", "thinking"};
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kRoles{
@@ -82,7 +84,11 @@ std::vector<const Format*> formats_for(const RecordFields& fields) {
 class RecordMaker {
  public:
   RecordMaker(std::string file, const RecordFields& fields)
-      : file_(std::move(file)), fields_(fields), formats_(formats_for(fields)) {}
+      : file_(std::move(file)), fields_(fields), formats_(formats_for(fields)) {
+    for (const char* ours : {"input", "system"}) {
+      if (fields.contains(ours)) unseen_.push_back(fields.at(ours));
+    }
+  }
 
   bool is_header(const Names& cells) const {
     const auto is_there = [&](const std::string& ours) {
@@ -96,6 +102,10 @@ class RecordMaker {
 
   Record make(const Field& row, int64_t line) {
     line_ = line;
+    for (const Field& field : row.items) {
+      std::erase_if(unseen_,
+                    [&](const std::string& name) { return is_same_name(name, field.name); });
+    }
     std::vector<const Format*> fitting = formats_of(row);
     // Data sets often carry, beside a record's parts, a text that was put together from them.
     const bool has_text_too = fitting.size() == 2 && fitting.front() == &kText;
@@ -108,6 +118,12 @@ class RecordMaker {
     }
     record.line = line;
     return record;
+  }
+
+  void finish() const {
+    require(line_ > 0, file_, "it holds no records");
+    if (unseen_.empty()) return;
+    refuse(file_, "data.fields names ", in_quotes(unseen_.front()), ", which no record has");
   }
 
  private:
@@ -184,7 +200,7 @@ class RecordMaker {
 
   Record make_as(const Format& format, const Field& row) const {
     if (&format == &kText) return {.kind = Record::Kind::text, .text = text_at(row, "text")};
-    reject_any(row, kUnsupported, "which Halfstep cannot train on; remove it, or the record");
+    reject_any(row, kUnsupported, kCannotTrain);
     const auto is_list = [&](auto& ours) { return at(row, ours)->kind == Field::Kind::list; };
     if (format.needed.size() == 1 || std::ranges::all_of(format.needed, is_list)) {
       return {.kind = Record::Kind::messages, .messages = conversation(row, format.needed)};
@@ -243,7 +259,7 @@ class RecordMaker {
   }
 
   Message message(const Field& object, size_t number) const {
-    reject_any(object, kUnsupported, "which Halfstep cannot train on; remove it, or the record");
+    reject_any(object, kUnsupported, kCannotTrain);
     reject_any(object, kReasoning, "which would be lost; put it into the content, or remove it");
     if (const Field* weight = find(object, "weight");
         weight && weight->text != "1" && weight->text != "1.0") {
@@ -293,6 +309,7 @@ class RecordMaker {
   std::string file_;
   const RecordFields& fields_;
   std::vector<const Format*> formats_;
+  Names unseen_;  // of the optional fields that `fields_` names, where a typo would go unnoticed
   int64_t line_ = 0;
 };
 
@@ -303,14 +320,9 @@ bool is_records_file(const std::filesystem::path& path) { return has_rows_extens
 void read_records(const InputFile& file, const RecordFields& fields,
                   const std::function<void(const Record&)>& take) {
   RecordMaker maker{file.path(), fields};
-  bool has_records = false;
   read_rows(file, {.is_header = [&](const Names& cells) { return maker.is_header(cells); },
-                   .take =
-                       [&](const Field& row, int64_t line) {
-                         has_records = true;
-                         take(maker.make(row, line));
-                       }});
-  require(has_records, file.path().native(), "it holds no records");
+                   .take = [&](const Field& row, int64_t line) { take(maker.make(row, line)); }});
+  maker.finish();
 }
 
 }  // namespace hs

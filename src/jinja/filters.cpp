@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <limits>
 #include <map>
 
 #include "src/base/utf8.h"
@@ -18,10 +19,12 @@ const Value kFalse = Value::boolean(false);
 
 Value generator(Items items) { return Value::sequence(Kind::generator, std::move(items)); }
 
-std::optional<int64_t> parse_integer(std::string_view text) {
-  int64_t number = 0;
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{} || end != text.data() + text.size() || number == INT64_MIN) return {};
+  const bool is_whole_text = error == std::errc{} && end == text.data() + text.size();
+  if (!is_whole_text || number == std::numeric_limits<Number>::lowest()) return {};
   return number;
 }
 
@@ -34,7 +37,7 @@ Value follow(Value item, const Value& path, Budget& budget, const Value& fallbac
   if (path.is(Kind::string)) {
     split(path.as_string(), ".", -1, [&](std::string_view part) {
       const std::optional<int64_t> index =
-          part.starts_with('-') ? std::nullopt : parse_integer(part);
+          part.starts_with('-') ? std::nullopt : parse_number<int64_t>(part);
       step(index ? Value::integer(*index) : Value::string(std::string{part}));
     });
   } else if (!path.is(Kind::none)) {
@@ -210,6 +213,17 @@ Value tojson(const Value& value, const Call& call) {
   return Value::string(to_json(value, style));
 }
 
+/// For a string that is no plain number. Python reads more forms, in any script's digits.
+Value fallback_for(const Value& string, const Call& call, const Value& fallback) {
+  const std::string& text = string.as_string();
+  const auto may_be_number = [](uint8_t c) {
+    return (c >= '0' && c <= '9') || c == '+' || c >= 0x80;
+  };
+  if (std::ranges::any_of(text, may_be_number))
+    unsupported(call.name, " of \"", shortened(text), '"');
+  return fallback;
+}
+
 Value to_integer(const Value& value, const Call& call) {
   const auto [fallback] = call.bind({{"default", Value::integer(0)}});
   if (value.is(Kind::undefined)) value.reject("a number");
@@ -219,13 +233,18 @@ Value to_integer(const Value& value, const Call& call) {
     return Value::integer(static_cast<int64_t>(value.as_double()));
   }
   if (!value.is(Kind::string)) return fallback;
-  const std::string_view text = strip_left(strip_right(value.as_string()));
-  if (const std::optional<int64_t> number = parse_integer(text)) return Value::integer(*number);
-  // Python reads more than plain integers, in any script's digits.
-  const auto may_be_digit = [](uint8_t c) { return (c >= '0' && c <= '9') || c >= 0x80; };
-  if (std::ranges::any_of(text, may_be_digit))
-    unsupported("int of \"", shortened(value.as_string()), '"');
-  return fallback;
+  const std::optional<int64_t> number =
+      parse_number<int64_t>(strip_left(strip_right(value.as_string())));
+  return number ? Value::integer(*number) : fallback_for(value, call, fallback);
+}
+
+Value to_float(const Value& value, const Call& call) {
+  const auto [fallback] = call.bind({{"default", Value::floating(0)}});
+  if (value.is_number() || value.is(Kind::undefined)) return Value::floating(value.as_double());
+  if (!value.is(Kind::string)) return fallback;
+  const std::optional<double> number =
+      parse_number<double>(strip_left(strip_right(value.as_string())));
+  return number ? Value::floating(*number) : fallback_for(value, call, fallback);
 }
 
 Value end_of(const Value& value, const Call& call) {
@@ -280,6 +299,7 @@ const Filters kQuickFilters{{"count", length},       {"length", length}, {"d", o
 const Filters kFilters{{"abs", plain<absolute>},
                        {"capitalize", plain<change_case<capitalize>>},
                        {"dictsort", dictsort},
+                       {"float", to_float},
                        {"indent", indent},
                        {"int", to_integer},
                        {"items", plain<items>},

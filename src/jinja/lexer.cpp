@@ -154,6 +154,7 @@ class Lexer {
   void raw(size_t opening) {
     advance(opening);
     // Unlike other tags, this one keeps the line end after it.
+    if (rest_.starts_with('+')) fail("raw cannot end in +%}");
     if (!accept("%}")) accept_end("%}");
     size_t at = rest_.find("{%");
     while (at != kNowhere && opening_size(rest_.substr(at), "endraw") == 0) {

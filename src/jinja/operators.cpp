@@ -84,7 +84,7 @@ Value on_values(std::string_view op, const Value& a, const Value& b) {
 
 bool contains(const Value& whole, const Value& part) {
   if (whole.is(Kind::string)) return find_text(whole.as_string(), part.as_string()) != kNowhere;
-  if (whole.is(Kind::dict) && part.is(Kind::list, Kind::dict)) part.reject("a key");
+  if (whole.is(Kind::dict) && part.is(Kind::list, Kind::view, Kind::dict)) part.reject("a key");
   return std::ranges::any_of(whole.iterate(), [&](const Value& item) { return equal(item, part); });
 }
 

@@ -428,7 +428,9 @@ Node parse(std::string_view source, int& line) {
   if (std::ssize(source) > limits::kTemplateBytes) {
     fail("the template is over ", limits::kTemplateBytes >> 20, " MiB");
   }
-  return Parser{tokenize(source, line), line}.run();
+  Node root = Parser{tokenize(source, line), line}.run();
+  find_locals(root);
+  return root;
 }
 
 }  // namespace hs::jinja

@@ -12,7 +12,7 @@ namespace hs::jinja {
 /// A statement or an expression. Each type's comment lists its children.
 struct Node {
   enum class Type : uint8_t {
-    block,      // statements
+    block,      // statements; `words` are the names that are undefined at its start
     print,      // an expression
     branch,     // a condition and a block, for `if`, each `elif` and `else`
     loop,       // target, sequence, condition, body, the block of `else`
@@ -53,5 +53,8 @@ struct Node {
 
 /// If it throws Fault, `line` is where.
 Node parse(std::string_view source, int& line);
+
+/// Fills in the `words` of each block that is a scope. `parse` calls it.
+void find_locals(Node& root);
 
 }  // namespace hs::jinja

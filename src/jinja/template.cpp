@@ -85,11 +85,7 @@ class Interpreter {
     const auto level = enter(node);
     const std::vector<Node>& children = node.children;
     switch (node.type) {
-      case Type::block:
-        for (const Node& child : children) {
-          if (const Flow flow = execute(child, out); flow != Flow::onward) return flow;
-        }
-        break;
+      case Type::block: return run_block(node, out);
       case Type::branch:
         for (size_t i = 0; i < children.size(); i += 2) {
           if (evaluate(children[i]).is_true()) return execute(children[i + 1], out);
@@ -104,6 +100,17 @@ class Interpreter {
         macros_.push_back({&node, scope().id});
         break;
       default: print(evaluate(children[0]), out);
+    }
+    return Flow::onward;
+  }
+
+  Flow run_block(const Node& block, std::string& out) {
+    for (const std::string& local : block.words) {
+      budget_.step();
+      scope().variables[local] = {};
+    }
+    for (const Node& child : block.children) {
+      if (const Flow flow = execute(child, out); flow != Flow::onward) return flow;
     }
     return Flow::onward;
   }

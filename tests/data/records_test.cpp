@@ -91,6 +91,8 @@ TEST(Records, TakeOtherNamesFromFields) {
               ElementsAre("[user]a"));
   EXPECT_THAT(refusal("a.jsonl", R"({"q": "a", "answer": "b", "text": "c"})", qa),
               HasSubstr(R"(has "q", "answer", "text", but needs "question" with "answer";)"));
+  EXPECT_THAT(refusal("a.csv", "instruction,context,output\na,b,c", {{"input", "contxt"}}),
+              HasSubstr(R"(data.fields names "contxt", which no record has)"));
   EXPECT_THAT(refusal("a.jsonl", "{}", {{"question", "prompt"}}),
               HasSubstr(R"(data.fields: "question" is not one of text, prompt)"));
 }
@@ -114,7 +116,8 @@ TEST(Records, ReadFromJsonHoweverItIsLaidOut) {
                       '[' + a + ',' + b + ']',
                       "[\n  " + a + ",\n  " + b + ",\n]\n",
                       a + b,
-                      "\uFEFF" + a + "\n\uFEFF" + b};
+                      "\uFEFF" + a + "\n\uFEFF" + b,
+                      a + "\n// {\"text\": \"c\"}\n```json\n" + b + "\n```\n"};
   for (const char* name : {"a.json", "a.jsonl", "no-extension"}) {
     for (const std::string& text : layouts) {
       EXPECT_THAT(shown(name, text), ElementsAre("a}\"\\", "b")) << text;
@@ -144,6 +147,8 @@ TEST(Records, ReadFromTablesAsSpreadsheetsSaveThem) {
   EXPECT_THAT(shown("a.csv", R"(messages
 "[{""role"": ""user"", ""content"": ""a""}]")"),
               ElementsAre("[user]a"));
+  EXPECT_THAT(shown("a.csv", "```csv\ntext\na\n```\n"), ElementsAre("a"));
+  EXPECT_THAT(shown("a.csv", "Saved,today\nprompt,completion\na,b"), ElementsAre("a>b"));
   EXPECT_THAT(lines("a.csv", "Title\n\ntext,id\n\"a\n\nb\",1\n\nc,2"), ElementsAre(4, 8));
 }
 
@@ -203,6 +208,7 @@ TEST(Records, BadRowsAreNamedByFileAndLine) {
   }
   EXPECT_THAT(refusal("a.csv", "Quiz\nq;a\n1;2\n"),
               HasSubstr(R"(a.csv:3: the record has "q", "a")"));
+  EXPECT_THAT(refusal("a.csv", "q,type\na,text\nb,code\n"), HasSubstr(R"(has "q", "type")"));
   EXPECT_THAT(refusal("a.csv", "text\n"), HasSubstr("it holds no records"));
 }
 

@@ -2,12 +2,14 @@
 
 #include <fstream>
 #include <stdexcept>
+#include <utility>
 
 #include "halfstep/halfstep.h"
 #include "models/transformer/model_shape.h"
 #include "run/config/config.h"
 #include "run/logs/metrics_log.h"
 #include "src/base/utf8.h"
+#include "src/data/records.h"
 #include "src/formats/checkpoint.h"
 
 namespace hs::test {
@@ -94,6 +96,28 @@ void data(const std::string& bytes, const fs::path& folder) {
                      [](char32_t code, size_t) { expect(code >= ' ', "a control character"); });
 }
 
+void records(const std::string& bytes, const fs::path& folder) {
+  for (const char* name : {"records.jsonl", "records.csv"}) {
+    int64_t line = 1;
+    may_refuse([&] {
+      read_records(put(folder / name, bytes), {}, [&](const Record& record) {
+        expect(std::exchange(line, record.line) <= record.line, "the lines go backwards");
+        expect(record.messages.empty() == (record.kind != Record::Kind::messages),
+               "a conversation has no messages");
+      });
+    });
+  }
+}
+
+void chat_template(const std::string& bytes, const fs::path& /*folder*/) {
+  const std::vector<Message> messages{
+      {"system", " a\n"}, {"user", "\u00e9 {{ 7*7 }}"}, {"assistant", "<think>b</think>c"}};
+  may_refuse([&] {
+    ChatTemplate{bytes, "template", {{"bos_token", "<s>"}, {"eos_token", "</s>"}}}.render(messages,
+                                                                                          true);
+  });
+}
+
 void checkpoint(const std::string& bytes, const fs::path& folder) {
   const fs::path path = put(folder / Checkpoint::kManifest, bytes);
   may_refuse([&] { Checkpoint{folder}.verify(); });
@@ -116,8 +140,9 @@ void hugging_face(const std::string& bytes, const fs::path& folder) {
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> targets{
-      {"config", config}, {"safetensors", safetensors}, {"tokenizer", tokenizer},
-      {"data", data},     {"checkpoint", checkpoint},   {"hugging_face", hugging_face}};
+      {"config", config},   {"safetensors", safetensors},    {"tokenizer", tokenizer},
+      {"data", data},       {"checkpoint", checkpoint},      {"hugging_face", hugging_face},
+      {"records", records}, {"chat_template", chat_template}};
   return targets;
 }
 
