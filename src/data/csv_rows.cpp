@@ -117,7 +117,9 @@ std::vector<Candidate> first_rows(std::string_view start, char usual_delimiter) 
     rows.resize(std::min(rows.size(), kTitleRows + 1));
     for (Cells& row : rows) candidates.push_back({std::move(row), delimiter});
   }
-  std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.row.line; });
+  std::ranges::sort(candidates, {}, [&](const Candidate& c) {
+    return std::pair{c.row.line, delimiters.find(c.delimiter)};
+  });
   return candidates;
 }
 

@@ -46,7 +46,6 @@ bool has_rows_extension(const std::filesystem::path& path) {
 void read_rows(const InputFile& file, const RowConsumer& consumer) {
   std::unique_ptr<RowParser> parser;
   stream_text(file, [&](std::string_view piece) {
-    if (piece.empty()) return;
     if (!parser) parser = parser_for(file.path(), piece, consumer);
     parser->add(piece);
   });

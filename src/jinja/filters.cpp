@@ -58,12 +58,14 @@ Pairs keyed(const Items& items, const Value& case_sensitive, const Value& path, 
   return pairs;
 }
 
-Value sorted(Pairs pairs, bool backwards) {
-  std::ranges::stable_sort(pairs, [&](const auto& a, const auto& b) {
-    return backwards ? less(b.first, a.first) : less(a.first, b.first);
-  });
+/// Items with equal keys keep their order.
+Value sorted(const Pairs& pairs, bool backwards) {
+  const auto before = [&](const Value& a, const Value& b) {
+    return backwards ? less(b, a) : less(a, b);
+  };
+  const std::multimap<Value, Value, decltype(before)> in_order{pairs.begin(), pairs.end(), before};
   Items items;
-  for (auto& [key, item] : pairs) items.push_back(std::move(item));
+  for (const auto& [key, item] : in_order) items.push_back(item);
   return Value::list(std::move(items));
 }
 
@@ -285,7 +287,9 @@ Value plain(const Value& value, const Call& call) {
 }
 
 template <std::string (*change)(std::string_view)>
-Value change_case(const Value& value) {
+Value change_case(const Value& value, const Call& call) {
+  call.expect_no_arguments();
+  call.budget.spend(value.weight() * kCaseCost);
   return Value::string(change(to_text(value)));
 }
 
@@ -297,7 +301,7 @@ const Filters kQuickFilters{{"count", length},       {"length", length}, {"d", o
                             {"default", or_default}, {"first", end_of},  {"last", end_of}};
 
 const Filters kFilters{{"abs", plain<absolute>},
-                       {"capitalize", plain<change_case<capitalize>>},
+                       {"capitalize", change_case<capitalize>},
                        {"dictsort", dictsort},
                        {"float", to_float},
                        {"indent", indent},
@@ -305,7 +309,7 @@ const Filters kFilters{{"abs", plain<absolute>},
                        {"items", plain<items>},
                        {"join", join},
                        {"list", plain<to_list>},
-                       {"lower", plain<change_case<lower>>},
+                       {"lower", change_case<lower>},
                        {"map", map},
                        {"max", extreme},
                        {"min", extreme},
@@ -317,11 +321,11 @@ const Filters kFilters{{"abs", plain<absolute>},
                        {"selectattr", select},
                        {"sort", sort},
                        {"string", plain<to_string>},
-                       {"title", plain<change_case<title_words>>},
+                       {"title", change_case<title_words>},
                        {"tojson", tojson},
                        {"trim", trim},
                        {"unique", unique},
-                       {"upper", plain<change_case<upper>>}};
+                       {"upper", change_case<upper>}};
 
 }  // namespace
 

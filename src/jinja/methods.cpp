@@ -142,6 +142,7 @@ Value format(const std::string& pattern, const Call& call) {
 template <std::string (*change)(std::string_view)>
 Value change_case(const std::string& text, const Call& call) {
   call.expect_no_arguments();
+  call.budget.spend(text.size() * kCaseCost);
   return Value::string(change(text));
 }
 

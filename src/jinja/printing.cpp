@@ -114,7 +114,7 @@ class JsonWriter {
   void write_container(const Value& value) {
     const bool is_dict = value.is(Kind::dict);
     Items items = is_dict ? value.pairs() : value.items();
-    if (is_dict && style_.sort_keys) std::ranges::stable_sort(items, less);
+    if (is_dict && style_.sort_keys) std::ranges::sort(items, less);
     out_ += is_dict ? '{' : '[';
     ++level_;
     for (const Value& item : items) {

@@ -32,6 +32,9 @@ void split_lines(std::string_view text, const TakeText& take);
 std::string replace(std::string_view text, std::string_view old, std::string_view with,
                     int64_t most);
 
+/// About how many bytes could be copied while one changes its case.
+inline constexpr size_t kCaseCost = 32;
+
 std::string upper(std::string_view text);
 std::string lower(std::string_view text);
 std::string capitalize(std::string_view text);

@@ -133,8 +133,7 @@ TEST(Records, ReadFromTablesAsSpreadsheetsSaveThem) {
            "\uFEFFPROMPT;Completion \r\n\"a,;\";\"b\r\n\"\"c\"\"\"\r\n5\" x ;007\r\n",
            "sep=:\nprompt:completion\na,;:\"b\n\"\"c\"\"\"\n5\" x :007\n",
            "prompt\tcompletion\na,;\t\"b\n\"\"c\"\"\"\n5\" x \t007\n\t\n",
-           "Our data,,\n,,\n\"id\n(ours)\",completion,prompt\n1,\"b\n\"\"c\"\"\",\"a,;\"\n\n"
-           "2,007,5\" x ,,\n",
+           "Ours,,\n,,\n\"i\nd\",completion,prompt\n1,\"b\n\"\"c\"\"\",\"a,;\"\n\n2,007,5\" x ,,",
            "Text\n\"prompt\", \"completion\"\n\"a,;\", \"b\n\"\"c\"\"\"\n\"5\"\" x \", 007\n",
            "prompt|completion\na,;|\"b\n\"\"c\"\"\"\nprompt|completion\n5\" x |007\n",
        }) {
