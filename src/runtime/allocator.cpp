@@ -40,7 +40,8 @@ Memory Allocator::allocate_from(Pool& pool, int64_t bytes) {
   throw OutOfMemory{"out of memory on " + to_string(device_) + ": " + mebibytes(bytes) +
                     " more are needed, but " + mebibytes(backend_->free_bytes()) +
                     " are free, with " + mebibytes(stats_->reserved_bytes) +
-                    " taken; try a smaller batch or model"};
+                    " taken; try a smaller batch or model" +
+                    (device_.is_cuda() ? "" : ulimit_note())};
 }
 
 }  // namespace hs

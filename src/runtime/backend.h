@@ -43,7 +43,7 @@ class Backend {
 
   /// Null if the device has no room.
   virtual Memory allocate(int64_t bytes) = 0;
-  /// Zeroed memory that kernels write and the host reads in place.
+  /// Zeroed memory that kernels write and the host reads in place. Throws OutOfMemory.
   virtual Memory allocate_mapped(int64_t bytes) = 0;
 
   /// Whether kernels can read and write at `address`.
@@ -61,6 +61,13 @@ class Backend {
 
 class CudaBackend : public Backend {
  public:
+  using Waiter = std::function<void(const std::function<bool()>& is_done)>;
+
+  /// The compute capability, such as 90.
+  virtual int architecture() const = 0;
+  /// From now on, `waiter` is called before the host blocks on the GPU. It may poll, and throw.
+  virtual void wait_with(Waiter waiter) = 0;
+
   /// Makes this GPU the calling thread's current one.
   virtual void activate() const = 0;
   virtual kernels::Cuda target(Stream which) const = 0;
@@ -68,8 +75,10 @@ class CudaBackend : public Backend {
   virtual void order(Stream first, Stream second) = 0;
 };
 
-/// The machine's memory, or less if a container or a batch system has set a limit.
+/// The machine's memory, or less if a container, a batch system or `ulimit` has set a limit.
 int64_t host_memory_limit();
+/// For a message on the host's memory: a clause that names the `ulimit` in force, or nothing.
+std::string ulimit_note();
 
 std::shared_ptr<Backend> make_cpu_backend(int threads);
 /// For one of `processes` that run on the same cores.

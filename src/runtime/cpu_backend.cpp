@@ -1,18 +1,44 @@
 #include <omp.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <utility>
 
 #include "halfstep/error.h"
+#include "src/base/units.h"
 #include "src/runtime/backend.h"
 
 namespace hs {
 namespace {
+
+/// One of the shell's limits on a process's memory.
+struct Ulimit {
+  std::optional<int64_t> bytes() const {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) return std::nullopt;
+    return static_cast<int64_t>(limit.rlim_cur);
+  }
+
+  int64_t used_bytes() const {
+    std::ifstream usage{"/proc/self/statm"};
+    int64_t pages = 0;
+    for (int i = 0; i <= statm_column; ++i) usage >> pages;
+    return pages * sysconf(_SC_PAGESIZE);
+  }
+
+  const char* flag;
+  decltype(RLIMIT_AS) resource;
+  int statm_column;
+};
+
+constexpr std::array kUlimits{Ulimit{"-v", RLIMIT_AS, 0}, Ulimit{"-d", RLIMIT_DATA, 5}};
 
 class CpuBackend : public Backend {
  public:
@@ -22,7 +48,13 @@ class CpuBackend : public Backend {
     return "CPU, " + std::to_string(threads_) + (threads_ == 1 ? " thread" : " threads");
   }
 
-  int64_t free_bytes() const override { return *room_; }
+  int64_t free_bytes() const override {
+    int64_t free = *room_;
+    for (const Ulimit& limit : kUlimits) {
+      if (const auto bytes = limit.bytes()) free = std::min(free, *bytes - limit.used_bytes());
+    }
+    return std::max<int64_t>(free, 0);
+  }
 
   // Linux would promise more than the machine has, and later kill the process without a word.
   Memory allocate(int64_t bytes) override {
@@ -38,7 +70,7 @@ class CpuBackend : public Backend {
 
   Memory allocate_mapped(int64_t bytes) override {
     Memory memory = allocate(bytes);
-    if (!memory) throw OutOfMemory{"out of host memory"};
+    if (!memory) throw OutOfMemory{"out of host memory" + ulimit_note()};
     std::memset(memory.get(), 0, bytes);
     return memory;
   }
@@ -82,7 +114,19 @@ int64_t host_memory_limit() {
       lower_to((folder /= name) / "memory.max");
     }
   }
+  for (const Ulimit& own : kUlimits) limit = std::min(limit, own.bytes().value_or(limit));
   return limit;
+}
+
+std::string ulimit_note() {
+  std::string note;
+  for (const Ulimit& limit : kUlimits) {
+    if (const auto bytes = limit.bytes()) {
+      note += std::string{"; `ulimit "} + limit.flag + "` allows this process only " +
+              mebibytes(*bytes) + ", so raise that if you can";
+    }
+  }
+  return note;
 }
 
 std::shared_ptr<Backend> make_cpu_backend(int threads) {

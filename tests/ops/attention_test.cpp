@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "src/ops/attention_choice.h"
 #include "tests/support/op_test.h"
 
 namespace hs::test {
@@ -136,6 +137,65 @@ TEST_P(AttentionOp, Rope) {
   }
   EXPECT_TRUE(throws([&] { rope(random({1, 2, 9}), {}); }, "head size is 3, but must be even"));
   EXPECT_TRUE(throws([&] { rope(random({1, 2, 28}), {3, 2}); }, "does not divide heads (3)"));
+}
+
+HS_SUITE(VeryLowScores, AttentionTest, kBackendsAndTypes);
+
+// Every log-sum-exp is near -115, at which cuDNN's backward pass overflows in a tile's padding.
+TEST_P(VeryLowScores, GiveFiniteGradientsAtALengthOf64Modulo128) {
+  constexpr int64_t kLength = 192;
+  for (const int64_t head_size : {32, 128}) {
+    std::vector<float> values = random_values(kLength * 3 * head_size);
+    for (float& value : values) value /= 10;
+    for (int64_t token = 0; token < kLength; ++token) {
+      values[token * 3 * head_size] = 8;
+      values[(token * 3 + 1) * head_size] = -15 * std::sqrt(static_cast<float>(head_size));
+    }
+    const Tensor bias = Tensor::zeros(context(), {kLength, kLength});
+    const Tensor lengths = Tensor::from_ints(context(), {1}, {kLength});
+    for (const bool causal : {false, true}) {
+      for (const AttentionMask& mask :
+           {AttentionMask{}, {.bias = bias}, {.key_lengths = lengths}}) {
+        const Tensor qkv =
+            variable(Tensor::from_floats(context(), {1, kLength, 3 * head_size}, values, dtype()));
+        const Tensor y = masked_attention(qkv, {.heads = 1, .causal = causal}, mask);
+        backward(y, random(y.shape(), y.dtype()));
+        EXPECT_TRUE(
+            std::ranges::all_of(qkv.grad().to_floats(), [](float x) { return std::isfinite(x); }))
+            << "head size " << head_size << (causal ? ", causal" : "")
+            << (mask.bias ? ", bias" : "") << (mask.key_lengths ? ", lengths" : "");
+      }
+    }
+  }
+}
+
+TEST(CudnnHazards, OnHopperAreLengthsWhosePaddingNoCausalMaskCovers) {
+  const auto hazard = [](const kernels::AttentionProblem& problem) {
+    EXPECT_FALSE(cudnn_hazard(problem, false, 90, 91900));
+    EXPECT_FALSE(cudnn_hazard(problem, true, 80, 91900));
+    return cudnn_hazard(problem, true, 90, 91900).value_or("");
+  };
+  EXPECT_TRUE(hazard({.queries = 192, .keys = 192}).ends_with("this is 192, and 256 would do"));
+  EXPECT_NE(hazard({.queries = 64, .keys = 64, .causal = true, .has_documents = true}), "");
+  EXPECT_NE(hazard({.queries = 9, .keys = 64, .causal = true}), "");
+  EXPECT_NE(hazard({.queries = 1, .keys = 128}), "");
+  EXPECT_EQ(hazard({.queries = 192, .keys = 192, .causal = true}), "");
+  EXPECT_EQ(hazard({.queries = 192, .keys = 256}), "");
+}
+
+TEST(CudnnHazards, IncludeDeterministicTrainingWhereItDoesNotRepeat) {
+  const auto takes = [](bool deterministic, int architecture, int64_t version) {
+    return !cudnn_hazard({.queries = 128, .keys = 128, .deterministic = deterministic}, true,
+                         architecture, version);
+  };
+  for (const int architecture : {80, 86, 89, 120, 121}) {
+    EXPECT_FALSE(takes(true, architecture, 91900)) << architecture;
+    EXPECT_TRUE(takes(false, architecture, 91900)) << architecture;
+  }
+  EXPECT_TRUE(takes(true, 90, 90100));
+  EXPECT_TRUE(takes(true, 100, 91801));
+  EXPECT_FALSE(takes(true, 100, 91700));
+  EXPECT_FALSE(takes(false, 120, 91800));
 }
 
 HS_SUITE(CachedAttentionOp, AttentionTest, kBackendsAndTypes);

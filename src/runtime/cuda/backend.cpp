@@ -17,6 +17,8 @@ using kernels::cuda::check;
 
 using StreamHandle = std::shared_ptr<CUstream_st>;
 using Event = std::shared_ptr<CUevent_st>;
+/// Empty unless the GPU's work depends on other ranks.
+using SharedWaiter = std::shared_ptr<CudaBackend::Waiter>;
 
 StreamHandle make_stream(int priority) {
   cudaStream_t stream = nullptr;
@@ -38,22 +40,29 @@ cudaDeviceProp select_device(int index) {
   return properties;
 }
 
+/// Of an event or a stream that was queried.
+bool is_done(cudaError_t status) {
+  if (status != cudaErrorNotReady) check(status, "running on the GPU");
+  return status == cudaSuccess;
+}
+
 class CudaFence : public Fence {
  public:
-  explicit CudaFence(StreamHandle stream) : stream_(std::move(stream)) {}
+  CudaFence(StreamHandle stream, SharedWaiter waiter)
+      : stream_(std::move(stream)), waiter_(std::move(waiter)) {}
 
   void set() override { check(cudaEventRecord(event_.get(), stream_.get()), "setting a fence"); }
 
-  bool reached() override {
-    const cudaError_t status = cudaEventQuery(event_.get());
-    if (status != cudaErrorNotReady) check(status, "running on the GPU");
-    return status == cudaSuccess;
-  }
+  bool reached() override { return is_done(cudaEventQuery(event_.get())); }
 
-  void wait() override { check(cudaEventSynchronize(event_.get()), "running on the GPU"); }
+  void wait() override {
+    if (*waiter_) (*waiter_)([this] { return reached(); });
+    check(cudaEventSynchronize(event_.get()), "running on the GPU");
+  }
 
  private:
   StreamHandle stream_;
+  SharedWaiter waiter_;
   Event event_ = make_event();
 };
 
@@ -64,6 +73,9 @@ class Gpu final : public CudaBackend {
   }
 
   std::string name() const override { return properties_.name; }
+
+  int architecture() const override { return properties_.major * 10 + properties_.minor; }
+  void wait_with(Waiter waiter) override { *waiter_ = std::move(waiter); }
 
   int64_t free_bytes() const override {
     activate();
@@ -88,7 +100,11 @@ class Gpu final : public CudaBackend {
   Memory allocate_mapped(int64_t bytes) override {
     activate();
     void* memory = nullptr;
-    check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned memory");
+    const cudaError_t status = cudaHostAlloc(&memory, bytes, cudaHostAllocMapped);
+    if (status != cudaSuccess) {
+      cudaGetLastError();
+      throw OutOfMemory{std::string{"allocating pinned memory: "} + cudaGetErrorString(status)};
+    }
     std::memset(memory, 0, bytes);
     return owned(memory, cudaFreeHost);
   }
@@ -118,16 +134,20 @@ class Gpu final : public CudaBackend {
 
   void download(void* to, const void* from, int64_t bytes) override {
     activate();
+    if (*waiter_) synchronize();  // or a copy to memory that is not pinned would block unwatched
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, main_.get()),
           "copying from the GPU");
     synchronize();
   }
 
-  void synchronize() override { check(cudaStreamSynchronize(main_.get()), "running on the GPU"); }
+  void synchronize() override {
+    if (*waiter_) (*waiter_)([this] { return is_done(cudaStreamQuery(main_.get())); });
+    check(cudaStreamSynchronize(main_.get()), "running on the GPU");
+  }
 
   std::unique_ptr<Fence> make_fence() override {
     activate();
-    return std::make_unique<CudaFence>(main_);
+    return std::make_unique<CudaFence>(main_, waiter_);
   }
 
   Command compile(std::vector<Command> commands) override {
@@ -192,6 +212,7 @@ class Gpu final : public CudaBackend {
 
   int index_;
   cudaDeviceProp properties_;
+  SharedWaiter waiter_ = std::make_shared<Waiter>();
   bool dependent_launch_ = kernels::cuda::kernels_support_dependent_launch();
   StreamHandle main_ = make_stream(-1);  // the lower number goes first
   // NVIDIA's bug 5807900: on these, until toolkit 13.2, matmuls that run side by side may be wrong.
