@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "kernels/kernel.h"
 
 namespace hs::kernels {
@@ -27,6 +29,9 @@ class Transport {
  public:
   virtual ~Transport() = default;
   virtual void run(const Collective& collective, CUstream_st* stream) = 0;
+  /// Polls `is_done`, which depends on the other ranks. Throws Error if one of them has stopped
+  /// answering, or the network has failed.
+  virtual void await(const std::function<bool()>& is_done) = 0;
 };
 
 inline void run(const Cpu& /*cpu*/, const Collective& args) { args.transport->run(args, nullptr); }

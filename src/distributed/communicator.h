@@ -8,8 +8,8 @@ namespace hs {
 /// A context's way to the same device on the other ranks: NCCL on GPUs, and MPI on CPUs.
 class Communicator {
  public:
-  /// Every rank calls it. On GPUs it connects the calling thread's current one.
-  Communicator(Ranks ranks, Device device);
+  /// Every rank calls it. `gpu` is the calling thread's current one, or null on the CPU.
+  Communicator(Ranks ranks, CudaBackend* gpu);
 
   const Ranks& ranks() const { return ranks_; }
   /// Whether gradients go through MPI or NCCL, as they do for even one rank of a launcher.

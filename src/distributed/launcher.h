@@ -14,6 +14,7 @@ struct Launcher {
   std::string describe() const;
 
   std::string name;
+  std::string variable;  // that says so
   int processes;
 };
 

@@ -21,7 +21,8 @@ Ranks Ranks::from_launcher() {
       (kWithMpi ? "MPI does not connect them. Use the mpirun of the MPI that Halfstep was built "
                   "with, or srun --mpi=pmix"
                 : "Halfstep was built without MPI. Install Open MPI (libopenmpi-dev) and build "
-                  "with -DHALFSTEP_MPI=ON")};
+                  "with -DHALFSTEP_MPI=ON") +
+      ". To train in one process, unset " + launcher->variable};
 }
 
 int Ranks::rank() const { return group_ ? group_->rank : 0; }

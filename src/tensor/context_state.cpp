@@ -9,7 +9,7 @@ ContextState::ContextState(Device on_device, const ContextOptions& options,
       settings(options),
       gpu(std::move(cuda)),
       backend(std::move(memory)),
-      communicator(options.ranks, device),
+      communicator(options.ranks, gpu.get()),
       log(options.ranks.rank() == 0 ? options.log : nullptr),
       recorder(dry_run) {}
 

@@ -8,20 +8,13 @@
 
 #include "halfstep/error.h"
 #include "kernels/cpu/floats.h"
+#include "src/distributed/mpi/roll_call.h"
 #include "src/distributed/transports.h"
 
 namespace hs {
 namespace {
 
 using kernels::Collective;
-
-void check(int status) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  throw Error{"MPI: " + std::string{text.data()}};
-}
 
 bool is_finalized() {
   int finalized = 0;
@@ -59,20 +52,26 @@ int first_core() {
   return core;
 }
 
+/// A copy of the world, apart from the program's own messages.
+MPI_Comm own_world() {
+  MPI_Comm world = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &world));
+  check_mpi(MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN));
+  return world;
+}
+
 class Mpi final : public kernels::Transport {
  public:
   Mpi() {
-    check(MPI_Comm_dup(MPI_COMM_WORLD, &world_));  // apart from the program's own messages
-    check(MPI_Comm_set_errhandler(world_, MPI_ERRORS_RETURN));
-    check(MPI_Comm_rank(world_, &rank_));
-    check(MPI_Comm_size(world_, &count_));
-    check(MPI_Op_create(add_bf16, 1, &add_bf16_));
+    check_mpi(MPI_Comm_rank(world_, &rank_));
+    check_mpi(MPI_Comm_size(world_, &count_));
+    check_mpi(MPI_Op_create(add_bf16, 1, &add_bf16_));
   }
   Mpi(const Mpi&) = delete;
   Mpi& operator=(const Mpi&) = delete;
 
   ~Mpi() override {
-    if (is_finalized()) return;
+    if (is_finalized() || roll_call_.has_given_up()) return;
     MPI_Op_free(&add_bf16_);
     MPI_Comm_free(&world_);
   }
@@ -81,43 +80,55 @@ class Mpi final : public kernels::Transport {
     RankGroup group{.rank = rank_, .count = count_};
     MPI_Comm machine = MPI_COMM_NULL;
     int neighbours = 0;
-    check(MPI_Comm_split_type(world_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &machine));
-    check(MPI_Comm_rank(machine, &group.local_rank));
-    check(MPI_Comm_size(machine, &neighbours));
+    check_mpi(MPI_Comm_split_type(world_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &machine));
+    check_mpi(MPI_Comm_rank(machine, &group.local_rank));
+    check_mpi(MPI_Comm_size(machine, &neighbours));
     const int core = first_core();
     std::vector<int> cores(neighbours);
-    check(MPI_Allgather(&core, 1, MPI_INT, cores.data(), 1, MPI_INT, machine));
-    check(MPI_Comm_free(&machine));
+    check_mpi(MPI_Allgather(&core, 1, MPI_INT, cores.data(), 1, MPI_INT, machine));
+    check_mpi(MPI_Comm_free(&machine));
     group.sharing_cores = static_cast<int>(std::ranges::count(cores, core));
     return group;
   }
 
   void run(const Collective& c, CUstream_st* /*stream*/) override {
     if (c.size > INT32_MAX) throw Error{"MPI: cannot send 2^31 elements or more at once"};
+    roll_call_.raise_failure();
+    MPI_Request request = MPI_REQUEST_NULL;
+    check_mpi(start(c, &request));
+    await([&] {
+      int is_done = 0;
+      check_mpi(MPI_Test(&request, &is_done, MPI_STATUS_IGNORE));
+      return is_done != 0;
+    });
+    if (c.kind != Collective::Kind::reduce_scatter) return;
+    std::ranges::copy(slice_, static_cast<std::byte*>(c.data) + rank_ * slice_.size());
+  }
+
+  void await(const std::function<bool()>& is_done) override { roll_call_.await(is_done); }
+
+ private:
+  int start(const Collective& c, MPI_Request* request) {
     const auto size = static_cast<int>(c.size);
+    const int share = size / count_;
     MPI_Datatype type = type_of(c.dtype);
     MPI_Op add = c.dtype == DType::bf16 ? add_bf16_ : MPI_SUM;
     switch (c.kind) {
       case Collective::Kind::all_reduce:
-        check(MPI_Allreduce(MPI_IN_PLACE, c.data, size, type, add, world_));
-        break;
-      case Collective::Kind::reduce_scatter: reduce_scatter(c, size / count_, add); break;
+        return MPI_Iallreduce(MPI_IN_PLACE, c.data, size, type, add, world_, request);
+      case Collective::Kind::reduce_scatter:
+        // In place, MPI would leave the sum at the front, and anything in the rest.
+        slice_.resize(share * size_of(c.dtype));
+        return MPI_Ireduce_scatter_block(c.data, slice_.data(), share, type, add, world_, request);
       case Collective::Kind::all_gather:
-        check(MPI_Allgather(MPI_IN_PLACE, 0, type, c.data, size / count_, type, world_));
-        break;
-      case Collective::Kind::broadcast: check(MPI_Bcast(c.data, size, type, 0, world_));
+        return MPI_Iallgather(MPI_IN_PLACE, 0, type, c.data, share, type, world_, request);
+      case Collective::Kind::broadcast: break;
     }
+    return MPI_Ibcast(c.data, size, type, 0, world_, request);
   }
 
- private:
-  /// In place, MPI would leave the sum at the front, and anything in the rest.
-  void reduce_scatter(const Collective& c, int share, MPI_Op add) {
-    slice_.resize(share * size_of(c.dtype));
-    check(MPI_Reduce_scatter_block(c.data, slice_.data(), share, type_of(c.dtype), add, world_));
-    std::ranges::copy(slice_, static_cast<std::byte*>(c.data) + rank_ * slice_.size());
-  }
-
-  MPI_Comm world_ = MPI_COMM_NULL;
+  MPI_Comm world_ = own_world();
+  RollCall roll_call_{world_};
   MPI_Op add_bf16_ = MPI_OP_NULL;
   int rank_ = 0;
   int count_ = 1;
@@ -135,7 +146,7 @@ bool mpi_is_initialized() {
 RankGroup join_mpi() {
   if (!mpi_is_initialized()) {
     int provided = 0;
-    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
+    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
     on_exit(finalize_unless_failed, nullptr);
   }
   const auto mpi = std::make_shared<Mpi>();
@@ -147,7 +158,7 @@ RankGroup join_mpi() {
 std::string mpi_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
-  check(MPI_Get_library_version(text.data(), &length));
+  check_mpi(MPI_Get_library_version(text.data(), &length));
   return {text.data(), std::strcspn(text.data(), ",\n")};
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <exception>
+#include <future>
 
 #include "halfstep/error.h"
 #include "src/distributed/agreement.h"
@@ -52,6 +53,7 @@ struct Library {
   decltype(&ncclCommInitRank) init_rank = find("ncclCommInitRank");
   decltype(&ncclCommDestroy) destroy = find("ncclCommDestroy");
   decltype(&ncclCommAbort) abort = find("ncclCommAbort");
+  decltype(&ncclCommGetAsyncError) async_error = find("ncclCommGetAsyncError");
   decltype(&ncclAllReduce) all_reduce = find("ncclAllReduce");
   decltype(&ncclReduceScatter) reduce_scatter = find("ncclReduceScatter");
   decltype(&ncclAllGather) all_gather = find("ncclAllGather");
@@ -65,7 +67,7 @@ ncclDataType_t type_of(DType dtype) {
 class Nccl final : public kernels::Transport {
  public:
   Nccl(const Library& nccl, const ncclUniqueId& id, const Ranks& ranks)
-      : nccl_(nccl), rank_(ranks.rank()), count_(ranks.count()) {
+      : nccl_(nccl), mpi_(RankGroup::of(ranks)->mpi), rank_(ranks.rank()), count_(ranks.count()) {
     const ncclResult_t status = nccl_.init_rank(&communicator_, count_, id, rank_);
     nccl_.check(status, status == ncclInvalidUsage ? ". Each rank needs a GPU of its own" : "");
   }
@@ -74,12 +76,39 @@ class Nccl final : public kernels::Transport {
 
   // Destroying waits for the other ranks, which after a failure may never come.
   ~Nccl() override {
+    if (aborting_.valid()) return;
     (std::uncaught_exceptions() > 0 ? nccl_.abort : nccl_.destroy)(communicator_);
   }
 
-  void run(const Collective& c, CUstream_st* stream) override { nccl_.check(start(c, stream)); }
+  void run(const Collective& c, CUstream_st* stream) override {
+    if (failure_) std::rethrow_exception(failure_);
+    nccl_.check(start(c, stream));
+  }
+
+  void await(const std::function<bool()>& is_done) override {
+    if (failure_) std::rethrow_exception(failure_);
+    try {
+      mpi_->await([&] {
+        raise_async_error();
+        return is_done();
+      });
+    } catch (const Error&) {
+      failure_ = std::current_exception();
+      // Aborting ends the kernels that wait for the others. It then blocks until the graphs that
+      // hold them are gone, which this thread has yet to see to.
+      aborting_ = std::async(std::launch::async, nccl_.abort, communicator_);
+      throw;
+    }
+  }
 
  private:
+  /// NCCL tells of a failed network in no other way: its kernels just wait for ever.
+  void raise_async_error() const {
+    ncclResult_t status = ncclSuccess;
+    nccl_.check(nccl_.async_error(communicator_, &status));
+    if (status != ncclInProgress) nccl_.check(status, ". A rank or the network has failed");
+  }
+
   ncclResult_t start(const Collective& c, CUstream_st* stream) const {
     const ncclDataType_t type = type_of(c.dtype);
     const int64_t share = c.size / count_;
@@ -97,9 +126,12 @@ class Nccl final : public kernels::Transport {
   }
 
   Library nccl_;
+  std::shared_ptr<kernels::Transport> mpi_;
   int rank_;
   int count_;
   ncclComm_t communicator_ = nullptr;
+  std::exception_ptr failure_;
+  std::future<ncclResult_t> aborting_;  // its destructor waits
 };
 
 }  // namespace
