@@ -76,7 +76,8 @@ struct RunOptions {
   /// Asked between steps, and between the batches of a validation, with the number of steps taken.
   /// If it is true on any rank, the run saves and returns.
   std::function<bool(int64_t steps)> should_stop{};
-  /// While the run lasts, the first SIGINT, SIGTERM or SIGHUP does the same.
+  /// While the run lasts, the first SIGINT, SIGTERM or SIGHUP does the same. It also abandons a
+  /// step of many micro-batches that has lasted over a second.
   bool stop_on_signals = true;
 
   /// By default, `Ranks::from_launcher()`.
@@ -121,6 +122,9 @@ struct DryRunResult {
   int64_t state_bytes = 0;
   MemoryStats memory{};
   int64_t free_bytes = 0;
+  /// Host memory of rank 0, for the copy that checkpoints are written from while training goes on.
+  /// 0 if the run saves only at its end, or if the host has no room.
+  int64_t checkpoint_copy_bytes = 0;
 };
 
 /// Goes through two steps and a batch of validation as `train` would, with the same allocations and

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 
 #include "halfstep/parameters.h"
@@ -18,7 +19,8 @@ class SavedModel {
  public:
   explicit SavedModel(const std::filesystem::path& path, const Logger& log = print_warnings);
 
-  /// For a run's folder, the checkpoint that was chosen.
+  /// For a run's folder, the checkpoint that was chosen. A run that is still going does not remove
+  /// it while this exists.
   const std::filesystem::path& folder() const { return folder_; }
   /// Its shape, with no dropout.
   const TransformerConfig& config() const { return config_; }
@@ -29,6 +31,7 @@ class SavedModel {
   void load_into(const Parameters& parameters) const;
 
  private:
+  std::shared_ptr<const void> held_;
   std::filesystem::path folder_;
   bool is_checkpoint_;
   TransformerConfig config_;

@@ -43,8 +43,9 @@ struct TrainStepOptions {
 };
 
 /// A whole step: forward under autocast, backward, unscale, clip, schedule, the update rule and the
-/// loss-scale update. Unless `Kernels::graph` is false, `loss` is called only to capture it: once
-/// for each shape of batch, and again when a parameter is frozen or unfrozen.
+/// loss-scale update. Unless `Kernels::graph` is false, `loss` is called only to capture it: for
+/// each shape of batch, and again when a parameter is frozen or unfrozen. A capture calls it for at
+/// most three micro-batches, however many there are.
 class TrainStep {
  public:
   TrainStep(const Optimizer& optimizer, LossFunction loss, TrainStepOptions options = {});
@@ -71,6 +72,8 @@ class TrainStep {
   void load_state(const std::filesystem::path& path);
 
  private:
+  friend struct TrainStepParts;
+
   std::unique_ptr<StepRunner> runner_;
 };
 

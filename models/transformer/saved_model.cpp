@@ -12,7 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path model_folder(const fs::path& path, const Logger& log) {
+/// For a run's folder, `held` gets the checkpoint.
+fs::path model_folder(const fs::path& path, const Logger& log, std::shared_ptr<const void>& held) {
   std::error_code unknown;
   require(fs::is_directory(path, unknown), path.native(),
           "there is no such folder; a model is a checkpoint, a run's folder or a downloaded "
@@ -26,6 +27,7 @@ fs::path model_folder(const fs::path& path, const Logger& log) {
     refuse(path.native(), "it holds no ", Checkpoint::kManifest, ", no checkpoints and no ",
            hugging_face::kConfigFile);
   }
+  held = std::make_shared<Checkpoint>(*newest);
   return newest->folder();
 }
 
@@ -39,7 +41,7 @@ TransformerConfig shape_in(const Checkpoint& checkpoint) {
 }  // namespace
 
 SavedModel::SavedModel(const fs::path& path, const Logger& log)
-    : folder_(model_folder(path, log)),
+    : folder_(model_folder(path, log, held_)),
       is_checkpoint_(fs::exists(folder_ / Checkpoint::kManifest)),
       config_(is_checkpoint_ ? shape_in(Checkpoint{folder_}) : hugging_face::read_config(folder_)) {
 

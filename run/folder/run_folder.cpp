@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <ctime>
 #include <fstream>
+#include <span>
 #include <utility>
 
 #include "src/base/require.h"
@@ -62,12 +63,15 @@ std::string text_to_repeat(Config config) {
   return to_yaml(config);
 }
 
-/// The config comes first: with it, a run that is killed at any moment can be resumed.
-MetricsLog open_files(const fs::path& folder, const std::string& config,
-                      const RunProgress& progress) {
-  write_whole_file(folder / Checkpoint::kConfig, config);
-  remove_unfinished_folders(checkpoints_of(folder));
-  return {folder, progress};
+/// Where the checkpoints will go, which may be on another disk than the rest.
+fs::path checkpoints_or_run(const fs::path& run) {
+  return fs::exists(checkpoints_of(run)) ? checkpoints_of(run) : run;
+}
+
+/// Of `steps`, which has the newest first.
+std::optional<int64_t> newest_up_to(const std::vector<int64_t>& steps, int64_t last) {
+  const auto found = std::ranges::lower_bound(steps, last, std::greater<>{});
+  return found != steps.end() ? std::optional{*found} : std::nullopt;
 }
 
 }  // namespace
@@ -79,7 +83,9 @@ EarlierRun::EarlierRun(fs::path path, const Ranks& ranks, const Logger& log)
           "this rank does not see it; every machine needs the run's folder");
   require(!fs::exists(folder / Checkpoint::kManifest), folder.native(),
           "this is one checkpoint; resume the run's folder, or start from it with model.init_from");
-  checkpoint = newest_whole_checkpoint(folder, log);
+  // Not held, or the run could never remove it.
+  if (const auto newest = newest_whole_checkpoint(folder, log))
+    checkpoint.emplace(newest->folder());
   if (checkpoint) progress = read_progress(checkpoint->file(Checkpoint::kProgress));
   require(config_file() || !fs::exists(folder / MetricsLog::kFile), folder.native(),
           "it holds no run, but a ", MetricsLog::kFile, " that would be lost");
@@ -91,53 +97,86 @@ std::optional<fs::path> EarlierRun::config_file() const {
   return checkpoint ? std::optional{checkpoint->file(Checkpoint::kConfig)} : std::nullopt;
 }
 
-RunFolder::RunFolder(const Config& config, const std::optional<EarlierRun>& earlier)
+RunFolder::RunFolder(const Config& config, const std::optional<EarlierRun>& earlier,
+                     int64_t checkpoint_bytes)
     : config_text_(text_to_repeat(config)),
+      keep_(config.keep_checkpoints),
+      checkpoint_bytes_(checkpoint_bytes),
       lock_(earlier && earlier->lock ? *earlier->lock : claim_folder(config)),
-      metrics_(open_files(path(), config_text_, earlier ? earlier->progress : RunProgress{})) {}
+      folder_(lock_.folder()),
+      metrics_(open_files(earlier)) {}
 
-void RunFolder::check_room(int64_t count, int64_t bytes, const Logger& log) const {
-  const fs::path folder = fs::exists(checkpoints_of(path())) ? checkpoints_of(path()) : path();
+MetricsLog RunFolder::open_files(const std::optional<EarlierRun>& earlier) const {
+  remove_unfinished_folders(checkpoints_of(path()));
+  if (earlier && is_full()) remove_old_checkpoints(earlier->progress, earlier->progress.trend);
+  // The config is the first file: with it, a run that is killed at any moment can be resumed.
+  write_whole_file(path() / Checkpoint::kConfig, config_text_);
+  return {path(), earlier ? earlier->progress : RunProgress{}};
+}
+
+std::optional<int64_t> RunFolder::free_bytes() const {
+  std::error_code unknown;
+  const fs::space_info space = fs::space(checkpoints_or_run(path()), unknown);
+  if (unknown || space.capacity == 0) return std::nullopt;
+  return static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
+}
+
+void RunFolder::check_room(int64_t count, const Logger& log) const {
+  const fs::path folder = checkpoints_or_run(path());
   if (!fs::is_directory(folder))
     throw Error{"cannot write in " + folder.string() + ": it is not a folder"};
   if (access(folder.c_str(), W_OK | X_OK) != 0) {
     throw Error{"cannot write in " + folder.string() + ": " +
                 std::generic_category().message(errno)};
   }
-  std::error_code unknown;
-  const fs::space_info space = fs::space(folder, unknown);
-  if (unknown || space.capacity == 0) return;  // some file systems do not say
-  const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
-  if (free < bytes) {
-    throw Error{concatenate("a checkpoint takes ", bytes, " bytes, but the disk of ",
+  const int64_t free = free_bytes().value_or(INT64_MAX);
+  if (free < checkpoint_bytes_) {
+    throw Error{concatenate("a checkpoint takes ", checkpoint_bytes_, " bytes, but the disk of ",
                             folder.string(), " has ", free, " free")};
   }
-  if (free / bytes >= count) return;
+  const int64_t room = free / checkpoint_bytes_ + std::ssize(checkpoint_steps(path()));
+  if (room >= count) return;
   log(LogLevel::warning,
-      concatenate("the disk has room for ", free / bytes, " checkpoints of ", bytes,
+      concatenate("the disk has room for ", room, " checkpoints of ", checkpoint_bytes_,
                   " bytes, but the run may hold ", count, "; lower train.keep_checkpoints"));
 }
 
-fs::path RunFolder::save_checkpoint(const RunProgress& progress, const FolderWriter& write_model) {
+void RunFolder::save_checkpoint(const RunProgress& progress, const FolderWriter& write_model) {
   metrics_.sync();  // so that a checkpoint is never ahead of them
-  fs::path folder = checkpoint_path(path(), progress.step);
-  Checkpoint::write(folder, [&](const fs::path& staging) {
-    write_model(staging);
-    write_whole_file(staging / Checkpoint::kConfig, config_text_);
-    write_progress(staging / Checkpoint::kProgress, progress);
+  folder_.work_in([&](const fs::path& run) {
+    Checkpoint::write(checkpoint_path(run, progress.step), [&](const fs::path& staging) {
+      write_model(staging);
+      write_whole_file(staging / Checkpoint::kConfig, config_text_);
+      write_progress(staging / Checkpoint::kProgress, progress);
+    });
+    sync_name(checkpoints_of(run));
   });
-  sync_name(checkpoints_of(path()));
-  return folder;
 }
 
-void RunFolder::remove_old_checkpoints(const RunProgress& progress, int64_t keep) const {
-  int64_t newer = 0;
-  for (const int64_t step : checkpoint_steps(path())) {
-    if (keep == 0 || step > progress.step || newer++ < keep) continue;
-    if (!progress.best || step != progress.best->step) {
-      remove_whole_folder(checkpoint_path(path(), step));
+void RunFolder::remove_old_checkpoints(const RunProgress& saved, const LossTrend& trend,
+                                       bool is_ending) const {
+  if (keep_ == 0) return;
+  folder_.work_in([&](const fs::path& run) {
+    std::vector<int64_t> steps = checkpoint_steps(run);
+    std::erase_if(steps, [&](int64_t step) { return step > saved.step; });  // damaged ones
+    if (std::ssize(steps) <= keep_) return;
+    // If none is sound, the oldest is the nearest to it.
+    const int64_t sound = newest_up_to(steps, trend.sound_step).value_or(steps.back());
+    const auto remove = [&](int64_t step) {
+      if (saved.best && step == saved.best->step) return;
+      Checkpoint::remove_unless_held(checkpoint_path(run, step));
+    };
+    const std::span old = std::span{steps}.subspan(keep_);
+    for (const int64_t step : old) {
+      if (step != sound) remove(step);
     }
-  }
+    if (sound <= old.front() && !trend.is_in_doubt() && (is_ending || is_full())) remove(sound);
+  });
+}
+
+std::optional<fs::path> RunFolder::sound_checkpoint(const LossTrend& trend) const {
+  const std::optional<int64_t> step = newest_up_to(checkpoint_steps(path()), trend.sound_step);
+  return step ? std::optional{checkpoint_path(path(), *step)} : std::nullopt;
 }
 
 void RunFolder::write_summary(const Summary& summary) {
@@ -158,7 +197,9 @@ void RunFolder::write_summary(const Summary& summary) {
             {"val_loss", progress.latest ? number(progress.latest->loss) : Json{}},
             {"best_val_loss", progress.best ? number(progress.best->loss) : Json{}},
             {"best_step", progress.best ? Json(progress.best->step) : Json{}},
-            {"implementations", summary.implementations}};
+            {"implementations", summary.implementations},
+            {"finished", summary.finished},
+            {"blown_up", progress.trend.has_blown_up}};
   if (progress.latest) {
     for (const auto& [name, value] : progress.latest->metrics) json["val_" + name] = number(value);
   }
@@ -167,8 +208,12 @@ void RunFolder::write_summary(const Summary& summary) {
   const auto is_unchanged = [&](const char* key) {
     return earlier.contains(key) && earlier[key] == json[key];
   };
-  if (!summary.step_ms && is_unchanged("steps") && is_unchanged("val_loss")) return;
-  write_whole_file(path() / kSummaryFile, to_document(json));
+  if (!summary.step_ms && is_unchanged("steps") && is_unchanged("val_loss") &&
+      is_unchanged("best_step") && earlier.value("finished", Json(true)) == summary.finished) {
+    return;
+  }
+  folder_.work_in(
+      [&](const fs::path& run) { write_whole_file(run / kSummaryFile, to_document(json)); });
 }
 
 void RunFolder::discard() const {

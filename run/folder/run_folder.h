@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "run/config/config.h"
+#include "run/folder/followed_folder.h"
 #include "run/logs/metrics_log.h"
 #include "src/formats/checkpoint.h"
 
@@ -15,6 +16,7 @@ struct Summary {
   std::string device_name;
   Amp amp;
   RunProgress progress;
+  bool finished = false;
   std::optional<double> step_ms;
   std::optional<double> tokens_per_s;
   MemoryStats memory;
@@ -36,30 +38,46 @@ struct EarlierRun {
   RunProgress progress;
 };
 
-/// The files that a run writes. No other run can take the folder while this exists.
+/// The files that a run writes. No other run can take the folder while this exists. One thread may
+/// save and remove checkpoints while another adds metrics.
 class RunFolder {
  public:
   /// Writes config.yaml, in the folder of `earlier` or else in one that holds no run.
-  RunFolder(const Config& config, const std::optional<EarlierRun>& earlier);
+  RunFolder(const Config& config, const std::optional<EarlierRun>& earlier,
+            int64_t checkpoint_bytes);
 
-  const std::filesystem::path& path() const { return lock_.folder(); }
+  std::filesystem::path path() const { return folder_.path(); }
   MetricsLog& metrics() { return metrics_; }
 
-  /// Throws Error unless a checkpoint of `bytes` can be written, and warns unless `count` can.
-  void check_room(int64_t count, int64_t bytes, const Logger& log) const;
+  /// Throws Error unless a checkpoint can be written, and warns unless `count` can.
+  void check_room(int64_t count, const Logger& log) const;
   /// `write_model` adds its files to the config and the progress.
-  std::filesystem::path save_checkpoint(const RunProgress& progress,
-                                        const FolderWriter& write_model);
-  /// Keeps the best one, and the last `keep` up to this step; 0 keeps all.
-  void remove_old_checkpoints(const RunProgress& progress, int64_t keep) const;
+  void save_checkpoint(const RunProgress& progress, const FolderWriter& write_model);
+
+  /// `saved` is that of the newest checkpoint. Keeps its best, the last `train.keep_checkpoints`,
+  /// and the newest that `trend` has seen to be sound. That last one goes too if the trend is not
+  /// in doubt, and the run `is_ending` or the disk is full.
+  void remove_old_checkpoints(const RunProgress& saved, const LossTrend& trend,
+                              bool is_ending = false) const;
+  /// The newest from before the loss began to rise.
+  std::optional<std::filesystem::path> sound_checkpoint(const LossTrend& trend) const;
+
   void write_summary(const Summary& summary);
 
   /// For a new run that failed before its first step, so that the folder can be used again.
   void discard() const;
 
  private:
+  MetricsLog open_files(const std::optional<EarlierRun>& earlier) const;
+  /// Nothing if the file system does not say.
+  std::optional<int64_t> free_bytes() const;
+  bool is_full() const { return free_bytes().value_or(INT64_MAX) < checkpoint_bytes_; }
+
   std::string config_text_;
+  int64_t keep_;
+  int64_t checkpoint_bytes_;
   FolderLock lock_;
+  FollowedFolder folder_;
   MetricsLog metrics_;
 };
 

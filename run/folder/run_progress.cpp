@@ -18,14 +18,39 @@ Json validation_json(const std::optional<Validation>& validation) {
 
 int64_t count_from(const JsonInput& json) { return json.integer(0, INT64_MAX); }
 
+float figure_from(const JsonInput& json) { return json ? json.number() : NAN; }
+
 std::optional<Validation> validation_from(const JsonInput& json) {
   if (!json) return std::nullopt;
-  const auto figure = [](const JsonInput& value) { return value ? value.number() : NAN; };
-  Validation validation{count_from(json["step"]), figure(json["loss"])};
+  Validation validation{count_from(json["step"]), figure_from(json["loss"])};
   if (!json["metrics"]) return validation;
   for (const auto& [name, value] : json["metrics"].members())
-    validation.metrics[name] = figure(value);
+    validation.metrics[name] = figure_from(value);
   return validation;
+}
+
+/// Release 1 could store a NaN as the best, which nothing would ever beat.
+std::optional<Validation> best_from(const JsonInput& json) {
+  return json["loss"] ? validation_from(json) : std::nullopt;
+}
+
+Json trend_json(const LossTrend& trend) {
+  return {{"sound_step", trend.sound_step}, {"has_blown_up", trend.has_blown_up},
+          {"count", trend.count},           {"first", number(trend.first)},
+          {"last", number(trend.last)},     {"smoothed", number(trend.smoothed)},
+          {"lowest", number(trend.lowest)}, {"noise", number(trend.noise)}};
+}
+
+LossTrend trend_from(const JsonInput& json, int64_t step) {
+  if (!json) return {.sound_step = step};
+  return {.sound_step = count_from(json["sound_step"]),
+          .has_blown_up = json["has_blown_up"].flag(),
+          .count = json["count"].integer(0, INT64_MAX / 2),
+          .first = figure_from(json["first"]),
+          .last = figure_from(json["last"]),
+          .smoothed = figure_from(json["smoothed"]),
+          .lowest = figure_from(json["lowest"]),
+          .noise = figure_from(json["noise"])};
 }
 
 }  // namespace
@@ -38,7 +63,9 @@ void write_progress(const std::filesystem::path& path, const RunProgress& progre
                                       {"ranks", progress.ranks},
                                       {"loss", number(progress.loss)},
                                       {"latest_validation", validation_json(progress.latest)},
-                                      {"best_validation", validation_json(progress.best)}}));
+                                      {"best_validation", validation_json(progress.best)},
+                                      {"data_fingerprint", progress.data_fingerprint},
+                                      {"loss_trend", trend_json(progress.trend)}}));
 }
 
 RunProgress read_progress(const std::filesystem::path& path) {
@@ -50,7 +77,13 @@ RunProgress read_progress(const std::filesystem::path& path) {
           .ranks = json["ranks"] ? json["ranks"].integer(1) : 1,
           .loss = json["loss"] ? std::optional{json["loss"].number()} : std::nullopt,
           .latest = validation_from(json["latest_validation"]),
-          .best = validation_from(json["best_validation"])};
+          .best = best_from(json["best_validation"]),
+          .data_fingerprint = json["data_fingerprint"] ? json["data_fingerprint"].text() : "",
+          .trend = trend_from(json["loss_trend"], count_from(json["step"]))};
+}
+
+std::string stored_fingerprint(const Checkpoint& checkpoint) {
+  return read_progress(checkpoint.file(Checkpoint::kProgress)).data_fingerprint;
 }
 
 }  // namespace hs

@@ -3,8 +3,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "halfstep/run.h"
+#include "run/folder/loss_trend.h"
+#include "src/formats/checkpoint.h"
 
 namespace hs {
 
@@ -18,9 +21,15 @@ struct RunProgress {
   std::optional<float> loss;
   std::optional<Validation> latest;
   std::optional<Validation> best;
+  /// `TaskData::fingerprint`. Empty if it is not known, as in the runs of release 1.
+  std::string data_fingerprint;
+  LossTrend trend;
 };
 
 void write_progress(const std::filesystem::path& path, const RunProgress& progress);
 RunProgress read_progress(const std::filesystem::path& path);
+
+/// The `TaskData::fingerprint` of what it was trained on, or empty if that is not known.
+std::string stored_fingerprint(const Checkpoint& checkpoint);
 
 }  // namespace hs

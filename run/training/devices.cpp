@@ -52,7 +52,7 @@ void require_room(Device device, const TransformerConfig& model, double bytes_pe
   throw OutOfMemory{concatenate("a model of ", std::setprecision(3), count_weights(model),
                                 " parameters needs at least ",
                                 mebibytes(static_cast<int64_t>(bytes)), ", but ", to_string(device),
-                                " has ", mebibytes(capacity))};
+                                " has ", mebibytes(capacity), gpu ? "" : ulimit_note())};
 }
 
 }  // namespace hs

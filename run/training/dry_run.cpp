@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "run/training/checkpoint_writer.h"
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
 #include "run/training/setup.h"
@@ -35,6 +36,7 @@ DryRunResult dry_run(const Job& job, const Logger& log) {
     evaluate(setup.parameters, setup.model.objective, job.data.validation, after_one_batch);
   }
   result.memory = context.memory();
+  result.checkpoint_copy_bytes = checkpoint_copy_bytes(setup, step, log);
   return result;
 }
 

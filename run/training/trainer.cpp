@@ -2,30 +2,43 @@
 
 #include <fmt/format.h>
 
+#include <chrono>
 #include <cmath>
 #include <utility>
 
 #include "halfstep/error.h"
-#include "halfstep/ops.h"
-#include "halfstep/safetensors.h"
 #include "kernels/kernel.h"
-#include "models/transformer/finite.h"
+#include "run/training/checkpoint_writer.h"
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
 #include "run/training/setup.h"
 #include "run/training/step_times.h"
+#include "run/training/stop_signals.h"
 #include "src/distributed/agreement.h"
+#include "src/train/train_step_parts.h"
 
 namespace hs {
 namespace {
 
 namespace fs = std::filesystem;
 
+using Clock = std::chrono::steady_clock;
+
+/// A signal lets a step end, unless that has already taken this long.
+constexpr std::chrono::seconds kLongStep{1};
+
+struct StepAbandoned {};
+
 Config resolved(Config config, const Context& context) {
   config.device = context.device();  // for rank 0, which writes it, the first GPU
   config.precision = chosen_precision(config.precision, context.device());
   config.kernels = context.kernels();
   return config;
+}
+
+std::string describe_blow_up(const LossTrend& trend) {
+  return fmt::format("the loss has blown up, from {:.4g} to {:.4g}",
+                     std::min(trend.lowest, trend.first), trend.last);
 }
 
 class Trainer {
@@ -41,34 +54,43 @@ class Trainer {
         step_(setup_.make_train_step([this](const StepMetrics& metrics) { on_step(metrics); })) {
     if (earlier) progress_ = resume(*earlier);
     progress_.training_tokens = data_.training_size;
+    progress_.data_fingerprint = data_.fingerprint;
     progress_.ranks = ranks_.count();
     // After all that can fail, so that a run which cannot start changes nothing.
     run_collectively(ranks_, [&] {
-      if (ranks_.rank() == 0) folder_.emplace(config_, earlier);
+      if (ranks_.rank() == 0) folder_.emplace(config_, earlier, checkpoint_bytes(setup_));
     });
+    writer_.start_in(folder_ ? &*folder_ : nullptr, earlier);
+    TrainStepParts::check_between_micro_batches(step_, [this] { abandon_long_step_on_signal(); });
   }
 
   RunResult train() {
     introduce();
     try {
       check_disk();
-      close_step();  // a resumed one may have been stopped before its validation
-      while (progress_.step < config_.steps && !on_any_rank(ranks_, should_stop())) {
-        take_step();
-        close_step();
+      take_steps();
+      if (progress_.step < config_.steps) {
+        info(fmt::format("stopping at step {} of {}, so the run is not finished", progress_.step,
+                         config_.steps));
       }
-    } catch (const Error& error) {
+      save();
+      writer_.finish(progress_.trend);
+    } catch (const std::exception& error) {
       rescue(error);
       throw;
     }
-    save();
     const Summary summary = summarize();
-    write([&](RunFolder& folder) { folder.write_summary(summary); });
+    write([&](RunFolder& folder) {
+      warn_of_blow_up(folder);
+      folder.write_summary(summary);
+    });
     return result_of(summary);
   }
 
  private:
   void info(const std::string& message) { options_.log(LogLevel::info, message); }
+
+  void warn(const std::string& message) { options_.log(LogLevel::warning, message); }
 
   bool should_stop() const { return options_.should_stop && options_.should_stop(progress_.step); }
 
@@ -85,30 +107,40 @@ class Trainer {
     if (const auto file = earlier.config_file()) {
       const std::string changes = describe(differences(load_config(*file), config_));
       if (!changes.empty()) {
-        options_.log(LogLevel::warning, "resuming with other settings: " + changes);
+        warn("resuming with other settings: " + changes);
       }
     }
     if (!earlier.checkpoint) {
       info("the run has no checkpoint, so it starts again");
       return {};
     }
-    const RunProgress& progress = earlier.progress;
+    RunProgress progress = earlier.progress;
     step_.load_state(earlier.checkpoint->file(Checkpoint::kStepState));
     setup_.batches->seek(progress.data_position);
     info("resuming from " + earlier.checkpoint->folder().string());
     if (progress.ranks != ranks_.count()) {
-      options_.log(LogLevel::warning,
-                   fmt::format("the ranks were {} and now are {}, so a step takes {} sequences; "
-                               "train.grad_accum can make up for that",
-                               progress.ranks, ranks_.count(), config_.sequences_per_step()));
+      warn(
+          fmt::format("the ranks were {} and now are {}, so a step takes {} sequences; "
+                      "train.grad_accum can make up for that",
+                      progress.ranks, ranks_.count(), config_.sequences_per_step()));
     }
-    if (progress.training_tokens != data_.training_size) {
-      options_.log(
-          LogLevel::warning,
-          fmt::format("the data had {} {} to train on and now has {}, so its order changes",
-                      progress.training_tokens, data_.unit, data_.training_size));
+    if (const std::optional<std::string> change = change_of_data(progress)) {
+      warn(*change + "; losses from before cannot be compared, so the best starts anew");
+      progress.best.reset();
+      progress.trend = {.sound_step = progress.step};
     }
     return progress;
+  }
+
+  std::optional<std::string> change_of_data(const RunProgress& progress) const {
+    if (progress.training_tokens != data_.training_size) {
+      return fmt::format(
+          "the data has changed: it had {} {} to train on and now has {}, so its order changes",
+          progress.training_tokens, data_.unit, data_.training_size);
+    }
+    const bool can_tell = !progress.data_fingerprint.empty() && !data_.fingerprint.empty();
+    if (!can_tell || progress.data_fingerprint == data_.fingerprint) return std::nullopt;
+    return "the data has changed since the checkpoint was written, though not in size";
   }
 
   void introduce() {
@@ -133,32 +165,83 @@ class Trainer {
 
   void check_disk() {
     if (!unsaved_ && progress_.step >= config_.steps) return;
-    const int64_t every = config_.checkpoint_every;
-    int64_t held = every > 0 ? kernels::ceil_div(config_.steps - progress_.step, every) : 1;
+    int64_t held = 1;
+    for (const int64_t every : {config_.checkpoint_every, config_.eval_every}) {
+      if (every > 0) held += std::max<int64_t>(config_.steps - 1, 0) / every;
+    }
     // Besides those that are kept: the best, and the new one before the oldest goes.
     if (config_.keep_checkpoints > 0) held = std::min(held, config_.keep_checkpoints + 2);
-    const int64_t states = std::ssize(setup_.job.update_rule.state_names());
-    int64_t bytes = 4 * states * setup_.count_trainable();
-    for (const auto& [name, weight] : setup_.parameters.all())
-      bytes += setup_.job.saves_weight(name) ? 4 * weight.size() : 0;
-    write([&](RunFolder& folder) { folder.check_room(held, bytes, options_.log); });
+    write([&](RunFolder& folder) { folder.check_room(held, options_.log); });
   }
 
-  void take_step() {
+  void take_steps() {
+    if (setup_.context.device().is_cuda() && progress_.step < config_.steps)
+      writer_.reserve_copy(step_);
+    close_step();  // a resumed one may have been stopped before its validation
+    while (progress_.step < config_.steps && !on_any_rank(ranks_, should_stop()) && take_step()) {
+      writer_.reserve_copy(step_);  // on the CPU, only once a step has taken what it needs
+      close_step();
+    }
+  }
+
+  /// False if it was abandoned.
+  bool take_step() {
     Batch batch;
-    run_collectively(ranks_, [&] { batch = setup_.batches->next(); });
-    step_(batch);
+    run_collectively(ranks_, [&] {
+      writer_.poll(progress_.trend);
+      batch = setup_.batches->next();
+    });
+    step_started_ = Clock::now();
+    try {
+      step_(batch);
+    } catch (const StepAbandoned&) {
+      return false;
+    }
     ++progress_.step;
     progress_.data_position = setup_.batches->position();
     unsaved_ = true;
+    return true;
+  }
+
+  void abandon_long_step_on_signal() const {
+    const bool is_signalled = options_.stop_on_signals && StopSignals::caught() != 0;
+    if (on_any_rank(ranks_, is_signalled && Clock::now() - step_started_ > kLongStep)) {
+      throw StepAbandoned{};
+    }
   }
 
   void on_step(const StepMetrics& metrics) {
     if (folder_) folder_->metrics().add(metrics);
+    watch_loss(metrics);
     if (!std::exchange(paused_, false)) times_.add(metrics.seconds);
     progress_.skipped_steps += metrics.skipped ? 1 : 0;
     progress_.loss = metrics.loss;
     if (options_.on_step) options_.on_step({metrics, config_.steps, setup_.job.tokens_per_step()});
+  }
+
+  void watch_loss(const StepMetrics& metrics) {
+    LossTrend& trend = progress_.trend;
+    const bool had_blown_up = trend.has_blown_up;
+    trend.add(metrics.step, metrics.loss);
+    if (trend.has_blown_up == had_blown_up) return;
+    if (trend.has_blown_up) {
+      warn(fmt::format(
+          "step {}: {}. The newest checkpoint up to step {}, if there is one, is kept. Try a "
+          "lower learning rate, or clipping",
+          metrics.step, describe_blow_up(trend), trend.sound_step));
+    } else {
+      info(fmt::format("step {}: the loss has come back down", metrics.step));
+    }
+  }
+
+  /// The warning during the run has long scrolled away.
+  void warn_of_blow_up(const RunFolder& folder) {
+    if (!progress_.trend.is_in_doubt()) return;
+    const std::optional<fs::path> sound = folder.sound_checkpoint(progress_.trend);
+    warn(describe_blow_up(progress_.trend) +
+         (sound
+              ? ". " + sound->string() + " is from before that; model.init_from can start from it"
+              : ". No checkpoint is from before that; train.checkpoint_every makes more of them"));
   }
 
   bool is_due(int64_t every) const {
@@ -172,7 +255,7 @@ class Trainer {
       show_samples();
     }
     const bool is_best = progress_.best && progress_.best->step == progress_.step;
-    if (is_due(config_.checkpoint_every) || (is_best && config_.checkpoint_every > 0)) save();
+    if (is_due(config_.checkpoint_every) || is_best) save();
   }
 
   /// Waits for the steps under way. The next one's time is not a step's.
@@ -193,8 +276,10 @@ class Trainer {
 
     const Validation validation{step, result.loss, result.metrics};
     progress_.latest = validation;
-    if (validation.loss < (progress_.best ? progress_.best->loss : INFINITY))
+    if (std::isfinite(validation.loss) &&
+        (!progress_.best || validation.loss < progress_.best->loss)) {
       progress_.best = validation;
+    }
     unsaved_ = true;
     write([&](RunFolder& folder) { folder.metrics().add(validation); });
 
@@ -212,52 +297,26 @@ class Trainer {
     write([&](RunFolder& /*folder*/) { setup_.model.log_samples(options_.log); });
   }
 
-  /// An update can overflow although its gradients were finite.
-  void require_finite_weights() const {
-    if (const auto name = first_non_finite(setup_.parameters)) {
-      throw Divergence{fmt::format(
-          "step {}: the weight {} is not finite, so nothing was saved. Try a lower learning rate",
-          progress_.step, *name)};
-    }
-  }
-
-  void write_model(const fs::path& folder) {
-    std::vector<NamedTensor> weights = setup_.parameters.all();
-    std::erase_if(weights,
-                  [&](const auto& weight) { return !setup_.job.saves_weight(weight.name); });
-    for (NamedTensor& weight : weights) {
-      weight.tensor =
-          cast(weight.tensor.detach(), DType::fp32);  // frozen, or at O3, it has no master
-    }
-    save_safetensors(folder / Checkpoint::kWeights, weights);
-    setup_.job.describe_model(folder);
-    step_.save_state(folder / Checkpoint::kStepState);
-  }
-
   void save() {
     pause();
-    if (unsaved_) write([&](RunFolder& /*folder*/) { require_finite_weights(); });
-    if (unsaved_ && folder_) {
-      const auto files = [this](const fs::path& folder) { write_model(folder); };
-      info("saved " + folder_->save_checkpoint(progress_, files).string());
-    } else if (unsaved_) {
-      step_.save_state({});  // this rank's share goes to rank 0
-    }
+    if (unsaved_) writer_.save(step_, progress_);
     unsaved_ = false;
-    write([&](RunFolder& folder) {
-      folder.remove_old_checkpoints(progress_, config_.keep_checkpoints);
-    });
   }
 
   /// Saves after a failure that leaves the weights good, such as a bad token deep in the data.
-  void rescue(const Error& failure) {
+  /// After any other, the checkpoint that is under way is still finished.
+  void rescue(const std::exception& failure) {
     const bool weights_are_good =
         dynamic_cast<const InputError*>(&failure) || dynamic_cast<const OutOfMemory*>(&failure);
     try {
-      if (progress_.step > 0 && weights_are_good && is_collective(ranks_, failure)) save();
+      if (progress_.step > 0 && weights_are_good && is_collective(ranks_, failure)) {
+        save();
+        writer_.finish(progress_.trend);
+      }
+      writer_.wait();
       if (progress_.step == 0 && is_new_ && folder_) folder_->discard();
     } catch (const std::exception& error) {
-      options_.log(LogLevel::warning, std::string{"could not save: "} + error.what());
+      warn(std::string{"could not save: "} + error.what());
     }
   }
 
@@ -267,6 +326,7 @@ class Trainer {
                     .device_name = context.device_name(),
                     .amp = setup_.parameters.amp(),
                     .progress = progress_,
+                    .finished = progress_.step >= config_.steps,
                     .memory = context.memory(),
                     .implementations = context.implementations()};
     if (const auto seconds = times_.median()) {
@@ -305,7 +365,9 @@ class Trainer {
   bool is_new_;
   bool unsaved_;
   std::optional<RunFolder> folder_;  // on rank 0
+  CheckpointWriter writer_{setup_, options_.log};
   StepTimes times_;
+  Clock::time_point step_started_;
   bool paused_ = true;
   TrainStep step_;  // last, since it reports its last steps as it goes
 };

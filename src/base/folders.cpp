@@ -142,8 +142,12 @@ void require_finished(const fs::path& folder) {
 }
 
 void remove_whole_folder(const fs::path& path) {
-  with_staging(hidden_twin(path),
-               [&](const fs::path& staging) { fs::rename(path, staging / path.filename()); });
+  // It makes nothing new, since the disk may be full.
+  const fs::path hidden = hidden_twin(path);
+  fs::remove_all(hidden);
+  fs::rename(path, hidden);
+  std::error_code left_for_later;
+  fs::remove_all(hidden, left_for_later);
 }
 
 void remove_unfinished_folders(const fs::path& parent) {

@@ -10,6 +10,7 @@
 #include "src/base/limits.h"
 #include "src/base/require.h"
 #include "src/base/units.h"
+#include "src/data/widened_safetensors.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
 #include "src/formats/other_formats.h"
@@ -28,16 +29,21 @@ std::string_view stored_name(DType dtype) {
 
 int64_t bytes_of(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype()); }
 
-std::string header_for(const std::vector<NamedTensor>& tensors, Metadata metadata) {
+DType stored_type(const Tensor& tensor, bool widen) {
+  return widen && is_half(tensor.dtype()) ? DType::fp32 : tensor.dtype();
+}
+
+std::string header_for(const std::vector<NamedTensor>& tensors, Metadata metadata, bool widen) {
   metadata.emplace("format", "pt");
   Json header{{"__metadata__", metadata}};
   int64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
     require(!header.contains(name), "save_safetensors", "the name ", name, " is taken");
-    header[name] = {{"dtype", stored_name(tensor.dtype())},
-                    {"shape", tensor.shape()},
-                    {"data_offsets", {offset, offset + bytes_of(tensor)}}};
-    offset += bytes_of(tensor);
+    const DType dtype = stored_type(tensor, widen);
+    const int64_t end = offset + tensor.size() * size_of(dtype);
+    header[name] = {
+        {"dtype", stored_name(dtype)}, {"shape", tensor.shape()}, {"data_offsets", {offset, end}}};
+    offset = end;
   }
   std::string text;
   try {
@@ -49,6 +55,31 @@ std::string header_for(const std::vector<NamedTensor>& tensors, Metadata metadat
           "names and metadata are over the limit of ", mebibytes(limits::kJsonBytes));
   text.resize(kernels::round_up(std::ssize(text), 8), ' ');  // aligns the data for those who map it
   return text;
+}
+
+void write_elements(OutputFile& file, const Tensor& tensor, DType dtype, std::string& buffer) {
+  constexpr int64_t kMostAtOnce = 1 << 21;
+  for (int64_t done = 0; done < tensor.size(); done += kMostAtOnce) {
+    Tensor piece = view_of(tensor, {std::min(kMostAtOnce, tensor.size() - done)}, done);
+    if (piece.dtype() != dtype) piece = copy_of(piece, dtype);
+    buffer.resize(bytes_of(piece));
+    state_of(piece.context()).host.download(buffer.data(), address_of(piece), bytes_of(piece));
+    file.write(buffer);
+  }
+}
+
+void save(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
+          const Metadata& metadata, bool widen) {
+  const std::string header = header_for(tensors, metadata, widen);
+  write_whole_file(path, [&](OutputFile& file) {
+    const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+    file.write({length.data(), length.size()});
+    file.write(header);
+    std::string buffer;
+    for (const auto& [name, tensor] : tensors) {
+      write_elements(file, tensor, stored_type(tensor, widen), buffer);
+    }
+  });
 }
 
 struct Entry {
@@ -113,18 +144,12 @@ void check_layout(const std::map<std::string, Entry>& entries, std::string_view 
 
 void save_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
                       const Metadata& metadata) {
-  const std::string header = header_for(tensors, metadata);
-  write_whole_file(path, [&](OutputFile& file) {
-    const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
-    file.write({length.data(), length.size()});
-    file.write(header);
-    std::string bytes;
-    for (const auto& [name, tensor] : tensors) {
-      bytes.resize(bytes_of(tensor));
-      state_of(tensor.context()).host.download(bytes.data(), address_of(tensor), bytes_of(tensor));
-      file.write(bytes);
-    }
-  });
+  save(path, tensors, metadata, false);
+}
+
+void save_widened_safetensors(const std::filesystem::path& path,
+                              const std::vector<NamedTensor>& tensors) {
+  save(path, tensors, {}, true);
 }
 
 struct SafetensorsFile::Contents {

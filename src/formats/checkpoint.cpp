@@ -1,9 +1,12 @@
 #include "src/formats/checkpoint.h"
 
 #define XXH_INLINE_ALL
+#include <dirent.h>
+#include <sys/file.h>
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <iomanip>
 #include <utility>
@@ -34,6 +37,40 @@ std::string checksum_of(const fs::path& path) {
                      XXH64(file.view().data(), file.view().size(), 0));
 }
 
+using OpenFolder = std::unique_ptr<DIR, int (*)(DIR*)>;
+
+/// Of a run's checkpoints at `steps`, the newest first.
+std::optional<Checkpoint> first_whole(const fs::path& run, const std::vector<int64_t>& steps,
+                                      const Logger& log) {
+  for (const int64_t step : steps) {
+    const fs::path folder = checkpoint_path(run, step);
+    try {
+      Checkpoint checkpoint = Checkpoint::held(folder);
+      checkpoint.verify();
+      return checkpoint;
+    } catch (const LaterFormat&) {
+      throw;
+    } catch (const InputError& damage) {
+      if (std::ranges::count(checkpoint_steps(run), step) == 0) break;  // a newer one replaced it
+      require(step != steps.back(), run.native(), "no checkpoint is whole: ", damage.what());
+      if (log) log(LogLevel::warning, "passing over a checkpoint: " + printable(damage.what()));
+    }
+  }
+  return std::nullopt;
+}
+
+int64_t best_step_of(const fs::path& run, const Logger& log) {
+  const std::optional<Checkpoint> newest = newest_whole_checkpoint(run, log);
+  if (!newest) {
+    refuse(run.native(), "it holds no checkpoints, and only a run's folder has a best one");
+  }
+  const JsonInput best = JsonInput::read(newest->file(Checkpoint::kProgress))["best_validation"];
+  require(static_cast<bool>(best["loss"]), run.native(),
+          "the run has no best checkpoint, since it has had no validation with a finite loss; that "
+          "needs data.val_fraction or data.val_path, and train.eval_every");
+  return best["step"].integer(0, INT64_MAX);
+}
+
 }  // namespace
 
 void Checkpoint::write(const fs::path& folder, const FolderWriter& write_files) {
@@ -45,6 +82,21 @@ void Checkpoint::write(const fs::path& folder, const FolderWriter& write_files) 
     }
     write_whole_file(staging / kManifest, to_document({{"format", kFormat}, {"xxh64", checksums}}));
   });
+}
+
+// Readers share a lock on the folder. On a file system without locks, neither side is held up.
+void Checkpoint::remove_unless_held(const fs::path& folder) {
+  const OpenFolder open{opendir(folder.c_str()), closedir};
+  if (open && flock(dirfd(open.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return;
+  remove_whole_folder(folder);
+}
+
+Checkpoint Checkpoint::held(const fs::path& folder) {
+  OpenFolder open{opendir(folder.c_str()), closedir};
+  if (open) flock(dirfd(open.get()), LOCK_SH);
+  Checkpoint checkpoint{folder};
+  checkpoint.lock_ = std::move(open);
+  return checkpoint;
 }
 
 Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
@@ -95,20 +147,25 @@ std::vector<int64_t> checkpoint_steps(const fs::path& run) {
 }
 
 std::optional<Checkpoint> newest_whole_checkpoint(const fs::path& run, const Logger& log) {
-  const std::vector<int64_t> steps = checkpoint_steps(run);
-  for (const int64_t step : steps) {
-    try {
-      Checkpoint checkpoint{checkpoint_path(run, step)};
-      checkpoint.verify();
-      return checkpoint;
-    } catch (const LaterFormat&) {
-      throw;
-    } catch (const InputError& damage) {
-      require(step != steps.back(), run.native(), "no checkpoint is whole: ", damage.what());
-      if (log) log(LogLevel::warning, "passing over a checkpoint: " + printable(damage.what()));
-    }
+  for (auto steps = checkpoint_steps(run); !steps.empty(); steps = checkpoint_steps(run)) {
+    if (auto checkpoint = first_whole(run, steps, log)) return checkpoint;
   }
   return std::nullopt;
+}
+
+Checkpoint best_checkpoint(const fs::path& run, const Logger& log) {
+  for (int64_t step = best_step_of(run, log);;) {
+    try {
+      return Checkpoint::held(checkpoint_path(run, step));
+    } catch (const InputError&) {
+      if (fs::exists(checkpoint_path(run, step))) throw;
+      // A run that is still going may just have replaced it with a better one.
+      const int64_t missing = std::exchange(step, best_step_of(run, nullptr));
+      require(step != missing, run.native(), "its best validation was at step ", step,
+              ", but no checkpoint of that step was kept; name one in ",
+              checkpoints_of(run).string());
+    }
+  }
 }
 
 }  // namespace hs

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,8 +28,13 @@ class Checkpoint {
   /// Has `write_files` fill a folder, which appears at `folder` only once it is whole.
   static void write(const std::filesystem::path& folder, const FolderWriter& write_files);
 
+  /// Leaves one alone that a reader holds.
+  static void remove_unless_held(const std::filesystem::path& folder);
+
   /// Throws InputError if the manifest is damaged, or of a later format.
   explicit Checkpoint(std::filesystem::path folder);
+  /// The same, but a run that is still going keeps the folder for as long as a copy of this exists.
+  static Checkpoint held(const std::filesystem::path& folder);
 
   const std::filesystem::path& folder() const { return folder_; }
   bool has(const std::string& name) const { return checksums_.contains(name); }
@@ -40,6 +46,7 @@ class Checkpoint {
  private:
   std::filesystem::path folder_;
   std::map<std::string, std::string> checksums_;
+  std::shared_ptr<void> lock_;
 };
 
 std::filesystem::path checkpoints_of(const std::filesystem::path& run);
@@ -48,8 +55,13 @@ std::filesystem::path checkpoint_path(const std::filesystem::path& run, int64_t 
 /// The steps that the run has a checkpoint of, the newest first.
 std::vector<int64_t> checkpoint_steps(const std::filesystem::path& run);
 
-/// Nothing if there are none. Warns of damaged ones, and throws InputError if all are.
+/// Nothing if there are none. Warns of damaged ones, and throws InputError if all are. The result
+/// is held, so keep it for as long as its files are read.
 std::optional<Checkpoint> newest_whole_checkpoint(const std::filesystem::path& run,
                                                   const Logger& log);
+
+/// That of the lowest validation loss, held as above. Throws InputError if the run has no best, or
+/// did not keep it.
+Checkpoint best_checkpoint(const std::filesystem::path& run, const Logger& log);
 
 }  // namespace hs

@@ -54,6 +54,12 @@ class Executor {
   /// Lists the launches of `work`, with its memory taken from `pool`.
   Recording record(std::shared_ptr<Pool> pool, const std::function<void()>& work);
 
+  /// Not while launches are observed, since then each needs a place of its own in the graph.
+  bool can_record_loop() const { return recorder_.recording() && !observer_; }
+  /// Lists `body` once in the graph that is being captured, which may have one loop. At each
+  /// replay, `driver` must run it `count` times.
+  void record_loop(int64_t count, const Command& body, Loop::Driver driver);
+
   /// Told of each launch just before it, and of the end of a capture with null. While there is one,
   /// all kernels run on the main stream.
   using Observer = std::function<void(const kernels::Description*)>;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string_view>
 #include <unordered_map>
@@ -11,6 +12,16 @@
 
 namespace hs {
 
+/// A stretch of a graph's commands that is replayed many times over, with the host in between.
+struct Loop {
+  /// Gets the stretch as one command.
+  using Driver = std::function<void(const Command& body)>;
+
+  int64_t begin;
+  int64_t end;
+  Driver driver;
+};
+
 /// What a graph gathers while its work is called.
 struct Recording {
   /// Counts a context's captures, from 1.
@@ -18,6 +29,7 @@ struct Recording {
   std::shared_ptr<Pool> pool;
 
   std::vector<Command> commands;
+  std::optional<Loop> loop;
   std::vector<Command> host_effects;
   /// What the commands need alive: the pool's segments, and tensors from before the capture.
   std::unordered_set<Memory> held;

@@ -9,10 +9,40 @@
 #include "src/tensor/storage.h"
 
 namespace hs {
+namespace {
+
+/// Between one part of `all`, which has as many bytes as `one` for each, and `one`. It keeps only
+/// addresses, since a tensor of a graph's pool must not outlive the capture.
+class PartCopy {
+ public:
+  PartCopy(const Tensor& all, const Tensor& one)
+      : all_(static_cast<std::byte*>(address_of(all))),
+        one_(address_of(one)),
+        bytes_(one.size() * size_of(one.dtype())) {}
+
+  kernels::CopyBytes load(int64_t index) const { return {all_ + index * bytes_, one_, bytes_}; }
+  kernels::CopyBytes store(int64_t index) const { return {one_, all_ + index * bytes_, bytes_}; }
+
+ private:
+  std::byte* all_;
+  void* one_;
+  int64_t bytes_;
+};
+
+kernels::CopyBytes copying(const kernels::RandomState* from, kernels::RandomState* to) {
+  return {from, to, sizeof(kernels::RandomState)};
+}
+
+}  // namespace
 
 MicroBatches::MicroBatches(Context context, int64_t count, int32_t ignored_target)
-    : context_(std::move(context)), count_(count), ignored_target_(ignored_target) {
+    : context_(std::move(context)),
+      count_(count),
+      ignored_target_(ignored_target),
+      random_before_step_(context_, 1),
+      fences_(count > 2 ? kAhead : 0) {
   require(count > 0, "TrainStep", "micro_batches must be at least 1");
+  for (auto& fence : fences_) fence = state_of(context_).backend->make_fence();
 }
 
 Tensor MicroBatches::find_gradients(const Batch& batch, const LossFunction& forward,
@@ -22,17 +52,78 @@ Tensor MicroBatches::find_gradients(const Batch& batch, const LossFunction& forw
     backward(loss, scale);
     return loss;
   }
-  const Tensor shares = shares_of(batch);
-  const Tensor scales = mul(own_of(shares), scale);
-  const Tensor losses = room_for_parts();
-  for (int64_t i = 0; i < count_; ++i) {
-    const Tensor loss = forward(part_of(batch, i));
-    copy_elements(loss, view_of(own_of(losses), {}, i));
-    const Tensor weight = view_of(scales, {}, i);
-    i + 1 < count_ ? backward(loss, weight) : optimizer.last_backward(loss, weight);
+  if (count_ > 2) {
+    launch(context_, copying(state_of(context_).random.state(), random_before_step_.data()));
   }
+  const Tensor shares = shares_of(batch);
+  const Tensor losses = room_for_parts();
+  const Parts parts{batch, forward, mul(own_of(shares), scale), own_of(losses)};
+  if (count_ > 1) backward(loss_of(parts, 0), view_of(parts.scales, {}));
+  if (count_ > 2) add_inner_parts(parts);
+  optimizer.last_backward(loss_of(parts, count_ - 1), view_of(parts.scales, {}, count_ - 1));
   exchange(kernels::Collective::Kind::all_gather, losses);
   return sum(mul(losses, shares));
+}
+
+Tensor MicroBatches::loss_of(const Parts& parts, int64_t index) const {
+  Tensor loss = parts.forward(part_of(parts.batch, index));
+  copy_elements(loss, view_of(parts.losses, {}, index));
+  return loss;
+}
+
+void MicroBatches::add_inner_parts(const Parts& parts) const {
+  const auto add = [&](int64_t i) { backward(loss_of(parts, i), view_of(parts.scales, {}, i)); };
+  const ContextState& state = state_of(context_);
+  if (state.executor.can_record_loop()) {
+    record_inner_parts(parts);
+  } else if (state.recorder.recording()) {
+    for (int64_t i = 1; i + 1 < count_; ++i) add(i);
+  } else {
+    for_each_inner_part(add);
+  }
+}
+
+void MicroBatches::record_inner_parts(const Parts& parts) const {
+  const Tensor scale = uninitialized(context_, {}, DType::fp32);
+  const Tensor loss = uninitialized(context_, {}, DType::fp32);
+  std::vector inputs{PartCopy{parts.scales, scale}};
+  const Batch part = parts.batch.map([&](const Tensor& all) {
+    if (all.rank() == 0) return all;
+    Shape shape = all.shape();
+    shape[0] /= count_;
+    Tensor one = uninitialized(context_, std::move(shape), all.dtype());
+    inputs.emplace_back(all, one);
+    return one;
+  });
+
+  const auto add = [&] {
+    const Tensor found = parts.forward(part);
+    copy_elements(found, loss);
+    backward(found, scale);
+  };
+  const auto repeat = [this, inputs, output = PartCopy{parts.losses, loss}](const Command& body) {
+    for_each_inner_part([&](int64_t i) {
+      for (const PartCopy& input : inputs) launch(context_, input.load(i));
+      body();
+      launch(context_, output.store(i));
+    });
+  };
+  state_of(context_).executor.record_loop(count_ - 2, add, repeat);
+}
+
+void MicroBatches::for_each_inner_part(const std::function<void(int64_t)>& launch_part) const {
+  for (int64_t i = 1; i + 1 < count_; ++i) {
+    Fence& fence = *fences_[i % kAhead];
+    fence.wait();
+    try {
+      if (check_) check_();
+    } catch (...) {
+      launch(context_, copying(random_before_step_.data(), state_of(context_).random.state()));
+      throw;
+    }
+    launch_part(i);
+    fence.set();
+  }
 }
 
 Batch MicroBatches::part_of(const Batch& batch, int64_t index) const {

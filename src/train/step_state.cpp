@@ -6,7 +6,6 @@
 #include <cmath>
 #include <utility>
 
-#include "halfstep/safetensors.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
 #include "src/distributed/agreement.h"
@@ -58,16 +57,18 @@ Tensor all_gathered(const Context& context, const StateTensor& state) {
 }
 
 /// Sharded ones are gathered in the host's memory of rank 0, since no device need have room.
-std::vector<NamedTensor> whole_state(OptimizerEngine& optimizer) {
+std::vector<NamedTensor> whole_state(OptimizerEngine& optimizer, HostCopies* copies) {
   const Context& context = optimizer.parameters().context();
-  const Context host{Device::cpu()};
+  const bool is_sharded = optimizer.step().is_sharded;
+  std::optional<HostCopies> unpinned;
+  if (is_sharded && !copies) copies = &unpinned.emplace(context, 0);
+
   std::vector<NamedTensor> tensors;
   for (const StateTensor& state : optimizer.state_tensors()) {
-    if (!optimizer.step().is_sharded) {
-      tensors.push_back({state.name, view_of(state.pieces.at(0).second, state.shape)});
-    } else if (const Tensor all = all_gathered(context, state); context.ranks().rank() == 0) {
-      tensors.push_back({state.name, Tensor::from_floats(host, all.shape(), all.to_floats())});
-    }
+    const Tensor whole =
+        is_sharded ? all_gathered(context, state) : view_of(state.pieces.at(0).second, state.shape);
+    if (context.ranks().rank() > 0) continue;
+    tensors.push_back({state.name, copies ? copies->add(whole) : whole});
   }
   return tensors;
 }
@@ -106,8 +107,7 @@ const char* kind_of(const LossScaler& scaler) { return scaler.is_dynamic() ? "dy
 
 }  // namespace
 
-void save_step_state(const std::filesystem::path& path, OptimizerEngine& optimizer,
-                     const LossScaler& scaler) {
+StepState step_state_of(OptimizerEngine& optimizer, const LossScaler& scaler, HostCopies* copies) {
   Metadata metadata{{kFormatKey, kFormat},
                     {"loss_scaling", kind_of(scaler)},
                     {kRulesKey, optimizer.rule_names()}};
@@ -116,10 +116,15 @@ void save_step_state(const std::filesystem::path& path, OptimizerEngine& optimiz
         std::array<char, 32> text{};
         metadata[key] = {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
       });
-  const std::vector<NamedTensor> state = whole_state(optimizer);
+  return {whole_state(optimizer, copies), std::move(metadata)};
+}
+
+void save_step_state(const std::filesystem::path& path, OptimizerEngine& optimizer,
+                     const LossScaler& scaler) {
+  const StepState state = step_state_of(optimizer, scaler, nullptr);
   const Ranks& ranks = optimizer.parameters().context().ranks();
   run_collectively(ranks, [&] {
-    if (ranks.rank() == 0) save_safetensors(path, state, metadata);
+    if (ranks.rank() == 0) save_safetensors(path, state.tensors, state.metadata);
   });
 }
 

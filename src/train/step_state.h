@@ -4,9 +4,20 @@
 
 #include <filesystem>
 
+#include "halfstep/safetensors.h"
 #include "src/amp/loss_scaler.h"
+#include "src/train/host_copies.h"
 
 namespace hs {
+
+struct StepState {
+  std::vector<NamedTensor> tensors;
+  Metadata metadata;
+};
+
+/// Every rank calls it, and rank 0 gets whole tensors. Without `copies` they may be the optimizer's
+/// own, which the next step changes.
+StepState step_state_of(OptimizerEngine& optimizer, const LossScaler& scaler, HostCopies* copies);
 
 void save_step_state(const std::filesystem::path& path, OptimizerEngine& optimizer,
                      const LossScaler& scaler);

@@ -8,7 +8,7 @@
 #include "src/train/graph_cache.h"
 #include "src/train/metrics_ring.h"
 #include "src/train/micro_batches.h"
-#include "src/train/step_state.h"
+#include "src/train/train_step_parts.h"
 
 namespace hs {
 namespace {
@@ -95,6 +95,8 @@ class StepRunner {
   }
 
  private:
+  friend struct TrainStepParts;
+
   LossScaler& loss_scaler() const { return LossScaler::of(scaler_); }
 
   Tensor forward(const Batch& batch) const {
@@ -150,5 +152,21 @@ GradScaler& TrainStep::scaler() { return runner_->scaler(); }
 void TrainStep::save_state(const std::filesystem::path& path) { runner_->save(path); }
 
 void TrainStep::load_state(const std::filesystem::path& path) { runner_->load(path); }
+
+StepState TrainStepParts::state(const TrainStep& step, HostCopies* copies) {
+  return step_state_of(*step.runner_->optimizer_, step.runner_->loss_scaler(), copies);
+}
+
+int64_t TrainStepParts::state_bytes(const TrainStep& step) {
+  int64_t bytes = 0;
+  for (const StateTensor& state : step.runner_->optimizer_->state_tensors()) {
+    bytes += HostCopies::room_for(state.shape, DType::fp32);
+  }
+  return bytes;
+}
+
+void TrainStepParts::check_between_micro_batches(const TrainStep& step, Command check) {
+  step.runner_->micro_batches_.check_between_parts(std::move(check));
+}
 
 }  // namespace hs

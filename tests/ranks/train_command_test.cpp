@@ -145,6 +145,27 @@ TEST_P(TrainOnRanks, ASignalToOneRankMakesAllSaveAndStop) {
   EXPECT_EQ(summary()["steps"], newest_step());
 }
 
+TEST_P(TrainOnRanks, ARankThatStopsAnsweringIsNamedAndThenGivenUp) {
+  write_story();
+  // GPUs that are shared take long to start, and no rank must be given up then.
+  const std::string seconds = device().is_cuda() || kSanitized ? "15" : "3";
+  EXPECT_EQ(shell("export HALFSTEP_RANK_TIMEOUT=" + seconds + "; " + start_endless("") +
+                  "kill -STOP $(cat pid-0); wait $!"),
+            1);
+  EXPECT_THAT(text("stderr"),
+              testing::AllOf(HasSubstr("the others give up after " + seconds + " s"),
+                             HasSubstr("rank 1: rank 0 has not answered for " + seconds + " s")));
+}
+
+TEST_P(TrainOnRanks, AWriteThatFailsInTheBackgroundStopsAll) {
+  write_story();
+  EXPECT_EQ(shell(start_endless(kSharded) +
+                  "(cd run/checkpoints && seq -f .step-%g0.unfinished 999 | xargs touch); wait $!"),
+            1);
+  EXPECT_EQ(occurrences("stderr", "cannot write in run/checkpoints"), 1) << text("stderr");
+  EXPECT_NO_THROW(newest_whole_checkpoint(folder().path() / "run", nullptr));
+}
+
 TEST_P(TrainOnRanks, AnErrorIsToldOnceWhicheverRankMeetsIt) {
   EXPECT_EQ(shell(mpirun(3) + train("--set model.dimm=3")), 2);
   EXPECT_EQ(occurrences("stderr", "unknown key"), 1);
@@ -175,7 +196,8 @@ TEST_P(TrainOnRanks, ADryRunCountsTheWholeBatchAndTheShardedMoments) {
 HS_SUITE(Launchers, TrainTest, kCpuOnly);
 
 TEST_P(Launchers, CopiesThatCannotReachEachOtherAreRefused) {
-  for (const std::string variable : {"SLURM_STEP_NUM_TASKS", "PMI_SIZE", "LOCAL_WORLD_SIZE"}) {
+  for (const std::string variable :
+       {"SLURM_STEP_NUM_TASKS", "PMI_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_WORLD_SIZE=1 WORLD_SIZE"}) {
     EXPECT_EQ(shell(variable + "=4 ASAN_OPTIONS=detect_leaks=0 " + train("")), 2) << text("stderr");
     EXPECT_THAT(text("stderr"), HasSubstr("started 4 processes, which would each train alone"));
     EXPECT_FALSE(exists("run"));
@@ -183,6 +205,15 @@ TEST_P(Launchers, CopiesThatCannotReachEachOtherAreRefused) {
   EXPECT_EQ(shell("OMPI_COMM_WORLD_SIZE=2 halfstep bench"), 2);
   EXPECT_THAT(text("stderr"), HasSubstr("bench runs in one"));
   EXPECT_EQ(shell("SLURM_STEP_NUM_TASKS=1 " + train("--set train.steps=1")), 0) << text("stderr");
+}
+
+TEST_P(Launchers, AProcessStartedFromSrunsShellTrains) {
+  const std::string step =
+      "export ASAN_OPTIONS=detect_leaks=0 SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1 SLURM_PROCID=0; ";
+  const std::string task = R"(sh -c 'export SLURM_TASK_PID=$$; "$@"; exit $?' sh )";
+  // An srun that was typed in that shell gives its tasks a pipe.
+  EXPECT_EQ(shell(step + "true | " + task + train("")), 2) << text("stderr");
+  EXPECT_EQ(shell(step + task + train("--set train.steps=1 </dev/null")), 0) << text("stderr");
 }
 
 }  // namespace

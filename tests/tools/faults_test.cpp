@@ -48,6 +48,19 @@ TEST_P(Faults, AFullDiskIsFoundAtTheStartOrLeavesTheLastCheckpointWhole) {
   EXPECT_EQ(shell("train --resume run --set train.steps=7"), 0) << text("stderr");
 }
 
+TEST_P(Faults, AFullDiskIsPrunedBeforeItsRoomIsChecked) {
+  if (shell(with_disk(64, "true")) != 0)
+    GTEST_SKIP() << "needs user namespaces: " << text("stderr");
+  ASSERT_EQ(shell(train("--set 'train={steps: 4, checkpoint_every: 1}'")), 0);
+  EXPECT_EQ(shell(with_disk(
+                1300,
+                "cp -r run disk && ! cat /dev/zero >disk/rest && train --resume disk/run "
+                "--set train.keep_checkpoints=1 --set train.steps=6 && ls disk/run/checkpoints")),
+            0)
+      << text("stderr");
+  EXPECT_THAT(text("stdout"), HasSubstr("step-6"));
+}
+
 TEST_P(Faults, AWriteThatFailsLeavesTheOnlyCheckpointWhole) {
   ASSERT_EQ(shell(train("--set train.steps=2 --set train.keep_checkpoints=1")), 0);
   EXPECT_EQ(shell("ulimit -f 64 && train --resume run --set train.steps=4"), 1);
@@ -82,6 +95,37 @@ TEST_P(Faults, AClosedPipeOrTerminalLosesNothing) {
                   wait_for_lines(1) + "kill -HUP $!; wait $!"),
             128 + SIGHUP);
   EXPECT_EQ(summary()["steps"], newest_whole_step());
+}
+
+TEST_P(Faults, CtrlCDoesNotLookFinishedNorWaitForAllOfALongStep) {
+  // Its first step would take minutes.
+  EXPECT_EQ(shell("env --default-signal=INT " +
+                  train("--set 'model={layers: 200}' --set train.grad_accum=4096 2>log & ") +
+                  "until grep -qs 'writing to' log; do kill -0 $! || break; sleep 0.01; done; "
+                  "sleep 0.2; kill -INT $!; wait $!"),
+            128 + SIGINT)
+      << text("log");
+  EXPECT_THAT(text("stdout"), testing::AllOf(HasSubstr("by SIGINT"), HasSubstr("--resume run"),
+                                             Not(HasSubstr("final loss"))));
+  EXPECT_THAT(text("log"), HasSubstr("stopping at step 0 of 60, so the run is not finished"));
+  EXPECT_EQ(summary()["finished"], false);
+  EXPECT_EQ(newest_whole_step(), 0);
+}
+
+TEST_P(Faults, AMistypedCommandGetsTheNearest) {
+  EXPECT_EQ(shell("halfstep genrate run"), 2);
+  EXPECT_THAT(text("stderr"), HasSubstr("no command genrate; the nearest is generate"));
+}
+
+TEST_P(Faults, AUlimitIsNamedWhenMemoryRunsOut) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers map more than such a limit";
+  for (const char* too_large :
+       {"model.dim=16384", "model.mlp_dim=2e4 --set data.batch_size=4096"}) {
+    EXPECT_EQ(shell("ulimit -v 4194304; OMP_NUM_THREADS=1 " + train("--set ") + too_large), 1);
+    EXPECT_THAT(text("stderr"), HasSubstr("`ulimit -v` allows this process only 4096 MiB"));
+    EXPECT_THAT(text("stderr"),
+                Not(testing::ContainsRegex("([5-9][0-9]{3}|[0-9]{5}) MiB (are )?free")));
+  }
 }
 
 TEST_P(Faults, DataThatShrinksIsNamedAsTheCause) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "src/train/train_step_parts.h"
 #include "tests/support/op_test.h"
 
 namespace hs::test {
@@ -46,6 +47,80 @@ TEST_P(MicroBatches, WithoutInt32TargetsCountAlike) {
   EXPECT_FLOAT_EQ(step.finish().loss, 4);
   EXPECT_FLOAT_EQ(step.finish().grad_norm, 4);
   EXPECT_TRUE(throws([&] { step({floats({1, 2})}); }, "does not divide into 3 micro-batches"));
+}
+
+/// A model with dropout, whose micro-batches differ in their ids and in how many targets count.
+struct Accumulating {
+  Accumulating(const Context& context, Precision precision, int64_t parts)
+      : count(parts),
+        parameters(context, precision),
+        model(parameters, {.vocab_size = 9, .dim = 16, .layers = 1, .heads = 2, .dropout = 0.1F}),
+        step(FusedAdam{parameters, {.lr = 0.01F}},
+             [this](const Batch& batch) {
+               ++calls;
+               return model.loss(batch);
+             },
+             {.micro_batches = parts}) {}
+
+  void take(int32_t seed) {
+    std::vector<int32_t> ids(count * 5);
+    for (int32_t i = 0; i < std::ssize(ids); ++i) ids[i] = (i / 2 + i % 7 + seed) % 9;
+    const Tensor inputs = Tensor::from_ints(parameters.context(), {count, 5}, ids);
+    std::ranges::replace(ids, 3, kIgnoredTarget);
+    step({inputs, Tensor::from_ints(parameters.context(), {count, 5}, ids)});
+  }
+
+  std::vector<float> numbers() {
+    std::vector<float> all{step.finish().loss, static_cast<float>(step.finish().step)};
+    append_weights(parameters, all);
+    return all;
+  }
+
+  int64_t count;
+  int calls = 0;
+  Parameters parameters;
+  TinyTransformer model;
+  TrainStep step;
+};
+
+HS_SUITE(ManyMicroBatches, DeviceTest, kBackendsAndTypes);
+
+TEST_P(ManyMicroBatches, AreCapturedAsThreeAndGiveTheEagerBits) {
+  for (const int64_t count : {3, 21}) {
+    const auto train = [&](bool graph) {
+      const Context own = fresh_context({.deterministic = true, .kernels = {.graph = graph}});
+      Accumulating training{own, precision(), count};
+      training.take(0);
+      const double flops = state_of(own).executor.flops();
+      training.take(1);
+      training.take(2);
+      EXPECT_EQ(training.calls, graph ? 3 : 3 * count);
+      return std::pair{training.numbers(), flops};
+    };
+    const auto [numbers, flops] = train(true);
+    const auto [eager_numbers, eager_flops] = train(false);
+    EXPECT_TRUE(same_bits(numbers, eager_numbers)) << count;
+    EXPECT_EQ(flops, eager_flops);
+  }
+}
+
+TEST_P(ManyMicroBatches, AStepThatIsAbandonedLeavesNoTrace) {
+  for (const bool graph : {true, false}) {
+    const auto train = [&](bool abandon) {
+      Accumulating training{fresh_context({.deterministic = true, .kernels = {.graph = graph}}),
+                            precision(), 6};
+      training.take(0);
+      if (abandon) {
+        TrainStepParts::check_between_micro_batches(training.step, [checks = 0]() mutable {
+          if (++checks == 3) throw Error{"enough"};
+        });
+        EXPECT_TRUE(throws<Error>([&] { training.take(5); }, "enough"));
+      }
+      training.take(1);
+      return training.numbers();
+    };
+    EXPECT_TRUE(same_bits(train(true), train(false)));
+  }
 }
 
 }  // namespace

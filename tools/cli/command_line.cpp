@@ -242,6 +242,9 @@ int run_command_line(std::vector<std::string> arguments) {
   add_device_flag(doctor, doctoring.device);
   add_json_flag(doctor, doctoring.json);
 
+  std::vector<std::string> names;
+  for (const CLI::App* known : app.get_subcommands({})) names.push_back(known->get_name());
+  if (report_unknown_command(arguments, names, console)) return kBadInput;
   try {
     std::ranges::reverse(arguments);  // the order that CLI11 takes them in
     app.parse(arguments);

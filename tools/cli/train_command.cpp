@@ -1,6 +1,9 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cctype>
 #include <csignal>
+#include <cstring>
 #include <iostream>
 
 #include "halfstep/error.h"
@@ -16,10 +19,33 @@ std::string in_mebibytes(int64_t bytes) {
   return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20));
 }
 
-void print(const RunResult& r) {
-  print_row("steps", fmt::format("{} ({} skipped)", r.steps, r.skipped_steps));
-  if (r.loss) print_row("final loss", fmt::format("{:.4f}", *r.loss));
-  if (r.latest) print_row("validation loss", fmt::format("{:.4f}", r.latest->loss));
+std::string signal_name(int signal) {
+  return signal == SIGINT ? "SIGINT (Ctrl-C)" : signal == SIGHUP ? "SIGHUP" : "SIGTERM";
+}
+
+/// As one word of a shell's command.
+std::string shell_word(const std::string& path) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::strchr("/._-", c);
+  };
+  if (std::ranges::all_of(path, is_plain)) return path;
+  std::string text = "'";
+  for (const char c : path) text += c == '\'' ? std::string{"'\\''"} : std::string{c};
+  return text + '\'';
+}
+
+/// `planned_steps` is 0 if no step was taken.
+void print(const RunResult& r, int64_t planned_steps) {
+  const bool interrupted = r.signal != 0;
+  const std::string of_planned =
+      interrupted && planned_steps > 0 ? fmt::format(" of {}", planned_steps) : "";
+  print_row("steps", fmt::format("{}{} ({} skipped)", r.steps, of_planned, r.skipped_steps));
+  if (r.loss) print_row(interrupted ? "last loss" : "final loss", fmt::format("{:.4f}", *r.loss));
+  if (r.latest) {
+    const std::string when =
+        r.latest->step == r.steps ? "" : fmt::format(" at step {}", r.latest->step);
+    print_row("validation loss", fmt::format("{:.4f}{}", r.latest->loss, when));
+  }
   if (r.best && r.best->step != r.steps) {
     print_row("best", fmt::format("{:.4f} at step {} ({})", r.best->loss, r.best->step,
                                   r.best_checkpoint.value_or("not saved").string()));
@@ -29,6 +55,9 @@ void print(const RunResult& r) {
   }
   print_row("peak memory", in_mebibytes(r.memory.peak_bytes));
   print_row("folder", r.folder.string());
+  if (!interrupted) return;
+  print_row("interrupted", "by " + signal_name(r.signal));
+  print_row("to go on", "halfstep train --resume " + shell_word(r.folder));
 }
 
 void print(const DryRunResult& r, bool json) {
@@ -40,7 +69,8 @@ void print(const DryRunResult& r, bool json) {
                               {"flops_per_step", r.flops_per_step},
                               {"peak_memory_bytes", r.memory.peak_bytes},
                               {"reserved_memory_bytes", r.memory.reserved_bytes},
-                              {"free_memory_bytes", r.free_bytes}});
+                              {"free_memory_bytes", r.free_bytes},
+                              {"checkpoint_copy_bytes", r.checkpoint_copy_bytes}});
     return;
   }
   print_row("device", fmt::format("{} ({}), {}", to_string(r.device), r.device_name,
@@ -51,6 +81,9 @@ void print(const DryRunResult& r, bool json) {
   print_row("peak memory", in_mebibytes(r.memory.peak_bytes));
   print_row("reserved memory", in_mebibytes(r.memory.reserved_bytes));
   print_row("free memory", in_mebibytes(r.free_bytes));
+  print_row("checkpoint copy", r.checkpoint_copy_bytes > 0
+                                   ? in_mebibytes(r.checkpoint_copy_bytes) + " of host memory"
+                                   : "none: no checkpoint is written in the background");
 }
 
 }  // namespace
@@ -61,13 +94,17 @@ int train_command(const ConfigArguments& config, const TrainArguments& arguments
     if (config.name.empty() && arguments.resume.empty())
       throw InputError{"train needs --config or --resume"};
   });
-  const RunOptions options{
-      .config = config.name,
-      .overrides = config.overrides,
-      .resume = arguments.resume,
-      .log = console.logger(),
-      .on_step = [&](const TrainProgress& progress) { console.progress(progress); },
-      .ranks = ranks};
+  int64_t planned_steps = 0;
+  const RunOptions options{.config = config.name,
+                           .overrides = config.overrides,
+                           .resume = arguments.resume,
+                           .log = console.logger(),
+                           .on_step =
+                               [&](const TrainProgress& progress) {
+                                 planned_steps = progress.total_steps;
+                                 console.progress(progress);
+                               },
+                           .ranks = ranks};
   if (arguments.dry_run) {
     const DryRunResult result = dry_run(options);
     if (ranks.rank() == 0) print(result, arguments.json);
@@ -76,7 +113,7 @@ int train_command(const ConfigArguments& config, const TrainArguments& arguments
 
   std::signal(SIGPIPE, SIG_IGN);  // a closed pipe is an error to report, not a silent death
   const RunResult result = train(options);
-  if (ranks.rank() == 0) print(result);
+  if (ranks.rank() == 0) print(result, planned_steps);
   // Before any rank exits, at which a launcher may end the rest.
   run_collectively(ranks, [] { std::cout.flush(); });
   return result.signal == 0 ? 0 : 128 + result.signal;
