@@ -23,10 +23,14 @@ std::string mark_of(size_t number) {
 
 bool is_answer(const Message& message) { return message.role == "assistant"; }
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\n\v\f\r";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+constexpr std::string_view kSpaces = " \t\n\v\f\r";
+
+std::string_view without_last_spaces(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
+std::string_view trimmed(std::string_view text) {
+  return without_last_spaces(text.substr(std::min(text.find_first_not_of(kSpaces), text.size())));
 }
 
 size_t common_start(std::string_view a, std::string_view b) {
@@ -109,16 +113,30 @@ class AnswerFinder {
 
     const std::string_view before = std::string_view{other}.substr(0, at);
     const std::string_view after = std::string_view{other}.substr(at + mark.size());
-    size_t begin = character_start(common_start(text_, before));
+    const size_t begin = character_start(common_start(text_, before));
     const size_t end = character_start(text_.size() - common_end(text_.substr(begin), after));
-    // A content may start with what the template would write for it anyway, such as <think>.
+    const size_t closing = common_start(text_.substr(end), closing_of(index));
     const std::string_view content = trimmed(messages_[index].content);
-    const std::string_view so_far = trimmed(text_.substr(0, end));
-    if (!content.empty() && end > begin && so_far.ends_with(content)) {
-      begin = std::min(begin, so_far.data() - text_.data() + so_far.size() - content.size());
+    // A content may start with what the template would write for it anyway, such as <think>.
+    const size_t own_begin = begin < before.size() ? start_of_overlap(content, begin)
+                                                   : start_of(content, end).value_or(begin);
+    return AnswerSpan{std::min(begin, own_begin), end, character_start(end + closing)};
+  }
+
+  /// If, but for white space, `content` ends at `end`.
+  std::optional<size_t> start_of(std::string_view content, size_t end) const {
+    const std::string_view so_far = without_last_spaces(text_.substr(0, end));
+    if (content.empty() || !so_far.ends_with(content)) return std::nullopt;
+    return so_far.size() - content.size();
+  }
+
+  /// Of the longest opening of `content` that ends at `end`.
+  size_t start_of_overlap(std::string_view content, size_t end) const {
+    constexpr size_t kLongestOpening = 64;
+    for (size_t size = std::min(content.size(), kLongestOpening); size > 0; --size) {
+      if (const std::optional<size_t> start = start_of(content.substr(0, size), end)) return *start;
     }
-    return AnswerSpan{begin, end,
-                      character_start(end + common_start(text_.substr(end), closing_of(index)))};
+    return end;
   }
 
   std::string_view closing_of(size_t index) const {

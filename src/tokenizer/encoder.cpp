@@ -84,8 +84,8 @@ class Encoder {
   }
 
   void normalize_and_encode(const Piece& section) {
-    const std::optional<std::string> changed = rules_.normalizer.apply(section.text);
-    const Piece normal{changed ? *changed : section.text, section.is_first};
+    const auto [changed, keeps_start] = rules_.normalizer.apply(section.text);
+    const Piece normal{changed ? *changed : section.text, section.is_first && keeps_start};
     rules_.normalized_tokens.split(
         normal.text, [&](std::string_view part, const AddedToken* token) {
           if (token) return emit(token->id);

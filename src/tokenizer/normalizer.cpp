@@ -15,8 +15,6 @@
 namespace hs {
 namespace {
 
-using Changed = std::optional<std::string>;
-
 void check(UErrorCode status) {
   if (U_FAILURE(status) != 0)
     throw Error{concatenate("ICU cannot normalize: ", u_errorName(status))};
@@ -30,10 +28,10 @@ class Nfc {
     known_.freeze();
   }
 
-  Changed apply(std::string_view text) const {
+  std::optional<std::string> apply(std::string_view text) const {
     const icu::FilteredNormalizer2 nfc{*all_, known_};
     UErrorCode status = U_ZERO_ERROR;
-    Changed result;
+    std::optional<std::string> result;
     for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
       end = block_end(text, begin);
       const icu::StringPiece block{text.data() + begin, static_cast<int32_t>(end - begin)};
@@ -66,6 +64,29 @@ class Nfc {
   const icu::Normalizer2* all_;
 };
 
+struct Prepend {
+  std::string start;
+
+  Normalized operator()(std::string_view text, size_t /*most_bytes*/) const {
+    if (text.empty()) return {};
+    std::string result = start;
+    result += text;
+    return {std::move(result)};
+  }
+};
+
+struct Replace {
+  Pattern pattern;
+  std::string content;
+
+  Normalized operator()(std::string_view text, size_t most_bytes) const {
+    // To the tokenizers package, a replacement comes from the last character of its match.
+    const std::string_view first = pattern.match_at_start(text);
+    return {pattern.replace(text, content, most_bytes),
+            first.empty() || (!content.empty() && first_unit(first).size == first.size())};
+  }
+};
+
 }  // namespace
 
 Normalizer::Normalizer(const JsonInput& stage) {
@@ -73,29 +94,24 @@ Normalizer::Normalizer(const JsonInput& stage) {
     const std::string& type = step["type"].text();
     if (type == "NFC") {
       steps_.emplace_back([nfc = std::make_shared<const Nfc>()](std::string_view text, size_t) {
-        return nfc->apply(text);
+        return Normalized{nfc->apply(text)};
       });
     } else if (type == "Prepend") {
-      steps_.emplace_back([start = short_text(step["prepend"])](std::string_view text, size_t) {
-        return text.empty() ? Changed{} : Changed{std::move(std::string{start}.append(text))};
-      });
+      steps_.emplace_back(Prepend{short_text(step["prepend"])});
     } else if (type == "Replace") {
-      steps_.emplace_back(
-          [pattern = Pattern::read(step["pattern"]), content = short_text(step["content"])](
-              std::string_view text, size_t most) {
-            return Changed{pattern.replace(text, content, most)};
-          });
+      steps_.emplace_back(Replace{Pattern::read(step["pattern"]), short_text(step["content"])});
     } else {
       step["type"].reject("but only NFC, Prepend and Replace are supported");
     }
   }
 }
 
-Changed Normalizer::apply(std::string_view text) const {
-  Changed result;
+Normalized Normalizer::apply(std::string_view text) const {
+  Normalized result;
   for (const Step& step : steps_) {
-    Changed next = step(result ? *result : text, most_bytes_from(text.size()));
-    if (next) result = std::move(next);
+    Normalized next = step(result.text ? *result.text : text, most_bytes_from(text.size()));
+    if (next.text) result.text = std::move(next.text);
+    result.keeps_start &= next.keeps_start;
   }
   return result;
 }

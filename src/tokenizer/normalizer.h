@@ -10,6 +10,13 @@ namespace hs {
 
 class JsonInput;
 
+struct Normalized {
+  /// Nothing if the text stays as it is.
+  std::optional<std::string> text;
+  /// Whether its first character comes from the original's first. Metaspace may ask.
+  bool keeps_start = true;
+};
+
 /// The "normalizer" of a tokenizer.json.
 class Normalizer {
  public:
@@ -18,11 +25,11 @@ class Normalizer {
 
   bool empty() const { return steps_.empty(); }
 
-  /// Nothing if `text`, which must be valid UTF-8, stays as it is.
-  std::optional<std::string> apply(std::string_view text) const;
+  /// `text` must be valid UTF-8.
+  Normalized apply(std::string_view text) const;
 
  private:
-  using Step = std::function<std::optional<std::string>(std::string_view text, size_t most_bytes)>;
+  using Step = std::function<Normalized(std::string_view text, size_t most_bytes)>;
 
   std::vector<Step> steps_;
 };

@@ -45,6 +45,19 @@ void check_model(const JsonInput& model) {
   }
 }
 
+/// To the tokenizers package, both a prepended text and the character after it start the text. That
+/// shows only if a step parts them before Metaspace asks.
+void check_prepending(const JsonInput& root) {
+  const auto prepends = [](const JsonInput& step) { return step["type"].text() == "Prepend"; };
+  if (std::ranges::none_of(steps_of(root["normalizer"], "normalizers"), prepends)) return;
+  const std::vector<JsonInput> steps = steps_of(root["pre_tokenizer"], "pretokenizers");
+  for (size_t i = 1; i < steps.size(); ++i) {
+    if (steps[i]["type"].text() == "Metaspace" && prepend_scheme(steps[i]) == "first") {
+      steps[i]["prepend_scheme"].reject("which is not supported after Prepend and another step");
+    }
+  }
+}
+
 class Parser {
  public:
   Parser(std::string json, const std::string& name, Companions companions)
@@ -54,6 +67,7 @@ class Parser {
 
   TokenizerRules parse() && {
     check_model(model_);
+    check_prepending(root_);
     rules_.normalizer = Normalizer{root_["normalizer"]};
     rules_.pre_tokenizer = PreTokenizer{root_["pre_tokenizer"]};
     if (!byte_level()) rules_.decoder = Decoder{root_["decoder"]};
@@ -205,7 +219,7 @@ class Parser {
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (auto [content, token] : rules_.added) {
-      if (token.normalized) token.content = rules_.normalizer.apply(content).value_or(content);
+      token.content = rules_.found_as(token);
       rules_.texts[token.id] = rules_.decoder.decode(token.content, false);
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }

@@ -157,6 +157,12 @@ void Pattern::split_at_regex(std::string_view text, const TakePiece& take) const
   if (last_end != text.size()) take(text.substr(last_end.value_or(0)), false);
 }
 
+std::string_view Pattern::match_at_start(std::string_view text) const {
+  if (!regex_) return text.substr(0, text.starts_with(literal_) ? literal_.size() : 0);
+  const std::optional<Match> match = Search{regex_.get(), text}.next(0);
+  return text.substr(0, match && match->begin == 0 ? match->end : 0);
+}
+
 std::string Pattern::replace(std::string_view text, std::string_view replacement,
                              size_t most_bytes) const {
   std::string result;

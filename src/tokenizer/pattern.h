@@ -34,6 +34,8 @@ class Pattern {
   /// Cuts `text`, which must be valid UTF-8, into the matches and what lies between them. Only a
   /// match may be empty.
   void split(std::string_view text, const TakePiece& take) const;
+  /// The match that `text` starts with, or an empty text.
+  std::string_view match_at_start(std::string_view text) const;
   /// Throws InputError rather than make a text of over `most_bytes`.
   std::string replace(std::string_view text, std::string_view replacement,
                       size_t most_bytes = std::string::npos) const;

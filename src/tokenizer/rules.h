@@ -72,6 +72,11 @@ struct TokenizerRules {
 
   std::unique_ptr<SpareWordCache> cache = std::make_unique<SpareWordCache>();
 
+  /// The text that an added token is looked for as, and decoded from.
+  std::string found_as(const AddedToken& token) const {
+    return token.normalized ? normalizer.apply(token.content).text.value_or(token.content) : token.content;
+  }
+
   void spell(int32_t id, const std::string& spelling) {
     if (id >= std::ssize(spellings)) spellings.resize(id + 1);
     spellings[id] = spelling;

@@ -93,8 +93,9 @@ Ids Tokenizer::encode_plain(std::string_view text) const {
 
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   if (ids.empty() || rules_->pre_tokenizer.byte_level()) return decode_continuation(ids);
-  std::string text =
-      rules_->decoder.decode(token_text(ids[0]), true) + decode_continuation(ids.subspan(1));
+  std::string first = token_text(ids[0]);
+  if (rules_->added.contains(first)) first = rules_->found_as(rules_->added.at(first));
+  std::string text = rules_->decoder.decode(first, true) + decode_continuation(ids.subspan(1));
   rules_->decoder.strip_start(text);
   return text;
 }
