@@ -10,6 +10,7 @@
 #include "run/logs/metrics_log.h"
 #include "src/base/utf8.h"
 #include "src/data/records.h"
+#include "src/data/record_encoding.h"
 #include "src/formats/checkpoint.h"
 
 namespace hs::test {
@@ -68,15 +69,36 @@ void safetensors(const std::string& bytes, const fs::path& folder) {
   });
 }
 
+void use_tokenizer(const Tokenizer& read, const std::string& more_text) {
+  const std::string prompt = "the 12 ab's\r\n  <|endoftext|>e\u0301\u2581\U0001F600 ";
+  const std::vector<int32_t> ids = read.encode(prompt + more_text);
+  for (const int32_t id : ids) expect(id >= 0 && id < read.vocab_size(), "an id is out of range");
+  read.decode(ids);
+  const RecordEncoder encoder{read, TrainOn::answers};
+  for (const Record& record :
+       {Record{.kind = Record::Kind::completion, .prompt = prompt, .completion = more_text},
+        Record{.kind = Record::Kind::messages,
+               .messages = {{"user", prompt}, {"assistant", " <think>a</think> " + more_text}}}}) {
+    const EncodedRecord encoded = encoder.encode(record);
+    expect(encoded.ids.size() == encoded.counted.size(), "not every id is counted or uncounted");
+    expect(encoded.ids.empty() || !encoded.counted[0], "a first token is counted");
+    encoder.special_token_in(record);
+  }
+}
+
+/// The bytes as a tokenizer.json, and as one of the files beside a good one.
 void tokenizer(const std::string& bytes, const fs::path& folder) {
-  may_refuse([&] {
-    const Tokenizer read = Tokenizer::from_file(put(folder / "tokenizer.json", bytes));
-    const std::string text =
-        "the 12 ab's\r\n  <|endoftext|>\u00e9\U0001F600" + bytes.substr(0, 200);
-    const std::vector<int32_t> ids = read.encode(text);
-    for (const int32_t id : ids) expect(id >= 0 && id < read.vocab_size(), "an id is out of range");
-    read.decode(ids);
-  });
+  const std::string text = Utf8Stream{}.add(bytes.substr(0, 200));
+  may_refuse([&] { use_tokenizer(Tokenizer::from_file(put(folder / "alone.json", bytes)), text); });
+
+  if (!fs::exists(folder / "tokenizer.json")) Tokenizer::bytes().save(folder / "tokenizer.json");
+  constexpr std::array kOthers{"special_tokens_map.json", "added_tokens.json",
+                               "generation_config.json", "config.json", "chat_template.jinja"};
+  for (const char* name : {"tokenizer_config.json", kOthers[bytes.size() % kOthers.size()]}) {
+    const fs::path companion = put(folder / name, bytes);
+    may_refuse([&] { use_tokenizer(Tokenizer::from_folder(folder), text); });
+    fs::remove(companion);
+  }
 }
 
 void data(const std::string& bytes, const fs::path& folder) {

@@ -1,44 +1,24 @@
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <random>
 
+#include "halfstep/data.h"
 #include "src/base/utf8.h"
-#include "src/tokenizer/rules.h"
+#include "tests/support/command_test.h"
 #include "tests/support/compare.h"
-#include "tests/support/scratch_folder.h"
+#include "tests/tokenizer/tokenizer_examples.h"
 
 namespace hs::test {
 namespace {
 
-using Json = nlohmann::json;
 using Ids = std::vector<int32_t>;
 using Words = std::vector<std::string>;
-using Pairs = std::vector<std::pair<std::string, std::string>>;
-
-std::string spelled(const std::string& bytes) {
-  std::string text;
-  for (const char byte : bytes) text += to_utf8(spelling_of(static_cast<uint8_t>(byte)));
-  return text;
-}
 
 class Tokenizers : public testing::Test {
  protected:
-  /// GPT-2's kind, with these merges.
-  static Json bpe(const Pairs& merges) {
-    Json json = Json::parse(byte_tokenizer_json());
-    json["pre_tokenizer"]["use_regex"] = true;
-    Json& vocabulary = json["model"]["vocab"];
-    for (const auto& [left, right] : merges) {
-      vocabulary.emplace(spelled(left + right), vocabulary.size());
-      json["model"]["merges"].push_back(spelled(left) + ' ' + spelled(right));
-    }
-    return json;
-  }
-
   /// One that has every substring of `text` as a token, and so shows where it is cut into words.
   static Json with_all_words_of(const std::string& text) {
-    Json json = bpe({});
+    Json json = byte_level_bpe({});
     json["model"]["ignore_merges"] = true;
     Json& vocabulary = json["model"]["vocab"];
     for (size_t begin = 0; begin < text.size(); ++begin) {
@@ -57,6 +37,25 @@ class Tokenizers : public testing::Test {
     Words words;
     for (const int32_t id : tokenizer.encode(text)) words.push_back(tokenizer.decode({&id, 1}));
     return words;
+  }
+
+  static Words spellings(const Tokenizer& tokenizer, const std::string& text) {
+    Words words;
+    for (const int32_t id : tokenizer.encode(text)) words.push_back(tokenizer.token_text(id));
+    return words;
+  }
+
+  static Json split_by(const std::string& regex) {
+    return {{"type", "Sequence"},
+            {"pretokenizers",
+             {{{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", regex}}}},
+              {{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}}}}};
+  }
+
+  Words words_found_by(const std::string& regex, const std::string& text) const {
+    Json json = with_all_words_of(text);
+    json["pre_tokenizer"] = split_by(regex);
+    return tokens(load(json), text);
   }
 
   Tokenizer saved_and_loaded(const Tokenizer& tokenizer) const {
@@ -115,16 +114,44 @@ TEST_F(Tokenizers, MergesFollowTheDefinitionOnRandomWords) {
     merges.push_back(pair);
     known.push_back(pair.first + pair.second);
   }
-  const Tokenizer tokenizer = load(bpe(merges));
+  const Tokenizer tokenizer = load(byte_level_bpe(merges));
   for (int i = 0; i < 500; ++i) {
     std::string word(1 + random() % 40, 'a');
     for (char& letter : word) letter = static_cast<char>('a' + random() % 3);
     ASSERT_EQ(tokens(tokenizer, word), merged_slowly(word, merges)) << word;
   }
+  // A long word is merged a block at a time, whatever the order of the rules.
+  for (int i = 0; i < 4; ++i) {
+    std::string word(700, 'a');
+    for (char& letter : word) letter = static_cast<char>('a' + random() % 3);
+    ASSERT_EQ(tokens(load(byte_level_bpe(merges)), word), merged_slowly(word, merges)) << word;
+    std::ranges::shuffle(merges, random);
+  }
+}
+
+TEST_F(Tokenizers, TheEndOfALongWordCanChangeItsStart) {
+  // Each character pairs with the next, and the last pair comes first.
+  constexpr char32_t kFirst = 0x4E00;
+  Json json = llama2_kind();
+  std::string word;
+  for (char32_t code = kFirst + 600; code >= kFirst; --code) {
+    Json& vocabulary = json["model"]["vocab"];
+    vocabulary.emplace(to_utf8(code), vocabulary.size());
+    if (!word.empty()) {
+      vocabulary.emplace(to_utf8(code) + to_utf8(code + 1), vocabulary.size());
+      json["model"]["merges"].push_back(Json::array({to_utf8(code), to_utf8(code + 1)}));
+    }
+    word.insert(0, to_utf8(code));
+  }
+  Words expected{"<s>", "▁", to_utf8(kFirst)};
+  for (char32_t code = kFirst + 1; code < kFirst + 600; code += 2) {
+    expected.push_back(to_utf8(code) + to_utf8(code + 1));
+  }
+  EXPECT_EQ(spellings(load(json), word), expected);
 }
 
 TEST_F(Tokenizers, AMegabyteOfOneCharacterIsOneWord) {
-  const Tokenizer tokenizer = load(bpe({{" ", " "}, {"  ", "  "}}));
+  const Tokenizer tokenizer = load(byte_level_bpe({{" ", " "}, {"  ", "  "}}));
   EXPECT_EQ(tokenizer.encode(std::string(1 << 20, ' ')), Ids(1 << 18, 257));
 }
 
@@ -132,7 +159,7 @@ TEST_F(Tokenizers, Gpt2CutsWordsNumbersAndSpaces) {
   const std::string text = "I'll pay  12€ für\n\n東京 \u180E";
   EXPECT_EQ(tokens(load(with_all_words_of(text)), text),
             (Words{"I", "'ll", " pay", " ", " 12", "€", " für", "\n", "\n", "東京", " \u180E"}));
-  EXPECT_TRUE(throws([&] { load(bpe({})).encode("ab\xED\xA0\x80"); }, "not UTF-8 at byte 2"));
+  EXPECT_TRUE(throws([&] { load(byte_level_bpe({})).encode("ab\xED\xA0\x80"); }, "not UTF-8 at byte 2"));
 }
 
 TEST_F(Tokenizers, DigitsSplitsAndAPrefixSpace) {
@@ -154,7 +181,7 @@ TEST_F(Tokenizers, DigitsSplitsAndAPrefixSpace) {
 }
 
 TEST_F(Tokenizers, AddedTokensAreCutOutAndATemplateIsApplied) {
-  Json json = bpe({{"a", "b"}});
+  Json json = byte_level_bpe({{"a", "b"}});
   json["model"]["merges"] = Json::parse(R"([["a", "b"]])");
   json["added_tokens"] =
       Json::parse(R"([{"id": 257, "content": "<|end"}, {"id": 258, "content": "<|endoftext|>"}])");
@@ -167,21 +194,201 @@ TEST_F(Tokenizers, AddedTokensAreCutOutAndATemplateIsApplied) {
   EXPECT_EQ(tokenizer.vocab_size(), 259);
 }
 
+TEST_F(Tokenizers, PatternsAreInOnigurumasDialect) {
+  EXPECT_EQ(words_found_by(R"([\p{L}&&[^a]]+)", "bcad&e"), (Words{"bc", "a", "d", "&", "e"}));
+  EXPECT_EQ(words_found_by(R"(\p{Han}+)", "東。京x"), (Words{"東", "。", "京", "x"}));
+  EXPECT_EQ(words_found_by(R"(\w+)", "e\u0301‿x y"), (Words{"e\u0301‿x", " ", "y"}));
+  EXPECT_EQ(words_found_by(R"(\h+)", "fa1 z"), (Words{"fa1", " z"}));
+  EXPECT_EQ(words_found_by(R"(\b)", "ab, é"), (Words{"ab", ", ", "é"}));
+  EXPECT_TRUE(throws([&] { words_found_by("(a", "a"); }, "tokenizer.json: Oniguruma cannot compile"));
+  EXPECT_TRUE(throws([&] { words_found_by(R"((a|aa)+\1[bc]\b)", std::string(60, 'a') + "bb"); },
+                     "Oniguruma cannot run"));
+}
+
+TEST_F(Tokenizers, TheUsualPatternsFindTheWordsThatTheirPublishedFormsDo) {
+  const auto llama3_kind = [](const std::string& number) {
+    return R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)" + number +
+           R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  };
+  const Words parts{" ", " ", " ", "\n", "\r", "\t", "\u00A0", "\u3000", "\u2003", "\x1C", "'", "'s",
+                    "LL", "a", "é", "東", "1", "23", "½", ".", "—", "😀"};
+  std::mt19937 random{3};
+  std::string text;
+  for (int i = 0; i < 3000; ++i) text += parts[random() % parts.size()];
+  for (const std::string& regex :
+       {std::string{R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"},
+        llama3_kind(R"(\p{N}{1,3})"), llama3_kind(R"(\p{N})")}) {
+    Json json = with_all_words_of("");
+    Json& vocabulary = json["model"]["vocab"];
+    Words expected;
+    Pattern::regex(regex).split(text, [&](std::string_view word, bool /*matched*/) {
+      vocabulary.emplace(spelled(expected.emplace_back(word)), vocabulary.size());
+    });
+    json["pre_tokenizer"] = split_by(regex);
+    const Tokenizer tokenizer = load(json);
+    EXPECT_TRUE(rules_of(tokenizer).pre_tokenizer.usual_words());
+    EXPECT_EQ(tokens(tokenizer, text), expected);
+  }
+}
+
+TEST(AddedTokens, AHundredThousandAreFound) {
+  std::vector<AddedToken> reserved;
+  for (int32_t id = 0; id < 100'000; ++id) {
+    reserved.push_back({"<|reserved_" + std::to_string(id) + "|>", id});
+  }
+  Ids found;
+  AddedTokenFinder{std::move(reserved)}.split(
+      "<|reserved_99999|><|reserved_100000|><|reserved_0|>",
+      [&](std::string_view, const AddedToken* token) { found.push_back(token ? token->id : -1); });
+  EXPECT_EQ(found, (Ids{99'999, -1, 0}));
+}
+
+TEST_F(Tokenizers, AFileMayAddMoreTokensThanARegexCouldHold) {
+  Json json = byte_level_bpe({});
+  for (int i = 0; i < 1100; ++i) {
+    add_token(json, "<|reserved_special_token_" + std::to_string(i) + "|>");
+  }
+  EXPECT_EQ(load(json).encode("<|reserved_special_token_1099|>a"), (Ids{256 + 1099, 'a'}));
+}
+
+TEST_F(Tokenizers, AddedTokensTakeSpacesAndRespectWords) {
+  Json json = byte_level_bpe({});
+  add_token(json, "<l>")["lstrip"] = true;
+  add_token(json, "<r>")["rstrip"] = true;
+  add_token(json, "ab")["single_word"] = true;
+  const Tokenizer tokenizer = load(json);
+  EXPECT_EQ(tokens(tokenizer, "x \u3000<l> <r>\n\u00A0y"), (Words{"x", "<l>", " ", "<r>", "y"}));
+  EXPECT_EQ(tokens(tokenizer, "<r>  <l>"), (Words{"<r>", "<l>"}));
+  EXPECT_EQ(tokens(tokenizer, "ab-ab_ ab"), (Words{"ab", "-", "a", "b", "_", " ", "ab"}));
+}
+
+TEST_F(Tokenizers, RobertasKindPutsTokensAroundAText) {
+  Json json = byte_level_bpe({});
+  add_token(json, "<s>");
+  add_token(json, "</s>");
+  add_token(json, "<mask>")["lstrip"] = true;
+  json["model"]["dropout"] = 0.0;
+  json["post_processor"] =
+      Json::parse(R"({"type": "RobertaProcessing", "cls": ["<s>", 256], "sep": ["</s>", 257]})");
+  EXPECT_EQ(load(json).encode("a <mask>"), (Ids{256, 'a', 258, 257}));
+  EXPECT_EQ(load(json).encode_plain("a <mask>"), (Ids{'a', 258}));
+}
+
+TEST_F(Tokenizers, TextIsNormalizedAfterRawTokensAreCutOutAndBeforeTheOthers) {
+  Json json = byte_level_bpe({});
+  json["normalizer"] = Json::parse(R"({"type": "Sequence", "normalizers": [{"type": "NFC"},
+      {"type": "Replace", "pattern": {"Regex": " +"}, "content": " "}]})");
+  add_token(json, "o\u0301");
+  add_token(json, "a\u0301")["normalized"] = true;
+  const Tokenizer tokenizer = load(json);
+  EXPECT_EQ(tokenizer.encode("o\u0301\u00E1a\u0301"), (Ids{256, 257, 257}));
+  const auto normalized = [&](const std::string& text) {
+    return tokenizer.decode(tokenizer.encode(text));
+  };
+  EXPECT_EQ(normalized("e\u0301   \u1100\u1161"), "\u00E9 \uAC00");
+  // Unicode 13 composes these two, but the tokenizers package has Unicode 9.
+  EXPECT_EQ(normalized("\U00011935\U00011930"), "\U00011935\U00011930");
+  std::string apart;
+  std::string composed;
+  std::string marks;
+  for (int i = 0; i < 10'000; ++i) {
+    apart += "e\u0301";
+    composed += "\u00E9";
+    marks += "\u0301";
+  }
+  EXPECT_EQ(normalized(composed + apart), composed + composed);
+  EXPECT_TRUE(throws([&] { tokenizer.encode(marks); }, "over 8192 bytes of combining marks"));
+}
+
+TEST_F(Tokenizers, Llama2sKindMarksSpacesAndFallsBackToBytes) {
+  Json json = llama2_kind();
+  EXPECT_EQ(spellings(load(json), "ab  ab\né</s>a"),
+            (Words{"<s>", "▁ab", "▁", "▁ab", "<0x0A>", "<0xC3>", "<0xA9>", "</s>", "▁a"}));
+  EXPECT_EQ(spellings(load(json), " a"), (Words{"<s>", "▁", "▁a"}));
+  EXPECT_EQ(spellings(load(json), ""), Words{"<s>"});
+
+  const auto with_metaspace = [&](const char* scheme, bool split, const std::string& text) {
+    json["normalizer"] = nullptr;
+    json["pre_tokenizer"] = {
+        {"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", scheme}, {"split", split}};
+    return spellings(load(json), text);
+  };
+  EXPECT_EQ(with_metaspace("first", false, "a</s>a"), (Words{"<s>", "▁a", "</s>", "a"}));
+  EXPECT_EQ(with_metaspace("always", false, " a</s>a"), (Words{"<s>", "▁a", "</s>", "▁a"}));
+  EXPECT_EQ(with_metaspace("never", false, "a  b"), (Words{"<s>", "a", "▁▁", "b"}));
+  EXPECT_EQ(with_metaspace("never", true, "a  b"), (Words{"<s>", "a", "▁", "▁", "b"}));
+}
+
+TEST_F(Tokenizers, ATokenMaySpanASpace) {
+  Json json = llama2_kind();
+  json["model"]["vocab"].emplace("b▁a", json["model"]["vocab"].size());
+  json["model"]["merges"].push_back("b ▁a");
+  EXPECT_EQ(spellings(load(json), "bb a"), (Words{"<s>", "▁", "b", "b▁a"}));
+}
+
+TEST_F(Tokenizers, WithoutByteFallbackACharacterIsUnknown) {
+  Json json = llama2_kind();
+  json["model"]["byte_fallback"] = false;
+  EXPECT_EQ(spellings(load(json), "aé東b"), (Words{"<s>", "▁a", "<unk>", "b"}));
+  json["model"]["fuse_unk"] = false;
+  EXPECT_EQ(spellings(load(json), "aé東"), (Words{"<s>", "▁a", "<unk>", "<unk>"}));
+}
+
+TEST_F(Tokenizers, OnlyTheStartOfATextLosesItsSpace) {
+  Json json = llama2_kind();
+  for (const Json& decoder : {json["decoder"], Json::parse(R"({"type": "Sequence", "decoders": [
+           {"type": "Metaspace", "replacement": "▁"}, {"type": "ByteFallback"}]})")}) {
+    json["decoder"] = decoder;
+    const Tokenizer tokenizer = load(json);
+    const Ids ids = tokenizer.encode_plain("ab  a\né");
+    EXPECT_EQ(tokenizer.decode(ids), "ab  a\né");
+    std::string printed;
+    for (const int32_t id : ids) printed += tokenizer.decode_continuation({&id, 1});
+    EXPECT_EQ(printed, " ab  a\né");
+  }
+}
+
 TEST_F(Tokenizers, OtherKindsAreRefusedByName) {
   const std::map<std::string, std::string> patches{
       {R"({"model": {"type": "WordPiece"}})", "model.type is \"WordPiece\""},
       {R"({"model": {"type": null, "unk_id": 0}})", "Unigram"},
       {R"({"model": {"dropout": 0.1}})", "model.dropout"},
+      {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
       {R"({"model": {"merges": ["a"]}})", "must be two tokens"},
       {R"({"model": {"merges": ["a z"]}})", "has no token az"},
       {R"({"model": {"vocab": {"a": -1}}})", "model.vocab.a is -1"},
+      {R"({"normalizer": {"type": "NFKC"}})", "normalizer.type is \"NFKC\""},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "__"}})", "one character"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed"}})", "Removed"},
-      {R"({"normalizer": {"type": "NFKC"}})", "NFKC"}};
+      {R"({"pre_tokenizer": null, "decoder": {"type": "WordPiece"}})", "decoder.type"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
+      {R"({"added_tokens": [{"id": 300, "content": ")" + std::string(1025, 'a') + "\"}]}",
+       "the limit is 1024 bytes"}};
   for (const auto& entry : patches) {
-    Json json = bpe({{"a", "b"}});
+    Json json = byte_level_bpe({{"a", "b"}});
     json.merge_patch(Json::parse(entry.first));
     EXPECT_TRUE(throws([&] { load(json); }, entry.second)) << entry.first;
   }
+}
+
+HS_SUITE(TokenizeCommand, CommandTest, kCpuOnly);
+
+TEST_P(TokenizeCommand, AnEndlessWordTakesAFewBytesForEachByte) {
+  constexpr int kBytes = 2 << 20;
+  folder().write("gpt2.json", byte_level_bpe({{"a", "b"}, {" ", " "}}).dump());
+  folder().write("llama2.json", llama2_kind().dump());
+  std::string letters;
+  while (letters.size() < kBytes) letters += "ab";
+  folder().write("letters", letters);
+  folder().write("spaces", std::string(kBytes, ' '));
+  // The sanitizers need more memory.
+  const std::string start = std::string{kSanitized ? "" : "ulimit -d 40000 && "} + "halfstep tokenize ";
+  for (const char* rest : {"letters --tokenizer gpt2.json --out a", "spaces --tokenizer gpt2.json --out b",
+                           "letters --tokenizer llama2.json --out c"}) {
+    EXPECT_EQ(shell(start + rest), 0) << text("stderr");
+  }
+  EXPECT_EQ(Tokens::from_token_file(folder().path() / "a/tokens-000000.bin").size(), kBytes / 2);
 }
 
 TEST(Utf8, AStreamHoldsBackUnfinishedCharactersAndReplacesBadBytes) {
