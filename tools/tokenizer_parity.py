@@ -48,7 +48,18 @@ SCRIPTS = [
     (0x1F300, 0x1F64F),
 ]
 SPACES = "    \n\n\t\r\v\f\x1c\x85\xa0\u1680\u180e\u2003\u2028\u200b\u3000\u2581"
-ODD_WORDS = ["'s", "'LL", "'\u017f", "''", "1234567", "3.14", "e\u0301", "a\u0323\u0307", "👩\u200d👩\u200d👧", "_"]
+ODD_WORDS = [
+    "'s",
+    "'LL",
+    "'\u017f",
+    "''",
+    "1234567",
+    "3.14",
+    "e\u0301",
+    "a\u0323\u0307",
+    "👩\u200d👩\u200d👧",
+    "_",
+]
 
 
 def mixed_text(size: int, added: list[str], seed: int) -> str:
@@ -98,7 +109,9 @@ def byte_level_style(words: str, text: str, ignore_merges: bool) -> Tokenizer:
 
 
 def starting_with(tokenizer: Tokenizer, start: str) -> processors.TemplateProcessing:
-    return processors.TemplateProcessing(f"{start} $A", special_tokens=[(start, tokenizer.token_to_id(start))])
+    return processors.TemplateProcessing(
+        f"{start} $A", special_tokens=[(start, tokenizer.token_to_id(start))]
+    )
 
 
 def llama3_style(text: str) -> Tokenizer:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "src/base/utf8.h"
@@ -58,7 +59,8 @@ AddedToken AddedToken::read(const JsonInput& token, int32_t id) {
 
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
   std::erase_if(tokens_, [](const AddedToken& token) { return token.content.empty(); });
-  std::ranges::stable_sort(tokens_, {}, &AddedToken::content);
+  std::ranges::sort(tokens_, {},
+                    [](const AddedToken& token) { return std::tie(token.content, token.id); });
   for (const AddedToken& token : tokens_) {
     starts_a_token_[static_cast<uint8_t>(token.content[0])] = true;
   }

@@ -42,12 +42,12 @@ std::string bytes_spelled(const std::string& token) {
   return spelled ? bytes : token;
 }
 
-Decoder::Decoder(const JsonInput& stage) {
+TokenDecoder::TokenDecoder(const JsonInput& stage) {
   for (const JsonInput& step : steps_of(stage, "decoders")) read_step(step);
 }
 
 // Tokens are printed as they are generated, so no step may depend on the tokens that follow.
-void Decoder::read_step(const JsonInput& step) {
+void TokenDecoder::read_step(const JsonInput& step) {
   const std::string& type = step["type"].text();
   if (type == "Fuse") {
     fused_ = true;
@@ -82,12 +82,12 @@ void Decoder::read_step(const JsonInput& step) {
   }
 }
 
-std::string Decoder::decode(std::string token, bool is_first) const {
+std::string TokenDecoder::decode(std::string token, bool is_first) const {
   for (const auto& step : steps_) token = step(token, is_first);
   return token;
 }
 
-void Decoder::strip_start(std::string& text) const {
+void TokenDecoder::strip_start(std::string& text) const {
   std::string_view rest = text;
   for (int64_t i = 0; i < most_stripped_ && rest.starts_with(stripped_); ++i) {
     rest.remove_prefix(stripped_.size());

@@ -22,10 +22,10 @@ std::string fallback_spelling_of(int byte);
 std::string bytes_spelled(const std::string& token);
 
 /// The "decoder" of a tokenizer.json whose tokens are characters.
-class Decoder {
+class TokenDecoder {
  public:
-  Decoder() = default;
-  explicit Decoder(const JsonInput& stage);
+  TokenDecoder() = default;
+  explicit TokenDecoder(const JsonInput& stage);
 
   /// The bytes that a token stands for.
   std::string decode(std::string token, bool is_first) const;

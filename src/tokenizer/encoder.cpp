@@ -39,14 +39,14 @@ class Encoder {
     if (rules_.kind == Tokenizer::Kind::bpe) {
       for_each_character(text, [](char32_t, size_t) {});  // once here, and not at every step
     }
-    const Piece whole{text, true};
+    const TextPiece whole{text, true};
     rules_.raw_tokens.split(text, [&](std::string_view section, const AddedToken* token) {
       if (before_section) before_section(section, token);
       token ? emit(token->id) : encode_section(whole.narrowed_to(section));
     });
   }
 
-  void encode_section(const Piece& section) {
+  void encode_section(const TextPiece& section) {
     switch (rules_.kind) {
       case Tokenizer::Kind::bytes:
         for (const char byte : section.text) emit(static_cast<uint8_t>(byte));
@@ -83,14 +83,14 @@ class Encoder {
                                  "\", which is at byte ", offset)};
   }
 
-  void normalize_and_encode(const Piece& section) {
+  void normalize_and_encode(const TextPiece& section) {
     const auto [changed, keeps_start] = rules_.normalizer.apply(section.text);
-    const Piece normal{changed ? *changed : section.text, section.is_first && keeps_start};
+    const TextPiece normal{changed ? *changed : section.text, section.is_first && keeps_start};
     rules_.normalized_tokens.split(
         normal.text, [&](std::string_view part, const AddedToken* token) {
           if (token) return emit(token->id);
           rules_.pre_tokenizer.split(normal.narrowed_to(part),
-                                     [this](const Piece& piece) { encode_piece(piece.text); });
+                                     [this](const TextPiece& piece) { encode_piece(piece.text); });
         });
   }
 

@@ -70,7 +70,7 @@ class Parser {
     check_prepending(root_);
     rules_.normalizer = Normalizer{root_["normalizer"]};
     rules_.pre_tokenizer = PreTokenizer{root_["pre_tokenizer"]};
-    if (!byte_level()) rules_.decoder = Decoder{root_["decoder"]};
+    if (!byte_level()) rules_.decoder = TokenDecoder{root_["decoder"]};
     read_vocabulary();
     byte_level() ? read_byte_symbols() : read_character_symbols();
     read_merges();

@@ -43,14 +43,14 @@ std::optional<Pattern> usual_pattern(const JsonInput& regex) {
 }
 
 auto isolating(Pattern matches) {
-  return [pattern = std::move(matches)](const Piece& piece, const TakePiece& take) {
+  return [pattern = std::move(matches)](const TextPiece& piece, const TakePiece& take) {
     pattern.split(piece.text, [&](std::string_view part, bool /*matched*/) {
       if (!part.empty()) take(piece.narrowed_to(part));
     });
   };
 }
 
-void with_first_space(const Piece& piece, const TakePiece& take) {
+void with_first_space(const TextPiece& piece, const TakePiece& take) {
   if (piece.text.starts_with(' ')) return take(piece);
   take({std::string{" "}.append(piece.text), piece.is_first});
 }
@@ -63,7 +63,7 @@ bool is_digit(char32_t code) {
 struct Digits {
   bool individual;
 
-  void operator()(const Piece& piece, const TakePiece& take) const {
+  void operator()(const TextPiece& piece, const TakePiece& take) const {
     size_t begin = 0;
     bool after_digit = false;
     for_each_character(piece.text, [&](char32_t code, size_t offset) {
@@ -86,11 +86,11 @@ class Metaspace {
         scheme_(prepend_scheme(step)),
         splits_(step["split"].flag(true)) {}
 
-  void operator()(const Piece& piece, const TakePiece& take) const {
+  void operator()(const TextPiece& piece, const TakePiece& take) const {
     std::string marked = space_.replace(piece.text, mark_);
     const bool prepends = scheme_ == "always" || (scheme_ == "first" && piece.is_first);
     if (prepends && !marked.starts_with(mark_)) marked.insert(0, mark_);
-    const Piece whole{marked, piece.is_first};
+    const TextPiece whole{marked, piece.is_first};
     for (std::string_view rest = marked; !rest.empty();) {
       const std::string_view word = splits_ ? rest.substr(0, rest.find(mark_, 1)) : rest;
       take(whole.narrowed_to(word));
@@ -182,10 +182,10 @@ void PreTokenizer::add_usual(const Pattern& words) {
   usual_words_ = words;
 }
 
-void PreTokenizer::split_from(size_t step, const Piece& piece, const TakePiece& take) const {
+void PreTokenizer::split_from(size_t step, const TextPiece& piece, const TakePiece& take) const {
   if (step == steps_.size()) return take(piece);
   if (step + 1 == steps_.size()) return steps_[step](piece, take);
-  steps_[step](piece, [&](const Piece& part) { split_from(step + 1, part, take); });
+  steps_[step](piece, [&](const TextPiece& part) { split_from(step + 1, part, take); });
 }
 
 }  // namespace hs

@@ -63,7 +63,7 @@ struct TokenizerRules {
   BpeModel model;
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
-  Decoder decoder;
+  TokenDecoder decoder;
 
   SpecialTokens special;
   std::vector<int32_t> end_tokens;
@@ -74,7 +74,8 @@ struct TokenizerRules {
 
   /// The text that an added token is looked for as, and decoded from.
   std::string found_as(const AddedToken& token) const {
-    return token.normalized ? normalizer.apply(token.content).text.value_or(token.content) : token.content;
+    return token.normalized ? normalizer.apply(token.content).text.value_or(token.content)
+                            : token.content;
   }
 
   void spell(int32_t id, const std::string& spelling) {

@@ -9,8 +9,8 @@
 #include "run/config/config.h"
 #include "run/logs/metrics_log.h"
 #include "src/base/utf8.h"
-#include "src/data/records.h"
 #include "src/data/record_encoding.h"
+#include "src/data/records.h"
 #include "src/formats/checkpoint.h"
 
 namespace hs::test {

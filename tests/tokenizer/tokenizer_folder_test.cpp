@@ -59,8 +59,9 @@ TEST_F(TokenizerFolders, ATokenizerAloneKnowsItsEndByName) {
 
 TEST_F(TokenizerFolders, TheModelsConfigDeclaresOneEndOrAList) {
   EXPECT_EQ(with({{"config.json", R"({"eos_token_id": 261})"}}).end_tokens(), Ids{kEos});
-  const Tokenizer source = with(
-      {{"config.json", R"({"eos_token_id": [261, 260, 50256], "bos_token_id": 259, "pad_token_id": -1})"}});
+  const Tokenizer source =
+      with({{"config.json",
+             R"({"eos_token_id": [261, 260, 50256], "bos_token_id": 259, "pad_token_id": -1})"}});
   const Tokenizer tokenizer = Tokenizer::from_folder(saved(Tokenizer::from_folder(saved(source))));
   EXPECT_EQ(tokenizer.end_tokens(), (Ids{kEos, kEnd}));
   EXPECT_EQ(tokenizer.config_token_ids().eos, (Ids{kEos, kEnd}));
@@ -203,27 +204,34 @@ TEST_F(EncodedRecords, ThereIsOneStartToken) {
 TEST_F(EncodedRecords, EachAnswerCountsWithTheTokenThatEndsIt) {
   const Record echo = chat({{"user", "a"}, {"assistant", "a"}, {"user", "a"}, {"assistant", ""}});
   const Tokenizer tokenizer = with_turns_of("{{ m.content }}");
-  EXPECT_EQ(shown(tokenizer, echo), "<start>u:a<end>;<start>a:[a<end>];<start>u:a<end>;<start>a:[<end>];");
+  EXPECT_EQ(shown(tokenizer, echo),
+            "<start>u:a<end>;<start>a:[a<end>];<start>u:a<end>;<start>a:[<end>];");
   EXPECT_EQ(shown(tokenizer, chat({{"user", "a"}}), TrainOn::all), "<start>[u:a<end>;]");
   const RecordEncoder encoder{tokenizer, TrainOn::answers};
-  EXPECT_EQ(tokenizer.decode(encoder.chat_prompt(Messages{{"user", "b"}})), "<start>u:b<end>;<start>a:");
+  EXPECT_EQ(tokenizer.decode(encoder.chat_prompt(Messages{{"user", "b"}})),
+            "<start>u:b<end>;<start>a:");
   EXPECT_EQ(encoder.text_prompt(""), Ids{kEnd});
 }
 
 TEST_F(EncodedRecords, AnswersAreFoundWhereATemplateTrimsThemOrAddsText) {
   const Record record = chat({{"user", " b "}, {"assistant", "\u3000b \n"}});
-  EXPECT_EQ(shown(with_turns_of("{{ m.content | trim }}"), record), "<start>u:b<end>;<start>a:[b<end>];");
-  EXPECT_EQ(shown(with_turns_of("({{ m.content | trim }})"), record), "<start>u:(b)<end>;<start>a:([b)<end>];");
-  const Tokenizer plain = with_template("Be b.{% for m in messages %} > {{ m.content | trim }};;{% endfor %}");
+  EXPECT_EQ(shown(with_turns_of("{{ m.content | trim }}"), record),
+            "<start>u:b<end>;<start>a:[b<end>];");
+  EXPECT_EQ(shown(with_turns_of("({{ m.content | trim }})"), record),
+            "<start>u:(b)<end>;<start>a:([b)<end>];");
+  const Tokenizer plain =
+      with_template("Be b.{% for m in messages %} > {{ m.content | trim }};;{% endfor %}");
   EXPECT_EQ(shown(plain, record), "Be b. > b;; > [b;];");
 }
 
 TEST_F(EncodedRecords, AnswersAreFoundWhereATemplateDropsEarlierReasoning) {
   const Tokenizer tokenizer = with_turns_of(
       "{% set parts = m.content.split('</think>') %}{% if loop.last %}<think> "
-      "{{ parts[0].replace('<think>', '') | trim if parts | length > 1 }} </think>{% endif %}{{ parts[-1] }}");
+      "{{ parts[0].replace('<think>', '') | trim if parts | length > 1 }} </think>{% endif %}{{ "
+      "parts[-1] }}");
   const auto answering = [&](const std::string& last) {
-    return shown(tokenizer, chat({{"assistant", "<think> r </think>x"}, {"user", "x"}, {"assistant", last}}));
+    return shown(tokenizer,
+                 chat({{"assistant", "<think> r </think>x"}, {"user", "x"}, {"assistant", last}}));
   };
   const std::string start = "<start>a:[x<end>];<start>u:x<end>;<start>a:";
   EXPECT_EQ(answering("<think> r </think>x"), start + "[<think> r </think>x<end>];");
@@ -249,7 +257,8 @@ TEST_F(EncodedRecords, OnlyAChatNeedsATemplateThatRuns) {
   const Tokenizer broken = with_template("{% for %}");
   EXPECT_TRUE(throws([&] { shown(broken, record); }, "chat_template.jinja"));
   EXPECT_EQ(shown(broken, {.text = "ab"}), "a[b<end>]");
-  EXPECT_TRUE(throws([&] { shown(with_turns_of("{{ m.content * 2 }}"), record); }, "message 1 twice"));
+  EXPECT_TRUE(
+      throws([&] { shown(with_turns_of("{{ m.content * 2 }}"), record); }, "message 1 twice"));
 }
 
 }  // namespace

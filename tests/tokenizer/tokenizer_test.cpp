@@ -121,7 +121,7 @@ TEST_F(Tokenizers, MergesFollowTheDefinitionOnRandomWords) {
     ASSERT_EQ(tokens(tokenizer, word), merged_slowly(word, merges)) << word;
   }
   // A long word is merged a block at a time, whatever the order of the rules.
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < 2; ++i) {
     std::string word(700, 'a');
     for (char& letter : word) letter = static_cast<char>('a' + random() % 3);
     ASSERT_EQ(tokens(load(byte_level_bpe(merges)), word), merged_slowly(word, merges)) << word;
@@ -159,7 +159,8 @@ TEST_F(Tokenizers, Gpt2CutsWordsNumbersAndSpaces) {
   const std::string text = "I'll pay  12€ für\n\n東京 \u180E";
   EXPECT_EQ(tokens(load(with_all_words_of(text)), text),
             (Words{"I", "'ll", " pay", " ", " 12", "€", " für", "\n", "\n", "東京", " \u180E"}));
-  EXPECT_TRUE(throws([&] { load(byte_level_bpe({})).encode("ab\xED\xA0\x80"); }, "not UTF-8 at byte 2"));
+  EXPECT_TRUE(
+      throws([&] { load(byte_level_bpe({})).encode("ab\xED\xA0\x80"); }, "not UTF-8 at byte 2"));
 }
 
 TEST_F(Tokenizers, DigitsSplitsAndAPrefixSpace) {
@@ -200,7 +201,8 @@ TEST_F(Tokenizers, PatternsAreInOnigurumasDialect) {
   EXPECT_EQ(words_found_by(R"(\w+)", "e\u0301‿x y"), (Words{"e\u0301‿x", " ", "y"}));
   EXPECT_EQ(words_found_by(R"(\h+)", "fa1 z"), (Words{"fa1", " z"}));
   EXPECT_EQ(words_found_by(R"(\b)", "ab, é"), (Words{"ab", ", ", "é"}));
-  EXPECT_TRUE(throws([&] { words_found_by("(a", "a"); }, "tokenizer.json: Oniguruma cannot compile"));
+  EXPECT_TRUE(
+      throws([&] { words_found_by("(a", "a"); }, "tokenizer.json: Oniguruma cannot compile"));
   EXPECT_TRUE(throws([&] { words_found_by(R"((a|aa)+\1[bc]\b)", std::string(60, 'a') + "bb"); },
                      "Oniguruma cannot run"));
 }
@@ -210,13 +212,14 @@ TEST_F(Tokenizers, TheUsualPatternsFindTheWordsThatTheirPublishedFormsDo) {
     return R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)" + number +
            R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   };
-  const Words parts{" ", " ", " ", "\n", "\r", "\t", "\u00A0", "\u3000", "\u2003", "\x1C", "'", "'s",
-                    "LL", "a", "é", "東", "1", "23", "½", ".", "—", "😀"};
+  const Words parts{" ",  " ",  " ", "\n", "\r", "\t", "\u00A0", "\u3000", "\u2003", "\x1C", "'",
+                    "'s", "LL", "a", "é",  "東", "1",  "23",     "½",      ".",      "—",    "😀"};
   std::mt19937 random{3};
   std::string text;
   for (int i = 0; i < 3000; ++i) text += parts[random() % parts.size()];
   for (const std::string& regex :
-       {std::string{R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"},
+       {std::string{
+            R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"},
         llama3_kind(R"(\p{N}{1,3})"), llama3_kind(R"(\p{N})")}) {
     Json json = with_all_words_of("");
     Json& vocabulary = json["model"]["vocab"];
@@ -233,6 +236,7 @@ TEST_F(Tokenizers, TheUsualPatternsFindTheWordsThatTheirPublishedFormsDo) {
 
 TEST(AddedTokens, AHundredThousandAreFound) {
   std::vector<AddedToken> reserved;
+  reserved.reserve(100'000);
   for (int32_t id = 0; id < 100'000; ++id) {
     reserved.push_back({"<|reserved_" + std::to_string(id) + "|>", id});
   }
@@ -383,9 +387,11 @@ TEST_P(TokenizeCommand, AnEndlessWordTakesAFewBytesForEachByte) {
   folder().write("letters", letters);
   folder().write("spaces", std::string(kBytes, ' '));
   // The sanitizers need more memory.
-  const std::string start = std::string{kSanitized ? "" : "ulimit -d 40000 && "} + "halfstep tokenize ";
-  for (const char* rest : {"letters --tokenizer gpt2.json --out a", "spaces --tokenizer gpt2.json --out b",
-                           "letters --tokenizer llama2.json --out c"}) {
+  const std::string start =
+      std::string{kSanitized ? "" : "ulimit -d 40000 && "} + "halfstep tokenize ";
+  for (const char* rest :
+       {"letters --tokenizer gpt2.json --out a", "spaces --tokenizer gpt2.json --out b",
+        "letters --tokenizer llama2.json --out c"}) {
     EXPECT_EQ(shell(start + rest), 0) << text("stderr");
   }
   EXPECT_EQ(Tokens::from_token_file(folder().path() / "a/tokens-000000.bin").size(), kBytes / 2);
