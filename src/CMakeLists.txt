@@ -11,7 +11,9 @@ set(objects halfstep_objects halfstep_cpu_kernels)
 add_library(halfstep_dependencies INTERFACE)
 target_link_libraries(halfstep_dependencies INTERFACE
   halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json
-  PkgConfig::HALFSTEP_TEXT ${CSV_LIBRARY})
+  # Debian's Oniguruma has a regcomp of its own, which libmagic would get unless libc came first.
+  # The compiler would move a plain -lc to the end.
+  -Wl,-lc PkgConfig::HALFSTEP_TEXT ${CSV_LIBRARY})
 
 if(HALFSTEP_WITH_CUDA)
   list(APPEND folders runtime/cuda)

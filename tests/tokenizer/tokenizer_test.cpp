@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <map>
 #include <random>
@@ -232,6 +234,12 @@ TEST_F(Tokenizers, TheUsualPatternsFindTheWordsThatTheirPublishedFormsDo) {
     EXPECT_TRUE(rules_of(tokenizer).pre_tokenizer.usual_words());
     EXPECT_EQ(tokens(tokenizer, text), expected);
   }
+}
+
+TEST(Oniguruma, DoesNotStandInForTheCLibrarysRegcomp) {
+  Dl_info found{};
+  ASSERT_NE(dladdr(dlsym(RTLD_DEFAULT, "regcomp"), &found), 0);
+  EXPECT_EQ(std::string{found.dli_fname}.find("libonig"), std::string::npos) << found.dli_fname;
 }
 
 TEST(AddedTokens, AHundredThousandAreFound) {
