@@ -25,12 +25,13 @@ class CheckpointWriterTest : public TrainTest {
   std::vector<int64_t> saved_steps() const { return checkpoint_steps(path_of("run")); }
 
   RunOptions options_for(const std::string& run, const Keys& more) {
+    write_story();
     RunOptions options{
         .config = "tiny.yaml",
         .overrides = {"device=" + to_string(device()),
                       "amp.precision=" + std::string{name_of(precision())},
                       "model={vocab_size: 32, dim: 16, layers: 1, heads: 2, dropout: 0.1}",
-                      "data={seq_len: 8, batch_size: 4}", "optimizer.lr=0.01",
+                      "data={seq_len: 8, batch_size: 4, tokenizer: char}", "data.path=" + path_of("story.txt").string(), "optimizer.lr=0.01",
                       "train={steps: 8, deterministic: true}",
                       "train.out_dir=" + path_of(run).string()},
         .log = [this](LogLevel /*level*/, std::string_view line) {
@@ -43,6 +44,7 @@ class CheckpointWriterTest : public TrainTest {
 
   RunOptions own_task(const Keys& more) {
     RunOptions options = options_for("run", more);
+    options.overrides.insert(options.overrides.end(), {"data.path=null", "data.tokenizer=auto"});
     options.model = parity_model;
     options.training_data = parity_data(64);
     options.validation_data = parity_data(8);
