@@ -68,10 +68,20 @@ fs::path checkpoints_or_run(const fs::path& run) {
   return fs::exists(checkpoints_of(run)) ? checkpoints_of(run) : run;
 }
 
-/// Of `steps`, which has the newest first.
-std::optional<int64_t> newest_up_to(const std::vector<int64_t>& steps, int64_t last) {
-  const auto found = std::ranges::lower_bound(steps, last, std::greater<>{});
-  return found != steps.end() ? std::optional{*found} : std::nullopt;
+/// Whether it was saved during a blow-up, from which the run may since have recovered.
+bool is_in_doubt(const fs::path& checkpoint) {
+  try {
+    return read_progress(checkpoint / Checkpoint::kProgress).trend.is_in_doubt();
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
+std::optional<int64_t> newest_sound_step(const fs::path& run, const LossTrend& trend) {
+  for (const int64_t step : checkpoint_steps(run)) {
+    if (step <= trend.sound_step && !is_in_doubt(checkpoint_path(run, step))) return step;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -161,7 +171,7 @@ void RunFolder::remove_old_checkpoints(const RunProgress& saved, const LossTrend
     std::erase_if(steps, [&](int64_t step) { return step > saved.step; });  // damaged ones
     if (std::ssize(steps) <= keep_) return;
     // If none is sound, the oldest is the nearest to it.
-    const int64_t sound = newest_up_to(steps, trend.sound_step).value_or(steps.back());
+    const int64_t sound = newest_sound_step(run, trend).value_or(steps.back());
     const auto remove = [&](int64_t step) {
       if (saved.best && step == saved.best->step) return;
       Checkpoint::remove_unless_held(checkpoint_path(run, step));
@@ -175,7 +185,7 @@ void RunFolder::remove_old_checkpoints(const RunProgress& saved, const LossTrend
 }
 
 std::optional<fs::path> RunFolder::sound_checkpoint(const LossTrend& trend) const {
-  const std::optional<int64_t> step = newest_up_to(checkpoint_steps(path()), trend.sound_step);
+  const std::optional<int64_t> step = newest_sound_step(path(), trend);
   return step ? std::optional{checkpoint_path(path(), *step)} : std::nullopt;
 }
 

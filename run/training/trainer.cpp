@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "halfstep/error.h"
-#include "kernels/kernel.h"
 #include "run/training/checkpoint_writer.h"
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
@@ -106,9 +105,7 @@ class Trainer {
   RunProgress resume(const EarlierRun& earlier) {
     if (const auto file = earlier.config_file()) {
       const std::string changes = describe(differences(load_config(*file), config_));
-      if (!changes.empty()) {
-        warn("resuming with other settings: " + changes);
-      }
+      if (!changes.empty()) warn("resuming with other settings: " + changes);
     }
     if (!earlier.checkpoint) {
       info("the run has no checkpoint, so it starts again");
@@ -175,8 +172,8 @@ class Trainer {
   }
 
   void take_steps() {
-    if (setup_.context.device().is_cuda() && progress_.step < config_.steps)
-      writer_.reserve_copy(step_);
+    const bool has_steps = progress_.step < config_.steps;
+    if (has_steps && setup_.context.device().is_cuda()) writer_.reserve_copy(step_);
     close_step();  // a resumed one may have been stopped before its validation
     while (progress_.step < config_.steps && !on_any_rank(ranks_, should_stop()) && take_step()) {
       writer_.reserve_copy(step_);  // on the CPU, only once a step has taken what it needs
@@ -226,9 +223,9 @@ class Trainer {
     if (trend.has_blown_up == had_blown_up) return;
     if (trend.has_blown_up) {
       warn(fmt::format(
-          "step {}: {}. The newest checkpoint up to step {}, if there is one, is kept. Try a "
+          "step {}: {}. The newest checkpoint from before that, if there is one, is kept. Try a "
           "lower learning rate, or clipping",
-          metrics.step, describe_blow_up(trend), trend.sound_step));
+          metrics.step, describe_blow_up(trend)));
     } else {
       info(fmt::format("step {}: the loss has come back down", metrics.step));
     }

@@ -150,7 +150,8 @@ TEST_P(TrainOnRanks, ARankThatStopsAnsweringIsNamedAndThenGivenUp) {
   // GPUs that are shared take long to start, and no rank must be given up then.
   const std::string seconds = device().is_cuda() || kSanitized ? "15" : "3";
   EXPECT_EQ(shell("export HALFSTEP_RANK_TIMEOUT=" + seconds + "; " + start_endless("") +
-                  "kill -STOP $(cat pid-0); timeout 60 tail --pid=$(cat pid-1) -f /dev/null || kill -KILL $(cat pid-*); wait $!"),
+                  "kill -STOP $(cat pid-0); timeout 60 tail --pid=$(cat pid-1) -f /dev/null || "
+                  "kill -KILL $(cat pid-*); wait $!"),
             1);
   EXPECT_THAT(text("stderr"),
               testing::AllOf(HasSubstr("the others give up after " + seconds + " s"),

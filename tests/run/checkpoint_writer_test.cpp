@@ -31,7 +31,8 @@ class CheckpointWriterTest : public TrainTest {
         .overrides = {"device=" + to_string(device()),
                       "amp.precision=" + std::string{name_of(precision())},
                       "model={vocab_size: 32, dim: 16, layers: 1, heads: 2, dropout: 0.1}",
-                      "data={seq_len: 8, batch_size: 4, tokenizer: char}", "data.path=" + path_of("story.txt").string(), "optimizer.lr=0.01",
+                      "data={seq_len: 8, batch_size: 4, tokenizer: char}",
+                      "data.path=" + path_of("story.txt").string(), "optimizer.lr=0.01",
                       "train={steps: 8, deterministic: true}",
                       "train.out_dir=" + path_of(run).string()},
         .log = [this](LogLevel /*level*/, std::string_view line) {
@@ -205,6 +206,21 @@ TEST_P(KeptCheckpoints, OneFromBeforeABlowUpStaysAcrossResumes) {
                                               testing::SizeIs(testing::Le(3))));
     EXPECT_EQ(summary()["blown_up"], true);
   }
+}
+
+TEST_P(KeptCheckpoints, OneFromBeforeABlowUpOutlastsAShortRecovery) {
+  const RunOptions options = options_for("run", {"train.keep_checkpoints=1"});
+  RunFolder run{load_config(options.config, options.overrides), std::nullopt, 1};
+  RunProgress progress;
+  for (progress.step = 1; progress.step <= 900; ++progress.step) {
+    const bool is_low = progress.step < 350 || (progress.step > 650 && progress.step < 850);
+    progress.trend.add(progress.step, is_low ? 3 : 9);
+    if (progress.step % 300 != 0) continue;
+    run.save_checkpoint(progress, [](const fs::path& /*folder*/) {});
+    run.remove_old_checkpoints(progress, progress.trend);
+  }
+  EXPECT_GT(progress.trend.sound_step, 800);
+  EXPECT_THAT(saved_steps(), ElementsAre(900, 300));
 }
 
 TEST_P(KeptCheckpoints, OneThatIsBeingReadStaysUntilTheReaderIsDone) {
