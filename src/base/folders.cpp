@@ -114,13 +114,13 @@ void write_whole_folder(const fs::path& path, const FolderWriter& write) {
 
 // The folder itself is never replaced, since it may be a mount point or the working directory.
 void write_new_folder(const fs::path& path, const FolderWriter& write) {
-  const bool existed = fs::exists(path);
+  std::error_code ignored;
+  const bool existed = fs::exists(fs::symlink_status(path, ignored));
   const fs::path staging = path / kUnfinished;
-  if (existed && !(fs::is_directory(path) && (fs::is_empty(path) || fs::exists(staging)))) {
+  if (existed && !(fs::is_directory(path, ignored) && (fs::is_empty(path) || fs::exists(staging)))) {
     throw InputError{path.string() + " exists, and is not an empty folder; choose a new one"};
   }
   const FolderLock lock = claim_staging(staging);
-  std::error_code ignored;
   try {
     write(staging);
     put_in_place(staging, path);

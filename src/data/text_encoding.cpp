@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iomanip>
 #include <set>
+#include <utility>
 
 #include "src/base/require.h"
 #include "src/base/utf8.h"
@@ -22,22 +23,28 @@ FileBytes text_of(const InputFile& file, Reading reading) {
   return reading == Reading::release1 ? read_text_as_release_1(file) : read_text(file);
 }
 
-/// Calls `use` with the file's text, and adds the file's name to what it complains of.
-void with_text(const InputFile& file, Reading reading,
-               const std::function<void(std::string_view)>& use) {
-  const FileBytes text = text_of(file, reading);
-  try {
-    use(text.view());
-  } catch (const InputError& error) {
-    refuse(file.path().native(), error.what());
+/// Adds the file's name to what `take` complains of.
+void for_each_document(const InputFile& file, Reading reading, const DocumentReader& read,
+                       const TakeText& take) {
+  const auto take_or_blame = [&](std::string_view text) {
+    try {
+      take(text);
+    } catch (const InputError& error) {
+      refuse(file.path().native(), error.what());
+    }
+  };
+  if (read) {
+    read(file, take_or_blame);
+  } else {
+    take_or_blame(text_of(file, reading).view());
   }
 }
 
-std::string alphabet_of(const DataFiles& texts) {
+std::string alphabet_of(const DataFiles& texts, const DocumentReader& read) {
   std::vector<bool> seen(0x110000);
   std::string alphabet;
   for (const InputFile& file : texts.inputs) {
-    with_text(file, texts.reading, [&](std::string_view text) {
+    for_each_document(file, texts.reading, read, [&](std::string_view text) {
       for_each_character(text, [&](char32_t code, size_t /*offset*/) {
         if (!seen[code]) alphabet += to_utf8(code);
         seen[code] = true;
@@ -48,17 +55,11 @@ std::string alphabet_of(const DataFiles& texts) {
   return alphabet;
 }
 
-/// Returns the size of the text.
-size_t encode_document(const DataFiles& texts, size_t index, const Tokenizer& tokenizer,
-                       const TakeIds& take) {
+void encode_document(std::string_view text, bool first, const Tokenizer& tokenizer,
+                     const TakeIds& take) {
   const std::span<const int32_t> ends = tokenizer.end_tokens();
-  if (index > 0 && !ends.empty()) take(ends.first(1));
-  size_t size = 0;
-  with_text(texts.inputs[index], texts.reading, [&](std::string_view text) {
-    size = text.size();
-    tokenizer.encode(text, take);
-  });
-  return size;
+  if (!first && !ends.empty()) take(ends.first(1));
+  tokenizer.encode(text, take);
 }
 
 /// One for each folder of token files that has one, and none twice.
@@ -147,9 +148,9 @@ Tokens bytes_in(const InputFile& file, Reading reading, const Logger& log) {
 
 }  // namespace
 
-Tokenizer make_tokenizer(const TokenizerChoice& choice, const DataFiles& texts) {
+Tokenizer make_tokenizer(const TokenizerChoice& choice, const DataFiles& texts, const DocumentReader& read) {
   if (choice.kind == Tokenizer::Kind::bytes) return Tokenizer::bytes();
-  if (choice.kind == Tokenizer::Kind::characters) return Tokenizer::characters(alphabet_of(texts));
+  if (choice.kind == Tokenizer::Kind::characters) return Tokenizer::characters(alphabet_of(texts, read));
   std::error_code reported_when_read;
   const bool is_folder = fs::is_directory(choice.path, reported_when_read);
   require_finished(is_folder ? choice.path : choice.path.parent_path());
@@ -194,8 +195,10 @@ Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& token
       parts.push_back(bytes_in(file, files.reading, log));
     } else {
       std::vector<int32_t> ids;
-      encode_document(files, parts.size(), *tokenizer, [&](std::span<const int32_t> run) {
-        ids.insert(ids.end(), run.begin(), run.end());
+      for_each_document(file, files.reading, {}, [&](std::string_view text) {
+        encode_document(text, parts.empty(), *tokenizer, [&](std::span<const int32_t> run) {
+          ids.insert(ids.end(), run.begin(), run.end());
+        });
       });
       parts.emplace_back(std::move(ids), file.path());
     }
@@ -204,7 +207,7 @@ Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& token
 }
 
 int64_t write_token_folder(const fs::path& folder, const DataFiles& texts,
-                           const Tokenizer& tokenizer, int64_t tokens_per_file) {
+                           const Tokenizer& tokenizer, int64_t tokens_per_file, const DocumentReader& read) {
   int64_t written = 0;
   write_new_folder(folder, [&](const fs::path& staging) {
     std::vector<int32_t> pending;
@@ -215,16 +218,21 @@ int64_t write_token_folder(const fs::path& folder, const DataFiles& texts,
       written += std::ssize(pending);
       pending.clear();
     };
-    size_t text_bytes = 0;
-    for (size_t i = 0; i < texts.inputs.size(); ++i) {
-      text_bytes += encode_document(texts, i, tokenizer, [&](std::span<const int32_t> run) {
-        for (const int32_t id : run) {
-          if (std::ssize(pending) == tokens_per_file) write_pending();
-          pending.push_back(id);
-        }
+    const auto add = [&](std::span<const int32_t> run) {
+      for (const int32_t id : run) {
+        if (std::ssize(pending) == tokens_per_file) write_pending();
+        pending.push_back(id);
+      }
+    };
+    bool first = true;
+    bool has_text = false;
+    for (const InputFile& file : texts.inputs) {
+      for_each_document(file, texts.reading, read, [&](std::string_view text) {
+        encode_document(text, std::exchange(first, false), tokenizer, add);
+        has_text = has_text || !text.empty();
       });
     }
-    require(text_bytes > 0, texts.inputs.front().path().native(), "there is no text in it");
+    require(has_text, texts.inputs.front().path().native(), "there is no text in it");
     write_pending();
     tokenizer.save_to_folder(staging);
   });

@@ -56,6 +56,7 @@ TEST(TokenFiles, WideIdsWithNoHeaderAreRefused) {
     EXPECT_EQ(count(bytes_of(ids)), 1000);
   }
   EXPECT_EQ(count(repeated<uint16_t>({7, 1}, 500)), 1000);
+  EXPECT_EQ(count(repeated<uint16_t>({0x8B1F, 257}, 500)), 1000) << "it is no gzip file";
   EXPECT_EQ(count(repeated<uint16_t>({3001, 11}, 5000) + repeated<uint16_t>({464, 3290, 13}, 9000)),
             37000);
 }

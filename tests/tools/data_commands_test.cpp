@@ -3,6 +3,7 @@
 
 #include "halfstep/tokenizer.h"
 #include "src/tokenizer/rules.h"
+#include "tests/support/token_files.h"
 #include "tests/support/train_test.h"
 
 namespace hs::test {
@@ -64,6 +65,23 @@ TEST_P(DataCommands, APipeIsReadOnceAndWhole) {
   EXPECT_EQ(evaluation("run --data -", "cat story.txt | "), evaluation("run --data story.txt"));
 }
 
+TEST_P(DataCommands, TokenizeTakesTheTextOfRecords) {
+  folder().write("a.jsonl", "{\"text\": \"Hi\\nthere\"}\n{\"text\": \"you\"}\n");
+  folder().write("b.csv", "id,body\n1,\"a, b\"\n");
+  folder().write("c.jsonl", R"({"prompt": "a", "completion": "b"})");
+  const std::string tokenize = "rm -rf ids; halfstep tokenize --tokenizer byte --out ids ";
+  const auto tokenized = [&](const std::string& more) {
+    EXPECT_TRUE(succeeds(tokenize + more));
+    return Tokenizer::bytes().decode(
+        ids_of(Tokens::from_token_file(folder().path() / "ids/tokens-000000.bin")));
+  };
+  EXPECT_EQ(tokenized("a.jsonl"), "Hi\nthereyou");
+  EXPECT_EQ(tokenized("- --format records < a.jsonl"), "Hi\nthereyou");
+  EXPECT_EQ(tokenized("a.jsonl --format text"), text("a.jsonl"));
+  EXPECT_EQ(tokenized("b.csv --text-field body"), "a, b");
+  EXPECT_THAT(refusal(tokenize + "c.jsonl"), HasSubstr("c.jsonl:1: token files cannot tell"));
+}
+
 TEST_P(DataCommands, AProjectResumesWhateverItsNameAndAfterAMove) {
   folder().write("proj [v2]/data/a #1.txt", text("story.txt"));
   const std::string start = "cd 'proj [v2]' && " + train("--set train.steps=1 --set data.path=");
@@ -75,7 +93,9 @@ TEST_P(DataCommands, AProjectResumesWhateverItsNameAndAfterAMove) {
       ASSERT_TRUE(
           succeeds("train --resume '" + project + "/runs/" + run + "' --set train.steps=" + steps));
       EXPECT_THAT(text("stderr"), HasSubstr("1 text file, from"));
-      EXPECT_THAT(text("stderr"), Not(testing::ContainsRegex("data.path|changed|stored_in")));
+      for (const char* sign : {"data.path", "changed", "stored_in"}) {
+        EXPECT_THAT(text("stderr"), Not(HasSubstr(sign)));
+      }
     }
   };
   resumes("proj [v2]", "2");

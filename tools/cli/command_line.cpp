@@ -125,6 +125,9 @@ void add_tokenize_flags(CLI::App& tokenize, TokenizeArguments& arguments) {
   tokenize.add_option("--tokenizer", arguments.tokenizer, "byte, char or a tokenizer.json")
       ->required();
   tokenize.add_option("--out", arguments.out, "A new folder")->required()->transform(expanded);
+  tokenize.add_option("--format", arguments.format, "auto: records if a file's name says so")
+      ->check(CLI::IsMember({"auto", "text", "records"}));
+  tokenize.add_option("--text-field", arguments.text_field, "What the records call their text");
   add_size_flag(tokenize, "--tokens-per-file", arguments.tokens_per_file);
 }
 

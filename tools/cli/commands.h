@@ -52,6 +52,8 @@ struct TokenizeArguments {
   std::string tokenizer;
   std::string out;
   int64_t tokens_per_file = 100'000'000;
+  std::string format = "auto";
+  std::string text_field;
 };
 
 struct CompareArguments {

@@ -1,7 +1,9 @@
 #include <algorithm>
 
-#include "halfstep/error.h"
+#include "src/base/require.h"
+#include "src/data/records.h"
 #include "src/data/text_encoding.h"
+#include "src/formats/text_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"
 
@@ -23,13 +25,40 @@ DataFiles find_texts(const TokenizeArguments& arguments, const Logger& log) {
   return texts;
 }
 
+void read_texts_of_records(const InputFile& file, const RecordFields& fields, const TakeText& take) {
+  try {
+    read_records(file, fields, [&](const Record& record) {
+      require(record.kind == Record::Kind::text, concatenate(file.path().native(), ':', record.line),
+              "token files cannot tell a prompt from its answer, so give train the records themselves");
+      take(record.text);
+    });
+  } catch (const InputError& error) {
+    throw InputError{concatenate(error.what(), ". For tokenize, --text-field names the field to ",
+                                 "take, and --format text takes a file as it stands")};
+  }
+}
+
+/// Each record is a document, as each file of text is.
+DocumentReader document_reader(const TokenizeArguments& arguments) {
+  RecordFields fields;
+  if (!arguments.text_field.empty()) fields["text"] = arguments.text_field;
+  return [fields, format = arguments.format](const InputFile& file, const TakeText& take) {
+    if (format == "text" || (format == "auto" && fields.empty() && !is_records_file(file.path()))) {
+      take(read_text(file).view());
+    } else {
+      read_texts_of_records(file, fields, take);
+    }
+  };
+}
+
 }  // namespace
 
 int tokenize_command(const TokenizeArguments& arguments, Console& console) {
   const DataFiles texts = find_texts(arguments, console.logger());
-  const Tokenizer tokenizer = make_tokenizer(tokenizer_named(arguments.tokenizer), texts);
+  const DocumentReader read = document_reader(arguments);
+  const Tokenizer tokenizer = make_tokenizer(tokenizer_named(arguments.tokenizer), texts, read);
   const int64_t tokens =
-      write_token_folder(arguments.out, texts, tokenizer, arguments.tokens_per_file);
+      write_token_folder(arguments.out, texts, tokenizer, arguments.tokens_per_file, read);
   print_row("text files", std::to_string(texts.inputs.size()));
   print_row("tokens", std::to_string(tokens));
   print_row("vocabulary", std::to_string(tokenizer.vocab_size()));
