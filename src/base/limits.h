@@ -12,6 +12,9 @@ inline constexpr int64_t kTokenizerBytes = 64 << 20;
 inline constexpr int64_t kJsonValues = 3'000'000;
 inline constexpr int kNesting = 64;
 inline constexpr int kYamlMerges = 256;
+/// A compressed file may unpack to the first, or to the second times its size if that is more.
+inline constexpr int64_t kUnpackedBytes = 1 << 30;
+inline constexpr int64_t kCompressionRatio = 2000;
 
 inline constexpr int64_t kVocabulary = 1 << 22;
 inline constexpr int64_t kWidth = 1 << 20;

@@ -3,9 +3,11 @@
 #include <archive.h>
 #include <isa-l/igzip_lib.h>
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
+#include "src/base/limits.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -83,10 +85,14 @@ void unpack(const FileBytes& file, std::string_view name, const TakePiece& take)
   const int found = archive_read_next_header(reader, &entry);
   require_whole(found == ARCHIVE_OK || found == ARCHIVE_EOF);
   std::string piece(kPieceBytes, '\0');
+  int64_t room = std::max(limits::kUnpackedBytes, limits::kCompressionRatio * std::ssize(file.view()));
   while (found == ARCHIVE_OK) {
     const la_ssize_t size = archive_read_data(reader, piece.data(), piece.size());
     require_whole(size >= 0);
     if (size == 0) break;
+    room -= size;
+    require(room >= 0, name, "it unpacks to over ", limits::kCompressionRatio,
+            " times its size, which real text does not; unpack it first if that is meant");
     take({piece.data(), static_cast<size_t>(size)});
   }
   // Where the start of a later stream is damaged, libarchive stops as if at the end.

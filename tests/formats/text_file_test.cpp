@@ -106,6 +106,14 @@ TEST_F(TextFiles, ACutOrDamagedStreamIsAnError) {
   }
 }
 
+TEST_F(TextFiles, ABombIsRefused) {
+  const std::string frame = packed(std::string(1 << 20, 'a'), ARCHIVE_FILTER_ZSTD);
+  std::string bomb;
+  for (int i = 0; i < 1025; ++i) bomb += frame;
+  EXPECT_TRUE(throws([&] { unpack(FileBytes::holding(bomb), "a", [](std::string_view) {}); },
+                     "a: it unpacks to over 2000 times its size"));
+}
+
 TEST_F(TextFiles, WhatIsNotTextIsRefusedWithTheCure) {
   for (const int filter : {ARCHIVE_FILTER_NONE, ARCHIVE_FILTER_GZIP}) {
     EXPECT_TRUE(refused(packed("text", filter, ARCHIVE_FORMAT_TAR_USTAR),

@@ -12,6 +12,7 @@
 #include "src/data/record_encoding.h"
 #include "src/data/records.h"
 #include "src/formats/checkpoint.h"
+#include "src/formats/text_file.h"
 
 namespace hs::test {
 namespace {
@@ -103,6 +104,17 @@ void tokenizer(const std::string& bytes, const fs::path& folder) {
 
 void data(const std::string& bytes, const fs::path& folder) {
   const fs::path path = put(folder / "data", bytes);
+  size_t text_bytes = 0;
+  constexpr size_t kMostText = 1 << 20;  // a few compressed bytes may hold far more
+  may_refuse([&] {
+    stream_text(path, [&](std::string_view piece) {
+      expect(Utf8Stream{}.add(piece) == piece, "a piece is not UTF-8");
+      text_bytes += piece.size();
+      if (text_bytes > kMostText) throw InputError{"enough"};
+    });
+  });
+  if (text_bytes > kMostText) return;
+  may_refuse([&] { read_text_as_release_1(path); });
   for (const auto open : {Tokens::from_text_file, Tokens::from_token_file}) {
     may_refuse([&] {
       const Tokens tokens = open(path);
