@@ -175,6 +175,9 @@ void check_not_empty(const DataFiles& files, const fs::path& path, const Logger&
 }  // namespace
 
 DataFiles find_data_files(const fs::path& path, const Logger& log, const FindOptions& options) {
+  if (InputFile::is_pipe(path)) {  // or a wait for a writer would look like a hang
+    log(LogLevel::info, "reading the pipe " + path.string() + " until it is closed");
+  }
   Paths paths = files_at(path, options.output);
   require(!paths.empty(), path.native(), "no file is there, or matches that");
   std::ranges::sort(paths);
