@@ -117,7 +117,8 @@ void write_new_folder(const fs::path& path, const FolderWriter& write) {
   std::error_code ignored;
   const bool existed = fs::exists(fs::symlink_status(path, ignored));
   const fs::path staging = path / kUnfinished;
-  if (existed && !(fs::is_directory(path, ignored) && (fs::is_empty(path) || fs::exists(staging)))) {
+  if (existed &&
+      !(fs::is_directory(path, ignored) && (fs::is_empty(path) || fs::exists(staging)))) {
     throw InputError{path.string() + " exists, and is not an empty folder; choose a new one"};
   }
   const FolderLock lock = claim_staging(staging);

@@ -148,9 +148,11 @@ Tokens bytes_in(const InputFile& file, Reading reading, const Logger& log) {
 
 }  // namespace
 
-Tokenizer make_tokenizer(const TokenizerChoice& choice, const DataFiles& texts, const DocumentReader& read) {
+Tokenizer make_tokenizer(const TokenizerChoice& choice, const DataFiles& texts,
+                         const DocumentReader& read) {
   if (choice.kind == Tokenizer::Kind::bytes) return Tokenizer::bytes();
-  if (choice.kind == Tokenizer::Kind::characters) return Tokenizer::characters(alphabet_of(texts, read));
+  if (choice.kind == Tokenizer::Kind::characters)
+    return Tokenizer::characters(alphabet_of(texts, read));
   std::error_code reported_when_read;
   const bool is_folder = fs::is_directory(choice.path, reported_when_read);
   require_finished(is_folder ? choice.path : choice.path.parent_path());
@@ -207,7 +209,8 @@ Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& token
 }
 
 int64_t write_token_folder(const fs::path& folder, const DataFiles& texts,
-                           const Tokenizer& tokenizer, int64_t tokens_per_file, const DocumentReader& read) {
+                           const Tokenizer& tokenizer, int64_t tokens_per_file,
+                           const DocumentReader& read) {
   int64_t written = 0;
   write_new_folder(folder, [&](const fs::path& staging) {
     std::vector<int32_t> pending;

@@ -21,7 +21,8 @@ using TakeText = std::function<void(std::string_view)>;
 using DocumentReader = std::function<void(const InputFile& file, const TakeText& take)>;
 
 /// The char tokenizer takes its characters from `texts`.
-Tokenizer make_tokenizer(const TokenizerChoice& choice, const DataFiles& texts, const DocumentReader& read = {});
+Tokenizer make_tokenizer(const TokenizerChoice& choice, const DataFiles& texts,
+                         const DocumentReader& read = {});
 
 /// Of the ids that two tokenizers both have.
 struct TokenizerDifference {
@@ -49,6 +50,7 @@ Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& token
 /// Makes a new folder of token files, with the tokenizer beside them. It holds one file's ids in
 /// memory at a time. Returns the number of tokens.
 int64_t write_token_folder(const std::filesystem::path& folder, const DataFiles& texts,
-                           const Tokenizer& tokenizer, int64_t tokens_per_file, const DocumentReader& read = {});
+                           const Tokenizer& tokenizer, int64_t tokens_per_file,
+                           const DocumentReader& read = {});
 
 }  // namespace hs

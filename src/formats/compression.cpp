@@ -85,7 +85,8 @@ void unpack(const FileBytes& file, std::string_view name, const TakePiece& take)
   const int found = archive_read_next_header(reader, &entry);
   require_whole(found == ARCHIVE_OK || found == ARCHIVE_EOF);
   std::string piece(kPieceBytes, '\0');
-  int64_t room = std::max(limits::kUnpackedBytes, limits::kCompressionRatio * std::ssize(file.view()));
+  int64_t room =
+      std::max(limits::kUnpackedBytes, limits::kCompressionRatio * std::ssize(file.view()));
   while (found == ARCHIVE_OK) {
     const la_ssize_t size = archive_read_data(reader, piece.data(), piece.size());
     require_whole(size >= 0);

@@ -22,12 +22,11 @@ constexpr const char* kLeaveOut = "move it away, or name the other files with a 
 constexpr const char* kExtract = "extract its text first, as pdftotext does";
 constexpr const char* kNameTokens = "name only the token files";
 
-/// By their first bytes. libmagic knows only two of them: a PDF, which may be all ASCII and so would
-/// never get that far, and gzip, for which it takes any ids that start with 35615.
+/// By their first bytes. libmagic knows only two of them: a PDF, which may be all ASCII and so
+/// would never get that far, and gzip, for which it takes any ids that start with 35615.
 constexpr std::array kLookalikes{
     Format{"version https://git-lfs", "a Git LFS pointer", "run git lfs pull"},
-    Format{"\x1F\x8B\x08", "a gzip file", kUnpack},
-    Format{"%PDF-1.", "a PDF", kExtract},
+    Format{"\x1F\x8B\x08", "a gzip file", kUnpack}, Format{"%PDF-1.", "a PDF", kExtract},
     Format{"\xC6\xD7\x34\x01", "a model of llm.c's", kNameTokens},
     Format{"\xC8\xD7\x34\x01", "a tokenizer of llm.c's", kNameTokens}};
 

@@ -25,11 +25,13 @@ DataFiles find_texts(const TokenizeArguments& arguments, const Logger& log) {
   return texts;
 }
 
-void read_texts_of_records(const InputFile& file, const RecordFields& fields, const TakeText& take) {
+void read_texts_of_records(const InputFile& file, const RecordFields& fields,
+                           const TakeText& take) {
   try {
     read_records(file, fields, [&](const Record& record) {
-      require(record.kind == Record::Kind::text, concatenate(file.path().native(), ':', record.line),
-              "token files cannot tell a prompt from its answer, so give train the records themselves");
+      require(
+          record.kind == Record::Kind::text, concatenate(file.path().native(), ':', record.line),
+          "token files cannot tell a prompt from its answer, so give train the records themselves");
       take(record.text);
     });
   } catch (const InputError& error) {
