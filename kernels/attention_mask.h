@@ -54,6 +54,10 @@ class HeadMask {
   HS_HOST_DEVICE bool has_documents() const { return Masked && key_documents_; }
   HS_HOST_DEVICE bool has_bias() const { return Masked && bias_; }
 
+  /// Of the head's sequence.
+  HS_HOST_DEVICE const int32_t* query_documents() const { return query_documents_; }
+  HS_HOST_DEVICE const int32_t* key_documents() const { return key_documents_; }
+
   // These two take only queries and keys that are no padding.
   HS_HOST_DEVICE bool share_document(int query, int key) const {
     return query_documents_[query] == key_documents_[key];

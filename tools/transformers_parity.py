@@ -139,14 +139,15 @@ class Checks:
     model: Path
     work: Path
 
-    def halfstep(self, *arguments: object) -> str:
-        result = subprocess.run([self.program, *map(str, arguments)], capture_output=True, check=False)
+    def halfstep(self, *arguments: object, typed: str = "") -> str:
+        command = [self.program, *map(str, arguments)]
+        result = subprocess.run(command, input=typed.encode(), capture_output=True, check=False)
         if result.returncode != 0:
             sys.exit(result.stderr.decode())
         return result.stdout.decode()
 
-    def in_fp32(self, *arguments: object) -> str:
-        return self.halfstep(*arguments, "--device", self.device, "--precision", "fp32")
+    def in_fp32(self, *arguments: object, typed: str = "") -> str:
+        return self.halfstep(*arguments, "--device", self.device, "--precision", "fp32", typed=typed)
 
     def write(self, name: str, text: str) -> Path:
         (self.work / name).write_bytes(text.encode())

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "halfstep/parameters.h"
 #include "halfstep/tokenizer.h"
@@ -10,42 +11,65 @@
 
 namespace hs {
 
+class Checkpoint;
+struct LoraFile;
+
 #pragma GCC visibility push(default)
 
-/// A TinyTransformer on disk: a checkpoint, a run's folder (its newest whole checkpoint), or a
-/// Hugging Face GPT-2 or Llama folder. What is damaged or not supported throws InputError, with the
-/// file and the cause.
+/// The newest that is whole, or that of the lowest validation loss.
+enum class RunCheckpoint : uint8_t { newest, best };
+
+/// A TinyTransformer on disk: a checkpoint, a run's folder (one of its checkpoints), or a
+/// Hugging Face folder of a GPT-2, a Llama or a Qwen. What is damaged or not supported throws
+/// InputError, with the file and the cause.
 class SavedModel {
  public:
-  explicit SavedModel(const std::filesystem::path& path, const Logger& log = print_warnings);
+  explicit SavedModel(const std::filesystem::path& path, const Logger& log = print_warnings, RunCheckpoint which = RunCheckpoint::newest);
 
-  /// For a run's folder, the checkpoint that was chosen. A run that is still going does not remove
-  /// it while this exists.
+  /// For a run's folder, the checkpoint that was chosen.
   const std::filesystem::path& folder() const { return folder_; }
   /// Its shape, with no dropout.
   const TransformerConfig& config() const { return config_; }
   /// Nothing if the folder has no tokenizer.json.
   std::optional<Tokenizer> tokenizer() const;
 
-  /// `parameters` are those of a TinyTransformer made with `config()`.
+  /// Nothing unless it is the checkpoint of a LoRA run, which holds only the adapters.
+  std::optional<LoraOptions> lora() const;
+  /// The model that such a checkpoint adapts. `set_base` finds one that has moved.
+  std::filesystem::path base() const;
+  void set_base(const std::filesystem::path& folder);
+
+  /// `parameters` are those of a TinyTransformer made with `config()`. Adapters are merged into its
+  /// weights, unless it has been given adapters for them with `lora()`.
   void load_into(const Parameters& parameters) const;
 
  private:
-  std::shared_ptr<const void> held_;
+  void load_weights(const Parameters& parameters) const;
+  void load_adapters(const Parameters& parameters) const;
+
+  std::shared_ptr<const Checkpoint> checkpoint_;  // null for a Hugging Face folder
   std::filesystem::path folder_;
-  bool is_checkpoint_;
   TransformerConfig config_;
+  std::shared_ptr<const LoraFile> lora_;
 };
 
 struct ExportOptions {
   std::optional<Tokenizer> tokenizer{};
   DType dtype = DType::fp32;
+  /// What was given to `add_adapters`, if the model has any.
+  std::optional<LoraOptions> lora{};
 };
 
-/// Writes a TinyTransformer as a new folder that transformers loads as a GPT-2 or a Llama. A config
-/// that is neither throws InputError, with the key that is in the way.
+/// Writes a TinyTransformer, with its adapters merged in, as a new folder that transformers loads
+/// as a GPT-2, a Llama or a Qwen. A config that is none of them throws InputError, with the key
+/// that is in the way.
 void export_to_hugging_face(const std::filesystem::path& folder, const Parameters& parameters,
                             const TransformerConfig& config, const ExportOptions& options = {});
+
+/// Writes only the adapters, as a new folder that peft loads onto `base`: a path, or a Hub name.
+void export_to_peft(const std::filesystem::path& folder, const Parameters& parameters,
+                    const TransformerConfig& config, const std::string& base,
+                    const ExportOptions& options);
 
 #pragma GCC visibility pop
 

@@ -59,7 +59,8 @@ struct LoraOptions {
   /// Empty for every linear layer of the blocks.
   std::vector<LoraTarget> targets{};
 
-  float scale() const { return alpha != 0 ? alpha / static_cast<float>(rank) : 2; }
+  float effective_alpha() const { return alpha != 0 ? alpha : 2 * static_cast<float>(rank); }
+  float scale() const { return effective_alpha() / static_cast<float>(rank); }
 };
 
 #pragma GCC visibility pop

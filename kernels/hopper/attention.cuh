@@ -119,6 +119,38 @@ __device__ void mask_tile(const HeadMask<true>& mask, int query_tile, int key_ti
   }
 }
 
+struct TokenRange {
+  __device__ int first_tile() const { return first / kTile; }
+  __device__ int tiles() const { return first < end ? (end - 1) / kTile + 1 - first_tile() : 0; }
+
+  int first;
+  int end;
+};
+
+/// The part of `others` that may share a document with one of `own`, so that packed records cost
+/// only their own tiles. Each warp works it out for itself, and all its threads must call it.
+__device__ inline TokenRange within_documents(const int32_t* own_documents, TokenRange own,
+                                              const int32_t* other_documents, TokenRange others) {
+  constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+  const int lane = static_cast<int>(threadIdx.x) % 32;
+  int lowest = INT32_MAX;
+  int highest = INT32_MIN;
+  for (int i = own.first + lane; i < own.end; i += 32) {
+    lowest = min(lowest, own_documents[i]);
+    highest = max(highest, own_documents[i]);
+  }
+  lowest = __reduce_min_sync(kWholeWarp, lowest);
+  highest = __reduce_max_sync(kWholeWarp, highest);
+
+  TokenRange found{INT32_MAX, 0};
+#pragma unroll 8
+  for (int i = others.first + lane; i < others.end; i += 32) {
+    const int document = other_documents[i];
+    if (document >= lowest && document <= highest) found = {min(found.first, i), i + 1};
+  }
+  return {__reduce_min_sync(kWholeWarp, found.first), __reduce_max_sync(kWholeWarp, found.end)};
+}
+
 /// The tile of queries that a block owns. Those that see the most keys start first.
 template <bool Masked>
 struct QueryTile {
@@ -131,22 +163,31 @@ struct QueryTile {
         head(index % h.heads),
         tile(h.query_tiles - 1 - static_cast<int>(blockIdx.x) % h.query_tiles),
         head_mask(x.problem, x.mask, index),
-        key_tiles(Masked
-                      ? (head_mask.keys_end(tile * kTile, (tile + 1) * kTile) + kTile - 1) / kTile
-                      : (h.causal ? tile + 1 : h.key_tiles)) {}
+        key_tiles(h.causal ? tile + 1 : h.key_tiles) {
+    if constexpr (Masked) {
+      const TokenRange own{tile * kTile, min((tile + 1) * kTile, head_mask.queries())};
+      TokenRange keys{0, head_mask.keys_end(own.first, own.end)};
+      if (head_mask.has_documents())
+        keys = within_documents(head_mask.query_documents(), own, head_mask.key_documents(), keys);
+      first_key_tile = keys.first_tile();
+      key_tiles = keys.tiles();
+    }
+  }
+
+  __device__ int key_tile(int step) const { return Masked ? first_key_tile + step : step; }
 
   __device__ int query(int side) const { return tile * kTile + Scores::row(side); }
 
   /// With a mask, it also scales the products and adds their bias. Without one, only the last tile
   /// has keys to hide, and the scale is left to the exponential's own multiplication.
-  __device__ void mask(int key_tile, Scores& scores) const {
+  __device__ void mask(int step, Scores& scores) const {
     if constexpr (Masked) {
-      mask_tile<false>(head_mask, tile, key_tile, h.scale, scores);
-    } else if (key_tile == key_tiles - 1) {
+      mask_tile<false>(head_mask, tile, key_tile(step), h.scale, scores);
+    } else if (step == key_tiles - 1) {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) {
         const int last = h.causal ? query(Scores::side(i)) : h.keys - 1;
-        if (key_tile * kTile + Scores::column(i) > last) scores[i] = -INFINITY;
+        if (step * kTile + Scores::column(i) > last) scores[i] = -INFINITY;
       }
     }
   }
@@ -157,6 +198,7 @@ struct QueryTile {
   int head;
   int tile;
   HeadMask<Masked> head_mask;
+  int first_key_tile = 0;
   int key_tiles;
 };
 
@@ -239,7 +281,7 @@ __device__ auto stream_keys(const AttentionInputs& x, const QueryTile<Masked>& o
   const int kv_head = own.head / x.heads.group;
   return DoubleBuffer{stages, barriers.filled, own.key_tiles,
                       [&, kv_head](KeysAndValues& stage, Barrier& filled, int step) {
-                        load_keys(x, stage, filled, own.batch, kv_head, step);
+                        load_keys(x, stage, filled, own.batch, kv_head, own.key_tile(step));
                       }};
 }
 

@@ -139,7 +139,7 @@ __global__ void __launch_bounds__(kWarpgroup,
 
     own.mask(step, scores);
     if constexpr (T::kDropout) {
-      for_each_draw<false>(h, head_key, own.tile, step,
+      for_each_draw<false>(h, head_key, own.tile, own.key_tile(step),
                            [&](int i, bool is_kept) { dweights[i] *= is_kept ? h.kept : 0; });
     }
 #pragma unroll
@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(kWarpgroup,
           weight_of<T::kMasked>(h, scores[i], log_sum[side]) * (dweights[i] - expectation[side]);
     }
     if constexpr (T::kMasked) {
-      if (p.dscores) store_dscores(p, own, step, scores);
+      if (p.dscores) store_dscores(p, own, own.key_tile(step), scores);
     }
 
     Halves dscores = narrow<T::kType>(scores);
@@ -180,10 +180,13 @@ struct KeyTile {
         query_tiles(h.query_tiles - first_query_tile) {
     if constexpr (Masked) {
       const HeadMask<true> any_head{x.problem, x.mask, static_cast<uint32_t>(batch * h.heads)};
-      const int first = any_head.first_query(tile * kTile);
-      first_query_tile = first / kTile;
-      query_tiles =
-          first < any_head.queries() ? (any_head.queries() - 1) / kTile + 1 - first_query_tile : 0;
+      const TokenRange own{tile * kTile, min((tile + 1) * kTile, any_head.keys())};
+      TokenRange queries{any_head.first_query(own.first), any_head.queries()};
+      if (any_head.has_documents()) {
+        queries = within_documents(any_head.key_documents(), own, any_head.query_documents(), queries);
+      }
+      first_query_tile = queries.first_tile();
+      query_tiles = queries.tiles();
     }
   }
 

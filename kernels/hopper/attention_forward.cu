@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kWarpgroup, T::kMasked ? 3 : 4)
     own.mask(step, scores);
     softmax.advance(h, scores, mixed);
     if constexpr (T::kDropout) {
-      for_each_draw<false>(h, head_key, own.tile, step,
+      for_each_draw<false>(h, head_key, own.tile, own.key_tile(step),
                            [&](int i, bool is_kept) { scores[i] = is_kept ? scores[i] : 0; });
     }
 

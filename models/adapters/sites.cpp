@@ -3,7 +3,9 @@
 #include <cmath>
 #include <set>
 
+#include "halfstep/autocast.h"
 #include "halfstep/tiny_transformer.h"
+#include "models/transformer/model_shape.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -72,6 +74,14 @@ bool is_adapter_weight(const std::string& name) {
   return name.ends_with(".lora_a") || name.ends_with(".lora_b");
 }
 
+void merge_adapter(const Tensor& weight, const AdapterSite& site, const Tensor& a, const Tensor& b,
+                   float scale) {
+  const Autocast off{weight.context(), Precision::fp32};
+  const auto in_fp32 = [](const Tensor& tensor) { return cast(tensor.detach(), DType::fp32); };
+  const Tensor rows = slice(weight.detach(), site.first_row, site.first_row + site.rows);
+  rows.copy_from(add(in_fp32(rows), hs::scale(matmul(in_fp32(b), in_fp32(a)), scale)));
+}
+
 Linear& TinyTransformer::layer_of(LoraTarget target, int64_t block) {
   switch (target) {
     case head: return head_;
@@ -88,11 +98,8 @@ void TinyTransformer::add_adapters(Parameters& parameters, const LoraOptions& op
           "LoRA", "rank must be positive, alpha at least 0, and dropout from 0 to under 1");
   const std::vector<AdapterSite> sites = adapter_sites(config_, options.targets);
   for (const auto& [name, weight] : parameters.all()) {
-    const std::string part = name.substr(0, name.find('.'));
     require(!is_adapter_weight(name), "LoRA", "the model has adapters already");
-    if (part == "tokens" || part == "positions" || part == "blocks" || part == "norm" ||
-        part == "head")
-      parameters.freeze(name);
+    if (is_transformer_weight({name, weight}, config_)) parameters.freeze(name);
   }
   for (const AdapterSite& site : sites) {
     // As in peft, a starts with the variance of a new linear layer in PyTorch, and b at zero.

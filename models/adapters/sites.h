@@ -29,4 +29,8 @@ std::vector<AdapterSite> adapter_sites(const TransformerConfig& config,
 
 bool is_adapter_weight(const std::string& name);
 
+/// Adds `scale` * b a to the site's rows of `weight`, in place.
+void merge_adapter(const Tensor& weight, const AdapterSite& site, const Tensor& a, const Tensor& b,
+                   float scale);
+
 }  // namespace hs

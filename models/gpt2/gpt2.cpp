@@ -23,18 +23,22 @@ TransformerConfig read_config(const JsonInput& json) {
   require_flag(json["scale_attn_weights"], true);
   require_flag(json["scale_attn_by_inverse_layer_idx"], false);
   require_flag(json["add_cross_attention"], false);
-  const int64_t dim = size_or(json["n_embd"], 768);
-  const int64_t heads = size_or(json["n_head"], 12);
-  require_divisor(json["n_head"], heads, dim);
+  // transformers takes the names that other families use before GPT-2's own.
+  const auto either = [&](const char* common, const char* own) {
+    return json[json[common] ? common : own];
+  };
+  const int64_t dim = size_or(either("hidden_size", "n_embd"), 768);
+  const int64_t heads = size_or(either("num_attention_heads", "n_head"), 12);
+  require_divisor(either("num_attention_heads", "n_head"), heads, dim);
   return {.vocab_size = size_or(json["vocab_size"], 50257),
           .dim = dim,
-          .layers = size_or(json["n_layer"], 12),
+          .layers = size_or(either("num_hidden_layers", "n_layer"), 12),
           .heads = heads,
           .kv_heads = heads,
           .mlp_dim = size_or(json["n_inner"], 4 * dim),
           .norm_eps = number_or(json["layer_norm_epsilon"], 1e-5F),
           .activation = read_activation(json["activation_function"]),
-          .max_seq_len = size_or(json["n_positions"], 1024),
+          .max_seq_len = size_or(either("max_position_embeddings", "n_positions"), 1024),
           .tie_embeddings = json["tie_word_embeddings"].flag(true)};
 }
 
@@ -64,6 +68,8 @@ Json write_config(const TransformerConfig& c) {
   need(c.norm == NormKind::layernorm, "model.norm: layernorm");
   need(c.activation != Activation::swiglu, "a model.activation other than swiglu");
   need(c.kv_head_count() == c.heads, "model.kv_heads equal to model.heads");
+  need(c.query_width() == c.dim, "model.head_dim: auto");
+  need(!c.qk_norm, "model.qk_norm: false");
 
   const char* gelu = c.activation == Activation::gelu ? "gelu" : "gelu_new";
   return {{"architectures", {"GPT2LMHeadModel"}},
@@ -72,6 +78,7 @@ Json write_config(const TransformerConfig& c) {
           {"n_head", c.heads},
           {"n_inner", c.mlp_width()},
           {"n_positions", c.max_seq_len},
+          {"n_ctx", c.max_seq_len},  // for llama.cpp's converter
           {"layer_norm_epsilon", number(c.norm_eps)},
           {"activation_function", c.activation == Activation::relu ? "relu" : gelu},
           {"embd_pdrop", number(c.dropout)},
@@ -90,17 +97,18 @@ void fold_head_bias(Weights& w) {
   const Tensor shift = scale(sub(bias, sum(head, 1)), 1 / static_cast<float>(dim));
   w["norm.weight"] = w["norm.bias"] = Tensor::full(context, {dim}, 1);
   w["head.weight"] = add(head, repeat(shift, 1, dim));
+  w.erase("head.bias");
 }
 
 /// GPT-2 has biases and positions even where our config does not: there they are zeros.
 void adapt_for_export(const TransformerConfig& config, Weights& weights) {
   if (weights.empty()) return;
-  if (weights.contains("head.bias")) fold_head_bias(weights);
+  if (config.bias && !config.tie_embeddings && weights.contains("head.bias")) fold_head_bias(weights);
   const Context context = weights.begin()->second.context();
   for (const Link& link : links_of(config)) {
     const bool ours_lacks = (link.ours.ends_with(".bias") && !config.bias) ||
                             (link.ours == "positions.weight" && config.position == Position::none);
-    if (ours_lacks) weights[link.ours] = Tensor::zeros(context, link.shape);
+    if (ours_lacks) weights.try_emplace(link.ours, Tensor::zeros(context, link.shape));
   }
 }
 

@@ -1,6 +1,7 @@
 // Reading the keys of a config.json.
 #pragma once
 
+#include "halfstep/transformer_config.h"
 #include "src/formats/json_input.h"
 
 namespace hs::hugging_face {
@@ -21,6 +22,12 @@ inline void require_flag(const JsonInput& json, bool supported) {
 
 inline void require_divisor(const JsonInput& json, int64_t divisor, int64_t of) {
   if (of % divisor != 0) json.reject("but must divide " + std::to_string(of));
+}
+
+/// A sliding window has no effect if it is as long as any text that the model takes.
+inline void require_whole_window(const JsonInput& window, const TransformerConfig& config) {
+  if (size_or(window, config.max_seq_len) < config.max_seq_len)
+    window.reject("but sliding windows are not supported");
 }
 
 }  // namespace hs::hugging_face

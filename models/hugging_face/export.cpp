@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <map>
 
 #include "halfstep/autocast.h"
 #include "halfstep/ops.h"
 #include "halfstep/safetensors.h"
 #include "halfstep/saved_model.h"
+#include "models/adapters/sites.h"
 #include "models/hugging_face/family.h"
 #include "models/hugging_face/folder.h"
 #include "src/base/files.h"
@@ -17,15 +19,15 @@ namespace {
 using namespace hugging_face;
 
 Json config_json(const Family& family, const TransformerConfig& c, const ExportOptions& options) {
-  const std::vector<int32_t> ends =
-      options.tokenizer ? options.tokenizer->end_tokens() : std::vector<int32_t>{};
-  const Json first_end = ends.empty() ? Json{} : Json(ends[0]);
+  const ConfigTokenIds ids = options.tokenizer ? options.tokenizer->config_token_ids() : ConfigTokenIds{};
+  const Json first_end = ids.eos.empty() ? Json{} : Json(ids.eos[0]);
   Json json = family.write_config(c);
   json.update({{"model_type", family.model_type},
                {"vocab_size", c.vocab_size},
                {"tie_word_embeddings", c.tie_embeddings},
-               {"bos_token_id", first_end},
-               {"eos_token_id", ends.size() > 1 ? Json(ends) : first_end},
+               {"bos_token_id", or_null(ids.bos)},
+               {"eos_token_id", ids.eos.size() > 1 ? Json(ids.eos) : first_end},
+               {"pad_token_id", or_null(ids.pad)},
                {"torch_dtype", std::array{"float32", "float16", "bfloat16"}.at(
                                    static_cast<size_t>(options.dtype))}});
   return json;
@@ -37,44 +39,81 @@ Json tokenizer_json(const Tokenizer& tokenizer, const TransformerConfig& c) {
             {"model_max_length", c.max_seq_len},
             {"model_input_names", {"input_ids", "attention_mask"}},
             {"clean_up_tokenization_spaces", false}};
-  const std::span<const int32_t> ends = tokenizer.end_tokens();
-  if (!ends.empty()) json["eos_token"] = tokenizer.decode(ends.first(1));
+  const SpecialTokens& special = tokenizer.special_tokens();
+  if (special.bos) json["bos_token"] = tokenizer.token_text(*special.bos);
+  if (special.eos) json["eos_token"] = tokenizer.token_text(*special.eos);
+  if (special.pad) json["pad_token"] = tokenizer.token_text(*special.pad);
   return json;
 }
 
-std::vector<NamedTensor> their_tensors(const Family& family, const Parameters& parameters,
-                                       const TransformerConfig& config, DType dtype) {
-  const Autocast off{parameters.context(), Precision::fp32};
+/// In fp32, with the adapters merged in.
+Weights our_weights(const Parameters& parameters, const TransformerConfig& config,
+                    const std::optional<LoraOptions>& lora) {
   Weights weights;
   for (const auto& [name, weight] : parameters.all()) {
     weights[name] = cast(weight.detach(), DType::fp32);
   }
+  if (!lora) return weights;
+  for (const AdapterSite& site : adapter_sites(config, lora->targets)) {
+    const Tensor merged = Tensor::zeros(parameters.context(), parameters.at(site.weight).shape());
+    merged.copy_from(weights[site.weight]);
+    merge_adapter(merged, site, parameters.at(site.a()), parameters.at(site.b()), lora->scale());
+    weights[site.weight] = merged;
+    weights.erase(site.a());
+    weights.erase(site.b());
+  }
+  return weights;
+}
+
+void require_all_linked(const std::vector<Link>& links, const Weights& weights) {
+  std::vector<NamedTensor> named;
+  for (const auto& [name, weight] : weights) {
+    require(std::ranges::find(links, name, &Link::ours) != links.end(), "export",
+            "a model of this config has no place for the parameter ", name,
+            is_adapter_weight(name) ? "; ExportOptions::lora merges adapters" : "");
+    named.push_back({name, weight});
+  }
+  require_rows_of(links, named, "export");
+}
+
+std::vector<NamedTensor> their_tensors(const Family& family, const Parameters& parameters,
+                                       const TransformerConfig& config, const ExportOptions& options) {
+  const Autocast off{parameters.context(), Precision::fp32};
+  Weights weights = our_weights(parameters, config, options.lora);
   if (family.adapt_for_export) family.adapt_for_export(config, weights);
+  const std::vector<Link> links = family.links(config);
+  require_all_linked(links, weights);
 
   std::vector<NamedTensor> tensors;
-  for (const Link& link : family.links(config)) {
-    require(weights.contains(link.ours), "export", "there is no parameter ", link.ours);
+  for (const Link& link : links) {
     const Tensor values = slice(weights[link.ours], link.first_row, link.first_row + link.shape[0]);
     tensors.push_back(
-        {link.theirs, cast(link.transposed ? transpose(values, 0, 1) : values, dtype)});
+        {link.theirs, cast(link.transposed ? transpose(values, 0, 1) : values, options.dtype)});
   }
   return tensors;
 }
 
 }  // namespace
 
+void hugging_face::write_tokenizer(const std::filesystem::path& folder, const Tokenizer& tokenizer,
+                                   const TransformerConfig& config) {
+  tokenizer.save_to_folder(folder);
+  const std::filesystem::path path = folder / "tokenizer_config.json";
+  const Json own = std::filesystem::exists(path) ? Json::parse(read_file(path)) : Json::object();
+  if (own.contains("tokenizer_class")) return;
+  Json json = tokenizer_json(tokenizer, config);
+  json.update(own);
+  write_whole_file(path, to_document(json));
+}
+
 void export_to_hugging_face(const std::filesystem::path& folder, const Parameters& parameters,
                             const TransformerConfig& config, const ExportOptions& options) {
   const Family& family = family_for_export(config);
   const Json json = config_json(family, config, options);
   write_new_folder(folder, [&](const std::filesystem::path& staging) {
-    save_safetensors(staging / kWeightsFile,
-                     their_tensors(family, parameters, config, options.dtype));
+    save_safetensors(staging / kWeightsFile, their_tensors(family, parameters, config, options));
     write_whole_file(staging / kConfigFile, to_document(json));
-    if (!options.tokenizer) return;
-    options.tokenizer->save(staging / kTokenizerFile);
-    write_whole_file(staging / "tokenizer_config.json",
-                     to_document(tokenizer_json(*options.tokenizer, config)));
+    if (options.tokenizer) write_tokenizer(staging, *options.tokenizer, config);
   });
 }
 

@@ -5,11 +5,13 @@
 #include "halfstep/error.h"
 #include "models/gpt2/gpt2.h"
 #include "models/llama/llama.h"
+#include "models/qwen/qwen.h"
 
 namespace hs::hugging_face {
 namespace {
 
-constexpr std::array kFamilies{&kGpt2, &kLlama};
+/// A model is exported as the first that takes it, so the special cases come before Llama.
+constexpr std::array kFamilies{&kGpt2, &kQwen3, &kQwen2, &kLlama};
 
 }  // namespace
 

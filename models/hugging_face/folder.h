@@ -2,20 +2,32 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
+#include <string>
 
 #include "halfstep/parameters.h"
+#include "halfstep/tokenizer.h"
 #include "halfstep/transformer_config.h"
 
 namespace hs::hugging_face {
 
 inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kPeftConfigFile = "adapter_config.json";
 inline constexpr const char* kTokenizerFile = "tokenizer.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
+
+/// The names of the folder's one safetensors file, or of its shards.
+std::set<std::string> weight_files(const std::filesystem::path& folder);
 
 /// Throws InputError unless the folder also has the tensors of that config, by their headers.
 TransformerConfig read_config(const std::filesystem::path& folder);
 
 void load_weights(const std::filesystem::path& folder, const TransformerConfig& config,
                   const Parameters& parameters);
+
+/// With the files that came with it, and a tokenizer_config.json that makes transformers use it as
+/// it is.
+void write_tokenizer(const std::filesystem::path& folder, const Tokenizer& tokenizer,
+                     const TransformerConfig& config);
 
 }  // namespace hs::hugging_face

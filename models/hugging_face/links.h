@@ -18,6 +18,11 @@ struct Link {
   bool transposed = false;
 };
 
+/// Throws InputError, for `subject`, unless each tensor of ours that `links` name is among
+/// `weights`, with just the rows that they give it.
+void require_rows_of(const std::vector<Link>& links, const std::vector<NamedTensor>& weights,
+                     const std::string& subject);
+
 /// Lists a model's links a layer at a time.
 class Links {
  public:
@@ -34,6 +39,9 @@ class Links {
 
   void table(const std::string& theirs, const std::string& ours, int64_t rows);
   void norm(const std::string& theirs, const std::string& ours);
+  /// Over each head of the queries or the keys.
+  void head_norm(const std::string& theirs, const std::string& ours);
+  void bias(const std::string& theirs, const std::string& ours, int64_t outputs, int64_t first_row);
   void linear(const std::string& theirs, const std::string& ours, int64_t inputs, int64_t outputs,
               int64_t first_row = 0);
 

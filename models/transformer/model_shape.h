@@ -23,6 +23,10 @@ Names<LoraTarget> names_of(LoraTarget);
 /// `shape`, with the fields of `settings` that are no part of a shape.
 TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape);
 
+/// Whether a TinyTransformer of this vocabulary could have added it, as opposed to a program's own
+/// layers on top of one.
+bool is_transformer_weight(const NamedTensor& weight, const TransformerConfig& config);
+
 /// Those of its matrices, which are nearly all. A double, since a file may claim anything.
 double count_weights(const TransformerConfig& config);
 

@@ -1,7 +1,12 @@
 #include "halfstep/saved_model.h"
 
-#include "halfstep/safetensors.h"
+#include <algorithm>
+#include <cctype>
+
+#include "models/adapters/lora_file.h"
+#include "models/adapters/sites.h"
 #include "models/hugging_face/folder.h"
+#include "models/transformer/checkpoint_files.h"
 #include "models/transformer/finite.h"
 #include "models/transformer/model_shape.h"
 #include "src/base/require.h"
@@ -12,23 +17,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// For a run's folder, `held` gets the checkpoint.
-fs::path model_folder(const fs::path& path, const Logger& log, std::shared_ptr<const void>& held) {
+/// For a path that looks like a name on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B.
+std::string advice_on_download(const fs::path& path) {
+  const std::string name = path.string();
+  const auto is_usual = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
+  };
+  std::error_code absent;
+  const bool could_be = !name.empty() && std::ranges::all_of(name, is_usual) &&
+                        std::ranges::count(name, '/') <= 1 && !fs::exists(*path.begin(), absent);
+  if (!could_be) return "";
+  return concatenate(". If this is a model on the Hub, download it first: hf download ", name,
+                     " --local-dir ", path.filename().string());
+}
+
+/// Null for a Hugging Face folder.
+std::shared_ptr<const Checkpoint> checkpoint_at(const fs::path& path, const Logger& log, RunCheckpoint which) {
   std::error_code unknown;
-  require(fs::is_directory(path, unknown), path.native(),
-          "there is no such folder; a model is a checkpoint, a run's folder or a downloaded "
-          "Hugging Face folder");
-  require_finished(path);
-  if (fs::exists(path / Checkpoint::kManifest) || fs::exists(path / hugging_face::kConfigFile)) {
-    return path;
+  if (!fs::is_directory(path, unknown)) {
+    refuse(path.native(),
+           "there is no such folder; a model is a checkpoint, a run's folder or a downloaded "
+           "Hugging Face folder", advice_on_download(path));
   }
+  require_finished(path);
+  if (which == RunCheckpoint::best) return std::make_shared<Checkpoint>(best_checkpoint(path, log));
+  if (fs::exists(path / Checkpoint::kManifest)) return std::make_shared<Checkpoint>(path);
+  require(!fs::exists(path / hugging_face::kPeftConfigFile), path.native(),
+          "it holds adapters for peft, which are not read; name the run that trained them, or a "
+          "model that they were merged into");
+  if (fs::exists(path / hugging_face::kConfigFile)) return nullptr;
   const std::optional<Checkpoint> newest = newest_whole_checkpoint(path, log);
   if (!newest) {
     refuse(path.native(), "it holds no ", Checkpoint::kManifest, ", no checkpoints and no ",
            hugging_face::kConfigFile);
   }
-  held = std::make_shared<Checkpoint>(*newest);
-  return newest->folder();
+  return std::make_shared<Checkpoint>(*newest);
 }
 
 TransformerConfig shape_in(const Checkpoint& checkpoint) {
@@ -38,33 +61,79 @@ TransformerConfig shape_in(const Checkpoint& checkpoint) {
   return read_model_shape(checkpoint.file(Checkpoint::kShape));
 }
 
+std::vector<NamedTensor> adapters_among(const Parameters& parameters) {
+  std::vector<NamedTensor> adapters = parameters.all();
+  std::erase_if(adapters, [](const NamedTensor& one) { return !is_adapter_weight(one.name); });
+  return adapters;
+}
+
 }  // namespace
 
-SavedModel::SavedModel(const fs::path& path, const Logger& log)
-    : folder_(model_folder(path, log, held_)),
-      is_checkpoint_(fs::exists(folder_ / Checkpoint::kManifest)),
-      config_(is_checkpoint_ ? shape_in(Checkpoint{folder_}) : hugging_face::read_config(folder_)) {
-
+SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint which)
+    : checkpoint_(checkpoint_at(path, log, which)),
+      folder_(checkpoint_ ? checkpoint_->folder() : path),
+      config_(checkpoint_ ? shape_in(*checkpoint_) : hugging_face::read_config(folder_)) {
+  if (checkpoint_ && checkpoint_->has(kLoraFile)) {
+    lora_ = std::make_shared<LoraFile>(LoraFile::read(checkpoint_->file(kLoraFile)));
+  }
 }
 
 std::optional<Tokenizer> SavedModel::tokenizer() const {
-  if (is_checkpoint_) {
-    const Checkpoint checkpoint{folder_};
-    if (!checkpoint.has(Checkpoint::kTokenizer)) return std::nullopt;
-    return Tokenizer::from_file(checkpoint.file(Checkpoint::kTokenizer));
-  }
-  const fs::path path = folder_ / hugging_face::kTokenizerFile;
-  return fs::exists(path) ? std::optional{Tokenizer::from_file(path)} : std::nullopt;
+  if (checkpoint_) return tokenizer_in(*checkpoint_);
+  if (!fs::exists(folder_ / hugging_face::kTokenizerFile)) return std::nullopt;
+  return Tokenizer::from_folder(folder_);
+}
+
+std::optional<LoraOptions> SavedModel::lora() const {
+  return lora_ ? std::optional{lora_->options} : std::nullopt;
+}
+
+fs::path SavedModel::base() const { return lora_ ? lora_->base.folder : fs::path{}; }
+
+void SavedModel::set_base(const fs::path& folder) {
+  require(lora_ != nullptr, folder_.native(), "it holds no adapters, so it has no base");
+  lora_ = std::make_shared<LoraFile>(LoraFile{lora_->options, {SavedModel{folder}.folder(), lora_->base.checksums}});
 }
 
 void SavedModel::load_into(const Parameters& parameters) const {
-  if (is_checkpoint_) {
-    SafetensorsFile{Checkpoint{folder_}.file(Checkpoint::kWeights)}.read_into(parameters.all());
+  if (lora_) {
+    lora_->base.check();
+    SavedModel{base()}.load_weights(parameters);
+    load_adapters(parameters);
   } else {
-    hugging_face::load_weights(folder_, config_, parameters);
+    load_weights(parameters);
   }
   if (const auto name = first_non_finite(parameters))
     refuse(folder_.native(), "the weight ", *name, " is not finite");
+}
+
+void SavedModel::load_weights(const Parameters& parameters) const {
+  if (!checkpoint_) {
+    hugging_face::load_weights(folder_, config_, parameters);
+    return;
+  }
+  std::vector<NamedTensor> weights = parameters.all();
+  std::erase_if(weights, [](const NamedTensor& one) { return is_adapter_weight(one.name); });
+  read_exactly(*checkpoint_, weights);
+}
+
+void SavedModel::load_adapters(const Parameters& parameters) const {
+  std::vector<NamedTensor> adapters = adapters_among(parameters);
+  if (!adapters.empty()) {
+    read_exactly(*checkpoint_, adapters);
+    return;
+  }
+  const LoraOptions& options = lora_->options;
+  const std::vector<AdapterSite> sites = adapter_sites(config_, options.targets);
+  for (const AdapterSite& site : sites) {
+    adapters.push_back({site.a(), Tensor::zeros(parameters.context(), {options.rank, site.inputs})});
+    adapters.push_back({site.b(), Tensor::zeros(parameters.context(), {site.rows, options.rank})});
+  }
+  read_exactly(*checkpoint_, adapters);
+  for (size_t i = 0; i < sites.size(); ++i) {
+    merge_adapter(parameters.at(sites[i].weight), sites[i], adapters[2 * i].tensor,
+                  adapters[(2 * i) + 1].tensor, options.scale());
+  }
 }
 
 }  // namespace hs

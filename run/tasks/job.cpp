@@ -1,12 +1,16 @@
 #include "run/tasks/job.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "halfstep/error.h"
+#include "models/adapters/sites.h"
 #include "models/transformer/model_shape.h"
 #include "run/tasks/language_model.h"
 #include "run/tasks/model_source.h"
 #include "run/tasks/own_dataset.h"
+#include "run/tasks/record_set.h"
+#include "run/tasks/record_task.h"
 #include "run/training/devices.h"
 #include "src/base/require.h"
 
@@ -60,7 +64,7 @@ double bytes_per_weight(const Job& job, Resident resident, Device device) {
   if (resident == Resident::weights) return sizeof(float);
   const Amp amp{chosen_precision(config.precision, device), config.opt_level};
   const double weights = (amp.level() == OptLevel::O3 ? 0 : 4) + (is_half(amp.dtype()) ? 2 : 0);
-  if (!config.freeze.empty()) return weights;
+  if (!config.freeze.empty() || config.lora.rank > 0) return weights;
   const double state = 4 * static_cast<double>(job.update_rule.state_names().size());
   return weights + 4 +
          state / (config.optimizer.parallel.shard_optimizer ? config.ranks.count() : 1);
@@ -72,15 +76,46 @@ void require_room_for(const Job& job, Resident resident) {
   require_room(device, job.config.model, bytes_per_weight(job, resident, device));
 }
 
-/// It also settles the keys that follow from the data.
-TaskData load_tokens(Config& config, const ModelsTokenizer& tokenizer, const Logger& log) {
-  const Corpus corpus = load_corpus(config, log, tokenizer);
+TaskData text_data(Config& config, const RunFiles& files, const ModelsTokenizer& tokenizer, const Logger& log) {
+  if (!config.data.fields.empty()) {
+    log(LogLevel::warning, "data.fields is for records, but the data is read as text");
+  }
+  const Corpus corpus = load_corpus(config, files, log, tokenizer);
   config.model.vocab_size = corpus.vocab_size;
-  if (!config.data.tokenizer && corpus.tokenizer &&
-      corpus.tokenizer->kind() == Tokenizer::Kind::bytes) {
+  return language_model_data(config, corpus);
+}
+
+/// From the files of `data.path`, or synthetic. It also settles the keys that follow from the data.
+TaskData configured_data(Config& config, const ModelsTokenizer& tokenizer, const Logger& log) {
+  const RunFiles files = find_run_files(config, log);
+  const auto format = [&](const char* key, const DataFiles& some) {
+    return blaming(config, key, [&] { return format_of(some, config.data.format, log); });
+  };
+  const DataFormat chosen = format("data.path", files.training);
+  if (chosen == DataFormat::records && !config.data.path) {
+    config.reject("data.path", "must name the records to train on");
+  }
+  if (config.data.val_path && format("data.val_path", files.validation) != chosen) {
+    config.reject("data.val_path", "and data.path must both be records, or both be text");
+  }
+  TaskData data = chosen == DataFormat::records ? record_data(config, files, tokenizer, log)
+                                                : text_data(config, files, tokenizer, log);
+  if (!config.data.tokenizer && data.tokenizer && data.tokenizer->kind() == Tokenizer::Kind::bytes) {
     config.data.tokenizer.emplace();
   }
-  return language_model_data(config, corpus);
+  return data;
+}
+
+void settle_steps(Config& config, const TaskData& data) {
+  if (!config.epochs) return;
+  if (data.rows_per_epoch == 0) {
+    config.reject("train.epochs", "needs a data.path, since synthetic data has no end");
+  }
+  // In floats, as the key is, so that 0.1 of 100 steps is not a little over 10.
+  const float steps = std::ceil(*config.epochs * static_cast<float>(data.rows_per_epoch) /
+                                static_cast<float>(config.sequences_per_step()));
+  if (steps >= static_cast<float>(INT32_MAX)) config.reject("train.epochs", "comes to over 2^31 steps");
+  config.steps = config.optimizer.schedule.total_steps = std::max<int64_t>(std::llround(steps), 1);
 }
 
 }  // namespace
@@ -99,7 +134,8 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
 
   job.data = program.training_data
                  ? own_dataset_data(config, *program.training_data, program.validation_data)
-                 : load_tokens(job.config, model.tokenizer, program.log);
+                 : configured_data(job.config, model.tokenizer, program.log);
+  settle_steps(job.config, job.data);
   if (!program.model && config.model.vocab_size == Config::kAuto) {
     if (program.training_data) {
       config.reject("model.vocab_size", "is auto, but cannot be found from the program's own data");
@@ -107,14 +143,14 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     check_shape(job.config.model, config.name);
     require_room_for(job, resident);
   }
-  job.build_model = [build = model.build, shape = job.config.model](Parameters& parameters) {
-    return BuiltModel{build(parameters, shape)};
+  job.build_model = [model, settled = job.config, data = job.data](Parameters& parameters) {
+    return model.build(parameters, settled, data);
   };
-  job.describe_model = [shape = program.model ? std::nullopt : std::optional{job.config.model},
-                        tokenizer = job.data.tokenizer](const std::filesystem::path& folder) {
-    if (shape) write_model_shape(folder / Checkpoint::kShape, *shape);
-    if (tokenizer) tokenizer->save(folder / Checkpoint::kTokenizer);
+  job.describe_model = [model, settled = job.config, tokenizer = job.data.tokenizer](const std::filesystem::path& folder) {
+    model.describe(folder, settled);
+    if (tokenizer) tokenizer->save_to_folder(folder);
   };
+  if (config.lora.rank > 0) job.saves_weight = is_adapter_weight;
   return job;
 }
 

@@ -2,6 +2,7 @@
 
 #include "halfstep/ops.h"
 #include "kernels/kernel.h"
+#include "src/data/token_epochs.h"
 
 namespace hs {
 
@@ -19,6 +20,7 @@ TaskData language_model_data(const Config& config, const Corpus& corpus) {
           .unit = "tokens",
           .training_size = corpus.training.size(),
           .validation_size = corpus.validation.size(),
+          .rows_per_epoch = config.data.path ? sequences_per_epoch(corpus.training.size(), options) : 0,
           .fingerprint = corpus.fingerprint,
           .tokens_per_example = config.data.seq_len,
           .tokenizer = corpus.tokenizer,

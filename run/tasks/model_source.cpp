@@ -2,9 +2,13 @@
 
 #include <algorithm>
 
-#include "halfstep/safetensors.h"
 #include "halfstep/saved_model.h"
 #include "halfstep/tiny_transformer.h"
+#include "models/adapters/lora_file.h"
+#include "models/adapters/sites.h"
+#include "models/transformer/checkpoint_files.h"
+#include "models/transformer/model_shape.h"
+#include "run/tasks/samples.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -38,45 +42,69 @@ std::optional<Checkpoint> starting_checkpoint(Config& config, const Logger& log)
   return checkpoint;
 }
 
-void load_every_weight(const Checkpoint& checkpoint, const Parameters& parameters) {
-  const std::filesystem::path path = checkpoint.file(Checkpoint::kWeights);
-  const SafetensorsFile file{path};
-  const std::vector<NamedTensor>& weights = parameters.all();
-  for (const std::string& name : file.names()) {
-    require(std::ranges::find(weights, name, &NamedTensor::name) != weights.end(), path.native(),
-            "the model has no use for ", name);
-  }
-  file.read_into(weights);
+/// The same adapters must come back, whatever their dropout.
+void require_same_adapters(const Config& config, const std::optional<LoraOptions>& saved) {
+  const LoraOptions before = saved.value_or(LoraOptions{.rank = 0});
+  const auto require_kept = [&](bool is_kept, const char* key) {
+    if (!is_kept) config.reject(key, "cannot change when a run is resumed");
+  };
+  require_kept(config.lora.rank == before.rank, "lora.rank");
+  if (!saved) return;
+  require_kept(config.lora.effective_alpha() == before.alpha, "lora.alpha");
+  require_kept(std::ranges::is_permutation(config.lora.targets, before.targets), "lora.targets");
+}
+
+/// Checks the `lora` keys against the model that the run starts from. Nothing if LoRA is off.
+std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>& start,
+                                       bool is_resumed) {
+  if (is_resumed && start) require_same_adapters(config, start->lora());
+  if (config.lora.rank == 0) return std::nullopt;
+  if (!start) config.reject("model.init_from", "must name the model that LoRA is to adapt");
+  blaming(config, "lora.targets", [&] { adapter_sites(config.model, config.lora.targets); });
+  if (!is_resumed) return blaming(config, "model.init_from", [&] { return BaseReference::to(start->folder()); });
+
+  if (config.init_from && is_directory(*config.init_from)) start->set_base(*config.init_from);
+  config.init_from = start->base();
+  BaseReference base = LoraFile::read(start->folder() / kLoraFile).base;
+  base.folder = absolute(start->base());
+  return base;
 }
 
 }  // namespace
 
 ModelSource tiny_transformer(Config& config, const std::optional<Checkpoint>& resumed,
                              const Logger& log) {
-  const std::optional<SavedModel> saved = starting_model(config, resumed, log);
-  const auto build = [saved](Parameters& parameters, const TransformerConfig& shape) {
-    const TinyTransformer model{parameters, shape};
+  std::optional<SavedModel> saved = starting_model(config, resumed, log);
+  const std::optional<BaseReference> base = lora_base(config, saved, resumed.has_value());
+  const auto build = [saved](Parameters& parameters, const Config& settled, const TaskData& data) {
+    TinyTransformer model{parameters, settled.model};
+    if (settled.lora.rank > 0) model.add_adapters(parameters, settled.lora);
     if (saved) saved->load_into(parameters);
-    return Objective{[model](const Batch& batch) { return model.loss(batch); }};
+    return BuiltModel{{[model](const Batch& batch) { return model.loss(batch); }},
+                      sample_logger(model, parameters.amp(), settled, data)};
   };
   const auto tokenizer = [saved] { return saved ? saved->tokenizer() : std::nullopt; };
-  return {build, {tokenizer, resumed.has_value()}};
+  const auto describe = [base](const std::filesystem::path& folder, const Config& settled) {
+    write_model_shape(folder / Checkpoint::kShape, settled.model);
+    if (base) LoraFile{settled.lora, *base}.write(folder / kLoraFile);
+  };
+  return {build, {tokenizer, resumed.has_value()}, describe};
 }
 
 ModelSource own_model(const ModelBuilder& build, Config& config,
                       const std::optional<Checkpoint>& resumed, const Logger& log) {
+  constexpr const char* kProblem = "is set, but the program brings its own model; leave it out";
+  if (config.lora.rank > 0) config.reject("lora.rank", kProblem);
+  if (!config.sample_prompts.empty()) config.reject("train.sample_prompts", kProblem);
   const std::optional<Checkpoint> start = resumed ? resumed : starting_checkpoint(config, log);
-  const auto build_and_load = [build, start](Parameters& parameters,
-                                             const TransformerConfig& shape) {
-    Objective objective = build(parameters, shape);
+  const auto build_and_load = [build, start](Parameters& parameters, const Config& settled,
+                                             const TaskData& /*data*/) {
+    const Objective objective = build(parameters, settled.model);
     require(objective.loss != nullptr, "RunOptions", "the model's objective has no loss");
-    if (start) load_every_weight(*start, parameters);
-    return objective;
+    if (start) read_exactly(*start, parameters.all());
+    return BuiltModel{objective};
   };
-  const auto tokenizer = [start]() -> std::optional<Tokenizer> {
-    if (!start || !start->has(Checkpoint::kTokenizer)) return std::nullopt;
-    return Tokenizer::from_file(start->file(Checkpoint::kTokenizer));
-  };
+  const auto tokenizer = [start] { return start ? tokenizer_in(*start) : std::nullopt; };
   return {build_and_load, {tokenizer, resumed.has_value()}};
 }
 

@@ -1,15 +1,17 @@
 #pragma once
 
-#include "halfstep/run.h"
 #include "run/tasks/corpus.h"
-#include "src/formats/checkpoint.h"
+#include "run/tasks/job.h"
 
 namespace hs {
 
-/// How a run gets its model, with the weights of `resumed` or else of `model.init_from`.
+/// How a run gets its model, with the weights of `resumed` or else of `model.init_from`. The config
+/// that its functions take has the model's shape settled.
 struct ModelSource {
-  ModelBuilder build;
+  std::function<BuiltModel(Parameters&, const Config&, const TaskData&)> build;
   ModelsTokenizer tokenizer;
+  /// Writes into a checkpoint what it takes to build the model again.
+  std::function<void(const std::filesystem::path&, const Config&)> describe = [](const std::filesystem::path&, const Config&) {};
 };
 
 /// It gives `config` the shape of those weights.

@@ -32,7 +32,9 @@ int64_t held_out_of(const Config& config, int64_t size) {
   return count;
 }
 
-ValidationBatches in_order(const Dataset& dataset, int64_t first, int64_t count, int64_t rows) {
+}  // namespace
+
+ValidationBatches batches_in_order(const Dataset& dataset, int64_t first, int64_t count, int64_t rows) {
   return {kernels::ceil_div(count, rows), [=](const Context& context, int64_t index) {
             std::vector<int64_t> indices(std::min(rows, count - index * rows));
             std::iota(indices.begin(), indices.end(), first + index * rows);
@@ -40,7 +42,12 @@ ValidationBatches in_order(const Dataset& dataset, int64_t first, int64_t count,
           }};
 }
 
-}  // namespace
+TrainingBatches shuffled_batches(const Dataset& dataset, const Config& config) {
+  return [dataset, shuffle = config.data.shuffle, seed = static_cast<uint64_t>(config.seed)](
+             const Context& context, int64_t batch_size) {
+    return stream_of(DatasetBatches{context, dataset, {batch_size, shuffle, seed}});
+  };
+}
 
 TaskData own_dataset_data(const Config& config, const Dataset& training,
                           const std::optional<Dataset>& validation) {
@@ -58,13 +65,10 @@ TaskData own_dataset_data(const Config& config, const Dataset& training,
           .unit = "examples",
           .training_size = kept.size,
           .validation_size = validated,
-          .training =
-              [kept, shuffle = config.data.shuffle, seed = static_cast<uint64_t>(config.seed)](
-                  const Context& context, int64_t batch_size) {
-                return stream_of(DatasetBatches{context, kept, {batch_size, shuffle, seed}});
-              },
-          .validation = validation ? in_order(*validation, 0, validated, rows)
-                                   : in_order(training, kept.size, validated, rows)};
+          .rows_per_epoch = kept.size,
+          .training = shuffled_batches(kept, config),
+          .validation = validation ? batches_in_order(*validation, 0, validated, rows)
+                                   : batches_in_order(training, kept.size, validated, rows)};
 }
 
 }  // namespace hs

@@ -36,6 +36,8 @@ std::unique_ptr<BatchStream> stream_of(Batches batches) {
   return std::make_unique<Adapter>(std::move(batches));
 }
 
+using TrainingBatches = std::function<std::unique_ptr<BatchStream>(const Context& context, int64_t batch_size)>;
+
 /// Batches that together hold each example once.
 struct ValidationBatches {
   int64_t count = 0;
@@ -46,7 +48,7 @@ struct ValidationBatches {
 struct TaskData {
   /// These two are for the log.
   std::string description;
-  std::string unit;  // of the sizes: tokens or examples
+  std::string unit;  // of the sizes: tokens, records or examples
   /// Further lines for the log at a run's start.
   std::vector<std::string> notes;
 
@@ -59,8 +61,10 @@ struct TaskData {
   /// 0 if that is not known.
   int64_t tokens_per_example = 0;
   std::optional<Tokenizer> tokenizer;
+  /// Whether a sample's prompt is a user's turn, and not a text to continue.
+  bool has_chats = false;
 
-  std::function<std::unique_ptr<BatchStream>(const Context& context, int64_t batch_size)> training;
+  TrainingBatches training;
   ValidationBatches validation;
 };
 

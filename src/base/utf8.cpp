@@ -52,6 +52,12 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string on_one_line(std::string_view text) {
+  std::string line;
+  for (const char c : text) line += c == '\n' ? std::string{"\\n"} : std::string{c};
+  return printable(line);
+}
+
 std::string shortened(const std::string& text) {
   constexpr size_t kLongest = 80;
   return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;

@@ -39,6 +39,9 @@ std::string to_utf8(char32_t code);
 /// \xNN.
 std::string printable(std::string_view text);
 
+/// `printable`, but with line breaks as \n, which is easier to read in running text.
+std::string on_one_line(std::string_view text);
+
 /// No more of it than a message should quote.
 std::string shortened(const std::string& text);
 

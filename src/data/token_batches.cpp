@@ -4,6 +4,7 @@
 #include "halfstep/data.h"
 #include "src/base/host_random.h"
 #include "src/base/require.h"
+#include "src/data/token_epochs.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -21,8 +22,7 @@ TokenBatches::TokenBatches(Context context, Tokens tokens, const TokenBatchOptio
           "batch_size and seq_len must be positive");
   require(size > length, "TokenBatches", "one sequence takes ", length + 1,
           " tokens, but there are ", size);
-  // Shuffling holds back one sequence's worth of tokens, as room for the offset.
-  starts_.resize(options.shuffle ? std::max<int64_t>(1, size / length - 1) : (size - 1) / length);
+  starts_.resize(sequences_per_epoch(size, options));
 }
 
 void TokenBatches::begin_epoch(int64_t epoch) {

@@ -1,19 +1,17 @@
 #include "src/formats/checkpoint.h"
 
-#define XXH_INLINE_ALL
 #include <dirent.h>
 #include <sys/file.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
-#include <iomanip>
 #include <utility>
 
 #include "src/base/files.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
+#include "src/formats/checksum.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
 
@@ -29,13 +27,6 @@ class LaterFormat : public InputError {
  public:
   using InputError::InputError;
 };
-
-/// As xxh64sum prints it.
-std::string checksum_of(const fs::path& path) {
-  const FileBytes file{path};
-  return concatenate(std::hex, std::setfill('0'), std::setw(16),
-                     XXH64(file.view().data(), file.view().size(), 0));
-}
 
 using OpenFolder = std::unique_ptr<DIR, int (*)(DIR*)>;
 
@@ -78,7 +69,7 @@ void Checkpoint::write(const fs::path& folder, const FolderWriter& write_files) 
     write_files(staging);
     std::map<std::string, std::string> checksums;
     for (const auto& entry : fs::directory_iterator{staging}) {
-      checksums[entry.path().filename()] = checksum_of(entry.path());
+      checksums[entry.path().filename()] = file_checksum(entry.path());
     }
     write_whole_file(staging / kManifest, to_document({{"format", kFormat}, {"xxh64", checksums}}));
   });
@@ -117,13 +108,19 @@ Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
 fs::path Checkpoint::file(const std::string& name) const {
   require(has(name), (folder_ / kManifest).native(), "it does not list ", name);
   fs::path path = folder_ / name;
-  require(checksum_of(path) == checksums_.at(name), path.native(),
+  require(file_checksum(path) == checksums_.at(name), path.native(),
           "it is damaged or was edited: its checksum is not the one in ", kManifest);
   return path;
 }
 
 void Checkpoint::verify() const {
   for (const auto& [name, checksum] : checksums_) file(name);
+}
+
+void Checkpoint::verify_small_files() const {
+  for (const auto& [name, checksum] : checksums_) {
+    if (!name.ends_with(".safetensors")) file(name);
+  }
 }
 
 fs::path checkpoints_of(const fs::path& run) { return run / "checkpoints"; }

@@ -42,6 +42,8 @@ class Checkpoint {
   std::filesystem::path file(const std::string& name) const;
   /// The same for every file.
   void verify() const;
+  /// The same for all but the tensors, which take long.
+  void verify_small_files() const;
 
  private:
   std::filesystem::path folder_;

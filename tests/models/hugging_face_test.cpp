@@ -26,6 +26,21 @@ constexpr TransformerConfig kLlama{.vocab_size = 11,
                                    .rope_base = 99,
                                    .bias = false};
 
+TransformerConfig qwen2() {
+  TransformerConfig config = kLlama;
+  config.qkv_bias = true;
+  config.rope_scaling = {RopeScaling::Kind::linear, 2};
+  return config;
+}
+
+TransformerConfig qwen3() {
+  TransformerConfig config = kLlama;
+  config.qk_norm = true;
+  config.head_dim = 6;
+  config.rope_scaling = {RopeScaling::Kind::llama3, 8, 1, 4, 16};
+  return config;
+}
+
 class HuggingFaceTest : public DeviceTest {
  protected:
   fs::path model_folder() const { return scratch_.path() / "model"; }
@@ -71,12 +86,18 @@ class HuggingFaceTest : public DeviceTest {
     save_safetensors(model_folder() / "model.safetensors", list);
   }
 
+  Json config_json() const { return Json::parse(read_file(model_folder() / "config.json")); }
+
+  void patch_config(const std::string& patch) const {
+    Json json = config_json();
+    json.merge_patch(Json::parse(patch));
+    write_whole_file(model_folder() / "config.json", json.dump());
+  }
+
   testing::AssertionResult refuses_config(const TransformerConfig& config, const std::string& patch,
                                           const std::string& message) {
     export_random(config);
-    Json json = Json::parse(read_file(model_folder() / "config.json"));
-    json.merge_patch(Json::parse(patch));
-    write_whole_file(model_folder() / "config.json", json.dump());
+    patch_config(patch);
     return throws([&] { loaded_logits(); }, message);
   }
 
@@ -87,7 +108,7 @@ class HuggingFaceTest : public DeviceTest {
 HS_SUITE(HuggingFace, HuggingFaceTest, kBackends);
 
 TEST_P(HuggingFace, AnExportLoadsBackWithTheSameLogitsInEachType) {
-  for (const TransformerConfig& config : {kGpt2, kLlama}) {
+  for (const TransformerConfig& config : {kGpt2, kLlama, qwen2(), qwen3()}) {
     for (const DType stored : {DType::fp32, DType::fp16, DType::bf16}) {
       const std::vector<double> expected = export_random(config, stored);
       EXPECT_TRUE(close(loaded_logits(), expected, 0));
@@ -112,6 +133,13 @@ TEST_P(HuggingFace, WhatGpt2LacksOrInsistsOnIsMadeUpFor) {
 TEST_P(HuggingFace, NamesAndLayoutsAreTheirs) {
   export_random(kGpt2);
   EXPECT_EQ(take_tensors().at("transformer.h.1.attn.c_attn.weight").shape(), (Shape{8, 24}));
+  EXPECT_EQ(config_json()["n_ctx"], 6);
+  export_random(qwen2());
+  EXPECT_EQ(config_json()["model_type"], "qwen2");
+  EXPECT_EQ(take_tensors().at("model.layers.0.self_attn.v_proj.bias").shape(), Shape{8});
+  export_random(qwen3());
+  EXPECT_EQ(config_json()["model_type"], "qwen3");
+  EXPECT_EQ(take_tensors().at("model.layers.0.self_attn.q_proj.weight").shape(), (Shape{24, 16}));
   export_random(kLlama);
   const auto tensors = take_tensors();
   EXPECT_EQ(tensors.size(), 2 * 9 + 3);
@@ -132,6 +160,59 @@ TEST_P(HuggingFace, ATiedTensorLoadsByEitherNameAndStaysShared) {
     EXPECT_TRUE(close(loaded_logits(), expected, 0)) << name;
   }
   EXPECT_TRUE(SavedModel{model_folder()}.config().tie_embeddings);
+}
+
+TEST_P(HuggingFace, NoTensorIsIgnored) {
+  const std::vector<double> expected = export_random(kGpt2);
+  auto tensors = take_tensors();
+  tensors["lm_head.weight"] = tensors.at("transformer.wte.weight");
+  put_tensors(tensors);
+  EXPECT_TRUE(close(loaded_logits(), expected, 0));
+  tensors["lm_head.weight"] = random({11, 8});
+  put_tensors(tensors);
+  EXPECT_TRUE(throws([&] { loaded_logits(); }, "lm_head.weight differs from transformer.wte"));
+  tensors["wpe.weight"] = random({6, 8});
+  put_tensors(tensors);
+  EXPECT_TRUE(throws([&] { loaded_logits(); }, "holds the tensor transformer.wpe.weight twice"));
+}
+
+TEST_P(HuggingFace, NoParameterIsLeftOutOfALoadOrAnExport) {
+  export_random(kLlama);
+  const auto load_into = [&](const TransformerConfig& config) {
+    Parameters parameters{context()};
+    const TinyTransformer model{parameters, config};
+    const Linear programs_own{parameters, "classifier", config.dim, 2};
+    SavedModel{model_folder()}.load_into(parameters);
+    return parameters;
+  };
+  TransformerConfig other = kLlama;
+  other.layers = 3;
+  EXPECT_TRUE(throws([&] { load_into(other); }, "no tensor for the parameter blocks.2."));
+  other = kLlama;
+  other.vocab_size = 12;
+  EXPECT_TRUE(throws([&] { load_into(other); }, "tokens.weight has shape [12, 16]"));
+  EXPECT_TRUE(throws([&] { load_into(qwen2()); }, "the parameter blocks.0.attn.qkv.bias"));
+
+  const Parameters with_more = load_into(kLlama);
+  EXPECT_TRUE(throws([&] { export_to_hugging_face(model_folder() / "again", with_more, kLlama); },
+                     "no place for the parameter classifier.bias"));
+}
+
+TEST_P(HuggingFace, KeysAreReadAsBothVersionsOfTransformersWriteThem) {
+  const std::vector<double> expected = export_random(qwen3());
+  patch_config(R"({"rope_theta": null, "rope_scaling": null, "rope_parameters": {
+      "rope_type": "llama3", "rope_theta": 99, "factor": 8, "low_freq_factor": 1,
+      "high_freq_factor": 4, "original_max_position_embeddings": 16},
+      "sliding_window": 2, "use_sliding_window": true, "max_window_layers": 2})");
+  EXPECT_TRUE(close(loaded_logits(), expected, 0));
+  export_random(kGpt2);
+  patch_config(R"({"num_attention_heads": 4})");
+  EXPECT_EQ(SavedModel{model_folder()}.config().heads, 4);
+}
+
+TEST_P(HuggingFace, ANameOnTheHubGetsTheCommandThatDownloadsIt) {
+  EXPECT_TRUE(throws([] { SavedModel{"Qwen/Qwen3-0.6B"}; },
+                     "hf download Qwen/Qwen3-0.6B --local-dir Qwen3-0.6B"));
 }
 
 TEST_P(HuggingFace, LoadingReachesTheHalfWeightsOfACapturedGraph) {
@@ -187,9 +268,14 @@ TEST_P(HuggingFace, AFeatureThatWeLackIsRefusedByName) {
   EXPECT_TRUE(refuses_config(kGpt2, R"({"n_layer": 1})", "has no use for transformer.h.1."));
   EXPECT_TRUE(refuses_config(kGpt2, R"({"n_positions": 9})", "wpe.weight has shape [6, 8]"));
   EXPECT_TRUE(refuses_config(kLlama, R"({"rope_scaling": {"rope_type": "llama3"}})",
-                             "rope_scaling.rope_type is \"llama3\""));
+                             "rope_scaling.factor"));
+  EXPECT_TRUE(refuses_config(kLlama, R"({"is_causal": false})", "is_causal is false"));
+  for (const char* layers : {R"("max_window_layers": 1)", R"("layer_types": ["full_attention", "sliding_attention"])"}) {
+    EXPECT_TRUE(refuses_config(qwen2(), std::string{R"({"use_sliding_window": true, "sliding_window": 4, )"} + layers + '}',
+                               "sliding_window is 4, but sliding windows are not supported"));
+  }
   EXPECT_TRUE(refuses_config(kLlama, R"({"rope_parameters": {"rope_type": "yarn"}})", "\"yarn\""));
-  EXPECT_TRUE(refuses_config(kLlama, R"({"head_dim": 8})", "head_dim is 8"));
+  EXPECT_TRUE(refuses_config(kLlama, R"({"head_dim": 8})", "q_proj.weight has shape [16, 16]"));
   EXPECT_TRUE(refuses_config(kLlama, R"({"mlp_bias": true})", "must equal attention_bias"));
   EXPECT_TRUE(
       refuses_config(kLlama, R"({"quantization_config": {"bits": 4}})", "quantization_config"));

@@ -1,3 +1,6 @@
+#include <numeric>
+
+#include "src/data/record_rows.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -43,6 +46,40 @@ TEST_P(Packing, PackedOrPaddedRecordsGiveTheLossAndGradientsOfSeparateOnes) {
     for (const Batch& batch : {packed, padded}) {
       EXPECT_TRUE(close(outcome(model.loss(batch)), {apart.begin(), apart.end()}, 1e-5));
     }
+  }
+}
+
+TEST_P(Packing, EachRecordStartsAtZeroAndPredictsOnlyItsOwnCountedTokens) {
+  constexpr int32_t kNone = kIgnoredTarget;
+  const auto records = std::make_shared<RecordTokens>();
+  records->add(Ints{1, 2, 3}, {false, false, true});
+  records->add(Ints{4, 0}, {false, true});  // it ends in the id that pads
+  const std::vector<int64_t> first_row{0};
+  const Batch batch = rows_of(records, {6}).collate(context(), first_row);
+  EXPECT_EQ(batch.inputs.to_ints(), (Ints{1, 2, 3, 4, 0, 0}));
+  EXPECT_EQ(batch.targets.to_ints(), (Ints{kNone, 3, kNone, 0, kNone, kNone}));
+  EXPECT_EQ(batch.at("positions").to_ints(), (Ints{0, 1, 2, 0, 1, 0}));
+  EXPECT_EQ(batch.at("documents").to_ints(), (Ints{0, 0, 0, 1, 1, 2}));
+}
+
+TEST_P(Packing, EveryRecordIsInOneRowAndBestFitFillsThem) {
+  const auto records = std::make_shared<RecordTokens>();
+  Ints lengths = random_ids(200, 30);
+  for (int32_t i = 0; i < std::ssize(lengths); ++i) {
+    lengths[i] += 2;
+    records->add(Ints(lengths[i], i + 1), std::vector(lengths[i], true));
+  }
+  for (const RowPacking packing : {RowPacking::none, RowPacking::in_order, RowPacking::best_fit}) {
+    const Dataset rows = rows_of(records, {64, packing});
+    std::vector<int64_t> all(rows.size);
+    std::iota(all.begin(), all.end(), 0);
+    Ints seen(lengths.size());
+    for (const int32_t id : rows.collate(context(), all).inputs.to_ints()) {
+      if (id > 0) ++seen[id - 1];
+    }
+    EXPECT_EQ(seen, lengths);
+    EXPECT_EQ(rows.size == 200, packing == RowPacking::none);
+    EXPECT_EQ(rows.size <= (records->tokens() / 64) + 2, packing == RowPacking::best_fit);
   }
 }
 

@@ -198,6 +198,25 @@ TEST(CudnnHazards, IncludeDeterministicTrainingWhereItDoesNotRepeat) {
   EXPECT_FALSE(takes(false, 120, 91800));
 }
 
+TEST_P(AttentionOp, ScaledRopeSlowsThePairsThatItShould) {
+  // A pair that starts as (1, 0) holds the sine of its angle in its second element.
+  constexpr int64_t kPairs = 32;
+  const auto frequency = [&](const RopeScaling& scaling, int64_t pair, int64_t position) {
+    std::vector<float> head(2 * kPairs);
+    std::fill_n(head.begin(), kPairs, 1);
+    const Tensor turned = rotary_embedding(Tensor::from_floats(context(), {1, 1, 2 * kPairs}, head), arange(context(), 1),
+                                           {.base = 5e5F, .first_position = position, .scaling = scaling});
+    return std::asin(turned.to_floats()[kPairs + pair]) / static_cast<double>(position);
+  };
+  // One pair is slowed by the whole factor, one by a blend, and one not at all.
+  const RopeScaling llama3{RopeScaling::Kind::llama3, 32};
+  EXPECT_NEAR(frequency(llama3, 31, 100'000), 9.418e-8, 1e-11);
+  EXPECT_NEAR(frequency(llama3, 16, 100), 4.29557e-04, 1e-8);
+  EXPECT_NEAR(frequency(llama3, 0, 1), 1, 1e-5);
+  EXPECT_NEAR(frequency({RopeScaling::Kind::linear, 4}, 0, 1), 0.25, 1e-6);
+  EXPECT_TRUE(throws([&] { frequency({RopeScaling::Kind::linear, 0}, 0, 1); }, "positive factor"));
+}
+
 HS_SUITE(CachedAttentionOp, AttentionTest, kBackendsAndTypes);
 
 TEST_P(CachedAttentionOp, PieceByPieceEqualsCausalAttention) {

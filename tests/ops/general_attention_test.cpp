@@ -155,6 +155,10 @@ TEST_P(GeneralAttentionOp, Documents) {
                     .keys = 256,
                     .documents = runs_of(24, 5),
                     .key_documents = runs_of(256, 70)});
+  // Whole tiles of keys are of other documents, before a query's own and after it.
+  for (const bool causal : {true, false}) {
+    check_head_sizes({.batch = 1, .queries = 200, .keys = 200, .heads = 2, .kv_heads = 1, .causal = causal, .documents = runs_of(200, 64), .bias = Shape{200, 200}});
+  }
 }
 
 TEST_P(GeneralAttentionOp, ABiasOfAnyBroadcastShape) {

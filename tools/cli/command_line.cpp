@@ -63,6 +63,13 @@ CLI::Option* add_precision_flag(CLI::App& command, Target& target,
       });
 }
 
+template <class Choice>
+void add_choice_flag(CLI::App& command, const std::string& name, std::optional<Choice>& target,
+                     const std::map<std::string, Choice>& choices, const std::string& description) {
+  const auto set = [&target, choices](const std::string& word) { target = choices.at(word); };
+  command.add_option_function<std::string>(name, set, description)->check(CLI::IsMember(choices));
+}
+
 void add_train_flags(CLI::App& train, TrainArguments& arguments) {
   train.add_option("--resume", arguments.resume, "Go on with the run in this folder")
       ->type_name("OUT_DIR")
@@ -79,6 +86,9 @@ void add_model_flags(CLI::App& command, ModelArguments& model) {
       ->transform(expanded);
   command.add_option("--tokenizer", model.tokenizer,
                      "byte or a tokenizer.json, instead of the model's");
+  command.add_flag("--best", model.best, "Take the run's best checkpoint, not its newest");
+  command.add_option("--base", model.base, "Where the model that a LoRA run adapts has moved to")
+      ->transform(expanded);
 }
 
 void add_inference_flags(CLI::App& command, ModelArguments& model) {
@@ -91,29 +101,43 @@ void add_inference_flags(CLI::App& command, ModelArguments& model) {
 
 void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
   eval.add_option("--data", arguments.data,
-                  "Text or token files; by default the run's validation data")
+                  "Files of text, records or tokens; by default the run's validation data")
       ->transform(expanded);
+  add_choice_flag<DataFormat>(eval, "--format", arguments.format,
+                              {{"text", DataFormat::text}, {"records", DataFormat::records}},
+                              "By default, from the names of the files");
+  add_choice_flag<TrainOn>(eval, "--train-on", arguments.train_on,
+                           {{"answers", TrainOn::answers}, {"all", TrainOn::all}},
+                           "What counts of a record; by default the run's, or answers");
+  const auto add_field = [&arguments](const std::string& pair) {
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos) throw CLI::ValidationError{"expected OURS=THEIRS"};
+    arguments.fields[pair.substr(0, equals)] = pair.substr(equals + 1);
+  };
+  eval.add_option("--field", "A record's own name for a field, as in prompt=question; may repeat")
+      ->type_name("OURS=THEIRS")
+      ->take_all()
+      ->each(add_field);
   add_size_flag(eval, "--seq-len", arguments.seq_len,
                 "By default the run's, or the model's up to 1024");
   add_size_flag(eval, "--batch", arguments.batch_size, "Sequences at once");
   add_json_flag(eval, arguments.json);
 }
 
-void add_generate_flags(CLI::App& generate, GenerateArguments& arguments) {
-  GenerateOptions& options = arguments.options;
-  generate.add_option("--prompt", arguments.prompt, "The text to continue");
-  generate.option_defaults()->always_capture_default();
-  add_size_flag(generate, "--max-tokens", options.max_tokens, "The most tokens to add");
-  generate.add_option("--temperature", options.temperature, "0 always takes the likeliest token");
-  generate.add_option("--top-k", options.top_k, "Draw from this many likeliest tokens; 0 for all");
-  generate.add_option("--top-p", options.top_p,
-                      "Draw from the fewest tokens with this probability");
-  generate.add_option("--seed", options.seed);
+void add_sampling_flags(CLI::App& command, GenerateOptions& options) {
+  command.option_defaults()->always_capture_default();
+  add_size_flag(command, "--max-tokens", options.max_tokens, "The most tokens to add");
+  command.add_option("--temperature", options.temperature, "0 always takes the likeliest token");
+  command.add_option("--top-k", options.top_k, "Draw from this many likeliest tokens; 0 for all");
+  command.add_option("--top-p", options.top_p, "Draw from the fewest tokens with this probability");
+  command.add_option("--seed", options.seed);
 }
 
 void add_export_flags(CLI::App& command, ExportArguments& arguments) {
   using enum Precision;
   command.add_option("--out", arguments.out, "A new folder")->required()->transform(expanded);
+  command.add_flag("--adapter", arguments.adapter,
+                   "Write only a LoRA run's adapters, for peft, and do not merge them");
   add_precision_flag(command, arguments.precision, {fp32, fp16, bf16}, "Of the stored weights")
       ->default_str("fp32");
 }
@@ -215,7 +239,15 @@ int run_command_line(std::vector<std::string> arguments) {
   CLI::App& generate = command("generate", "Sample text from a model",
                                [&] { return generate_command(model, generating, console); });
   add_inference_flags(generate, model);
-  add_generate_flags(generate, generating);
+  generate.add_option("--prompt", generating.prompt, "The text to continue");
+  add_sampling_flags(generate, generating.options);
+
+  ChatArguments chatting;
+  CLI::App& chat = command("chat", "Talk with a model, one turn a line",
+                           [&] { return chat_command(model, chatting, console); });
+  add_inference_flags(chat, model);
+  chat.add_option("--system", chatting.system, "A system prompt, in place of the template's own");
+  add_sampling_flags(chat, chatting.options);
 
   TokenizeArguments tokenizing;
   add_tokenize_flags(command("tokenize", "Turn text into token files",

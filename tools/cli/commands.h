@@ -28,9 +28,14 @@ struct ModelArguments {
   std::string tokenizer;  // empty for the model's own
   std::string device = "auto";
   std::optional<Precision> precision;
+  bool best = false;
+  std::string base;  // empty for where a LoRA run left it
 };
 
 struct EvalArguments {
+  std::optional<DataFormat> format;
+  RecordFields fields;
+  std::optional<TrainOn> train_on;
   std::string data;
   std::optional<int64_t> seq_len;
   std::optional<int64_t> batch_size;
@@ -42,7 +47,13 @@ struct GenerateArguments {
   GenerateOptions options;
 };
 
+struct ChatArguments {
+  std::string system;
+  GenerateOptions options{.max_tokens = 512, .temperature = 0};
+};
+
 struct ExportArguments {
+  bool adapter = false;
   std::string out;
   std::optional<Precision> precision;
 };
@@ -83,6 +94,7 @@ int train_command(const ConfigArguments& config, const TrainArguments& arguments
 int eval_command(const ModelArguments& model, const EvalArguments& arguments, Console& console);
 int generate_command(const ModelArguments& model, const GenerateArguments& arguments,
                      Console& console);
+int chat_command(const ModelArguments& model, const ChatArguments& arguments, Console& console);
 int export_command(const ModelArguments& model, const ExportArguments& arguments, Console& console);
 int tokenize_command(const TokenizeArguments& arguments, Console& console);
 int compare_command(const ConfigArguments& config, const CompareArguments& arguments,

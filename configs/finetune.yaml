@@ -1,0 +1,18 @@
+# Fine-tunes every weight of a Llama, Qwen or GPT-2 on records. Set model.init_from and data.path.
+data:
+  format: records
+  seq_len: 1024
+  batch_size: 4
+optimizer:
+  lr: 5e-5
+  weight_decay: 0
+  clip_norm: 1
+schedule:
+  kind: cosine
+  warmup_steps: 0
+  min_lr: 5e-6
+train:
+  epochs: 3
+  eval_every: 100
+  checkpoint_every: 500
+  keep_checkpoints: 2

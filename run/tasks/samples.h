@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "halfstep/tiny_transformer.h"
+#include "run/config/config.h"
+#include "run/tasks/task_data.h"
+
+namespace hs {
+
+/// Logs the likeliest continuation of each of `train.sample_prompts`. The prompts are encoded at
+/// once, so that a bad one stops the run before it trains.
+std::function<void(const Logger&)> sample_logger(const TinyTransformer& model, Amp amp,
+                                                 const Config& config, const TaskData& data);
+
+}  // namespace hs
