@@ -24,7 +24,8 @@ enum class RunCheckpoint : uint8_t { newest, best };
 /// InputError, with the file and the cause.
 class SavedModel {
  public:
-  explicit SavedModel(const std::filesystem::path& path, const Logger& log = print_warnings, RunCheckpoint which = RunCheckpoint::newest);
+  explicit SavedModel(const std::filesystem::path& path, const Logger& log = print_warnings,
+                      RunCheckpoint which = RunCheckpoint::newest);
 
   /// For a run's folder, the checkpoint that was chosen.
   const std::filesystem::path& folder() const { return folder_; }

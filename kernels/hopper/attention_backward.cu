@@ -183,7 +183,8 @@ struct KeyTile {
       const TokenRange own{tile * kTile, min((tile + 1) * kTile, any_head.keys())};
       TokenRange queries{any_head.first_query(own.first), any_head.queries()};
       if (any_head.has_documents()) {
-        queries = within_documents(any_head.key_documents(), own, any_head.query_documents(), queries);
+        queries =
+            within_documents(any_head.key_documents(), own, any_head.query_documents(), queries);
       }
       first_query_tile = queries.first_tile();
       query_tiles = queries.tiles();

@@ -50,7 +50,8 @@ BaseReference BaseReference::to(const fs::path& folder) {
 }
 
 void BaseReference::check() const {
-  constexpr const char* kCure = "; name the right one with --base, or with model.init_from to resume";
+  constexpr const char* kCure =
+      "; name the right one with --base, or with model.init_from to resume";
   std::error_code absent;
   require(fs::is_directory(folder, absent), folder.native(),
           "the model that the adapters were trained on is not there", kCure);

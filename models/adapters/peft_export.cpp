@@ -86,7 +86,8 @@ void export_to_peft(const std::filesystem::path& folder, const Parameters& param
     if (link.transposed) json["fan_in_fan_out"] = true;
     if (a.size() == 1) continue;
     json["rank_pattern"][target_name(layer)] = std::ssize(a) * lora.rank;
-    json["alpha_pattern"][target_name(layer)] = number(static_cast<float>(a.size()) * lora.effective_alpha());
+    json["alpha_pattern"][target_name(layer)] =
+        number(static_cast<float>(a.size()) * lora.effective_alpha());
   }
   json["target_modules"] = targets;
 

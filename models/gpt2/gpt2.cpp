@@ -103,7 +103,8 @@ void fold_head_bias(Weights& w) {
 /// GPT-2 has biases and positions even where our config does not: there they are zeros.
 void adapt_for_export(const TransformerConfig& config, Weights& weights) {
   if (weights.empty()) return;
-  if (config.bias && !config.tie_embeddings && weights.contains("head.bias")) fold_head_bias(weights);
+  if (config.bias && !config.tie_embeddings && weights.contains("head.bias"))
+    fold_head_bias(weights);
   const Context context = weights.begin()->second.context();
   for (const Link& link : links_of(config)) {
     const bool ours_lacks = (link.ours.ends_with(".bias") && !config.bias) ||

@@ -19,7 +19,8 @@ namespace {
 using namespace hugging_face;
 
 Json config_json(const Family& family, const TransformerConfig& c, const ExportOptions& options) {
-  const ConfigTokenIds ids = options.tokenizer ? options.tokenizer->config_token_ids() : ConfigTokenIds{};
+  const ConfigTokenIds ids =
+      options.tokenizer ? options.tokenizer->config_token_ids() : ConfigTokenIds{};
   const Json first_end = ids.eos.empty() ? Json{} : Json(ids.eos[0]);
   Json json = family.write_config(c);
   json.update({{"model_type", family.model_type},
@@ -77,7 +78,8 @@ void require_all_linked(const std::vector<Link>& links, const Weights& weights) 
 }
 
 std::vector<NamedTensor> their_tensors(const Family& family, const Parameters& parameters,
-                                       const TransformerConfig& config, const ExportOptions& options) {
+                                       const TransformerConfig& config,
+                                       const ExportOptions& options) {
   const Autocast off{parameters.context(), Precision::fp32};
   Weights weights = our_weights(parameters, config, options.lora);
   if (family.adapt_for_export) family.adapt_for_export(config, weights);

@@ -37,7 +37,8 @@ std::map<std::string, Stored> stored_tensors(const fs::path& folder, const std::
       if (std::ranges::any_of(kBuffers, [&](const char* end) { return name.ends_with(end); })) {
         continue;
       }
-      const std::string whole_name = name == kHead || name.starts_with(prefix) ? name : prefix + name;
+      const std::string whole_name =
+          name == kHead || name.starts_with(prefix) ? name : prefix + name;
       require(tensors.emplace(whole_name, Stored{file, name}).second, folder.native(),
               "it holds the tensor ", whole_name, " twice");
     }
@@ -83,7 +84,8 @@ CheckedTensors checked_tensors(const fs::path& folder, const Family& family,
 void require_same_as_head(const Stored& tokens, const Stored& head, const fs::path& folder) {
   const Context host{Device::cpu()};
   const auto values = [&](const Stored& one) { return one.file.read(host, one.name).to_floats(); };
-  require(head.file.shape(head.name) == tokens.file.shape(tokens.name) && values(head) == values(tokens),
+  require(head.file.shape(head.name) == tokens.file.shape(tokens.name) &&
+              values(head) == values(tokens),
           folder.native(), head.name, " differs from ", tokens.name, ", but ", kConfigFile,
           " ties them; set tie_word_embeddings to false there to use both");
 }

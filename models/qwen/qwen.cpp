@@ -24,7 +24,8 @@ bool has_sliding_layers(const JsonInput& json, int64_t layers) {
 
 TransformerConfig read_qwen(const JsonInput& json, int64_t default_head_dim) {
   const TransformerConfig config = read_llama_config(
-      json, {.vocab_size = 151936, .mlp_dim = 22016, .max_seq_len = 32768, .head_dim = default_head_dim});
+      json,
+      {.vocab_size = 151936, .mlp_dim = 22016, .max_seq_len = 32768, .head_dim = default_head_dim});
   if (has_sliding_layers(json, config.layers) && json["use_sliding_window"].flag()) {
     if (!json["sliding_window"]) json["use_sliding_window"].reject(kUnsupported);
     require_whole_window(json["sliding_window"], config);
@@ -58,8 +59,12 @@ const Family kQwen2{
     .prefix = kLlamaPrefix,
     .read_config = read_qwen2,
     .links = llama_links,
-    .exports = [](const TransformerConfig& c) { return c.position == Position::rope && c.qkv_bias && !c.bias; },
-    .write_config = [](const TransformerConfig& c) { return write_llama_config(c, "Qwen2ForCausalLM"); }};
+    .exports =
+        [](const TransformerConfig& c) {
+          return c.position == Position::rope && c.qkv_bias && !c.bias;
+        },
+    .write_config =
+        [](const TransformerConfig& c) { return write_llama_config(c, "Qwen2ForCausalLM"); }};
 
 const Family kQwen3{
     .model_type = "qwen3",

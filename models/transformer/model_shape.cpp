@@ -92,12 +92,13 @@ TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfi
 }
 
 bool is_transformer_weight(const NamedTensor& weight, const TransformerConfig& config) {
-  constexpr std::array kInBlocks{".norm1",       ".attn.qkv", ".attn.q_norm", ".attn.k_norm",
-                                 ".attn.proj",   ".norm2",    ".mlp.up",      ".mlp.down"};
+  constexpr std::array kInBlocks{".norm1",     ".attn.qkv", ".attn.q_norm", ".attn.k_norm",
+                                 ".attn.proj", ".norm2",    ".mlp.up",      ".mlp.down"};
   if (!weight.name.ends_with(".weight") && !weight.name.ends_with(".bias")) return false;
   const std::string layer = weight.name.substr(0, weight.name.rfind('.'));
   if (layer == "head") return weight.tensor.rank() > 0 && weight.tensor.dim(0) == config.vocab_size;
-  if (!layer.starts_with("blocks.")) return layer == "tokens" || layer == "positions" || layer == "norm";
+  if (!layer.starts_with("blocks."))
+    return layer == "tokens" || layer == "positions" || layer == "norm";
   return std::ranges::any_of(kInBlocks, [&](const char* end) { return layer.ends_with(end); });
 }
 

@@ -32,12 +32,14 @@ std::string advice_on_download(const fs::path& path) {
 }
 
 /// Null for a Hugging Face folder.
-std::shared_ptr<const Checkpoint> checkpoint_at(const fs::path& path, const Logger& log, RunCheckpoint which) {
+std::shared_ptr<const Checkpoint> checkpoint_at(const fs::path& path, const Logger& log,
+                                                RunCheckpoint which) {
   std::error_code unknown;
   if (!fs::is_directory(path, unknown)) {
     refuse(path.native(),
            "there is no such folder; a model is a checkpoint, a run's folder or a downloaded "
-           "Hugging Face folder", advice_on_download(path));
+           "Hugging Face folder",
+           advice_on_download(path));
   }
   require_finished(path);
   if (which == RunCheckpoint::best) return std::make_shared<Checkpoint>(best_checkpoint(path, log));
@@ -92,7 +94,8 @@ fs::path SavedModel::base() const { return lora_ ? lora_->base.folder : fs::path
 
 void SavedModel::set_base(const fs::path& folder) {
   require(lora_ != nullptr, folder_.native(), "it holds no adapters, so it has no base");
-  lora_ = std::make_shared<LoraFile>(LoraFile{lora_->options, {SavedModel{folder}.folder(), lora_->base.checksums}});
+  lora_ = std::make_shared<LoraFile>(
+      LoraFile{lora_->options, {SavedModel{folder}.folder(), lora_->base.checksums}});
 }
 
 void SavedModel::load_into(const Parameters& parameters) const {
@@ -126,7 +129,8 @@ void SavedModel::load_adapters(const Parameters& parameters) const {
   const LoraOptions& options = lora_->options;
   const std::vector<AdapterSite> sites = adapter_sites(config_, options.targets);
   for (const AdapterSite& site : sites) {
-    adapters.push_back({site.a(), Tensor::zeros(parameters.context(), {options.rank, site.inputs})});
+    adapters.push_back(
+        {site.a(), Tensor::zeros(parameters.context(), {options.rank, site.inputs})});
     adapters.push_back({site.b(), Tensor::zeros(parameters.context(), {site.rows, options.rank})});
   }
   read_exactly(*checkpoint_, adapters);

@@ -76,7 +76,8 @@ void require_room_for(const Job& job, Resident resident) {
   require_room(device, job.config.model, bytes_per_weight(job, resident, device));
 }
 
-TaskData text_data(Config& config, const RunFiles& files, const ModelsTokenizer& tokenizer, const Logger& log) {
+TaskData text_data(Config& config, const RunFiles& files, const ModelsTokenizer& tokenizer,
+                   const Logger& log) {
   if (!config.data.fields.empty()) {
     log(LogLevel::warning, "data.fields is for records, but the data is read as text");
   }
@@ -100,7 +101,8 @@ TaskData configured_data(Config& config, const ModelsTokenizer& tokenizer, const
   }
   TaskData data = chosen == DataFormat::records ? record_data(config, files, tokenizer, log)
                                                 : text_data(config, files, tokenizer, log);
-  if (!config.data.tokenizer && data.tokenizer && data.tokenizer->kind() == Tokenizer::Kind::bytes) {
+  if (!config.data.tokenizer && data.tokenizer &&
+      data.tokenizer->kind() == Tokenizer::Kind::bytes) {
     config.data.tokenizer.emplace();
   }
   return data;
@@ -114,7 +116,8 @@ void settle_steps(Config& config, const TaskData& data) {
   // In floats, as the key is, so that 0.1 of 100 steps is not a little over 10.
   const float steps = std::ceil(*config.epochs * static_cast<float>(data.rows_per_epoch) /
                                 static_cast<float>(config.sequences_per_step()));
-  if (steps >= static_cast<float>(INT32_MAX)) config.reject("train.epochs", "comes to over 2^31 steps");
+  if (steps >= static_cast<float>(INT32_MAX))
+    config.reject("train.epochs", "comes to over 2^31 steps");
   config.steps = config.optimizer.schedule.total_steps = std::max<int64_t>(std::llround(steps), 1);
 }
 
@@ -146,7 +149,8 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
   job.build_model = [model, settled = job.config, data = job.data](Parameters& parameters) {
     return model.build(parameters, settled, data);
   };
-  job.describe_model = [model, settled = job.config, tokenizer = job.data.tokenizer](const std::filesystem::path& folder) {
+  job.describe_model = [model, settled = job.config,
+                        tokenizer = job.data.tokenizer](const std::filesystem::path& folder) {
     model.describe(folder, settled);
     if (tokenizer) tokenizer->save_to_folder(folder);
   };

@@ -16,17 +16,18 @@ TaskData language_model_data(const Config& config, const Corpus& corpus) {
     sized.batch_size = rows;
     return stream_of(TokenBatches{context, tokens, sized});
   };
-  return {.description = corpus.description,
-          .unit = "tokens",
-          .training_size = corpus.training.size(),
-          .validation_size = corpus.validation.size(),
-          .rows_per_epoch = config.data.path ? sequences_per_epoch(corpus.training.size(), options) : 0,
-          .fingerprint = corpus.fingerprint,
-          .tokens_per_example = config.data.seq_len,
-          .tokenizer = corpus.tokenizer,
-          .training = training,
-          .validation = consecutive_sequences(
-              corpus.validation, {config.data.batch_size, config.data.seq_len, corpus.vocab_size})};
+  return {
+      .description = corpus.description,
+      .unit = "tokens",
+      .training_size = corpus.training.size(),
+      .validation_size = corpus.validation.size(),
+      .rows_per_epoch = config.data.path ? sequences_per_epoch(corpus.training.size(), options) : 0,
+      .fingerprint = corpus.fingerprint,
+      .tokens_per_example = config.data.seq_len,
+      .tokenizer = corpus.tokenizer,
+      .training = training,
+      .validation = consecutive_sequences(
+          corpus.validation, {config.data.batch_size, config.data.seq_len, corpus.vocab_size})};
 }
 
 ValidationBatches consecutive_sequences(const Tokens& tokens, const SequenceOptions& options) {

@@ -61,7 +61,8 @@ std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>
   if (config.lora.rank == 0) return std::nullopt;
   if (!start) config.reject("model.init_from", "must name the model that LoRA is to adapt");
   blaming(config, "lora.targets", [&] { adapter_sites(config.model, config.lora.targets); });
-  if (!is_resumed) return blaming(config, "model.init_from", [&] { return BaseReference::to(start->folder()); });
+  if (!is_resumed)
+    return blaming(config, "model.init_from", [&] { return BaseReference::to(start->folder()); });
 
   if (config.init_from && is_directory(*config.init_from)) start->set_base(*config.init_from);
   config.init_from = start->base();

@@ -11,7 +11,8 @@ struct ModelSource {
   std::function<BuiltModel(Parameters&, const Config&, const TaskData&)> build;
   ModelsTokenizer tokenizer;
   /// Writes into a checkpoint what it takes to build the model again.
-  std::function<void(const std::filesystem::path&, const Config&)> describe = [](const std::filesystem::path&, const Config&) {};
+  std::function<void(const std::filesystem::path&, const Config&)> describe =
+      [](const std::filesystem::path&, const Config&) {};
 };
 
 /// It gives `config` the shape of those weights.

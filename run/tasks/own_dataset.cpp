@@ -34,7 +34,8 @@ int64_t held_out_of(const Config& config, int64_t size) {
 
 }  // namespace
 
-ValidationBatches batches_in_order(const Dataset& dataset, int64_t first, int64_t count, int64_t rows) {
+ValidationBatches batches_in_order(const Dataset& dataset, int64_t first, int64_t count,
+                                   int64_t rows) {
   return {kernels::ceil_div(count, rows), [=](const Context& context, int64_t index) {
             std::vector<int64_t> indices(std::min(rows, count - index * rows));
             std::iota(indices.begin(), indices.end(), first + index * rows);

@@ -11,7 +11,8 @@ namespace hs {
 TrainingBatches shuffled_batches(const Dataset& dataset, const Config& config);
 
 /// The `count` examples from `first` on, `rows` at a time.
-ValidationBatches batches_in_order(const Dataset& dataset, int64_t first, int64_t count, int64_t rows);
+ValidationBatches batches_in_order(const Dataset& dataset, int64_t first, int64_t count,
+                                   int64_t rows);
 
 /// Without `validation`, the end of `training` is held out.
 TaskData own_dataset_data(const Config& config, const Dataset& training,

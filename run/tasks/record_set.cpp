@@ -65,7 +65,8 @@ class RecordSetReader {
                                         : "no record is left: " + problems.front()};
     }
     report(cut_, "had to be cut short; " + advice);
-    report(with_special_token_, "spelled the name of a special token (" + printable(special_token_) +
+    report(with_special_token_, "spelled the name of a special token (" +
+                                    printable(special_token_) +
                                     "), which is read as that token and not as text");
     for (const std::string& problem : problems) log(LogLevel::warning, problem);
     set_.cut = cut_.count;
@@ -122,7 +123,8 @@ DataFormat format_of(const DataFiles& files, std::optional<DataFormat> format, c
 }
 
 std::string RecordSet::account() const {
-  const double share = static_cast<double>(tokens.counted_tokens()) / static_cast<double>(tokens.tokens());
+  const double share =
+      static_cast<double>(tokens.counted_tokens()) / static_cast<double>(tokens.tokens());
   return fmt::format("{} read, {} cut, {} dropped; {:.0f}% of their {} tokens count", read, cut,
                      read - tokens.records(), 100 * share, tokens.tokens());
 }
@@ -149,7 +151,8 @@ std::string show_record(const RecordTokens& records, int64_t record, const Token
     const std::span<const int32_t> all{ids};
     const std::string text = std::ssize(ids) <= 2 * kShownAtEachEnd
                                  ? tokenizer.decode_continuation(all)
-                                 : tokenizer.decode_continuation(all.first(kShownAtEachEnd)) + " ... " +
+                                 : tokenizer.decode_continuation(all.first(kShownAtEachEnd)) +
+                                       " ... " +
                                        tokenizer.decode_continuation(all.last(kShownAtEachEnd));
     shown += counts ? "«" + text + "»" : text;
   }

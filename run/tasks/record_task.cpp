@@ -38,7 +38,9 @@ Tokenizer choose_tokenizer(const Config& config, const RunFiles& files,
   if (choice->kind != Tokenizer::Kind::bpe) {
     const std::optional<Tokenizer> own = if_supported(models.load, log);
     if (own && own->kind() == choice->kind) return *own;
-    if (own) log(LogLevel::warning, "data.tokenizer is not that of model.init_from, which auto would take");
+    if (own)
+      log(LogLevel::warning,
+          "data.tokenizer is not that of model.init_from, which auto would take");
   }
   return choice->kind == Tokenizer::Kind::characters ? characters_of(files, config.data.fields)
                                                      : make_tokenizer(*choice, {});
@@ -53,15 +55,17 @@ RecordTokens hold_out(const Config& config, RecordTokens& all, const Logger& log
   }
   if (count == 0 && config.data.val_fraction > 0) {
     log(LogLevel::warning, fmt::format("data.val_fraction holds out none of the {} records, so "
-                                       "there is no validation", records));
+                                       "there is no validation",
+                                       records));
   }
   return all.split_off(records - count);
 }
 
 Dataset rows_for(const Config& config, RecordTokens records, bool keeps_order) {
   const RowPacking packed = keeps_order ? RowPacking::in_order : RowPacking::best_fit;
-  return rows_of(std::make_shared<const RecordTokens>(std::move(records)),
-                 {config.data.seq_len, config.data.packing ? packed : RowPacking::none, config.model.causal});
+  return rows_of(
+      std::make_shared<const RecordTokens>(std::move(records)),
+      {config.data.seq_len, config.data.packing ? packed : RowPacking::none, config.model.causal});
 }
 
 }  // namespace
@@ -69,25 +73,31 @@ Dataset rows_for(const Config& config, RecordTokens records, bool keeps_order) {
 TaskData record_data(Config& config, const RunFiles& files, const ModelsTokenizer& models,
                      const Logger& log) {
   const DataConfig& data = config.data;
-  const Tokenizer tokenizer = blaming(config, "data.tokenizer", [&] { return choose_tokenizer(config, files, models, log); });
+  const Tokenizer tokenizer = blaming(config, "data.tokenizer",
+                                      [&] { return choose_tokenizer(config, files, models, log); });
   if (config.model.vocab_size == Config::kAuto) config.model.vocab_size = tokenizer.vocab_size();
-  const RecordSetOptions options{data.fields, data.train_on, data.seq_len, config.model.vocab_size, "data.seq_len"};
+  const RecordSetOptions options{data.fields, data.train_on, data.seq_len, config.model.vocab_size,
+                                 "data.seq_len"};
   const size_t file_count = files.training.inputs.size();
-  TaskData task{.description = fmt::format("{} file{} of records, from {}", file_count, file_count == 1 ? "" : "s",
+  TaskData task{.description = fmt::format("{} file{} of records, from {}", file_count,
+                                           file_count == 1 ? "" : "s",
                                            files.training.inputs.front().path().native()),
                 .unit = "records",
                 .fingerprint = files.fingerprint(),
                 .tokenizer = tokenizer};
   const auto read = [&](const char* key, const DataFiles& some, const char* title) {
-    RecordSet set = blaming(config, key, [&] { return read_record_set(some, tokenizer, options, log); });
+    RecordSet set =
+        blaming(config, key, [&] { return read_record_set(some, tokenizer, options, log); });
     task.notes.push_back(fmt::format("{}: {}", title, set.account()));
     task.has_chats |= set.has_chats;
     return std::move(set.tokens);
   };
   RecordTokens training = read("data.path", files.training, "records");
-  RecordTokens validation = data.val_path ? read("data.val_path", files.validation, "validation records")
-                                          : hold_out(config, training, log);
-  task.notes.push_back("the first record, with what counts in «»: " + show_record(training, 0, tokenizer));
+  RecordTokens validation = data.val_path
+                                ? read("data.val_path", files.validation, "validation records")
+                                : hold_out(config, training, log);
+  task.notes.push_back("the first record, with what counts in «»: " +
+                       show_record(training, 0, tokenizer));
   task.training_size = training.records();
   task.validation_size = validation.records();
 
@@ -95,8 +105,9 @@ TaskData record_data(Config& config, const RunFiles& files, const ModelsTokenize
   const Dataset rows = rows_for(config, std::move(training), !data.shuffle);
   task.rows_per_epoch = rows.size;
   task.tokens_per_example = tokens / rows.size;  // padding is not counted as speed
-  task.notes.push_back(fmt::format("an epoch: {} rows, {:.0f}% full", rows.size,
-                                   100 * static_cast<double>(tokens) / static_cast<double>(rows.size * data.seq_len)));
+  task.notes.push_back(fmt::format(
+      "an epoch: {} rows, {:.0f}% full", rows.size,
+      100 * static_cast<double>(tokens) / static_cast<double>(rows.size * data.seq_len)));
   task.training = shuffled_batches(rows, config);
 
   // In their order, so that train.eval_batches does not take just the longest.

@@ -17,7 +17,8 @@ constexpr int64_t kSampleTokens = 64;
 std::function<void(const Logger&)> sample_logger(const TinyTransformer& model, Amp amp,
                                                  const Config& config, const TaskData& data) {
   if (config.sample_prompts.empty()) return [](const Logger&) {};
-  if (!data.tokenizer) config.reject(kKey, "needs a tokenizer, which this run's data does not have");
+  if (!data.tokenizer)
+    config.reject(kKey, "needs a tokenizer, which this run's data does not have");
   if (!config.model.causal) config.reject(kKey, "needs a causal model");
   const Tokenizer tokenizer = *data.tokenizer;
   const RecordEncoder encoder{tokenizer, TrainOn::answers};
@@ -25,7 +26,8 @@ std::function<void(const Logger&)> sample_logger(const TinyTransformer& model, A
   for (const std::string& text : config.sample_prompts) {
     const std::vector<Message> chat{{"user", text}};
     prompts.emplace_back(text, blaming(config, kKey, [&] {
-                           return data.has_chats ? encoder.chat_prompt(chat) : encoder.text_prompt(text);
+                           return data.has_chats ? encoder.chat_prompt(chat)
+                                                 : encoder.text_prompt(text);
                          }));
   }
   const GenerateOptions options{.max_tokens = kSampleTokens,

@@ -36,7 +36,8 @@ std::unique_ptr<BatchStream> stream_of(Batches batches) {
   return std::make_unique<Adapter>(std::move(batches));
 }
 
-using TrainingBatches = std::function<std::unique_ptr<BatchStream>(const Context& context, int64_t batch_size)>;
+using TrainingBatches =
+    std::function<std::unique_ptr<BatchStream>(const Context& context, int64_t batch_size)>;
 
 /// Batches that together hold each example once.
 struct ValidationBatches {

@@ -57,7 +57,8 @@ class BatchWriter {
       const int64_t length = records.length(record);
       for (int64_t i = 0; i < length; ++i) {
         const bool predicts = i + 1 < length && records.counts(record, i + 1);
-        add(records.id(record, i), predicts ? records.id(record, i + 1) : kIgnoredTarget, i, document);
+        add(records.id(record, i), predicts ? records.id(record, i + 1) : kIgnoredTarget, i,
+            document);
       }
       ++document;
     }
@@ -70,7 +71,8 @@ class BatchWriter {
       return Tensor::from_ints(context, {std::ssize(values) / seq_len_, seq_len_}, values);
     };
     Batch result{tensor(inputs_), tensor(targets_)};
-    if (masked) result.extras = {{"positions", tensor(positions_)}, {"documents", tensor(documents_)}};
+    if (masked)
+      result.extras = {{"positions", tensor(positions_)}, {"documents", tensor(documents_)}};
     return result;
   }
 
@@ -118,7 +120,8 @@ Dataset rows_of(std::shared_ptr<const RecordTokens> records, const RowOptions& o
       options.packing == RowPacking::best_fit
           ? pack_best_fit(*records, options.seq_len)
           : pack_in_order(*records, options.seq_len, options.packing != RowPacking::none));
-  return {std::ssize(*rows), [records = std::move(records), rows, options](const Context& context, std::span<const int64_t> indices) {
+  return {std::ssize(*rows), [records = std::move(records), rows, options](
+                                 const Context& context, std::span<const int64_t> indices) {
             BatchWriter writer{options.seq_len};
             for (const int64_t index : indices) writer.add_row(*records, (*rows)[index]);
             return writer.batch(context, options.packing != RowPacking::none || !options.causal);

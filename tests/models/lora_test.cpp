@@ -30,7 +30,8 @@ struct AdaptedReference {
     Doubles dw(w.size());
     for (int64_t i = 0; i < x_in.size() * outputs; ++i) {
       const int64_t at = i / outputs;  // in x
-      dw[(i % outputs * inputs) + (at % inputs)] += dy[(at / inputs * outputs) + (i % outputs)] * x[at];
+      dw[(i % outputs * inputs) + (at % inputs)] +=
+          dy[(at / inputs * outputs) + (i % outputs)] * x[at];
     }
     for (const LoraAdapter& adapter : adapters) add_adapter(adapter, dw, w);
     for (int64_t i = 0; i < dy_in.size(); ++i) {
@@ -75,7 +76,8 @@ TEST_P(AdaptedLinear, MatchesFloat64WhetherOrNotItMergesTheWeight) {
     int64_t rank;
   };
   for (const int64_t rows : {3, 90}) {
-    for (const std::vector<Part>& parts : {std::vector<Part>{{0, 40, 8}}, {{0, 16, 3}, {29, 11, 3}}}) {
+    for (const std::vector<Part>& parts :
+         {std::vector<Part>{{0, 40, 8}}, {{0, 16, 3}, {29, 11, 3}}}) {
       const Tensor x = variable(random({rows, 24}, dtype()));
       const Tensor weight = random({40, 24}, dtype());
       const Tensor bias = random({40}, dtype());
@@ -84,7 +86,8 @@ TEST_P(AdaptedLinear, MatchesFloat64WhetherOrNotItMergesTheWeight) {
       adapters.reserve(parts.size());
       for (const Part& part : parts) {
         adapters.push_back({variable(random({part.rank, 24}, dtype())),
-                            variable(random({part.rows, part.rank}, dtype())), part.first_row, 0.5F});
+                            variable(random({part.rows, part.rank}, dtype())), part.first_row,
+                            0.5F});
       }
       const Tensor y = adapted_linear(x, weight, bias, adapters);
       backward(y, dy);
@@ -107,13 +110,15 @@ TEST_P(AdaptedLinear, MatchesFloat64WhetherOrNotItMergesTheWeight) {
 
 TEST_P(AdaptedLinear, DropoutReachesOnlyTheAdapter) {
   const auto ones = [&](const Shape& shape) { return Tensor::full(context(), shape, 1, dtype()); };
-  const Tensor y = adapted_linear(ones({400, 1}), ones({1, 1}), {}, {{ones({1, 1}), ones({1, 1}), 0, 1, 0.5F}});
+  const Tensor y =
+      adapted_linear(ones({400, 1}), ones({1, 1}), {}, {{ones({1, 1}), ones({1, 1}), 0, 1, 0.5F}});
   const std::vector<float> values = y.to_floats();
   EXPECT_EQ(std::ranges::count(values, 1) + std::ranges::count(values, 3), 400);
   EXPECT_NEAR(static_cast<double>(std::ranges::count(values, 3)), 200, 50);
   EXPECT_NE(chosen_for("adapted_linear").reason, "");
-  EXPECT_TRUE(throws([&] { adapted_linear(y, ones({2, 1}), {}, {{ones({1, 1}), ones({2, 1}), 1}}); },
-                     "2 rows from row 1, but the weight has 2"));
+  EXPECT_TRUE(
+      throws([&] { adapted_linear(y, ones({2, 1}), {}, {{ones({1, 1}), ones({2, 1}), 1}}); },
+             "2 rows from row 1, but the weight has 2"));
 }
 
 constexpr TransformerConfig kLlama{.vocab_size = 11,
@@ -125,20 +130,25 @@ constexpr TransformerConfig kLlama{.vocab_size = 11,
                                    .activation = Activation::swiglu,
                                    .position = Position::rope,
                                    .bias = false};
-constexpr TransformerConfig kGpt2{.vocab_size = 11, .dim = 8, .layers = 1, .heads = 2, .tie_embeddings = true};
+constexpr TransformerConfig kGpt2{
+    .vocab_size = 11, .dim = 8, .layers = 1, .heads = 2, .tie_embeddings = true};
 
 class LoraTest : public DeviceTest {
  protected:
   /// With adapters that have an effect.
-  TinyTransformer adapted(Parameters& parameters, const TransformerConfig& config, const LoraOptions& options) {
+  TinyTransformer adapted(Parameters& parameters, const TransformerConfig& config,
+                          const LoraOptions& options) {
     TinyTransformer model{parameters, config};
     model.add_adapters(parameters, options);
-    for (const auto& [name, weight] : parameters.all()) weight.copy_from(scale(random(weight.shape()), 0.3F));
+    for (const auto& [name, weight] : parameters.all())
+      weight.copy_from(scale(random(weight.shape()), 0.3F));
     return model;
   }
 
   Batch random_batch(int64_t rows) {
-    const auto ids = [&] { return Tensor::from_ints(context(), {rows, 20}, random_ids(rows * 20, 11)); };
+    const auto ids = [&] {
+      return Tensor::from_ints(context(), {rows, 20}, random_ids(rows * 20, 11));
+    };
     return {ids(), ids()};
   }
 
@@ -181,7 +191,8 @@ TEST_P(Lora, AMergedExportGivesTheSameLogitsAndLoss) {
     Parameters parameters{context()};
     const TinyTransformer model = adapted(parameters, config, options);
     std::filesystem::remove_all(out());
-    EXPECT_TRUE(throws([&] { export_to_hugging_face(out(), parameters, config); }, "ExportOptions::lora"));
+    EXPECT_TRUE(
+        throws([&] { export_to_hugging_face(out(), parameters, config); }, "ExportOptions::lora"));
     export_to_hugging_face(out(), parameters, config, {.lora = options});
 
     Parameters merged{context()};
@@ -223,11 +234,14 @@ TEST_P(Lora, PeftGetsOneAdapterForEachOfItsLayers) {
 
   const SafetensorsFile file{out() / "adapter_model.safetensors"};
   const std::string layer = "base_model.model.transformer.h.0.attn.c_attn";
-  const Tensor update = matmul(file.read(context(), layer + ".lora_B.weight"), file.read(context(), layer + ".lora_A.weight"));
+  const Tensor update = matmul(file.read(context(), layer + ".lora_B.weight"),
+                               file.read(context(), layer + ".lora_A.weight"));
   const auto ours = [&](const std::string& part) {
-    return matmul(parameters.at("blocks.0.attn." + part + ".lora_b"), parameters.at("blocks.0.attn." + part + ".lora_a"));
+    return matmul(parameters.at("blocks.0.attn." + part + ".lora_b"),
+                  parameters.at("blocks.0.attn." + part + ".lora_a"));
   };
-  EXPECT_TRUE(close(update, doubles(concat({ours("q"), Tensor::zeros(context(), {8, 8}), ours("v")})), 1e-6));
+  EXPECT_TRUE(close(
+      update, doubles(concat({ours("q"), Tensor::zeros(context(), {8, 8}), ours("v")})), 1e-6));
 }
 
 TEST_P(Lora, ATargetThatCannotBeAdaptedIsRefused) {

@@ -204,8 +204,9 @@ TEST_P(AttentionOp, ScaledRopeSlowsThePairsThatItShould) {
   const auto frequency = [&](const RopeScaling& scaling, int64_t pair, int64_t position) {
     std::vector<float> head(2 * kPairs);
     std::fill_n(head.begin(), kPairs, 1);
-    const Tensor turned = rotary_embedding(Tensor::from_floats(context(), {1, 1, 2 * kPairs}, head), arange(context(), 1),
-                                           {.base = 5e5F, .first_position = position, .scaling = scaling});
+    const Tensor turned = rotary_embedding(
+        Tensor::from_floats(context(), {1, 1, 2 * kPairs}, head), arange(context(), 1),
+        {.base = 5e5F, .first_position = position, .scaling = scaling});
     return std::asin(turned.to_floats()[kPairs + pair]) / static_cast<double>(position);
   };
   // One pair is slowed by the whole factor, one by a blend, and one not at all.

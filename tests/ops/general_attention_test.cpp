@@ -157,7 +157,14 @@ TEST_P(GeneralAttentionOp, Documents) {
                     .key_documents = runs_of(256, 70)});
   // Whole tiles of keys are of other documents, before a query's own and after it.
   for (const bool causal : {true, false}) {
-    check_head_sizes({.batch = 1, .queries = 200, .keys = 200, .heads = 2, .kv_heads = 1, .causal = causal, .documents = runs_of(200, 64), .bias = Shape{200, 200}});
+    check_head_sizes({.batch = 1,
+                      .queries = 200,
+                      .keys = 200,
+                      .heads = 2,
+                      .kv_heads = 1,
+                      .causal = causal,
+                      .documents = runs_of(200, 64),
+                      .bias = Shape{200, 200}});
   }
 }
 

@@ -33,11 +33,17 @@ std::optional<Config> run_config(const SavedModel& saved) {
 
 class DataFinder {
  public:
-  DataFinder(const SavedModel& saved, const ModelArguments& model, const EvalArguments& arguments, Logger log)
-      : saved_(saved), model_(model), arguments_(arguments), log_(std::move(log)), run_(run_config(saved)) {
+  DataFinder(const SavedModel& saved, const ModelArguments& model, const EvalArguments& arguments,
+             Logger log)
+      : saved_(saved),
+        model_(model),
+        arguments_(arguments),
+        log_(std::move(log)),
+        run_(run_config(saved)) {
     const TransformerConfig& shape = saved.config();
     if (shape.position == Position::learned && seq_len(1) > shape.max_seq_len) {
-      throw InputError{fmt::format("--seq-len is {}, but the model has {} positions", seq_len(1), shape.max_seq_len)};
+      throw InputError{fmt::format("--seq-len is {}, but the model has {} positions", seq_len(1),
+                                   shape.max_seq_len)};
     }
   }
 
@@ -57,7 +63,8 @@ class DataFinder {
   DataToScore of_text(const Tokens& tokens) const {
     const TransformerConfig& shape = saved_.config();
     const int64_t length = seq_len(std::min(shape.max_seq_len, kLongestDefaultSequence));
-    return {consecutive_sequences(tokens, {rows(length), length, shape.vocab_size}), std::min(length, tokens.size() - 1), tokens.size()};
+    return {consecutive_sequences(tokens, {rows(length), length, shape.vocab_size}),
+            std::min(length, tokens.size() - 1), tokens.size()};
   }
 
   /// In rows no longer than they need, since a model may take far more than any record has.
@@ -65,12 +72,14 @@ class DataFinder {
     const int64_t tokens = records.tokens();
     int64_t length = std::min({longest_row, tokens, kLongestDefaultSequence});
     for (int64_t i = 0; i < records.records(); ++i) length = std::max(length, records.length(i));
-    const Dataset packed = rows_of(std::make_shared<const RecordTokens>(std::move(records)), {length});
+    const Dataset packed =
+        rows_of(std::make_shared<const RecordTokens>(std::move(records)), {length});
     return {batches_in_order(packed, 0, packed.size, rows(length)), length, tokens};
   }
 
   DataToScore own_validation() const {
-    if (!run_ || std::ranges::count(run_->from_program, ProgramPart::data) > 0) refuse_without_data();
+    if (!run_ || std::ranges::count(run_->from_program, ProgramPart::data) > 0)
+      refuse_without_data();
     Config config = *run_;
     const RunFiles files = find_run_files(config, log_);
     warn_if_changed(files);
@@ -90,10 +99,13 @@ class DataFinder {
   }
 
   DataToScore named_data() const {
-    const DataFiles files = find_data_files(arguments_.data, log_, {run_ ? run_->data.reading : Reading::current});
-    if (format_of(files, arguments_.format, log_) == DataFormat::records) return named_records(files);
+    const DataFiles files =
+        find_data_files(arguments_.data, log_, {run_ ? run_->data.reading : Reading::current});
+    if (format_of(files, arguments_.format, log_) == DataFormat::records)
+      return named_records(files);
     const auto load = [this] { return tokenizer(); };
-    const Tokens tokens = read_tokens(files, files.are_tokens ? if_supported(load, log_) : load(), log_);
+    const Tokens tokens =
+        read_tokens(files, files.are_tokens ? if_supported(load, log_) : load(), log_);
     if (tokens.size() < 2) throw InputError{"--data: " + arguments_.data + " has under 2 tokens"};
     return of_text(tokens);
   }
@@ -102,7 +114,8 @@ class DataFinder {
     const DataConfig data = run_ ? run_->data : DataConfig{};
     const RecordSetOptions options{arguments_.fields.empty() ? data.fields : arguments_.fields,
                                    arguments_.train_on.value_or(data.train_on),
-                                   seq_len(saved_.config().max_seq_len), saved_.config().vocab_size, "--seq-len"};
+                                   seq_len(saved_.config().max_seq_len), saved_.config().vocab_size,
+                                   "--seq-len"};
     RecordSet set = read_record_set(files, required_tokenizer(saved_, model_, log_), options, log_);
     log_(LogLevel::info, "records: " + set.account());
     return of_records(std::move(set.tokens), options.seq_len);
@@ -111,7 +124,8 @@ class DataFinder {
   void warn_if_changed(const RunFiles& files) const {
     const std::string before = stored_fingerprint(Checkpoint{saved_.folder()});
     if (before.empty() || before == files.fingerprint()) return;
-    log_(LogLevel::warning, "the data has changed since this checkpoint, so the loss does not compare with the run's");
+    log_(LogLevel::warning,
+         "the data has changed since this checkpoint, so the loss does not compare with the run's");
   }
 
   [[noreturn]] static void refuse_without_data() {
@@ -131,8 +145,9 @@ int eval_command(const ModelArguments& model, const EvalArguments& arguments, Co
   const SavedModel saved = open_model(model, console);
   const DataToScore data = DataFinder{saved, model, arguments, console.logger()}.find();
   const LoadedModel loaded{saved, model, console};
-  const Evaluation result = evaluate(
-      loaded.parameters, {[&](const Batch& batch) { return loaded.model.loss(batch); }}, data.batches);
+  const Evaluation result =
+      evaluate(loaded.parameters, {[&](const Batch& batch) { return loaded.model.loss(batch); }},
+               data.batches);
   const float perplexity = std::exp(result.loss);
   if (arguments.json) {
     std::cout << to_document({{"model", saved.folder().string()},
@@ -144,7 +159,8 @@ int eval_command(const ModelArguments& model, const EvalArguments& arguments, Co
                               {"perplexity", number(perplexity)}});
     return 0;
   }
-  print_row("tokens", data.tokens > 0 ? fmt::format("{} of {}", result.counted, data.tokens) : std::to_string(result.counted));
+  print_row("tokens", data.tokens > 0 ? fmt::format("{} of {}", result.counted, data.tokens)
+                                      : std::to_string(result.counted));
   print_row("loss", fmt::format("{:.4f}", result.loss));
   print_row("perplexity", fmt::format("{:.3f}", perplexity));
   return 0;

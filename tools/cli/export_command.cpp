@@ -17,7 +17,9 @@ int export_command(const ModelArguments& model, const ExportArguments& arguments
   if (!options.tokenizer) {
     console.log(LogLevel::warning, "the model has no tokenizer; --tokenizer adds one");
   }
-  const LoadedModel loaded{saved, {.device = "cpu", .precision = Precision::fp32}, console,
+  const LoadedModel loaded{saved,
+                           {.device = "cpu", .precision = Precision::fp32},
+                           console,
                            arguments.adapter ? Adapters::apart : Adapters::merged};
   if (arguments.adapter) {
     if (exists(saved.base() / Checkpoint::kManifest)) {

@@ -27,7 +27,8 @@ Tokenizer named_tokenizer(const std::string& name) {
 }  // namespace
 
 SavedModel open_model(const ModelArguments& arguments, Console& console) {
-  SavedModel saved{arguments.folder, console.logger(), arguments.best ? RunCheckpoint::best : RunCheckpoint::newest};
+  SavedModel saved{arguments.folder, console.logger(),
+                   arguments.best ? RunCheckpoint::best : RunCheckpoint::newest};
   if (!arguments.base.empty()) saved.set_base(arguments.base);
   return saved;
 }
@@ -35,9 +36,11 @@ SavedModel open_model(const ModelArguments& arguments, Console& console) {
 std::optional<Tokenizer> tokenizer_for(const SavedModel& saved, const ModelArguments& arguments,
                                        const Logger& log) {
   const bool is_own = arguments.tokenizer.empty();
-  std::optional<Tokenizer> tokenizer = is_own ? saved.tokenizer() : named_tokenizer(arguments.tokenizer);
+  std::optional<Tokenizer> tokenizer =
+      is_own ? saved.tokenizer() : named_tokenizer(arguments.tokenizer);
   if (tokenizer) {
-    warn_of_misfit(*tokenizer, is_own ? TokenizerOrigin::models_folder : TokenizerOrigin::elsewhere, saved, log);
+    warn_of_misfit(*tokenizer, is_own ? TokenizerOrigin::models_folder : TokenizerOrigin::elsewhere,
+                   saved, log);
   }
   return tokenizer;
 }
@@ -54,7 +57,8 @@ LoadedModel::LoadedModel(const SavedModel& saved, const ModelArguments& argument
     : context(device_with_room(saved, arguments, console), {.log = console.logger()}),
       parameters(context, chosen_precision(arguments.precision, context.device())),
       model(parameters, saved.config()) {
-  if (const auto lora = saved.lora(); lora && adapters == Adapters::apart) model.add_adapters(parameters, *lora);
+  if (const auto lora = saved.lora(); lora && adapters == Adapters::apart)
+    model.add_adapters(parameters, *lora);
   saved.load_into(parameters);
   console.log(LogLevel::info,
               fmt::format("model: {}{}, {} parameters, on {} in {}", saved.folder().string(),

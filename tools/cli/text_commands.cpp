@@ -32,8 +32,9 @@ std::vector<int32_t> print_generated(const LoadedModel& loaded, const Tokenizer&
   options.vocab_size = tokenizer.vocab_size();
   options.end_tokens = tokenizer.end_tokens();
   options.on_token = [&](int32_t id) {
-    const std::string text = std::exchange(starts_text, false) ? tokenizer.decode({&id, 1})
-                                                               : tokenizer.decode_continuation({&id, 1});
+    const std::string text = std::exchange(starts_text, false)
+                                 ? tokenizer.decode({&id, 1})
+                                 : tokenizer.decode_continuation({&id, 1});
     // The lead waits for the first token, so that it comes after the log of kernels.
     std::cout << stream.add(std::exchange(lead, {}) + text) << std::flush;
   };
@@ -67,7 +68,8 @@ class Conversation {
       ids = encoder_.chat_prompt(messages_);
     }
     if (std::ssize(ids) >= window_) {
-      throw InputError{fmt::format("the turn comes to {} tokens, but the model has {} positions", ids.size(), window_)};
+      throw InputError{fmt::format("the turn comes to {} tokens, but the model has {} positions",
+                                   ids.size(), window_)};
     }
     return ids;
   }
@@ -111,11 +113,13 @@ int generate_command(const ModelArguments& model, const GenerateArguments& argum
 int chat_command(const ModelArguments& model, const ChatArguments& arguments, Console& console) {
   const SavedModel saved = open_model(model, console);
   const Tokenizer tokenizer = required_tokenizer(saved, model, console.logger());
-  Conversation conversation{tokenizer, arguments.system, saved.config().max_seq_len, console.logger()};
+  Conversation conversation{tokenizer, arguments.system, saved.config().max_seq_len,
+                            console.logger()};
   const LoadedModel loaded{saved, model, console};
   GenerateOptions options = arguments.options;
   while (const std::optional<std::string> turn = read_turn()) {
-    const std::vector<int32_t> answer = print_generated(loaded, tokenizer, conversation.ask(*turn), options, "");
+    const std::vector<int32_t> answer =
+        print_generated(loaded, tokenizer, conversation.ask(*turn), options, "");
     if (std::ssize(answer) == options.max_tokens) {
       console.log(LogLevel::warning, "the answer was cut short; --max-tokens allows more");
     }
