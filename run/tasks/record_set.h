@@ -6,8 +6,8 @@
 
 #include "halfstep/tokenizer.h"
 #include "run/config/config.h"
+#include "run/tasks/record_rows.h"
 #include "src/data/data_files.h"
-#include "src/data/record_rows.h"
 
 namespace hs {
 

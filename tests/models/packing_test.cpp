@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "src/data/record_rows.h"
+#include "run/tasks/record_rows.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {

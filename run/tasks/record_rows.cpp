@@ -1,4 +1,4 @@
-#include "src/data/record_rows.h"
+#include "run/tasks/record_rows.h"
 
 #include <algorithm>
 #include <map>
