@@ -39,6 +39,7 @@ data:
   format: auto            # records if every file is .jsonl, .json, .csv or .tsv | text | records
   fields: {}              # records: ours and theirs, such as {prompt: question, completion: answer}
   train_on: answers       # records | all
+  date: auto              # records: the day that a chat template writes; auto: today
   packing: true           # records; false: one record a row, padded
   synthetic: markov       # | fixed_batch
   val_path: null

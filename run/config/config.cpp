@@ -312,6 +312,11 @@ TokenizerChoice tokenizer_named(const std::string& name) {
   return *choice;
 }
 
+std::time_t today() {
+  const std::time_t now = std::time(nullptr);
+  return config::date().read(config::date().write(now)).value_or(now);
+}
+
 std::optional<Precision> precision_named(const std::string& name) {
   return config::precision().read(YAML::Node{name});
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -36,6 +37,7 @@ struct DataConfig {
   RecordFields fields;
   TrainOn train_on = TrainOn::answers;
   bool packing = true;
+  std::optional<std::time_t> date;  // the start of a local day
 };
 
 enum class OptimizerKind : uint8_t { adamw, sgd };
@@ -125,6 +127,9 @@ std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& sha
 
 /// byte, char or a path, as the key `data.tokenizer` takes them.
 TokenizerChoice tokenizer_named(const std::string& name);
+
+/// As the key `data.date` holds it.
+std::time_t today();
 
 /// As the key `amp.precision` takes them.
 std::optional<Precision> precision_named(const std::string& name);

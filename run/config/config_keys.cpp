@@ -83,6 +83,7 @@ std::vector<Key> keys_of(Config& c) {
       key("data.fields", c.data.fields, record_fields()),
       key("data.train_on", c.data.train_on,
           one_of<TrainOn>({{"answers", TrainOn::answers}, {"all", TrainOn::all}})),
+      key("data.date", c.data.date, or_absent(Absent::automatic, date())),
       key("data.packing", c.data.packing, boolean()),
       key("data.synthetic", c.data.synthetic,
           one_of<Synthetic>(

@@ -1,5 +1,7 @@
 #include "run/config/config_values.h"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -210,6 +212,18 @@ Codec<Device> device() {
 }
 
 Codec<std::filesystem::path> path() { return {"a path", read_path, write_path}; }
+
+Codec<std::time_t> date() {
+  const auto text_of = [](std::time_t day) { return fmt::format("{:%F}", fmt::localtime(day)); };
+  return {"a date, such as 2025-12-31",
+          [text_of](const YAML::Node& node) -> std::optional<std::time_t> {
+            std::tm parts{.tm_isdst = -1};
+            if (!strptime(word(node).c_str(), "%F", &parts)) return std::nullopt;
+            const std::time_t day = std::mktime(&parts);
+            return text_of(day) == word(node) ? std::optional{day} : std::nullopt;
+          },
+          [text_of](std::time_t day) { return YAML::Node{text_of(day)}; }};
+}
 
 Codec<LossScaleChoice> loss_scale() {
   return {"dynamic or a positive number",

@@ -39,6 +39,7 @@ Codec<Precision> precision();
 Codec<DType> gradient_dtype();
 Codec<Device> device();
 Codec<std::filesystem::path> path();
+Codec<std::time_t> date();
 Codec<LossScaleChoice> loss_scale();
 Codec<TokenizerChoice> tokenizer();
 Codec<std::vector<std::string>> parameter_names();

@@ -29,10 +29,15 @@ struct Tally {
   std::string first;
 };
 
+bool has_empty_answer(const Record& record) {
+  if (record.kind == Record::Kind::completion) return record.completion.empty();
+  return std::ranges::count(record.messages, Message{"assistant", ""}) > 0;
+}
+
 class RecordSetReader {
  public:
   RecordSetReader(const Tokenizer& tokenizer, const RecordSetOptions& options)
-      : encoder_(tokenizer, options.train_on), options_(options) {}
+      : encoder_(tokenizer, options.train_on, options.date), options_(options) {}
 
   void add(const Record& record, const std::string& place) {
     ++set_.read;
@@ -47,6 +52,7 @@ class RecordSetReader {
       too_long_.add(place);
     } else {
       if (kept < std::ssize(ids)) cut_.add(place);
+      if (has_empty_answer(record)) empty_.add(place);
       set_.tokens.add(std::span{ids}.first(kept), counted);
     }
   }
@@ -65,6 +71,7 @@ class RecordSetReader {
                                         : "no record is left: " + problems.front()};
     }
     report(cut_, "had to be cut short; " + advice);
+    report(empty_, "had an empty answer, which teaches the model to say nothing");
     report(with_special_token_, "spelled the name of a special token (" +
                                     printable(special_token_) +
                                     "), which is read as that token and not as text");
@@ -97,6 +104,7 @@ class RecordSetReader {
   RecordSet set_;
   int64_t longest_ = 0;
   Tally cut_;
+  Tally empty_;
   Tally too_long_;
   Tally without_answer_;
   Tally with_special_token_;

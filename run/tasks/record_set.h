@@ -22,6 +22,7 @@ struct RecordSetOptions {
   int64_t vocab_size = INT32_MAX;
   /// For advice: the key or flag that sets `seq_len`.
   std::string seq_len_name;
+  std::optional<std::time_t> date;
 };
 
 struct RecordSet {

@@ -76,8 +76,10 @@ TaskData record_data(Config& config, const RunFiles& files, const ModelsTokenize
   const Tokenizer tokenizer = blaming(config, "data.tokenizer",
                                       [&] { return choose_tokenizer(config, files, models, log); });
   if (config.model.vocab_size == Config::kAuto) config.model.vocab_size = tokenizer.vocab_size();
-  const RecordSetOptions options{data.fields, data.train_on, data.seq_len, config.model.vocab_size,
-                                 "data.seq_len"};
+  // Stored with the run, so that it gets the same tokens when it is resumed on another day.
+  if (!data.date && tokenizer.chat_template()) config.data.date = today();
+  const RecordSetOptions options{
+      data.fields, data.train_on, data.seq_len, config.model.vocab_size, "data.seq_len", data.date};
   const size_t file_count = files.training.inputs.size();
   TaskData task{.description = fmt::format("{} file{} of records, from {}", file_count,
                                            file_count == 1 ? "" : "s",

@@ -21,7 +21,7 @@ std::function<void(const Logger&)> sample_logger(const TinyTransformer& model, A
     config.reject(kKey, "needs a tokenizer, which this run's data does not have");
   if (!config.model.causal) config.reject(kKey, "needs a causal model");
   const Tokenizer tokenizer = *data.tokenizer;
-  const RecordEncoder encoder{tokenizer, TrainOn::answers};
+  const RecordEncoder encoder{tokenizer, TrainOn::answers, config.data.date};
   std::vector<std::pair<std::string, std::vector<int32_t>>> prompts;
   for (const std::string& text : config.sample_prompts) {
     const std::vector<Message> chat{{"user", text}};

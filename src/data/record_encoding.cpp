@@ -29,7 +29,7 @@ AddedTokenFinder special_tokens_of(const TokenizerRules& rules) {
   return AddedTokenFinder{std::move(tokens)};
 }
 
-ChatTemplate template_of(const Tokenizer& tokenizer) {
+ChatTemplate template_of(const Tokenizer& tokenizer, std::time_t date) {
   const std::optional<std::string>& source = tokenizer.chat_template();
   if (!source) {
     throw InputError{
@@ -42,7 +42,7 @@ ChatTemplate template_of(const Tokenizer& tokenizer) {
                                  std::pair{"pad_token", pad}, std::pair{"unk_token", unk}}) {
     if (id) variables[name] = tokenizer.token_text(*id);
   }
-  return {*source, chat_template_path(rules_of(tokenizer).companions), std::move(variables)};
+  return {*source, chat_template_path(rules_of(tokenizer).companions), std::move(variables), date};
 }
 
 /// A text that spells the start token itself does not get a second one.
@@ -77,13 +77,13 @@ EncodedRecord uncounted(Ids ids) {
 
 }  // namespace
 
-RecordEncoder::RecordEncoder(Tokenizer tokenizer, TrainOn train_on)
+RecordEncoder::RecordEncoder(Tokenizer tokenizer, TrainOn train_on, std::optional<std::time_t> date)
     : tokenizer_(std::move(tokenizer)),
       train_on_(train_on),
       special_tokens_(special_tokens_of(rules_of(tokenizer_))) {
   // Only a chat needs the template, so only a chat is refused for it.
   try {
-    chat_template_ = template_of(tokenizer_);
+    chat_template_ = template_of(tokenizer_, date.value_or(std::time(nullptr)));
   } catch (const InputError& error) {
     why_no_template_ = error.what();
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 #include <optional>
 #include <span>
 #include <string>
@@ -25,7 +26,8 @@ struct EncodedRecord {
 /// Several threads may use one at once. Its errors are InputErrors that do not name the record.
 class RecordEncoder {
  public:
-  RecordEncoder(Tokenizer tokenizer, TrainOn train_on);
+  /// `date` is for a chat template that writes one; by default it is now.
+  RecordEncoder(Tokenizer tokenizer, TrainOn train_on, std::optional<std::time_t> date = {});
 
   /// A text, or a prompt with its completion, ends in one end token if the tokenizer has any. A
   /// chat is what its template makes of it, and is refused if there is no template that can be run.

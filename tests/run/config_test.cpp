@@ -162,7 +162,7 @@ TEST_F(Configs, MalformedTextIsRefused) {
   EXPECT_TRUE(refused_override("train.steps", "expected key=value"));
   EXPECT_TRUE(throws([] { load_config("absent.yaml"); },
                      "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
-                     "gpt2.yaml, llama.yaml, overfit.yaml, tiny.yaml"));
+                     "finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, tiny.yaml"));
 }
 
 }  // namespace

@@ -140,7 +140,8 @@ TEST_P(FineTuning, PackedOrNotTheLossIsTheMeanOverCountedTokens) {
 
 TEST_P(FineTuning, AKilledLoraRunResumesToTheSameBits) {
   const std::string keys =
-      "--set train.steps=60 --set train.checkpoint_every=5 --set data.batch_size=8 ";
+      "--set train.deterministic=true --set train.steps=60 --set train.checkpoint_every=10 --set "
+      "data.batch_size=8 ";
   for (const std::string dropout : {"0", "0.1"}) {
     const std::string more = keys + "--set lora.dropout=" + dropout;
     ASSERT_EQ(shell("rm -rf run whole; " + tune("lora.yaml", more, "whole")), 0) << text("stderr");
@@ -149,6 +150,27 @@ TEST_P(FineTuning, AKilledLoraRunResumesToTheSameBits) {
     EXPECT_EQ(text("run/checkpoints/step-60/model.safetensors"),
               text("whole/checkpoints/step-60/model.safetensors"));
   }
+}
+
+// Every later release must pass this with the files as they are.
+TEST_P(FineTuning, ALoraRunOfFormatTwoGoesOnAsItDid) {
+  const std::string fixture = tests_folder() / "fixtures/format-2";
+  ASSERT_EQ(shell("cp -r '" + fixture +
+                  "' moved && cp -r moved whole && train --resume moved/run --set device=" +
+                  to_string(device())),
+            0)
+      << text("stderr");
+  EXPECT_THAT(text("stderr"), HasSubstr("from moved/run/checkpoints/step-4"));
+  EXPECT_THAT(text("stderr"), Not(HasSubstr("the data has changed")));
+  const std::vector<Json> expected = metrics("whole/run");
+  const std::vector<Json> resumed = metrics("moved/run");
+  ASSERT_EQ(resumed.size(), expected.size());
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const char* key = expected[i].contains("loss") ? "loss" : "val_loss";
+    EXPECT_NEAR(resumed[i][key], expected[i][key], 1e-4) << i;
+  }
+  EXPECT_NEAR(evaluate("whole/run --best")["loss"], expected.at(4)["val_loss"], 1e-4);
+  EXPECT_EQ(shell("echo cat | halfstep chat whole/run --max-tokens 3"), 0) << text("stderr");
 }
 
 HS_SUITE(FineTuningFaults, FineTuningTest, kCpuOnly);
@@ -219,6 +241,19 @@ TEST_P(FineTuningFaults, RecordsAreNeverReadAsTextInSilence) {
   EXPECT_THAT(text("stderr"), HasSubstr("a.jsonl is read as plain text"));
   EXPECT_TRUE(refuses(train("--set data.path=data/a.jsonl --set data.val_path=data/notes.txt"),
                       "must both be records"));
+}
+
+TEST_P(FineTuningFaults, ARunKeepsTheDateThatItsTemplateWrites) {
+  folder().write("base/chat_template.jinja",
+                 std::string{"{{ strftime_now('%d %b') }}"} + kTemplate);
+  folder().write("chats.jsonl", R"({"messages": [{"role": "assistant", "content": ""}]})");
+  ASSERT_EQ(shell(tune("lora.yaml", "--set train.steps=1")), 0) << text("stderr");
+  EXPECT_THAT(text("stderr"), HasSubstr("chats.jsonl:1, had an empty answer"));
+  EXPECT_THAT(text("run/config.yaml"), HasSubstr("date: 20"));
+  ASSERT_EQ(shell("sed -i 's/date: .*/date: 2024-02-29/' run/config.yaml && train --resume run"),
+            0);
+  EXPECT_THAT(text("stderr"), HasSubstr("29 Feb<assistant>"));
+  EXPECT_TRUE(refuses("train --resume run --set data.date=2023-02-29", "must be a date"));
 }
 
 TEST_P(FineTuningFaults, EpochsFollowTheData) {

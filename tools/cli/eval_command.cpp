@@ -114,8 +114,10 @@ class DataFinder {
     const DataConfig data = run_ ? run_->data : DataConfig{};
     const RecordSetOptions options{arguments_.fields.empty() ? data.fields : arguments_.fields,
                                    arguments_.train_on.value_or(data.train_on),
-                                   seq_len(saved_.config().max_seq_len), saved_.config().vocab_size,
-                                   "--seq-len"};
+                                   seq_len(saved_.config().max_seq_len),
+                                   saved_.config().vocab_size,
+                                   "--seq-len",
+                                   data.date};
     RecordSet set = read_record_set(files, required_tokenizer(saved_, model_, log_), options, log_);
     log_(LogLevel::info, "records: " + set.account());
     return of_records(std::move(set.tokens), options.seq_len);
