@@ -19,6 +19,9 @@ function(halfstep_precompile target)
     <optional> <set> <span> <sstream> <string> <unordered_set> <vector> ${ARGN})
 endfunction()
 
+# For code that reads configs, maps names and prints: optimizing it is not worth the time it takes.
+set(HALFSTEP_LIGHT_OPTIMIZATION $<IF:$<CONFIG:Debug,Sanitized>,-O0,-O1>)
+
 # The build type of tools/sanitize and tools/fuzz, for Clang. It keeps assertions, Eigen's too.
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)

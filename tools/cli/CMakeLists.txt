@@ -8,8 +8,7 @@ add_library(halfstep_commands STATIC ${sources})
 target_link_libraries(halfstep_commands
   PUBLIC halfstep_run halfstep halfstep_run_internals
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog)
-# Parsing flags and printing tables is not worth the time that optimizing it takes.
-target_compile_options(halfstep_commands PRIVATE $<IF:$<CONFIG:Sanitized>,-O0,-O1>)
+target_compile_options(halfstep_commands PRIVATE ${HALFSTEP_LIGHT_OPTIMIZATION})
 halfstep_precompile(halfstep_commands <nlohmann/json.hpp> <spdlog/logger.h>)
 target_compile_definitions(halfstep_commands PRIVATE HALFSTEP_VERSION="${PROJECT_VERSION}")
 if(HALFSTEP_WITH_CUDA)
