@@ -19,7 +19,7 @@ Utf8Unit first_unit(std::string_view text) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
   size_t size = 0;
   UChar32 code = 0;
-  U8_NEXT(bytes, size, text.size(), code);
+  U8_NEXT(bytes, size, text.size(), code);  // NOLINT(bugprone-inc-dec-in-conditions): ICU's macro
   if (code >= 0) return {character, size, static_cast<char32_t>(code)};
   return {size == text.size() && U8_IS_LEAD(bytes[0]) ? unfinished : invalid, size};
 }

@@ -24,10 +24,11 @@ struct Encoding {
 
 Encoding marked_encoding(std::string_view bytes) {
   constexpr size_t kLongestMark = 8;
-  const auto size = static_cast<int32_t>(std::min(bytes.size(), kLongestMark));
+  const std::string start{bytes.substr(0, kLongestMark)};
+  const auto size = static_cast<int32_t>(start.size());
   UErrorCode status = U_ZERO_ERROR;
   int32_t mark_bytes = 0;
-  const char* name = ucnv_detectUnicodeSignature(bytes.data(), size, &mark_bytes, &status);
+  const char* name = ucnv_detectUnicodeSignature(start.data(), size, &mark_bytes, &status);
   return name ? Encoding{name, mark_bytes} : Encoding{};
 }
 

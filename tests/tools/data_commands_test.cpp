@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "halfstep/tokenizer.h"
+#include "src/base/require.h"
 #include "src/tokenizer/rules.h"
 #include "tests/support/token_files.h"
 #include "tests/support/train_test.h"
@@ -91,7 +92,7 @@ TEST_P(DataCommands, AProjectResumesWhateverItsNameAndAfterAMove) {
   const auto resumes = [&](const std::string& project, const std::string& steps) {
     for (const char* run : {"glob", "all"}) {
       ASSERT_TRUE(
-          succeeds("train --resume '" + project + "/runs/" + run + "' --set train.steps=" + steps));
+          succeeds(concatenate("train --resume '", project, "/runs/", run, "' --set train.steps=", steps)));
       EXPECT_THAT(text("stderr"), HasSubstr("1 text file, from"));
       for (const char* sign : {"data.path", "changed", "stored_in"}) {
         EXPECT_THAT(text("stderr"), Not(HasSubstr(sign)));
