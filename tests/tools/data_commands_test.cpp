@@ -64,6 +64,10 @@ TEST_P(DataCommands, APipeIsReadOnceAndWhole) {
   ASSERT_TRUE(succeeds(piped("story.txt") + "timeout 60 " + run + "pipe"));
   EXPECT_EQ(metrics(), metrics("plain"));
   EXPECT_EQ(evaluation("run --data -", "cat story.txt | "), evaluation("run --data story.txt"));
+
+  ASSERT_TRUE(succeeds(R"(yes '{"text": "the fox"}' | head -40 | )" + run +
+                       "- --set data.format=records --set train.out_dir=records"));
+  EXPECT_THAT(text("stderr"), HasSubstr("40 read"));
 }
 
 TEST_P(DataCommands, TokenizeTakesTheTextOfRecords) {
@@ -91,8 +95,8 @@ TEST_P(DataCommands, AProjectResumesWhateverItsNameAndAfterAMove) {
   const std::string before = evaluation("'proj [v2]/runs/glob'");
   const auto resumes = [&](const std::string& project, const std::string& steps) {
     for (const char* run : {"glob", "all"}) {
-      ASSERT_TRUE(
-          succeeds(concatenate("train --resume '", project, "/runs/", run, "' --set train.steps=", steps)));
+      ASSERT_TRUE(succeeds(
+          concatenate("train --resume '", project, "/runs/", run, "' --set train.steps=", steps)));
       EXPECT_THAT(text("stderr"), HasSubstr("1 text file, from"));
       for (const char* sign : {"data.path", "changed", "stored_in"}) {
         EXPECT_THAT(text("stderr"), Not(HasSubstr(sign)));

@@ -98,11 +98,22 @@ class DataFinder {
     return {data.validation, config.data.seq_len};
   }
 
+  /// The run's own files are read as it read them, even if their names suggest otherwise.
+  std::optional<DataFormat> named_format() const {
+    if (arguments_.format || !run_) return arguments_.format;
+    const auto is_named = [&](const std::optional<std::filesystem::path>& path) {
+      std::error_code absent;
+      return path && (std::filesystem::equivalent(*path, arguments_.data, absent) ||
+                      *path == std::filesystem::absolute(arguments_.data));
+    };
+    const DataConfig& data = run_->data;
+    return is_named(data.path) || is_named(data.val_path) ? data.format : std::nullopt;
+  }
+
   DataToScore named_data() const {
     const DataFiles files =
         find_data_files(arguments_.data, log_, {run_ ? run_->data.reading : Reading::current});
-    if (format_of(files, arguments_.format, log_) == DataFormat::records)
-      return named_records(files);
+    if (format_of(files, named_format(), log_) == DataFormat::records) return named_records(files);
     const auto load = [this] { return tokenizer(); };
     const Tokens tokens =
         read_tokens(files, files.are_tokens ? if_supported(load, log_) : load(), log_);
