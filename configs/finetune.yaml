@@ -2,15 +2,13 @@
 data:
   format: records
   seq_len: 1024
-  batch_size: 4
+  batch_size: 1
 optimizer:
   lr: 5e-5
   weight_decay: 0
   clip_norm: 1
 schedule:
   kind: cosine
-  warmup_steps: 0
-  min_lr: 5e-6
 train:
   epochs: 3
   eval_every: 100
