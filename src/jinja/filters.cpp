@@ -204,7 +204,7 @@ Value tojson(const Value& value, const Call& call) {
   JsonStyle style{.ensure_ascii = ensure_ascii.is_true(), .sort_keys = sort_keys.is_true()};
   if (!width.is(Kind::none)) {
     style.indent = indentation(width, call.budget);
-    style.after_item = ",";
+    style.after_item = ',';
   }
   if (!separators.is(Kind::none)) {
     const Items two = separators.iterate();
