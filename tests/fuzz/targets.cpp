@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "halfstep/halfstep.h"
+#include "models/adapters/lora_file.h"
 #include "models/transformer/model_shape.h"
 #include "run/config/config.h"
 #include "run/logs/metrics_log.h"
@@ -157,6 +158,7 @@ void checkpoint(const std::string& bytes, const fs::path& folder) {
   may_refuse([&] { Checkpoint{folder}.verify(); });
   may_refuse([&] { count_weights(read_model_shape(path)); });
   may_refuse([&] { read_progress(path); });
+  may_refuse([&] { LoraFile::read(path); });
   put(folder / MetricsLog::kFile, bytes);
   fs::remove(MetricsLog{folder, {.step = 3, .latest = Validation{2}}}.events_path());
 }
