@@ -29,7 +29,7 @@ Rows pack_in_order(const RecordTokens& records, int64_t seq_len, bool shares_row
 Rows pack_best_fit(const RecordTokens& records, int64_t seq_len) {
   std::vector<int64_t> order(records.records());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater<>{}, [&](int64_t i) { return records.length(i); });
+  std::ranges::sort(order, {}, [&](int64_t i) { return std::pair{-records.length(i), i}; });
   Rows rows;
   std::multimap<int64_t, size_t> by_room;
   for (const int64_t record : order) {
