@@ -14,6 +14,7 @@
 namespace hs {
 
 class StepRunner;
+struct TrainStepParts;
 
 #pragma GCC visibility push(default)
 
