@@ -178,7 +178,7 @@ HS_SUITE(FineTuningFaults, FineTuningTest, kCpuOnly);
 TEST_P(FineTuningFaults, AdaptersGoOnlyOnTheirOwnBase) {
   ASSERT_EQ(shell(tune("lora.yaml", "--set train.steps=2")), 0) << text("stderr");
   const Json loss = evaluate("run")["loss"];
-  EXPECT_EQ(loss, metrics().back()["val_loss"]);
+  EXPECT_NEAR(loss, metrics().back()["val_loss"], 1e-5);  // eval merges the adapters
   ASSERT_EQ(shell("mkdir moved && mv base run chats.jsonl moved"), 0);
   EXPECT_EQ(evaluate("moved/run")["loss"], loss);
 
