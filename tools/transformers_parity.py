@@ -140,7 +140,7 @@ class Checks:
     work: Path
 
     def halfstep(self, *arguments: object, typed: str = "") -> str:
-        command = [self.program, *map(str, arguments)]
+        command = [str(self.program), *map(str, arguments)]
         result = subprocess.run(command, input=typed.encode(), capture_output=True, check=False)
         if result.returncode != 0:
             sys.exit(result.stderr.decode())
