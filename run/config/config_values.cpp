@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <map>
 
 #include "models/transformer/model_shape.h"
 #include "src/base/files.h"
@@ -97,6 +98,21 @@ Codec<std::string> some_text() {
                                                                  : std::nullopt;
               },
           .write = [](const std::string& text) { return YAML::Node{text}; }};
+}
+
+/// LoRA's targets, which may be named as peft names the layers of a Llama or a GPT-2.
+YAML::Node in_our_words(const std::vector<std::string>& targets) {
+  const std::multimap<std::string, const char*> ours{
+      {"q_proj", "q"},       {"k_proj", "k"},   {"v_proj", "v"},       {"o_proj", "o"},
+      {"gate_proj", "gate"}, {"up_proj", "up"}, {"down_proj", "down"}, {"lm_head", "head"},
+      {"c_attn", "qkv"},     {"c_fc", "up"},    {"c_proj", "o"},       {"c_proj", "down"}};
+  YAML::Node list;
+  for (const std::string& name : targets) {
+    const auto [first, end] = ours.equal_range(word(YAML::Node{name}));
+    if (first == end) list.push_back(name);
+    for (auto match = first; match != end; ++match) list.push_back(match->second);
+  }
+  return list;
 }
 
 /// One value alone counts as a list of one, and null as an empty one.
@@ -262,19 +278,13 @@ Codec<std::vector<std::string>> prompts() {
 }
 
 Codec<std::vector<LoraTarget>> lora_targets() {
-  Codec<LoraTarget> target = one_of(names_of(LoraTarget{}));
-  target.read = [read = target.read](const YAML::Node& node) {  // peft's names too
-    std::string name = word(node);
-    if (name.ends_with("_proj")) name.erase(name.rfind('_'));
-    if (name == "c_attn") name = "qkv";
-    return read(YAML::Node{name == "lm_head" ? "head" : name});
-  };
+  const Codec<LoraTarget> target = one_of(names_of(LoraTarget{}));
   const auto list = list_of(target, "all, or a list of " + target.expected);
   return {list.expected,
           [list](const YAML::Node& node) -> std::optional<std::vector<LoraTarget>> {
             if (word(node) == "all" || word(node) == "all-linear") return std::vector<LoraTarget>{};
-            const auto targets = list.read(node);
-            return targets && !targets->empty() ? targets : std::nullopt;
+            const auto names = list_of(some_text(), "").read(node);
+            return names && !names->empty() ? list.read(in_our_words(*names)) : std::nullopt;
           },
           [list](const std::vector<LoraTarget>& targets) {
             return targets.empty() ? YAML::Node{"all"} : list.write(targets);

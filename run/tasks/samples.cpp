@@ -3,6 +3,7 @@
 #include "halfstep/autocast.h"
 #include "halfstep/generate.h"
 #include "run/tasks/run_files.h"
+#include "src/base/require.h"
 #include "src/base/utf8.h"
 #include "src/data/record_encoding.h"
 
@@ -38,7 +39,7 @@ std::function<void(const Logger&)> sample_logger(const TinyTransformer& model, A
     const Autocast autocast{model.context(), amp};
     for (const auto& [text, ids] : prompts) {
       const std::string continuation = tokenizer.decode_continuation(generate(model, ids, options));
-      log(LogLevel::info, "sample: " + on_one_line(text + " «" + continuation + "»"));
+      log(LogLevel::info, on_one_line(concatenate("sample: ", text, " «", continuation, "»")));
     }
   };
 }

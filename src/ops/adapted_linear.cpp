@@ -71,7 +71,7 @@ class StackedAdapters {
 
   /// The node's inputs are x, and then each adapter's a and b.
   void backward(const Backward& node, const Tensor& x, const MatmulRecipe& recipe) const {
-    const Tensor dy = node.gradient();
+    const Tensor& dy = node.gradient();
     const int64_t rows = x.size() / x.dim(-1);
     const kernels::MatmulShape down{1, rows, rank(), a_.dim(1), false, true};
     const kernels::MatmulShape up{1, rows, b_.dim(0), rank(), false, true};

@@ -155,6 +155,18 @@ TEST_F(Configs, EveryShippedOneLoads) {
   }
 }
 
+TEST_F(Configs, LorasTargetsMayHavePeftsNames) {
+  using enum LoraTarget;
+  const auto targets = [](const std::string& value) {
+    return load_config("lora.yaml", {"lora.targets=" + value}).lora.targets;
+  };
+  EXPECT_EQ(targets("[Q_proj, v, lm_head]"), (std::vector{q, v, head}));
+  EXPECT_EQ(targets("c_proj"), (std::vector{o, down}));
+  EXPECT_TRUE(targets("all-linear").empty());
+  EXPECT_TRUE(throws([&] { targets("[]"); }, "must be all, or a list of q, k, v"));
+  EXPECT_TRUE(throws([&] { targets("[query]"); }, "must be all, or a list of q, k, v"));
+}
+
 TEST_F(Configs, MalformedTextIsRefused) {
   EXPECT_TRUE(refused("seed: 1\nseed: 2\n", "my.yaml:2: seed is given twice"));
   EXPECT_TRUE(refused("seed: 1\nmodel: {dim: [\n", "not valid YAML"));
