@@ -142,7 +142,7 @@ TEST_P(FineTuning, AKilledLoraRunResumesToTheSameBits) {
   const std::string keys =
       "--set train.deterministic=true --set train.steps=60 --set train.checkpoint_every=10 --set "
       "data.batch_size=8 ";
-  for (const std::string dropout : {"0", "0.1"}) {
+  for (const char* dropout : {"0", "0.1"}) {
     const std::string more = keys + "--set lora.dropout=" + dropout;
     ASSERT_EQ(shell("rm -rf run whole; " + tune("lora.yaml", more, "whole")), 0) << text("stderr");
     shell(tune("lora.yaml", more) + " & " + wait_for_lines(12) + "kill -9 $!; wait");
