@@ -189,6 +189,14 @@ void check_rope(const Config& config) {
   } else if (model.position != Position::rope) {
     config.reject("model.rope_scaling", "needs model.position: rope");
   }
+  const auto need_llama3 = [&](bool is_set, const char* key) {
+    if (is_set && scaling.kind != RopeScaling::Kind::llama3)
+      config.reject(key, "needs model.rope_scaling: llama3");
+  };
+  const RopeScaling unset;
+  need_llama3(scaling.low_freq_factor != unset.low_freq_factor, "model.rope_low_freq_factor");
+  need_llama3(scaling.high_freq_factor != unset.high_freq_factor, "model.rope_high_freq_factor");
+  need_llama3(scaling.original_length != unset.original_length, "model.rope_original_length");
   if (scaling.high_freq_factor <= scaling.low_freq_factor) {
     config.reject("model.rope_high_freq_factor", "must be above model.rope_low_freq_factor");
   }

@@ -78,9 +78,14 @@ void require_room_for(const Job& job, Resident resident) {
 
 TaskData text_data(Config& config, const RunFiles& files, const ModelsTokenizer& tokenizer,
                    const Logger& log) {
-  if (!config.data.fields.empty()) {
-    log(LogLevel::warning, "data.fields is for records, but the data is read as text");
-  }
+  const auto warn_if = [&](bool is_set, const char* key) {
+    if (is_set)
+      log(LogLevel::warning, concatenate(key, " is for records, but the data is read as text"));
+  };
+  warn_if(!config.data.fields.empty(), "data.fields");
+  warn_if(config.data.train_on != TrainOn::answers, "data.train_on");
+  warn_if(!config.data.packing, "data.packing");
+  warn_if(config.data.date.has_value(), "data.date");
   const Corpus corpus = load_corpus(config, files, log, tokenizer);
   config.model.vocab_size = corpus.vocab_size;
   return language_model_data(config, corpus);

@@ -256,6 +256,20 @@ TEST_P(FineTuningFaults, ARunKeepsTheDateThatItsTemplateWrites) {
   EXPECT_TRUE(refuses("train --resume run --set data.date=2023-02-29", "must be a date"));
 }
 
+TEST_P(FineTuningFaults, KeysThatWouldDoNothingAreNamed) {
+  write_story();
+  ASSERT_EQ(shell(train("--set train.steps=1 --set 'data={path: story.txt, train_on: all, "
+                        "packing: false, date: 2025-01-01, fields: {text: body}}'")),
+            0)
+      << text("stderr");
+  for (const std::string key : {"train_on", "packing", "date", "fields"}) {
+    EXPECT_THAT(text("stderr"), HasSubstr(key + " is for records"));
+  }
+  for (const std::string key : {"low_freq_factor=2", "high_freq_factor=2", "original_length=2"}) {
+    EXPECT_TRUE(refuses(train("--set model.rope_" + key), "needs model.rope_scaling: llama3"));
+  }
+}
+
 TEST_P(FineTuningFaults, EpochsFollowTheData) {
   write_story();  // 4500 bytes, which are 280 sequences
   ASSERT_EQ(
