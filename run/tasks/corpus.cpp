@@ -164,10 +164,6 @@ class CorpusLoader {
 
 }  // namespace
 
-Corpus load_corpus(const Config& config, const Logger& log, const ModelsTokenizer& models) {
-  return load_corpus(config, find_run_files(config, log), log, models);
-}
-
 Corpus load_corpus(const Config& config, const RunFiles& files, const Logger& log,
                    const ModelsTokenizer& models) {
   Corpus corpus = CorpusLoader{config, files, log, models}.load();

@@ -32,9 +32,6 @@ struct ModelsTokenizer {
 };
 
 /// Reads or generates the data of a config, and checks it against the model.
-Corpus load_corpus(const Config& config, const Logger& log, const ModelsTokenizer& models = {});
-
-/// The same, for files that have been found.
 Corpus load_corpus(const Config& config, const RunFiles& files, const Logger& log,
                    const ModelsTokenizer& models);
 

@@ -24,9 +24,11 @@ class Corpora : public testing::Test {
  protected:
   Corpus corpus_of(const std::vector<std::string>& overrides, const ModelsTokenizer& models = {}) {
     warnings.clear();
-    return load_corpus(
-        load_config("tiny", overrides),
-        [this](LogLevel, std::string_view message) { warnings.emplace_back(message); }, models);
+    const Config config = load_config("tiny", overrides);
+    const Logger log = [this](LogLevel, std::string_view message) {
+      warnings.emplace_back(message);
+    };
+    return load_corpus(config, find_run_files(config, log), log, models);
   }
 
   /// All of `path` to train on, with the vocabulary on auto.
