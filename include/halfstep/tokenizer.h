@@ -31,9 +31,19 @@ struct ConfigTokenIds {
   std::optional<int32_t> pad{};
 };
 
+/// A text or a pair of texts, as a model such as BERT or T5 takes it.
+struct EncodedInput {
+  std::vector<int32_t> ids{};
+  /// One for each id. BERT's template gives 1 to the second text, and RoBERTa's 0 to both.
+  std::vector<int32_t> token_types{};
+  /// Whether tokens were cut off to meet the maximum length.
+  bool truncated = false;
+};
+
 /// Turns text into token ids and back. It never changes, so copies and threads may share one.
 class Tokenizer {
  public:
+  /// `bpe` is every tokenizer of subwords: WordPiece and Unigram too.
   enum class Kind : uint8_t { bytes, characters, bpe };
 
   /// Each byte is its own id.
@@ -58,6 +68,8 @@ class Tokenizer {
   int64_t vocab_size() const;
   /// The token as the vocabulary spells it, such as "<s>" or "Ġthe".
   const std::string& token_text(int32_t id) const;
+  /// Whether transformers' `skip_special_tokens` would leave it out of a decoded text.
+  bool is_special(int32_t id) const;
 
   /// Where no file declares an end token, it is known by a usual name, such as <|endoftext|>.
   const SpecialTokens& special_tokens() const;
@@ -77,6 +89,12 @@ class Tokenizer {
               const std::function<void(std::span<const int32_t>)>& take) const;
   /// Without the post-processor's tokens, as with transformers' `add_special_tokens=False`.
   std::vector<int32_t> encode_plain(std::string_view text) const;
+  /// One text or two in the post-processor's template, such as [CLS] text [SEP] pair [SEP]. To fit
+  /// `max_length`, the longer text loses tokens first, as with transformers' `longest_first`. The
+  /// template's own tokens are never cut, and InputError is thrown if they alone do not fit.
+  EncodedInput encode_input(std::string_view text,
+                            std::optional<std::string_view> pair = std::nullopt,
+                            std::optional<int64_t> max_length = std::nullopt) const;
 
   /// The bytes of a text that starts with these tokens. A token may end inside a UTF-8 character.
   std::string decode(std::span<const int32_t> ids) const;

@@ -47,8 +47,9 @@ ChatTemplate template_of(const Tokenizer& tokenizer, std::time_t date) {
 
 /// A text that spells the start token itself does not get a second one.
 Ids after_start_tokens(const TokenizerRules& rules, const Ids& own) {
-  const bool has_them = std::ranges::mismatch(rules.prefix, own).in1 == rules.prefix.end();
-  Ids ids = has_them ? Ids{} : rules.prefix;
+  const Ids& start = rules.post_processor.prefix();
+  const bool has_them = std::ranges::mismatch(start, own).in1 == start.end();
+  Ids ids = has_them ? Ids{} : start;
   ids.insert(ids.end(), own.begin(), own.end());
   return ids;
 }

@@ -87,6 +87,8 @@ class Declarations {
                                  rules_.end_tokens, special.pad};
     rules_.config_ids = model.eos.empty() ? implied : model;
     rules_.chat_template = chat_template();
+    const JsonInput side = config_["truncation_side"];
+    rules_.truncates_start = side && side.text() == "left";
   }
 
  private:

@@ -76,9 +76,7 @@ class Parser {
     read_merges();
     read_added_tokens();
     apply_companions(rules_);
-    for (const JsonInput& step : steps_of(root_["post_processor"], "processors")) {
-      read_post_processor(step);
-    }
+    rules_.post_processor = PostProcessor{root_["post_processor"], std::ssize(rules_.spellings)};
     decode_vocabulary();
     index_added_tokens();
     rules_.kind = kind();
@@ -167,46 +165,6 @@ class Parser {
     }
   }
 
-  int32_t known_id(const JsonInput& id) const {
-    return static_cast<int32_t>(id.integer(0, std::ssize(rules_.spellings) - 1));
-  }
-
-  void read_post_processor(const JsonInput& step) {
-    const std::string& type = step["type"].text();
-    if (type == "TemplateProcessing") {
-      read_template(step);
-    } else if (type == "RobertaProcessing") {
-      rules_.prefix.push_back(id_of_pair(step["cls"]));
-      rules_.suffix.push_back(id_of_pair(step["sep"]));
-    } else if (type != "ByteLevel") {  // which changes only offsets
-      step["type"].reject(
-          "but only ByteLevel, RobertaProcessing and TemplateProcessing are supported");
-    }
-  }
-
-  int32_t id_of_pair(const JsonInput& pair) const {
-    const std::vector<JsonInput> items = pair.items();
-    if (items.size() != 2) pair.reject("but must be a token and its id");
-    return known_id(items[1]);
-  }
-
-  void read_template(const JsonInput& step) {
-    std::vector<int32_t>* side = &rules_.prefix;
-    for (const JsonInput& part : step["single"].items()) {
-      if (part["Sequence"]) {
-        if (side == &rules_.suffix) step["single"].reject("but must have the text only once");
-        side = &rules_.suffix;
-        continue;
-      }
-      const JsonInput token = step["special_tokens"][part["SpecialToken"]["id"].text()];
-      for (const JsonInput& id : token["ids"].items()) {
-        if (std::ssize(*side) >= limits::kTokenizerSteps)
-          step["single"].reject(over_the_step_limit());
-        side->push_back(known_id(id));
-      }
-    }
-  }
-
   void decode_vocabulary() {
     rules_.texts.reserve(rules_.spellings.size());
     for (const std::string& token : rules_.spellings) {
@@ -232,7 +190,8 @@ class Parser {
     const BpeModel& model = rules_.model;
     const bool plain = model.merges.empty() && rules_.normalizer.empty() &&
                        rules_.pre_tokenizer.cuts_nothing() && rules_.added.empty() &&
-                       rules_.prefix.empty() && rules_.suffix.empty();
+                       rules_.post_processor.prefix().empty() &&
+                       rules_.post_processor.suffix().empty();
     if (!plain) return bpe;
     if (!byte_level())
       return model.unk == kNoToken && !model_["byte_fallback"].flag() ? characters : bpe;

@@ -15,6 +15,7 @@
 #include "src/tokenizer/decoder.h"
 #include "src/tokenizer/merges.h"
 #include "src/tokenizer/normalizer.h"
+#include "src/tokenizer/post_processor.h"
 #include "src/tokenizer/pre_tokenizer.h"
 #include "src/tokenizer/word_cache.h"
 
@@ -61,14 +62,14 @@ struct TokenizerRules {
   AddedTokenFinder normalized_tokens;
   PreTokenizer pre_tokenizer;
   BpeModel model;
-  std::vector<int32_t> prefix;
-  std::vector<int32_t> suffix;
+  PostProcessor post_processor;
   TokenDecoder decoder;
 
   SpecialTokens special;
   std::vector<int32_t> end_tokens;
   ConfigTokenIds config_ids;
   std::optional<std::string> chat_template;
+  bool truncates_start = false;
 
   std::unique_ptr<SpareWordCache> cache = std::make_unique<SpareWordCache>();
 

@@ -65,6 +65,11 @@ const std::string& Tokenizer::token_text(int32_t id) const {
   return rules_->spellings[id];
 }
 
+bool Tokenizer::is_special(int32_t id) const {
+  const auto found = rules_->added.find(token_text(id));
+  return found != rules_->added.end() && found->second.special;
+}
+
 const SpecialTokens& Tokenizer::special_tokens() const { return rules_->special; }
 
 const Ids& Tokenizer::end_tokens() const { return rules_->end_tokens; }
@@ -74,9 +79,10 @@ const ConfigTokenIds& Tokenizer::config_token_ids() const { return rules_->confi
 const std::optional<std::string>& Tokenizer::chat_template() const { return rules_->chat_template; }
 
 void Tokenizer::encode(std::string_view text, const TakeIds& take) const {
-  if (!rules_->prefix.empty()) take(rules_->prefix);
+  const PostProcessor& around = rules_->post_processor;
+  if (!around.prefix().empty()) take(around.prefix());
   encode_in_runs(*rules_, text, take);
-  if (!rules_->suffix.empty()) take(rules_->suffix);
+  if (!around.suffix().empty()) take(around.suffix());
 }
 
 Ids Tokenizer::encode(std::string_view text) const {
@@ -89,6 +95,14 @@ Ids Tokenizer::encode_plain(std::string_view text) const {
   Ids ids;
   encode_in_runs(*rules_, text, appending_to(ids));
   return ids;
+}
+
+EncodedInput Tokenizer::encode_input(std::string_view text, std::optional<std::string_view> pair,
+                                     std::optional<int64_t> max_length) const {
+  const Ids second = pair ? encode_plain(*pair) : Ids{};
+  return rules_->post_processor.apply(encode_plain(text),
+                                      pair ? std::optional{std::span{second}} : std::nullopt,
+                                      {max_length, rules_->truncates_start});
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {

@@ -286,6 +286,29 @@ TEST_F(Tokenizers, RobertasKindPutsTokensAroundAText) {
   EXPECT_EQ(load(json).encode_plain("a <mask>"), (Ids{'a', 258}));
 }
 
+TEST_F(Tokenizers, APairFollowsTheTemplateAndTheLongerTextIsCutFirst) {
+  Json json = byte_level_bpe({});
+  EXPECT_EQ(load(json).encode_input("a", "b").token_types, (Ids{0, 1}));
+  json["post_processor"] =
+      Json::parse(R"({"type": "RobertaProcessing", "cls": ["<", 60], "sep": [">", 62]})");
+  EXPECT_EQ(load(json).encode_input("a", "b").ids, (Ids{'<', 'a', '>', '>', 'b', '>'}));
+  EXPECT_EQ(load(json).encode_input("a", "b").token_types, Ids(6, 0));
+
+  json["post_processor"]["type"] = "BertProcessing";
+  const Tokenizer bert = load(json);
+  EXPECT_EQ(bert.encode_input("a", "").token_types, (Ids{0, 0, 0, 1}));
+  const auto cut = [&](const char* text, std::optional<std::string_view> pair, int64_t length) {
+    const EncodedInput input = bert.encode_input(text, pair, length);
+    return bert.decode(input.ids) + (input.truncated ? " cut" : "");
+  };
+  EXPECT_EQ(cut("abc", std::nullopt, 5), "<abc>");
+  EXPECT_EQ(cut("abc", std::nullopt, 4), "<ab> cut");
+  EXPECT_EQ(cut("abcdef", "x", 8), "<abcd>x> cut");
+  EXPECT_EQ(cut("abcde", "wxyz", 8), "<abc>wx> cut");
+  EXPECT_EQ(cut("abcd", "wxyz", 8), "<ab>wxy> cut");
+  EXPECT_TRUE(throws([&] { cut("a", "b", 2); }, "cannot hold the 3 special tokens"));
+}
+
 TEST_F(Tokenizers, TextIsNormalizedAfterRawTokensAreCutOutAndBeforeTheOthers) {
   Json json = byte_level_bpe({});
   json["normalizer"] = Json::parse(R"({"type": "Sequence", "normalizers": [{"type": "NFC"},
@@ -374,7 +397,7 @@ TEST_F(Tokenizers, OtherKindsAreRefusedByName) {
       {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "__"}})", "one character"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed"}})", "Removed"},
       {R"({"pre_tokenizer": null, "decoder": {"type": "WordPiece"}})", "decoder.type"},
-      {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
+      {R"({"post_processor": {"type": "Other"}})", "post_processor.type"},
       {R"({"added_tokens": [{"id": 300, "content": ")" + std::string(1025, 'a') + "\"}]}",
        "the limit is 1024 bytes"}};
   for (const auto& entry : patches) {
