@@ -38,10 +38,14 @@ struct MlpOptions {
   Activation activation = Activation::gelu;
   LinearOptions up{};
   LinearOptions down{};
+  /// The rate of a `dropout` on what the activation gives, as in T5.
+  float dropout = 0;
+  /// What that is multiplied by, so that a large result fits in fp16.
+  float hidden_scale = 1;
 };
 
-/// The layers NAME.up and NAME.down, with an activation between them. Without adapters they
-/// run as one op.
+/// The layers NAME.up and NAME.down, with an activation between them. Without adapters, a
+/// dropout or a scale they run as one op.
 struct Mlp {
   Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,
       const MlpOptions& options = {});
@@ -51,6 +55,8 @@ struct Mlp {
   Linear up;
   Linear down;
   Activation activation;
+  float dropout = 0;
+  float hidden_scale = 1;
 };
 
 struct Embedding {

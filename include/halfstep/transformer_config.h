@@ -11,6 +11,13 @@ namespace hs {
 
 enum class Position : uint8_t { learned, none, rope };
 
+/// Which class builds a model: TinyTransformer, Bert or T5.
+enum class Architecture : uint8_t { tiny_transformer, bert, distilbert, roberta, xlm_roberta, t5 };
+
+constexpr bool is_bert(Architecture architecture) {
+  return architecture != Architecture::tiny_transformer && architecture != Architecture::t5;
+}
+
 /// The `model` keys of a config, with the same defaults.
 struct TransformerConfig {
   int64_t vocab_size = 2000;
@@ -37,6 +44,25 @@ struct TransformerConfig {
   /// The projection to queries, keys and values has a bias even without `bias`, as in Qwen2.
   bool qkv_bias = false;
   RopeScaling rope_scaling{};
+
+  // The rest are no keys. A run takes them from the model that it starts from.
+
+  Architecture architecture = Architecture::tiny_transformer;
+  /// BERT: the rows of the embedding of token types; 0 for none.
+  int64_t token_types = 0;
+  /// BERT: the row of the position embedding that the first token gets. RoBERTa's is 2.
+  int64_t first_position = 0;
+  /// BERT: the classes of its head; 0 for no head.
+  int64_t labels = 0;
+  /// T5: `layers` counts those of the encoder.
+  int64_t decoder_layers = 0;
+  /// T5: the buckets of its position bias, and the distance from which all share the last one.
+  int64_t position_buckets = 32;
+  int64_t max_distance = 128;
+  /// T5: the token that the decoder reads first.
+  int64_t start_token = 0;
+  /// T5: the head's input is divided by sqrt(dim), as in the original but not in Flan-T5.
+  bool scale_head = false;
 
   int64_t mlp_width() const { return mlp_dim != 0 ? mlp_dim : 4 * dim; }
   int64_t kv_head_count() const { return kv_heads != 0 ? kv_heads : heads; }

@@ -19,7 +19,7 @@ namespace hs {
 
 enum class Synthetic : uint8_t { markov, fixed_batch };
 
-enum class Task : uint8_t { lm };
+enum class Task : uint8_t { lm, classify, seq2seq };
 
 enum class DataFormat : uint8_t { text, records };
 

@@ -20,6 +20,10 @@ inline constexpr int64_t kVocabulary = 1 << 22;
 inline constexpr int64_t kWidth = 1 << 20;
 inline constexpr int64_t kLayers = 1024;
 inline constexpr int64_t kSequence = 1 << 24;
+inline constexpr int64_t kLabels = 1 << 16;
+inline constexpr int64_t kLabelBytes = 1024;
+/// Of T5's position bias: its buckets, and the distances that it tells apart.
+inline constexpr int64_t kPositionBuckets = 1 << 16;
 inline constexpr int64_t kLoraRank = 4096;
 inline constexpr int64_t kMicroBatches = 4096;
 /// Of a tokenizer's pre-tokenizers, and of the tokens that its template adds.

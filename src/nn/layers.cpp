@@ -31,11 +31,16 @@ Mlp::Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t
     : up(parameters, name + ".up", width,
          (options.activation == Activation::swiglu ? 2 : 1) * hidden_width, options.up),
       down(parameters, name + ".down", hidden_width, width, options.down),
-      activation(options.activation) {}
+      activation(options.activation),
+      dropout(options.dropout),
+      hidden_scale(options.hidden_scale) {}
 
 Tensor Mlp::operator()(const Tensor& x) const {
-  if (!up.adapters.empty() || !down.adapters.empty()) return down(activate(activation, up(x)));
-  return feed_forward(x, {up.weight, up.bias, down.weight, down.bias}, activation);
+  if (up.adapters.empty() && down.adapters.empty() && dropout == 0 && hidden_scale == 1) {
+    return feed_forward(x, {up.weight, up.bias, down.weight, down.bias}, activation);
+  }
+  const Tensor hidden = hs::dropout(activate(activation, up(x)), dropout);
+  return down(hidden_scale == 1 ? hidden : scale(hidden, hidden_scale));
 }
 
 Embedding::Embedding(Parameters& parameters, const std::string& name, int64_t rows, int64_t width,
