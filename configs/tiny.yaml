@@ -49,18 +49,19 @@ data:
   batch_size: 32
   shuffle: true
 optimizer:
-  kind: adamw             # | sgd
+  kind: adamw             # | muon | sgd
   lr: 3e-4
-  betas: [0.9, 0.999]     # adamw
-  eps: 1e-8               # adamw
-  momentum: 0.9           # sgd
-  nesterov: false         # sgd
+  betas: [0.9, 0.999]     # adamw, and what muon leaves to it
+  eps: 1e-8               # the same
+  momentum: auto          # 0.95 for muon, 0.9 for sgd
+  nesterov: auto          # true for muon, false for sgd
   weight_decay: 0.01
   decay: matrices         # | all
   clip_norm: 0            # 0: off
 schedule:
-  kind: constant          # | cosine | linear
+  kind: constant          # | cosine | linear | wsd
   warmup_steps: 0
+  decay_steps: auto       # wsd: a fifth of train.steps
   min_lr: 0
 amp:
   precision: auto         # bf16 on a GPU, fp32 on the CPU | fp32 | tf32 | fp16 | bf16

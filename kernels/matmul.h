@@ -16,6 +16,13 @@ struct MatmulShape {
   bool transpose_b = false;  // b is stored as [n, k]
 };
 
+/// Makes a product alpha a b + beta addend. It goes with neither a bias nor `Output::accumulate`.
+struct Blend {
+  float alpha = 1;
+  float beta = 0;
+  Input addend;  // of the result's shape and type, but in other memory; null for no blend
+};
+
 /// c = a b + bias. `a`, `b` and `bias` share a type; `c` has that type or, without a bias, fp32.
 struct Matmul {
   MatmulShape shape;
@@ -24,6 +31,7 @@ struct Matmul {
   Input bias;  // [n]
   Output c;
   bool tf32 = false;
+  Blend blend{};
 };
 
 int64_t workspace_bytes(const Cpu&, const Matmul&);

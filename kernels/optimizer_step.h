@@ -14,6 +14,7 @@ struct StepSettings {
   float clip_norm;
   Decay decay;
   int64_t warmup_steps;
+  int64_t decay_start;  // not before the warm-up ends
   int64_t total_steps;
   float min_lr;
 };
@@ -51,11 +52,11 @@ HS_HOST_DEVICE inline float scheduled_lr(const StepSettings& s, float lr, int64_
   if (steps_taken < s.warmup_steps) {
     return lr * (static_cast<float>(steps_taken + 1) / static_cast<float>(s.warmup_steps));
   }
-  if (s.decay == Decay::none) return lr;
+  if (s.decay == Decay::none || steps_taken < s.decay_start) return lr;
   const float last = s.min_lr < lr ? s.min_lr : lr;  // a decay never climbs
   if (steps_taken >= s.total_steps) return last;
-  const float progress = static_cast<float>(steps_taken - s.warmup_steps) /
-                         static_cast<float>(s.total_steps - s.warmup_steps);
+  const float progress = static_cast<float>(steps_taken - s.decay_start) /
+                         static_cast<float>(s.total_steps - s.decay_start);
   const float left =
       s.decay == Decay::cosine ? 0.5F * (1 + std::cos(3.14159265F * progress)) : 1 - progress;
   return last + left * (lr - last);

@@ -2,7 +2,8 @@
 """Train in Halfstep and in PyTorch from the same weights and batches, and compare the losses.
 
 PyTorch runs in true fp32. At every step, Halfstep's loss must be within 1e-4 of it in fp32, and
-within 2% in fp16 and bf16. Needs torch, safetensors and pyyaml, and `tools/run build`.
+within 2% in fp16 and bf16. Muon computes in bf16 whatever the precision, so with it the limit in fp32
+is bf16's rounding, 2^-8 of the loss. Needs torch, safetensors and pyyaml, and `tools/run build`.
 """
 
 import argparse
@@ -26,6 +27,7 @@ Weights = dict[str, Tensor]
 
 FP32_TOLERANCE = 1e-4
 HALF_TOLERANCE = 0.02
+BF16_ROUNDING = 2**-8
 ACTIVATIONS = {
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
@@ -78,25 +80,53 @@ def learning_rate(config: Config, steps_taken: int) -> float:
     warmup: int = schedule["warmup_steps"]
     if steps_taken < warmup:
         return lr * (steps_taken + 1) / warmup
-    done = (steps_taken - warmup) / (config["train"]["steps"] - warmup)
-    left = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    steps, start = config["train"]["steps"], warmup
+    if schedule["kind"] == "wsd":
+        length = math.ceil(steps / 5) if schedule["decay_steps"] == "auto" else schedule["decay_steps"]
+        start = max(warmup, steps - length)
+    done = max(steps_taken - start, 0) / (steps - start)
+    left = {"constant": 1, "linear": 1 - done, "wsd": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
     return float(schedule["min_lr"] + left[schedule["kind"]] * (lr - schedule["min_lr"]))
 
 
-def make_optimizer(settings: Config, weights: Weights) -> torch.optim.AdamW:
+def split_fused(model: Config, weights: Weights) -> dict[str, list[Tensor]]:
+    """Each weight as the separate matrices that a model in transformers has."""
+
+    def shares(name: str) -> list[int]:
+        if name.endswith("qkv.weight"):
+            return [model["heads"], model["kv_heads"], model["kv_heads"]]
+        return [1, 1] if name.endswith("up.weight") and model["activation"] == "swiglu" else [1]
+
+    return {
+        name: [part.clone() for part in weight.split([len(weight) * s // sum(shares(name)) for s in shares(name)])]
+        for name, weight in weights.items()
+    }
+
+
+def make_optimizers(settings: Config, parts: dict[str, list[Tensor]]) -> list[torch.optim.Optimizer]:
     def decay(weight: Tensor) -> float:
         decays = settings["decay"] == "all" or weight.dim() >= 2
         return float(settings["weight_decay"]) if decays else 0.0
 
-    groups = [{"params": [w.requires_grad_()], "weight_decay": decay(w)} for w in weights.values()]
+    for_adam: list[Config] = []
+    for_muon: list[Config] = []
+    for name, tensors in parts.items():
+        is_muons = settings["kind"] == "muon" and name.startswith("blocks.") and tensors[0].dim() == 2
+        group = {"params": [w.requires_grad_() for w in tensors], "weight_decay": decay(tensors[0])}
+        (for_muon if is_muons else for_adam).append(group)
     beta1, beta2 = map(float, settings["betas"])
-    return torch.optim.AdamW(groups, betas=(beta1, beta2), eps=settings["eps"])
+    adam = torch.optim.AdamW(for_adam, betas=(beta1, beta2), eps=settings["eps"])
+    if not for_muon:
+        return [adam]
+    options = {key: settings[key] for key in ("momentum", "nesterov")}
+    return [adam, torch.optim.Muon(for_muon, adjust_lr_fn="match_rms_adamw", **options)]
 
 
 def torch_losses(config: Config, initial_weights: Path) -> list[float]:
     device, data = config["device"], config["data"]
-    weights = load_file(initial_weights, device=device)
-    optimizer = make_optimizer(config["optimizer"], weights)
+    parts = split_fused(config["model"], load_file(initial_weights, device=device))
+    leaves = [part for tensors in parts.values() for part in tensors]
+    optimizers = make_optimizers(config["optimizer"], parts)
     tokens = torch.tensor(list(Path(data["path"]).read_bytes()), device=device)
     sequences = tokens.unfold(0, data["seq_len"] + 1, data["seq_len"])
     batch_size = data["batch_size"] * config["train"]["grad_accum"]
@@ -104,14 +134,16 @@ def torch_losses(config: Config, initial_weights: Path) -> list[float]:
     for step in range(config["train"]["steps"]):
         rows = step * batch_size + torch.arange(batch_size, device=device)
         batch = sequences[rows % len(sequences)]
+        weights = {name: torch.cat(tensors) for name, tensors in parts.items()}
         loss = transformer_loss(config["model"], weights, batch[:, :-1], batch[:, 1:])
-        optimizer.zero_grad()
         loss.backward()
         if config["optimizer"]["clip_norm"]:
-            torch.nn.utils.clip_grad_norm_(weights.values(), config["optimizer"]["clip_norm"])
-        for group in optimizer.param_groups:
-            group["lr"] = learning_rate(config, step)
-        optimizer.step()
+            torch.nn.utils.clip_grad_norm_(leaves, config["optimizer"]["clip_norm"])
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = learning_rate(config, step)
+            optimizer.step()
+            optimizer.zero_grad()
         losses.append(loss.item())
     return losses
 
@@ -148,9 +180,9 @@ def compare(args: argparse.Namespace, folder: Path) -> bool:
 
     passed = True
     for precision, losses in ours.items():
-        exact = precision == "fp32"
+        exact = precision == "fp32" and config["optimizer"]["kind"] != "muon"
         errors = [abs(a - b) / (1 if exact else b) for a, b in zip(losses, theirs, strict=True)]
-        limit = FP32_TOLERANCE if exact else HALF_TOLERANCE
+        limit = FP32_TOLERANCE if exact else BF16_ROUNDING if precision == "fp32" else HALF_TOLERANCE
         within = all(error <= limit for error in errors)  # NaN fails
         kind = "absolute" if exact else "relative"
         verdict = "ok" if within else "FAILED"

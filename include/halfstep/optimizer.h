@@ -17,12 +17,18 @@ class OptimizerEngine;
 /// The learning rate rises linearly over `warmup_steps`; then it stays, or falls to `min_lr` at
 /// `total_steps`. It is never above `lr`, even if `min_lr` is. Skipped steps are not counted.
 struct Schedule {
-  enum class Kind : uint8_t { constant, cosine, linear };
+  /// `wsd` (warm-up, stable, decay) stays, and then falls linearly over the last `decay_steps`.
+  enum class Kind : uint8_t { constant, cosine, linear, wsd };
+
+  /// The number of steps that are taken before the rate begins to fall, if it does.
+  int64_t decay_start() const;
 
   Kind kind = Kind::constant;
   int64_t warmup_steps = 0;
   int64_t total_steps = 0;
   float min_lr = 0;
+  /// For `wsd`; 0 for a fifth of `total_steps`.
+  int64_t decay_steps = 0;
 };
 
 /// Settings for the parameters that `prefixes` select. The first group that selects one has it.

@@ -40,6 +40,15 @@ class Parameters {
   void freeze(std::string_view prefix);
   void unfreeze(std::string_view prefix);
 
+  // These two tell Muon about a matrix, before the first optimizer is made.
+
+  /// Its rows stand for tokens, positions or classes, as in an embedding or a model's head, so it
+  /// is left to Adam. An Embedding marks its own.
+  void mark_as_table(std::string_view name);
+  /// It is several matrices with these numbers of rows, such as Q, K and V, which are updated
+  /// apart. An Mlp with a gate splits its own.
+  void split_rows(std::string_view name, std::vector<int64_t> rows);
+
   /// Forgets the gradients. It writes nothing: the next backward pass overwrites them.
   void zero_grad();
 

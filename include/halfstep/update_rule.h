@@ -33,6 +33,14 @@ struct SgdOptions {
   bool nesterov = false;
 };
 
+/// As torch.optim.Muon with adjust_lr_fn="match_rms_adamw", so it shares AdamW's rate and decay.
+struct MuonOptions {
+  float momentum = 0.95F;
+  bool nesterov = true;
+  /// For the parameters that Muon leaves to Adam.
+  AdamRuleOptions adam{};
+};
+
 /// One parameter in one step, in fp32. A rule gives `weight` and `state` their new values, by
 /// assignment or in place. They are copies, which the optimizer keeps unless the step is skipped.
 struct ParameterUpdate {
@@ -68,10 +76,14 @@ class UpdateRule {
   static UpdateRule adam(const AdamRuleOptions& options = {});
   static UpdateRule sgd(const SgdOptions& options = {});
 
+  /// Muon for the tensors of two dimensions, and Adam for tables and all others. It follows
+  /// `Parameters::mark_as_table` and `Parameters::split_rows`.
+  static UpdateRule muon(const MuonOptions& options = {});
+
   /// One of your own, written with ops.
   static UpdateRule custom(CustomRuleOptions options);
 
-  /// The fp32 tensors that it keeps for each parameter.
+  /// The fp32 tensors that it keeps for each parameter; with Muon, for each of its matrices.
   const std::vector<std::string>& state_names() const;
 
  private:

@@ -51,6 +51,14 @@ const float* widened(Cpu& cpu, Input factor, int64_t size) {
   return floats;
 }
 
+void blend_in(const Blend& blend, int64_t offset, int64_t count, float* products) {
+  Run addends;  // a tile's row is shorter
+  widen(blend.addend, offset, count, addends.data());
+  for (int64_t i = 0; i < count; ++i) {
+    products[i] = blend.alpha * products[i] + blend.beta * addends[i];
+  }
+}
+
 }  // namespace
 
 int64_t workspace_bytes(const Cpu& cpu, const Matmul& args) {
@@ -86,7 +94,9 @@ void run(const Cpu& cpu, const Matmul& args) {
          s.transpose_b ? Factor{right + column * s.k, s.k, true} : Factor{right + column, s.n}, s.k,
          {tile, rows, columns, columns, biased});
     for (int64_t i = 0; i < rows; ++i) {
-      store(args.c, (batch * s.m + row + i) * s.n + column, columns, tile + i * columns);
+      const int64_t offset = (batch * s.m + row + i) * s.n + column;
+      if (args.blend.addend.data) blend_in(args.blend, offset, columns, tile + i * columns);
+      store(args.c, offset, columns, tile + i * columns);
     }
   });
 }

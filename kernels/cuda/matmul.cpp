@@ -74,7 +74,8 @@ uint32_t alignment(const void* data) {
 }
 
 uint32_t output_alignment(const Matmul& args) {
-  return std::min(alignment(args.c.data), alignment(args.bias.data));
+  return std::min(
+      {alignment(args.c.data), alignment(args.bias.data), alignment(args.blend.addend.data)});
 }
 
 /// NVIDIA's bug 6580689, in toolkits 12.6.2 to 13.4.0: algorithm 66 may give a wrong sum if its
@@ -113,11 +114,12 @@ class Plan {
   int64_t workspace_bytes() const { return static_cast<int64_t>(choice_.workspaceSize); }
 
   void run(cublasLtHandle_t handle, const Cuda& cuda, const Matmul& args) {
-    const float alpha = 1;
-    const float beta = args.c.accumulate ? 1 : 0;
+    const auto [alpha, beta, addend] =
+        args.blend.addend.data ? args.blend
+                               : Blend{1, args.c.accumulate ? 1.0F : 0.0F, as_input(args.c)};
     point_at_bias(args);
     check(cublasLtMatmul(handle, operation_.get(), &alpha, args.b.data, b_.get(), args.a.data,
-                         a_.get(), &beta, args.c.data, c_.get(), args.c.data, c_.get(),
+                         a_.get(), &beta, addend.data, c_.get(), args.c.data, c_.get(),
                          &choice_.algo, cuda.workspace, choice_.workspaceSize, cuda.stream),
           "matmul");
   }

@@ -61,7 +61,9 @@ TinyTransformer::TinyTransformer(Parameters& parameters, const TransformerConfig
       head_(
           config.tie_embeddings
               ? Linear{tokens_.weight}
-              : Linear{parameters, "head", config.dim, config.vocab_size, {.bias = config.bias}}) {}
+              : Linear{parameters, "head", config.dim, config.vocab_size, {.bias = config.bias}}) {
+  if (!config.tie_embeddings) parameters.mark_as_table("head.weight");
+}
 
 std::vector<TinyTransformer::Block> TinyTransformer::make_blocks(Parameters& parameters,
                                                                  const TransformerConfig& c) {
@@ -81,6 +83,7 @@ std::vector<TinyTransformer::Block> TinyTransformer::make_blocks(Parameters& par
          .norm2 = make_norm(parameters, name + ".norm2", c),
          .mlp = {
              parameters, name + ".mlp", c.dim, c.mlp_width(), {c.activation, inner, residual}}});
+    parameters.split_rows(name + ".attn.qkv.weight", {c.query_width(), c.kv_width(), c.kv_width()});
   }
   return blocks;
 }

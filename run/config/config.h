@@ -40,7 +40,7 @@ struct DataConfig {
   std::optional<std::time_t> date;  // the start of a local day
 };
 
-enum class OptimizerKind : uint8_t { adamw, sgd };
+enum class OptimizerKind : uint8_t { adamw, sgd, muon };
 
 /// What a program may bring in place of what the config says.
 enum class ProgramPart : uint8_t { model, data, update_rule };
@@ -70,7 +70,8 @@ struct Config {
   OptimizerKind optimizer_kind = OptimizerKind::adamw;
   OptimizerOptions optimizer{.weight_decay = 0.01F};
   AdamRuleOptions adam;
-  SgdOptions sgd;
+  std::optional<float> momentum;  // SGD and Muon each have defaults of their own
+  std::optional<bool> nesterov;
   std::optional<Precision> precision;
   OptLevel opt_level = OptLevel::O1;
   std::optional<LossScaleChoice> loss_scale;

@@ -59,6 +59,14 @@ class Doubts {
     add_if(schedule.warmup_steps > config_.steps, "schedule.warmup_steps (", schedule.warmup_steps,
            ") is more than the run's ", config_.steps,
            " steps, so the rate never reaches optimizer.lr; shorten the warm-up");
+    const bool is_wsd = schedule.kind == Schedule::Kind::wsd;
+    add_if(!is_wsd && schedule.decay_steps > 0,
+           "schedule.decay_steps has no effect, since schedule.kind is not wsd");
+    add_if(is_wsd && schedule.decay_steps > 0 &&
+               schedule.warmup_steps + schedule.decay_steps > config_.steps,
+           "schedule.decay_steps (", schedule.decay_steps, ") and schedule.warmup_steps (",
+           schedule.warmup_steps, ") come to more than the run's ", config_.steps,
+           " steps, so the decay gets only those after the warm-up");
     add_if(lr * config_.optimizer.weight_decay >= 1,
            "optimizer.lr times optimizer.weight_decay is 1 or more, so each step wipes out the "
            "weights");

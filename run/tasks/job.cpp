@@ -34,17 +34,25 @@ void warn_of_idle_keys(const Config& config, const RunOptions& program) {
   };
   const AdamRuleOptions adam;
   const SgdOptions sgd;
-  if (program.update_rule || config.optimizer_kind != OptimizerKind::adamw) {
+  if (program.update_rule || config.optimizer_kind == OptimizerKind::sgd) {
     warn_if(config.adam.betas != adam.betas || config.adam.eps != adam.eps,
-            "optimizer.betas and optimizer.eps", "adamw");
+            "optimizer.betas and optimizer.eps", "adamw or muon");
   }
-  if (config.optimizer_kind != OptimizerKind::sgd) {
-    warn_if(config.sgd.momentum != sgd.momentum || config.sgd.nesterov,
-            "optimizer.momentum and optimizer.nesterov", "sgd");
+  if (config.optimizer_kind == OptimizerKind::adamw) {
+    warn_if(config.momentum.value_or(sgd.momentum) != sgd.momentum || config.nesterov == true,
+            "optimizer.momentum and optimizer.nesterov", "muon or sgd");
   }
 }
 
-UpdateRule update_rule_of(const Config& config, const RunOptions& program) {
+/// Gives each of the two keys that is `auto` the value that `options` has.
+template <class Options>
+Options settle_momentum(Config& config, Options options) {
+  config.momentum = options.momentum = config.momentum.value_or(options.momentum);
+  config.nesterov = options.nesterov = config.nesterov.value_or(options.nesterov);
+  return options;
+}
+
+UpdateRule update_rule_of(Config& config, const RunOptions& program) {
   warn_of_idle_keys(config, program);
   if (config.optimizer_kind == OptimizerKind::adamw) {
     return program.update_rule.value_or(UpdateRule::adam(config.adam));
@@ -52,10 +60,14 @@ UpdateRule update_rule_of(const Config& config, const RunOptions& program) {
   if (program.update_rule) {
     config.reject("optimizer.kind", "is set, but the program brings its own update rule");
   }
-  if (config.sgd.nesterov && config.sgd.momentum == 0) {
+  if (config.optimizer_kind == OptimizerKind::muon) {
+    return UpdateRule::muon(settle_momentum(config, MuonOptions{.adam = config.adam}));
+  }
+  const SgdOptions sgd = settle_momentum(config, SgdOptions{});
+  if (sgd.nesterov && sgd.momentum == 0) {
     config.reject("optimizer.nesterov", "needs an optimizer.momentum above 0");
   }
-  return UpdateRule::sgd(config.sgd);
+  return UpdateRule::sgd(sgd);
 }
 
 /// A lower bound: the weights and, if all are trained, their gradients and state.
@@ -137,7 +149,8 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
 
   const ModelSource model = program.model ? own_model(program.model, config, resumed, program.log)
                                           : tiny_transformer(config, resumed, program.log);
-  Job job{.config = config, .update_rule = update_rule_of(config, program)};
+  Job job{.config = config};
+  job.update_rule = update_rule_of(job.config, program);
   if (!program.model) require_room_for(job, resident);  // before the data, which may take long
 
   job.data = program.training_data

@@ -11,6 +11,7 @@
 #include "src/base/units.h"
 #include "src/data/widened_safetensors.h"
 #include "src/distributed/agreement.h"
+#include "src/optim/engine.h"
 #include "src/train/train_step_parts.h"
 
 namespace hs {
@@ -65,7 +66,13 @@ void warn_of_no_copy(const Logger& log, int64_t bytes, const std::string& cause)
 }  // namespace
 
 int64_t checkpoint_bytes(const Setup& setup) {
-  int64_t elements = std::ssize(setup.job.update_rule.state_names()) * setup.count_trainable();
+  int64_t elements = 0;
+  const std::vector<NamedTensor>& all = setup.parameters.all();
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (!all[i].tensor.requires_grad()) continue;
+    const auto rule = OptimizerEngine::rule_for(setup.job.update_rule, setup.parameters, i);
+    elements += std::ssize(rule->description().state) * all[i].tensor.size();
+  }
   for (const auto& [name, weight] : saved_weights(setup)) elements += weight.size();
   return std::max<int64_t>(4 * elements, 1);
 }

@@ -33,7 +33,10 @@ Mlp::Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t
       down(parameters, name + ".down", hidden_width, width, options.down),
       activation(options.activation),
       dropout(options.dropout),
-      hidden_scale(options.hidden_scale) {}
+      hidden_scale(options.hidden_scale) {
+  const bool has_gate = up.weight.dim(0) != hidden_width;
+  if (has_gate) parameters.split_rows(name + ".up.weight", {hidden_width, hidden_width});
+}
 
 Tensor Mlp::operator()(const Tensor& x) const {
   if (up.adapters.empty() && down.adapters.empty() && dropout == 0 && hidden_scale == 1) {
@@ -46,7 +49,9 @@ Tensor Mlp::operator()(const Tensor& x) const {
 Embedding::Embedding(Parameters& parameters, const std::string& name, int64_t rows, int64_t width,
                      float init_deviation)
     : weight(parameters.add(name + ".weight",
-                            randn(parameters.context(), {rows, width}, init_deviation))) {}
+                            randn(parameters.context(), {rows, width}, init_deviation))) {
+  parameters.mark_as_table(name + ".weight");
+}
 
 FusedNorm::FusedNorm(NormKind kind, Parameters& parameters, const std::string& name, int64_t width,
                      const FusedNormOptions& options)

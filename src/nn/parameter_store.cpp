@@ -72,6 +72,20 @@ std::vector<size_t> ParameterStore::select(std::string_view prefix) const {
   return selected;
 }
 
+std::vector<int64_t> ParameterStore::matrix_rows(size_t position) const {
+  const auto& [name, weight] = all_[position];
+  if (weight.rank() != 2 || weight.size() == 0) return {};
+  const auto given = matrix_rows_.find(name);
+  return given != matrix_rows_.end() ? given->second : std::vector{weight.dim(0)};
+}
+
+void ParameterStore::set_matrix_rows(std::string_view name, std::vector<int64_t> rows) {
+  require(!frozen_, "Parameters", "cannot split or mark ", name,
+          " once an optimizer exists; build the whole model first");
+  std::erase(rows, 0);
+  matrix_rows_[std::string{name}] = std::move(rows);
+}
+
 std::vector<Arena::Member> ParameterStore::lay_out(bool frozen, int64_t alignment) const {
   std::vector<Arena::Member> members;
   for (size_t i = 0; i < all_.size(); ++i) {

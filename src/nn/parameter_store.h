@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "halfstep/parameters.h"
 #include "src/nn/arena.h"
@@ -19,6 +20,11 @@ class ParameterStore {
 
   /// The positions of those that `prefix` selects.
   std::vector<size_t> select(std::string_view prefix) const;
+
+  /// The rows of each of the matrices that a parameter is made of. There are none in a table, an
+  /// empty tensor, or one that does not have two dimensions.
+  std::vector<int64_t> matrix_rows(size_t position) const;
+  void set_matrix_rows(std::string_view name, std::vector<int64_t> rows);
 
   /// Only the first call does anything. No parameter can be added after it.
   void pack();
@@ -53,6 +59,7 @@ class ParameterStore {
   std::vector<NamedTensor> all_;
   /// The buffers that `all_` has outgrown. They are kept so that a loop over it may call `add`.
   std::vector<std::vector<NamedTensor>> outgrown_;
+  std::map<std::string, std::vector<int64_t>> matrix_rows_;  // of those that were given theirs
   std::deque<Arena> arenas_;
   Tensor frozen_;                              // absent until `pack`
   std::vector<Arena::Member> frozen_members_;  // that have no arena

@@ -1,6 +1,7 @@
 #include "halfstep/parameters.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "src/autograd/tape.h"
 #include "src/base/require.h"
@@ -44,6 +45,21 @@ void Parameters::freeze(std::string_view prefix) { set_frozen(*store_, prefix, t
 void Parameters::unfreeze(std::string_view prefix) {
   store_->give_arenas(store_->select(prefix));
   set_frozen(*store_, prefix, false);
+}
+
+void Parameters::mark_as_table(std::string_view name) {
+  at(name);
+  store_->set_matrix_rows(name, {});
+}
+
+void Parameters::split_rows(std::string_view name, std::vector<int64_t> rows) {
+  const Shape shape = at(name).shape();
+  const auto fits = [&](int64_t count) { return count >= 0 && count <= shape[0]; };
+  require(shape.size() == 2 && std::ranges::all_of(rows, fits) &&
+              std::accumulate(rows.begin(), rows.end(), int64_t{0}) == shape[0],
+          "Parameters", name, " has shape ", shape, ", so it cannot be split into matrices of ",
+          to_string(rows), " rows");
+  store_->set_matrix_rows(name, std::move(rows));
 }
 
 void Parameters::zero_grad() {

@@ -23,15 +23,17 @@ float non_negative(const char* name, float value) {
 
 kernels::Decay decay_of(const Schedule& schedule) {
   if (schedule.kind == Schedule::Kind::constant) return kernels::Decay::none;
-  require(schedule.total_steps > 0, kName, "a cosine or linear schedule needs total_steps");
+  require(schedule.total_steps > 0, kName, "a schedule that decays needs total_steps");
   return schedule.kind == Schedule::Kind::cosine ? kernels::Decay::cosine : kernels::Decay::linear;
 }
 
 kernels::StepSettings settings_of(const OptimizerOptions& options) {
   require(options.schedule.warmup_steps >= 0, kName, "warmup_steps must be at least 0");
+  require(options.schedule.decay_steps >= 0, kName, "decay_steps must be at least 0");
   return {.clip_norm = non_negative("clip_norm", options.clip_norm),
           .decay = decay_of(options.schedule),
           .warmup_steps = options.schedule.warmup_steps,
+          .decay_start = options.schedule.decay_start(),
           .total_steps = options.schedule.total_steps,
           .min_lr = non_negative("min_lr", options.schedule.min_lr)};
 }
@@ -87,6 +89,13 @@ void note_implementation(const Context& context, const Rule::Description& rule) 
 
 }  // namespace
 
+std::shared_ptr<const Rule> OptimizerEngine::rule_for(const UpdateRule& rule,
+                                                      const Parameters& parameters,
+                                                      size_t position) {
+  const auto stand_in = rule.rule_->stand_in(ParameterStore::of(parameters), position);
+  return stand_in ? stand_in : rule.rule_;
+}
+
 OptimizerEngine::OptimizerEngine(const Parameters& parameters, const UpdateRule& rule,
                                  const OptimizerOptions& options)
     : parallel_(checked(options.parallel)),
@@ -95,7 +104,7 @@ OptimizerEngine::OptimizerEngine(const Parameters& parameters, const UpdateRule&
       report_(DeviceArray<kernels::GradientReport>::of(context(), {})),
       active_(context(), 0) {
   for (const ParameterGroup* group : groups_of(parameters, options)) {
-    rules_.push_back(group->rule.value_or(rule).rule_);
+    rules_.push_back(rule_for(group->rule.value_or(rule), parameters, rules_.size()));
     require_usable(*rules_.back());
     note_implementation(context(), rules_.back()->description());
   }
@@ -106,7 +115,7 @@ OptimizerEngine::OptimizerEngine(const Parameters& parameters, const UpdateRule&
 }
 
 void OptimizerEngine::require_usable(const Rule& rule) const {
-  require(rule.description().is_elementwise || !parallel_.shard_optimizer, kName,
+  require(rule.description().can_shard || !parallel_.shard_optimizer, kName,
           "shard_optimizer cuts parameters into pieces, but the rule ", rule.description().name,
           " is not marked as elementwise");
 }

@@ -14,6 +14,10 @@ class OptimizerEngine {
     return optimizer.engine_;
   }
 
+  /// What updates the parameter at `position`, if it is given `rule`.
+  static std::shared_ptr<const Rule> rule_for(const UpdateRule& rule, const Parameters& parameters,
+                                              size_t position);
+
   OptimizerEngine(const Parameters& parameters, const UpdateRule& rule,
                   const OptimizerOptions& options);
 

@@ -31,11 +31,6 @@ class FusedRule final : public Rule {
   kernels::UpdateArithmetic arithmetic_;
 };
 
-void require_fraction(const char* who, const char* name, float value) {
-  require(value >= 0 && value < 1, who, name, " is ", value,
-          ", but must be at least 0 and under 1");
-}
-
 }  // namespace
 
 UpdateRule UpdateRule::adam(const AdamRuleOptions& options) {

@@ -8,6 +8,12 @@
 
 namespace hs {
 
+int64_t Schedule::decay_start() const {
+  if (kind != Kind::wsd) return warmup_steps;
+  const int64_t length = decay_steps > 0 ? decay_steps : kernels::ceil_div(total_steps, 5);
+  return std::max(warmup_steps, total_steps - length);
+}
+
 Optimizer::Optimizer(const Parameters& parameters, const UpdateRule& rule,
                      const OptimizerOptions& options)
     : engine_(std::make_shared<OptimizerEngine>(parameters, rule, options)) {}

@@ -31,6 +31,8 @@ struct StepContext {
 struct RuleOperands {
   const Arena& arena;
   std::span<const Tensor> state;
+  /// Their positions, which are the same on all ranks, and this rank's pieces of them.
+  std::span<const int32_t> parameters;
   std::span<const Piece> pieces;
   /// The same elements, cut for a kernel.
   kernels::Chunks chunks;
@@ -42,8 +44,9 @@ class Rule {
   struct Description {
     std::string name;
     std::vector<std::string> state;
-    bool is_elementwise;
-    /// Whether it updates all its parameters in one launch.
+    /// Whether it can do with pieces of a parameter.
+    bool can_shard;
+    /// Whether its launches take many parameters at once.
     bool is_fused;
   };
 
@@ -52,11 +55,20 @@ class Rule {
 
   const Description& description() const { return description_; }
 
+  /// The rule that updates the parameter at `position` in place of this one, or null.
+  virtual std::shared_ptr<const Rule> stand_in(const ParameterStore& /*store*/,
+                                               size_t /*position*/) const {
+    return nullptr;
+  }
+
   /// Launches the update, which must change nothing if the device says that the step is skipped.
   virtual void update(const StepContext& step, const RuleOperands& operands) const = 0;
 
  private:
   Description description_;
 };
+
+/// Throws InputError unless `value`, which is the option `name` of `rule`, is in [0, 1).
+void require_fraction(const char* rule, const char* name, float value);
 
 }  // namespace hs

@@ -46,25 +46,34 @@ RuleGroup::RuleGroup(const Context& context, std::shared_ptr<const Rule> rule, c
 }
 
 void RuleGroup::select(const std::vector<int32_t>& active) {
+  std::vector<int32_t> own;
+  for (const Arena::Member& member : members_) {
+    const auto position = static_cast<int32_t>(member.parameter);
+    if (std::ranges::binary_search(active, position)) own.push_back(position);
+  }
+  if (own == active_) return;
   std::vector<Piece> selected;
   std::ranges::copy_if(pieces_, std::back_inserter(selected), [&](const Piece& piece) {
-    return std::ranges::binary_search(active, piece.parameter);
+    return std::ranges::binary_search(own, piece.parameter);
   });
-  if (std::ranges::equal(selected, selected_, {}, &Piece::parameter, &Piece::parameter)) return;
   chunks_ = DeviceArray<kernels::Chunk>::constant(context_, cut_into_chunks(selected));
+  active_ = std::move(own);
   selected_ = std::move(selected);
 }
 
+// A rule is called even where this rank has no piece, since it may work with the other ranks.
 void RuleGroup::update(const StepContext& step, bool fused) const {
-  if (selected_.empty()) return;
+  if (active_.empty()) return;
   if (fused) {
-    rule_->update(step, {*arena_, state_, selected_, chunks()});
+    rule_->update(step, {*arena_, state_, active_, selected_, chunks()});
     return;
   }
-  const kernels::Chunk* first = chunks_.data();
-  for (const Piece& piece : selected_) {
-    rule_->update(step, {*arena_, state_, {&piece, 1}, {first, count_chunks(piece)}});
-    first += count_chunks(piece);
+  kernels::Chunks own{chunks_.data(), 0};
+  for (const int32_t& position : active_) {
+    const auto pieces = std::ranges::equal_range(selected_, position, {}, &Piece::parameter);
+    own = {own.list + own.count, 0};
+    for (const Piece& piece : pieces) own.count += count_chunks(piece);
+    rule_->update(step, {*arena_, state_, {&position, 1}, {pieces.begin(), pieces.end()}, own});
   }
 }
 

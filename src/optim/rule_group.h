@@ -26,7 +26,7 @@ class RuleGroup {
   const Arena& arena() const { return *arena_; }
   kernels::Chunks chunks() const { return {chunks_.data(), chunks_.count()}; }
 
-  /// Unless `fused`, the rule is called for one piece after another.
+  /// Unless `fused`, the rule is called for one parameter after another.
   void update(const StepContext& step, bool fused) const;
 
   std::vector<StateTensor> state(const Parameters& parameters) const;
@@ -39,6 +39,7 @@ class RuleGroup {
   std::vector<Piece> pieces_;
   std::vector<Tensor> state_;
 
+  std::vector<int32_t> active_;
   std::vector<Piece> selected_;
   DeviceArray<kernels::Chunk> chunks_;
 };

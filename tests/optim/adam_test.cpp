@@ -134,6 +134,18 @@ TEST_P(Adam, WarmsUpThenDecays) {
   }
 }
 
+TEST_P(Adam, WsdStaysUntilItsLastSteps) {
+  // The decay that is asked for, and what it comes to after a warm-up of 3 in 8 steps.
+  for (const auto& [asked, length] : {std::pair{0, 2}, {4, 4}, {100, 5}}) {
+    const auto lr = [length = length](int step) {
+      if (step < 3) return 0.05 * (step + 1) / 3;
+      return 0.01 + 0.04 * std::clamp((8.0 - step) / length, 0.0, 1.0);
+    };
+    check({.lr = 0.05F, .weight_decay = 0, .schedule = {Schedule::Kind::wsd, 3, 8, 0.01F, asked}},
+          {.lr = lr});
+  }
+}
+
 HS_SUITE(AdamValues, DeviceTest, kBackends);
 
 TEST_P(AdamValues, AnEmptyParameterMayStandAnywhere) {

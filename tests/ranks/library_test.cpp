@@ -287,6 +287,42 @@ TEST_P(EachRank, FollowsOneProcessUnderAnyRuleAsLayersAreUnfrozen) {
   }
 }
 
+// All ranks have the same gradients, and with no clipping nothing else depends on their number.
+TEST_P(EachRank, SharesOutMuonsMatricesAndGetsTheUpdateOfOneProcess) {
+  const std::vector<Shape> shapes{{45, 7}, {15, 7}, {3, 3}, {5}, {8, 64}, {8, 64}};
+  const std::vector<float> values = random_values(512);
+  const auto weights_after_steps = [&](const Context& on, bool sharded) {
+    Parameters parameters{on, Precision::bf16};
+    for (const Shape& shape : shapes) {
+      parameters.add("p" + std::to_string(parameters.all().size()), Tensor::zeros(on, shape));
+    }
+    parameters.split_rows("p0", {15, 15, 15});
+    const Tensor slopes = Tensor::from_floats(on, {512}, values);
+    const auto loss = [&](const Batch& /*batch*/) {
+      Tensor total = Tensor::zeros(on, {});
+      int64_t shift = 0;
+      for (const auto& [name, weight] : parameters.all()) {
+        const Tensor slope = scale(slice(slopes, 0, weight.size()), static_cast<float>(++shift));
+        total = add(total, sum(mul(reshape(weight, {-1}), cast(hs::sin(slope), DType::bf16))));
+      }
+      return total;
+    };
+    TrainStep step{Optimizer{parameters,
+                             UpdateRule::muon(),
+                             {.lr = 1, .parallel = {sharded, DType::fp32, kSmallBucket}}},
+                   loss};
+    for (int i = 0; i < 2; ++i) step({Tensor::zeros(on, {1})});
+    step.finish();
+    return weights_of(parameters);
+  };
+  const std::vector<float> alone = weights_after_steps(context(), false);
+  for (const bool sharded : {false, true}) {
+    const std::vector<float> shared = weights_after_steps(shared_context(), sharded);
+    EXPECT_TRUE(close(shared, {alone.begin(), alone.end()}, tolerance_of(DType::bf16)));
+    EXPECT_TRUE(same_on_all_ranks(shared));
+  }
+}
+
 TEST_P(EachRank, RunsAnOwnTaskWhoseShapesDifferFromRankToRank) {
   const ScratchFolder folder;
   int runs = 0;

@@ -193,7 +193,8 @@ TEST_P(RunControl, RefusesWhatItCannotHonour) {
   EXPECT_FALSE(exists("run/config.yaml"));
 
   EXPECT_EQ(shell(train("--set train.steps=1 --set optimizer.momentum=0.5")), 0);
-  EXPECT_THAT(text("stderr"), HasSubstr("are for optimizer.kind sgd, so they have no effect"));
+  EXPECT_THAT(text("stderr"),
+              HasSubstr("are for optimizer.kind muon or sgd, so they have no effect"));
 }
 
 TEST_P(RunControl, ADryRunSeesWhatFreezingAndTheRuleSave) {

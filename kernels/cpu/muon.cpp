@@ -1,0 +1,79 @@
+#include "kernels/muon.h"
+
+#include "kernels/cpu/floats.h"
+#include "kernels/cpu/parallel.h"
+
+namespace hs::kernels {
+
+using namespace cpu;
+
+namespace {
+
+/// Calls `body(run)` for spans of at most kRunSize that cover `spans`.
+template <class Body>
+void for_each_run_of(const Cpu& cpu, const MatrixSpans& spans, const Body& body) {
+  const int64_t runs = ceil_div(spans.longest, kRunSize);
+  parallel_for(cpu, spans.count * runs, kRunSize, [&](int64_t index) {
+    const MatrixSpan& span = spans.list[index / runs];
+    const int64_t done = index % runs * kRunSize;
+    if (done >= span.size) return;
+    body(MatrixSpan{span.arena_begin + done, span.state_begin + done, span.stack_begin + done,
+                    std::min(kRunSize, span.size - done), span.parameter});
+  });
+}
+
+}  // namespace
+
+void run(const Cpu& cpu, const MuonMomentum& args) {
+  if (args.optimizer->skipped) return;
+  const float factor = args.optimizer->gradient_factor;
+  for_each_run_of(cpu, args.spans, [args, factor](const MatrixSpan& span) {
+    Run directions;
+#pragma omp simd
+    for (int64_t i = 0; i < span.size; ++i) {
+      directions[i] = args.direction(args.gradients[span.arena_begin + i] * factor,
+                                     args.momenta[span.state_begin + i]);
+    }
+    store(args.stack, span.stack_begin, span.size, directions.data());
+  });
+}
+
+void run(const Cpu& cpu, const NormalizeMatrices& args) {
+  parallel_for(cpu, args.count, args.size, [&](int64_t matrix) {
+    Run values;
+    const auto each_run = [&](const auto& body) {
+      for (int64_t done = 0; done < args.size; done += kRunSize) {
+        const int64_t count = std::min(kRunSize, args.size - done);
+        widen(args.x, matrix * args.size + done, count, values.data());
+        body(matrix * args.size + done, count);
+      }
+    };
+    double squares = 0;
+    each_run([&](int64_t /*offset*/, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) squares += values[i] * values[i];
+    });
+    const float factor = NormalizeMatrices::factor(static_cast<float>(squares));
+    each_run([&](int64_t offset, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) values[i] *= factor;
+      store(args.y, offset, count, values.data());
+    });
+  });
+}
+
+void run(const Cpu& cpu, const MuonUpdate& args) {
+  if (args.optimizer->skipped) return;
+  for_each_run_of(cpu, args.spans, [args](const MatrixSpan& span) {
+    const ParameterState parameter = args.parameters[span.parameter];
+    Run weights;
+    Run directions;
+    widen(as_input(args.weights), span.arena_begin, span.size, weights.data());
+    widen(args.stack, span.stack_begin, span.size, directions.data());
+    for (int64_t i = 0; i < span.size; ++i) {
+      weights[i] = args.updated(parameter, weights[i], directions[i]);
+    }
+    store(args.weights, span.arena_begin, span.size, weights.data());
+    store(args.shadows, span.arena_begin, span.size, weights.data());
+  });
+}
+
+}  // namespace hs::kernels
