@@ -50,13 +50,18 @@ class Tokenizer {
   static Tokenizer bytes();
   /// An id for each distinct character of the UTF-8 `alphabet`, in Unicode's order.
   static Tokenizer characters(std::string_view alphabet);
-  /// A Hugging Face tokenizer.json: a BPE, or one that `save` wrote. Any other kind throws
-  /// InputError with its name. A file that is named tokenizer.json is read as `from_folder` reads
-  /// it.
+  /// A Hugging Face tokenizer.json: BPE, WordPiece, Unigram, or one that `save` wrote. Any other
+  /// kind throws InputError with its name. A file that is named tokenizer.json is read as
+  /// `from_folder` reads it.
   static Tokenizer from_file(const std::filesystem::path& path);
-  /// The folder's tokenizer.json, with the special tokens, chat template and generation config that
-  /// the files beside it declare.
+  /// The folder's tokenizer.json or BERT's vocab.txt, with the options, special tokens, chat
+  /// template and generation config that the files beside it declare.
   static Tokenizer from_folder(const std::filesystem::path& folder);
+  /// Learns a byte-level BPE of GPT-2's kind: 256 bytes, the merges, and <|endoftext|> last. `read`
+  /// hands over each UTF-8 text. Throws InputError if they are too short for `vocab_size` tokens.
+  static Tokenizer train_bpe(
+      int64_t vocab_size,
+      const std::function<void(const std::function<void(std::string_view)>& take)>& read);
 
   /// As a Hugging Face tokenizer.json, alone.
   void save(const std::filesystem::path& path) const;
@@ -97,6 +102,7 @@ class Tokenizer {
                             std::optional<int64_t> max_length = std::nullopt) const;
 
   /// The bytes of a text that starts with these tokens. A token may end inside a UTF-8 character.
+  /// WordPiece and Unigram follow `clean_up_tokenization_spaces` here, as in transformers.
   std::string decode(std::span<const int32_t> ids) const;
   /// The bytes that these tokens add to a text, for printing them as they are generated. It keeps
   /// the space that a tokenizer like Llama 2's drops from the start of a text.

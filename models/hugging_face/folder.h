@@ -13,7 +13,6 @@ namespace hs::hugging_face {
 
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kPeftConfigFile = "adapter_config.json";
-inline constexpr const char* kTokenizerFile = "tokenizer.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 
 /// The names of the folder's one safetensors file, or of its shards.

@@ -11,6 +11,7 @@
 #include "models/transformer/model_shape.h"
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
+#include "src/tokenizer/classes.h"
 
 namespace hs {
 namespace {
@@ -82,7 +83,7 @@ SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint wh
 
 std::optional<Tokenizer> SavedModel::tokenizer() const {
   if (checkpoint_) return tokenizer_in(*checkpoint_);
-  if (!fs::exists(folder_ / hugging_face::kTokenizerFile)) return std::nullopt;
+  if (!has_tokenizer(folder_)) return std::nullopt;
   return Tokenizer::from_folder(folder_);
 }
 

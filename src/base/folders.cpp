@@ -113,14 +113,19 @@ void write_whole_folder(const fs::path& path, const FolderWriter& write) {
 }
 
 // The folder itself is never replaced, since it may be a mount point or the working directory.
+void require_new_folder(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::exists(fs::symlink_status(path, ignored))) return;
+  if (!fs::is_directory(path, ignored) || !(fs::is_empty(path) || fs::exists(path / kUnfinished))) {
+    throw InputError{path.string() + " exists, and is not an empty folder; choose a new one"};
+  }
+}
+
 void write_new_folder(const fs::path& path, const FolderWriter& write) {
+  require_new_folder(path);
   std::error_code ignored;
   const bool existed = fs::exists(fs::symlink_status(path, ignored));
   const fs::path staging = path / kUnfinished;
-  if (existed &&
-      !(fs::is_directory(path, ignored) && (fs::is_empty(path) || fs::exists(staging)))) {
-    throw InputError{path.string() + " exists, and is not an empty folder; choose a new one"};
-  }
   const FolderLock lock = claim_staging(staging);
   try {
     write(staging);

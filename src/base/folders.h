@@ -23,6 +23,9 @@ void write_whole_folder(const std::filesystem::path& path, const FolderWriter& w
 /// is killed, another call may fill it again.
 void write_new_folder(const std::filesystem::path& path, const FolderWriter& write);
 
+/// Throws as `write_new_folder` would, for use before long work.
+void require_new_folder(const std::filesystem::path& path);
+
 /// Throws InputError if `folder` is half-finished.
 void require_finished(const std::filesystem::path& folder);
 

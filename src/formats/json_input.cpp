@@ -159,6 +159,11 @@ float JsonInput::number() const {
   return value_->get<float>();
 }
 
+double JsonInput::precise_number() const {
+  number();
+  return value_->get<double>();
+}
+
 float JsonInput::positive_number() const {
   if (number() <= 0) reject("but must be positive");
   return number();

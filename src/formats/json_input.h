@@ -30,6 +30,7 @@ class JsonInput {
   const std::string& text() const;
   int64_t integer(int64_t least = 0, int64_t most = INT32_MAX) const;
   float number() const;
+  double precise_number() const;
   float positive_number() const;
   bool flag(bool if_null = false) const;
 

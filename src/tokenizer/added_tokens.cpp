@@ -9,19 +9,10 @@
 
 #include "src/base/utf8.h"
 #include "src/tokenizer/steps.h"
+#include "src/tokenizer/unicode.h"
 
 namespace hs {
 namespace {
-
-Utf8Unit last_unit(std::string_view text) {
-  size_t begin = text.size() - 1;
-  while (begin > 0 && (static_cast<uint8_t>(text[begin]) & 0xC0) == 0x80) --begin;
-  return first_unit(text.substr(begin));
-}
-
-bool is_space(const Utf8Unit& unit) {
-  return u_isUWhiteSpace(static_cast<UChar32>(unit.code)) != 0;
-}
 
 /// Unicode's definition of \w.
 bool is_of_a_word(const Utf8Unit& unit) {
@@ -33,16 +24,6 @@ bool is_of_a_word(const Utf8Unit& unit) {
 bool stands_alone(std::string_view before, std::string_view after) {
   return (before.empty() || !is_of_a_word(last_unit(before))) &&
          (after.empty() || !is_of_a_word(first_unit(after)));
-}
-
-std::string_view without_last_spaces(std::string_view text) {
-  while (!text.empty() && is_space(last_unit(text))) text.remove_suffix(last_unit(text).size);
-  return text;
-}
-
-std::string_view without_first_spaces(std::string_view text) {
-  while (!text.empty() && is_space(first_unit(text))) text.remove_prefix(first_unit(text).size);
-  return text;
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// The byte and character tokenizers are BPEs with no merges, so the tokenizers package reads them.
+// The tokenizer.json files that are made here. The byte and character tokenizers are BPEs with no
+// merges, so the tokenizers package reads them too.
 #include "src/base/utf8.h"
 #include "src/formats/json.h"
 #include "src/tokenizer/rules.h"
@@ -30,6 +31,26 @@ std::string byte_tokenizer_json() {
                         {"trim_offsets", false},
                         {"use_regex", false}};
   return tokenizer_json(tokens, byte_level, byte_level);
+}
+
+std::string byte_level_bpe_json(const std::vector<MergedBytes>& merges) {
+  // An ordered object would take quadratic time to fill.
+  auto json = nlohmann::json::parse(byte_tokenizer_json());
+  json["pre_tokenizer"]["use_regex"] = json["decoder"]["use_regex"] = true;
+  nlohmann::json& vocabulary = json["model"]["vocab"];
+  for (const auto& [left, right] : merges) {
+    vocabulary.emplace(spelling_of_bytes(left + right), vocabulary.size());
+    json["model"]["merges"].push_back(spelling_of_bytes(left) + ' ' + spelling_of_bytes(right));
+  }
+  json["added_tokens"].push_back({{"id", vocabulary.size()},
+                                  {"content", kEndOfTextName},
+                                  {"special", true},
+                                  {"single_word", false},
+                                  {"lstrip", false},
+                                  {"rstrip", false},
+                                  {"normalized", false}});
+  vocabulary.emplace(kEndOfTextName, vocabulary.size());
+  return json.dump(1) + '\n';
 }
 
 std::string character_tokenizer_json(const std::set<char32_t>& alphabet) {

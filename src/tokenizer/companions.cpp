@@ -56,13 +56,22 @@ const char* model_config_name(const Companions& companions) {
   return companions.files.contains(kModelConfig) ? kModelConfig : kTokenIds;
 }
 
+JsonInput nothing() { return JsonInput::parse("null", ""); }
+
+JsonInput document_in(const Companions& companions, const char* name) {
+  const auto& [folder, files] = companions;
+  return files.contains(name) ? JsonInput::parse(files.at(name), folder / name) : nothing();
+}
+
+/// Null, or a name that is not empty. Older files wrap it in an object with the token's options.
+JsonInput name_in(const JsonInput& token) {
+  const JsonInput name = token.is_text() ? token : token["content"];
+  return name && !name.text().empty() ? name : nothing();
+}
+
 class Declarations {
  public:
-  explicit Declarations(TokenizerRules& rules)
-      : rules_(rules),
-        config_(document(kTokenizerConfig)),
-        // transformers reads the older files only where the config does not list the added tokens.
-        older_names_(config_["added_tokens_decoder"] ? nothing() : document(kSpecialTokensMap)) {}
+  explicit Declarations(TokenizerRules& rules) : rules_(rules), config_(rules.companions) {}
 
   void apply() {
     add_listed_tokens();
@@ -70,8 +79,8 @@ class Declarations {
     const ConfigTokenIds model = ids_in(document(model_config_name(rules_.companions)));
     const ConfigTokenIds generation = ids_in(document(kGenerationConfig));
     const std::optional<int32_t> eos = named("eos_token");
-    if (!eos && name_at("eos_token")) {
-      name_at("eos_token").reject("but tokenizer.json has no such token");
+    if (!eos && config_.name_at("eos_token")) {
+      config_.name_at("eos_token").reject("but tokenizer.json has no such token");
     }
     add_end_tokens(eos ? Ids{*eos} : Ids{});
     add_end_tokens(generation.eos.empty() ? model.eos : generation.eos);
@@ -79,46 +88,31 @@ class Declarations {
     if (guessed) add_end_tokens(usual_end_tokens());
 
     SpecialTokens& special = rules_.special;
-    special = {.bos = first_given({named("bos_token"), generation.bos, model.bos}),
-               .eos = first_of(rules_.end_tokens),
-               .pad = first_given({named("pad_token"), generation.pad, model.pad}),
-               .unk = first_given({named("unk_token"), special.unk})};
+    special = {
+        .bos = first_given({named("bos_token"), generation.bos, model.bos}),
+        .eos = first_of(rules_.end_tokens),
+        .pad = first_given({named("pad_token"), generation.pad, model.pad, usual_pad_token()}),
+        .unk = first_given({named("unk_token"), special.unk})};
     const ConfigTokenIds implied{guessed ? first_given({special.bos, special.eos}) : special.bos,
                                  rules_.end_tokens, special.pad};
     rules_.config_ids = model.eos.empty() ? implied : model;
     rules_.chat_template = chat_template();
     const JsonInput side = config_["truncation_side"];
     rules_.truncates_start = side && side.text() == "left";
+    rules_.cleans_up_spaces = rules_.segmenter && config_["clean_up_tokenization_spaces"].flag();
   }
 
  private:
-  static JsonInput nothing() { return JsonInput::parse("null", ""); }
-
-  JsonInput document(const char* name) const {
-    const auto& [folder, files] = rules_.companions;
-    return files.contains(name) ? JsonInput::parse(files.at(name), folder / name) : nothing();
-  }
-
-  JsonInput value_of(const std::string& key) const {
-    return older_names_[key] ? older_names_[key] : config_[key];
-  }
-
-  /// Null, or a name that is not empty. Older files wrap it in an object with the token's options.
-  static JsonInput name_in(const JsonInput& token) {
-    const JsonInput name = token.is_text() ? token : token["content"];
-    return name && !name.text().empty() ? name : nothing();
-  }
-
-  JsonInput name_at(const std::string& key) const { return name_in(value_of(key)); }
+  JsonInput document(const char* name) const { return document_in(rules_.companions, name); }
 
   std::optional<int32_t> id_of(const std::string& token) const {
     if (rules_.added.contains(token)) return rules_.added.at(token).id;
-    if (rules_.model.ids.contains(token)) return rules_.model.ids.at(token);
+    if (rules_.ids.contains(token)) return rules_.ids.at(token);
     return std::nullopt;
   }
 
   std::optional<int32_t> named(const std::string& key) const {
-    const JsonInput name = name_at(key);
+    const JsonInput name = config_.name_at(key);
     return name ? id_of(name.text()) : std::nullopt;
   }
 
@@ -165,10 +159,10 @@ class Declarations {
   void mark_special_tokens() {
     for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token", "sep_token",
                             "cls_token", "mask_token"}) {
-      mark_special(value_of(key));
+      mark_special(config_[key]);
     }
     for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-      const JsonInput tokens = value_of(key);
+      const JsonInput tokens = config_[key];
       if (tokens.is_list()) {
         for (const JsonInput& token : tokens.items()) mark_special(token);
       } else if (tokens) {
@@ -203,6 +197,11 @@ class Declarations {
     return ids;
   }
 
+  /// Not for a BPE: Llama's is often given a <pad> that its model has no row for.
+  std::optional<int32_t> usual_pad_token() const {
+    return rules_.segmenter ? first_given({id_of("[PAD]"), id_of("<pad>")}) : std::nullopt;
+  }
+
   void add_end_tokens(const Ids& ids) {
     std::set<int32_t> seen{rules_.end_tokens.begin(), rules_.end_tokens.end()};
     for (const int32_t id : ids) {
@@ -223,11 +222,26 @@ class Declarations {
   }
 
   TokenizerRules& rules_;
-  JsonInput config_;
-  JsonInput older_names_;
+  TokenizerConfig config_;
 };
 
 }  // namespace
+
+TokenizerConfig::TokenizerConfig(const Companions& companions)
+    : config_(document_in(companions, kTokenizerConfig)),
+      // transformers reads the older files only where the config does not list the added tokens.
+      older_names_(config_["added_tokens_decoder"] ? nothing()
+                                                   : document_in(companions, kSpecialTokensMap)) {}
+
+JsonInput TokenizerConfig::operator[](const std::string& key) const {
+  return older_names_[key] ? older_names_[key] : config_[key];
+}
+
+JsonInput TokenizerConfig::name_at(const std::string& key) const { return name_in((*this)[key]); }
+
+JsonInput model_config(const Companions& companions) {
+  return document_in(companions, kModelConfig);
+}
 
 Companions read_companions(const fs::path& folder) {
   Companions companions{folder};

@@ -5,6 +5,8 @@
 #include <map>
 #include <string>
 
+#include "src/formats/json_input.h"
+
 namespace hs {
 
 struct TokenizerRules;
@@ -15,6 +17,23 @@ struct Companions {
   std::filesystem::path folder;
   std::map<std::string, std::string> files;  // their contents, by name
 };
+
+/// The settings of tokenizer_config.json, under those of special_tokens_map.json.
+class TokenizerConfig {
+ public:
+  explicit TokenizerConfig(const Companions& companions);
+
+  JsonInput operator[](const std::string& key) const;
+  /// The token that a key such as "eos_token" names, or null.
+  JsonInput name_at(const std::string& key) const;
+
+ private:
+  JsonInput config_;
+  JsonInput older_names_;
+};
+
+/// The model's config.json, or null.
+JsonInput model_config(const Companions& companions);
 
 Companions read_companions(const std::filesystem::path& folder);
 

@@ -19,7 +19,43 @@ std::string from_fallback(const std::string& token, bool /*is_first*/) {
   return {static_cast<char>(byte)};
 }
 
+std::string replaced(const std::string& text, const char* old, const char* replacement) {
+  return text.find(old) == std::string::npos ? text
+                                             : Pattern::literal(old).replace(text, replacement);
+}
+
+/// A token continues a word if it starts with `mark`, and else follows a space.
+struct JoinWordPieces {
+  std::string mark;
+  bool cleans_up;
+
+  std::string operator()(std::string token, bool is_first) const {
+    if (!is_first) token = token.starts_with(mark) ? token.substr(mark.size()) : ' ' + token;
+    return cleans_up ? replaced(cleaned_up(std::move(token)), " do not", " don't") : token;
+  }
+};
+
 }  // namespace
+
+std::string cleaned_up(std::string text) {
+  for (const char* spaced : {" .", " ?", " !", " ,"}) text = replaced(text, spaced, spaced + 1);
+  text = replaced(text, " ' ", "'");
+  for (const char* spaced : {" n't", " 'm", " 's", " 've", " 're"}) {
+    text = replaced(text, spaced, spaced + 1);
+  }
+  return text;
+}
+
+std::string spelling_of_bytes(std::string_view bytes) {
+  static const auto by_byte = [] {
+    std::array<std::string, 256> spellings;
+    for (int byte = 0; byte < 256; ++byte) spellings[byte] = to_utf8(spelling_of(byte));
+    return spellings;
+  }();
+  std::string spelling;
+  for (const char byte : bytes) spelling += by_byte[static_cast<uint8_t>(byte)];
+  return spelling;
+}
 
 std::string fallback_spelling_of(int byte) {
   constexpr std::string_view kDigits = "0123456789ABCDEF";
@@ -77,8 +113,11 @@ void TokenDecoder::read_step(const JsonInput& step) {
          prepends = prepend_scheme(step) != "never"](const std::string& token, bool is_first) {
           return mark.replace(token, is_first && prepends ? "" : " ");
         });
+  } else if (type == "WordPiece") {
+    steps_.emplace_back(JoinWordPieces{step["prefix"].text(), step["cleanup"].flag(true)});
   } else {
-    step["type"].reject("but only ByteFallback, Fuse, Metaspace, Replace and Strip are supported");
+    step["type"].reject(
+        "but only ByteFallback, Fuse, Metaspace, Replace, Strip and WordPiece are supported");
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace hs {
@@ -15,11 +16,16 @@ constexpr char32_t spelling_of(int byte) {
   return byte == 0xAD ? 0x143 : byte;
 }
 
+std::string spelling_of_bytes(std::string_view bytes);
+
 /// The token, such as <0x0A>, that byte fallback spells a byte with.
 std::string fallback_spelling_of(int byte);
 
 /// The bytes that a byte-level token stands for, or the token itself if it is not spelled in bytes.
 std::string bytes_spelled(const std::string& token);
+
+/// Takes out the spaces that BERT's cutting leaves before punctuation and English contractions.
+std::string cleaned_up(std::string text);
 
 /// The "decoder" of a tokenizer.json whose tokens are characters.
 class TokenDecoder {

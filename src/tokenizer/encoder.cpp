@@ -22,7 +22,7 @@ size_t first_part_size(std::string_view word) {
   return std::min(word.find(kSpaceMark, marks), word.size());
 }
 
-/// Added tokens are cut out, the rest is normalized and cut into words, and each word is merged.
+/// Added tokens are cut out, the rest is normalized and cut into words, and then into tokens.
 class Encoder {
  public:
   /// Ids gather in `out`. If there is a `take`, it gets them whenever there are many.
@@ -101,7 +101,7 @@ class Encoder {
           words ? first_phrase_size(piece)
                 : (model_.parts_at_space_marks ? first_part_size(piece) : piece.size());
       const std::string_view part = piece.substr(0, size);
-      cached(part, [&] { words ? encode_phrase(*words, part) : merge(part); });
+      cached(part, [&] { words ? encode_phrase(*words, part) : encode_word(part); });
       piece.remove_prefix(size);
     }
   }
@@ -109,7 +109,7 @@ class Encoder {
   /// A usual pattern's word is also a phrase of that one word, so the two share the cache.
   void encode_phrase(const Pattern& words, std::string_view phrase) {
     words.split(phrase, [&](std::string_view word, bool /*matched*/) {
-      word.size() == phrase.size() ? merge(word) : cached(word, [&] { merge(word); });
+      word.size() == phrase.size() ? encode_word(word) : cached(word, [&] { encode_word(word); });
     });
   }
 
@@ -126,10 +126,14 @@ class Encoder {
     hand_over_if_many();
   }
 
+  void encode_word(std::string_view word) {
+    rules_.segmenter ? rules_.segmenter(word, out_) : merge(word);
+  }
+
   void merge(std::string_view word) {
     if (model_.ignore_merges && word.size() <= model_.longest_spelling) {
-      const auto found = model_.ids.find(spelled(word));
-      if (found != model_.ids.end()) return emit(found->second);
+      const auto found = rules_.ids.find(spelled(word));
+      if (found != rules_.ids.end()) return emit(found->second);
     }
     if (rules_.pre_tokenizer.byte_level()) {
       for (const char byte : word) add_symbol(byte_id(byte));
@@ -141,15 +145,7 @@ class Encoder {
   }
 
   std::string spelled(std::string_view word) const {
-    if (!rules_.pre_tokenizer.byte_level()) return std::string{word};
-    static const auto by_byte = [] {
-      std::array<std::string, 256> spellings;
-      for (int byte = 0; byte < 256; ++byte) spellings[byte] = to_utf8(spelling_of(byte));
-      return spellings;
-    }();
-    std::string spelling;
-    for (const char byte : word) spelling += by_byte[static_cast<uint8_t>(byte)];
-    return spelling;
+    return rules_.pre_tokenizer.byte_level() ? spelling_of_bytes(word) : std::string{word};
   }
 
   int32_t byte_id(char byte) const { return model_.byte_ids[static_cast<uint8_t>(byte)]; }

@@ -1,67 +1,90 @@
 #include "src/tokenizer/normalizer.h"
 
-#include <unicode/bytestream.h>
-#include <unicode/normalizer2.h>
-#include <unicode/uniset.h>
-
 #include <algorithm>
+#include <array>
 #include <utility>
 
-#include "src/base/require.h"
 #include "src/base/utf8.h"
+#include "src/tokenizer/character_map.h"
 #include "src/tokenizer/pattern.h"
 #include "src/tokenizer/steps.h"
+#include "src/tokenizer/unicode.h"
 
 namespace hs {
 namespace {
 
-void check(UErrorCode status) {
-  if (U_FAILURE(status) != 0)
-    throw Error{concatenate("ICU cannot normalize: ", u_errorName(status))};
+Normalized nfc(std::string_view text, size_t /*most_bytes*/) {
+  return {in_normal_form(text, NormalForm::nfc)};
 }
 
-/// NFC as of Unicode 9, whose tables the tokenizers package has. It leaves later characters alone.
-class Nfc {
- public:
-  Nfc() : known_(u"[:age=9.0:]", status_), all_(icu::Normalizer2::getNFCInstance(status_)) {
-    check(status_);
-    known_.freeze();
-  }
+/// The blocks of Han characters, with the gap at U+2B820 that the tokenizers package has.
+bool is_chinese(char32_t code) {
+  constexpr std::array<std::pair<char32_t, char32_t>, 7> kBlocks{{{0x3400, 0x4DBF},
+                                                                  {0x4E00, 0x9FFF},
+                                                                  {0xF900, 0xFAFF},
+                                                                  {0x20000, 0x2A6DF},
+                                                                  {0x2A700, 0x2B81F},
+                                                                  {0x2B920, 0x2CEAF},
+                                                                  {0x2F800, 0x2FA1F}}};
+  return std::ranges::any_of(
+      kBlocks, [code](const auto& block) { return code >= block.first && code <= block.second; });
+}
 
-  std::optional<std::string> apply(std::string_view text) const {
-    const icu::FilteredNormalizer2 nfc{*all_, known_};
-    UErrorCode status = U_ZERO_ERROR;
-    std::optional<std::string> result;
-    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
-      end = block_end(text, begin);
-      const icu::StringPiece block{text.data() + begin, static_cast<int32_t>(end - begin)};
-      if (!result && all_->isNormalizedUTF8(block, status) != 0) continue;
-      if (!result) result.emplace(text.substr(0, begin));
-      icu::StringByteSink<std::string> sink{&*result};
-      nfc.normalizeUTF8(0, block, sink, nullptr, status);
+class BertNormalizer {
+ public:
+  explicit BertNormalizer(const JsonInput& step)
+      : cleans_(step["clean_text"].flag(true)),
+        spaces_chinese_(step["handle_chinese_chars"].flag(true)),
+        lowers_(step["lowercase"].flag(true)),
+        strips_accents_(step["strip_accents"].flag(lowers_)) {}
+
+  Normalized operator()(std::string_view text, size_t most_bytes) const {
+    std::string clean;
+    for_each_character(text, [&](char32_t code, size_t /*offset*/) { clean += cleaned(code); });
+    if (strips_accents_) {
+      if (auto apart = in_normal_form(clean, NormalForm::nfd)) clean = std::move(*apart);
     }
-    check(status);
-    return result;
+    std::string result;
+    for_each_character(clean, [&](char32_t code, size_t /*offset*/) {
+      if (strips_accents_ && is_nonspacing_mark(code)) return;
+      result += lowers_ ? lower_case_of(code) : to_utf8(code);
+    });
+    check_growth(result, most_bytes);
+    return {std::move(result)};
   }
 
  private:
-  /// ICU's lengths are 32 bits, and it sorts a character's marks in quadratic time. Blocks bound
-  /// both.
-  size_t block_end(std::string_view text, size_t begin) const {
-    constexpr size_t kBlock = limits::kCombiningBytes;
-    if (text.size() - begin <= 2 * kBlock) return text.size();
-    for (size_t end = begin + kBlock; end < begin + 2 * kBlock; ++end) {
-      const Utf8Unit unit = first_unit(text.substr(end));
-      const bool starts = unit.kind == Utf8Unit::Kind::character;
-      if (starts && all_->hasBoundaryBefore(static_cast<UChar32>(unit.code)) != 0) return end;
+  std::string cleaned(char32_t code) const {
+    if (cleans_) {
+      if (code == '\t' || code == '\n' || code == '\r') return " ";
+      if (code == U'\uFFFD' || is_control(code)) return "";
+      if (is_white_space(code)) return " ";
     }
-    throw InputError{concatenate("a character has over ", kBlock,
-                                 " bytes of combining marks, the limit for NFC")};
+    return spaces_chinese_ && is_chinese(code) ? ' ' + to_utf8(code) + ' ' : to_utf8(code);
   }
 
-  UErrorCode status_ = U_ZERO_ERROR;
-  icu::UnicodeSet known_;
-  const icu::Normalizer2* all_;
+  bool cleans_;
+  bool spaces_chinese_;
+  bool lowers_;
+  bool strips_accents_;
+};
+
+struct Precompiled {
+  CharacterMap map;
+
+  Normalized operator()(std::string_view text, size_t most_bytes) const {
+    return {map.apply(text, most_bytes)};
+  }
+};
+
+struct Strip {
+  bool left;
+  bool right;
+
+  Normalized operator()(std::string_view text, size_t /*most_bytes*/) const {
+    const std::string_view rest = left ? without_first_spaces(text) : text;
+    return {std::string{right ? without_last_spaces(rest) : rest}, rest.size() == text.size()};
+  }
 };
 
 struct Prepend {
@@ -93,15 +116,20 @@ Normalizer::Normalizer(const JsonInput& stage) {
   for (const JsonInput& step : steps_of(stage, "normalizers")) {
     const std::string& type = step["type"].text();
     if (type == "NFC") {
-      steps_.emplace_back([nfc = std::make_shared<const Nfc>()](std::string_view text, size_t) {
-        return Normalized{nfc->apply(text)};
-      });
+      steps_.emplace_back(nfc);
+    } else if (type == "BertNormalizer") {
+      steps_.emplace_back(BertNormalizer{step});
+    } else if (type == "Precompiled") {
+      steps_.emplace_back(Precompiled{CharacterMap{step["precompiled_charsmap"]}});
+    } else if (type == "Strip") {
+      steps_.emplace_back(Strip{step["strip_left"].flag(), step["strip_right"].flag()});
     } else if (type == "Prepend") {
       steps_.emplace_back(Prepend{short_text(step["prepend"])});
     } else if (type == "Replace") {
       steps_.emplace_back(Replace{Pattern::read(step["pattern"]), short_text(step["content"])});
     } else {
-      step["type"].reject("but only NFC, Prepend and Replace are supported");
+      step["type"].reject(
+          "but only BertNormalizer, NFC, Precompiled, Prepend, Replace and Strip are supported");
     }
   }
 }

@@ -9,7 +9,6 @@
 namespace hs {
 namespace {
 
-constexpr const char* kOnlyBpe = "but only BPE is supported";
 constexpr int32_t kNoToken = BpeModel::kNoToken;
 
 int32_t id_in(const JsonInput& value) {
@@ -29,14 +28,15 @@ std::pair<std::string, std::string> pair_of(const JsonInput& merge) {
   merge.reject("but must be two tokens");
 }
 
-void check_model(const JsonInput& model) {
-  const JsonInput type = model["type"];
-  // Old files name no type, and are known by their members.
-  if (!type && model["max_input_chars_per_word"]) {
-    model.reject(std::string{"of type WordPiece, "} + kOnlyBpe);
-  }
-  if (!type && model["unk_id"]) model.reject(std::string{"of type Unigram, "} + kOnlyBpe);
-  if (type ? type.text() != "BPE" : !model["merges"]) type.reject(kOnlyBpe);
+/// Old files name no type, and are known by their members.
+std::string type_of(const JsonInput& model) {
+  if (model["type"]) return model["type"].text();
+  if (model["max_input_chars_per_word"]) return "WordPiece";
+  if (model["unk_id"]) return "Unigram";
+  return model["merges"] ? "BPE" : "";
+}
+
+void check_bpe_options(const JsonInput& model) {
   if (model["dropout"] && model["dropout"].number() != 0) {
     model["dropout"].reject("but only 0 is supported");
   }
@@ -45,15 +45,23 @@ void check_model(const JsonInput& model) {
   }
 }
 
-/// To the tokenizers package, both a prepended text and the character after it start the text. That
-/// shows only if a step parts them before Metaspace asks.
+/// Metaspace's "first" asks whether a piece comes from the text's first character. To the
+/// tokenizers package, so does all that a normalizer puts beside that character. That shows only if
+/// a step parts them before Metaspace asks.
 void check_prepending(const JsonInput& root) {
-  const auto prepends = [](const JsonInput& step) { return step["type"].text() == "Prepend"; };
-  if (std::ranges::none_of(steps_of(root["normalizer"], "normalizers"), prepends)) return;
+  const auto normalizes_with = [steps =
+                                    steps_of(root["normalizer"], "normalizers")](const char* type) {
+    return std::ranges::any_of(steps,
+                               [&](const JsonInput& step) { return step["type"].text() == type; });
+  };
   const std::vector<JsonInput> steps = steps_of(root["pre_tokenizer"], "pretokenizers");
-  for (size_t i = 1; i < steps.size(); ++i) {
-    if (steps[i]["type"].text() == "Metaspace" && prepend_scheme(steps[i]) == "first") {
-      steps[i]["prepend_scheme"].reject("which is not supported after Prepend and another step");
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i]["type"].text() != "Metaspace" || prepend_scheme(steps[i]) != "first") continue;
+    const JsonInput scheme = steps[i]["prepend_scheme"];
+    if (normalizes_with("BertNormalizer"))
+      scheme.reject("which is not supported after BertNormalizer");
+    if (i > 0 && (normalizes_with("Prepend") || normalizes_with("Precompiled"))) {
+      scheme.reject("which is not supported after Prepend or Precompiled and another step");
     }
   }
 }
@@ -66,14 +74,11 @@ class Parser {
         rules_{std::move(json), std::move(companions)} {}
 
   TokenizerRules parse() && {
-    check_model(model_);
     check_prepending(root_);
     rules_.normalizer = Normalizer{root_["normalizer"]};
     rules_.pre_tokenizer = PreTokenizer{root_["pre_tokenizer"]};
     if (!byte_level()) rules_.decoder = TokenDecoder{root_["decoder"]};
-    read_vocabulary();
-    byte_level() ? read_byte_symbols() : read_character_symbols();
-    read_merges();
+    read_model();
     read_added_tokens();
     apply_companions(rules_);
     rules_.post_processor = PostProcessor{root_["post_processor"], std::ssize(rules_.spellings)};
@@ -87,8 +92,8 @@ class Parser {
   bool byte_level() const { return rules_.pre_tokenizer.byte_level(); }
 
   int32_t find(const std::string& token) const {
-    const auto found = rules_.model.ids.find(token);
-    return found != rules_.model.ids.end() ? found->second : kNoToken;
+    const auto found = rules_.ids.find(token);
+    return found != rules_.ids.end() ? found->second : kNoToken;
   }
 
   int32_t id_of(const std::string& token, const JsonInput& where) const {
@@ -97,18 +102,60 @@ class Parser {
     return id;
   }
 
+  void read_model() {
+    const std::string type = type_of(model_);
+    if (type == "BPE") return read_bpe();
+    if (type != "WordPiece" && type != "Unigram") {
+      model_["type"].reject("but only BPE, Unigram and WordPiece are supported");
+    }
+    if (byte_level())
+      model_.reject("of type " + type + ", but only BPE is supported after ByteLevel");
+    type == "WordPiece" ? read_word_piece() : read_unigram();
+  }
+
   void read_vocabulary() {
-    BpeModel& model = rules_.model;
     const auto members = model_["vocab"].members();
-    model.ids.reserve(members.size());
-    for (const auto& [token, id] : members) {
-      rules_.spell(model.ids[token] = id_in(id), token);
+    rules_.ids.reserve(members.size());
+    for (const auto& [token, id] : members) rules_.spell(rules_.ids[token] = id_in(id), token);
+  }
+
+  void read_word_piece() {
+    read_vocabulary();
+    const int32_t unk = id_of(model_["unk_token"].text(), model_["unk_token"]);
+    rules_.special.unk = unk;
+    rules_.segmenter = word_piece(model_, rules_.ids, unk);
+  }
+
+  void read_unigram() {
+    if (model_["byte_fallback"].flag()) {
+      model_["byte_fallback"].reject("which is not supported for Unigram");
+    }
+    std::vector<double> scores;
+    for (const JsonInput& entry : model_["vocab"].items()) {
+      const std::vector<JsonInput> pair = entry.items();
+      if (pair.size() != 2) entry.reject("but must be a token and its score");
+      const std::string& token = short_text(pair[0]);
+      rules_.spell(rules_.ids[token] = static_cast<int32_t>(scores.size()), token);
+      scores.push_back(pair[1].precise_number());
+    }
+    const auto unk = static_cast<int32_t>(model_["unk_id"].integer(0, std::ssize(scores) - 1));
+    rules_.special.unk = unk;
+    rules_.segmenter = unigram(rules_.ids, std::move(scores), unk);
+  }
+
+  void read_bpe() {
+    check_bpe_options(model_);
+    read_vocabulary();
+    BpeModel& model = rules_.model;
+    for (const auto& [token, id] : rules_.ids) {
       model.longest_spelling = std::max(model.longest_spelling, token.size());
     }
     model.ignore_merges = model_["ignore_merges"].flag();
     model.fuse_unk = model_["fuse_unk"].flag();
     if (model_["unk_token"]) model.unk = find(model_["unk_token"].text());
     if (model.unk != kNoToken) rules_.special.unk = model.unk;
+    byte_level() ? read_byte_symbols() : read_character_symbols();
+    read_merges();
   }
 
   /// An unknown token that the vocabulary lacks does harm only where it could be needed.
@@ -131,7 +178,7 @@ class Parser {
 
   void read_character_symbols() {
     BpeModel& model = rules_.model;
-    for (const auto& [token, id] : model.ids) {
+    for (const auto& [token, id] : rules_.ids) {
       if (token.empty() || first_unit(token).size != token.size()) continue;
       model.character_ids[first_unit(token).code] = id;
     }
@@ -188,7 +235,7 @@ class Parser {
   Tokenizer::Kind kind() const {
     using enum Tokenizer::Kind;
     const BpeModel& model = rules_.model;
-    const bool plain = model.merges.empty() && rules_.normalizer.empty() &&
+    const bool plain = !rules_.segmenter && model.merges.empty() && rules_.normalizer.empty() &&
                        rules_.pre_tokenizer.cuts_nothing() && rules_.added.empty() &&
                        rules_.post_processor.prefix().empty() &&
                        rules_.post_processor.suffix().empty();

@@ -85,6 +85,12 @@ class Search {
 
 }  // namespace
 
+void check_growth(const std::string& result, size_t most_bytes) {
+  if (result.size() <= most_bytes) return;
+  throw PatternError{"the tokenizer's replacements make a text over " +
+                     std::to_string(limits::kNormalizerGrowth) + " times as long, the limit"};
+}
+
 Pattern Pattern::regex(std::string_view expression) {
   // Oniguruma's set-up and its compiler use global tables. Matching does not.
   static std::mutex compiling;
@@ -169,10 +175,7 @@ std::string Pattern::replace(std::string_view text, std::string_view replacement
   result.reserve(text.size());
   split(text, [&](std::string_view piece, bool matched) {
     result += matched ? replacement : piece;
-    if (result.size() > most_bytes) {
-      throw PatternError{"the tokenizer's replacements make a text over " +
-                         std::to_string(limits::kNormalizerGrowth) + " times as long, the limit"};
-    }
+    check_growth(result, most_bytes);
   });
   return result;
 }

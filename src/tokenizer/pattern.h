@@ -19,6 +19,9 @@ class PatternError : public InputError {
   using InputError::InputError;
 };
 
+/// Throws PatternError if replacements have made `result` longer than `most_bytes`.
+void check_growth(const std::string& result, size_t most_bytes);
+
 /// A text to look for, or a regular expression. Oniguruma runs it with the syntax and the options
 /// that the tokenizers package gives it.
 class Pattern {

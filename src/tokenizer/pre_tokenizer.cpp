@@ -8,6 +8,7 @@
 
 #include "src/base/utf8.h"
 #include "src/tokenizer/steps.h"
+#include "src/tokenizer/unicode.h"
 
 namespace hs {
 namespace {
@@ -78,6 +79,28 @@ struct Digits {
   }
 };
 
+/// Drops white space. BERT's also makes each punctuation mark a word.
+struct WhitespaceSplit {
+  bool isolates_punctuation;
+
+  void operator()(const TextPiece& piece, const TakePiece& take) const {
+    size_t begin = 0;
+    const auto take_up_to = [&](size_t end) {
+      if (end > begin) take(piece.narrowed_to(piece.text.substr(begin, end - begin)));
+      begin = end;
+    };
+    for_each_character(piece.text, [&](char32_t code, size_t offset) {
+      const bool space = is_white_space(code);
+      if (!space && !(isolates_punctuation && is_punctuation(code))) return;
+      take_up_to(offset);
+      const size_t end = offset + first_unit(piece.text.substr(offset)).size;
+      if (space) begin = end;
+      take_up_to(end);
+    });
+    take_up_to(piece.text.size());
+  }
+};
+
 /// Spells spaces with a mark, as SentencePiece does.
 class Metaspace {
  public:
@@ -130,6 +153,8 @@ constexpr auto kByteRoles = [] {
 
 }  // namespace
 
+Pattern gpt2_words() { return Pattern::regex(kGpt2.frugal); }
+
 size_t first_phrase_size(std::string_view text) {
   uint8_t ends_before = 0;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -155,11 +180,13 @@ void PreTokenizer::read_step(const JsonInput& step) {
   if (type == "ByteLevel") {
     byte_level_ = true;
     if (step["add_prefix_space"].flag(true)) add(with_first_space);
-    if (step["use_regex"].flag(true)) add_usual(Pattern::regex(kGpt2.frugal));
+    if (step["use_regex"].flag(true)) add_usual(gpt2_words());
   } else if (type == "Digits") {
     add(Digits{step["individual_digits"].flag()});
   } else if (type == "Metaspace") {
     add(Metaspace{step});
+  } else if (type == "WhitespaceSplit" || type == "BertPreTokenizer") {
+    add(WhitespaceSplit{.isolates_punctuation = type == "BertPreTokenizer"});
   } else if (type == "Split") {
     if (step["behavior"].text() != "Isolated") {
       step["behavior"].reject("but only Isolated is supported");
@@ -167,7 +194,9 @@ void PreTokenizer::read_step(const JsonInput& step) {
     const std::optional<Pattern> usual = usual_pattern(step["pattern"]["Regex"]);
     usual ? add_usual(*usual) : add(isolating(Pattern::read(step["pattern"])));
   } else {
-    step["type"].reject("but only ByteLevel, Metaspace, Split and Digits are supported");
+    step["type"].reject(
+        "but only BertPreTokenizer, ByteLevel, Digits, Metaspace, Split and WhitespaceSplit are "
+        "supported");
   }
 }
 

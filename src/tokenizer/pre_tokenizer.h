@@ -21,7 +21,7 @@ struct TextPiece {
   }
 };
 
-/// The "pre_tokenizer" of a tokenizer.json, which cuts a text into the words that are merged.
+/// The "pre_tokenizer" of a tokenizer.json, which cuts a text into words.
 class PreTokenizer {
  public:
   using TakePiece = std::function<void(const TextPiece&)>;
@@ -52,6 +52,9 @@ class PreTokenizer {
   std::optional<Pattern> usual_words_;
   bool byte_level_ = false;
 };
+
+/// The pattern that ByteLevel cuts by.
+Pattern gpt2_words();
 
 /// The size of the phrase that `text` starts with, for `PreTokenizer::usual_words`.
 size_t first_phrase_size(std::string_view text);

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "halfstep/tokenizer.h"
@@ -17,15 +18,15 @@
 #include "src/tokenizer/normalizer.h"
 #include "src/tokenizer/post_processor.h"
 #include "src/tokenizer/pre_tokenizer.h"
+#include "src/tokenizer/segmenter.h"
 #include "src/tokenizer/word_cache.h"
 
 namespace hs {
 
-/// The "model" of a tokenizer.json.
+/// The "model" of a tokenizer.json, if it is a BPE.
 struct BpeModel {
   static constexpr int32_t kNoToken = -1;
 
-  std::unordered_map<std::string, int32_t> ids;  // by spelling
   Merges merges;
   /// A word that is a token is not put together from its symbols.
   bool ignore_merges = false;
@@ -54,6 +55,7 @@ struct TokenizerRules {
   std::vector<std::string> spellings;
   std::vector<std::string> texts;  // the bytes that each stands for inside a text
 
+  TokenIds ids;                             // of the model's own tokens
   std::map<std::string, AddedToken> added;  // by content
 
   // In the order that they are applied.
@@ -62,6 +64,7 @@ struct TokenizerRules {
   AddedTokenFinder normalized_tokens;
   PreTokenizer pre_tokenizer;
   BpeModel model;
+  Segmenter segmenter;  // in place of `model`, for WordPiece and Unigram
   PostProcessor post_processor;
   TokenDecoder decoder;
 
@@ -70,6 +73,7 @@ struct TokenizerRules {
   ConfigTokenIds config_ids;
   std::optional<std::string> chat_template;
   bool truncates_start = false;
+  bool cleans_up_spaces = false;
 
   std::unique_ptr<SpareWordCache> cache = std::make_unique<SpareWordCache>();
 
@@ -94,7 +98,14 @@ struct TokenizerRules {
 TokenizerRules parse_tokenizer(std::string json, const std::string& name,
                                Companions companions = {});
 
+/// Two tokens that a merge joins, as the bytes that they stand for.
+using MergedBytes = std::pair<std::string, std::string>;
+
+inline constexpr std::string_view kEndOfTextName = "<|endoftext|>";
+
 std::string byte_tokenizer_json();
+/// GPT-2's kind: the bytes, a token for each merge, and `kEndOfTextName`.
+std::string byte_level_bpe_json(const std::vector<MergedBytes>& merges);
 std::string character_tokenizer_json(const std::set<char32_t>& alphabet);
 
 }  // namespace hs

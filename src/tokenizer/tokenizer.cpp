@@ -6,6 +6,8 @@
 #include "src/base/require.h"
 #include "src/base/utf8.h"
 #include "src/formats/text_file.h"
+#include "src/tokenizer/bpe_trainer.h"
+#include "src/tokenizer/classes.h"
 #include "src/tokenizer/encoder.h"
 #include "src/tokenizer/rules.h"
 
@@ -37,14 +39,23 @@ Tokenizer Tokenizer::characters(std::string_view alphabet) {
 }
 
 Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
-  std::string json = read_document(path, limits::kTokenizerBytes);
-  const bool has_companions = path.filename() == kTokenizerJson;
-  return Tokenizer{parse_tokenizer(
-      std::move(json), path, has_companions ? read_companions(path.parent_path()) : Companions{})};
+  if (path.filename() == kTokenizerJson) return from_folder(path.parent_path());
+  return Tokenizer{parse_tokenizer(read_document(path, limits::kTokenizerBytes), path)};
 }
 
 Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
-  return from_file(folder / kTokenizerJson);
+  Companions companions = read_companions(folder);
+  std::string json = tokenizer_json_of(companions);
+  return Tokenizer{
+      parse_tokenizer(std::move(json), folder / kTokenizerJson, std::move(companions))};
+}
+
+Tokenizer Tokenizer::train_bpe(int64_t vocab_size, const ReadTexts& read) {
+  std::string json = byte_level_bpe_json(learn_merges(vocab_size, read));
+  require(std::ssize(json) <= limits::kTokenizerBytes, "BPE", "a tokenizer.json of these ",
+          vocab_size, " tokens would be over ", limits::kTokenizerBytes >> 20,
+          " MiB, the limit; ask for fewer");
+  return Tokenizer{parse_tokenizer(std::move(json), "BPE")};
 }
 
 void Tokenizer::save(const std::filesystem::path& path) const {
@@ -111,7 +122,7 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   if (rules_->added.contains(first)) first = rules_->found_as(rules_->added.at(first));
   std::string text = rules_->decoder.decode(first, true) + decode_continuation(ids.subspan(1));
   rules_->decoder.strip_start(text);
-  return text;
+  return rules_->cleans_up_spaces ? cleaned_up(std::move(text)) : text;
 }
 
 std::string Tokenizer::decode_continuation(std::span<const int32_t> ids) const {

@@ -76,6 +76,7 @@ void use_tokenizer(const Tokenizer& read, const std::string& more_text) {
   const std::vector<int32_t> ids = read.encode(prompt + more_text);
   for (const int32_t id : ids) expect(id >= 0 && id < read.vocab_size(), "an id is out of range");
   read.decode(ids);
+  expect(read.encode_input(prompt, more_text, 70).ids.size() <= 70, "a pair is not cut");
   const RecordEncoder encoder{read, TrainOn::answers};
   for (const Record& record :
        {Record{.kind = Record::Kind::completion, .prompt = prompt, .completion = more_text},
@@ -101,6 +102,10 @@ void tokenizer(const std::string& bytes, const fs::path& folder) {
     may_refuse([&] { use_tokenizer(Tokenizer::from_folder(folder), text); });
     fs::remove(companion);
   }
+
+  fs::create_directory(folder / "bert");
+  put(folder / "bert/vocab.txt", "[UNK]\n[CLS]\n[SEP]\n" + bytes.substr(0, 200));
+  may_refuse([&] { use_tokenizer(Tokenizer::from_folder(folder / "bert"), text); });
 }
 
 void data(const std::string& bytes, const fs::path& folder) {

@@ -385,8 +385,9 @@ TEST_F(Tokenizers, OnlyTheStartOfATextLosesItsSpace) {
 
 TEST_F(Tokenizers, OtherKindsAreRefusedByName) {
   const std::map<std::string, std::string> patches{
-      {R"({"model": {"type": "WordPiece"}})", "model.type is \"WordPiece\""},
-      {R"({"model": {"type": null, "unk_id": 0}})", "Unigram"},
+      {R"({"model": {"type": "WordLevel"}})", "model.type is \"WordLevel\""},
+      {R"({"model": {"type": null, "unk_id": 0}})",
+       "Unigram, but only BPE is supported after ByteLevel"},
       {R"({"model": {"dropout": 0.1}})", "model.dropout"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
       {R"({"model": {"merges": ["a"]}})", "must be two tokens"},
@@ -396,7 +397,7 @@ TEST_F(Tokenizers, OtherKindsAreRefusedByName) {
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
       {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "__"}})", "one character"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed"}})", "Removed"},
-      {R"({"pre_tokenizer": null, "decoder": {"type": "WordPiece"}})", "decoder.type"},
+      {R"({"pre_tokenizer": null, "decoder": {"type": "CTC"}})", "decoder.type"},
       {R"({"post_processor": {"type": "Other"}})", "post_processor.type"},
       {R"({"added_tokens": [{"id": 300, "content": ")" + std::string(1025, 'a') + "\"}]}",
        "the limit is 1024 bytes"}};

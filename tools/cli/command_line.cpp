@@ -146,8 +146,13 @@ void add_tokenize_flags(CLI::App& tokenize, TokenizeArguments& arguments) {
   tokenize.add_option("texts", arguments.inputs, "Text files, folders or globs")
       ->required()
       ->transform(expanded);
-  tokenize.add_option("--tokenizer", arguments.tokenizer, "byte, char or a tokenizer.json")
-      ->required();
+  CLI::Option* given =
+      tokenize.add_option("--tokenizer", arguments.tokenizer, "byte, char or a tokenizer.json");
+  tokenize
+      .add_option("--train-bpe", arguments.train_bpe, "Learn a byte-level BPE of N tokens first")
+      ->type_name("N")
+      ->check(CLI::Number.description(""))
+      ->excludes(given);
   tokenize.add_option("--out", arguments.out, "A new folder")->required()->transform(expanded);
   tokenize.add_option("--format", arguments.format, "auto: records if a file's name says so")
       ->check(CLI::IsMember({"auto", "text", "records"}));

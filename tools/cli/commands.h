@@ -65,6 +65,7 @@ struct TokenizeArguments {
   int64_t tokens_per_file = 100'000'000;
   std::string format = "auto";
   std::string text_field;
+  std::optional<int64_t> train_bpe;
 };
 
 struct CompareArguments {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "src/base/folders.h"
 #include "src/base/require.h"
 #include "src/data/records.h"
 #include "src/data/text_encoding.h"
@@ -53,12 +54,24 @@ DocumentReader document_reader(const TokenizeArguments& arguments) {
   };
 }
 
+Tokenizer tokenizer_for(const TokenizeArguments& arguments, const DataFiles& texts,
+                        const DocumentReader& read) {
+  if (!arguments.train_bpe)
+    return make_tokenizer(tokenizer_named(arguments.tokenizer), texts, read);
+  require_new_folder(arguments.out);
+  return Tokenizer::train_bpe(*arguments.train_bpe, [&](const TakeText& take) {
+    for (const InputFile& file : texts.inputs) read(file, take);
+  });
+}
+
 }  // namespace
 
 int tokenize_command(const TokenizeArguments& arguments, Console& console) {
+  require(arguments.train_bpe || !arguments.tokenizer.empty(), "tokenize",
+          "give --tokenizer (byte, char or a tokenizer.json), or --train-bpe N to learn one");
   const DataFiles texts = find_texts(arguments, console.logger());
   const DocumentReader read = document_reader(arguments);
-  const Tokenizer tokenizer = make_tokenizer(tokenizer_named(arguments.tokenizer), texts, read);
+  const Tokenizer tokenizer = tokenizer_for(arguments, texts, read);
   const int64_t tokens =
       write_token_folder(arguments.out, texts, tokenizer, arguments.tokens_per_file, read);
   print_row("text files", std::to_string(texts.inputs.size()));

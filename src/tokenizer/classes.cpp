@@ -1,0 +1,244 @@
+#include "src/tokenizer/classes.h"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <sstream>
+#include <utility>
+
+#include "src/base/limits.h"
+#include "src/base/require.h"
+#include "src/formats/text_file.h"
+#include "src/tokenizer/rules.h"
+#include "src/tokenizer/steps.h"
+#include "src/tokenizer/unicode.h"
+
+namespace hs {
+namespace {
+
+namespace fs = std::filesystem;
+
+using nlohmann::json;
+
+constexpr const char* kWordPieces = "vocab.txt";
+constexpr const char* kBpeVocabulary = "vocab.json";
+constexpr const char* kBpeMerges = "merges.txt";
+constexpr const char* kHowToConvert =
+    "transformers writes a tokenizer.json with "
+    "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)";
+
+enum class Class : uint8_t { unnamed, other, bert, roberta, t5, xlm_roberta };
+
+/// The one that the tokenizer's config names, or else the usual one for the model's type.
+Class class_of(const Companions& companions) {
+  using enum Class;
+  static const std::map<std::string, Class> classes{{"BertTokenizer", bert},
+                                                    {"bert", bert},
+                                                    {"DistilBertTokenizer", bert},
+                                                    {"distilbert", bert},
+                                                    {"RobertaTokenizer", roberta},
+                                                    {"roberta", roberta},
+                                                    {"T5Tokenizer", t5},
+                                                    {"t5", t5},
+                                                    {"XLMRobertaTokenizer", xlm_roberta},
+                                                    {"xlm-roberta", xlm_roberta}};
+  const JsonInput model = model_config(companions);
+  for (const JsonInput& given : {TokenizerConfig{companions}["tokenizer_class"],
+                                 model["tokenizer_class"], model["model_type"]}) {
+    if (!given.is_text()) continue;
+    const std::string name = given.text().substr(0, given.text().rfind("Fast"));
+    return classes.contains(name) ? classes.at(name) : other;
+  }
+  return unnamed;
+}
+
+/// The file that holds the vocabulary of a folder with no tokenizer.json.
+std::optional<fs::path> older_file(const fs::path& folder, Class kind) {
+  using enum Class;
+  static const std::map<Class, const char*> names{
+      {unnamed, kWordPieces},    {other, kWordPieces}, {bert, kWordPieces},
+      {roberta, kBpeVocabulary}, {t5, "spiece.model"}, {xlm_roberta, "sentencepiece.bpe.model"}};
+  if (!fs::exists(folder / names.at(kind))) return std::nullopt;
+  return folder / names.at(kind);
+}
+
+/// After JsonInput has checked it, whose messages name the file.
+json parse_checked(const std::string& text, const fs::path& path) {
+  JsonInput::parse(text, path).members();
+  return json::parse(text);
+}
+
+std::vector<std::string> lines_of(const fs::path& path) {
+  std::istringstream text{read_document(path, limits::kTokenizerBytes)};
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(text, line);) {
+    require(std::ssize(lines) < limits::kVocabulary, path.native(), "it has over ",
+            limits::kVocabulary, " lines, the limit");
+    lines.emplace_back(without_last_spaces(line));
+  }
+  return lines;
+}
+
+/// Finds a class's special tokens in its vocabulary, and lists them as added tokens.
+class SpecialNames {
+ public:
+  SpecialNames(const TokenizerConfig& config, const json& vocabulary, const fs::path& path)
+      : config_(config), vocabulary_(vocabulary), path_(path) {}
+
+  /// The name and the id of a token that the class cannot do without.
+  json needed(const char* key, const char* usual) {
+    const std::string name = add(key, usual);
+    require(vocabulary_.contains(name), path_.native(), "it lacks the ", key, ", ",
+            shortened(name));
+    return json::array({name, vocabulary_[name]});
+  }
+
+  std::string add(const char* key, const char* usual) {
+    std::string name = config_.name_at(key) ? config_.name_at(key).text() : usual;
+    if (!vocabulary_.contains(name)) return name;
+    const JsonInput options = config_[key];
+    json token{{"id", vocabulary_[name]}, {"content", name}, {"special", true}};
+    for (const char* option : {"single_word", "lstrip", "rstrip", "normalized"}) {
+      token[option] = !options.is_text() && options[option].flag();
+    }
+    added_.push_back(token);
+    return name;
+  }
+
+  const json& added() const { return added_; }
+
+ private:
+  const TokenizerConfig& config_;
+  const json& vocabulary_;
+  const fs::path& path_;
+  json added_ = json::array();
+};
+
+json bert_normalizer(const TokenizerConfig& config) {
+  const JsonInput accents = config["strip_accents"];
+  return {{"type", "BertNormalizer"},
+          {"clean_text", true},
+          {"handle_chinese_chars", config["tokenize_chinese_chars"].flag(true)},
+          {"strip_accents", accents ? json(accents.flag()) : json()},
+          {"lowercase", config["do_lower_case"].flag(true)}};
+}
+
+json byte_level(const TokenizerConfig& config) {
+  return {{"type", "ByteLevel"},
+          {"add_prefix_space", config["add_prefix_space"].flag()},
+          {"trim_offsets", true}};
+}
+
+json bert_from(const fs::path& path, const TokenizerConfig& config) {
+  json vocabulary = json::object();
+  int32_t id = 0;
+  for (const std::string& token : lines_of(path)) vocabulary[token] = id++;
+  SpecialNames special{config, vocabulary, path};
+  const json unk = special.needed("unk_token", "[UNK]");
+  const json cls = special.needed("cls_token", "[CLS]");
+  const json sep = special.needed("sep_token", "[SEP]");
+  special.add("pad_token", "[PAD]");
+  special.add("mask_token", "[MASK]");
+  return {{"version", "1.0"},
+          {"added_tokens", special.added()},
+          {"normalizer", bert_normalizer(config)},
+          {"pre_tokenizer", {{"type", "BertPreTokenizer"}}},
+          {"post_processor", {{"type", "BertProcessing"}, {"cls", cls}, {"sep", sep}}},
+          {"decoder", {{"type", "WordPiece"}, {"prefix", "##"}, {"cleanup", true}}},
+          {"model",
+           {{"type", "WordPiece"},
+            {"unk_token", unk[0]},
+            {"continuing_subword_prefix", "##"},
+            {"max_input_chars_per_word", 100},
+            {"vocab", vocabulary}}}};
+}
+
+json roberta_from(const fs::path& path, const TokenizerConfig& config) {
+  const json vocabulary = parse_checked(read_document(path, limits::kTokenizerBytes), path);
+  std::vector<std::string> merges = lines_of(path.parent_path() / kBpeMerges);
+  std::erase_if(
+      merges, [](const std::string& line) { return line.empty() || line.starts_with("#version"); });
+  SpecialNames special{config, vocabulary, path};
+  const json cls = special.needed("cls_token", "<s>");
+  const json sep = special.needed("sep_token", "</s>");
+  special.add("unk_token", "<unk>");
+  special.add("pad_token", "<pad>");
+  special.add("mask_token", "<mask>");
+  json post_processor = byte_level(config);
+  post_processor.update({{"type", "RobertaProcessing"}, {"cls", cls}, {"sep", sep}});
+  return {{"version", "1.0"},
+          {"added_tokens", special.added()},
+          {"pre_tokenizer", byte_level(config)},
+          {"post_processor", post_processor},
+          {"decoder", byte_level(config)},
+          {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", merges}}}};
+}
+
+std::string from_older_file(const fs::path& path, Class kind, const TokenizerConfig& config) {
+  require(kind != Class::other, path.native(),
+          "only the classes of BERT and DistilBERT are read from this file, and the folder's is "
+          "another; ",
+          kHowToConvert);
+  if (path.filename() == kWordPieces) return bert_from(path, config).dump();
+  if (path.filename() == kBpeVocabulary) return roberta_from(path, config).dump();
+  refuse(path.native(), "a SentencePiece model is read only as a tokenizer.json; ", kHowToConvert);
+}
+
+/// SentencePiece drops the spaces at the ends of a text, which Flan-T5's own file would keep.
+json sentencepiece_stages(const JsonInput& root, bool adds_prefix_space) {
+  json normalizer;
+  for (const JsonInput& step : steps_of(root["normalizer"], "normalizers")) {
+    if (step["type"].text() != "Precompiled") continue;
+    normalizer = {{"type", "Precompiled"},
+                  {"precompiled_charsmap", step["precompiled_charsmap"].text()}};
+  }
+  const json metaspace{{"type", "Metaspace"},
+                       {"replacement", kSpaceMark},
+                       {"prepend_scheme", adds_prefix_space ? "always" : "never"},
+                       {"split", true}};
+  const json steps = json::array({{{"type", "WhitespaceSplit"}}, metaspace});
+  return {{"normalizer", normalizer},
+          {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", steps}}},
+          {"decoder", metaspace}};
+}
+
+/// The stages that the class puts in place of the file's. A file of another kind keeps its own.
+json stages_of(Class kind, const JsonInput& root, const TokenizerConfig& config) {
+  const JsonInput model = root["model"];
+  if (kind == Class::bert && model["max_input_chars_per_word"]) {
+    return {{"normalizer", bert_normalizer(config)}};
+  }
+  if (kind == Class::roberta && model["merges"]) return {{"pre_tokenizer", byte_level(config)}};
+  if (kind == Class::t5 && model["unk_id"]) return sentencepiece_stages(root, true);
+  if (kind == Class::xlm_roberta && model["unk_id"]) {
+    return sentencepiece_stages(root, config["add_prefix_space"].flag(true));
+  }
+  return json::object();
+}
+
+}  // namespace
+
+bool has_tokenizer(const fs::path& folder) {
+  return fs::exists(folder / kTokenizerJson) ||
+         older_file(folder, class_of(read_companions(folder)));
+}
+
+std::string tokenizer_json_of(const Companions& companions) {
+  const fs::path path = companions.folder / kTokenizerJson;
+  const TokenizerConfig config{companions};
+  const Class kind = class_of(companions);
+  const std::optional<fs::path> older = older_file(companions.folder, kind);
+  if (older && !fs::exists(fs::symlink_status(path))) return from_older_file(*older, kind, config);
+
+  std::string text = read_document(path, limits::kTokenizerBytes);
+  if (kind == Class::unnamed || kind == Class::other) return text;
+  const json stages = stages_of(kind, JsonInput::parse(text, path), config);
+  json tokenizer = json::parse(text);
+  bool changed = false;
+  for (const auto& [name, stage] : stages.items()) {
+    changed |= std::exchange(tokenizer[name], stage) != stage;
+  }
+  return changed ? tokenizer.dump() : text;
+}
+
+}  // namespace hs
