@@ -57,6 +57,8 @@ class Tokenizer {
   /// The folder's tokenizer.json or BERT's vocab.txt, with the options, special tokens, chat
   /// template and generation config that the files beside it declare.
   static Tokenizer from_folder(const std::filesystem::path& folder);
+  /// Whether the folder has a tokenizer's files, which `from_folder` may still refuse.
+  static bool is_in_folder(const std::filesystem::path& folder);
   /// Learns a byte-level BPE of GPT-2's kind: 256 bytes, the merges, and <|endoftext|> last. `read`
   /// hands over each UTF-8 text. Throws InputError if they are too short for `vocab_size` tokens.
   static Tokenizer train_bpe(
@@ -65,7 +67,7 @@ class Tokenizer {
 
   /// As a Hugging Face tokenizer.json, alone.
   void save(const std::filesystem::path& path) const;
-  /// Writes tokenizer.json and the files that came with it, unchanged, into an existing folder.
+  /// Writes tokenizer.json and the files that came with it into an existing folder.
   /// Unless a config.json is already there, the ids that the source's had go into token_ids.json.
   void save_to_folder(const std::filesystem::path& folder) const;
 

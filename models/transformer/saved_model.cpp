@@ -11,7 +11,6 @@
 #include "models/transformer/model_shape.h"
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
-#include "src/tokenizer/classes.h"
 
 namespace hs {
 namespace {
@@ -83,7 +82,7 @@ SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint wh
 
 std::optional<Tokenizer> SavedModel::tokenizer() const {
   if (checkpoint_) return tokenizer_in(*checkpoint_);
-  if (!has_tokenizer(folder_)) return std::nullopt;
+  if (!Tokenizer::is_in_folder(folder_)) return std::nullopt;
   return Tokenizer::from_folder(folder_);
 }
 

@@ -1,7 +1,7 @@
 #include "src/tokenizer/classes.h"
 
 #include <algorithm>
-#include <map>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <sstream>
 #include <utility>
@@ -27,39 +27,45 @@ constexpr const char* kHowToConvert =
     "transformers writes a tokenizer.json with "
     "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)";
 
-enum class Class : uint8_t { unnamed, other, bert, roberta, t5, xlm_roberta };
+enum class Kind : uint8_t { other, bert, roberta, t5, xlm_roberta };
 
-/// The one that the tokenizer's config names, or else the usual one for the model's type.
+struct Class {
+  Kind kind;
+  std::string_view name;
+  std::string_view model_type;
+  const char* older_file;  // it holds the vocabulary where there is no tokenizer.json
+};
+
+constexpr std::array kClasses{
+    Class{Kind::bert, "BertTokenizer", "bert", kWordPieces},
+    Class{Kind::bert, "DistilBertTokenizer", "distilbert", kWordPieces},
+    Class{Kind::roberta, "RobertaTokenizer", "roberta", kBpeVocabulary},
+    Class{Kind::t5, "T5Tokenizer", "t5", "spiece.model"},
+    Class{Kind::xlm_roberta, "XLMRobertaTokenizer", "xlm-roberta", "sentencepiece.bpe.model"}};
+constexpr Class kOtherClass{Kind::other, "", "", kWordPieces};
+
+/// The one that a config names, or else the usual one for the model's type. A vocab.txt that comes
+/// with neither is BERT's.
 Class class_of(const Companions& companions) {
-  using enum Class;
-  static const std::map<std::string, Class> classes{{"BertTokenizer", bert},
-                                                    {"bert", bert},
-                                                    {"DistilBertTokenizer", bert},
-                                                    {"distilbert", bert},
-                                                    {"RobertaTokenizer", roberta},
-                                                    {"roberta", roberta},
-                                                    {"T5Tokenizer", t5},
-                                                    {"t5", t5},
-                                                    {"XLMRobertaTokenizer", xlm_roberta},
-                                                    {"xlm-roberta", xlm_roberta}};
   const JsonInput model = model_config(companions);
   for (const JsonInput& given : {TokenizerConfig{companions}["tokenizer_class"],
                                  model["tokenizer_class"], model["model_type"]}) {
     if (!given.is_text()) continue;
     const std::string name = given.text().substr(0, given.text().rfind("Fast"));
-    return classes.contains(name) ? classes.at(name) : other;
+    for (const Class& known : kClasses) {
+      if (name == known.name || name == known.model_type) return known;
+    }
+    return kOtherClass;
   }
-  return unnamed;
+  return fs::exists(companions.folder / kTokenizerJson) ? kOtherClass : kClasses.front();
 }
 
-/// The file that holds the vocabulary of a folder with no tokenizer.json.
-std::optional<fs::path> older_file(const fs::path& folder, Class kind) {
-  using enum Class;
-  static const std::map<Class, const char*> names{
-      {unnamed, kWordPieces},    {other, kWordPieces}, {bert, kWordPieces},
-      {roberta, kBpeVocabulary}, {t5, "spiece.model"}, {xlm_roberta, "sentencepiece.bpe.model"}};
-  if (!fs::exists(folder / names.at(kind))) return std::nullopt;
-  return folder / names.at(kind);
+void name_in_config(const Class& tokenizer_class, Companions& companions) {
+  if (TokenizerConfig{companions}["tokenizer_class"]) return;
+  std::string& text = companions.files.try_emplace(kTokenizerConfig, "{}").first->second;
+  json config = json::parse(text);
+  config["tokenizer_class"] = tokenizer_class.name;
+  text = config.dump(2) + '\n';
 }
 
 /// After JsonInput has checked it, whose messages name the file.
@@ -174,8 +180,8 @@ json roberta_from(const fs::path& path, const TokenizerConfig& config) {
           {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", merges}}}};
 }
 
-std::string from_older_file(const fs::path& path, Class kind, const TokenizerConfig& config) {
-  require(kind != Class::other, path.native(),
+std::string from_older_file(const fs::path& path, Kind kind, const TokenizerConfig& config) {
+  require(kind != Kind::other, path.native(),
           "only the classes of BERT and DistilBERT are read from this file, and the folder's is "
           "another; ",
           kHowToConvert);
@@ -203,14 +209,14 @@ json sentencepiece_stages(const JsonInput& root, bool adds_prefix_space) {
 }
 
 /// The stages that the class puts in place of the file's. A file of another kind keeps its own.
-json stages_of(Class kind, const JsonInput& root, const TokenizerConfig& config) {
+json stages_of(Kind kind, const JsonInput& root, const TokenizerConfig& config) {
   const JsonInput model = root["model"];
-  if (kind == Class::bert && model["max_input_chars_per_word"]) {
+  if (kind == Kind::bert && model["max_input_chars_per_word"]) {
     return {{"normalizer", bert_normalizer(config)}};
   }
-  if (kind == Class::roberta && model["merges"]) return {{"pre_tokenizer", byte_level(config)}};
-  if (kind == Class::t5 && model["unk_id"]) return sentencepiece_stages(root, true);
-  if (kind == Class::xlm_roberta && model["unk_id"]) {
+  if (kind == Kind::roberta && model["merges"]) return {{"pre_tokenizer", byte_level(config)}};
+  if (kind == Kind::t5 && model["unk_id"]) return sentencepiece_stages(root, true);
+  if (kind == Kind::xlm_roberta && model["unk_id"]) {
     return sentencepiece_stages(root, config["add_prefix_space"].flag(true));
   }
   return json::object();
@@ -220,19 +226,23 @@ json stages_of(Class kind, const JsonInput& root, const TokenizerConfig& config)
 
 bool has_tokenizer(const fs::path& folder) {
   return fs::exists(folder / kTokenizerJson) ||
-         older_file(folder, class_of(read_companions(folder)));
+         fs::exists(folder / class_of(read_companions(folder)).older_file);
 }
 
-std::string tokenizer_json_of(const Companions& companions) {
-  const fs::path path = companions.folder / kTokenizerJson;
+std::string build_as_class(Companions& companions) {
   const TokenizerConfig config{companions};
-  const Class kind = class_of(companions);
-  const std::optional<fs::path> older = older_file(companions.folder, kind);
-  if (older && !fs::exists(fs::symlink_status(path))) return from_older_file(*older, kind, config);
+  const Class chosen = class_of(companions);
+  const fs::path path = companions.folder / kTokenizerJson;
+  const fs::path older = companions.folder / chosen.older_file;
+  if (!fs::exists(fs::symlink_status(path)) && fs::exists(older)) {
+    name_in_config(chosen, companions);
+    return from_older_file(older, chosen.kind, config);
+  }
 
   std::string text = read_document(path, limits::kTokenizerBytes);
-  if (kind == Class::unnamed || kind == Class::other) return text;
-  const json stages = stages_of(kind, JsonInput::parse(text, path), config);
+  if (chosen.kind == Kind::other) return text;
+  const json stages = stages_of(chosen.kind, JsonInput::parse(text, path), config);
+  if (!stages.empty()) name_in_config(chosen, companions);
   json tokenizer = json::parse(text);
   bool changed = false;
   for (const auto& [name, stage] : stages.items()) {

@@ -13,7 +13,8 @@ namespace hs {
 bool has_tokenizer(const std::filesystem::path& folder);
 
 /// The folder's tokenizer.json with the class's changes, or one made from the older files. It gives
-/// the same ids alone, so it is the one that is saved.
-std::string tokenizer_json_of(const Companions& companions);
+/// the same ids alone, so it is the one that is saved. A class that only config.json implies is
+/// added to the tokenizer's config, since config.json is not saved with it.
+std::string build_as_class(Companions& companions);
 
 }  // namespace hs

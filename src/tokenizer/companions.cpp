@@ -19,7 +19,6 @@ namespace fs = std::filesystem;
 
 using Ids = std::vector<int32_t>;
 
-constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 constexpr const char* kSpecialTokensMap = "special_tokens_map.json";
 constexpr const char* kAddedTokens = "added_tokens.json";
 constexpr const char* kChatTemplate = "chat_template.jinja";

@@ -12,6 +12,7 @@ namespace hs {
 struct TokenizerRules;
 
 inline constexpr const char* kTokenizerJson = "tokenizer.json";
+inline constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 
 struct Companions {
   std::filesystem::path folder;

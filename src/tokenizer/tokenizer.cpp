@@ -45,10 +45,12 @@ Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
 
 Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
   Companions companions = read_companions(folder);
-  std::string json = tokenizer_json_of(companions);
+  std::string json = build_as_class(companions);
   return Tokenizer{
       parse_tokenizer(std::move(json), folder / kTokenizerJson, std::move(companions))};
 }
+
+bool Tokenizer::is_in_folder(const std::filesystem::path& folder) { return has_tokenizer(folder); }
 
 Tokenizer Tokenizer::train_bpe(int64_t vocab_size, const ReadTexts& read) {
   std::string json = byte_level_bpe_json(learn_merges(vocab_size, read));

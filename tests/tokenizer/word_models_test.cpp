@@ -1,6 +1,5 @@
 // WordPiece and Unigram, and the folders of BERT, RoBERTa and T5.
 #include "src/base/files.h"
-#include "src/tokenizer/classes.h"
 #include "tests/support/command_test.h"
 #include "tests/support/compare.h"
 #include "tests/tokenizer/tokenizer_examples.h"
@@ -91,10 +90,23 @@ TEST_F(WordModels, BertsOptionsComeFromItsConfigAndAreSavedWithIt) {
   EXPECT_EQ(pieces(with(files), "E"), "E");
 }
 
+TEST_F(WordModels, AClassThatTheModelImpliedIsNamedWhenSaved) {
+  const auto saved_config = [&](Files files) {
+    files["config.json"] = R"({"model_type": "distilbert"})";
+    files["tokenizer_config.json"] = R"({"do_lower_case": false})";
+    const fs::path folder = folder_of({});
+    with(files).save_to_folder(folder);
+    return Json::parse(read_file(folder / "tokenizer_config.json")).dump();
+  };
+  EXPECT_EQ(saved_config({{"vocab.txt", kWordPieces}}),
+            R"({"do_lower_case":false,"tokenizer_class":"DistilBertTokenizer"})");
+  EXPECT_EQ(saved_config({{"tokenizer.json", t5_kind().dump()}}), R"({"do_lower_case":false})");
+}
+
 TEST_F(WordModels, AVocabularyAloneHasBertsTemplateAndSpecialTokens) {
   const fs::path folder =
       folder_of({{"vocab.txt", "\uFEFF[UNK]\r\n[CLS]\r\n[SEP]\r\n\r\n[PAD]\r\na"}});
-  EXPECT_TRUE(has_tokenizer(folder));
+  EXPECT_TRUE(Tokenizer::is_in_folder(folder));
   const Tokenizer tokenizer = saved_alone(Tokenizer::from_folder(folder));
   const EncodedInput input = tokenizer.encode_input("a", "b");
   EXPECT_EQ(input.ids, (Ids{1, 5, 2, 0, 2}));
