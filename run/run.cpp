@@ -8,6 +8,7 @@
 #include "run/tasks/job.h"
 #include "run/tasks/tokenizer_fit.h"
 #include "run/training/dry_run.h"
+#include "run/training/new_decay.h"
 #include "run/training/stop_signals.h"
 #include "run/training/trainer.h"
 #include "src/distributed/agreement.h"
@@ -65,6 +66,14 @@ void warn_of_doubts(const Job& job, bool is_resumed, const RunOptions& options) 
       SavedModel{*config.init_from, nullptr}, options.log);
 }
 
+/// With `train.epochs`, a wsd schedule's length is known only once the data has been read.
+Schedule schedule_of(const Config& config, const EarlierRun& earlier, RunOptions options) {
+  const Schedule& schedule = config.optimizer.schedule;
+  if (!config.epochs || schedule.kind != Schedule::Kind::wsd) return schedule;
+  options.log = [](LogLevel, std::string_view) {};
+  return make_job(config, Resident::nothing, options, earlier.checkpoint).config.optimizer.schedule;
+}
+
 struct PreparedRun {
   std::optional<EarlierRun> earlier;
   Job job;
@@ -75,8 +84,12 @@ PreparedRun prepare(const RunOptions& options, Resident resident) {
   PreparedRun run;
   run_collectively(ranks, [&] {
     if (!options.resume.empty()) run.earlier.emplace(options.resume, ranks, options.log);
-    run.job = make_job(config_of(options, run.earlier), resident, options,
-                       run.earlier ? run.earlier->checkpoint : std::nullopt);
+    const Config config = config_of(options, run.earlier);
+    if (run.earlier) {
+      follow_new_decay(*run.earlier, schedule_of(config, *run.earlier, options), options.log);
+    }
+    run.job =
+        make_job(config, resident, options, run.earlier ? run.earlier->checkpoint : std::nullopt);
     warn_of_doubts(run.job, run.earlier.has_value(), options);
   });
   const TaskData& data = run.job.data;

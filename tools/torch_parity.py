@@ -98,7 +98,10 @@ def split_fused(model: Config, weights: Weights) -> dict[str, list[Tensor]]:
         return [1, 1] if name.endswith("up.weight") and model["activation"] == "swiglu" else [1]
 
     return {
-        name: [part.clone() for part in weight.split([len(weight) * s // sum(shares(name)) for s in shares(name)])]
+        name: [
+            part.clone()
+            for part in weight.split([len(weight) * s // sum(shares(name)) for s in shares(name)])
+        ]
         for name, weight in weights.items()
     }
 

@@ -49,6 +49,10 @@ struct TrainProgress {
   int64_t total_steps = 0;
   /// Over all ranks; 0 for a Dataset.
   int64_t tokens_per_step = 0;
+  /// Of this rank's matmuls and attention in this step.
+  double flops = 0;
+  /// The most that its device can do in a second in the run's precision; 0 if that is not known.
+  double peak_flops = 0;
 };
 
 struct RunOptions {

@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <ctime>
 #include <fstream>
+#include <ranges>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -18,8 +20,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kSummaryFile = "summary.json";
-constexpr std::array kRunFiles{Checkpoint::kConfig, MetricsLog::kFile, kSummaryFile, "checkpoints"};
+constexpr std::array kRunFiles{Checkpoint::kConfig,     MetricsLog::kFile,
+                               MetricsLog::kTimesFile,  MetricsLog::kSamplesFile,
+                               RunFolder::kSummaryFile, "checkpoints"};
 
 std::string timestamp() {
   const std::time_t now = std::time(nullptr);
@@ -84,6 +87,35 @@ std::optional<int64_t> newest_sound_step(const fs::path& run, const LossTrend& t
   return std::nullopt;
 }
 
+/// The best, and what a longer run would need: the checkpoint before the decay, with its own best.
+std::set<int64_t> steps_to_keep(const fs::path& run, const RunProgress& saved) {
+  std::set<int64_t> steps;
+  if (saved.best) steps.insert(saved.best->step);
+  if (!saved.decay_start) return steps;
+  try {
+    const RunProgress stable =
+        read_progress(checkpoint_path(run, *saved.decay_start) / Checkpoint::kProgress);
+    steps.insert({stable.step, stable.best ? stable.best->step : stable.step});
+    return steps;
+  } catch (const InputError&) {  // it is gone, as a longer run will be told
+    return steps;
+  }
+}
+
+/// Renames the checkpoints after `step`, so that the run neither resumes from them nor loses them.
+/// The newest goes last: if this is killed, the next start sees the same run and finishes the work.
+void set_aside_checkpoints_after(const fs::path& run, int64_t step) {
+  const std::vector<int64_t> steps = checkpoint_steps(run);
+  for (const int64_t later : std::views::reverse(steps)) {
+    if (later <= step) continue;
+    const fs::path stem = checkpoints_of(run) / concatenate("decayed-step-", later);
+    fs::path place = stem;
+    for (int n = 2; fs::exists(place); ++n) place = concatenate(stem.native(), '-', n);
+    fs::rename(checkpoint_path(run, later), place);
+    sync_name(place);
+  }
+}
+
 }  // namespace
 
 EarlierRun::EarlierRun(fs::path path, const Ranks& ranks, const Logger& log)
@@ -107,6 +139,19 @@ std::optional<fs::path> EarlierRun::config_file() const {
   return checkpoint ? std::optional{checkpoint->file(Checkpoint::kConfig)} : std::nullopt;
 }
 
+bool EarlierRun::go_back_to(int64_t step) {
+  std::optional<Checkpoint> older;
+  try {
+    if (step > 0) older.emplace(checkpoint_path(folder, step)).verify();
+  } catch (const InputError&) {
+    return false;
+  }
+  progress = older ? read_progress(older->file(Checkpoint::kProgress)) : RunProgress{};
+  checkpoint = older;
+  has_gone_back = true;
+  return true;
+}
+
 RunFolder::RunFolder(const Config& config, const std::optional<EarlierRun>& earlier,
                      int64_t checkpoint_bytes)
     : config_text_(text_to_repeat(config)),
@@ -121,7 +166,14 @@ MetricsLog RunFolder::open_files(const std::optional<EarlierRun>& earlier) const
   if (earlier && is_full()) remove_old_checkpoints(earlier->progress, earlier->progress.trend);
   // The config is the first file: with it, a run that is killed at any moment can be resumed.
   write_whole_file(path() / Checkpoint::kConfig, config_text_);
+  if (earlier && earlier->has_gone_back) {
+    set_aside_checkpoints_after(path(), earlier->progress.step);
+  }
   return {path(), earlier ? earlier->progress : RunProgress{}};
+}
+
+void RunFolder::add_samples(int64_t step, const std::vector<Sample>& samples) {
+  folder_.work_in([&](const fs::path& run) { metrics_.add(run, step, samples); });
 }
 
 std::optional<int64_t> RunFolder::free_bytes() const {
@@ -172,9 +224,9 @@ void RunFolder::remove_old_checkpoints(const RunProgress& saved, const LossTrend
     if (std::ssize(steps) <= keep_) return;
     // If none is sound, the oldest is the nearest to it.
     const int64_t sound = newest_sound_step(run, trend).value_or(steps.back());
+    const std::set<int64_t> kept = steps_to_keep(run, saved);
     const auto remove = [&](int64_t step) {
-      if (saved.best && step == saved.best->step) return;
-      Checkpoint::remove_unless_held(checkpoint_path(run, step));
+      if (!kept.contains(step)) Checkpoint::remove_unless_held(checkpoint_path(run, step));
     };
     const std::span old = std::span{steps}.subspan(keep_);
     for (const int64_t step : old) {
@@ -228,8 +280,8 @@ void RunFolder::write_summary(const Summary& summary) {
 
 void RunFolder::discard() const {
   std::error_code ignored;
-  for (const fs::path& file :
-       {path() / Checkpoint::kConfig, path() / MetricsLog::kFile, metrics_.events_path()}) {
+  for (const fs::path& file : {path() / Checkpoint::kConfig, path() / MetricsLog::kFile,
+                               path() / MetricsLog::kTimesFile, metrics_.events_path()}) {
     fs::remove(file, ignored);
   }
 }

@@ -30,33 +30,40 @@ struct EarlierRun {
 
   /// Its config.yaml, which a run that was killed as it started may lack.
   std::optional<std::filesystem::path> config_file() const;
+  /// Takes the checkpoint of `step` in place of the newest, and changes no file. Returns false if
+  /// that one is gone or damaged. Step 0 needs none.
+  bool go_back_to(int64_t step);
 
   std::filesystem::path folder;
   std::optional<FolderLock> lock;  // rank 0 has it
   /// Nothing if it stopped before the first.
   std::optional<Checkpoint> checkpoint;
   RunProgress progress;
+  bool has_gone_back = false;
 };
 
 /// The files that a run writes. No other run can take the folder while this exists. One thread may
 /// save and remove checkpoints while another adds metrics.
 class RunFolder {
  public:
+  static constexpr const char* kSummaryFile = "summary.json";
+
   /// Writes config.yaml, in the folder of `earlier` or else in one that holds no run.
   RunFolder(const Config& config, const std::optional<EarlierRun>& earlier,
             int64_t checkpoint_bytes);
 
   std::filesystem::path path() const { return folder_.path(); }
   MetricsLog& metrics() { return metrics_; }
+  void add_samples(int64_t step, const std::vector<Sample>& samples);
 
   /// Throws Error unless a checkpoint can be written, and warns unless `count` can.
   void check_room(int64_t count, const Logger& log) const;
   /// `write_model` adds its files to the config and the progress.
   void save_checkpoint(const RunProgress& progress, const FolderWriter& write_model);
 
-  /// `saved` is that of the newest checkpoint. Keeps its best, the last `train.keep_checkpoints`,
-  /// and the newest that `trend` has seen to be sound. That last one goes too if the trend is not
-  /// in doubt, and the run `is_ending` or the disk is full.
+  /// `saved` is that of the newest checkpoint. Keeps its best, what a longer run would go on from,
+  /// the last `train.keep_checkpoints`, and the newest that `trend` has seen to be sound. That last
+  /// one goes too if the trend is not in doubt, and the run `is_ending` or the disk is full.
   void remove_old_checkpoints(const RunProgress& saved, const LossTrend& trend,
                               bool is_ending = false) const;
   /// The newest from before the loss began to rise.

@@ -65,7 +65,8 @@ void write_progress(const std::filesystem::path& path, const RunProgress& progre
                                       {"latest_validation", validation_json(progress.latest)},
                                       {"best_validation", validation_json(progress.best)},
                                       {"data_fingerprint", progress.data_fingerprint},
-                                      {"loss_trend", trend_json(progress.trend)}}));
+                                      {"loss_trend", trend_json(progress.trend)},
+                                      {"decay_start", or_null(progress.decay_start)}}));
 }
 
 RunProgress read_progress(const std::filesystem::path& path) {
@@ -79,7 +80,9 @@ RunProgress read_progress(const std::filesystem::path& path) {
           .latest = validation_from(json["latest_validation"]),
           .best = best_from(json["best_validation"]),
           .data_fingerprint = json["data_fingerprint"] ? json["data_fingerprint"].text() : "",
-          .trend = trend_from(json["loss_trend"], count_from(json["step"]))};
+          .trend = trend_from(json["loss_trend"], count_from(json["step"])),
+          .decay_start =
+              json["decay_start"] ? std::optional{count_from(json["decay_start"])} : std::nullopt};
 }
 
 std::string stored_fingerprint(const Checkpoint& checkpoint) {

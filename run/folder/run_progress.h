@@ -24,6 +24,8 @@ struct RunProgress {
   /// `TaskData::fingerprint`. Empty if it is not known, as in the runs of release 1.
   std::string data_fingerprint;
   LossTrend trend;
+  /// Once a wsd schedule's decay has begun, the step before it, whose checkpoint is kept.
+  std::optional<int64_t> decay_start;
 };
 
 void write_progress(const std::filesystem::path& path, const RunProgress& progress);

@@ -1,6 +1,7 @@
 #include "run/logs/metrics_log.h"
 
 #include <fstream>
+#include <utility>
 
 #include "src/formats/json.h"
 
@@ -9,34 +10,43 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A line that is not ours is no reason to drop those after it.
-bool is_after(const RunProgress& progress, const std::string& text) {
-  const Json line = Json::parse(text, nullptr, false);
-  if (!line.contains("step") || !line["step"].is_number_integer()) return false;
+bool is_after(const RunProgress& progress, const Json& line) {
   if (!line.contains("val_loss")) return line["step"] > progress.step;
   return !progress.latest || line["step"] > progress.latest->step;
 }
 
-fs::path cut_back(fs::path path, const RunProgress& progress) {
+/// Returns the last step that the file still has.
+std::optional<int64_t> cut_back(const fs::path& path, const RunProgress& progress) {
   std::ifstream stream{path, std::ios::binary};
-  if (!stream) return path;
+  if (!stream) return std::nullopt;
+  std::optional<int64_t> last_step;
   uintmax_t kept = 0;
   // A last line with no newline was cut off.
-  for (std::string line;
-       std::getline(stream, line) && !stream.eof() && !is_after(progress, line);) {
-    kept += line.size() + 1;
+  for (std::string text; std::getline(stream, text) && !stream.eof(); kept += text.size() + 1) {
+    const Json line = Json::parse(text, nullptr, false);
+    // A line that is not ours is no reason to drop those after it.
+    if (!line.contains("step") || !line["step"].is_number_integer()) continue;
+    if (is_after(progress, line)) break;
+    last_step = line["step"].get<int64_t>();
   }
   fs::resize_file(path, kept);
-  return path;
+  return last_step;
+}
+
+OutputFile continued(const fs::path& path, const RunProgress& progress) {
+  cut_back(path, progress);
+  return OutputFile{path, OutputFile::Mode::append};
 }
 
 }  // namespace
 
 MetricsLog::MetricsLog(const fs::path& folder, const RunProgress& progress)
-    : lines_(cut_back(folder / kFile, progress), OutputFile::Mode::append),
-      events_(folder, progress.step + 1) {}
+    : lines_(continued(folder / kFile, progress)),
+      events_(folder, progress.step + 1),
+      times_(continued(folder / kTimesFile, progress)),
+      sampled_step_(cut_back(folder / kSamplesFile, progress)) {}
 
-void MetricsLog::add(const StepMetrics& metrics) {
+void MetricsLog::add(const StepMetrics& metrics, int64_t tokens) {
   const Json line{{"step", metrics.step},
                   {"loss", number(metrics.loss)},
                   {"lr", number(metrics.lr)},
@@ -48,8 +58,11 @@ void MetricsLog::add(const StepMetrics& metrics) {
                              {"lr", metrics.lr},
                              {"grad_norm", metrics.grad_norm},
                              {"loss_scale", metrics.loss_scale}});
+  stretch_ = {metrics.step, stretch_.steps + 1, stretch_.tokens + tokens, stretch_.begin,
+              Clock::now()};
+  if (stretch_.end - stretch_.begin >= std::chrono::seconds{1}) end_stretch();
   // Often enough for `tail -f`; every step could stall a fast one on a slow disk.
-  if (std::chrono::steady_clock::now() - flushed_ >= std::chrono::milliseconds{20}) flush();
+  if (stretch_.end - flushed_ >= std::chrono::milliseconds{20}) flush();
 }
 
 void MetricsLog::add(const Validation& validation) {
@@ -64,15 +77,39 @@ void MetricsLog::add(const Validation& validation) {
   flush();
 }
 
+void MetricsLog::add(const fs::path& folder, int64_t step, const std::vector<Sample>& samples) {
+  if (std::exchange(sampled_step_, step) == step) return;
+  Json line{{"step", step}, {"samples", Json::array()}};
+  for (const auto& [prompt, text] : samples) {
+    line["samples"].push_back({{"prompt", prompt}, {"text", text}});
+  }
+  OutputFile file{folder / kSamplesFile, OutputFile::Mode::append};
+  file.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+  file.sync();
+}
+
+void MetricsLog::end_stretch() {
+  if (stretch_.steps == 0) return;
+  const Json line{
+      {"step", stretch_.last_step},
+      {"steps", stretch_.steps},
+      {"tokens", stretch_.tokens > 0 ? Json(stretch_.tokens) : Json{}},
+      {"seconds", number(std::chrono::duration<float>{stretch_.end - stretch_.begin}.count())}};
+  times_.write(line.dump() + '\n');
+  times_.flush();
+  stretch_ = {.begin = stretch_.end, .end = stretch_.end};
+}
+
 void MetricsLog::flush() {
   lines_.flush();
   events_.file().flush();
-  flushed_ = std::chrono::steady_clock::now();
+  flushed_ = Clock::now();
 }
 
 void MetricsLog::sync() {
   lines_.sync();
   events_.file().sync();
+  times_.sync();
 }
 
 }  // namespace hs

@@ -2,48 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "run/reports/compare_tables.h"
+#include "run/reports/html.h"
 #include "run/reports/svg_charts.h"
 
 namespace hs {
 namespace {
-
-constexpr const char* kHead = R"(<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Halfstep: is AMP faster here?</title>
-<style>
-:root { color-scheme: light dark; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 860px; margin: 2rem auto; padding: 0 1rem; }
-h2 { font-size: 1.1rem; margin: 2rem 0 0.6rem; }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
-th, td { padding: 0.25rem 0.6rem; text-align: right; border-bottom: 1px solid #8884; }
-th:first-child, td:first-child { text-align: left; }
-text { fill: currentColor; font-size: 13px; }
-polyline { fill: none; stroke-width: 2; opacity: 0.85; }
-.grid { stroke: #8884; }
-</style>
-<h1>Is AMP faster here?</h1>
-)";
-
-std::string section(const char* title, const std::string& content) {
-  return content.empty() ? "" : fmt::format("<h2>{}</h2>\n{}\n", title, content);
-}
-
-std::string to_html(const Table& table) {
-  std::string rows;
-  for (const auto& row : table) {
-    rows += "<tr>";
-    for (const std::string& cell : row) {
-      rows += fmt::format("<{0}>{1}</{0}>", &row == table.data() ? "th" : "td", escaped(cell));
-    }
-    rows += "</tr>\n";
-  }
-  return "<table>\n" + rows + "</table>";
-}
 
 std::string throughput(const Comparison& comparison) {
   std::vector<Bar> bars;
@@ -64,29 +28,29 @@ std::string histories(const Comparison& comparison) {
     Curve loss{row.variant.name, i};
     Curve scale = loss;
     for (const StepMetrics& step : row.history) {
-      loss.values.push_back(step.loss);
-      scale.values.push_back(std::log2(step.loss_scale));
+      const auto x = static_cast<double>(loss.points.size() + 1);
+      loss.points.push_back({x, step.loss});
+      scale.points.push_back({x, step.loss_scale});
     }
     losses.push_back(loss);
     if (is_half(row.variant.amp.dtype())) scales.push_back(scale);
   }
-  return section("Loss", line_chart(losses, "training loss")) +
-         section("Loss scale", line_chart(scales, "log2 of the scale"));
+  return section("Training",
+                 legend(losses) + side_by_side(line_chart(losses, {"step", "Loss"}) +
+                                               line_chart(scales, {"step", "Loss scale"})));
 }
 
 }  // namespace
 
 std::string html_report(const Comparison& comparison) {
-  std::string page = kHead + fmt::format("<p>{}</p>\n<ul>\n", escaped(describe_run(comparison)));
-  for (const std::string& sentence : conclusions(comparison)) {
-    page += "<li>" + escaped(sentence) + "</li>\n";
-  }
-  page += "</ul>\n" +
-          section("Throughput", throughput(comparison) + to_html(results_table(comparison)));
+  std::string content =
+      "<p>" + escaped(describe_run(comparison)) + "</p>\n" + html_list(conclusions(comparison)) +
+      section("Throughput", throughput(comparison) + html_table(results_table(comparison)));
   if (comparison.analysis) {
-    page += section("Where the time goes", to_html(profile_table(*comparison.analysis)));
+    content += section("Where the time goes", html_table(profile_table(*comparison.analysis)));
   }
-  return page + (comparison.forward_only ? "" : histories(comparison)) + "</html>\n";
+  if (!comparison.forward_only) content += histories(comparison);
+  return html_page("Is AMP faster here?", content);
 }
 
 }  // namespace hs

@@ -5,20 +5,28 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
+
+#include "run/reports/html.h"
 
 namespace hs {
 namespace {
 
-constexpr double kWidth = 860;
+// The plot of a line chart, in pixels.
+constexpr double kPlotLeft = 64;
+constexpr double kPlotRight = 364;
+constexpr double kPlotTop = 36;
+constexpr double kPlotBottom = 236;
 
-const char* color_of(size_t index) {
-  constexpr std::array kPalette{"#8a8f98", "#0072b2", "#56b4e9", "#e69f00", "#009e73",
-                                "#d55e00", "#cc79a7", "#7b61c9", "#9a8700"};
-  return kPalette[index % kPalette.size()];
+std::string color_of(size_t index) {
+  constexpr std::array kPalette{"#8a8f98", "#0072b2", "#d55e00", "#009e73", "#e69f00",
+                                "#cc79a7", "#56b4e9", "#7b61c9", "#9a8700"};
+  if (index < kPalette.size()) return kPalette[index];
+  return fmt::format("hsl({} 60% 50%)", index * 137 % 360);  // the golden angle spreads them
 }
 
-std::string svg(double height, const std::string& content) {
-  return fmt::format(R"(<svg viewBox="0 0 {} {}" role="img">{}</svg>)", kWidth, height, content);
+std::string svg(double width, double height, const std::string& content) {
+  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\">{}</svg>\n", width, height, content);
 }
 
 std::string text_at(double x, double y, const char* anchor, std::string_view text) {
@@ -26,53 +34,146 @@ std::string text_at(double x, double y, const char* anchor, std::string_view tex
                      escaped(text));
 }
 
-/// Maps a range of values onto pixels, with round ticks that take it in.
+std::string label_of(double value) {
+  const double size = std::abs(value);
+  for (const auto& [unit, suffix] : {std::pair{1e12, 'T'}, {1e9, 'G'}, {1e6, 'M'}, {1e3, 'k'}}) {
+    if (size >= unit && size < 1e15) return fmt::format("{:.5g}{}", value / unit, suffix);
+  }
+  return fmt::format("{:.5g}", value);
+}
+
+/// An axis from its first tick to its last.
 struct Scale {
-  Scale(double least, double most, double from_pixel, double to_pixel, double finest)
-      : from(from_pixel), to(to_pixel) {
-    const double rough = std::max((most - least) / 6, finest);
-    const double power = std::pow(10, std::floor(std::log10(rough)));
-    const double multiple = rough / power;
-    tick = power * (multiple <= 1 ? 1 : multiple <= 2 ? 2 : multiple <= 5 ? 5 : 10);
-    low = std::floor(least / tick) * tick;
-    ticks = std::max(1, static_cast<int>(std::ceil((most - low) / tick)));
+  /// From 0 to 1.
+  double share_at(double value) const {
+    const auto place = [&](double at) { return is_logarithmic ? std::log(at) : at; };
+    return (place(value) - place(ticks.front())) / (place(ticks.back()) - place(ticks.front()));
   }
 
-  double operator()(double value) const {
-    return from + (value - low) / (ticks * tick) * (to - from);
-  }
-  double value_at(int index) const { return low + index * tick; }
-
-  double from;
-  double to;
-  double tick;
-  double low;
-  int ticks;
+  std::vector<double> ticks;
+  bool is_logarithmic = false;
 };
 
-std::string polyline(const Curve& curve, const Scale& x, const Scale& y) {
-  constexpr size_t kMostPoints = 1000;
-  const size_t stride = curve.values.size() / kMostPoints + 1;
-  std::string points;
-  for (size_t i = 0; i < curve.values.size(); i += stride) {
-    if (!std::isfinite(curve.values[i])) continue;
-    points += fmt::format("{:.1f},{:.1f} ", x(static_cast<double>(i + 1)), y(curve.values[i]));
+/// The least of 1, 2 and 5 times a power of ten that is not below `value`.
+double round_number_from(double value) {
+  const double power = std::pow(10, std::floor(std::log10(value)));
+  const double multiple = value / power;
+  return power * (multiple <= 1 ? 1 : multiple <= 2 ? 2 : multiple <= 5 ? 5 : 10);
+}
+
+Scale linear_scale(double least, double most) {
+  const double span = most > least ? std::max(most - least, std::abs(most) / 1000) : std::abs(most);
+  const double tick = span > 0 ? round_number_from(span / 5) : 1;
+  const double first = std::floor(least / tick);
+  Scale scale;
+  while (scale.ticks.size() < 2 || scale.ticks.back() < most) {
+    scale.ticks.push_back((first + static_cast<double>(scale.ticks.size())) * tick);
   }
-  return fmt::format(R"(<polyline points="{}" stroke="{}"/>)", points, color_of(curve.color));
+  return scale;
+}
+
+/// Its ticks are at 1, 2 and 5 in each decade if there are few, and else at whole decades.
+Scale logarithmic_scale(double least, double most) {
+  const double decades = std::log10(most / least);
+  const auto next = [&](double tick) {
+    return decades <= 2.5 ? round_number_from(1.5 * tick)
+                          : tick * std::pow(10, std::ceil(decades / 6));
+  };
+  double first = std::pow(10, std::floor(std::log10(least)));
+  while (next(first) <= least) first = next(first);
+  Scale scale{{first}, true};
+  while (scale.ticks.back() < most) scale.ticks.push_back(next(scale.ticks.back()));
+  return scale;
+}
+
+struct Plot {
+  double x_pixel(double value) const { return std::lerp(kPlotLeft, kPlotRight, x.share_at(value)); }
+  double y_pixel(double value) const { return std::lerp(kPlotBottom, kPlotTop, y.share_at(value)); }
+  std::string pixel(double at, double value) const {
+    return fmt::format("{:.1f},{:.1f} ", x_pixel(at), y_pixel(value));
+  }
+
+  Scale x;
+  Scale y;
+};
+
+/// The points of a curve that lie in one column of pixels.
+struct Column {
+  void add(const Point& point) {
+    x = point.x;
+    if (!std::isfinite(point.y)) {
+      has_fault = true;
+      return;
+    }
+    least = std::min(least, point.y);
+    most = std::max(most, point.y);
+    mean += (point.y - mean) / static_cast<double>(++count);
+  }
+
+  double x = 0;       // of the last
+  int64_t count = 0;  // of those that are finite
+  double least = INFINITY;
+  double most = -INFINITY;
+  double mean = 0;
+  bool has_fault = false;
+};
+
+Plot plot_for(const std::vector<Curve>& curves, const Axes& axes) {
+  constexpr double kWideRange = 4;
+  Column all;
+  double right = 0;
+  for (const Curve& curve : curves) {
+    for (const Point& point : curve.points) all.add(point);
+    right = std::max(right, all.x);
+  }
+  if (axes.y_from_zero || all.count == 0) all.add({0, 0});
+  const bool is_wide = all.least > 0 && all.most > kWideRange * all.least;
+  return {linear_scale(0, right),
+          is_wide ? logarithmic_scale(all.least, all.most) : linear_scale(all.least, all.most)};
+}
+
+std::vector<Column> columns_of(const Curve& curve, const Plot& plot) {
+  std::vector<Column> columns;
+  double end = 0;  // of the last column
+  for (const Point& point : curve.points) {
+    if (const double at = plot.x_pixel(point.x); at > end) {
+      columns.emplace_back();
+      end = std::ceil(at);
+    }
+    columns.back().add(point);
+  }
+  return columns;
+}
+
+std::string drawn(const Curve& curve, const Plot& plot) {
+  constexpr size_t kMostDots = 30;
+  const std::vector<Column> columns = columns_of(curve, plot);
+  std::string line;
+  std::string band;
+  std::string marks;
+  for (const Column& column : columns) {
+    const double x = plot.x_pixel(column.x);
+    if (column.has_fault) {
+      marks += fmt::format(R"(<path class="fault" d="M{:.1f} {}l6 6m0 -6l-6 6"/>)", x - 3,
+                           kPlotTop - 12);
+    }
+    if (column.count == 0) continue;
+    line += plot.pixel(column.x, column.mean);
+    band = plot.pixel(column.x, column.least) + band + plot.pixel(column.x, column.most);
+    if (columns.size() > kMostDots) continue;
+    marks +=
+        fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2"/>)", x, plot.y_pixel(column.mean));
+  }
+  if (columns.size() < curve.points.size()) marks += "<polygon points=\"" + band + "\"/>";
+  return fmt::format(
+      R"(<g stroke="{0}" fill="{0}"><title>{1}</title>{2}<polyline points="{3}"/></g>)",
+      color_of(curve.color), escaped(curve.name), marks, line);
 }
 
 }  // namespace
 
-std::string escaped(std::string_view text) {
-  std::string safe;
-  for (const char c : text) {
-    const bool special = std::string_view{"&<>\"'"}.find(c) != std::string_view::npos;
-    safe += special ? fmt::format("&#{};", int{c}) : std::string{c};
-  }
-  return safe;
-}
-
 std::string bar_chart(const std::vector<Bar>& bars) {
+  constexpr double kWidth = 1100;
   constexpr double kLeft = 80;
   constexpr double kRow = 32;
   double longest = 0;
@@ -87,43 +188,41 @@ std::string bar_chart(const std::vector<Bar>& bars) {
     content += text_at(kLeft + length + 8, top + 17, "start", bar.label);
     top += kRow;
   }
-  return svg(top, content);
+  return svg(kWidth, top, content);
 }
 
-std::string line_chart(const std::vector<Curve>& curves, std::string_view axis_title) {
-  constexpr double kBottom = 260;
-  std::vector<double> finite;
-  size_t steps = 1;
-  for (const Curve& curve : curves) {
-    std::ranges::copy_if(curve.values, std::back_inserter(finite),
-                         [](double value) { return std::isfinite(value); });
-    steps = std::max(steps, curve.values.size());
+std::string line_chart(const std::vector<Curve>& curves, const Axes& axes) {
+  if (std::ranges::all_of(curves, [](const Curve& curve) { return curve.points.empty(); })) {
+    return "";
   }
-  if (finite.empty()) return "";
-  const auto [least, most] = std::ranges::minmax(finite);
-  const Scale x{0, static_cast<double>(steps), 80, kWidth - 120, 1};
-  const Scale y{least, most, kBottom, 30, most > least ? 0.0 : 1.0};
-
+  const Plot plot = plot_for(curves, axes);
   std::string content =
-      text_at(x.from, 14, "start", axis_title) + text_at(x.to + 30, kBottom + 20, "start", "step");
-  for (int i = 0; i <= y.ticks; ++i) {
-    const double at = y(y.value_at(i));
-    content += fmt::format(R"(<path class="grid" d="M{} {:.1f}H{}"/>)", x.from, at, x.to);
-    content += text_at(x.from - 10, at + 4, "end", fmt::format("{:.5g}", y.value_at(i)));
+      text_at(kPlotLeft, 14, "start",
+              axes.y_title + (plot.y.is_logarithmic ? " (log scale)" : "")) +
+      text_at(std::midpoint(kPlotLeft, kPlotRight), kPlotBottom + 38, "middle", axes.x_title);
+  for (const double tick : plot.y.ticks) {
+    const double at = plot.y_pixel(tick);
+    content += fmt::format(R"(<path class="grid" d="M{} {:.1f}H{}"/>)", kPlotLeft, at, kPlotRight);
+    content += text_at(kPlotLeft - 6, at + 4, "end", label_of(tick));
   }
-  for (int i = 0; i <= x.ticks; ++i) {
-    content +=
-        text_at(x(x.value_at(i)), kBottom + 20, "middle", fmt::format("{:.0f}", x.value_at(i)));
+  for (const double tick : plot.x.ticks) {
+    content += text_at(plot.x_pixel(tick), kPlotBottom + 19, "middle", label_of(tick));
   }
-  double legend = y.to;
+  for (const Curve& curve : curves) content += drawn(curve, plot);
+  return svg(kPlotRight + 24, kPlotBottom + 46, content);
+}
+
+std::string legend(const std::vector<Curve>& curves) {
+  std::string entries;
   for (const Curve& curve : curves) {
-    content += polyline(curve, x, y);
-    content += fmt::format(R"(<rect x="{}" y="{}" width="16" height="4" fill="{}"/>)", x.to + 20,
-                           legend, color_of(curve.color));
-    content += text_at(x.to + 42, legend + 6, "start", curve.name);
-    legend += 22;
+    entries += fmt::format(R"(<span><i style="background: {}"></i>{}</span>)",
+                           color_of(curve.color), escaped(curve.name));
   }
-  return svg(kBottom + 30, content);
+  return "<div class=\"legend\">" + entries + "</div>\n";
+}
+
+std::string side_by_side(const std::string& charts) {
+  return charts.empty() ? "" : "<div class=\"charts\">\n" + charts + "</div>\n";
 }
 
 }  // namespace hs

@@ -2,6 +2,7 @@
 
 #include "halfstep/run.h"
 #include "run/config/config.h"
+#include "run/logs/sample.h"
 #include "run/tasks/task_data.h"
 #include "src/formats/checkpoint.h"
 
@@ -10,8 +11,8 @@ namespace hs {
 /// A model on a device.
 struct BuiltModel {
   Objective objective;
-  /// Logs how the model continues each of `train.sample_prompts`.
-  std::function<void(const Logger&)> log_samples = [](const Logger&) {};
+  /// How the model continues each of `train.sample_prompts`. It may be absent.
+  std::function<std::vector<Sample>()> samples{};
 };
 
 /// The one record that binds a run's data, model, loss and update rule to its config.

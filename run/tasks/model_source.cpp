@@ -82,7 +82,7 @@ ModelSource tiny_transformer(Config& config, const std::optional<Checkpoint>& re
     if (settled.lora.rank > 0) model.add_adapters(parameters, settled.lora);
     if (saved) saved->load_into(parameters);
     return BuiltModel{{[model](const Batch& batch) { return model.loss(batch); }},
-                      sample_logger(model, parameters.amp(), settled, data)};
+                      sample_maker(model, parameters.amp(), settled, data)};
   };
   const auto tokenizer = [saved] { return saved ? saved->tokenizer() : std::nullopt; };
   const auto describe = [base](const std::filesystem::path& folder, const Config& settled) {

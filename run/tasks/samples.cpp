@@ -3,8 +3,6 @@
 #include "halfstep/autocast.h"
 #include "halfstep/generate.h"
 #include "run/tasks/run_files.h"
-#include "src/base/require.h"
-#include "src/base/utf8.h"
 #include "src/data/record_encoding.h"
 
 namespace hs {
@@ -15,9 +13,9 @@ constexpr int64_t kSampleTokens = 64;
 
 }  // namespace
 
-std::function<void(const Logger&)> sample_logger(const TinyTransformer& model, Amp amp,
-                                                 const Config& config, const TaskData& data) {
-  if (config.sample_prompts.empty()) return [](const Logger&) {};
+std::function<std::vector<Sample>()> sample_maker(const TinyTransformer& model, Amp amp,
+                                                  const Config& config, const TaskData& data) {
+  if (config.sample_prompts.empty()) return nullptr;
   if (!data.tokenizer)
     config.reject(kKey, "needs a tokenizer, which this run's data does not have");
   if (!config.model.causal) config.reject(kKey, "needs a causal model");
@@ -35,12 +33,14 @@ std::function<void(const Logger&)> sample_logger(const TinyTransformer& model, A
                                 .temperature = 0,
                                 .vocab_size = tokenizer.vocab_size(),
                                 .end_tokens = tokenizer.end_tokens()};
-  return [=](const Logger& log) {
+  return [=] {
     const Autocast autocast{model.context(), amp};
+    std::vector<Sample> samples;
+    samples.reserve(prompts.size());
     for (const auto& [text, ids] : prompts) {
-      const std::string continuation = tokenizer.decode_continuation(generate(model, ids, options));
-      log(LogLevel::info, on_one_line(concatenate("sample: ", text, " «", continuation, "»")));
+      samples.push_back({text, tokenizer.decode_continuation(generate(model, ids, options))});
     }
+    return samples;
   };
 }
 

@@ -46,6 +46,7 @@ void require_finite(const std::vector<NamedTensor>& weights, int64_t step) {
 
 bool saves_before_its_end(const Job& job) {
   return job.config.checkpoint_every > 0 ||
+         job.config.optimizer.schedule.kind == Schedule::Kind::wsd ||
          (job.config.eval_every > 0 && job.data.validation.count > 0);
 }
 

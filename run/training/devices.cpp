@@ -8,7 +8,6 @@
 #include "src/distributed/agreement.h"
 #include "src/distributed/rank_group.h"
 #include "src/runtime/backend.h"
-#include "src/runtime/cuda_status.h"
 
 namespace hs {
 
@@ -40,6 +39,30 @@ Context make_context(const Config& config, const Logger& log) {
                   .kernels = config.kernels,
                   .log = log,
                   .ranks = config.ranks}};
+}
+
+double peak_flops(const GpuProperties& gpu, Precision precision) {
+  /// In one cycle of one multiprocessor.
+  struct Rates {
+    double fp32;
+    double half;
+  };
+  static const std::map<int, Rates> by_architecture{
+      {80, {128, 2048}}, {90, {256, 4096}}, {100, {256, 8192}}};
+  const auto found = by_architecture.find(gpu.architecture);
+  const bool is_h20 = gpu.name.ends_with("H20") || gpu.name.find("H20-") != std::string::npos;
+  if (found == by_architecture.end() || is_h20) return 0;  // whose tensor cores are slowed
+  const double cycles = 1e3 * gpu.highest_clock_khz * gpu.multiprocessors;
+  if (precision == Precision::fp32) return cycles * found->second.fp32;
+  if (precision == Precision::tf32) return cycles * found->second.half / 2;
+  const bool is_half_type = precision == Precision::fp16 || precision == Precision::bf16;
+  return is_half_type ? cycles * found->second.half : 0;
+}
+
+double peak_flops(Device device, Precision precision) {
+  if (!device.is_cuda()) return 0;
+  const std::optional<GpuProperties> gpu = cuda_status(device.index).gpu;
+  return gpu ? peak_flops(*gpu, precision) : 0;
 }
 
 void require_room(Device device, const TransformerConfig& model, double bytes_per_weight) {

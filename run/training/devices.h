@@ -2,6 +2,7 @@
 #pragma once
 
 #include "run/config/config.h"
+#include "src/runtime/cuda_status.h"
 
 namespace hs {
 
@@ -12,6 +13,12 @@ Device chosen_device(const Config& config, const Logger& log);
 Precision chosen_precision(std::optional<Precision> precision, Device device);
 
 Context make_context(const Config& config, const Logger& log);
+
+/// FLOP/s in dense matmuls at the highest clock. It is 0 where the properties do not settle it:
+/// cards of one architecture for desktops and for workstations differ in their tensor cores' rate.
+double peak_flops(const GpuProperties& gpu, Precision precision);
+/// The same, and 0 for the CPU.
+double peak_flops(Device device, Precision precision);
 
 /// Throws OutOfMemory at once for a model that the device could never hold, rather than after
 /// filling its memory.

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <queue>
 #include <utility>
 
 #include "halfstep/error.h"
@@ -13,6 +14,7 @@
 #include "run/training/setup.h"
 #include "run/training/step_times.h"
 #include "run/training/stop_signals.h"
+#include "src/base/utf8.h"
 #include "src/distributed/agreement.h"
 #include "src/train/train_step_parts.h"
 
@@ -95,6 +97,13 @@ class Trainer {
 
   bool is_tiny_transformer() const { return !options_.model; }
 
+  bool is_wsd() const { return config_.optimizer.schedule.kind == Schedule::Kind::wsd; }
+
+  bool is_about_to_decay() const {
+    return is_wsd() && !progress_.decay_start &&
+           progress_.step >= config_.optimizer.schedule.decay_start();
+  }
+
   /// Rank 0 does it, and the others wait to hear how it went.
   void write(const std::function<void(RunFolder&)>& work) {
     run_collectively(ranks_, [&] {
@@ -168,6 +177,7 @@ class Trainer {
     }
     // Besides those that are kept: the best, and the new one before the oldest goes.
     if (config_.keep_checkpoints > 0) held = std::min(held, config_.keep_checkpoints + 2);
+    if (is_wsd()) held += config_.eval_every > 0 ? 2 : 1;  // before the decay, and the best by then
     write([&](RunFolder& folder) { folder.check_room(held, options_.log); });
   }
 
@@ -194,6 +204,8 @@ class Trainer {
     } catch (const StepAbandoned&) {
       return false;
     }
+    flops_under_way_.push(TrainStepParts::flops(step_));
+    if (is_about_to_decay()) progress_.decay_start = progress_.step;
     ++progress_.step;
     progress_.data_position = setup_.batches->position();
     unsaved_ = true;
@@ -208,12 +220,15 @@ class Trainer {
   }
 
   void on_step(const StepMetrics& metrics) {
-    if (folder_) folder_->metrics().add(metrics);
+    const TrainProgress reported{metrics, config_.steps, setup_.job.tokens_per_step(),
+                                 flops_under_way_.front(), peak_flops_};
+    flops_under_way_.pop();
+    if (folder_) folder_->metrics().add(metrics, reported.tokens_per_step);
     watch_loss(metrics);
     if (!std::exchange(paused_, false)) times_.add(metrics.seconds);
     progress_.skipped_steps += metrics.skipped ? 1 : 0;
     progress_.loss = metrics.loss;
-    if (options_.on_step) options_.on_step({metrics, config_.steps, setup_.job.tokens_per_step()});
+    if (options_.on_step) options_.on_step(reported);
   }
 
   void watch_loss(const StepMetrics& metrics) {
@@ -252,12 +267,16 @@ class Trainer {
       show_samples();
     }
     const bool is_best = progress_.best && progress_.best->step == progress_.step;
-    if (is_due(config_.checkpoint_every) || is_best) save();
+    const bool ends_stable_phase = progress_.step > 0 && is_about_to_decay();
+    if (is_due(config_.checkpoint_every) || is_best || ends_stable_phase) save();
   }
 
   /// Waits for the steps under way. The next one's time is not a step's.
   void pause() {
-    run_collectively(ranks_, [&] { step_.finish(); });
+    run_collectively(ranks_, [&] {
+      step_.finish();
+      if (folder_) folder_->metrics().end_stretch();
+    });
     paused_ = true;
   }
 
@@ -289,9 +308,15 @@ class Trainer {
   }
 
   void show_samples() {
-    if (config_.sample_prompts.empty()) return;
+    if (!setup_.model.samples) return;
     pause();
-    write([&](RunFolder& /*folder*/) { setup_.model.log_samples(options_.log); });
+    write([&](RunFolder& folder) {
+      const std::vector<Sample> samples = setup_.model.samples();
+      for (const auto& [prompt, text] : samples) {
+        info(on_one_line(fmt::format("sample: {} «{}»", prompt, text)));
+      }
+      folder.add_samples(progress_.step, samples);
+    });
   }
 
   void save() {
@@ -364,6 +389,8 @@ class Trainer {
   std::optional<RunFolder> folder_;  // on rank 0
   CheckpointWriter writer_{setup_, options_.log};
   StepTimes times_;
+  std::queue<double> flops_under_way_;  // of each step that is still to be reported
+  double peak_flops_ = peak_flops(setup_.context.device(), setup_.parameters.amp().precision());
   Clock::time_point step_started_;
   bool paused_ = true;
   TrainStep step_;  // last, since it reports its last steps as it goes

@@ -28,7 +28,8 @@ bool is_within(const fs::path& path, const fs::path& folder) {
 bool is_written_by_runs(const fs::path& path) {
   const std::string name = path.filename();
   return name == Checkpoint::kConfig || name == kMetricsFile || name == "summary.json" ||
-         name == checkpoints_of("") || name.starts_with("events.out.tfevents.");
+         name == "step_times.jsonl" || name == "step_samples.jsonl" || name == checkpoints_of("") ||
+         name.starts_with("events.out.tfevents.");
 }
 
 /// Lists the files below `root`, which is the part of a path that is no pattern.

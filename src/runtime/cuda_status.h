@@ -10,6 +10,8 @@ struct GpuProperties {
   std::string name;
   int architecture;  // such as 90
   int64_t memory_bytes;
+  int multiprocessors = 0;
+  int highest_clock_khz = 0;
 };
 
 /// Whether one GPU can be used and, if not, the first thing that stands in the way.

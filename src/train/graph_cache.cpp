@@ -23,7 +23,7 @@ GraphCache::GraphCache(Context context, int64_t capacity, Work work)
       work_(std::move(work)),
       pool_(state_of(context_).allocator.make_pool()) {}
 
-void GraphCache::run(const Batch& batch, const std::string& variant) {
+double GraphCache::run(const Batch& batch, const std::string& variant) {
   const auto hash = static_cast<int64_t>(std::hash<std::string>{}(layout_of(batch) + variant));
   const std::vector<int64_t> key = all_gather(context_.ranks(), hash);
   if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end()) {
@@ -33,6 +33,7 @@ void GraphCache::run(const Batch& batch, const std::string& variant) {
   }
   copy_batch(batch, entries_.front().batch);
   entries_.front().graph.replay();
+  return entries_.front().flops;
 }
 
 bool GraphCache::would_crowd_the_device(const Batch& batch) const {
@@ -73,7 +74,10 @@ void GraphCache::add(const std::vector<int64_t>& key, const Batch& batch) {
 GraphCache::Entry GraphCache::capture(std::vector<int64_t> key, const Batch& batch) {
   pool_->trim();  // of what only the graphs that have gone were using
   const Batch fixed = room_for(batch);
-  return {std::move(key), fixed, CapturedGraph{context_, pool_, [&] { work_(fixed); }}};
+  const Executor& executor = state_of(context_).executor;
+  const double flops_before = executor.flops();
+  return {std::move(key), fixed, CapturedGraph{context_, pool_, [&] { work_(fixed); }},
+          executor.flops() - flops_before};
 }
 
 void GraphCache::note_recapturing(const std::string& reason) const {

@@ -15,8 +15,9 @@ class GraphCache {
 
   GraphCache(Context context, int64_t capacity, Work work);
 
-  /// `variant` stands for all else that the work depends on. Every rank calls it.
-  void run(const Batch& batch, const std::string& variant = {});
+  /// `variant` stands for all else that the work depends on. Every rank calls it. It returns the
+  /// work's FLOPs.
+  double run(const Batch& batch, const std::string& variant = {});
 
  private:
   struct Entry {
@@ -25,6 +26,7 @@ class GraphCache {
     std::vector<int64_t> key;
     Batch batch;  // that the graph reads
     CapturedGraph graph;
+    double flops;
   };
 
   /// The largest batch so far cannot use the blocks of smaller ones, though they can use its

@@ -69,9 +69,11 @@ class StepRunner {
       throw;
     }
     if (context_.kernels().graph) {
-      graphs_.run(batch, frozen_pattern(optimizer_->parameters()));
+      flops_ = graphs_.run(batch, frozen_pattern(optimizer_->parameters()));
     } else {
+      const double flops_before = state_of(context_).executor.flops();
       launch_step(batch);
+      flops_ = state_of(context_).executor.flops() - flops_before;
     }
     metrics_.note_started();
   }
@@ -134,6 +136,7 @@ class StepRunner {
   GradScaler scaler_;
   MetricsRing metrics_;
   GraphCache graphs_;
+  double flops_ = 0;  // of the last step
 };
 
 TrainStep::TrainStep(const Optimizer& optimizer, LossFunction loss, TrainStepOptions options)
@@ -164,6 +167,8 @@ int64_t TrainStepParts::state_bytes(const TrainStep& step) {
   }
   return bytes;
 }
+
+double TrainStepParts::flops(const TrainStep& step) { return step.runner_->flops_; }
 
 void TrainStepParts::check_between_micro_batches(const TrainStep& step, Command check) {
   step.runner_->micro_batches_.check_between_parts(std::move(check));

@@ -12,6 +12,9 @@ struct TrainStepParts {
   /// The room that a HostCopies needs for that.
   static int64_t state_bytes(const TrainStep& step);
 
+  /// Of the matmuls and attention in the step that was started last.
+  static double flops(const TrainStep& step);
+
   /// See `MicroBatches::check_between_parts`.
   static void check_between_micro_batches(const TrainStep& step, Command check);
 };

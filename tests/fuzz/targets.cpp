@@ -9,6 +9,7 @@
 #include "models/transformer/model_shape.h"
 #include "run/config/config.h"
 #include "run/logs/metrics_log.h"
+#include "run/reports/run_report.h"
 #include "src/base/utf8.h"
 #include "src/data/record_encoding.h"
 #include "src/data/records.h"
@@ -164,7 +165,11 @@ void checkpoint(const std::string& bytes, const fs::path& folder) {
   may_refuse([&] { count_weights(read_model_shape(path)); });
   may_refuse([&] { read_progress(path); });
   may_refuse([&] { LoraFile::read(path); });
-  put(folder / MetricsLog::kFile, bytes);
+  for (const char* log : {MetricsLog::kFile, MetricsLog::kTimesFile, MetricsLog::kSamplesFile}) {
+    put(folder / log, bytes);
+  }
+  const std::string page = run_report({folder}, [](LogLevel, std::string_view) {});
+  expect(page.find("<script") == std::string::npos, "a run's text became part of the page");
   fs::remove(MetricsLog{folder, {.step = 3, .latest = Validation{2}}}.events_path());
 }
 

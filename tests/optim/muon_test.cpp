@@ -217,6 +217,28 @@ TEST_P(MuonRule, MisuseIsAnError) {
   EXPECT_TRUE(throws([&] { parameters.split_rows("weight", {3, 3}); }, "once an optimizer exists"));
 }
 
+HS_SUITE(MuonOnGpu, MuonTest, kGpuOnly);
+
+TEST_P(MuonOnGpu, AgreesWithTheCpuAtAModelsSizes) {
+  const std::vector<Shape> shapes{{3 * 256, 256}, {256, 9000}, {1536, 192}, {1536, 192}};
+  std::array both{Parameters{context(), Precision::bf16}, Parameters{Context{Device::cpu()}}};
+  std::vector<std::vector<float>> values;
+  values.reserve(shapes.size());
+  for (const Shape& shape : shapes) values.push_back(random_values(shape[0] * shape[1]));
+  for (Parameters& parameters : both) {
+    std::vector<Tensor> gradients;
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      parameters.add("p" + std::to_string(i), Tensor::zeros(parameters.context(), shapes[i]));
+      gradients.push_back(Tensor::from_floats(parameters.context(), shapes[i], values[i]));
+    }
+    parameters.split_rows("p0", {256, 256, 256});
+    step_with(parameters, gradients);
+  }
+  for (const auto& [name, weight] : both[0].all()) {
+    EXPECT_TRUE(close(weight, doubles(both[1].at(name)), kNewtonSchulzTolerance)) << name;
+  }
+}
+
 /// A small model with dropout, and two micro-batches a step.
 struct Training {
   Training(const Context& context, bool has_adapters)

@@ -89,6 +89,8 @@ TEST_F(Configs, WhatCanHardlyBeMeantIsDoubted) {
       {"data: {val_path: a}", "data.val_path is set, but data.path is not"},
       {"schedule: {warmup_steps: 61}", "warmup_steps (61) is more than the run's 60 steps"},
       {"schedule: {kind: cosine, min_lr: 1e-3}", "min_lr (0.001) is above optimizer.lr (0.0003)"},
+      {"schedule: {kind: linear, decay_steps: 5}", "schedule.kind is not wsd"},
+      {"schedule: {kind: wsd, warmup_steps: 9, decay_steps: 52}", "more than the run's 60 steps"},
       {"schedule: {min_lr: 1e-5}", "schedule.kind is constant"},
       {"optimizer: {lr: 0}", "no weight changes"},
       {"optimizer: {lr: 0.1, weight_decay: 10}", "wipes out the weights"},
@@ -172,9 +174,10 @@ TEST_F(Configs, MalformedTextIsRefused) {
   EXPECT_TRUE(refused("seed: 1\nmodel: {dim: [\n", "not valid YAML"));
   EXPECT_TRUE(refused("seed: 1\n---\nseed: 2\n", "my.yaml:3: a config is one YAML document"));
   EXPECT_TRUE(refused_override("train.steps", "expected key=value"));
-  EXPECT_TRUE(throws([] { load_config("absent.yaml"); },
-                     "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
-                     "finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, tiny.yaml"));
+  EXPECT_TRUE(throws(
+      [] { load_config("absent.yaml"); },
+      "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
+      "finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, pretrain.yaml, tiny.yaml"));
 }
 
 }  // namespace

@@ -213,8 +213,9 @@ TEST_F(Corpora, FoldersThatExistAreNoPatterns) {
 
 TEST_F(Corpora, RunsAreLeftOut) {
   folder.write("p/a.txt", "AA");
-  for (const char* file : {"config.yaml", "metrics.jsonl", "summary.json", "events.out.tfevents.1",
-                           "checkpoints/step-1/checkpoint.json"}) {
+  for (const char* file :
+       {"config.yaml", "metrics.jsonl", "summary.json", "step_times.jsonl", "step_samples.jsonl",
+        "events.out.tfevents.1", "checkpoints/step-1/checkpoint.json"}) {
     folder.write(std::string{"p/runs/a/"} + file, "no");
     folder.write(std::string{"p/"} + file, "no");
   }

@@ -81,6 +81,16 @@ TEST_P(Runs, WithSgdAndFrozenLayersResumeToTheSameBits) {
   EXPECT_EQ(shell("halfstep eval whole --device " + to_string(device())), 0) << text("stderr");
 }
 
+TEST_P(Runs, WithMuonResumeToTheSameBits) {
+  const std::vector<std::string> keys{"optimizer.kind=muon", "model.activation=swiglu"};
+  const RunResult whole = hs::train(options_for("whole", keys));
+  EXPECT_EQ(weights_of(stop_and_resume(options_for("broken", keys))), weights_of(whole));
+  EXPECT_THAT(text("whole/config.yaml"), HasSubstr("momentum: 0.95\n  nesterov: true"));
+  EXPECT_THAT(SafetensorsFile{whole.checkpoint / "state.safetensors"}.names(),
+              testing::IsSupersetOf({"momentum.blocks.1.mlp.up.weight", "first_moment.head.weight",
+                                     "first_moment.tokens.weight", "first_moment.norm.weight"}));
+}
+
 HS_SUITE(RunControl, RunTest, kBackends);
 
 TEST_P(RunControl, GivesWhatTheCommandGives) {

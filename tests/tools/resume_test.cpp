@@ -126,6 +126,61 @@ TEST_P(Resume, TheLastFewCheckpointsAndTheBestAreKept) {
   EXPECT_THAT(text("stdout"), HasSubstr("run/checkpoints/step-3)"));
 }
 
+class WsdTest : public ResumeTest {
+ protected:
+  /// Trains in the folder `run`, with a decay of a fifth unless `more` says otherwise.
+  std::string wsd(const std::string& more) const {
+    write_story();
+    return train(
+        "--set data.path=story.txt --set optimizer.kind=muon --set model.dropout=0.1 "
+        "--set schedule.kind=wsd --set model.dim=8 --set 'train={eval_every: 3, eval_batches: 1, "
+        "keep_checkpoints: 1, deterministic: true}' " +
+        more);
+  }
+};
+
+HS_SUITE(Wsd, WsdTest, kBackends);
+
+TEST_P(Wsd, ARunThatIsMadeLongerGetsTheBitsOfOneThatWasLongFromTheStart) {
+  const std::string prompts = "--set train.sample_prompts=the ";
+  ASSERT_EQ(shell(wsd(prompts + "--set train.steps=13 && mv run whole")), 0) << text("stderr");
+  ASSERT_EQ(shell(wsd(prompts + "--set train.steps=10")), 0);
+  EXPECT_THAT(saved_steps(), ElementsAre(10, 8, 6));  // 6 was the best at step 8
+  const std::string short_end = text("run/checkpoints/step-10/checkpoint.json");
+
+  ASSERT_EQ(shell("train --resume run --set train.steps=13 --dry-run"), 0) << text("stderr");
+  EXPECT_THAT(saved_steps(), ElementsAre(10, 8, 6));
+  ASSERT_EQ(shell("train --resume run --set train.steps=13"), 0) << text("stderr");
+  EXPECT_THAT(text("stderr"), HasSubstr("goes back to step 8, before its decay"));
+  expect_the_same_end(13);
+  EXPECT_EQ(text("run/step_samples.jsonl"), text("whole/step_samples.jsonl"));
+  EXPECT_EQ(text("run/checkpoints/decayed-step-10/checkpoint.json"), short_end);
+  EXPECT_EQ(shell("halfstep generate run/checkpoints/decayed-step-10 --max-tokens 1"), 0);
+
+  ASSERT_EQ(shell("train --resume run"), 0);  // which samples once more, and has nothing to do
+  expect_the_same_end(13);
+  EXPECT_EQ(text("run/step_samples.jsonl"), text("whole/step_samples.jsonl"));
+}
+
+TEST_P(Wsd, GoesBackWithEpochsAndToTheVeryStart) {
+  const std::string decay = "--set schedule.decay_steps=4 ";
+  ASSERT_EQ(shell(wsd(decay + "--set train.epochs=0.25 && mv run whole")), 0) << text("stderr");
+  ASSERT_EQ(shell(wsd(decay + "--set train.epochs=0.125")), 0);
+  ASSERT_EQ(summary()["steps"], 4);
+  ASSERT_EQ(shell("train --resume run --set train.epochs=0.25"), 0) << text("stderr");
+  expect_the_same_end(8);
+}
+
+TEST_P(Wsd, SaysWhenTheRateJumps) {
+  ASSERT_EQ(shell(wsd("--set train.steps=10 && cp -r run copy")), 0) << text("stderr");
+  ASSERT_EQ(shell("train --resume copy --set train.steps=11 --set schedule.decay_steps=5"), 0);
+  EXPECT_THAT(text("stderr"), HasSubstr("the rate drops at once; with schedule.decay_steps=3 it"));
+
+  ASSERT_EQ(shell("rm -r run/checkpoints/step-8 && train --resume run --set train.steps=15"), 0);
+  EXPECT_THAT(text("stderr"), HasSubstr("goes on from step 10, and its rate jumps back up"));
+  EXPECT_THAT(saved_steps(), testing::Contains(12));
+}
+
 TEST_P(Resume, ABadTokenDeepInTheDataLosesNoSteps) {
   // Past the 2^28 tokens that are checked at the start, where only a moved position reaches it.
   constexpr int64_t kGood = (1 << 28) + 16 * 8;

@@ -160,6 +160,16 @@ void add_tokenize_flags(CLI::App& tokenize, TokenizeArguments& arguments) {
   add_size_flag(tokenize, "--tokens-per-file", arguments.tokens_per_file);
 }
 
+void add_report_flags(CLI::App& report, ReportArguments& arguments) {
+  report.add_option("runs", arguments.runs, "The folders of runs, which may still be going")
+      ->required()
+      ->transform(expanded);
+  report.add_option("--out", arguments.out, "The page to write")
+      ->type_name("FILE.html")
+      ->required()
+      ->transform(expanded);
+}
+
 void add_compare_flags(CLI::App& compare, CompareArguments& arguments) {
   compare.add_flag("--opt-levels", arguments.options.opt_levels,
                    "Run the half types at O1, O2 and O3");
@@ -264,6 +274,11 @@ int run_command_line(std::vector<std::string> arguments) {
                                [&] { return export_command(model, exporting, console); });
   add_model_flags(exporter, model);
   add_export_flags(exporter, exporting);
+
+  ReportArguments reporting;
+  add_report_flags(command("report", "Write a page that compares runs",
+                           [&] { return report_command(reporting, console); }),
+                   reporting);
 
   CompareArguments comparing;
   CLI::App& compare = command("compare", "Find out whether AMP is faster here, and why",

@@ -68,6 +68,11 @@ struct TokenizeArguments {
   std::optional<int64_t> train_bpe;
 };
 
+struct ReportArguments {
+  std::vector<std::string> runs;
+  std::string out;
+};
+
 struct CompareArguments {
   CompareOptions options;
   std::string report;
@@ -98,6 +103,7 @@ int generate_command(const ModelArguments& model, const GenerateArguments& argum
 int chat_command(const ModelArguments& model, const ChatArguments& arguments, Console& console);
 int export_command(const ModelArguments& model, const ExportArguments& arguments, Console& console);
 int tokenize_command(const TokenizeArguments& arguments, Console& console);
+int report_command(const ReportArguments& arguments, Console& console);
 int compare_command(const ConfigArguments& config, const CompareArguments& arguments,
                     Console& console);
 int bench_command(const BenchArguments& arguments, Console& console);

@@ -32,6 +32,17 @@ void ignore_kernels_variable(Console& console) {
   unsetenv("HALFSTEP_KERNELS");
 }
 
+void check_page_path(const std::string& flag, const std::filesystem::path& path) {
+  if (path.empty()) throw InputError{flag + " is empty, but must name a file"};
+  if (std::filesystem::is_directory(path)) {
+    throw InputError{flag + ": " + path.string() + " is a folder"};
+  }
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  if (!std::filesystem::is_directory(folder)) {
+    throw InputError{flag + ": there is no folder " + folder.string()};
+  }
+}
+
 Json timing_json(const Timing& timing) {
   return {{"median", number(1e3 * timing.median)},
           {"min", number(1e3 * timing.fastest)},

@@ -23,6 +23,9 @@ Device device_for(const std::string& name, Console& console);
 /// For commands that run both fused and reference kernels, whose labels it would falsify.
 void ignore_kernels_variable(Console& console);
 
+/// Throws InputError unless the value of `flag` can name a new file.
+void check_page_path(const std::string& flag, const std::filesystem::path& path);
+
 /// In milliseconds.
 Json timing_json(const Timing& timing);
 

@@ -70,22 +70,12 @@ std::string comparison_text(const Comparison& comparison) {
   return text;
 }
 
-/// Before the measuring, so that a mistyped path wastes none of it.
-void check_report_path(const std::filesystem::path& path) {
-  if (std::filesystem::is_directory(path)) {
-    throw InputError{"--report: " + path.string() + " is a folder"};
-  }
-  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  if (!std::filesystem::is_directory(folder)) {
-    throw InputError{"--report: there is no folder " + folder.string()};
-  }
-}
-
 }  // namespace
 
 int compare_command(const ConfigArguments& config, const CompareArguments& arguments,
                     Console& console) {
-  if (!arguments.report.empty()) check_report_path(arguments.report);
+  // Before the measuring, so that a mistyped path wastes none of it.
+  if (!arguments.report.empty()) check_page_path("--report", arguments.report);
   ignore_kernels_variable(console);
   const Comparison comparison = compare(
       make_job(load_config(config.name, config.overrides),

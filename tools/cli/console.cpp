@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <string_view>
@@ -29,25 +28,6 @@ bool is_terminal() {
 int64_t terminal_columns() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
-std::string clock_time(double seconds) {
-  const int64_t whole = std::llround(seconds);
-  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
-                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
-std::string figures_of(const TrainProgress& progress, double seconds_per_step) {
-  const StepMetrics& metrics = progress.metrics;
-  std::string text =
-      fmt::format("step {}/{}  loss {:.4f}", metrics.step, progress.total_steps, metrics.loss);
-  if (seconds_per_step > 0) {
-    text += fmt::format(
-        "  {:.0f} tokens/s  {} left",
-        static_cast<double>(progress.tokens_per_step) / seconds_per_step,
-        clock_time(static_cast<double>(progress.total_steps - metrics.step) * seconds_per_step));
-  }
-  return metrics.skipped ? text + "  (overflow: skipped)" : text;
 }
 
 }  // namespace
@@ -75,10 +55,7 @@ void Console::print(spdlog::level::level_enum level, std::string_view message) {
 void Console::progress(const TrainProgress& progress) {
   const int64_t step = progress.metrics.step;
   const bool first = steps_seen_++ == 0;
-  if (!first) {
-    const double weight = 1 / static_cast<double>(std::min<int64_t>(steps_seen_ - 1, 100));
-    seconds_per_step_ += weight * (progress.metrics.seconds - seconds_per_step_);
-  }
+  line_.add(progress);
   const bool last = step == progress.total_steps;
   const bool milestone =
       first || step % std::max<int64_t>(1, progress.total_steps / kLinesPerRun) == 0;
@@ -86,9 +63,9 @@ void Console::progress(const TrainProgress& progress) {
   if (!last && (terminal_ ? waited < 100ms : waited < 30s && !milestone)) return;
   shown_ = Clock::now();
   if (terminal_ && !last) {
-    draw_bar(progress, figures_of(progress, seconds_per_step_));
+    draw_bar(progress, line_.text());
   } else {
-    log(LogLevel::info, figures_of(progress, seconds_per_step_));
+    log(LogLevel::info, line_.text());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "halfstep/run.h"
+#include "run/reports/progress_line.h"
 
 namespace hs {
 
@@ -34,7 +35,7 @@ class Console {
   bool bar_visible_ = false;
   Clock::time_point shown_;
   int64_t steps_seen_ = 0;
-  double seconds_per_step_ = 0;  // a moving average
+  ProgressLine line_;
 };
 
 }  // namespace hs

@@ -44,8 +44,13 @@ CudaStatus cuda_status(int index) {
   }
   cudaDeviceProp found{};
   if (const cudaError_t error = cudaGetDeviceProperties(&found, index)) return failure(error);
+  int clock_khz = 0;
+  if (const cudaError_t error = cudaDeviceGetAttribute(&clock_khz, cudaDevAttrClockRate, index)) {
+    return failure(error);
+  }
   const GpuProperties gpu{found.name, found.major * 10 + found.minor,
-                          static_cast<int64_t>(found.totalGlobalMem)};
+                          static_cast<int64_t>(found.totalGlobalMem), found.multiProcessorCount,
+                          clock_khz};
   if (const cudaError_t error = cudaSetDevice(index)) return failure(error, gpu);
   if (const cudaError_t error = kernels::cuda::probe_kernels()) return failure(error, gpu);
   return {"ok", "usable", gpu};

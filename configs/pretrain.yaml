@@ -1,0 +1,30 @@
+# Pre-trains a small Llama from scratch, with Muon: 22M parameters with byte tokens. Set data.path to
+# text or token files. A finished run can be made longer with --resume and a higher train.steps.
+model:
+  vocab_size: auto
+  dim: 512
+  layers: 8
+  heads: 8
+  kv_heads: 2
+  mlp_dim: 1344
+  norm: rmsnorm
+  activation: swiglu
+  position: rope
+  bias: false
+  tie_embeddings: true
+data:
+  val_fraction: 0.01
+  seq_len: 512
+  batch_size: 32
+optimizer:
+  kind: muon
+  lr: 3e-3
+  betas: [0.9, 0.95]
+  weight_decay: 0.1
+  clip_norm: 1
+schedule: {kind: wsd, warmup_steps: 50, decay_steps: 600}
+train:
+  steps: 1000
+  eval_every: 250
+  eval_batches: 24
+  checkpoint_every: 1000
