@@ -65,7 +65,7 @@ class Graphemes {
     require(text.size() <= INT32_MAX, "Tokenizer",
             "a run of text outside ASCII is over 2 GiB, the limit");
     const icu::LocalUTextPointer utf8{
-        utext_openUTF8(nullptr, text.data(), std::ssize(text), &status_)};
+        utext_openUTF8(nullptr, text.data(), static_cast<int64_t>(text.size()), &status_)};
     breaks_->setText(utf8.getAlias(), status_);
     check(status_);
     for (int32_t begin = 0; begin < std::ssize(text);) {

@@ -70,6 +70,8 @@ TEST(BpeTrainer, NoTokenSpansWordsOrIsMadeOfTheEndToken) {
   EXPECT_EQ(tokenizer.special_tokens().eos, 258);
   EXPECT_EQ(tokenizer.encode("z b<|endoftext|>"), (Ids{'z', 256, 258}));
   EXPECT_TRUE(throws([&] { learn_merges(260, read); }, "ask for at most 259"));
+  EXPECT_TRUE(throws([&] { learn_merges(256, read); }, "the end token need 257"));
+  EXPECT_TRUE(throws([&] { learn_merges(2'000'000, read); }, "over the limit of 1048576"));
   EXPECT_TRUE(throws([] { learn_merges(257, reading({"a\xFF"})); }, "not UTF-8 at byte 1"));
 }
 
@@ -95,9 +97,7 @@ TEST_P(TrainBpeCommand, RefusesWhatCannotWorkAndWritesNothing) {
   const std::map<std::string, std::string> refusals{
       {"", "give --tokenizer"},
       {"--train-bpe 259 --tokenizer byte", "excludes"},
-      {"--train-bpe 256", "the end token need 257"},
-      {"--train-bpe 260", "ask for at most 259"},
-      {"--train-bpe 2000000", "over the limit of 1048576"}};
+      {"--train-bpe 260", "ask for at most 259"}};
   for (const auto& [flags, message] : refusals) {
     EXPECT_EQ(shell("halfstep tokenize a.txt --out ids " + flags), 2) << flags;
     EXPECT_THAT(text("stderr"), testing::HasSubstr(message));

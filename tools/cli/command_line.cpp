@@ -142,6 +142,13 @@ void add_export_flags(CLI::App& command, ExportArguments& arguments) {
       ->default_str("fp32");
 }
 
+/// The complaint about a flag's value, or nothing.
+std::string unless_a_count(const std::string& value) {
+  const bool is_count =
+      !value.empty() && value.find_first_not_of("0123456789") == std::string::npos;
+  return is_count ? "" : value + " is not a whole number of tokens, such as 8192";
+}
+
 void add_tokenize_flags(CLI::App& tokenize, TokenizeArguments& arguments) {
   tokenize.add_option("texts", arguments.inputs, "Text files, folders or globs")
       ->required()
@@ -151,7 +158,7 @@ void add_tokenize_flags(CLI::App& tokenize, TokenizeArguments& arguments) {
   tokenize
       .add_option("--train-bpe", arguments.train_bpe, "Learn a byte-level BPE of N tokens first")
       ->type_name("N")
-      ->check(CLI::Number.description(""))
+      ->check(unless_a_count)
       ->excludes(given);
   tokenize.add_option("--out", arguments.out, "A new folder")->required()->transform(expanded);
   tokenize.add_option("--format", arguments.format, "auto: records if a file's name says so")
