@@ -7,7 +7,7 @@
 
 #include "halfstep/error.h"
 
-struct re_pattern_buffer;
+struct re_pattern_buffer;  // NOLINT(readability-identifier-naming): Oniguruma's name
 
 namespace hs {
 
