@@ -7,6 +7,7 @@
 
 #include "kernels/kernel.h"
 #include "kernels/random.h"
+#include "kernels/rope.h"
 
 namespace hs::kernels {
 
@@ -133,6 +134,8 @@ struct AttentionBackward {
   /// If wanted, it starts as zeros. Our kernels write the gradient of every score that is seen, as
   /// fp32 [batch, heads, queries, keys]. cuDNN writes that of the bias, in its shape and type.
   void* dbias;
+  /// For Hopper's kernels, unless its period is 0: dq and dk are taken back through this RoPE.
+  RopeAngles rope{};
 };
 
 /// Gives the kernels both lengths of each sequence, within range. If either is 0, both are.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/qkv.h"
+#include "kernels/rope.h"
 
 namespace hs::kernels {
 
@@ -13,10 +13,16 @@ struct CachedAttention {
   Input qkv;
   Output cache;  // [batch, capacity, 2 * kv_heads, head_size]
   Output y;
+  /// If not null, the kernel reads `past` here, and reports one that leaves no room.
+  const int32_t* position;
+  BadIndex* bad_position;
+  /// Only for one token on a GPU: whether the kernel first rotates the queries and keys.
+  bool rotates;
+  RopeFrequencies frequencies;
 
   /// One for each head of each token, in the order of `y`.
   HS_HOST_DEVICE int64_t queries() const { return shape.tokens() * shape.heads; }
-  HS_HOST_DEVICE int64_t most_keys() const { return past + shape.length; }
+  HS_HOST_DEVICE int64_t most_keys() const { return position ? capacity : past + shape.length; }
   HS_HOST_DEVICE int64_t cache_width() const { return 2 * shape.kv_width(); }
   HS_HOST_DEVICE Input cached() const { return {cache.data, cache.dtype}; }
 

@@ -33,6 +33,10 @@ struct NormForward {
   Output sum;
   Output y;
   RowStatistics* statistics;
+  /// y again, in the type of the sum.
+  Output wide_y{};
+  /// The rows before the weight and bias, in fp16. Backward can keep them in place of an fp32 sum.
+  Output standardized{};
 };
 
 /// One pass over the data. The rows are shared out among `parts` workers, and each leaves its part
@@ -50,6 +54,15 @@ struct NormBackward {
   Output dbranch;
   float* dweight_parts;  // [parts, width]
   float* dbias_parts;
+  /// It is added to `dy`. There is no `dsum` then.
+  Input dwide_y{};
+  /// `sum` is what the forward pass wrote as `standardized`.
+  bool is_standardized = false;
+
+  /// What turns a row of `sum` into one of mean 0 and deviation 1.
+  HS_HOST_DEVICE RowStatistics standardizing(RowStatistics of_row) const {
+    return is_standardized ? RowStatistics{0, 1} : of_row;
+  }
 };
 
 int64_t norm_backward_parts(const Cpu&, const NormShape&);

@@ -21,23 +21,32 @@ struct RopeFrequencies {
   }
 };
 
+/// Each token's place in its sequence, and how fast each pair turns with it.
+struct RopeAngles {
+  const int32_t* positions = nullptr;  // null to count the tokens
+  int64_t period = 0;                  // the tokens after which the positions repeat
+  int64_t first_position = 0;
+  RopeFrequencies frequencies;
+
+  /// It divides in the type of `token`, since 32 bits are several times faster on a GPU.
+  template <class Index>
+  HS_HOST_DEVICE float position(Index token) const {
+    const Index place = token % static_cast<Index>(period);
+    return static_cast<float>(first_position + (positions ? positions[place] : place));
+  }
+};
+
 /// Rotates elements i and i + head_size / 2 of each query and key by an angle, and copies the
-/// values. Rotating the other way is the backward pass.
+/// values. Rotating the other way is the backward pass. `y` may be `x`.
 struct Rope {
   QkvShape shape;  // with no `kv_heads` for queries or keys alone
   Input x;
   Output y;
-  const int32_t* positions;  // null to count the tokens
-  int64_t period;            // the tokens after which the positions repeat
-  int64_t first_position;
-  RopeFrequencies frequencies;
+  RopeAngles angles;
   float direction;  // 1 or -1
 
   HS_HOST_DEVICE float angle(int64_t token, int64_t pair) const {
-    const int64_t place = token % period;
-    const auto position =
-        static_cast<float>(first_position + (positions ? positions[place] : place));
-    return direction * position * frequencies(pair);
+    return direction * angles.position(token) * angles.frequencies(pair);
   }
 
   HS_HOST_DEVICE bool rotates(int64_t head) const { return head < shape.heads + shape.kv_heads; }

@@ -28,6 +28,10 @@ struct Linear {
   Tensor operator()(const Tensor& x) const;
   /// The mean cross-entropy of its outputs, as `linear_cross_entropy` computes it.
   Tensor loss(const Tensor& x, const Tensor& targets) const;
+  /// For a layer whose outputs are packed Q, K and V: the op of the same name.
+  Tensor rotary_self_attention(const Tensor& x, const Tensor& positions,
+                               const RopeOptions& rope_options, const AttentionOptions& options,
+                               const AttentionMask& mask = {}) const;
 
   Tensor weight;
   Tensor bias;
@@ -44,8 +48,8 @@ struct MlpOptions {
   float hidden_scale = 1;
 };
 
-/// The layers NAME.up and NAME.down, with an activation between them. Without adapters, a
-/// dropout or a scale they run as one op.
+/// The layers NAME.up and NAME.down, with an activation between them. Without adapters or
+/// a scale they run as one op.
 struct Mlp {
   Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,
       const MlpOptions& options = {});
@@ -77,6 +81,7 @@ struct FusedNormOptions {
   bool bias = true;
   /// As in NormOptions.
   bool feeds_matmul = false;
+  bool also_for_matmul = false;
 };
 
 /// Either norm, for a model that chooses at run time.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <type_traits>
+#include <utility>
 
 #include "halfstep/tensor.h"
 
@@ -57,7 +58,12 @@ Tensor embedding(const Tensor& ids, const Tensor& table);
 /// x [..., in] times the transpose of weight [out, in], plus bias [out].
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
-enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
+enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu, geglu };
+
+/// Whether it takes a gate and a value for each of its results.
+constexpr bool is_gated(Activation activation) {
+  return activation == Activation::swiglu || activation == Activation::geglu;
+}
 
 /// The tensors of two linear layers. The biases may be absent.
 struct FeedForward {
@@ -65,6 +71,8 @@ struct FeedForward {
   Tensor up_bias{};
   Tensor down_weight{};
   Tensor down_bias{};
+  /// The rate of a `dropout` on what the activation gives.
+  float dropout = 0;
 };
 
 /// down(activation(up(x))). Where it can, the activation runs inside the matmuls of both passes.
@@ -123,6 +131,12 @@ struct CachedAttentionOptions {
   int64_t kv_heads = 0;
   /// The tokens of each sequence that the cache holds already.
   int64_t past = 0;
+  /// int32 [1], in place of `past`, for one new token. It is read on the device, so that one Graph
+  /// serves every token. One that does not fit the cache is an InputError when the host next waits.
+  Tensor position{};
+  /// Rotates the queries and keys first, at their places in the cache. Only its `base` and
+  /// `scaling` are read.
+  std::optional<RopeOptions> rope{};
 };
 
 /// Causal attention for generation, with no backward. It appends the keys and values of `qkv` to
@@ -136,6 +150,9 @@ struct NormOptions {
   bool feeds_matmul = false;
   /// The rate of a `dropout` on the branch, before it is added.
   float branch_dropout = 0;
+  /// For a result that is also the residual stream, as after a post-norm: the same kernel writes
+  /// `normalized_for_matmul` too.
+  bool also_for_matmul = false;
 };
 
 /// Along the last axis, with fp32 statistics. `weight` and `bias` may be absent.
@@ -146,6 +163,22 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, const NormOptions& o
 struct Residual {
   Tensor sum{};
   Tensor normalized{};
+  /// With `also_for_matmul`, it is in autocast's half type. Otherwise it is `normalized`.
+  Tensor normalized_for_matmul{};
+
+  /// For `auto [sum, normalized] = add_layer_norm(x, branch)`.
+  template <size_t Index>
+  const Tensor& get() const& {
+    return Index == 0 ? sum : normalized;
+  }
+  template <size_t Index>
+  Tensor& get() & {
+    return Index == 0 ? sum : normalized;
+  }
+  template <size_t Index>
+  Tensor&& get() && {
+    return std::move(get<Index>());
+  }
 };
 
 /// x + branch and its norm, from one kernel. `branch` may be absent.
@@ -222,6 +255,15 @@ struct LoraAdapter {
   float dropout = 0;
 };
 
+struct SampleOptions {
+  /// 0 always takes the likeliest class.
+  float temperature = 1;
+  /// Draws from only this many of the likeliest classes; 0 for all.
+  int64_t top_k = 0;
+  /// And of those, from only the fewest whose probabilities add up to this.
+  float top_p = 1;
+};
+
 // Call these as hs::exp and so on. Argument-dependent lookup does not find them, so they cannot
 // clash with a program's own functions of such common names.
 namespace ops {
@@ -274,9 +316,15 @@ Tensor ge(const Operand& a, const Operand& b);
 /// `a` where `condition`, of any type, is not zero, and else `b`. Both may be int32.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 
+/// gelu_tanh(gate) * value, laid out as for `swiglu`.
+Tensor geglu(const Tensor& x);
+
 Tensor log_softmax(const Tensor& x, int axis = -1);
 /// The int32 index of the first largest element along `axis`, which is removed.
 Tensor argmax(const Tensor& x, int axis = -1);
+/// int32 [1]: a class drawn from logits [classes] by `fraction`, a uniform random number of at
+/// least 0 and under 1. It is -1 if a logit is not finite.
+Tensor sample_class(const Tensor& logits, double fraction, const SampleOptions& options = {});
 
 /// `linear`, with `adapters` added to its weight.
 Tensor adapted_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -297,6 +345,12 @@ Tensor rope_at(const Tensor& qkv, const Tensor& positions, const RopeOptions& op
 /// The same for queries or keys alone: x [batch, length, heads * head size].
 Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const RopeOptions& options);
 
+/// `masked_attention` of `rope_at` of `linear`. Where it can, the rotation runs inside the matmul,
+/// and its backward inside attention's. Without `positions`, each sequence counts from 0.
+Tensor rotary_self_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
+                             const Tensor& positions, const RopeOptions& rope_options,
+                             const AttentionOptions& options, const AttentionMask& mask = {});
+
 }  // namespace ops
 
 using namespace ops;
@@ -304,3 +358,11 @@ using namespace ops;
 #pragma GCC visibility pop
 
 }  // namespace hs
+
+template <>
+struct std::tuple_size<hs::Residual> : std::integral_constant<size_t, 2> {};
+
+template <size_t Index>
+struct std::tuple_element<Index, hs::Residual> {
+  using type = hs::Tensor;
+};

@@ -60,6 +60,9 @@ class TinyTransformer {
   /// Adds int32 ids [length] to the sequence in `cache`, and returns the logits [vocab_size] of the
   /// token after them. The model must be causal.
   Tensor next_logits(const Tensor& ids, KvCache& cache) const;
+  /// The same for one `id` at a `position`, both int32 [1]. The position is read on the device, so
+  /// one Graph serves every token. It is for the caller to count, since `cache.length()` stays.
+  Tensor next_logits_at(const Tensor& id, const Tensor& position, KvCache& cache) const;
 
   const TransformerConfig& config() const { return config_; }
   const Context& context() const { return tokens_.weight.context(); }
@@ -77,7 +80,7 @@ class TinyTransformer {
     /// Takes and returns the residual stream, and a branch that is still to be added to it.
     std::vector<Tensor> operator()(const TransformerConfig& c, const std::vector<Tensor>& stream,
                                    const Placement& at) const;
-    Tensor attend(const TransformerConfig& c, Tensor packed, const Placement& at) const;
+    Tensor attend(const TransformerConfig& c, const Tensor& x, const Placement& at) const;
     Tensor normalize_heads(const TransformerConfig& c, const Tensor& packed) const;
 
     FusedNorm norm1;

@@ -21,14 +21,20 @@ int64_t workspace_bytes(const Cpu& cpu, const CachedAttention& args) {
   return scratch_for(args).bytes(cpu);
 }
 
-void run(const Cpu& cpu, const CachedAttention& args) {
+void run(const Cpu& cpu, const CachedAttention& given) {
+  CachedAttention args = given;
+  if (args.position) args.past = *args.position;
+  if (args.position && (args.past < 0 || args.past >= args.capacity)) {
+    *args.bad_position = {*args.position, static_cast<int32_t>(args.capacity - 1)};
+    return;
+  }
   const QkvShape& s = args.shape;
   for (int64_t token = 0; token < s.tokens(); ++token) {
     run(cpu, Convert{advance(args.qkv, token * s.packed_width() + s.width()),
                      advance(args.cache, args.cache_row(token)), args.cache_width()});
   }
   const int64_t d = s.head_size;
-  parallel_for(cpu, args.queries(), args.most_keys() * d, [&](int64_t index) {
+  parallel_for(cpu, args.queries(), (args.past + s.length) * d, [&](int64_t index) {
     const auto buffer = [&](Buffer which) { return scratch_for(args).get(cpu, which); };
     const auto row = [&](int64_t first, int64_t token) {
       return load_array(args.cached(), first + token * args.cache_width(), d, buffer(kRow));

@@ -53,9 +53,11 @@ void run(const Cpu& cpu, const NormForward& args) {
     const float inverse_deviation = 1 / std::sqrt(x.square().mean() + args.eps);
     args.statistics[row] = {mean, inverse_deviation};
     x *= inverse_deviation;
+    store(args.standardized, offset, width, x.data());
     if (args.weight.data) x *= load_array(args.weight, 0, width, scratch);
     if (args.bias.data) x += load_array(args.bias, 0, width, scratch);
     store(args.y, offset, width, x.data());
+    store(args.wide_y, offset, width, x.data());
   });
 }
 
@@ -72,9 +74,11 @@ void run(const Cpu& cpu, const NormBackward& args) {
 
     for (int64_t row = rows * part / args.parts; row < rows * (part + 1) / args.parts; ++row) {
       const int64_t offset = row * width;
-      const auto [mean, inverse_deviation] = args.statistics[row];
-      normalized = (load_array(args.sum, offset, width, scratch) - mean) * inverse_deviation;
+      const float inverse_deviation = args.statistics[row].inverse_deviation;
+      const auto [mean, factor] = args.standardizing(args.statistics[row]);
+      normalized = (load_array(args.sum, offset, width, scratch) - mean) * factor;
       widen(args.dy, offset, width, gradient.data());
+      if (args.dwide_y.data) gradient += load_array(args.dwide_y, offset, width, scratch);
       if (args.dweight_parts) part_of(args.dweight_parts) += gradient * normalized;
       if (args.dbias_parts) part_of(args.dbias_parts) += gradient;
       if (args.weight.data) gradient *= load_array(args.weight, 0, width, scratch);

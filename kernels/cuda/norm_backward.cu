@@ -10,10 +10,10 @@ namespace {
 /// Backward's view of one pack.
 struct Gradient {
   __device__ Gradient(const NormBackward& args, RowStatistics statistics, const RawPack& raw_sum,
-                      const RawPack& raw_dy, int64_t column, int count)
-      : normalized(center(unpack(raw_sum, args.sum.dtype), statistics.mean, count) *
-                   statistics.inverse_deviation),
-        dy(unpack(raw_dy, args.dy.dtype)),
+                      const RawPack& raw_dy, const Row& row, int64_t column, int count)
+      : normalized(
+            standardize(unpack(raw_sum, args.sum.dtype), args.standardizing(statistics), count)),
+        dy(unpack(raw_dy, args.dy.dtype) + load(args.dwide_y, row.offset + column, count)),
         weighted(args.weight.data ? dy * load(args.weight, column, count) : dy) {}
 
   Pack normalized;
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackwar
     Pack direct[kPacks]{};
     Projection projection;
     for_each_held<AnyPacks, kPacks>(row.width, [&](int p, unsigned column, int count) {
-      const Gradient gradient{args, statistics, sum[p], dy[p], column, count};
+      const Gradient gradient{args, statistics, sum[p], dy[p], row, column, count};
       sums.add(p, gradient.dy, gradient.normalized);
       normalized[p] = gradient.normalized;
       direct[p] =
@@ -69,8 +69,9 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_wide(NormBackwar
     const RowStatistics statistics = args.statistics[index];
     const auto read = [&](int64_t column, int count) {
       const int64_t at = row.offset + column;
-      return Gradient{args,   statistics, fetch(args.sum, at, count), fetch(args.dy, at, count),
-                      column, count};
+      return Gradient{
+          args,   statistics, fetch(args.sum, at, count), fetch(args.dy, at, count), row,
+          column, count};
     };
     Projection projection;
     row.for_each_pack([&](int64_t column, int count) {

@@ -56,10 +56,13 @@ __device__ void normalize(const NormForward& args, const Row& row, const Visit& 
   visit([&](const Pack& x, int64_t column, int count) {
     const RawPack weight = fetch<Affine>(args.weight, column, count);
     const RawPack bias = fetch<Affine>(args.bias, column, count);
-    Pack y = center(x, mean, count) * inverse_deviation;
+    const int64_t at = row.offset + column;
+    Pack y = standardize(x, {mean, inverse_deviation}, count);
+    if (Layout::kMayBeMixed) store<typename Layout::Standardized>(args.standardized, at, count, y);
     if (args.weight.data) y = y * unpack(weight, Affine::type(args.weight.dtype));
     y = y + unpack(bias, Affine::type(args.bias.dtype));
-    store<typename Layout::Branch>(args.y, row.offset + column, count, y);
+    store<typename Layout::Branch>(args.y, at, count, y);
+    if (Layout::kMayBeMixed) store<typename Layout::Stream>(args.wide_y, at, count, y);
   });
 }
 
@@ -141,8 +144,10 @@ void run(const Cuda& cuda, const NormForward& args) {
     packs = packs_of(variant);
   };
   if (width <= kWidestHeld) {
-    with_known_layout(width, {{args.x, as_input(args.sum)}, {args.branch, as_input(args.y)}},
-                      specialize);
+    with_known_layout(
+        width,
+        {{args.x, as_input(args.sum), as_input(args.wide_y)}, {args.branch, as_input(args.y)}},
+        specialize);
   }
   const dim3 block = block_for(args.shape, packs, kBlockThreads);
   start(cuda, "norm", kernel, {row_grid(args.shape.rows, block), block}, args);

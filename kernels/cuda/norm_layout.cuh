@@ -40,12 +40,17 @@ __device__ void for_each_held(int64_t row_width, const Body& body) {
 struct AnyLayout {
   using Stream = AnyPacks;
   using Branch = AnyPacks;
+  using Standardized = AnyPacks;
+  static constexpr bool kMayBeMixed = true;
 };
 
 template <DType StreamType, DType BranchType>
 struct KnownLayout {
   using Stream = WholePacksOf<StreamType>;
   using Branch = WholePacksOf<BranchType>;
+  using Standardized = WholePacksOf<DType::fp16>;
+  /// Only an fp32 stream with half branches has standardized rows, or y in both types.
+  static constexpr bool kMayBeMixed = StreamType != BranchType;
 };
 
 struct NormOperands {
@@ -72,6 +77,10 @@ bool with_known_layout(int64_t width, const NormOperands& operands, const Functi
 /// x - mean, and zero past `count`.
 __device__ inline Pack center(const Pack& x, float mean, int count) {
   return generate([&](int i) { return i < count ? x[i] - mean : 0; });
+}
+
+__device__ inline Pack standardize(const Pack& x, RowStatistics statistics, int count) {
+  return center(x, statistics.mean, count) * statistics.inverse_deviation;
 }
 
 }  // namespace hs::kernels::cuda

@@ -1,24 +1,22 @@
-// What the passes of attention share, for heads of 64. A block is one warpgroup. It owns one tile
-// of a head's tokens, and meets the other side's tiles one by one, with the next already on its
-// way. Several blocks share a multiprocessor, so one's exponentials overlap another's products.
+// What the passes of attention share, for heads of 32 to 128.
 #pragma once
 
 #include "kernels/attention_mask.h"
 #include "kernels/cuda/nonlinearities.cuh"
-#include "kernels/hopper/tensor_cores.cuh"
+#include "kernels/hopper/attention_stream.cuh"
 
 namespace hs::kernels::hopper {
 
 using Scores = Fragment<kTile>;
 
-/// A head's matrices are one tile wide, so its sums fit in the same fragment as its scores.
-inline constexpr int kHeadSize = 64;
-static_assert(kHeadSize == kTile);
-
-/// What a kernel is compiled for.
-template <DType Type, bool Dropout, bool Masked>
+/// What a kernel is compiled for. A head is one tile wide or two, with zeros after a narrower one.
+template <DType Type, int HeadTiles, bool Dropout, bool Masked>
 struct Traits {
+  using Sums = Fragment<HeadTiles * kTile>;
+  using Rows = Tile[HeadTiles];
+
   static constexpr DType kType = Type;
+  static constexpr int kHeadTiles = HeadTiles;
   static constexpr bool kDropout = Dropout;
   static constexpr bool kMasked = Masked;
 };
@@ -33,6 +31,7 @@ struct Heads {
         heads(static_cast<int>(p.heads)),
         kv_heads(static_cast<int>(p.kv_heads)),
         group(heads / kv_heads),
+        size(static_cast<int>(p.head_size)),
         causal(p.causal),
         scale(p.scale),
         log2_scale(p.scale * cuda::kLog2E),
@@ -40,7 +39,7 @@ struct Heads {
         threshold(static_cast<uint32_t>(p.dropout * 0x1p16F) << 16),
         kept(1 / (1 - p.dropout)) {}
 
-  __device__ int width() const { return heads * kHeadSize; }
+  __device__ int width() const { return heads * size; }
 
   int queries;
   int keys;
@@ -49,6 +48,7 @@ struct Heads {
   int heads;
   int kv_heads;
   int group;
+  int size;
   bool causal;
   float scale;
   float log2_scale;
@@ -57,21 +57,29 @@ struct Heads {
   float kept;
 };
 
-inline CUtensorMap map_heads(const AttentionProblem& p, Part part, Input x) {
-  const int64_t width = AttentionProblem::is_per_key(part) ? p.kv_width() : p.width();
-  return map_tiles(x.data, p.length(part), width, p.batch, p.stride(part));
+inline CUtensorMap map_part(const AttentionProblem& p, Part part, Input x) {
+  return map_heads(x.data, p.batch, p.length(part),
+                   AttentionProblem::is_per_key(part) ? p.kv_heads : p.heads, p.head_size,
+                   p.stride(part));
 }
 
 /// What both passes read.
 struct AttentionInputs {
   template <class Pass>
   explicit AttentionInputs(const Pass& pass)
-      : q(map_heads(pass.problem, Part::queries, pass.x.q)),
-        k(map_heads(pass.problem, Part::keys, pass.x.k)),
-        v(map_heads(pass.problem, Part::values, pass.x.v)),
+      : q(map_part(pass.problem, Part::queries, pass.x.q)),
+        k(map_part(pass.problem, Part::keys, pass.x.k)),
+        v(map_part(pass.problem, Part::values, pass.x.v)),
         heads(pass.problem, pass.key),
         problem(pass.problem),
         mask(pass.mask) {}
+
+  __device__ void prefetch_maps() const {
+    if (threadIdx.x != 0) return;
+    prefetch(q);
+    prefetch(k);
+    prefetch(v);
+  }
 
   CUtensorMap q;
   CUtensorMap k;
@@ -151,30 +159,44 @@ __device__ inline TokenRange within_documents(const int32_t* own_documents, Toke
   return {__reduce_min_sync(kWholeWarp, found.first), __reduce_max_sync(kWholeWarp, found.end)};
 }
 
-/// The tile of queries that a block owns. Those that see the most keys start first.
-template <bool Masked>
+inline BlockOrder order_of_queries(const AttentionProblem& p, Tuning tuning) {
+  return {p.batch * p.heads, ceil_div(p.queries, int64_t{kTile} * tuning.warpgroups),
+          4 * p.keys * p.head_size, p.group()};
+}
+
+/// The tile of queries that a warpgroup owns, and the tiles of keys that its block streams.
+template <bool Masked, int Warpgroups>
 struct QueryTile {
   static constexpr bool kMasked = Masked;
 
-  __device__ explicit QueryTile(const AttentionInputs& x)
+  __device__ QueryTile(const AttentionInputs& x, const BlockOrder& order)
+      : QueryTile(x, order.place().head, (order.ranks - 1 - order.place().rank) * Warpgroups) {}
+
+  __device__ QueryTile(const AttentionInputs& x, int head_index, int first_tile)
       : h(x.heads),
-        index(static_cast<int>(blockIdx.x) / h.query_tiles),
+        index(head_index),
         batch(index / h.heads),
         head(index % h.heads),
-        tile(h.query_tiles - 1 - static_cast<int>(blockIdx.x) % h.query_tiles),
-        head_mask(x.problem, x.mask, index),
-        key_tiles(h.causal ? tile + 1 : h.key_tiles) {
-    if constexpr (Masked) {
-      const TokenRange own{tile * kTile, min((tile + 1) * kTile, head_mask.queries())};
-      TokenRange keys{0, head_mask.keys_end(own.first, own.end)};
-      if (head_mask.has_documents())
-        keys = within_documents(head_mask.query_documents(), own, head_mask.key_documents(), keys);
-      first_key_tile = keys.first_tile();
-      key_tiles = keys.tiles();
-    }
+        warpgroup(Warpgroups > 1 ? own_warpgroup() : 0),
+        tile(first_tile + warpgroup),
+        head_mask(x.problem, x.mask, index) {
+    const TokenRange all = keys_of(first_tile, Warpgroups);
+    const TokenRange own = Warpgroups > 1 ? keys_of(tile, 1) : all;
+    first_key_tile = Masked && all.tiles() > 0 ? all.first_tile() : 0;
+    key_tiles = all.tiles();
+    const int begin = Masked && own.tiles() > 0 ? own.first_tile() - first_key_tile : 0;
+    steps = {begin, begin + own.tiles()};
   }
 
-  __device__ int key_tile(int step) const { return Masked ? first_key_tile + step : step; }
+  /// Those that `count` tiles of queries may see.
+  __device__ TokenRange keys_of(int first, int count) const {
+    const TokenRange own{first * kTile, min((first + count) * kTile, head_mask.queries())};
+    const TokenRange keys{0, head_mask.keys_end(own.first, own.end)};
+    if (!head_mask.has_documents()) return keys;
+    return within_documents(head_mask.query_documents(), own, head_mask.key_documents(), keys);
+  }
+
+  __device__ int key_tile(int step) const { return first_key_tile + step; }
 
   __device__ int query(int side) const { return tile * kTile + Scores::row(side); }
 
@@ -183,7 +205,7 @@ struct QueryTile {
   __device__ void mask(int step, Scores& scores) const {
     if constexpr (Masked) {
       mask_tile<false>(head_mask, tile, key_tile(step), h.scale, scores);
-    } else if (step == key_tiles - 1) {
+    } else if (step == steps.end - 1) {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) {
         const int last = h.causal ? query(Scores::side(i)) : h.keys - 1;
@@ -196,93 +218,48 @@ struct QueryTile {
   int index;  // of the head, through the whole batch
   int batch;
   int head;
+  int warpgroup;
   int tile;
   HeadMask<Masked> head_mask;
-  int first_key_tile = 0;
+  int first_key_tile;
   int key_tiles;
+  StepRange steps;
 };
 
-/// Two stages, which the block's first thread has TMA fill through `load(stage, barrier, step)`.
-template <class Stage, class Load>
-class DoubleBuffer {
- public:
-  __device__ DoubleBuffer(Stage (&stages)[2], Barrier (&filled)[2], int steps, const Load& load)
-      : stages_(stages), filled_(filled), steps_(steps), load_(load) {
-    request(0);
-    request(1);
-  }
-
-  __device__ const Stage& take(int step) const {
-    filled_[step % 2].wait(step / 2);
-    return stages_[step % 2];
-  }
-
-  /// The whole block must call it.
-  __device__ void release(int step) const {
-    __syncthreads();
-    request(step + 2);
-  }
-
- private:
-  __device__ void request(int step) const {
-    if (threadIdx.x == 0 && step < steps_) load_(stages_[step % 2], filled_[step % 2], step);
-  }
-
-  Stage (&stages_)[2];
-  Barrier (&filled_)[2];
-  int steps_;
-  Load load_;
-};
-
-struct AttentionBarriers {
-  /// The whole block must call it. It returns once earlier kernels are done.
-  __device__ void open(const AttentionInputs& x) {
-    if (threadIdx.x == 0) {
-      prefetch(x.q);
-      prefetch(x.k);
-      prefetch(x.v);
-      owned.init(1);
-      for (Barrier& barrier : filled) barrier.init(1);
-      fence_async_proxy();
-    }
-    __syncthreads();
-    cuda::await_earlier_kernels();
-  }
-
-  Barrier owned;
-  Barrier filled[2];
-};
-
-/// Opens the barriers, and finds the block's tile. That overlaps the kernel before this one, unless
+/// Opens the ring, and finds the warpgroup's tile. That overlaps the kernel before this one, unless
 /// it takes lengths that the kernel before may still be writing.
-template <class OwnTile>
-__device__ OwnTile open_tile(const AttentionInputs& x, AttentionBarriers& barriers) {
-  if constexpr (OwnTile::kMasked) barriers.open(x);
-  const OwnTile own{x};
-  if constexpr (!OwnTile::kMasked) barriers.open(x);
+template <class OwnTile, class Ring, class... More>
+__device__ OwnTile open_tile(const AttentionInputs& x, Ring& ring, Tuning tuning,
+                             const More&... more) {
+  x.prefetch_maps();
+  if constexpr (OwnTile::kMasked) open_ring(ring, tuning);
+  const OwnTile own{x, more...};
+  if constexpr (!OwnTile::kMasked) open_ring(ring, tuning);
   return own;
 }
 
+__device__ inline bool leads_warpgroup() { return threadIdx.x % kWarpgroup == 0; }
+
+template <class T>
 struct KeysAndValues {
-  Tile keys;
-  Tile values;
+  __device__ void load(const AttentionInputs& x, Barrier& done, int batch, int kv_head, int tile) {
+    done.arrive_and_expect(sizeof *this);
+    load_head(keys, done, x.k, batch, kv_head, tile);
+    load_head(values, done, x.v, batch, kv_head, tile);
+  }
+
+  T::Rows keys;
+  T::Rows values;
 };
 
-__device__ inline void load_keys(const AttentionInputs& x, KeysAndValues& to, Barrier& done,
-                                 int batch, int kv_head, int tile) {
-  done.arrive_and_expect(sizeof to);
-  load_tile(to.keys, done, x.k, tile * kTile, kv_head * kHeadSize, batch);
-  load_tile(to.values, done, x.v, tile * kTile, kv_head * kHeadSize, batch);
-}
-
-template <bool Masked>
-__device__ auto stream_keys(const AttentionInputs& x, const QueryTile<Masked>& own,
-                            KeysAndValues (&stages)[2], AttentionBarriers& barriers) {
+template <class Stage, int Count, class OwnTile>
+__device__ auto stream_keys(const AttentionInputs& x, const OwnTile& own,
+                            StageRing<Stage, Count>& ring, Tuning tuning) {
   const int kv_head = own.head / x.heads.group;
-  return DoubleBuffer{stages, barriers.filled, own.key_tiles,
-                      [&, kv_head](KeysAndValues& stage, Barrier& filled, int step) {
-                        load_keys(x, stage, filled, own.batch, kv_head, own.key_tile(step));
-                      }};
+  return TileStream{ring, tuning, own.key_tiles,
+                    [&, kv_head](Stage& stage, Barrier& filled, int step) {
+                      stage.load(x, filled, own.batch, kv_head, own.key_tile(step));
+                    }};
 }
 
 /// Calls `body(i, is_kept)` for each of a thread's weights. Queries q and q + 8 with keys k and
@@ -311,30 +288,29 @@ __device__ void for_each_draw(const Heads& h, uint64_t head_key, int row_tile, i
   }
 }
 
-/// Of the four threads that share a row.
-__device__ inline float sum_of_row(float value) {
-  value += __shfl_xor_sync(0xFFFFFFFF, value, 1);
-  return value + __shfl_xor_sync(0xFFFFFFFF, value, 2);
-}
-
 /// A tensor [batch, length, heads, head size] of halves to write.
 struct HeadsOutput {
   HeadsOutput(const AttentionProblem& p, Part part, Output tensor)
       : data(static_cast<uint16_t*>(tensor.data)),
         length(static_cast<int>(p.length(part))),
-        stride(static_cast<int>(p.stride(part))) {}
+        stride(static_cast<int>(p.stride(part))),
+        head_size(static_cast<int>(p.head_size)) {}
 
-  template <DType Type>
-  __device__ void store_tile(const Scores& sums, Tile& scratch, int batch, int head,
-                             int tile) const {
-    uint16_t* first = data + int64_t{batch} * length * stride + head * kHeadSize;
-    const EpiloguePacks packs{narrow<Type>(sums), scratch};
+  /// `scratch` may be the warpgroup's own tile, of which a warp's products read only its own rows.
+  template <DType Type, int Columns>
+  __device__ void store(const Fragment<Columns>& sums, Tile& scratch, int batch, int head,
+                        int tile) const {
 #pragma unroll
-    for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
-      const int token = tile * kTile + EpiloguePacks::row(i);
-      if (token < length) {
-        *reinterpret_cast<uint4*>(first + int64_t{token} * stride + EpiloguePacks::column()) =
-            packs[i];
+    for (int across = 0; across < Columns / kTile; ++across) {
+      const int column = across * kTile + EpiloguePacks::column();
+      uint16_t* first = data + int64_t{batch} * length * stride + head * head_size + column;
+      const EpiloguePacks packs{narrow<Type>(sums, across), scratch};
+#pragma unroll
+      for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
+        const int token = tile * kTile + EpiloguePacks::row(i);
+        if (token < length && column < head_size) {
+          *reinterpret_cast<uint4*>(first + int64_t{token} * stride) = packs[i];
+        }
       }
     }
   }
@@ -342,21 +318,30 @@ struct HeadsOutput {
   uint16_t* data;
   int length;
   int stride;
+  int head_size;
 };
 
 /// Calls `function` with the Traits of this problem.
 template <class Function>
 void specialize(const AttentionProblem& p, const Function& function) {
-  const auto with_mask = [&]<DType Type, bool Dropout>() {
-    p.is_masked() ? function(Traits<Type, Dropout, true>{})
-                  : function(Traits<Type, Dropout, false>{});
+  const auto either = [](bool which, const auto& next) {
+    which ? next(std::true_type{}) : next(std::false_type{});
   };
-  const auto with_dropout = [&]<DType Type>() {
-    p.dropout > 0 ? with_mask.template operator()<Type, true>()
-                  : with_mask.template operator()<Type, false>();
-  };
-  p.dtype == DType::bf16 ? with_dropout.template operator()<DType::bf16>()
-                         : with_dropout.template operator()<DType::fp16>();
+#ifdef BENCH
+  either(p.head_size > kTile,
+         [&](auto is_wide) { function(Traits<DType::bf16, is_wide ? 2 : 1, false, false>{}); });
+#else
+  either(p.dtype == DType::bf16, [&]<class IsBf16>(IsBf16) {
+    either(p.head_size > kTile, [&]<class IsWide>(IsWide) {
+      either(p.dropout > 0, [&]<class Drops>(Drops) {
+        either(p.is_masked(), [&]<class IsMasked>(IsMasked) {
+          function(Traits<IsBf16::value ? DType::bf16 : DType::fp16, IsWide::value ? 2 : 1,
+                          Drops::value, IsMasked::value>{});
+        });
+      });
+    });
+  });
+#endif
 }
 
 }  // namespace hs::kernels::hopper

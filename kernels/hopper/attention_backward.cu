@@ -1,7 +1,5 @@
-// One kernel owns queries and another owns keys. Both work the weights out again, which costs two
-// products more than adding to the queries' gradients with atomics, but needs no fp32 copy of them,
-// no passes before and after, and gives the same bits every time.
-#include "kernels/hopper/attention.cuh"
+// The second kernel of attention's backward pass, in which rows are keys and columns are queries.
+#include "kernels/hopper/attention_backward.cuh"
 
 namespace hs::kernels {
 
@@ -10,203 +8,77 @@ using namespace hopper;
 
 namespace {
 
-/// What the first kernel finds out about a tile of queries, for the second.
-struct alignas(16) QueryTotals {
-  float log_sum[kTile];      // for `weight_of`; infinite past the end, which makes those weights 0
-  float expectation[kTile];  // of the weights' gradients: y . dy
+struct Split {
+  int index;
+  int count;
 };
-
-struct Problem {
-  AttentionInputs x;
-  CUtensorMap dy_tiles;
-  Input y;
-  Input dy;
-  const float* log_sum_exp;
-  QueryTotals* totals;
-  Qkv<HeadsOutput> dx;
-  float* dscores;
-
-  __device__ QueryTotals& totals_of(int64_t head, int tile) const {
-    return totals[head * x.heads.query_tiles + tile];
-  }
-};
-
-struct Queries {
-  Tile queries;
-  Tile dy;
-};
-
-struct SharedForQueries {
-  Queries owned;
-  KeysAndValues stages[2];
-  AttentionBarriers barriers;
-};
-
-struct SharedForKeys {
-  KeysAndValues owned;
-  Queries stages[2];
-  QueryTotals totals[2];
-  AttentionBarriers barriers;
-};
-
-__device__ void load_queries(const Problem& p, Queries& to, Barrier& done, int batch, int head,
-                             int tile) {
-  load_tile(to.queries, done, p.x.q, tile * kTile, head * kHeadSize, batch);
-  load_tile(to.dy, done, p.dy_tiles, tile * kTile, head * kHeadSize, batch);
-}
-
-/// Without a mask, `score` is yet to be scaled and `log_sum` is to base 2, which saves
-/// instructions.
-template <bool Masked>
-__device__ float weight_of(const Heads& h, float score, float log_sum) {
-  return fast_exp2(Masked ? kLog2E * log_weight(score, log_sum)
-                          : fmaf(score, h.log2_scale, -log_sum));
-}
 
 template <class T>
-__device__ float expectation_of(const Problem& p, const QueryTile<T::kMasked>& own, int query) {
-  using Access = WholePacksOf<T::kType>;
-  const Heads& h = p.x.heads;
-  const int count = query < h.queries ? kPack : 0;
-  const int64_t at = (int64_t{own.batch} * h.queries + query) * h.width() + own.head * kHeadSize +
-                     threadIdx.x % 4 * kPack;
-  const auto products = [&](int64_t i) {
-    return load<Access>(p.y, i, count) * load<Access>(p.dy, i, count);
-  };
-  return sum_of_row(total(products(at) + products(at + kHeadSize / 2)));
-}
+struct Shared {
+  static constexpr int kStages = kKeyTuning<T>.stages;
 
-__device__ void scale(Scores& sums, float factor) {
-#pragma unroll
-  for (float& value : sums.values) value *= factor;
-}
+  KeysAndValues<T> owned[kKeyTuning<T>.warpgroups];
+  StageRing<QueriesAndDy<T>, kStages> ring;
+  QueryTotals totals[kStages];
+  Split split;  // for after the main loop, which has no registers to spare
+};
 
-/// For the gradient of a bias.
-__device__ void store_dscores(const Problem& p, const QueryTile<true>& own, int key_tile,
-                              const Scores& dscores) {
-  const Heads& h = p.x.heads;
-#pragma unroll
-  for (int i = 0; i < Scores::kSize; ++i) {
-    const int query = own.query(Scores::side(i));
-    const int key = key_tile * kTile + Scores::column(i);
-    if (query < h.queries && key < h.keys) {
-      p.dscores[(int64_t{own.index} * h.queries + query) * h.keys + key] = dscores[i];
-    }
-  }
-}
-
-template <class T>
-__global__ void __launch_bounds__(kWarpgroup,
-                                  T::kMasked ? (T::kDropout ? 2 : 3) : (T::kDropout ? 3 : 4))
-    query_gradients(const __grid_constant__ Problem p) {
-  auto& shared = shared_as<SharedForQueries>();
-  const Heads& h = p.x.heads;
-  const auto own = open_tile<QueryTile<T::kMasked>>(p.x, shared.barriers);
-  if (threadIdx.x == 0) {
-    shared.barriers.owned.arrive_and_expect(sizeof shared.owned);
-    load_queries(p, shared.owned, shared.barriers.owned, own.batch, own.head, own.tile);
-  }
-  const auto keys = stream_keys(p.x, own, shared.stages, shared.barriers);
-  const uint64_t head_key = T::kDropout ? random_bits(h.key->key, own.index) : 0;
-
-  float log_sum[2];
-  float expectation[2];
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const int query = own.query(side);
-    log_sum[side] =
-        query < h.queries ? p.log_sum_exp[int64_t{own.index} * h.queries + query] : INFINITY;
-    if constexpr (!T::kMasked) log_sum[side] *= kLog2E;
-    expectation[side] = expectation_of<T>(p, own, query);
-  }
-  QueryTotals& totals = p.totals_of(own.index, own.tile);
-  for (int side = 0; side < 2 && threadIdx.x % 4 == 0; ++side) {
-    totals.log_sum[Scores::row(side)] = log_sum[side];
-    totals.expectation[Scores::row(side)] = expectation[side];
-  }
-
-  Scores dqueries{};
-  Scores scores{};
-  Scores dweights{};
-  shared.barriers.owned.wait(0);
-  for (int step = 0; step < own.key_tiles; ++step) {
-    const KeysAndValues& stage = keys.take(step);
-    wgmma_fence(scores, dweights);
-    dot_rows<T::kType>(scores, shared.owned.queries, stage.keys);
-    dot_rows<T::kType>(dweights, shared.owned.dy, stage.values);
-    wgmma_commit();
-    wgmma_wait(scores, dweights);
-
-    own.mask(step, scores);
-    if constexpr (T::kDropout) {
-      for_each_draw<false>(h, head_key, own.tile, own.key_tile(step),
-                           [&](int i, bool is_kept) { dweights[i] *= is_kept ? h.kept : 0; });
-    }
-#pragma unroll
-    for (int i = 0; i < Scores::kSize; ++i) {
-      const int side = Scores::side(i);
-      scores[i] =
-          weight_of<T::kMasked>(h, scores[i], log_sum[side]) * (dweights[i] - expectation[side]);
-    }
-    if constexpr (T::kMasked) {
-      if (p.dscores) store_dscores(p, own, own.key_tile(step), scores);
-    }
-
-    Halves dscores = narrow<T::kType>(scores);
-    wgmma_fence(dqueries, dscores);
-    add_product<T::kType>(dqueries, dscores, stage.keys);
-    wgmma_commit();
-    wgmma_wait(dqueries);
-    keys.release(step);
-  }
-
-  scale(dqueries, h.scale);
-  p.dx.q.store_tile<T::kType>(dqueries, shared.owned.queries, own.batch, own.head, own.tile);
-}
-
-/// The tile of keys that a block owns. It meets the tiles of one query head of its group after
-/// another, from `first_query_tile` on.
-template <bool Masked>
+/// The tile of keys that a warpgroup owns. Its block meets one tile of queries after another, each
+/// in all the heads of its group, or one split of those steps.
+template <bool Masked, int Warpgroups>
 struct KeyTile {
   static constexpr bool kMasked = Masked;
 
-  __device__ explicit KeyTile(const AttentionInputs& inputs)
-      : x(inputs),
-        h(x.heads),
-        batch(static_cast<int>(blockIdx.x) / h.key_tiles / h.kv_heads),
-        kv_head(static_cast<int>(blockIdx.x) / h.key_tiles % h.kv_heads),
-        tile(static_cast<int>(blockIdx.x) % h.key_tiles),
-        first_query_tile(h.causal ? tile : 0),
-        query_tiles(h.query_tiles - first_query_tile) {
-    if constexpr (Masked) {
-      const HeadMask<true> any_head{x.problem, x.mask, static_cast<uint32_t>(batch * h.heads)};
-      const TokenRange own{tile * kTile, min((tile + 1) * kTile, any_head.keys())};
-      TokenRange queries{any_head.first_query(own.first), any_head.queries()};
-      if (any_head.has_documents()) {
-        queries =
-            within_documents(any_head.key_documents(), own, any_head.query_documents(), queries);
-      }
-      first_query_tile = queries.first_tile();
-      query_tiles = queries.tiles();
-    }
+  __device__ KeyTile(const AttentionInputs& inputs, const BlockOrder& order, const KeySplits& plan)
+      : x(inputs), h(x.heads), warpgroup(Warpgroups > 1 ? own_warpgroup() : 0) {
+    const BlockOrder::Place place = order.place();
+    const int first_tile = place.rank / plan.splits * Warpgroups;
+    batch = place.head / h.kv_heads;
+    kv_head = place.head - batch * h.kv_heads;
+    tile = first_tile + warpgroup;
+    split.index = place.rank % plan.splits;
+
+    const TokenRange all = queries_of(first_tile, Warpgroups);
+    const int all_steps = all.tiles() * h.group;
+    split.count = max(1, (all_steps + plan.most_steps - 1) / plan.most_steps);
+    const int share = (all_steps + split.count - 1) / split.count;
+    first_step = (all.tiles() > 0 ? all.first_tile() * h.group : 0) + split.index * share;
+    block_steps = max(0, min(share, all_steps - split.index * share));
+    steps = {0, block_steps};
+    if (Warpgroups == 1) return;
+
+    const TokenRange own = queries_of(tile, 1);
+    const auto within_block = [&](int query_tile) {
+      return own.tiles() > 0 ? min(max(query_tile * h.group - first_step, 0), block_steps) : 0;
+    };
+    steps = {within_block(own.first_tile()), within_block(own.first_tile() + own.tiles())};
   }
 
-  // Without groups, these spare a division at every step.
-  __device__ int head(int step) const {
-    return h.group == 1 ? kv_head : kv_head * h.group + step / query_tiles;
+  /// Those that may see `count` tiles of keys.
+  __device__ TokenRange queries_of(int first, int count) const {
+    const HeadMask<Masked> any_head{x.problem, x.mask, static_cast<uint32_t>(batch * h.heads)};
+    const TokenRange own{first * kTile, min((first + count) * kTile, any_head.keys())};
+    const TokenRange queries{any_head.first_query(own.first), any_head.queries()};
+    if (!any_head.has_documents()) return queries;
+    return within_documents(any_head.key_documents(), own, any_head.query_documents(), queries);
   }
+
+  // Without groups, these spare a division.
   __device__ int query_tile(int step) const {
-    return first_query_tile + (h.group == 1 ? step : step % query_tiles);
+    return h.group == 1 ? first_step + step : (first_step + step) / h.group;
+  }
+  __device__ int head(int step) const {
+    return kv_head * h.group + first_step + step - query_tile(step) * h.group;
   }
   /// Of the query head, through the whole batch.
   __device__ int index(int step) const { return batch * h.heads + head(step); }
 
-  /// As QueryTile's, but rows are keys.
+  /// As QueryTile's.
   __device__ void mask(int step, Scores& scores) const {
     if constexpr (Masked) {
       mask_tile<true>({x.problem, x.mask, static_cast<uint32_t>(index(step))}, query_tile(step),
                       tile, h.scale, scores);
-    } else if (h.causal && query_tile(step) == tile) {
+    } else if (h.causal && first_step + step < (tile + 1) * h.group) {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) {
         if (Scores::row(Scores::side(i)) > Scores::column(i)) scores[i] = -INFINITY;
@@ -216,106 +88,211 @@ struct KeyTile {
 
   const AttentionInputs& x;
   const Heads& h;
+  int warpgroup;
   int batch;
   int kv_head;
   int tile;
-  int first_query_tile;
-  int query_tiles;
+  Split split;
+  int first_step;  // counted from the first tile of queries
+  int block_steps;
+  StepRange steps;
 };
 
-/// Rows are keys here, and columns are queries.
 template <class T>
-__global__ void __launch_bounds__(kWarpgroup, T::kMasked ? 2 : 3)
-    key_value_gradients(const __grid_constant__ Problem p) {
-  auto& shared = shared_as<SharedForKeys>();
-  const Heads& h = p.x.heads;
-  const auto own = open_tile<KeyTile<T::kMasked>>(p.x, shared.barriers);
-  if (threadIdx.x == 0)
-    load_keys(p.x, shared.owned, shared.barriers.owned, own.batch, own.kv_head, own.tile);
-  const auto load_step = [&](Queries& stage, Barrier& filled, int step) {
-    const int tile = own.query_tile(step);
-    filled.arrive_and_expect(sizeof stage + sizeof(QueryTotals));
-    load_queries(p, stage, filled, own.batch, own.head(step), tile);
-    load_bytes(&shared.totals[step % 2], filled, &p.totals_of(own.index(step), tile),
-               sizeof(QueryTotals));
-  };
-  const int steps = h.group * own.query_tiles;
-  const DoubleBuffer queries{shared.stages, shared.barriers.filled, steps, load_step};
-  const uint64_t key = T::kDropout ? h.key->key : 0;
+struct Work {
+  using OwnTile = KeyTile<T::kMasked, kKeyTuning<T>.warpgroups>;
+  using Rows = OwnRows<T::kHeadTiles, kKeyTuning<T>.holds_own_tiles>;
 
-  Scores dkeys{};
-  Scores dvalues{};
-  Scores scores{};
-  Scores dweights{};
-  shared.barriers.owned.wait(0);
-  for (int step = 0; step < steps; ++step) {
-    const Queries& stage = queries.take(step);
-    const QueryTotals& totals = shared.totals[step % 2];
-    wgmma_fence(scores, dweights);
-    dot_rows<T::kType>(scores, shared.owned.keys, stage.queries);
-    dot_rows<T::kType>(dweights, shared.owned.values, stage.dy);
-    wgmma_commit();
-    wgmma_wait(scores, dweights);
-
-    own.mask(step, scores);
-    const auto weigh = [&](int i, bool is_kept) {
-      const int query = Scores::column(i);
-      const float weight = weight_of<T::kMasked>(h, scores[i], totals.log_sum[query]);
-      if constexpr (T::kDropout) dweights[i] *= is_kept ? h.kept : 0;
-      scores[i] = is_kept ? weight : 0;
-      dweights[i] = weight * (dweights[i] - totals.expectation[query]);
-    };
-    if constexpr (T::kDropout) {
-      for_each_draw<true>(h, random_bits(key, own.index(step)), own.tile, own.query_tile(step),
-                          weigh);
-    } else {
-#pragma unroll
-      for (int i = 0; i < Scores::kSize; ++i) weigh(i, true);
-    }
-
-    Halves weights = narrow<T::kType>(scores);
-    Halves dscores = narrow<T::kType>(dweights);
-    wgmma_fence(dkeys, dvalues, weights, dscores);
-    add_product<T::kType>(dvalues, weights, stage.dy);
-    add_product<T::kType>(dkeys, dscores, stage.queries);
-    wgmma_commit();
-    wgmma_wait(dkeys, dvalues);
-    queries.release(step);
+  __device__ void pin_scores() {
+    pin(scores);
+    pin(dweights);
+  }
+  __device__ void pin_mix() {
+    pin(weights);
+    pin(dscores);
+    pin(dkeys);
+    pin(dvalues);
   }
 
-  scale(dkeys, h.scale);
-  scale(dvalues, h.kept);
-  p.dx.k.store_tile<T::kType>(dkeys, shared.owned.keys, own.batch, own.kv_head, own.tile);
-  p.dx.v.store_tile<T::kType>(dvalues, shared.owned.values, own.batch, own.kv_head, own.tile);
+  __device__ void score(const QueriesAndDy<T>& stage) {
+    dot_rows<T::kType>(scores, keys.rows, stage.queries);
+    dot_rows<T::kType>(dweights, values.rows, stage.dy);
+  }
+
+  /// A bit for each score. They are drawn ahead, since there are no registers to do both at once.
+  __device__ uint32_t draw_kept(int step) const {
+    uint32_t kept = 0;
+    for_each_draw<true>(own.h, random_bits(own.h.key->key, own.index(step)), own.tile,
+                        own.query_tile(step),
+                        [&](int i, bool is_kept) { kept |= is_kept ? 1U << i : 0; });
+    asm volatile("" : "+r"(kept));
+    return kept;
+  }
+
+  __device__ void weigh(int step) {
+    const Heads& h = own.h;
+    const QueryTotals& totals = shared.totals[static_cast<unsigned>(step) % Shared<T>::kStages];
+    own.mask(step, scores);
+    const uint32_t kept = T::kDropout ? draw_kept(step) : ~0U;
+#pragma unroll
+    for (int i = 0; i < Scores::kSize; ++i) {
+      // Or the compiler loads all the totals at once, and runs out of registers.
+      if (!T::kDropout && i == Scores::kSize / 2) __syncwarp();
+      const bool is_kept = (kept >> i & 1) != 0;
+      const float weight = weight_of<T::kMasked>(h, scores[i], totals.log_sum.of_element(i));
+      if constexpr (T::kDropout) dweights[i] *= is_kept ? h.kept : 0;
+      scores[i] = is_kept ? weight : 0;
+      dweights[i] = weight * (dweights[i] - totals.expectation.of_element(i));
+    }
+    weights = narrow<T::kType>(scores);
+    dscores = narrow<T::kType>(dweights);
+  }
+
+  __device__ void mix(const QueriesAndDy<T>& stage) {
+    add_product<T::kType>(dvalues, weights, stage.dy);
+    add_product<T::kType>(dkeys, dscores, stage.queries);
+  }
+
+  /// Leaves this split's sums in memory. The warp that is last with its keys gets the totals.
+  __device__ bool merge_splits(const KeySplits& plan) {
+    constexpr int kFours = T::Sums::kSize / 2;
+    const int64_t tile =
+        (int64_t{own.batch} * own.h.kv_heads + own.kv_head) * own.h.key_tiles + own.tile;
+    const int64_t warp = 4 * tile + threadIdx.x % kWarpgroup / kWarp;
+    float4* parts = plan.partial_sums + warp * plan.splits * kFours * kWarp + threadIdx.x % kWarp;
+#pragma unroll
+    for (int i = 0; i < kFours; ++i) {
+      parts[(shared.split.index * kFours + i) * kWarp] = {dkeys[2 * i], dkeys[2 * i + 1],
+                                                          dvalues[2 * i], dvalues[2 * i + 1]};
+    }
+    __threadfence();
+    __syncwarp();
+    const int earlier = threadIdx.x % kWarp == 0 ? atomicAdd(plan.finished + warp, 1) : 0;
+    if (__shfl_sync(0xFFFFFFFF, earlier, 0) < shared.split.count - 1) return false;
+    __threadfence();
+    dkeys = dvalues = {};
+    for (int split = 0; split < shared.split.count; ++split) {
+#pragma unroll
+      for (int i = 0; i < kFours; ++i) {
+        const float4 part = __ldcg(parts + (split * kFours + i) * kWarp);
+        dkeys[2 * i] += part.x;
+        dkeys[2 * i + 1] += part.y;
+        dvalues[2 * i] += part.z;
+        dvalues[2 * i + 1] += part.w;
+      }
+    }
+    return true;
+  }
+
+  const OwnTile& own;
+  const Shared<T>& shared;
+  Rows keys;
+  Rows values;
+  Scores scores{};
+  Scores dweights{};
+  Halves weights{};
+  Halves dscores{};
+  T::Sums dkeys{};
+  T::Sums dvalues{};
+};
+
+template <class T>
+__global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
+    key_value_gradients(const __grid_constant__ BackwardProblem p,
+                        const __grid_constant__ BlockOrder order) {
+  constexpr Tuning kTuning = kKeyTuning<T>;
+  auto& shared = shared_as<Shared<T>>();
+  const Heads& h = p.x.heads;
+  const auto own =
+      open_tile<typename Work<T>::OwnTile>(p.x, shared.ring, kTuning, order, p.key_splits);
+  if (own.split.index >= own.split.count) return;
+  if (threadIdx.x == 0) shared.split = own.split;
+  KeysAndValues<T>& owned = shared.owned[own.warpgroup];
+  if (leads_warpgroup()) owned.load(p.x, shared.ring.owned, own.batch, own.kv_head, own.tile);
+  const auto load_step = [&](QueriesAndDy<T>& stage, Barrier& filled, int step) {
+    const int tile = own.query_tile(step);
+    filled.arrive_and_expect(sizeof stage + sizeof(QueryTotals));
+    stage.load(p, filled, own.batch, own.head(step), tile);
+    load_bytes(&shared.totals[static_cast<unsigned>(step) % kTuning.stages], filled,
+               &p.totals_of(own.index(step), tile), sizeof(QueryTotals));
+  };
+  const TileStream queries{shared.ring, kTuning, own.block_steps, load_step};
+
+  shared.ring.owned.wait(0);
+  Work<T> work{own, shared, {owned.keys}, {owned.values}};
+  queries.template run<kTuning.chains_steps>(own.steps, work);
+  if (own.tile >= h.key_tiles || (shared.split.count > 1 && !work.merge_splits(p.key_splits)))
+    return;
+  scale(work.dvalues, h.kept);
+  p.dx.v.store<T::kType>(work.dvalues, owned.values[0], own.batch, own.kv_head, own.tile);
+  finish_gradient(p, work.dkeys, own.batch, own.tile);
+  p.dx.k.store<T::kType>(work.dkeys, owned.keys[0], own.batch, own.kv_head, own.tile);
 }
+
+/// The sizes of the workspace's parts, in its order, and the splits that they are for.
+struct Plan {
+  Plan(const Cuda& cuda, const AttentionProblem& p) {
+    // Fewer steps than these do not pay for writing a block's sums and reading them again.
+    constexpr int64_t kFewestSteps = 12;
+    const int64_t query_tiles = ceil_div(p.queries, kTile);
+    const int64_t key_tiles = p.batch * p.kv_heads * ceil_div(p.keys, kTile);
+    const int64_t longest = query_tiles * p.group();
+    int64_t warpgroups = cuda.multiprocessors;
+    specialize(p, [&]<class T>(T /*traits*/) {
+      warpgroups *= kKeyTuning<T>.warpgroups * kKeyTuning<T>.blocks;
+    });
+#ifndef SHARE
+#define SHARE 4
+#endif
+    const int64_t share = key_tiles * longest / (p.causal ? 2 : 1) / warpgroups * SHARE / 4;
+    const int64_t count = ceil_div(longest, std::max(share, kFewestSteps));
+    splits = {.most_steps = static_cast<int>(ceil_div(longest, count)),
+              .splits = static_cast<int>(count),
+              .counters = count > 1 ? static_cast<int>(4 * key_tiles) : 0};
+    totals_bytes = p.batch * p.heads * query_tiles * int64_t{sizeof(QueryTotals)};
+    sums_bytes = count > 1 ? key_tiles * count * 2 * kTile * round_up(p.head_size, kTile) * 4 : 0;
+  }
+
+  KeySplits splits{};
+  int64_t totals_bytes = 0;
+  int64_t sums_bytes = 0;
+};
 
 }  // namespace
 
-int64_t workspace_bytes(const Cuda& /*cuda*/, const OnHopper<AttentionBackward>& args) {
-  const AttentionProblem& p = args.pass.problem;
-  return p.batch * p.heads * ceil_div(p.queries, kTile) * int64_t{sizeof(QueryTotals)};
+int64_t workspace_bytes(const Cuda& cuda, const OnHopper<AttentionBackward>& args) {
+  const Plan plan{cuda, args.pass.problem};
+  return plan.totals_bytes + plan.sums_bytes + int64_t{sizeof(int)} * plan.splits.counters;
 }
 
 void run(const Cuda& cuda, const OnHopper<AttentionBackward>& args) {
   const AttentionBackward& pass = args.pass;
   const AttentionProblem& p = pass.problem;
-  const Problem problem{.x = AttentionInputs{pass},
-                        .dy_tiles = map_heads(p, Part::mixed, pass.dy),
-                        .y = pass.y,
-                        .dy = pass.dy,
-                        .log_sum_exp = pass.log_sum_exp,
-                        .totals = reinterpret_cast<QueryTotals*>(cuda.workspace),
-                        .dx = {{p, Part::queries, pass.dx.q},
-                               {p, Part::keys, pass.dx.k},
-                               {p, Part::values, pass.dx.v}},
-                        .dscores = static_cast<float*>(pass.dbias)};
-  const auto query_blocks = static_cast<unsigned>(p.batch * p.heads * problem.x.heads.query_tiles);
-  const auto key_blocks = static_cast<unsigned>(p.batch * p.kv_heads * problem.x.heads.key_tiles);
+  Plan plan{cuda, p};
+  plan.splits.partial_sums = reinterpret_cast<float4*>(cuda.workspace + plan.totals_bytes);
+  plan.splits.finished =
+      reinterpret_cast<int*>(cuda.workspace + plan.totals_bytes + plan.sums_bytes);
+  const BackwardProblem problem{.x = AttentionInputs{pass},
+                                .dy_tiles = map_part(p, Part::mixed, pass.dy),
+                                .y = pass.y,
+                                .dy = pass.dy,
+                                .log_sum_exp = pass.log_sum_exp,
+                                .totals = reinterpret_cast<QueryTotals*>(cuda.workspace),
+                                .dx = {{p, Part::queries, pass.dx.q},
+                                       {p, Part::keys, pass.dx.k},
+                                       {p, Part::values, pass.dx.v}},
+                                .dscores = static_cast<float*>(pass.dbias),
+                                .rope = pass.rope,
+                                .key_splits = plan.splits};
+  start_query_gradients(cuda, problem);
   specialize(p, [&]<class T>(T /*traits*/) {
-    start(cuda, "attention backward, queries", query_gradients<T>,
-          {query_blocks, kWarpgroup, sizeof(SharedForQueries)}, problem);
+    constexpr Tuning kTuning = kKeyTuning<T>;
+    const BlockOrder order{
+        p.batch * p.kv_heads,
+        ceil_div(p.keys, int64_t{kTile} * kTuning.warpgroups) * plan.splits.splits,
+        4 * p.queries * p.head_size * p.group(), 1};
     start(cuda, "attention backward, keys", key_value_gradients<T>,
-          {key_blocks, kWarpgroup, sizeof(SharedForKeys)}, problem);
+          {order.blocks(), kTuning.threads(), sizeof(Shared<T>)}, problem, order);
   });
 }
 

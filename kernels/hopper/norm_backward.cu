@@ -15,11 +15,16 @@ constexpr int kStagedBytesPerThread = 160;  // reading further ahead is slower
 /// Where each tensor's rows lie in a stage, in bytes.
 struct StageLayout {
   int dy;
-  int dsum;
+  int dstream;
   int size;
   int stages;
   int64_t last_group;  // of blockDim.y rows
 };
+
+/// The gradient that comes in the stream's type, if any.
+HS_HOST_DEVICE Input stream_gradient(const NormBackward& args) {
+  return args.dsum.data ? args.dsum : args.dwide_y;
+}
 
 template <class Access>
 __device__ Pack load_staged(const std::byte* rows, unsigned index) {
@@ -46,10 +51,12 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     norm_backward_staged(const __grid_constant__ NormBackward args, StageLayout layout) {
   using Stream = Layout::Stream;
   using Branch = Layout::Branch;
+  using Kept = std::conditional_t<Layout::kMayBeMixed, typename Layout::Standardized, Stream>;
   extern __shared__ __align__(128) std::byte stages[];
   __shared__ Barrier filled[kMostStages];
   __shared__ float2 partials[2][kMaxRowThreads / kWarp];
   const NormShape& shape = args.shape;
+  const Input dstream = stream_gradient(args);
   const bool loads = threadIdx.x == 0 && threadIdx.y == 0;
   // From the last rows to the first: the kernel before has left those in the cache.
   const int64_t stride = -int64_t{gridDim.x} * blockDim.y;
@@ -62,11 +69,11 @@ __global__ void __launch_bounds__(kMaxRowThreads)
                  static_cast<const std::byte*>(from.data) + first_row * shape.width * size,
                  elements * size);
     };
-    filled[slot].arrive_and_expect(elements *
-                                   (Branch::kSize + Stream::kSize * (args.dsum.data ? 2 : 1)));
-    load_rows(0, args.sum, Stream::kSize);
+    filled[slot].arrive_and_expect(
+        elements * (Kept::kSize + Branch::kSize + (dstream.data ? Stream::kSize : 0)));
+    load_rows(0, args.sum, Kept::kSize);
     load_rows(layout.dy, args.dy, Branch::kSize);
-    if (args.dsum.data) load_rows(layout.dsum, args.dsum, Stream::kSize);
+    if (dstream.data) load_rows(layout.dstream, dstream, Stream::kSize);
   };
   const auto statistics_of = [&](int64_t row) {
     return row >= 0 && row < shape.rows ? args.statistics[row] : RowStatistics{};
@@ -102,13 +109,16 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     filled[slot].wait(round);
     for_each_held<Stream, kBackwardPacks>(width, [&](int p, unsigned column, int count) {
       const unsigned at = staged_row + column;
-      const Pack dy = load_staged<Branch>(stage + layout.dy, at);
+      Pack dy = load_staged<Branch>(stage + layout.dy, at);
+      if (Layout::kMayBeMixed && args.dwide_y.data) {
+        dy = dy + load_staged<Stream>(stage + layout.dstream, at);
+      }
       const Pack weighted = dy * weight[p];
-      normalized[p] = center(load_staged<Stream>(stage, at), statistics.mean, count) *
-                      statistics.inverse_deviation;
+      normalized[p] = load_staged<Kept>(stage, at);
+      if (!Layout::kMayBeMixed) normalized[p] = standardize(normalized[p], statistics, count);
       sums.add(p, dy, normalized[p]);
       projection.add(weighted, normalized[p]);
-      const Pack dsum = args.dsum.data ? load_staged<Stream>(stage + layout.dsum, at) : Pack{};
+      const Pack dsum = args.dsum.data ? load_staged<Stream>(stage + layout.dstream, at) : Pack{};
       direct[p] = weighted * statistics.inverse_deviation + dsum;
     });
     projection.finish(sum_and_sync(projection.along, partials[iteration % 2]), shape, statistics);
@@ -136,8 +146,8 @@ bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   const auto bytes_of = [&](Input x) {
     return x.data ? static_cast<int>(block.y * width * size_of(x.dtype)) : 0;
   };
-  StageLayout layout{.dy = bytes_of(args.sum), .dsum = bytes_of(args.sum) + bytes_of(args.dy)};
-  layout.size = layout.dsum + bytes_of(args.dsum);
+  StageLayout layout{.dy = bytes_of(args.sum), .dstream = bytes_of(args.sum) + bytes_of(args.dy)};
+  layout.size = layout.dstream + bytes_of(stream_gradient(args));
   layout.last_group = row_grid(args.shape.rows, block) - 1;
   const int64_t iterations = layout.last_group / args.parts + 1;
   // A block of very wide rows has no neighbour to work while it waits.
@@ -149,11 +159,16 @@ bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   const Grid grid{static_cast<unsigned>(args.parts), block,
                   std::max(layout.stages * layout.size, 4 * kPartScratch)};
 
-  const NormOperands operands{.stream = {args.sum, args.dsum, as_input(args.dx)},
+  const Input sum{args.sum.data, args.is_standardized ? DType::fp32 : args.sum.dtype};
+  const NormOperands operands{.stream = {sum, stream_gradient(args), as_input(args.dx)},
                               .branch = {args.dy, as_input(args.dbranch)}};
-  return with_known_layout(width, operands, [&]<class Layout>(Layout) {
-    start(cuda, "norm backward", norm_backward_staged<Layout>, grid, args, layout);
+  bool has_started = false;
+  with_known_layout(width, operands, [&]<class Layout>(Layout) {
+    has_started =
+        Layout::kMayBeMixed == args.is_standardized && (Layout::kMayBeMixed || !args.dwide_y.data);
+    if (has_started) start(cuda, "norm backward", norm_backward_staged<Layout>, grid, args, layout);
   });
+  return has_started;
 }
 
 }  // namespace hs::kernels::cuda

@@ -14,14 +14,11 @@ inline constexpr int kMatmulThreads = kConsumerThreads + cuda::kWarp;
 __device__ inline bool is_consumer() { return threadIdx.x < kConsumerThreads; }
 __device__ inline bool is_producer() { return threadIdx.x == kConsumerThreads; }
 
-/// Through a shuffle, which tells the compiler that a warp agrees on it.
-__device__ inline int own_warpgroup() {
-  return __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpgroup, 0);
-}
-
 struct Factors {
   CUtensorMap a;
   CUtensorMap b;
+  /// From one of a block's tiles of columns to the next.
+  int tile_step = kTile;
 };
 
 /// Whether the pipeline can read the factors of `product`, and whole packs of its result be
@@ -49,7 +46,8 @@ struct Corner {
   int column;
 };
 
-/// Cuts a result into pieces. Those in work together share all of the smaller factor, from cache.
+/// Cuts a result into pieces. Those in work together share a band of the smaller factor, which is
+/// narrow enough to stay in the L2 cache while the other factor streams past it.
 struct Pieces {
   Pieces() = default;
   Pieces(const MatmulShape& s, int piece_rows, int piece_columns)
@@ -58,13 +56,25 @@ struct Pieces {
         depth(static_cast<int>(ceil_div(s.k, kTile))),
         size{piece_rows, piece_columns},
         down(static_cast<int>(ceil_div(s.m, piece_rows))),
-        across(static_cast<int>(ceil_div(s.n, piece_columns))) {}
+        across(static_cast<int>(ceil_div(s.n, piece_columns))) {
+    constexpr int64_t kBandBytes = 10 << 20;
+    constexpr int64_t kNarrowestBand = 8;
+    const int side = m < n ? down : across;
+    const int64_t piece_bytes = 2 * s.k * std::max(m < n ? piece_rows : piece_columns, 2 * kTile);
+    const int64_t bands = ceil_div(side, std::max(kBandBytes / piece_bytes, kNarrowestBand));
+    band = static_cast<int>(ceil_div(side, bands));
+  }
 
   HS_HOST_DEVICE int count() const { return down * across; }
 
   __device__ Corner corner(int index) const {
-    if (m < n) return {index % down * size.row, index / down * size.column};
-    return {index / across * size.row, index % across * size.column};
+    const int length = m < n ? across : down;
+    const int first = index / (band * length) * band;
+    const int width = min(band, (m < n ? down : across) - first);
+    const int along = (index - first * length) / width;
+    const int within = first + (index - first * length) % width;
+    if (m < n) return {within * size.row, along * size.column};
+    return {along * size.row, within * size.column};
   }
 
   int m = 0;
@@ -73,6 +83,7 @@ struct Pieces {
   Corner size{};
   int down = 0;
   int across = 0;
+  int band = 0;  // in pieces
 };
 
 /// For blocks of 128 x Columns. `ClusterSize` blocks, one above the other, form a cluster; each
@@ -132,7 +143,7 @@ class Pipeline {
       }
 #pragma unroll
       for (int i = 0; i < kShare; ++i) {
-        const Corner at = place<B>(corner.column + (first + i) * kTile, k);
+        const Corner at = place<B>(corner.column + (first + i) * factors_.tile_step, k);
         load_tile<Ring::kClusterSize>(stage.b[first + i], filled, factors_.b, at.row, at.column);
       }
     }

@@ -16,9 +16,11 @@ inline bool can_map(const void* data, int64_t rows, int64_t columns) {
          columns <= kLargest;
 }
 
-/// Describes [batches, rows, columns] halves to TMA. What a tile has outside is zero.
-/// Rows are `row_stride` apart, or adjacent if that is 0.
-CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns, int64_t batches = 1,
-                      int64_t row_stride = 0);
+/// Describes a matrix of halves to TMA. What a tile has outside it is zero.
+CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns);
+
+/// The same for each head of [batch, length, heads, head_size], so that zeros fill up a narrow one.
+CUtensorMap map_heads(const void* data, int64_t batch, int64_t length, int64_t heads,
+                      int64_t head_size, int64_t token_stride);
 
 }  // namespace hs::kernels::hopper

@@ -92,20 +92,32 @@ __device__ inline void leave_cluster() {
 /// Starts to copy the tile whose first element is at `row` and `column`. With several `Blocks`, it
 /// goes to the same place in each of the cluster's, and completes each one's barrier.
 template <int Blocks = 1>
-__device__ void load_tile(Tile& to, Barrier& done, const CUtensorMap& from, int row, int column,
-                          int batch = 0) {
+__device__ void load_tile(Tile& to, Barrier& done, const CUtensorMap& from, int row, int column) {
   if constexpr (Blocks == 1) {
     asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(&to)),
-        "l"(&from), "r"(column), "r"(row), "r"(batch), "r"(done.address())
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(&to)),
+        "l"(&from), "r"(column), "r"(row), "r"(done.address())
         : "memory");
   } else {
     asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(&to)),
-        "l"(&from), "r"(column), "r"(row), "r"(batch), "r"(done.address()),
-        "h"(uint16_t{(1 << Blocks) - 1})
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(&to)),
+        "l"(&from), "r"(column), "r"(row), "r"(done.address()), "h"(uint16_t{(1 << Blocks) - 1})
+        : "memory");
+  }
+}
+
+/// Starts to copy the `tile`-th 64 tokens of a head, from a tensor that `map_heads` describes.
+template <int Tiles>
+__device__ void load_head(Tile (&to)[Tiles], Barrier& done, const CUtensorMap& from, int batch,
+                          int head, int tile) {
+#pragma unroll
+  for (int i = 0; i < Tiles; ++i) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to + i)),
+        "l"(&from), "r"(i * kTile), "r"(head), "r"(tile * kTile), "r"(batch), "r"(done.address())
         : "memory");
   }
 }

@@ -16,13 +16,13 @@ using enum LoraTarget;
 /// One for each linear layer that transformers has in a block. GPT-2's has Q, K and V as one.
 std::set<LoraTarget> all_targets(const TransformerConfig& c) {
   std::set targets{o, up, down};
-  if (c.activation == Activation::swiglu) targets.insert(gate);
+  if (is_gated(c.activation)) targets.insert(gate);
   targets.merge(c.position == Position::rope ? std::set{q, k, v} : std::set{qkv});
   return targets;
 }
 
 void check_targets(const TransformerConfig& c, const std::set<LoraTarget>& targets) {
-  require(!targets.contains(gate) || c.activation == Activation::swiglu, "LoRA",
+  require(!targets.contains(gate) || is_gated(c.activation), "LoRA",
           "only a model with swiglu has a gate");
   require(!targets.contains(head) || !c.tie_embeddings, "LoRA",
           "the head is tied to the token embedding, so merging its adapter would change both");
@@ -48,8 +48,7 @@ AdapterSite site_in_block(const TransformerConfig& c, LoraTarget target, int64_t
     case qkv: return site("attn.qkv", "attn.qkv", 0, queries + (2 * keys), c.dim);
     case o: return site("attn.proj", "attn.proj", 0, c.dim, queries);
     case gate: return site("mlp.gate", "mlp.up", 0, mlp, c.dim);
-    case up:
-      return site("mlp.up", "mlp.up", c.activation == Activation::swiglu ? mlp : 0, mlp, c.dim);
+    case up: return site("mlp.up", "mlp.up", is_gated(c.activation) ? mlp : 0, mlp, c.dim);
     default: return site("mlp.down", "mlp.down", 0, c.dim, mlp);
   }
 }

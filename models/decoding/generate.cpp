@@ -1,29 +1,67 @@
 #include "halfstep/generate.h"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 
+#include "halfstep/graph.h"
 #include "models/decoding/sampler.h"
 #include "src/base/require.h"
 
 namespace hs {
 namespace {
 
-// Attention's scratch grows with the tokens read at once times those in the cache.
+// A long prompt is read in pieces, which bounds the memory of its activations.
 constexpr size_t kMostReadAtOnce = 256;
 
-std::vector<float> logits_after(std::span<const int32_t> ids, const TinyTransformer& model,
-                                KvCache& cache) {
-  Tensor logits;
-  while (!ids.empty()) {
-    const auto piece = ids.first(std::min(ids.size(), kMostReadAtOnce));
-    logits = model.next_logits(
-        Tensor::from_ints(model.context(), {std::ssize(piece)}, {piece.begin(), piece.end()}),
-        cache);
-    ids = ids.subspan(piece.size());
+/// A sequence that the model reads: a prompt, and then one token at a time by replaying a graph.
+class Reader {
+ public:
+  Reader(const TinyTransformer& model, int64_t window)
+      : model_(model),
+        cache_(window),
+        positions_(arange(model.context(), window)),
+        id_(Tensor::zeros(model.context(), {1}, DType::int32)),
+        position_(Tensor::zeros(model.context(), {1}, DType::int32)) {}
+
+  int64_t length() const { return length_; }
+
+  // Both return the logits of the next token.
+
+  Tensor start_with(std::span<const int32_t> ids) {
+    cache_.clear();
+    length_ = std::ssize(ids);
+    Tensor logits;
+    while (!ids.empty()) {
+      const auto piece = ids.first(std::min(ids.size(), kMostReadAtOnce));
+      logits = model_.next_logits(
+          Tensor::from_ints(model_.context(), {std::ssize(piece)}, {piece.begin(), piece.end()}),
+          cache_);
+      ids = ids.subspan(piece.size());
+    }
+    return logits;
   }
-  return logits.to_floats();
-}
+
+  Tensor append(const Tensor& id) {
+    id_.copy_from(id);
+    position_.copy_from(slice(positions_, length_, length_ + 1));
+    ++length_;
+    const auto step = [this] { logits_ = model_.next_logits_at(id_, position_, cache_); };
+    if (!graph_ && model_.context().kernels().graph) graph_.emplace(model_.context(), step);
+    graph_ ? graph_->replay() : step();
+    return logits_;
+  }
+
+ private:
+  const TinyTransformer& model_;
+  KvCache cache_;
+  Tensor positions_;
+  Tensor id_;
+  Tensor position_;
+  Tensor logits_;
+  std::optional<Graph> graph_;
+  int64_t length_ = 0;
+};
 
 }  // namespace
 
@@ -31,23 +69,27 @@ std::vector<int32_t> generate(const TinyTransformer& model, const std::vector<in
                               const GenerateOptions& options) {
   require(!prompt.empty(), "generate", "the prompt needs at least one token");
   require(options.max_tokens >= 0, "generate", "max_tokens must be at least 0");
-  Sampler sample{options};
+  Sampler sampler{options};
   const int64_t most = model.config().max_seq_len;
   const int64_t window = std::min(most, std::ssize(prompt) + std::min(most, options.max_tokens));
-  KvCache cache{window};
+  Reader reader{model, window};
   std::vector<int32_t> text = prompt;
-  int64_t unread = std::min(window, std::ssize(prompt));
+  const auto start_with_last = [&](int64_t count) {
+    return reader.start_with(std::span{text}.last(std::min(count, std::ssize(text))));
+  };
+  Sampler::Token token;
   for (int64_t drawn = 0; drawn < options.max_tokens; ++drawn) {
-    // Sliding by one token would move every position, and so refill the cache for each token.
-    if (cache.length() == window) {
-      cache.clear();
-      unread = (window + 1) / 2;
+    if (drawn == 0) {
+      token = sampler.draw(start_with_last(window));
+    } else if (reader.length() < window) {
+      token = sampler.draw(reader.append(token.on_device));
+    } else {
+      // Sliding by one token would move every position, and so refill the cache for each token.
+      token = sampler.draw(start_with_last((window + 1) / 2));
     }
-    const int32_t token = sample(logits_after(std::span{text}.last(unread), model, cache));
-    if (std::ranges::count(options.end_tokens, token) > 0) break;
-    text.push_back(token);
-    unread = 1;
-    if (options.on_token) options.on_token(token);
+    if (std::ranges::count(options.end_tokens, token.id) > 0) break;
+    text.push_back(token.id);
+    if (options.on_token) options.on_token(token.id);
   }
   return {text.begin() + std::ssize(prompt), text.end()};
 }

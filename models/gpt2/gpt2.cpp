@@ -66,7 +66,7 @@ Json write_config(const TransformerConfig& c) {
   };
   need(c.causal, "model.causal: true");
   need(c.norm == NormKind::layernorm, "model.norm: layernorm");
-  need(c.activation != Activation::swiglu, "a model.activation other than swiglu");
+  need(!is_gated(c.activation), "a model.activation other than swiglu");
   need(c.kv_head_count() == c.heads, "model.kv_heads equal to model.heads");
   need(c.query_width() == c.dim, "model.head_dim: auto");
   need(!c.qk_norm, "model.qk_norm: false");

@@ -103,7 +103,7 @@ bool is_transformer_weight(const NamedTensor& weight, const TransformerConfig& c
 }
 
 double count_weights(const TransformerConfig& c) {
-  const int64_t mlp = (c.activation == Activation::swiglu ? 3 : 2) * c.mlp_width();
+  const int64_t mlp = (is_gated(c.activation) ? 3 : 2) * c.mlp_width();
   const int64_t rows = c.layers * (2 * c.query_width() + 2 * c.kv_width() + mlp) +
                        (c.tie_embeddings ? 1 : 2) * c.vocab_size +
                        (c.position == Position::learned ? c.max_seq_len : 0);

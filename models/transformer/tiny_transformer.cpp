@@ -114,15 +114,23 @@ Tensor TinyTransformer::Block::normalize_heads(const TransformerConfig& c,
   return concat({by_head(*q_norm, parts[0]), by_head(*k_norm, parts[1]), parts[2]}, -1);
 }
 
-Tensor TinyTransformer::Block::attend(const TransformerConfig& c, Tensor packed,
+Tensor TinyTransformer::Block::attend(const TransformerConfig& c, const Tensor& x,
                                       const Placement& at) const {
-  packed = normalize_heads(c, packed);
-  if (c.position == Position::rope) {
-    const RopeOptions options{c.heads, c.kv_heads, c.rope_base, at.past, c.rope_scaling};
-    packed = at.positions ? rope_at(packed, at.positions, options) : rope(packed, options);
+  const AttentionOptions options{c.heads, c.causal, c.dropout, c.kv_heads};
+  std::optional<RopeOptions> rotation;
+  if (c.position == Position::rope)
+    rotation = {c.heads, c.kv_heads, c.rope_base, 0, c.rope_scaling};
+  if (rotation && !at.cache && !c.qk_norm) {
+    return qkv.rotary_self_attention(x, at.positions, *rotation, options, at.mask);
   }
-  if (at.cache) return cached_attention(packed, at.cache, {c.heads, c.kv_heads, at.past});
-  return masked_attention(packed, {c.heads, c.causal, c.dropout, c.kv_heads}, at.mask);
+  Tensor packed = normalize_heads(c, qkv(x));
+  if (at.cache) {
+    return cached_attention(packed, at.cache,
+                            {c.heads, c.kv_heads, at.past, at.positions, rotation});
+  }
+  if (rotation)
+    packed = at.positions ? rope_at(packed, at.positions, *rotation) : rope(packed, *rotation);
+  return masked_attention(packed, options, at.mask);
 }
 
 // Each branch meets its dropout and joins the residual stream inside the next norm's kernel.
@@ -130,7 +138,7 @@ std::vector<Tensor> TinyTransformer::Block::operator()(const TransformerConfig& 
                                                        const std::vector<Tensor>& stream,
                                                        const Placement& at) const {
   Residual x = norm1(stream[0], stream[1], c.dropout);
-  x = norm2(x.sum, proj(attend(c, qkv(x.normalized), at)), c.dropout);
+  x = norm2(x.sum, proj(attend(c, x.normalized, at)), c.dropout);
   return {x.sum, mlp(x.normalized)};
 }
 
@@ -179,6 +187,16 @@ Tensor TinyTransformer::next_logits(const Tensor& ids, KvCache& cache) const {
       reshape(run_blocks(reshape(ids, {1, -1}), {.past = cache.length_}, &cache), {ids.size(), -1});
   cache.length_ += ids.size();
   return head_(reshape(slice(x, ids.size() - 1, ids.size()), {-1}));
+}
+
+Tensor TinyTransformer::next_logits_at(const Tensor& id, const Tensor& position,
+                                       KvCache& cache) const {
+  require(config_.causal, "only a causal model can continue a sequence");
+  require(id.size() == 1 && position.size() == 1, "next_logits_at needs one id and one position");
+  const Inference inference{context()};
+  claim(cache);
+  const Placement at{.positions = reshape(position, {1, 1})};
+  return head_(reshape(run_blocks(reshape(id, {1, 1}), at, &cache), {-1}));
 }
 
 }  // namespace hs

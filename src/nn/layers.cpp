@@ -2,6 +2,7 @@
 
 #include "src/ops/activation.h"
 #include "src/ops/adapted_linear.h"
+#include "src/ops/rope.h"
 
 namespace hs {
 
@@ -26,10 +27,20 @@ Tensor Linear::loss(const Tensor& x, const Tensor& targets) const {
                               bias, targets);
 }
 
+Tensor Linear::rotary_self_attention(const Tensor& x, const Tensor& positions,
+                                     const RopeOptions& rope_options,
+                                     const AttentionOptions& options,
+                                     const AttentionMask& mask) const {
+  if (adapters.empty()) {
+    return ops::rotary_self_attention(x, weight, bias, positions, rope_options, options, mask);
+  }
+  return masked_attention(rotate_packed((*this)(x), positions, rope_options), options, mask);
+}
+
 Mlp::Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,
          const MlpOptions& options)
-    : up(parameters, name + ".up", width,
-         (options.activation == Activation::swiglu ? 2 : 1) * hidden_width, options.up),
+    : up(parameters, name + ".up", width, (is_gated(options.activation) ? 2 : 1) * hidden_width,
+         options.up),
       down(parameters, name + ".down", hidden_width, width, options.down),
       activation(options.activation),
       dropout(options.dropout),
@@ -39,8 +50,8 @@ Mlp::Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t
 }
 
 Tensor Mlp::operator()(const Tensor& x) const {
-  if (up.adapters.empty() && down.adapters.empty() && dropout == 0 && hidden_scale == 1) {
-    return feed_forward(x, {up.weight, up.bias, down.weight, down.bias}, activation);
+  if (up.adapters.empty() && down.adapters.empty() && hidden_scale == 1) {
+    return feed_forward(x, {up.weight, up.bias, down.weight, down.bias, dropout}, activation);
   }
   const Tensor hidden = hs::dropout(activate(activation, up(x)), dropout);
   return down(hidden_scale == 1 ? hidden : scale(hidden, hidden_scale));
@@ -55,7 +66,10 @@ Embedding::Embedding(Parameters& parameters, const std::string& name, int64_t ro
 
 FusedNorm::FusedNorm(NormKind kind, Parameters& parameters, const std::string& name, int64_t width,
                      const FusedNormOptions& options)
-    : kind_(kind), options_{.eps = options.eps, .feeds_matmul = options.feeds_matmul} {
+    : kind_(kind),
+      options_{.eps = options.eps,
+               .feeds_matmul = options.feeds_matmul,
+               .also_for_matmul = options.also_for_matmul} {
   const Context& context = parameters.context();
   if (options.weight) weight = parameters.add(name + ".weight", Tensor::full(context, {width}, 1));
   if (options.bias && kind == NormKind::layernorm) {

@@ -1,9 +1,12 @@
 #include <cmath>
 
+#include "kernels/fused_matmul.h"
 #include "src/ops/attention_choice.h"
 #include "src/ops/attention_mask.h"
+#include "src/ops/product.h"
 #include "src/ops/qkv.h"
 #include "src/ops/reference.h"
+#include "src/ops/rope.h"
 #include "src/ops/strided.h"
 
 namespace hs {
@@ -57,6 +60,8 @@ struct Saved {
   AttentionMask mask;
   Tensor y;
   DeviceArray<float> log_sum_exp;
+  /// What the packed source has been through, which its gradient must go back through.
+  std::optional<Rotation> rotation;
 };
 
 Tensor room_for_bias_gradient(const Saved& saved) {
@@ -75,10 +80,19 @@ void attention_backward(const Saved& saved, const Backward& node) {
   for (const Tensor& x : saved.x) dx.push_back(uninitialized(context, x.shape(), p.dtype));
   const Tensor dbias = room_for_bias_gradient(saved);
 
-  launch_pass(context, saved.kernel,
-              kernels::AttentionBackward{p, saved.draw.key(), locate(saved.x, p, in),
-                                         in(saved.mask), in(saved.y), saved.log_sum_exp.data(),
-                                         in(dy), locate(dx, p, out), address_of(dbias)});
+  kernels::AttentionBackward pass{p,
+                                  saved.draw.key(),
+                                  locate(saved.x, p, in),
+                                  in(saved.mask),
+                                  in(saved.y),
+                                  saved.log_sum_exp.data(),
+                                  in(dy),
+                                  locate(dx, p, out),
+                                  address_of(dbias)};
+  const bool rotates_inside = saved.kernel == AttentionKernel::hopper;
+  if (saved.rotation && rotates_inside) pass.rope = saved.rotation->angles();
+  launch_pass(context, saved.kernel, pass);
+  if (saved.rotation && !rotates_inside) saved.rotation->launch(-1, dx[0], out(dx[0]));
   for (size_t i = 0; i < dx.size(); ++i) node.accumulate(i, dx[i]);
   if (dbias) sum_over_repeats(node, dx.size(), shape_of(p.bias), dbias);
 }
@@ -101,7 +115,8 @@ std::vector<Tensor> with_bias(Sources x, const AttentionMask& mask) {
   return x;
 }
 
-Tensor attend_fused(AttentionProblem p, Sources x, AttentionMask mask) {
+Tensor attend_fused(AttentionProblem p, Sources x, AttentionMask mask,
+                    const std::optional<Rotation>& rotation) {
   const Context context = x[0].context();
   const DropoutDraw draw{kAttention, context, p.dropout};
   p.dropout = draw.rate();
@@ -118,7 +133,8 @@ Tensor attend_fused(AttentionProblem p, Sources x, AttentionMask mask) {
                     x,
                     mask,
                     uninitialized(context, {p.batch, p.queries, p.width()}, p.dtype),
-                    {context, p.batch * p.heads * p.queries}};
+                    {context, p.batch * p.heads * p.queries},
+                    rotation};
   launch_pass(context, kernel,
               kernels::AttentionForward{p, draw.key(), locate(x, p, in), in(mask), out(saved.y),
                                         saved.log_sum_exp.data()});
@@ -128,7 +144,7 @@ Tensor attend_fused(AttentionProblem p, Sources x, AttentionMask mask) {
 
 /// `p` has its sizes, strides and type.
 Tensor attend(AttentionProblem p, Sources x, const AttentionOptions& options,
-              const AttentionMask& given_mask) {
+              const AttentionMask& given_mask, const std::optional<Rotation>& rotation = {}) {
   const Context context = x[0].context();
   require(std::max(p.queries, p.keys) < 1 << 30, kAttention.name,
           "takes sequences of fewer than 2^30 tokens");
@@ -142,9 +158,14 @@ Tensor attend(AttentionProblem p, Sources x, const AttentionOptions& options,
   for (Tensor& source : x) source = autocast_to(source, p.dtype);
 
   if (p.batch * p.queries * p.keys == 0) return attend_to_nothing(p, with_bias(x, mask));
-  if (context.kernels().attention == KernelChoice::fused) return attend_fused(p, x, mask);
+  if (context.kernels().attention == KernelChoice::fused) return attend_fused(p, x, mask, rotation);
   if (x.size() == 1) x = split(x[0], {p.width(), p.kv_width(), p.kv_width()}, -1);
   return cast(reference_attention(p, x[0], x[1], x[2], mask), p.dtype);
+}
+
+AttentionProblem packed_problem(const kernels::QkvShape& s, DType dtype) {
+  return {s.batch,     s.length,         s.length,         s.heads, s.kv_heads,
+          s.head_size, s.packed_width(), s.packed_width(), dtype};
 }
 
 }  // namespace
@@ -172,10 +193,35 @@ Tensor ops::scaled_dot_product_attention(const Tensor& q, const Tensor& k, const
 Tensor ops::masked_attention(const Tensor& qkv, const AttentionOptions& options,
                              const AttentionMask& mask) {
   const DType dtype = result_type(kAttention, {qkv});
-  const kernels::QkvShape s = qkv_shape(kAttention, qkv, options.heads, options.kv_heads);
-  return attend({s.batch, s.length, s.length, s.heads, s.kv_heads, s.head_size, s.packed_width(),
-                 s.packed_width(), dtype},
-                {qkv}, options, mask);
+  const kernels::QkvShape s = qkv_shape(kAttention, qkv.shape(), options.heads, options.kv_heads);
+  return attend(packed_problem(s, dtype), {qkv}, options, mask);
+}
+
+Tensor ops::rotary_self_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
+                                  const Tensor& positions, const RopeOptions& rope_options,
+                                  const AttentionOptions& options, const AttentionMask& mask) {
+  const Product product = linear_product(x, qkv_weight, qkv_bias);
+  const Context& context = x.context();
+  const kernels::QkvShape s =
+      qkv_shape(kAttention, product.result_shape(), options.heads, options.kv_heads);
+  const int64_t rope_kv_heads =
+      rope_options.kv_heads > 0 ? rope_options.kv_heads : rope_options.heads;
+  require(rope_options.heads == s.heads && rope_kv_heads == s.kv_heads, "rotary_self_attention",
+          "rope_options and options must have the same heads and kv_heads");
+  const Rotation rotation{context, s, positions, rope_options};
+  kernels::RotatedLinear fused{product.into({}), s, rotation.angles()};
+  if (context.kernels().attention == KernelChoice::reference || !can_fuse(context, fused)) {
+    return masked_attention(rotate_packed(product.compute(kLinear), positions, rope_options),
+                            options, mask);
+  }
+
+  ContextState& state = state_of(context);
+  state.log.note(kRope.name, "inside the matmul");
+  const Tensor qkv = product.room_for_result();
+  fused.product.c = out(qkv);
+  state.executor.launch_on_gpu(fused);
+  return attend(packed_problem(s, qkv.dtype()), {product.recorded(kLinear, qkv)}, options, mask,
+                rotation);
 }
 
 Tensor attention(const Tensor& qkv, const AttentionOptions& options) {

@@ -64,6 +64,7 @@ inline constexpr Op kRelu            {"relu",             Cast::widest};
 inline constexpr Op kGelu            {"gelu",             Cast::widest};
 inline constexpr Op kGeluTanh        {"gelu_tanh",        Cast::widest};
 inline constexpr Op kSwiglu          {"swiglu",           Cast::widest};
+inline constexpr Op kGeglu           {"geglu",            Cast::widest};
 inline constexpr Op kRope            {"rope",             Cast::widest};
 inline constexpr Op kRsqrt           {"rsqrt",            Cast::widest};
 inline constexpr Op kRepeat          {"repeat",           Cast::widest};
@@ -75,6 +76,7 @@ inline constexpr Op kSplit           {"split",            Cast::widest};
 inline constexpr Op kConcat          {"concat",           Cast::widest};
 inline constexpr Op kGather          {"gather",           Cast::widest};
 inline constexpr Op kArgmax          {"argmax",           Cast::widest};
+inline constexpr Op kSampleClass     {"sample_class",     Cast::widest};
 inline constexpr Op kDropout         {"dropout",          Cast::widest};
 inline constexpr Op kEmbedding       {"embedding",        Cast::widest};
 // clang-format on

@@ -1,4 +1,8 @@
+// In the fused forms, the first product's epilogue applies the activation. The second product's
+// backward goes on through the activation, so the gradient that reaches the hidden tensor is that
+// of the first product. Each form returns nothing if its kernels do not take the tensors.
 #include "kernels/fused_matmul.h"
+#include "kernels/matrix_vector.h"
 #include "src/autograd/tape.h"
 #include "src/ops/activation.h"
 #include "src/ops/product.h"
@@ -8,30 +12,78 @@ namespace {
 
 using kernels::Nonlinearity;
 
-std::optional<Nonlinearity> nonlinearity_of(Activation activation) {
-  if (activation == Activation::swiglu) return std::nullopt;
+Nonlinearity nonlinearity_of(Activation activation) {
   if (activation == Activation::relu) return Nonlinearity::relu;
   return activation == Activation::gelu ? Nonlinearity::gelu : Nonlinearity::gelu_tanh;
 }
 
-/// The first product writes the activation's value and its slope, and the second applies that slope
-/// on the way back: the gradient of the hidden tensor is that of what went into the activation.
-/// Nothing if the kernels do not take these tensors.
-Tensor fused_feed_forward(const Product& up, const FeedForward& weights, Nonlinearity f) {
-  ContextState& state = state_of(up.a.context());
-  const Tensor hidden = up.room_for_result();
-  kernels::ActivatedLinear first{{up.shape(), in(up.a), in(up.b), in(up.bias), out(hidden)}, f};
-  if (!state.executor.ask_gpu([&](const auto& gpu) { return can_run(gpu, first); })) return {};
-  Product down = linear_product(hidden, weights.down_weight, weights.down_bias);
-  const kernels::ActivatedLinearBackward back{
-      {input_gradient(down.shape()), in(hidden), in(down.b), {}, out(hidden)}};
-  if (!state.executor.ask_gpu([&](const auto& gpu) { return can_run(gpu, back); })) return {};
+kernels::GateFunction gate_of(Activation activation) {
+  return activation == Activation::swiglu ? kernels::kSiluGate : kernels::kGeluTanhGate;
+}
 
-  const Tensor slope = will_record({up.a, up.b, up.bias}) ? up.room_for_result() : Tensor{};
+bool trains(const Product& up) { return will_record({up.a, up.b, up.bias}); }
+
+Tensor room_for_gated(const Product& up) {
+  Shape shape = up.result_shape();
+  shape.back() /= 2;
+  return uninitialized(up.a.context(), std::move(shape), up.a.dtype());
+}
+
+/// A stand-in for the product that gives the hidden tensor's gradient, to ask a kernel about.
+kernels::Matmul hidden_gradient(const Product& down) {
+  return {input_gradient(down.shape()), in(down.a), in(down.b), {}, out(down.a)};
+}
+
+Tensor fuse_activation(const Product& up, const FeedForward& weights, Nonlinearity f) {
+  const Context& context = up.a.context();
+  const Tensor hidden = up.room_for_result();
+  kernels::ActivatedLinear first{up.into(hidden), f};
+  if (!can_fuse(context, first)) return {};
+  Product down = linear_product(hidden, weights.down_weight, weights.down_bias);
+  if (!can_fuse(context, kernels::ActivatedLinearBackward{hidden_gradient(down)})) return {};
+
+  const Tensor slope = trains(up) ? up.room_for_result() : Tensor{};
+  const DropoutDraw draw{kDropout, context, weights.dropout};
   first.slope = out(slope);
-  state.executor.launch_on_gpu(first);
+  first.dropout_key = draw.key();
+  first.dropout = draw.rate();
+  state_of(context).executor.launch_on_gpu(first);
   down.a = up.recorded(kLinear, hidden);
-  return down.compute(kLinear, slope);
+  return down.compute(kLinear, [slope](const kernels::Matmul& product) {
+    state_of(slope.context())
+        .executor.launch_on_gpu(kernels::ActivatedLinearBackward{product, in(slope)});
+  });
+}
+
+Tensor fuse_gate(const Product& up, const FeedForward& weights, kernels::GateFunction f) {
+  const Context& context = up.a.context();
+  const Tensor hidden = room_for_gated(up);
+  kernels::GatedLinear first{up.into(hidden), f};
+  if (!can_fuse(context, first)) return {};
+  Product down = linear_product(hidden, weights.down_weight, weights.down_bias);
+  if (!can_fuse(context, kernels::GatedLinearBackward{hidden_gradient(down)})) return {};
+
+  const Tensor gate = trains(up) ? room_for_gated(up) : Tensor{};
+  const Tensor value = gate && gate.dtype() == DType::fp16 ? room_for_gated(up) : Tensor{};
+  first.gate = out(gate);
+  first.value = out(value);
+  state_of(context).executor.launch_on_gpu(first);
+  down.a = up.recorded(kLinear, hidden);
+  return down.compute(
+      kLinear, [f, gate, other = value ? value : hidden](const kernels::Matmul& product) {
+        state_of(gate.context())
+            .executor.launch_on_gpu(kernels::GatedLinearBackward{product, f, in(gate), in(other)});
+      });
+}
+
+/// For generation, where a tile of 128 rows would be nearly empty.
+Tensor gate_one_row(const Product& up, const FeedForward& weights, kernels::GateFunction f) {
+  if (up.shape().m != 1 || up.shape().n % 2 != 0 || trains(up)) return {};
+  const Tensor hidden = room_for_gated(up);
+  const kernels::MatrixVector first{up.into(hidden), f};
+  if (!can_fuse(hidden.context(), first)) return {};
+  state_of(hidden.context()).executor.launch_on_gpu(first);
+  return linear(dropout(hidden, weights.dropout), weights.down_weight, weights.down_bias);
 }
 
 }  // namespace
@@ -39,21 +91,27 @@ Tensor fused_feed_forward(const Product& up, const FeedForward& weights, Nonline
 Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation) {
   const Product up = linear_product(x, weights.up_weight, weights.up_bias);
   ContextState& state = state_of(x.context());
-  const std::optional<Nonlinearity> f = nonlinearity_of(activation);
-  const bool has_kernels = f && is_half(up.a.dtype()) &&
+  const bool has_kernels = is_half(up.a.dtype()) && (up.shape().m > 1 || trains(up)) &&
                            state.executor.ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
+  Tensor y = is_gated(activation) ? gate_one_row(up, weights, gate_of(activation)) : Tensor{};
   std::string_view reason;
   if (has_kernels && state.settings.kernels.matmul == KernelChoice::reference) {
     reason = state.why_reference;
+  } else if (has_kernels && is_gated(activation) && weights.dropout != 0 &&
+             modes_of(x.context()).dropout) {
+    reason = "the fused kernels take no dropout after a gated activation";
   } else if (has_kernels && x.size() > 0) {
-    if (Tensor y = fused_feed_forward(up, weights, *f)) {
-      state.log.note("feed_forward", "activation inside the matmuls");
-      return y;
-    }
+    y = is_gated(activation) ? fuse_gate(up, weights, gate_of(activation))
+                             : fuse_activation(up, weights, nonlinearity_of(activation));
     reason = "the fused kernels need widths that are multiples of 8, and aligned tensors";
   }
+  if (y) {
+    state.log.note("feed_forward", "activation inside the matmuls");
+    return y;
+  }
   state.log.note("feed_forward", "activation between the matmuls", reason);
-  return linear(activate(activation, up.compute(kLinear)), weights.down_weight, weights.down_bias);
+  const Tensor hidden = dropout(activate(activation, up.compute(kLinear)), weights.dropout);
+  return linear(hidden, weights.down_weight, weights.down_bias);
 }
 
 }  // namespace hs

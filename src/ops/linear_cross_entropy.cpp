@@ -4,18 +4,24 @@
 #include <array>
 
 #include "kernels/copy.h"
+#include "kernels/fused_matmul.h"
 #include "src/autograd/tape.h"
 #include "src/ops/cross_entropy.h"
-#include "src/ops/matmul_recipe.h"
+#include "src/ops/product.h"
 #include "src/ops/strided.h"
 
 namespace hs {
 namespace {
 
+constexpr const char* kName = "linear_cross_entropy";
+
 // Tensor cores need rows of whole 16-byte units, and are at their best with whole tiles.
 constexpr int64_t kAlignedClasses = 8;
 constexpr int64_t kPaddedClasses = 64;
-constexpr int64_t kTileRows = 128;
+constexpr int64_t kTileRows = 256;
+// Smaller logits stay in the cache, where a pass over them costs less than the fused loss's
+// launches.
+constexpr int64_t kLeastFusedBytes = 24 << 20;
 
 // Stands in for the loss scale, which forward does not know: it puts softmax - one_hot, which is at
 // most 1, at the top of fp16's range.
@@ -62,55 +68,156 @@ Head room_for_gradients(const Head& head) {
   return {room(head.x), room(head.weight), room(head.bias)};
 }
 
-void scale_gradients(const Backward& node, const Head& gradients, const Tensor& row_weight) {
-  const Tensor factor = scale(mul(node.gradient(), row_weight), 1 / kGradientScale);
-  size_t input = 0;
-  for (const Tensor& gradient : {gradients.x, gradients.weight, gradients.bias}) {
-    const kernels::Output target = gradient_target(node, input++);
-    if (!target.data) continue;
-    const Shape& shape = gradient.shape();
-    launch_elementwise(factor.context(),
-                       {kernels::functions::Mul{},
-                        shape,
-                        {broadcast_input(gradient, shape), broadcast_input(factor, shape)},
-                        {target}});
-  }
+/// to = x * factor, which broadcasts.
+void write_scaled(const Tensor& x, const Tensor& factor, kernels::Output to) {
+  if (!to.data) return;
+  const Shape& shape = x.shape();
+  launch_elementwise(x.context(), {kernels::functions::Mul{},
+                                   shape,
+                                   {broadcast_input(x, shape), broadcast_input(factor, shape)},
+                                   {to}});
 }
 
-Tensor loss_in_chunks(const Head& head, int64_t classes, int64_t chunk, const Tensor& targets,
-                      const CrossEntropyOptions& options) {
-  const Context& context = head.x.context();
-  const int64_t rows = targets.size();
-  const int64_t width = head.weight.dim(0);
-  const int64_t features = head.weight.dim(1);
-  const MatmulRecipe recipe{context, head.x.dtype()};
-  const Head gradients = room_for_gradients(head);
-  const Tensor logits = uninitialized(context, {chunk, width}, head.x.dtype());
-  const Tensor row_losses = uninitialized(context, {rows}, DType::fp32);
+Tensor scaled_rows(const Tensor& x, const Tensor& factors) {
+  Tensor scaled = uninitialized(x.context(), x.shape(), x.dtype());
+  write_scaled(x, factors, out(scaled));
+  return scaled;
+}
 
-  for (int64_t first = 0; first < rows; first += chunk) {
-    const kernels::MatmulShape s{1, std::min(chunk, rows - first), width, features, false, true};
-    const Tensor x = view_of(head.x, {s.m, features}, first * features);
-    recipe(s, x, head.weight, out(logits), head.bias);
-    launch(context,
-           kernels::CrossEntropyInPlace{{in(logits), data<int32_t>(targets) + first, s.m, classes,
-                                         width, options.ignored_target},
-                                        kGradientScale,
-                                        data<float>(row_losses) + first,
-                                        state_of(context).errors.word(DeviceCheck::target)});
+/// Finds the losses of a head's rows, and the gradients of their logits, a chunk at a time.
+class RowLosses {
+ public:
+  RowLosses(Head head, int64_t classes, Tensor targets, const CrossEntropyOptions& options)
+      : head_(std::move(head)),
+        classes_(classes),
+        targets_(std::move(targets)),
+        options_(options),
+        losses_(uninitialized(context(), {rows()}, DType::fp32)) {
+    const int64_t logit_bytes = rows() * width() * size_of(head_.x.dtype());
+    if (logit_bytes >= kLeastFusedBytes && can_fuse(context(), fused(product(0, rows()), {}, 0))) {
+      factors_ = uninitialized(context(), {rows(), 1}, DType::fp32);
+    }
+  }
+
+  const Context& context() const { return head_.x.context(); }
+  const Head& head() const { return head_; }
+  int64_t rows() const { return targets_.size(); }
+  int64_t width() const { return head_.weight.dim(0); }
+  TotalLoss total() const { return total_loss(losses_, targets_, options_); }
+
+  /// [rows, 1]: what each row of `find`'s gradients is yet to be multiplied by. It is there if
+  /// the loss runs inside the matmul. Otherwise they are all kGradientScale too large.
+  const Tensor& factors() const { return factors_; }
+
+  Product product(int64_t first, int64_t count) const {
+    const int64_t features = head_.weight.dim(1);
+    return {view_of(head_.x, {count, features}, first * features), head_.weight, head_.bias};
+  }
+
+  /// For the `product` of the rows from `first` on. The fused loss needs no room for `dlogits` if
+  /// they are not wanted.
+  void find(const Product& chunk, int64_t first, const Tensor& dlogits) const {
+    if (factors_) {
+      kernels::LinearLoss args = fused(chunk, dlogits, first);
+      args.row_factors = data<float>(factors_) + first;
+      state_of(context()).executor.launch_on_gpu(args);
+      return;
+    }
+    chunk.recipe(chunk.shape(), chunk.a, chunk.b, out(dlogits), chunk.bias);
+    const kernels::Classification problem{in(dlogits),     data<int32_t>(targets_) + first,
+                                          chunk.shape().m, classes_,
+                                          width(),         options_.ignored_target};
+    launch(context(), kernels::CrossEntropyInPlace{problem, kGradientScale,
+                                                   data<float>(losses_) + first, bad_target()});
+  }
+
+ private:
+  kernels::BadIndex* bad_target() const {
+    return state_of(context()).errors.word(DeviceCheck::target);
+  }
+
+  kernels::LinearLoss fused(const Product& chunk, const Tensor& dlogits, int64_t first) const {
+    return {chunk.into(dlogits),
+            data<int32_t>(targets_) + first,
+            classes_,
+            options_.ignored_target,
+            data<float>(losses_) + first,
+            nullptr,
+            bad_target()};
+  }
+
+  Head head_;
+  int64_t classes_;
+  Tensor targets_;
+  CrossEntropyOptions options_;
+  Tensor losses_;
+  Tensor factors_;
+};
+
+enum Input : uint8_t { kX, kWeight, kBias };
+
+/// The rows' factors go onto x and its gradient, which are far smaller than the logits.
+Tensor fused_loss(const RowLosses& rows) {
+  const Head& head = rows.head();
+  const Product product = rows.product(0, rows.rows());
+  const Tensor dlogits = will_record({head.x, head.weight}) ? product.room_for_result() : Tensor{};
+  rows.find(product, 0, dlogits);
+  const TotalLoss total = rows.total();
+  return record(kName, {head.x, head.weight}, total.loss,
+                [product, dlogits, row_factors = rows.factors(),
+                 row_weight = total.row_weight](const Backward& node) {
+                  const Tensor factors = mul(row_factors, mul(node.gradient(), row_weight));
+                  if (node.needs(kWeight)) {
+                    const Tensor x = scaled_rows(product.a, factors);
+                    const SideStream side = side_stream_if_leaves(node, {kWeight});
+                    product.recipe.parameter_gradients(product.shape(), x, dlogits,
+                                                       gradient_target(node, kWeight), {});
+                  }
+                  if (!node.needs(kX)) return;
+                  const Tensor dx =
+                      uninitialized(dlogits.context(), product.a.shape(), DType::fp32);
+                  product.recipe(input_gradient(product.shape()), dlogits, product.b, out(dx));
+                  write_scaled(dx, factors, gradient_target(node, kX));
+                });
+}
+
+Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size) {
+  const Head& head = rows.head();
+  const Tensor& factors = rows.factors();
+  const int64_t features = head.weight.dim(1);
+  const Head gradients = room_for_gradients(head);
+  const Tensor dlogits = uninitialized(rows.context(), {chunk_size, rows.width()}, head.x.dtype());
+
+  for (int64_t first = 0; first < rows.rows(); first += chunk_size) {
+    const Product chunk = rows.product(first, std::min(chunk_size, rows.rows() - first));
+    const kernels::MatmulShape s = chunk.shape();
+    rows.find(chunk, first, dlogits);
     if (gradients.x) {
-      recipe(input_gradient(s), logits, head.weight, advance(out(gradients.x), first * features));
+      chunk.recipe(input_gradient(s), dlogits, head.weight,
+                   advance(out(gradients.x), first * features));
     }
     const auto added_to = [&](const Tensor& sum) {
       return kernels::Output{data<float>(sum), DType::fp32, first > 0};
     };
-    recipe.parameter_gradients(s, x, logits, added_to(gradients.weight), added_to(gradients.bias));
+    const Tensor x = factors && gradients.weight
+                         ? scaled_rows(chunk.a, view_of(factors, {s.m, 1}, first))
+                         : chunk.a;
+    chunk.recipe.parameter_gradients(s, x, dlogits, added_to(gradients.weight),
+                                     added_to(gradients.bias));
   }
-  const TotalLoss total = total_loss(row_losses, targets, options);
-  return record("linear_cross_entropy", {head.x, head.weight, head.bias}, total.loss,
-                [gradients, row_weight = total.row_weight](const Backward& node) {
-                  scale_gradients(node, gradients, row_weight);
-                });
+  const TotalLoss total = rows.total();
+  return record(
+      kName, {head.x, head.weight, head.bias}, total.loss,
+      [gradients, factors, features, row_weight = total.row_weight](const Backward& node) {
+        Tensor factor = mul(node.gradient(), row_weight);
+        if (!factors) factor = scale(factor, 1 / kGradientScale);
+        if (gradients.x) {
+          write_scaled(reshape(gradients.x, {-1, features}),
+                       factors ? mul(factors, factor) : factor, gradient_target(node, kX));
+        }
+        write_scaled(gradients.weight, factor, gradient_target(node, kWeight));
+        write_scaled(gradients.bias, factor, gradient_target(node, kBias));
+      });
 }
 
 }  // namespace
@@ -120,7 +227,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const DType dtype = check_linear(x, weight, bias);
   const int64_t rows = check_targets(x, targets);
   const int64_t classes = weight.dim(0);
-  require(classes > 0 && options.max_logit_bytes > 0, "linear_cross_entropy",
+  require(classes > 0 && options.max_logit_bytes > 0, kName,
           "there must be a class, and max_logit_bytes must be positive");
   const int64_t width =
       classes % kAlignedClasses == 0 ? classes : kernels::round_up(classes, kPaddedClasses);
@@ -128,11 +235,18 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const CrossEntropyOptions loss{options.ignored_target, options.reduction};
 
   const int64_t chunk = chunk_rows(rows, width * size_of(dtype), options.max_logit_bytes);
+  const RowLosses row_losses{head, classes, targets, loss};
+  ImplementationLog& log = state_of(x.context()).log;
+  if (row_losses.factors()) {
+    const bool is_whole = chunk == rows || !will_record({head.x, head.weight});
+    log.note(kName, is_whole ? "inside the matmul" : "inside the matmul, in chunks of rows");
+    return is_whole ? fused_loss(row_losses) : loss_in_chunks(row_losses, chunk);
+  }
   if (chunk == rows || x.context().kernels().matmul == KernelChoice::reference) {
     return classification_loss(linear(head.x, head.weight, head.bias), classes, targets, loss);
   }
-  state_of(x.context()).log.note("linear_cross_entropy", "in chunks of rows");
-  return loss_in_chunks(head, classes, chunk, targets, loss);
+  log.note(kName, "in chunks of rows");
+  return loss_in_chunks(row_losses, chunk);
 }
 
 }  // namespace hs

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernels/fused_matmul.h"
+#include "src/autograd/tape.h"
 #include "src/ops/product.h"
 
 namespace hs {
@@ -14,7 +14,7 @@ struct Saved {
   MatmulRecipe recipe;
   Tensor a;
   Tensor b;
-  Tensor slope;
+  Product::FusedBackward fused;
 };
 
 void parameter_gradients(const Saved& p, const Backward& node, const Tensor& dy) {
@@ -26,15 +26,14 @@ void parameter_gradients(const Saved& p, const Backward& node, const Tensor& dy)
 }
 
 void product_backward(const Saved& p, const Backward& node) {
-  const Tensor dy = p.slope ? aligned(node.gradient()) : node.gradient();
+  const Tensor dy = p.fused ? aligned(node.gradient()) : node.gradient();
   if (node.needs(kB) || node.needs(kBias)) parameter_gradients(p, node, dy);
   if (!node.needs(kA)) return;
 
   const kernels::MatmulShape shape = input_gradient(p.shape);
   const kernels::Output da = gradient_target(node, kA);
-  if (p.slope) {
-    const kernels::ActivatedLinearBackward args{{shape, in(dy), in(p.b), {}, da}, in(p.slope)};
-    state_of(dy.context()).executor.launch_on_gpu(args);
+  if (p.fused) {
+    p.fused({shape, in(dy), in(p.b), {}, da});
   } else {
     p.recipe(shape, dy, p.b, da);
   }
@@ -51,23 +50,30 @@ kernels::MatmulShape Product::shape() const {
           .transpose_b = transpose_b};
 }
 
-Tensor Product::room_for_result() const {
+Shape Product::result_shape() const {
   Shape result = a.shape();
   result.back() = shape().n;
-  return uninitialized(a.context(), std::move(result), a.dtype());
+  return result;
 }
 
-Tensor Product::recorded(const Op& op, const Tensor& y, const Tensor& slope) const {
+Tensor Product::room_for_result() const {
+  return uninitialized(a.context(), result_shape(), a.dtype());
+}
+
+Tensor Product::recorded(const Op& op, const Tensor& y, FusedBackward fused) const {
   const Saved saved{shape(), recipe, b.requires_grad() ? a : Tensor{},
-                    a.requires_grad() ? b : Tensor{}, slope};
-  return record(op.name, {a, b, bias}, y,
-                [saved](const Backward& node) { product_backward(saved, node); });
+                    a.requires_grad() ? b : Tensor{}, std::move(fused)};
+  Tensor result = record(op.name, {a, b, bias}, y,
+                         [saved](const Backward& node) { product_backward(saved, node); });
+  // A gated epilogue halves the width, but the gradient is still that of the product.
+  if (result.requires_grad()) TensorParts::slot(result)->shape = result_shape();
+  return result;
 }
 
-Tensor Product::compute(const Op& op, const Tensor& slope) const {
+Tensor Product::compute(const Op& op, FusedBackward fused) const {
   const Tensor y = room_for_result();
   recipe(shape(), a, b, out(y), bias);
-  return recorded(op, y, slope);
+  return recorded(op, y, std::move(fused));
 }
 
 DType check_linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {

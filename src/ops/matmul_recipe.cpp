@@ -1,6 +1,7 @@
 #include "src/ops/matmul_recipe.h"
 
 #include "kernels/copy.h"
+#include "kernels/matrix_vector.h"
 #include "kernels/reduce.h"
 
 namespace hs {
@@ -25,8 +26,13 @@ void MatmulRecipe::operator()(const MatmulShape& shape, const Tensor& a, const T
                               kernels::Output c, const Tensor& bias) const {
   const int64_t rows = shape.batches * shape.m;
   if (rows * shape.n == 0) return;
-  if (shape.k > 0) {
-    launch(context_, kernels::Matmul{shape, in(a), in(b), in(bias), c, tf32_});
+  ContextState& state = state_of(context_);
+  const kernels::MatrixVector one_row{{shape, in(a), in(b), in(bias), c, tf32_}};
+  if (can_fuse(context_, one_row)) {
+    state.log.note("matmul of one row", "a warp for each result");
+    state.executor.launch_on_gpu(one_row);
+  } else if (shape.k > 0) {
+    launch(context_, one_row.product);
   } else if (bias) {
     launch(context_, kernels::Broadcast{in(bias), c, {.length = rows, .inner = shape.n}});
   } else {

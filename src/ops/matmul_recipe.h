@@ -24,6 +24,13 @@ class MatmulRecipe {
   bool tf32_;
 };
 
+/// Whether one of our own matmul kernels is allowed here, and takes these arguments.
+template <class Args>
+bool can_fuse(const Context& context, const Args& args) {
+  return context.kernels().matmul == KernelChoice::fused &&
+         state_of(context).executor.ask_gpu([&](const auto& gpu) { return can_run(gpu, args); });
+}
+
 /// The product of dy and the second factor that gives the first factor's gradient.
 inline kernels::MatmulShape input_gradient(const kernels::MatmulShape& forward) {
   return {forward.batches, forward.m, forward.k, forward.n, false, !forward.transpose_b};

@@ -1,5 +1,6 @@
 #include "kernels/norm.h"
 
+#include "src/autograd/tape.h"
 #include "src/ops/op.h"
 #include "src/ops/reference.h"
 
@@ -7,23 +8,40 @@ namespace hs {
 namespace {
 
 enum Input : uint8_t { kX, kBranch, kWeight, kBias };
-enum Output : uint8_t { kNormalized, kResidualSum };
 
 struct Saved {
   kernels::NormShape shape;
-  Tensor sum;
+  /// The sum, or its standardized rows.
+  Tensor rows;
+  bool is_standardized;
   Tensor weight;
   DeviceArray<kernels::RowStatistics> statistics;
-  bool has_branch;
+  /// The op's outputs are y, and then these two if it has them.
+  bool has_sum;
+  bool has_wide_y;
   DropoutDraw draw;
 
   kernels::BranchDropout dropout() const { return {draw.key(), draw.rate()}; }
 };
 
+struct Gradients {
+  Tensor dy;
+  Tensor dsum;
+  Tensor dwide_y;
+};
+
+Gradients gradients_of(const Saved& saved, const Backward& node) {
+  const Tensor& dy = node.gradient(0);
+  const Tensor dsum = saved.has_sum ? node.gradient(1) : Tensor{};
+  const Tensor dwide_y = saved.has_wide_y ? node.gradient(saved.has_sum ? 2 : 1) : Tensor{};
+  if (!dy) return {dwide_y, dsum};
+  if (dsum && dwide_y) return {add(dy, dwide_y), dsum};
+  return {dy, dsum, dwide_y};
+}
+
 void norm_backward(const Saved& saved, const Backward& node) {
-  const Context& context = saved.sum.context();
-  const Tensor& dy = node.gradient(kNormalized);
-  const Tensor dsum = saved.has_branch ? node.gradient(kResidualSum) : Tensor{};
+  const Context& context = saved.rows.context();
+  const auto [dy, dsum, dwide_y] = gradients_of(saved, node);
   if (!dy) {
     node.accumulate(kX, dsum);
     if (!node.needs(kBranch)) return;
@@ -42,7 +60,7 @@ void norm_backward(const Saved& saved, const Backward& node) {
   const kernels::NormBackward args{.shape = saved.shape,
                                    .parts = parts,
                                    .dropout = saved.dropout(),
-                                   .sum = in(saved.sum),
+                                   .sum = in(saved.rows),
                                    .weight = in(saved.weight),
                                    .statistics = saved.statistics.data(),
                                    .dy = in(dy),
@@ -50,7 +68,9 @@ void norm_backward(const Saved& saved, const Backward& node) {
                                    .dx = gradient_target(node, kX),
                                    .dbranch = gradient_target(node, kBranch),
                                    .dweight_parts = data<float>(dweight_parts),
-                                   .dbias_parts = data<float>(dbias_parts)};
+                                   .dbias_parts = data<float>(dbias_parts),
+                                   .dwide_y = in(dwide_y),
+                                   .is_standardized = saved.is_standardized};
   if (parts > 0) launch(context, args);
 
   if (dweight_parts) add_parts(node, kWeight, dweight_parts);
@@ -63,10 +83,56 @@ void require_row(const Op& op, const char* name, const Tensor& row, const Tensor
           ", but the last dimension of x is ", x.dim(-1));
 }
 
+/// `dtype` is that of `normalized`, and `matmul_type` that of `normalized_for_matmul`.
+Residual fused_norm(const Op& op, kernels::NormShape shape, const std::vector<Tensor>& inputs,
+                    DType dtype, DType matmul_type, const NormOptions& options) {
+  const Tensor& x = inputs[kX];
+  const Tensor& branch = inputs[kBranch];
+  const Context& context = x.context();
+  const auto room = [&](DType type) { return uninitialized(context, x.shape(), type); };
+  const Tensor y = room(matmul_type);
+  const Tensor wide_y = dtype == matmul_type ? Tensor{} : room(dtype);
+  const Tensor sum = branch ? room(result_type(kAdd, {x, branch})) : x;
+  // Beside a half dy, fp16 rows lose nothing that matters, and take half the memory of the sum.
+  const bool standardizes =
+      sum.dtype() == DType::fp32 && is_half(matmul_type) && will_record(inputs);
+  const Saved saved{shape,
+                    standardizes ? room(DType::fp16) : sum,
+                    standardizes,
+                    inputs[kWeight],
+                    {context, shape.rows},
+                    static_cast<bool>(branch),
+                    static_cast<bool>(wide_y),
+                    {op, context, branch ? options.branch_dropout : 0}};
+  state_of(context).log.note(op.name, "fused");
+  if (shape.rows > 0) {
+    launch(context,
+           kernels::NormForward{.shape = shape,
+                                .eps = options.eps,
+                                .dropout = saved.dropout(),
+                                .x = in(x),
+                                .branch = in(branch),
+                                .weight = in(inputs[kWeight]),
+                                .bias = in(inputs[kBias]),
+                                .sum = out(branch ? sum : Tensor{}),
+                                .y = out(y),
+                                .statistics = saved.statistics.data(),
+                                .wide_y = out(wide_y),
+                                .standardized = out(standardizes ? saved.rows : Tensor{})});
+  }
+
+  std::vector outputs{y};
+  if (branch) outputs.push_back(sum);
+  if (wide_y) outputs.push_back(wide_y);
+  outputs = record(op.name, inputs, outputs,
+                   [saved](const Backward& node) { norm_backward(saved, node); });
+  return {branch ? outputs[1] : x, wide_y ? outputs.back() : outputs[0], outputs[0]};
+}
+
 Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch,
               const Tensor& weight, const Tensor& bias, const NormOptions& options) {
   result_type(op, {x}, {weight, bias});
-  DType dtype = result_type(op, {x}, {branch});  // fp32 weights do not widen a half stream
+  const DType stream = result_type(op, {x}, {branch});  // fp32 weights do not widen a half stream
   const kernels::NormShape shape{count_rows(op, x), x.dim(-1), centered};
   require_row(op, "weight", weight, x);
   require_row(op, "bias", bias, x);
@@ -76,37 +142,15 @@ Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch
             ", but x has ", x.shape());
   }
 
-  const Context& context = x.context();
-  if (options.feeds_matmul) dtype = autocast_half(context).value_or(dtype);
-  if (context.kernels().norm == KernelChoice::reference) {
-    const Tensor sum = branch ? add(x, dropout(branch, options.branch_dropout)) : x;
-    return {sum, cast(reference_norm(op, centered, sum, weight, bias, options.eps), dtype)};
+  const DType half = autocast_half(x.context()).value_or(stream);
+  const DType dtype = options.feeds_matmul ? half : stream;
+  const DType matmul_type = options.also_for_matmul ? half : dtype;
+  if (x.context().kernels().norm == KernelChoice::fused) {
+    return fused_norm(op, shape, {x, branch, weight, bias}, dtype, matmul_type, options);
   }
-  const Tensor y = uninitialized(context, x.shape(), dtype);
-  const Saved saved{shape,
-                    branch ? uninitialized(context, x.shape(), result_type(kAdd, {x, branch})) : x,
-                    weight,
-                    {context, shape.rows},
-                    static_cast<bool>(branch),
-                    {op, context, branch ? options.branch_dropout : 0}};
-  state_of(context).log.note(op.name, "fused");
-  if (shape.rows > 0) {
-    launch(context, kernels::NormForward{.shape = shape,
-                                         .eps = options.eps,
-                                         .dropout = saved.dropout(),
-                                         .x = in(x),
-                                         .branch = in(branch),
-                                         .weight = in(weight),
-                                         .bias = in(bias),
-                                         .sum = out(branch ? saved.sum : Tensor{}),
-                                         .y = out(y),
-                                         .statistics = saved.statistics.data()});
-  }
-
-  const auto outputs = record(op.name, {x, branch, weight, bias},
-                              branch ? std::vector{y, saved.sum} : std::vector{y},
-                              [saved](const Backward& node) { norm_backward(saved, node); });
-  return {.sum = branch ? outputs[kResidualSum] : x, .normalized = outputs[kNormalized]};
+  const Tensor sum = branch ? add(x, dropout(branch, options.branch_dropout)) : x;
+  const Tensor y = cast(reference_norm(op, centered, sum, weight, bias, options.eps), dtype);
+  return {sum, y, cast(y, matmul_type)};
 }
 
 }  // namespace

@@ -21,15 +21,15 @@ inline int64_t head_size_of(const Op& op, const char* name, const Tensor& x, int
 }
 
 /// Of a packed tensor. A `kv_heads` of 0 means `heads`.
-inline kernels::QkvShape qkv_shape(const Op& op, const Tensor& qkv, int64_t heads,
+inline kernels::QkvShape qkv_shape(const Op& op, const Shape& qkv, int64_t heads,
                                    int64_t kv_heads) {
   if (kv_heads == 0) kv_heads = heads;
   require_groups(op, heads, kv_heads);
   const int64_t all = heads + 2 * kv_heads;
-  require(qkv.rank() == 3 && qkv.dim(2) > 0 && qkv.dim(2) % all == 0, op.name, "qkv has shape ",
-          qkv.shape(), ", but must be [batch, length, (heads + 2 * kv_heads) * head size], with ",
+  require(qkv.size() == 3 && qkv[2] > 0 && qkv[2] % all == 0, op.name, "qkv has shape ", qkv,
+          ", but must be [batch, length, (heads + 2 * kv_heads) * head size], with ",
           "heads = ", heads, " and kv_heads = ", kv_heads);
-  return {qkv.dim(0), qkv.dim(1), heads, kv_heads, qkv.dim(2) / all};
+  return {qkv[0], qkv[1], heads, kv_heads, qkv[2] / all};
 }
 
 }  // namespace hs

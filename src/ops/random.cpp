@@ -1,5 +1,6 @@
 #include "kernels/random.h"
 
+#include "kernels/sample.h"
 #include "src/ops/op.h"
 
 namespace hs {
@@ -40,6 +41,25 @@ Tensor dropout(const Tensor& x, float rate) {
     launch(dy.context(),
            kernels::Dropout{draw.key(), in(dy), gradient_target(node, 0), dy.size(), draw.rate()});
   });
+}
+
+Tensor ops::sample_class(const Tensor& logits, double fraction, const SampleOptions& options) {
+  const Op& op = kSampleClass;
+  result_type(op, {logits});
+  const int64_t classes = logits.size();
+  require(logits.rank() == 1 && classes > 0 && classes <= 1 << 24, op.name, "logits has shape ",
+          logits.shape(), ", but must be [classes], with 1 to 2^24 of them");
+  require(fraction >= 0 && fraction < 1, op.name, "fraction is ", fraction,
+          ", but must be at least 0 and under 1");
+  require(options.temperature >= 0 && options.top_k >= 0 && options.top_p > 0 && options.top_p <= 1,
+          op.name, "temperature and top_k must be at least 0, and top_p above 0 and at most 1");
+  const int64_t top_k = options.top_k > 0 ? std::min(options.top_k, classes) : classes;
+  const Tensor wide = cast(logits.detach(), DType::fp32);
+  Tensor drawn = uninitialized(logits.context(), {1}, DType::int32);
+  launch(logits.context(), kernels::Sample{data<float>(wide), static_cast<int32_t>(classes),
+                                           options.temperature, static_cast<int32_t>(top_k),
+                                           options.top_p, fraction, data<int32_t>(drawn)});
+  return drawn;
 }
 
 }  // namespace hs

@@ -1,4 +1,4 @@
-#include "kernels/rope.h"
+#include "src/ops/rope.h"
 
 #include <cmath>
 #include <numbers>
@@ -9,13 +9,15 @@
 namespace hs {
 namespace {
 
-void require_positions(const Tensor& positions, const Tensor& x) {
-  require_indices(kRope, "positions", positions, x);
+void require_positions(const Tensor& positions, const Context& context,
+                       const kernels::QkvShape& s) {
+  require(positions.dtype() == DType::int32, kRope.name, "positions must be an int32 tensor");
+  require(positions.context() == context, kRope.name, "the inputs are of different contexts");
   const Shape& shape = positions.shape();
   require(
-      shape == Shape{x.dim(1)} || shape == Shape{1, x.dim(1)} || shape == Shape{x.dim(0), x.dim(1)},
-      kRope.name, "positions has shape ", shape, ", but must be [", x.dim(1), "] or [", x.dim(0),
-      ", ", x.dim(1), "]");
+      shape == Shape{s.length} || shape == Shape{1, s.length} || shape == Shape{s.batch, s.length},
+      kRope.name, "positions has shape ", shape, ", but must be [", s.length, "] or [", s.batch,
+      ", ", s.length, "]");
 }
 
 void require_scaling(const RopeScaling& scaling) {
@@ -41,44 +43,53 @@ kernels::RopeFrequencies frequencies_of(const RopeOptions& options, int64_t head
   return frequencies;
 }
 
-/// Without `positions`, each sequence counts from 0.
 Tensor rotate(const Tensor& x, const kernels::QkvShape& shape, const Tensor& positions,
               const RopeOptions& options) {
   const DType dtype = result_type(kRope, {x});
-  require(shape.head_size % 2 == 0, kRope.name, "the head size is ", shape.head_size,
-          ", but must be even");
-  require(options.base > 0, kRope.name, "base is ", options.base, ", but must be positive");
-  require_scaling(options.scaling);
   const Context& context = x.context();
+  const Rotation rotation{context, shape, positions, options};
   if (context.kernels().attention == KernelChoice::reference) {
     return cast(reference_rope(x, shape, positions, options), dtype);
   }
 
   state_of(context).log.note(kRope.name, "fused");
-  const auto rotate_by = [=](float direction, const Tensor& from, kernels::Output to) {
-    launch(context,
-           kernels::Rope{shape, in(from), to, data<int32_t>(positions),
-                         positions ? positions.size() : shape.length, options.first_position,
-                         frequencies_of(options, shape.head_size), direction});
-  };
   const Tensor y = uninitialized(context, x.shape(), dtype);
-  rotate_by(1, x, out(y));
-  return record(kRope.name, {x}, y, [rotate_by](const Backward& node) {
-    rotate_by(-1, node.gradient(), gradient_target(node, 0));
+  rotation.launch(1, x, out(y));
+  return record(kRope.name, {x}, y, [rotation](const Backward& node) {
+    rotation.launch(-1, node.gradient(), gradient_target(node, 0));
   });
 }
 
 }  // namespace
 
+Rotation::Rotation(const Context& context, const kernels::QkvShape& shape, Tensor positions,
+                   const RopeOptions& options)
+    : shape_(shape), positions_(std::move(positions)), options_(options) {
+  if (positions_) require_positions(positions_, context, shape);
+  require(shape.head_size % 2 == 0, kRope.name, "the head size is ", shape.head_size,
+          ", but must be even");
+  require(options.base > 0, kRope.name, "base is ", options.base, ", but must be positive");
+  require_scaling(options.scaling);
+}
+
+kernels::RopeAngles Rotation::angles() const {
+  return {data<int32_t>(positions_), positions_ ? positions_.size() : shape_.length,
+          options_.first_position, frequencies_of(options_, shape_.head_size)};
+}
+
+void Rotation::launch(float direction, const Tensor& from, kernels::Output to) const {
+  hs::launch(from.context(), kernels::Rope{shape_, in(from), to, angles(), direction});
+}
+
 Tensor rope(const Tensor& qkv, const RopeOptions& options) {
   require_one_context(kRope, {qkv});
-  return rotate(qkv, qkv_shape(kRope, qkv, options.heads, options.kv_heads), {}, options);
+  return rotate(qkv, qkv_shape(kRope, qkv.shape(), options.heads, options.kv_heads), {}, options);
 }
 
 Tensor ops::rope_at(const Tensor& qkv, const Tensor& positions, const RopeOptions& options) {
   require_one_context(kRope, {qkv});
-  const kernels::QkvShape shape = qkv_shape(kRope, qkv, options.heads, options.kv_heads);
-  require_positions(positions, qkv);
+  const kernels::QkvShape shape = qkv_shape(kRope, qkv.shape(), options.heads, options.kv_heads);
+  require_indices(kRope, "positions", positions, qkv);
   return rotate(qkv, shape, positions, options);
 }
 
@@ -87,7 +98,7 @@ Tensor ops::rotary_embedding(const Tensor& x, const Tensor& positions, const Rop
   require(options.kv_heads == 0, kRope.name,
           "rotary_embedding takes no kv_heads; for keys, give their number as heads");
   const int64_t head_size = head_size_of(kRope, "x", x, options.heads);
-  require_positions(positions, x);
+  require_indices(kRope, "positions", positions, x);
   return rotate(x, {x.dim(0), x.dim(1), options.heads, 0, head_size}, positions, options);
 }
 

@@ -57,12 +57,19 @@ class AttentionTest : public OpTest {
 HS_SUITE(AttentionOp, AttentionTest, both_implementations());
 
 TEST_P(AttentionOp, HeadSizesThatCudnnTakes) {
-  for (const bool causal : {false, true}) check_attention({1, 128, 2, 32, causal});
+  for (const bool causal : {false, true}) check_attention({1, 128, 2, 24, causal});
   if (device().is_cuda() && fused()) {
     EXPECT_EQ(context().implementations().size(), 1);
     EXPECT_EQ(chosen_for("attention").name == "cuDNN", is_half(dtype()))
         << chosen_for("attention").reason;
   }
+}
+
+TEST_P(AttentionOp, HeadsOfLessOrMoreThanATile) {
+  check_attention({1, 128, 2, 32, false});
+  check_attention({1, 70, 2, 80, true, 1});
+  check_attention({1, 67, 1, 128, false});
+  EXPECT_EQ(chosen_for("attention").name == "fused, on wgmma", fused() && uses_wgmma());
 }
 
 TEST_P(AttentionOp, HeadsOf64) {
@@ -106,7 +113,8 @@ TEST_P(AttentionOp, DropoutUsesOneMaskInBothPasses) {
                                  {1, 64, 2, 64, true},
                                  {1, 133, 2, 64, false, 1},
                                  {1, 69, 2, 70, false},
-                                 {2, 32, 4, 32, true, 2}}) {
+                                 {2, 32, 4, 16, true, 2},
+                                 {1, 70, 1, 128, true}}) {
     const std::vector<double> mask = reveal_mask(s, kRate);
     if (!s.causal) {
       const auto dropped = static_cast<double>(std::ranges::count(mask, 0));
@@ -139,12 +147,42 @@ TEST_P(AttentionOp, Rope) {
   EXPECT_TRUE(throws([&] { rope(random({1, 2, 28}), {3, 2}); }, "does not divide heads (3)"));
 }
 
+TEST_P(AttentionOp, RotarySelfAttentionIsItsThreeOps) {
+  for (const AttentionShape s : {AttentionShape{2, 19, 3, 32, true, 1},
+                                 {1, 67, 2, 64, true, 1},
+                                 {2, 5, 1, 128, false},
+                                 {1, 5, 2, 6, true}}) {
+    const std::vector<int32_t> ids =
+        s.batch > 1 ? random_ids(s.batch * s.length, 90) : std::vector<int32_t>{};
+    const Tensor positions =
+        ids.empty() ? Tensor{} : Tensor::from_ints(context(), {s.batch, s.length}, ids);
+    check({{{s.batch, s.length, 8}, {s.packed_width(), 8}, {s.packed_width()}},
+           [&](const Tensors& x) {
+             return Tensors{rotary_self_attention(scale(x[0], 0.25F), x[1], x[2], positions,
+                                                  {s.heads, s.kv_heads, 500, 3},
+                                                  {s.heads, s.causal, 0, s.kv_heads})};
+           },
+           [&](const Arrays& x) {
+             const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
+             return Arrays{
+                 ref::attention(ref::rope(ref::linear(scaled, x[1], x[2], 8), s, 500, 3, ids), s)};
+           }});
+  }
+  const auto is_fused = [](const Implementation& one) {
+    return one.op == "rope" && one.name == "inside the matmul";
+  };
+  EXPECT_EQ(std::ranges::any_of(context().implementations(), is_fused), fused() && uses_wgmma());
+  EXPECT_TRUE(
+      throws([&] { rotary_self_attention(random({1, 2, 8}), random({24, 8}), {}, {}, {2}, {1}); },
+             "the same heads"));
+}
+
 HS_SUITE(VeryLowScores, AttentionTest, kBackendsAndTypes);
 
 // Every log-sum-exp is near -115, at which cuDNN's backward pass overflows in a tile's padding.
 TEST_P(VeryLowScores, GiveFiniteGradientsAtALengthOf64Modulo128) {
   constexpr int64_t kLength = 192;
-  for (const int64_t head_size : {32, 128}) {
+  for (const int64_t head_size : {16, 128}) {
     std::vector<float> values = random_values(kLength * 3 * head_size);
     for (float& value : values) value /= 10;
     for (int64_t token = 0; token < kLength; ++token) {
@@ -242,6 +280,30 @@ TEST_P(CachedAttentionOp, PieceByPieceEqualsCausalAttention) {
                        "after 4 in a cache for"));
     EXPECT_TRUE(throws([&] { cached_attention(variable(qkv), cache, {s.heads, s.kv_heads}); },
                        "has no backward"));
+  }
+}
+
+TEST_P(CachedAttentionOp, APositionOnTheDeviceWithRopeEqualsAWholePass) {
+  // The first cache is long enough to be split among blocks, and the last head takes two.
+  for (const AttentionShape s :
+       {AttentionShape{1, 1100, 2, 8, true, 1}, {2, 70, 4, 64, true, 2}, {1, 5, 1, 262, true}}) {
+    const Tensor qkv = random(qkv_shape(s), dtype());
+    const Tensor cache =
+        Tensor::full(context(), {s.batch, s.length, 2 * s.kv_heads * s.head_size}, NAN, dtype());
+    CachedAttentionOptions options{.heads = s.heads, .kv_heads = s.kv_heads, .rope = RopeOptions{}};
+    cached_attention(slice_axis(qkv, 1, 0, s.length - 2), cache, options);
+    const Tensor whole =
+        attention(rope(qkv, {s.heads, s.kv_heads}), {s.heads, true, 0, s.kv_heads});
+    const auto token_at = [&](const Tensor& x, int64_t at) { return slice_axis(x, 1, at, at + 1); };
+    for (const int64_t at : {s.length - 2, s.length - 1}) {
+      options.position = Tensor::from_ints(context(), {1}, {static_cast<int32_t>(at)});
+      const std::vector<float> expected = token_at(whole, at).to_floats();
+      EXPECT_TRUE(close(cached_attention(token_at(qkv, at), cache, options),
+                        {expected.begin(), expected.end()}, tolerance_of(dtype())));
+    }
+    options.position = Tensor::from_ints(context(), {1}, {static_cast<int32_t>(s.length)});
+    EXPECT_TRUE(throws([&] { cached_attention(token_at(qkv, 0), cache, options).to_floats(); },
+                       "outside the range"));
   }
 }
 

@@ -43,21 +43,25 @@ TEST_P(ElementwiseOp, GeluTanh) {
   for (const Shape& shape : kShapes) check(unary(shape, gelu_tanh, ref::gelu_tanh));
 }
 
-TEST_P(ElementwiseOp, Swiglu) {
+TEST_P(ElementwiseOp, SwigluAndGeglu) {
   for (const Shape& shape : {Shape{2}, {7, 22}, {3, 5, 96}, {9, 2062}}) {
     check({{shape},
-           [](const Tensors& x) { return Tensors{swiglu(x[0])}; },
-           [&](const Arrays& x) { return Arrays{ref::swiglu(x[0], shape.back() / 2)}; }});
+           [](const Tensors& x) { return Tensors{swiglu(x[0]), geglu(x[0])}; },
+           [&](const Arrays& x) {
+             return Arrays{ref::swiglu(x[0], shape.back() / 2), ref::geglu(x[0], shape.back() / 2)};
+           }});
   }
   EXPECT_TRUE(throws([&] { swiglu(random({2, 3})); }, "must be even"));
 }
 
-TEST_P(ElementwiseOp, SwigluSaturatesWithoutANan) {
-  const Tensor x = variable(floats({1024, -1024, 2, 2}, dtype()));
-  const Tensor y = swiglu(x);
-  EXPECT_TRUE(close(y, {2048, 0}, 0));
-  backward(y, Tensor::full(context(), {2}, 1));
-  EXPECT_TRUE(close(x.grad(), {2, 0, 1024, 0}, 0));
+TEST_P(ElementwiseOp, GatesSaturateWithoutANan) {
+  for (const auto op : {swiglu, geglu}) {
+    const Tensor x = variable(floats({1024, -1024, 2, 2}, dtype()));
+    const Tensor y = op(x);
+    EXPECT_TRUE(close(y, {2048, 0}, 0));
+    backward(y, Tensor::full(context(), {2}, 1));
+    EXPECT_TRUE(close(x.grad(), {2, 0, 1024, 0}, 0));
+  }
 }
 
 TEST_P(ElementwiseOp, GelusSaturateExactly) {

@@ -1,4 +1,6 @@
 // Sizes at which 32-bit offsets and half-precision sums go wrong.
+#include <algorithm>
+
 #include "tests/support/op_test.h"
 
 namespace hs::test {
@@ -98,6 +100,60 @@ TEST_P(LargeOnGpu, FeedForwardWithSeveralPiecesForEachBlock) {
   }
 }
 
+TEST_P(LargeOnGpu, FeedForwardWithAGate) {
+  // The second has more weights than one band of pieces.
+  for (const Shape& sizes : {Shape{4550, 200, 2824}, Shape{2700, 2048, 2568}}) {
+    const int64_t width = sizes[1];
+    const int64_t hidden = sizes[2];
+    expect_as_on_the_cpu(
+        {{1, sizes[0], width}, {2 * hidden, width}, {width, hidden}}, [](const Tensors& x) {
+          return feed_forward(x[0], {.up_weight = x[1], .down_weight = x[2]}, Activation::swiglu);
+        });
+  }
+}
+
+TEST_P(LargeOnGpu, LossInsideTheMatmul) {
+  constexpr int64_t kRows = 1300;
+  constexpr int32_t kClasses = 10007;
+  std::vector<int32_t> targets = random_ids(kRows, kClasses);
+  targets[1] = targets[kRows - 1] = kIgnoredTarget;
+  targets[2] = kClasses - 1;
+  // At the larger factor, many logits are over 88 above their targets', which is past bf16's range.
+  for (const float factor : {1.0F, 32.0F}) {
+    for (const int64_t most_bytes : {600'000'000, 11'000'000}) {
+      const auto results = [&](Device device, Precision precision) {
+        const Context context{device, {.log = nullptr}};
+        const auto leaf = [&](const Shape& shape, float deviation) {
+          return variable(cast(randn(context, shape, deviation, DType::bf16), DType::fp32));
+        };
+        const Tensor x = leaf({kRows, 72}, factor);
+        const Tensor weight = leaf({kClasses, 72}, 0.125F);
+        const Autocast autocast{context, precision};
+        const Tensor ids = Tensor::from_ints(context, {kRows}, targets);
+        const Tensor loss =
+            linear_cross_entropy(x, weight, {}, ids, {.max_logit_bytes = most_bytes});
+        backward(scale(loss, 3));
+        return Tensors{loss, x.grad(), weight.grad(),
+                       linear_cross_entropy(x.detach(), weight.detach(), {}, ids)};
+      };
+      const Tensors actual = results(Device::cuda(), Precision::bf16);
+      if (std::ranges::none_of(actual[0].context().implementations(),
+                               [](const Implementation& one) {
+                                 return one.name.starts_with("inside the matmul");
+                               })) {
+        GTEST_SKIP() << "the kernel needs Hopper";
+      }
+      const Tensors expected = results(Device::cpu(), Precision::fp32);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        const std::vector<float> values = expected[i].to_floats();
+        const DType accuracy = values.size() == 1 ? DType::fp32 : DType::bf16;
+        EXPECT_TRUE(close(actual[i], {values.begin(), values.end()}, tolerance_of(accuracy)))
+            << i << ' ' << factor << ' ' << most_bytes;
+      }
+    }
+  }
+}
+
 TEST_P(LargeOnGpu, MatmulsThatAreSplitUnevenlyKeepTheirLastTerms) {
   for (const int64_t size : {16, 64, 256}) {
     for (const int64_t k : {2049, 4097, 4104, 8200, 12296, 16392, 32776, 65544}) {
@@ -112,9 +168,30 @@ TEST_P(LargeOnGpu, MatmulsThatAreSplitUnevenlyKeepTheirLastTerms) {
 }
 
 TEST_P(LargeOnGpu, AttentionOverManyTiles) {
-  for (const bool causal : {false, true}) {
-    expect_as_on_the_cpu({{3, 1100, 512}}, [=](const Tensors& x) {
-      return attention(x[0], {.heads = 4, .causal = causal, .kv_heads = 2});
+  for (const int64_t head_size : {32, 64, 128}) {
+    for (const bool causal : {false, true}) {
+      expect_as_on_the_cpu({{3, 1100, 8 * head_size}}, [=](const Tensors& x) {
+        return attention(x[0], {.heads = 4, .causal = causal, .kv_heads = 2});
+      });
+    }
+  }
+}
+
+TEST_P(LargeOnGpu, AttentionOverPackedRecordsWithRope) {
+  constexpr int32_t kLength = 1100;
+  std::vector<int32_t> documents;
+  std::vector<int32_t> positions;
+  for (const int32_t length : {700, 3, 397, 64, 130, 906}) {
+    documents.insert(documents.end(), length, length);
+    for (int32_t i = 0; i < length; ++i) positions.push_back(i);
+  }
+  for (const int64_t head_size : {64, 128}) {
+    expect_as_on_the_cpu({{2, kLength, 72}, {5 * head_size, 72}}, [&](const Tensors& x) {
+      const auto ints = [&](const std::vector<int32_t>& values) {
+        return Tensor::from_ints(x[0].context(), {2, kLength}, values);
+      };
+      return rotary_self_attention(x[0], x[1], {}, ints(positions), {3, 1}, {3, true, 0, 1},
+                                   {.documents = ints(documents)});
     });
   }
 }

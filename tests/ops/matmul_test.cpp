@@ -50,8 +50,13 @@ class MatmulTest : public OpTest {
 HS_SUITE(MatmulOp, MatmulTest, kBackendsAndTypes);
 
 TEST_P(MatmulOp, Linear) {
-  for (const Sizes s :
-       {Sizes{1, 1, 1}, {7, 5, 3}, {33, 65, 47}, {128, 64, 96}, {1031, 8, 16}, {3, 531, 9}}) {
+  for (const Sizes s : {Sizes{1, 1, 1},
+                        {7, 5, 3},
+                        {33, 65, 47},
+                        {128, 64, 96},
+                        {1031, 8, 16},
+                        {3, 531, 9},
+                        {1, 13, 1096}}) {
     check({{{s.m, s.k}, {s.n, s.k}, {s.n}},
            [](const Tensors& x) { return Tensors{linear(x[0], x[1], x[2])}; },
            [&](const Arrays& x) { return Arrays{ref::linear(x[0], x[1], x[2], s.k)}; }});
@@ -115,15 +120,16 @@ TEST_P(MatmulOp, NoInputFeaturesLeaveTheBias) {
 
 ref::Array activate(Activation activation, const ref::Array& x, int64_t width) {
   if (activation == Activation::swiglu) return ref::swiglu(x, width);
+  if (activation == Activation::geglu) return ref::geglu(x, width);
   if (activation == Activation::relu) return ref::map(x, ref::relu);
   return ref::map(x, activation == Activation::gelu ? ref::gelu : ref::gelu_tanh);
 }
 
 TEST_P(FeedForwardOp, EachActivation) {
   using enum Activation;
-  for (const Sizes s : {Sizes{7, 5, 3}, {131, 136, 16}, {3, 8, 456}}) {
-    for (const Activation activation : {gelu, gelu_tanh, swiglu}) {
-      const int64_t up = activation == swiglu ? 2 * s.n : s.n;
+  for (const Sizes s : {Sizes{7, 5, 3}, {131, 136, 16}, {3, 8, 456}, {1, 24, 16}}) {
+    for (const Activation activation : {gelu, gelu_tanh, swiglu, geglu}) {
+      const int64_t up = is_gated(activation) ? 2 * s.n : s.n;
       // Scaled to the curved part of the activations.
       check({{{s.m, s.k}, {up, s.k}, {up}, {24, s.n}, {24}},
              [&](const Tensors& x) {
@@ -151,6 +157,57 @@ TEST_P(FeedForwardOp, ReluWithoutBiases) {
            const ref::Array hidden = activate(Activation::relu, ref::linear(x[0], x[1], {}, 8), 16);
            return Arrays{ref::linear(hidden, x[2], {}, 16)};
          }});
+}
+
+TEST_P(FeedForwardOp, DropoutIsThatOfTheOp) {
+  context().set_seed(0);
+  const std::vector<float> mask = dropout(Tensor::full(context(), {70, 72}, 1), 0.5F).to_floats();
+  check({{{70, 8}, {72, 8}, {8, 72}},
+         [](const Tensors& x) {
+           return Tensors{feed_forward(
+               x[0], {.up_weight = x[1], .down_weight = x[2], .dropout = 0.5F}, Activation::gelu)};
+         },
+         [&](const Arrays& x) {
+           const ref::Array hidden = activate(Activation::gelu, ref::linear(x[0], x[1], {}, 8), 72);
+           return Arrays{ref::linear(ref::zip(hidden, ref::variables(mask), std::multiplies{}),
+                                     x[2], {}, 72)};
+         }});
+}
+
+// In bf16 the fused backward pass finds a value from the result, which such gates nearly erase.
+TEST_P(FeedForwardOp, AGateOfZeroOrFarBelowKeepsItsGradient) {
+  const std::vector<float> gates{0, -0.0F, 0x1p-14F, -12, -70, -96, -1024, 1024};
+  std::vector<float> biases = gates;
+  biases.resize(16, 3);
+  for (const Activation activation : {Activation::swiglu, Activation::geglu}) {
+    const Tensor bias = variable(floats(biases, dtype()));
+    const auto filled = [&](const Shape& shape, float value) {
+      return Tensor::full(context(), shape, value, dtype());
+    };
+    backward(
+        feed_forward(filled({2, 8}, 0), {filled({16, 8}, 1), bias, filled({8, 8}, 1)}, activation),
+        filled({2, 8}, 0x1p-4F));
+    ref::Trace::get().clear();
+    const ref::Array exact = ref::variables(biases);
+    const ref::Real total = ref::sum(activate(activation, exact, 8), 8, 1)[0];
+    std::vector<double> expected = ref::gradient_of(exact, ref::Trace::get().derivatives(total.id));
+    expected.resize(8);
+    // Float64's own exponential overflows for the gate of -1024.
+    expected[6] = 0;
+    EXPECT_TRUE(close(slice(bias.grad(), 0, 8), expected, tolerance_of(dtype())));
+  }
+}
+
+TEST_P(FeedForwardOp, OneRowWithoutGradients) {
+  const Tensors x{random({1040}, dtype()), random({44, 1040}, dtype()), random({44}, dtype()),
+                  random({5, 22}, dtype())};
+  ref::Trace::get().clear();
+  const auto exact = [&](size_t i) { return ref::variables(x[i].to_floats()); };
+  const ref::Array hidden = ref::swiglu(ref::linear(exact(0), exact(1), exact(2), 1040), 22);
+  EXPECT_TRUE(close(feed_forward(x[0], {x[1], x[2], x[3]}, Activation::swiglu),
+                    ref::values_of(ref::linear(hidden, exact(3), {}, 22)), tolerance_of(dtype())));
+  EXPECT_EQ(chosen_for("feed_forward").name == "activation inside the matmuls",
+            fused() && device().is_cuda());
 }
 
 TEST_P(FeedForwardOp, SaysWhereTheActivationRuns) {

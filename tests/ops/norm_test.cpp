@@ -100,6 +100,34 @@ TEST_P(NormOp, AnFp32StreamWithHalfBranches) {
   }
 }
 
+TEST_P(NormOp, APostNormGivesItsResultInBothTypes) {
+  // Each is a set of the outputs that are used: the sum, the result and its copy for matmuls.
+  for (const std::vector<size_t>& used : {std::vector<size_t>{1, 2}, {1}, {2}, {0, 1, 2}}) {
+    const auto chosen = [&]<class T>(const std::vector<T>& all) {
+      std::vector<T> some;
+      some.reserve(used.size());
+      for (const size_t i : used) some.push_back(all[i]);
+      return some;
+    };
+    for (const int64_t width : {40, 45}) {
+      check({{{9, width}, {9, width}, {width}},
+             [&](const Tensors& x) {
+               const Autocast autocast{context(), precision()};
+               const Residual y = add_layer_norm(cast(x[0], DType::fp32), x[1], x[2], {},
+                                                 {.eps = kEps, .also_for_matmul = true});
+               EXPECT_EQ(y.normalized.dtype(), DType::fp32);
+               EXPECT_EQ(y.normalized_for_matmul.dtype(), dtype());
+               return chosen(Tensors{y.sum, y.normalized, y.normalized_for_matmul});
+             },
+             [&](const Arrays& x) {
+               const ref::Array sum = ref::add(x[0], x[1]);
+               const ref::Array y = ref::norm(sum, x[2], {}, width, true, kEps);
+               return chosen(Arrays{sum, y, y});
+             }});
+    }
+  }
+}
+
 TEST_P(NormOp, OnlyOneOfTheTwoOutputsUsed) {
   check({{{4, 9}, {4, 9}},
          [](const Tensors& x) { return Tensors{add_layer_norm(x[0], x[1]).sum}; },

@@ -224,6 +224,13 @@ Array swiglu(const Array& x, int64_t width) {
   });
 }
 
+Array geglu(const Array& x, int64_t width) {
+  return by_rows(x, 2 * width, [&](const Array& row) {
+    return zip(part(row, 0, width), part(row, width, width),
+               [](Real gate, Real value) { return gelu_tanh(gate) * value; });
+  });
+}
+
 Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position,
            const std::vector<int32_t>& positions) {
   Array y = qkv;

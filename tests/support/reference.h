@@ -36,6 +36,7 @@ Array sum(const Array& x, int64_t length, int64_t inner, double factor = 1);
 Array softmax(const Array& x, int64_t width);
 /// Rows of `width` gates and `width` values.
 Array swiglu(const Array& x, int64_t width);
+Array geglu(const Array& x, int64_t width);
 Array embedding(const std::vector<int32_t>& ids, const Array& table, int64_t width);
 /// Batches of [m, k] x [k, n]. A `b` of one matrix serves them all.
 Array matmul(const Array& a, const Array& b, int64_t m, int64_t n, int64_t k, bool transpose_b);

@@ -1,0 +1,100 @@
+// One kernel owns queries and another owns keys. Both work the weights out again, which costs two
+// products more than adding to the queries' gradients with atomics, but needs no fp32 copy of them,
+// no passes before and after, and gives the same bits every time.
+#pragma once
+
+#include "kernels/hopper/attention.cuh"
+#include "kernels/hopper/attention_tuning.cuh"
+#include "kernels/hopper/rotation.cuh"
+
+namespace hs::kernels::hopper {
+
+/// One number for each query of a tile, in the order in which a thread reads those of its columns
+/// four at a time.
+struct PerQuery {
+  __device__ float& of_query(int query) {
+    return reinterpret_cast<float*>(
+        &values[query / 16][query % 8 / 2])[query / 8 % 2 * 2 + query % 2];
+  }
+
+  /// For element `i` of Scores whose columns are queries.
+  __device__ float of_element(int i) const {
+    const float4 four = values[i / 8][threadIdx.x % 4];
+    const float each[]{four.x, four.y, four.z, four.w};
+    return each[i / 4 % 2 * 2 + i % 2];
+  }
+
+  float4 values[4][4];
+};
+
+/// What the first kernel finds out about a tile of queries, for the second.
+struct QueryTotals {
+  PerQuery log_sum;      // for `weight_of`; infinite past the end, which makes those weights 0
+  PerQuery expectation;  // of the weights' gradients: y . dy
+};
+
+/// With grouped queries or few heads, one block of keys can be more than a multiprocessor's share
+/// of all the work. It is then split among blocks, and the last of them adds up their sums in
+/// order.
+struct KeySplits {
+  int most_steps;
+  int splits;     // the most that a block is cut into
+  int counters;   // one for each warp's keys, if there are splits
+  int* finished;  // the counters, which the first kernel clears
+  float4* partial_sums;
+};
+
+struct BackwardProblem {
+  __device__ QueryTotals& totals_of(int64_t head, int tile) const {
+    return totals[head * x.heads.query_tiles + tile];
+  }
+
+  AttentionInputs x;
+  CUtensorMap dy_tiles;
+  Input y;
+  Input dy;
+  const float* log_sum_exp;
+  QueryTotals* totals;
+  Qkv<HeadsOutput> dx;
+  float* dscores;
+  RopeAngles rope;
+  KeySplits key_splits;
+};
+
+template <class T>
+struct QueriesAndDy {
+  __device__ void load(const BackwardProblem& p, Barrier& done, int batch, int head, int tile) {
+    load_head(queries, done, p.x.q, batch, head, tile);
+    load_head(dy, done, p.dy_tiles, batch, head, tile);
+  }
+
+  T::Rows queries;
+  T::Rows dy;
+};
+
+/// Without a mask, `score` is yet to be scaled and `log_sum` is to base 2, which saves
+/// instructions.
+template <bool Masked>
+__device__ float weight_of(const Heads& h, float score, float log_sum) {
+  return cuda::fast_exp2(Masked ? cuda::kLog2E * log_weight(score, log_sum)
+                                : fmaf(score, h.log2_scale, -log_sum));
+}
+
+template <int Columns>
+__device__ void scale(Fragment<Columns>& sums, float factor) {
+#pragma unroll
+  for (int i = 0; i < sums.kSize; ++i) sums[i] *= factor;
+}
+
+/// Takes the sums for a tile of queries or keys back through the scale, and through RoPE if any.
+template <int Columns>
+__device__ void finish_gradient(const BackwardProblem& p, Fragment<Columns>& sums, int batch,
+                                int tile) {
+  const Heads& h = p.x.heads;
+  scale(sums, h.scale);
+  if (p.rope.period > 0) rotate(sums, p.rope, batch * h.queries + tile * kTile, h.size, h.size, -1);
+}
+
+void start_query_gradients(const Cuda& cuda, const BackwardProblem& problem);
+
+}  // namespace hs::kernels::hopper

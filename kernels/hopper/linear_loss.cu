@@ -1,0 +1,198 @@
+// A softmax may subtract any number from a row's logits, not only their maximum. The target's logit
+// is known beforehand from one dot product, so the matmul's epilogue can take the exponentials, and
+// bf16 has the range to hold them. What is left, the division by their sum, is one factor a row.
+//
+// If a logit is so far above its target's that the range would not do, the epilogue notes by how
+// much, and a second launch of the matmul makes up for it. Otherwise that launch returns at once.
+#include "kernels/cuda/report.cuh"
+#include "kernels/cuda/rows.cuh"
+#include "kernels/fused_matmul.h"
+#include "kernels/hopper/ping_pong.cuh"
+
+namespace hs::kernels {
+
+using namespace cuda;
+using namespace hopper;
+
+namespace {
+
+constexpr DType kType = DType::bf16;
+/// Of a thread's exponentials. It leaves room for the whole row's sum, and for its reciprocal.
+constexpr float kLargestSum = 0x1p60F;
+constexpr unsigned kRowsOfABlock = 8;
+constexpr unsigned kSummers = 64;  // the threads that add up one row's sums
+
+struct Problem {
+  LinearLoss loss;
+  int32_t* has_excess;
+  /// For each row, to base 2: the target's logit, and how far the largest is above it if too far.
+  float* target_logits;
+  int32_t* excess;
+  /// [pieces across, rows]: the sums of the exponentials, without the target's.
+  float* sums;
+  bool is_second_launch;
+};
+
+__device__ bool is_class(const LinearLoss& loss, int32_t target) {
+  return target >= 0 && target < loss.classes && target != loss.ignored_target;
+}
+
+/// A warp takes a row. Where there is no target, an infinite logit makes all its exponentials 0.
+__global__ void __launch_bounds__(kRowsOfABlock* kWarp) find_target_logits(Problem p) {
+  await_earlier_kernels();
+  const Matmul& product = p.loss.product;
+  const Row row{blockIdx.x, product.shape.m, product.shape.k};
+  if (!row.exists()) return;
+  const int32_t target = p.loss.targets[row.index];
+  float logit = INFINITY;
+  if (is_class(p.loss, target)) {
+    logit = 0;
+    row.for_each_pack([&](int64_t column, int count) {
+      logit += total(load<WholePacksOf<kType>>(product.a, row.offset + column, count) *
+                     load<WholePacksOf<kType>>(product.b, target * row.width + column, count));
+    });
+    logit = warp_reduce(logit, Add{});
+  }
+  if (!row.leads()) return;
+  p.target_logits[row.index] = logit * kLog2E;
+  p.excess[row.index] = 0;
+  if (row.index == 0) *p.has_excess = 0;
+}
+
+struct Exponentiated : EpilogueOf<Problem, Sum::along> {
+  __device__ Exponentiated(const Args& given, const Pieces& pieces, Corner at)
+      : EpilogueOf{given, pieces, at} {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int row = min(row_of(i / 2, i % 2), result.m - 1);
+      targets[i] = args.loss.targets[row] - corner.column;
+      shifts[i] = args.target_logits[row];
+      if (args.is_second_launch) shifts[i] += static_cast<float>(args.excess[row]);
+    }
+  }
+
+  __device__ int row_of(int down, int side) const {
+    return tile(down, 0).row + PieceSums::row(side);
+  }
+
+  /// Takes the targets and the padding out of the logits. Most pieces have neither.
+  __device__ void hide(PieceSums& logits, int down) const {
+    const int classes = static_cast<int>(args.loss.classes) - corner.column;
+    const auto is_here = [](int column) { return static_cast<unsigned>(column) < kPieceColumns; };
+    if (classes >= kPieceColumns && !is_here(targets[2 * down]) && !is_here(targets[2 * down + 1]))
+      return;
+#pragma unroll
+    for (int i = 0; i < PieceSums::kSize; ++i) {
+      const int column = PieceSums::column(i);
+      if (column >= classes || column == targets[2 * down + PieceSums::side(i)])
+        logits[i] = -INFINITY;
+    }
+  }
+
+  __device__ void note_excess(const PieceSums& logits, int down, int side) const {
+    float highest = -INFINITY;
+#pragma unroll
+    for (int i = 0; i < PieceSums::kSize; ++i) {
+      if (PieceSums::side(i) == side) highest = fmaxf(highest, logits[i]);
+    }
+    atomicMax(args.excess + row_of(down, side),
+              __float2int_ru(fmaf(highest, kLog2E, -shifts[2 * down + side])));
+    *args.has_excess = 1;
+  }
+
+  __device__ void finish(PieceSums& logits, int down, Tile& scratch) const {
+    hide(logits, down);
+    float sums[2]{};
+#pragma unroll
+    for (int across = 0; across < 2; ++across) {
+      Fragment<kTile> exponentials;
+#pragma unroll
+      for (int i = 0; i < kTile / 2; ++i) {
+        const int side = PieceSums::side(i);
+        exponentials[i] =
+            fast_exp2(fmaf(logits[across * kTile / 2 + i], kLog2E, -shifts[2 * down + side]));
+        sums[side] += exponentials[i];
+      }
+      TilePacks{result, tile(down, across)}.store(args.loss.product.c.data,
+                                                  narrow<kType>(exponentials), scratch);
+    }
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const int row = row_of(down, side);
+      const float sum = sum_of_row(sums[side]);
+      if (row >= result.m) continue;
+      if (sums[side] > kLargestSum && !args.is_second_launch) note_excess(logits, down, side);
+      if (threadIdx.x % 4 == 0)
+        args.sums[int64_t{corner.column / kPieceColumns} * result.m + row] = sum;
+    }
+  }
+
+  // Of the thread's four rows. A target counts from the piece's first column.
+  int targets[4];
+  float shifts[4];
+};
+
+/// A block has its rows along threadIdx.x. It also writes the targets' elements of c.
+__global__ void __launch_bounds__(kRowsOfABlock* kSummers) finish_rows(Problem p, int pieces) {
+  __shared__ float partials[kSummers][kRowsOfABlock];
+  await_earlier_kernels();
+  const LinearLoss& loss = p.loss;
+  const int64_t rows = loss.product.shape.m;
+  const int64_t row = int64_t{blockIdx.x} * kRowsOfABlock + threadIdx.x;
+  float others = 0;
+#pragma unroll 4
+  for (int64_t piece = threadIdx.y; piece < (row < rows ? pieces : 0); piece += kSummers) {
+    others += p.sums[piece * rows + row];
+  }
+  partials[threadIdx.y][threadIdx.x] = others;
+  __syncthreads();
+  if (threadIdx.y > 0 || row >= rows) return;
+  for (unsigned i = 1; i < kSummers; ++i) others += partials[i][threadIdx.x];
+
+  const int32_t target = loss.targets[row];
+  if (!is_class(loss, target)) {
+    const bool is_ignored = target == loss.ignored_target;
+    if (!is_ignored) report(loss.bad_target, target, loss.classes);
+    loss.row_losses[row] = loss.row_factors[row] = is_ignored ? 0 : NAN;
+    return;
+  }
+  // An infinite logit of the target must show, though it leaves the others at 0.
+  if (!isfinite(p.target_logits[row])) others = NAN;
+  const auto excess = static_cast<float>(p.excess[row]);
+  const float sum = others + exp2f(-excess);
+  loss.row_losses[row] = excess == 0 ? log1pf(others) : excess / kLog2E + logf(sum);
+  loss.row_factors[row] = 1 / sum;
+  store(loss.product.c, row * loss.product.shape.n + target, 1, {{-others}});
+}
+
+}  // namespace
+
+bool can_run(const Cuda& cuda, const LinearLoss& args) {
+  return is_plain_linear(cuda, args.product) && args.product.a.dtype == kType &&
+         !args.product.bias.data;
+}
+
+int64_t workspace_bytes(const Cuda& /*cuda*/, const LinearLoss& args) {
+  const MatmulShape& s = args.product.shape;
+  return 4 * (1 + s.m * (2 + ceil_div(s.n, kPieceColumns)));
+}
+
+void run(const Cuda& cuda, const LinearLoss& args) {
+  const int64_t rows = args.product.shape.m;
+  auto* sums = reinterpret_cast<float*>(cuda.workspace);
+  PingPongProduct product{args.product};
+  float* target_logits = sums + rows * product.pieces.across;
+  auto* excess = reinterpret_cast<int32_t*>(target_logits + rows);
+  Problem problem{args, excess + rows, target_logits, excess, sums, false};
+  const auto blocks = static_cast<unsigned>(ceil_div(rows, kRowsOfABlock));
+
+  start(cuda, "target logits", find_target_logits, {blocks, {kWarp, kRowsOfABlock}}, problem);
+  start_ping_pong(cuda, "linear loss", ping_pong<kType, Exponentiated>, product, problem);
+  product.is_wanted = problem.has_excess;
+  problem.is_second_launch = true;
+  start_ping_pong(cuda, "linear loss again", ping_pong<kType, Exponentiated>, product, problem);
+  start(cuda, "row losses", finish_rows, {blocks, {kRowsOfABlock, kSummers}}, problem,
+        product.pieces.across);
+}
+
+}  // namespace hs::kernels
