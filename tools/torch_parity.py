@@ -3,7 +3,7 @@
 
 PyTorch runs in true fp32. At every step, Halfstep's loss must be within 1e-4 of it in fp32, and
 within 2% in fp16 and bf16. Muon computes in bf16 whatever the precision, so with it the limit in fp32
-is bf16's rounding, 2^-8 of the loss. Needs torch, safetensors and pyyaml, and `tools/run build`.
+is 0.03%. Needs torch, safetensors and pyyaml, and `tools/run build`.
 """
 
 import argparse
@@ -27,7 +27,7 @@ Weights = dict[str, Tensor]
 
 FP32_TOLERANCE = 1e-4
 HALF_TOLERANCE = 0.02
-BF16_ROUNDING = 2**-8
+MUON_TOLERANCE = 3e-4
 ACTIVATIONS = {
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
@@ -185,7 +185,7 @@ def compare(args: argparse.Namespace, folder: Path) -> bool:
     for precision, losses in ours.items():
         exact = precision == "fp32" and config["optimizer"]["kind"] != "muon"
         errors = [abs(a - b) / (1 if exact else b) for a, b in zip(losses, theirs, strict=True)]
-        limit = FP32_TOLERANCE if exact else BF16_ROUNDING if precision == "fp32" else HALF_TOLERANCE
+        limit = FP32_TOLERANCE if exact else MUON_TOLERANCE if precision == "fp32" else HALF_TOLERANCE
         within = all(error <= limit for error in errors)  # NaN fails
         kind = "absolute" if exact else "relative"
         verdict = "ok" if within else "FAILED"

@@ -233,7 +233,7 @@ std::string samples_of(const Run& run) {
     for (const auto& [prompt, text] : samples)
       table.push_back({std::to_string(step), prompt, text});
   }
-  const std::string html = "<h3>" + escaped(run.name) + "</h3>\n" + html_table(latest, Cells::text);
+  std::string html = "<h3>" + escaped(run.name) + "</h3>\n" + html_table(latest, Cells::text);
   if (earlier.size() == 1) return html;
   return html + "<details><summary>Earlier samples</summary>\n" + html_table(earlier, Cells::text) +
          "</details>\n";

@@ -112,8 +112,8 @@ struct Column {
 
   double x = 0;       // of the last
   int64_t count = 0;  // of those that are finite
-  double least = INFINITY;
-  double most = -INFINITY;
+  double least = HUGE_VAL;
+  double most = -HUGE_VAL;
   double mean = 0;
   bool has_fault = false;
 };
@@ -159,7 +159,8 @@ std::string drawn(const Curve& curve, const Plot& plot) {
     }
     if (column.count == 0) continue;
     line += plot.pixel(column.x, column.mean);
-    band = plot.pixel(column.x, column.least) + band + plot.pixel(column.x, column.most);
+    band.insert(0, plot.pixel(column.x, column.least));
+    band += plot.pixel(column.x, column.most);
     if (columns.size() > kMostDots) continue;
     marks +=
         fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2"/>)", x, plot.y_pixel(column.mean));

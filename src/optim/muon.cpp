@@ -18,8 +18,8 @@ namespace {
 using Exchange = kernels::Collective::Kind;
 
 constexpr DType kStackType = DType::bf16;
-/// In elements: enough to fill a GPU, with at most 256 MiB of scratch memory.
-constexpr int64_t kStackSize = 32 << 20;
+/// In elements: enough to fill a GPU, with at most 512 MiB of scratch memory.
+constexpr int64_t kStackSize = 64 << 20;
 
 struct MatrixShape {
   int64_t size() const { return rows * columns; }

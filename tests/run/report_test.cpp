@@ -51,7 +51,8 @@ TEST(Charts, StayInTheirFrameWhateverTheValues) {
                                                {0.8, 6}, {1, 1.0000001}, {NAN, -7}, {-3e38, 3e38}};
   for (const std::vector<double>& values : cases) {
     Curve curve{"run", 20};
-    for (const double y : values) curve.points.push_back({1.0 * std::ssize(curve.points), y});
+    for (const double y : values)
+      curve.points.push_back({static_cast<double>(curve.points.size()), y});
     const std::string chart = line_chart({curve}, {"step", "loss"});
     EXPECT_LE(count_of("class=\"grid\"", chart), 12) << chart;
     const std::vector<Point> points = points_of("polyline", chart);
@@ -110,7 +111,7 @@ TEST_P(StepFlops, AreThoseOfADryRunAtEveryStep) {
         .config = "tiny.yaml",
         .overrides = {"device=" + to_string(device()), "kernels.graph=" + graph,
                       "model={vocab_size: 32, dim: 16, layers: 1, heads: 2}",
-                      "data={seq_len: 8, batch_size: 2, val_fraction: 0}",
+                      "data={seq_len: 8, batch_size: 2, val_fraction: 0, synthetic: fixed_batch}",
                       "train={steps: 3, grad_accum: 4}",
                       "train.out_dir=" + (folder().path() / graph).string()},
         .log = nullptr,
