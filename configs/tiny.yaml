@@ -2,7 +2,7 @@
 # These values are also the defaults, so a config of your own states only what differs.
 seed: 0
 device: auto              # auto | cpu | cuda | cuda:N
-task: auto                # | lm
+task: auto                # from the model | lm | classify | seq2seq
 model:
   vocab_size: 2000        # auto: from the tokenizer or the data
   dim: 256
@@ -14,7 +14,7 @@ model:
   norm: layernorm         # | rmsnorm
   norm_eps: 1e-5
   qk_norm: false          # an RMSNorm over each head of Q and K, as in Qwen3
-  activation: gelu        # | gelu_tanh | relu | swiglu
+  activation: gelu        # | gelu_tanh | relu | swiglu | geglu
   position: learned       # | rope | none
   rope_base: 10000
   rope_scaling: none      # | linear | llama3

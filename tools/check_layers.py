@@ -31,7 +31,7 @@ LAYERS = {
     "tokenizer": Layer("jinja", "tokenizer"),
     "data": Layer("tokenizer tensor", "batch data dataset safetensors"),
     "train": Layer("amp data", "train_step"),
-    "models": Layer("train", "generate halfstep saved_model tiny_transformer transformer_config"),
+    "models": Layer("train", "bert generate halfstep saved_model t5 tiny_transformer transformer_config"),
     "run": Layer("models", "run"),
     "tools": Layer("run"),
 }

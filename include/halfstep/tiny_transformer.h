@@ -96,7 +96,6 @@ class TinyTransformer {
   Tensor embed(const Tensor& ids, const Placement& at) const;
   Tensor run_blocks(const Tensor& ids, Placement at, const KvCache* cache = nullptr) const;
   void claim(KvCache& cache) const;
-  Linear& layer_of(LoraTarget target, int64_t block);
 
   /// Copies of a model share it, as they do its weights.
   std::shared_ptr<const void> identity_ = std::make_shared<char>();

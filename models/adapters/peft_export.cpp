@@ -9,6 +9,7 @@
 #include "models/adapters/sites.h"
 #include "models/hugging_face/family.h"
 #include "models/hugging_face/folder.h"
+#include "models/transformer/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/folders.h"
 #include "src/base/require.h"
@@ -44,11 +45,25 @@ Factors factors_for(const Link& link, const std::vector<AdapterSite>& sites,
   return factors;
 }
 
-/// peft selects layers by the ends of their names. GPT-2 has a c_proj in both halves of a block.
-std::string target_name(const std::string& layer) {
+/// peft selects layers by the ends of their names. GPT-2 has a c_proj in both halves of a block,
+/// and BERT calls most of its layers "dense", so they go by their whole names.
+std::string target_name(const std::string& layer, const TransformerConfig& config) {
+  if (is_bert(config.architecture)) return layer;
   size_t dot = layer.rfind('.');
   if (layer.ends_with(".c_proj")) dot = layer.rfind('.', dot - 1);
   return dot == std::string::npos ? layer : layer.substr(dot + 1);
+}
+
+const char* task_type(const TransformerConfig& config) {
+  if (config.architecture == Architecture::t5) return "SEQ_2_SEQ_LM";
+  if (!is_bert(config.architecture)) return "CAUSAL_LM";
+  return config.labels > 0 ? "SEQ_CLS" : "FEATURE_EXTRACTION";
+}
+
+/// The module that peft saves whole for a tensor of the head, such as bert.pooler.dense.bias.
+std::string head_module(const std::string& tensor) {
+  return tensor.find(".pooler.") != std::string::npos ? "pooler"
+                                                      : tensor.substr(0, tensor.find('.'));
 }
 
 }  // namespace
@@ -67,8 +82,9 @@ void export_to_peft(const std::filesystem::path& folder, const Parameters& param
   const Autocast off{parameters.context(), Precision::fp32};
   std::vector<NamedTensor> tensors;
   std::set<std::string> targets;
+  std::set<std::string> whole_modules;
   Json json{{"peft_type", "LORA"},
-            {"task_type", "CAUSAL_LM"},
+            {"task_type", task_type(config)},
             {"base_model_name_or_path", base},
             {"inference_mode", true},
             {"r", lora.rank},
@@ -76,24 +92,34 @@ void export_to_peft(const std::filesystem::path& folder, const Parameters& param
             {"lora_dropout", number(lora.dropout)},
             {"bias", "none"}};
   for (const Link& link : family.links(config)) {
+    if (is_head_weight(link.ours, config)) {
+      tensors.push_back({"base_model.model." + link.theirs,
+                         cast(parameters.at(link.ours).detach(), options.dtype)});
+      whole_modules.insert(head_module(link.theirs));
+    }
     const auto [a, b] = factors_for(link, sites, parameters);
     if (a.empty()) continue;
     const std::string layer = link.theirs.substr(0, link.theirs.rfind('.'));
     const std::string name = "base_model.model." + layer;
     tensors.push_back({name + ".lora_A.weight", cast(concat(a), options.dtype)});
     tensors.push_back({name + ".lora_B.weight", cast(concat(b, 1), options.dtype)});
-    targets.insert(target_name(layer));
+    targets.insert(target_name(layer, config));
     if (link.transposed) json["fan_in_fan_out"] = true;
     if (a.size() == 1) continue;
-    json["rank_pattern"][target_name(layer)] = std::ssize(a) * lora.rank;
-    json["alpha_pattern"][target_name(layer)] =
+    json["rank_pattern"][target_name(layer, config)] = std::ssize(a) * lora.rank;
+    json["alpha_pattern"][target_name(layer, config)] =
         number(static_cast<float>(a.size()) * lora.effective_alpha());
   }
   json["target_modules"] = targets;
+  if (!whole_modules.empty()) json["modules_to_save"] = whole_modules;
 
   write_new_folder(folder, [&](const std::filesystem::path& staging) {
     save_safetensors(staging / "adapter_model.safetensors", tensors);
     write_whole_file(staging / hugging_face::kPeftConfigFile, to_document(json));
+    if (config.labels > 0) {
+      write_whole_file(staging / "labels.json",
+                       to_document(hugging_face::labels_json(config, options.labels)));
+    }
     if (options.tokenizer) hugging_face::write_tokenizer(staging, *options.tokenizer, config);
   });
 }

@@ -9,16 +9,6 @@ namespace {
 
 constexpr const char* kPrefix = "transformer.";
 
-Activation read_activation(const JsonInput& json) {
-  const std::string name = json ? json.text() : "gelu_new";
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") {
-    return Activation::gelu_tanh;
-  }
-  if (name == "gelu") return Activation::gelu;
-  if (name != "relu") json.reject(kUnsupported);
-  return Activation::relu;
-}
-
 TransformerConfig read_config(const JsonInput& json) {
   require_flag(json["scale_attn_weights"], true);
   require_flag(json["scale_attn_by_inverse_layer_idx"], false);
@@ -37,7 +27,7 @@ TransformerConfig read_config(const JsonInput& json) {
           .kv_heads = heads,
           .mlp_dim = size_or(json["n_inner"], 4 * dim),
           .norm_eps = number_or(json["layer_norm_epsilon"], 1e-5F),
-          .activation = read_activation(json["activation_function"]),
+          .activation = activation_or(json["activation_function"], "gelu_new"),
           .max_seq_len = size_or(either("max_position_embeddings", "n_positions"), 1024),
           .tie_embeddings = json["tie_word_embeddings"].flag(true)};
 }
@@ -71,7 +61,6 @@ Json write_config(const TransformerConfig& c) {
   need(c.query_width() == c.dim, "model.head_dim: auto");
   need(!c.qk_norm, "model.qk_norm: false");
 
-  const char* gelu = c.activation == Activation::gelu ? "gelu" : "gelu_new";
   return {{"architectures", {"GPT2LMHeadModel"}},
           {"n_embd", c.dim},
           {"n_layer", c.layers},
@@ -80,7 +69,7 @@ Json write_config(const TransformerConfig& c) {
           {"n_positions", c.max_seq_len},
           {"n_ctx", c.max_seq_len},  // for llama.cpp's converter
           {"layer_norm_epsilon", number(c.norm_eps)},
-          {"activation_function", c.activation == Activation::relu ? "relu" : gelu},
+          {"activation_function", their_name_of(c.activation)},
           {"embd_pdrop", number(c.dropout)},
           {"attn_pdrop", number(c.dropout)},
           {"resid_pdrop", number(c.dropout)}};

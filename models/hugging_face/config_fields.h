@@ -20,6 +20,22 @@ inline void require_flag(const JsonInput& json, bool supported) {
   if (json.flag(supported) != supported) json.reject(kUnsupported);
 }
 
+/// One that takes no gate.
+inline Activation activation_or(const JsonInput& json, const char* absent) {
+  const std::string name = json ? json.text() : absent;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") {
+    return Activation::gelu_tanh;
+  }
+  if (name == "gelu") return Activation::gelu;
+  if (name != "relu") json.reject(kUnsupported);
+  return Activation::relu;
+}
+
+inline const char* their_name_of(Activation ungated) {
+  if (ungated == Activation::relu) return "relu";
+  return ungated == Activation::gelu ? "gelu" : "gelu_new";
+}
+
 inline void require_divisor(const JsonInput& json, int64_t divisor, int64_t of) {
   if (of % divisor != 0) json.reject("but must divide " + std::to_string(of));
 }

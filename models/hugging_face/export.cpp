@@ -23,14 +23,20 @@ Json config_json(const Family& family, const TransformerConfig& c, const ExportO
       options.tokenizer ? options.tokenizer->config_token_ids() : ConfigTokenIds{};
   const Json first_end = ids.eos.empty() ? Json{} : Json(ids.eos[0]);
   Json json = family.write_config(c);
-  json.update({{"model_type", family.model_type},
-               {"vocab_size", c.vocab_size},
-               {"tie_word_embeddings", c.tie_embeddings},
-               {"bos_token_id", or_null(ids.bos)},
-               {"eos_token_id", ids.eos.size() > 1 ? Json(ids.eos) : first_end},
-               {"pad_token_id", or_null(ids.pad)},
-               {"torch_dtype", std::array{"float32", "float16", "bfloat16"}.at(
-                                   static_cast<size_t>(options.dtype))}});
+  const Json common{{"model_type", family.model_type},
+                    {"vocab_size", c.vocab_size},
+                    {"tie_word_embeddings", c.tie_embeddings},
+                    {"bos_token_id", or_null(ids.bos)},
+                    {"eos_token_id", ids.eos.size() > 1 ? Json(ids.eos) : first_end},
+                    {"pad_token_id", or_null(ids.pad)},
+                    {"torch_dtype", std::array{"float32", "float16", "bfloat16"}.at(
+                                        static_cast<size_t>(options.dtype))}};
+  for (const auto& [key, value] : common.items()) {
+    // An id that BERT or T5 is not given has a default that is right, unlike GPT-2's.
+    const bool has_default = value.is_null() && c.architecture != Architecture::tiny_transformer;
+    if (!has_default && !json.contains(key)) json[key] = value;
+  }
+  if (c.labels > 0) json.update(labels_json(c, options.labels));
   return json;
 }
 
@@ -40,6 +46,7 @@ Json tokenizer_json(const Tokenizer& tokenizer, const TransformerConfig& c) {
             {"model_max_length", c.max_seq_len},
             {"model_input_names", {"input_ids", "attention_mask"}},
             {"clean_up_tokenization_spaces", false}};
+  if (c.token_types > 0) json["model_input_names"].push_back("token_type_ids");
   const SpecialTokens& special = tokenizer.special_tokens();
   if (special.bos) json["bos_token"] = tokenizer.token_text(*special.bos);
   if (special.eos) json["eos_token"] = tokenizer.token_text(*special.eos);
@@ -96,6 +103,21 @@ std::vector<NamedTensor> their_tensors(const Family& family, const Parameters& p
 }
 
 }  // namespace
+
+Json hugging_face::labels_json(const TransformerConfig& config,
+                               const std::vector<std::string>& names) {
+  require(names.empty() || std::ssize(names) == config.labels, "export", "there are ", names.size(),
+          " names for the config's ", config.labels, " labels");
+  // A map finds its keys at once, where an ordered object would search thousands of them.
+  std::map<std::string, std::string> by_id;
+  std::map<std::string, int64_t> by_name;
+  for (int64_t i = 0; i < config.labels; ++i) {
+    const std::string name = names.empty() ? unnamed_label(i) : names[i];
+    by_id[std::to_string(i)] = name;
+    by_name[name] = i;
+  }
+  return {{"id2label", by_id}, {"label2id", by_name}};
+}
 
 void hugging_face::write_tokenizer(const std::filesystem::path& folder, const Tokenizer& tokenizer,
                                    const TransformerConfig& config) {

@@ -3,15 +3,19 @@
 #include <algorithm>
 
 #include "halfstep/error.h"
+#include "models/bert/bert_family.h"
 #include "models/gpt2/gpt2.h"
 #include "models/llama/llama.h"
 #include "models/qwen/qwen.h"
+#include "models/t5/t5_family.h"
 
 namespace hs::hugging_face {
 namespace {
 
-/// A model is exported as the first that takes it, so the special cases come before Llama.
-constexpr std::array kFamilies{&kGpt2, &kQwen3, &kQwen2, &kLlama};
+/// A model is exported as the first that takes it, so the special cases come before GPT-2 and
+/// Llama.
+constexpr std::array kFamilies{&kBert, &kDistilBert, &kRoberta, &kXlmRoberta, &kT5,
+                               &kGpt2, &kQwen3,      &kQwen2,   &kLlama};
 
 }  // namespace
 

@@ -12,7 +12,10 @@ namespace hs::hugging_face {
 /// By our names, in fp32.
 using Weights = std::map<std::string, Tensor>;
 
-/// How one architecture of the transformers package spells a TinyTransformer. A new one is a folder
+/// Of a folder's tensors, by the names that its family's links give them.
+using StoredShapes = std::map<std::string, Shape>;
+
+/// How one architecture of the transformers package spells one of our models. A new one is a folder
 /// under models/ that defines such a record, and a line in family.cpp.
 struct Family {
   /// As config.json has it.
@@ -32,7 +35,18 @@ struct Family {
   Json (*write_config)(const TransformerConfig& config);
   /// Makes up for the tensors that only one side has.
   void (*adapt_for_export)(const TransformerConfig& config, Weights& weights) = nullptr;
+
+  /// A stored tensor's name as `links` spells it. By default, all but the head get the prefix.
+  std::string (*linked_name)(std::string name, const std::string& prefix) = nullptr;
+  /// Settles what only the tensors show, such as whether there is a head.
+  void (*fit_to_tensors)(const JsonInput& json, const StoredShapes& stored,
+                         TransformerConfig& config) = nullptr;
+  /// Whether a tensor that has no link may be left out, as a head for another task may.
+  bool (*is_spare)(const std::string& name) = nullptr;
 };
+
+/// The `id2label` and `label2id` of a config.json. `names` may be empty.
+Json labels_json(const TransformerConfig& config, const std::vector<std::string>& names);
 
 const Family& family_named(const JsonInput& model_type);
 const Family& family_for_export(const TransformerConfig& config);

@@ -21,24 +21,35 @@ namespace fs = std::filesystem;
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 
 /// Constants that older releases of transformers stored among the weights.
-constexpr std::array kBuffers{".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq"};
+constexpr std::array kBuffers{".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq",
+                              "embeddings.position_ids", "embeddings.token_type_ids"};
+
+/// Further names of T5's token embedding.
+constexpr std::array kEmbeddingAliases{"encoder.embed_tokens.weight",
+                                       "decoder.embed_tokens.weight"};
 
 struct Stored {
   SafetensorsFile file;
   std::string name;
 };
 
-/// By the names of the model with a head. One that was saved without it lacks their prefix.
-std::map<std::string, Stored> stored_tensors(const fs::path& folder, const std::string& prefix) {
-  std::map<std::string, Stored> tensors;
+using StoredTensors = std::map<std::string, Stored>;
+
+/// That of the model with a head. One that was saved without it lacks their prefix.
+std::string linked_name(const std::string& name, const Family& family) {
+  if (family.linked_name) return family.linked_name(name, family.prefix);
+  return name == kHead || name.starts_with(family.prefix) ? name : family.prefix + name;
+}
+
+StoredTensors stored_tensors(const fs::path& folder, const Family& family) {
+  StoredTensors tensors;
   for (const std::string& file_name : weight_files(folder)) {
     const SafetensorsFile file{folder / file_name};
     for (const std::string& name : file.names()) {
       if (std::ranges::any_of(kBuffers, [&](const char* end) { return name.ends_with(end); })) {
         continue;
       }
-      const std::string whole_name =
-          name == kHead || name.starts_with(prefix) ? name : prefix + name;
+      const std::string whole_name = linked_name(name, family);
       require(tensors.emplace(whole_name, Stored{file, name}).second, folder.native(),
               "it holds the tensor ", whole_name, " twice");
     }
@@ -46,55 +57,87 @@ std::map<std::string, Stored> stored_tensors(const fs::path& folder, const std::
   return tensors;
 }
 
-/// Before anything is loaded, so that a refusal leaves the weights as they were.
-void check_against(const std::vector<Link>& links, std::map<std::string, Stored> tensors,
-                   const fs::path& folder) {
-  for (const Link& link : links) {
-    const auto found = tensors.extract(link.theirs);
-    require(!found.empty(), folder.native(), "there is no tensor ", link.theirs);
-    const Shape& shape = found.mapped().file.shape(found.mapped().name);
-    const Shape expected = link.transposed ? Shape{link.shape[1], link.shape[0]} : link.shape;
-    require(shape == expected, folder.native(), link.theirs, " has shape ", shape, ", but ",
-            kConfigFile, " makes it ", expected);
-  }
-  if (tensors.empty()) return;
-  refuse(folder.native(), "the model of ", kConfigFile, " has no use for ",
-         tensors.begin()->second.name);
+void require_linked(const Link& link, const StoredTensors& tensors, const fs::path& folder) {
+  const auto found = tensors.find(link.theirs);
+  require(found != tensors.end(), folder.native(), "there is no tensor ", link.theirs);
+  const Shape& shape = found->second.file.shape(found->second.name);
+  const Shape expected = link.transposed ? Shape{link.shape[1], link.shape[0]} : link.shape;
+  require(shape == expected, folder.native(), link.theirs, " has shape ", shape, ", but ",
+          kConfigFile, " makes it ", expected);
 }
 
-struct CheckedTensors {
-  std::map<std::string, Stored> linked;
-  /// The head, where it is tied and yet stored beside the token embedding.
-  std::optional<Stored> tied_head;
+/// What loading would do. It is checked before anything is loaded, so that a refusal leaves the
+/// weights as they were.
+struct Plan {
+  std::vector<Link> links;
+  StoredTensors tensors;
+  /// Those that are tied to the token embedding, and yet stored beside it.
+  std::vector<Stored> copies;
+  WeightMismatch mismatch;
 };
 
-CheckedTensors checked_tensors(const fs::path& folder, const Family& family,
-                               const TransformerConfig& config) {
-  const std::vector<Link> links = family.links(config);
-  CheckedTensors tensors{stored_tensors(folder, family.prefix)};
-  if (config.tie_embeddings && tensors.linked.contains(kHead)) {  // it goes by either name
-    const Stored head = tensors.linked.extract(kHead).mapped();
-    if (!tensors.linked.emplace(links.front().theirs, head).second) tensors.tied_head = head;
+/// The token embedding goes by any of its names.
+void set_copies_apart(const std::string& embedding, const TransformerConfig& config, Plan& plan) {
+  std::vector<std::string> aliases{kEmbeddingAliases.begin(), kEmbeddingAliases.end()};
+  if (config.tie_embeddings) aliases.emplace_back(kHead);
+  for (const std::string& alias : aliases) {
+    const auto copy = plan.tensors.extract(alias);
+    if (copy && !plan.tensors.emplace(embedding, copy.mapped()).second) {
+      plan.copies.push_back(copy.mapped());
+    }
   }
-  check_against(links, tensors.linked, folder);
-  return tensors;
+}
+
+Plan plan_for(const fs::path& folder, const Family& family, const TransformerConfig& config,
+              bool has_new_classifier) {
+  const std::vector<Link> links = family.links(config);
+  Plan plan{.tensors = stored_tensors(folder, family)};
+  set_copies_apart(links.front().theirs, config, plan);
+  StoredTensors unused = plan.tensors;
+  for (const Link& link : links) {
+    const bool is_new = has_new_classifier && is_head_weight(link.ours, config) &&
+                        (link.ours.starts_with(kClassifier) || !plan.tensors.contains(link.theirs));
+    if (!is_new) {
+      require_linked(link, plan.tensors, folder);
+      plan.links.push_back(link);
+      unused.erase(link.theirs);
+    } else if (link.ours.ends_with(".weight")) {
+      plan.mismatch.new_layers.push_back(link.ours.substr(0, link.ours.rfind('.')));
+    }
+  }
+  for (const auto& [name, stored] : unused) {
+    require(family.is_spare && family.is_spare(name), folder.native(), "the model of ", kConfigFile,
+            " has no use for ", stored.name);
+    plan.mismatch.left_out.push_back(stored.name);
+  }
+  return plan;
+}
+
+const Family& family_in(const fs::path& folder) {
+  return family_named(JsonInput::read(folder / kConfigFile)["model_type"]);
+}
+
+bool has_head_bias(const TransformerConfig& config) {
+  return config.architecture == Architecture::tiny_transformer && config.bias &&
+         !config.tie_embeddings;
 }
 
 /// Version 4 of transformers would ignore such a head, and version 5 would use it.
-void require_same_as_head(const Stored& tokens, const Stored& head, const fs::path& folder) {
+void require_same(const Stored& tokens, const Stored& copy, const fs::path& folder) {
   const Context host{Device::cpu()};
   const auto values = [&](const Stored& one) { return one.file.read(host, one.name).to_floats(); };
-  require(head.file.shape(head.name) == tokens.file.shape(tokens.name) &&
-              values(head) == values(tokens),
-          folder.native(), head.name, " differs from ", tokens.name, ", but ", kConfigFile,
-          " ties them; set tie_word_embeddings to false there to use both");
+  require(copy.file.shape(copy.name) == tokens.file.shape(tokens.name) &&
+              values(copy) == values(tokens),
+          folder.native(), copy.name, " differs from ", tokens.name, ", but ", kConfigFile,
+          " ties them",
+          copy.name == kHead ? "; set tie_word_embeddings to false there to use both" : "");
 }
 
 /// A program's own layers on top of the model are left as they are.
 void require_every_weight(const std::vector<Link>& links, const TransformerConfig& config,
                           const Parameters& parameters, const fs::path& folder) {
   std::set<std::string> filled;
-  if (config.bias && !config.tie_embeddings) filled.insert("head.bias");
+  if (has_head_bias(config)) filled.insert("head.bias");
   for (const Link& link : links) filled.insert(link.ours);
   for (const NamedTensor& weight : parameters.all()) {
     require(filled.contains(weight.name) || !is_transformer_weight(weight, config), folder.native(),
@@ -122,20 +165,48 @@ std::set<std::string> weight_files(const fs::path& folder) {
 TransformerConfig read_config(const fs::path& folder) {
   const JsonInput json = JsonInput::read(folder / kConfigFile);
   if (json["quantization_config"]) json["quantization_config"].reject("which is not supported");
-  require_flag(json["is_causal"], true);
   const Family& family = family_named(json["model_type"]);
-  const TransformerConfig config = family.read_config(json);
+  TransformerConfig config = family.read_config(json);
+  require_flag(json["is_causal"], config.causal);
+  if (family.fit_to_tensors) {
+    StoredShapes shapes;
+    for (const auto& [name, stored] : stored_tensors(folder, family)) {
+      shapes[name] = stored.file.shape(stored.name);
+    }
+    family.fit_to_tensors(json, shapes, config);
+  }
   check_shape(config, folder / kConfigFile);
-  checked_tensors(folder, family, config);
+  plan_for(folder, family, config, false);
   return config;
 }
 
-void load_weights(const fs::path& folder, const TransformerConfig& config,
+std::vector<std::string> read_labels(const fs::path& folder, int64_t count) {
+  const JsonInput names = JsonInput::read(folder / kConfigFile)["id2label"];
+  if (names && std::ssize(names.members()) != count) {
+    names.reject(concatenate("but the classifier has ", count, " labels"));
+  }
+  std::vector<std::string> labels(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const JsonInput name = names[std::to_string(i)];
+    if (!names) {
+      labels[i] = unnamed_label(i);
+    } else {  // Python keeps the numbers that a data set gave it.
+      labels[i] = name.is_text() ? name.text() : std::to_string(name.integer(INT32_MIN));
+    }
+  }
+  return labels;
+}
+
+WeightMismatch mismatch(const fs::path& folder, const TransformerConfig& config,
+                        bool has_new_classifier) {
+  return plan_for(folder, family_in(folder), config, has_new_classifier).mismatch;
+}
+
+void load_weights(const fs::path& folder, const TransformerConfig& config, bool has_new_classifier,
                   const Parameters& parameters) {
-  const Family& family = family_named(JsonInput::read(folder / kConfigFile)["model_type"]);
-  const auto [tensors, tied_head] = checked_tensors(folder, family, config);
-  const std::vector<Link> links = family.links(config);
-  if (tied_head) require_same_as_head(tensors.at(links.front().theirs), *tied_head, folder);
+  const auto [links, tensors, copies, unloaded] =
+      plan_for(folder, family_in(folder), config, has_new_classifier);
+  for (const Stored& copy : copies) require_same(tensors.at(links.front().theirs), copy, folder);
   require_rows_of(links, parameters.all(), folder.native());
   require_every_weight(links, config, parameters, folder);
   for (const Link& link : links) {
@@ -145,7 +216,7 @@ void load_weights(const fs::path& folder, const TransformerConfig& config,
     slice(parameters.at(link.ours).detach(), link.first_row, link.first_row + link.shape[0])
         .copy_from(link.transposed ? transpose(values, 0, 1) : values);
   }
-  if (config.bias && !config.tie_embeddings) {  // theirs has none
+  if (has_head_bias(config)) {  // theirs has none
     parameters.at("head.bias").copy_from(Tensor::zeros(parameters.context(), {config.vocab_size}));
   }
 }

@@ -37,6 +37,7 @@ class Links {
 
   Links(const TransformerConfig& config, Style style) : config_(config), style_(std::move(style)) {}
 
+  void add(Link link);
   void table(const std::string& theirs, const std::string& ours, int64_t rows);
   void norm(const std::string& theirs, const std::string& ours);
   /// Over each head of the queries or the keys.
@@ -46,10 +47,9 @@ class Links {
               int64_t first_row = 0);
 
   std::vector<Link> with_head() &&;
+  std::vector<Link> without_head() && { return std::move(links_); }
 
  private:
-  void add(Link link);
-
   const TransformerConfig& config_;
   Style style_;
   std::vector<Link> links_;

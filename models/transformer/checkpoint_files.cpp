@@ -9,13 +9,19 @@ namespace hs {
 
 namespace fs = std::filesystem;
 
-void read_exactly(const Checkpoint& checkpoint, const std::vector<NamedTensor>& weights) {
+void read_exactly(const Checkpoint& checkpoint, std::vector<NamedTensor> weights,
+                  std::optional<std::string_view> skipped) {
+  const auto is_skipped = [&](const std::string& name) {
+    return skipped && name.starts_with(*skipped);
+  };
+  std::erase_if(weights, [&](const NamedTensor& weight) { return is_skipped(weight.name); });
   const fs::path path = checkpoint.file(Checkpoint::kWeights);
   const SafetensorsFile file{path};
   std::set<std::string> wanted;
   for (const NamedTensor& weight : weights) wanted.insert(weight.name);
   for (const std::string& name : file.names()) {
-    require(wanted.contains(name), path.native(), "the model has no use for ", name);
+    require(wanted.contains(name) || is_skipped(name), path.native(), "the model has no use for ",
+            name);
   }
   file.read_into(weights);
 }

@@ -10,8 +10,10 @@
 
 namespace hs {
 
-/// Overwrites `weights`, which must be just those that the checkpoint holds.
-void read_exactly(const Checkpoint& checkpoint, const std::vector<NamedTensor>& weights);
+/// Overwrites `weights`, which must be just those that the checkpoint holds. Names that start
+/// with `skipped` are passed over on both sides.
+void read_exactly(const Checkpoint& checkpoint, std::vector<NamedTensor> weights,
+                  std::optional<std::string_view> skipped = {});
 
 std::optional<Tokenizer> tokenizer_in(const Checkpoint& checkpoint);
 

@@ -9,6 +9,7 @@
 #include "models/transformer/checkpoint_files.h"
 #include "models/transformer/finite.h"
 #include "models/transformer/model_shape.h"
+#include "src/base/limits.h"
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
 
@@ -63,12 +64,6 @@ TransformerConfig shape_in(const Checkpoint& checkpoint) {
   return read_model_shape(checkpoint.file(Checkpoint::kShape));
 }
 
-std::vector<NamedTensor> adapters_among(const Parameters& parameters) {
-  std::vector<NamedTensor> adapters = parameters.all();
-  std::erase_if(adapters, [](const NamedTensor& one) { return !is_adapter_weight(one.name); });
-  return adapters;
-}
-
 }  // namespace
 
 SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint which)
@@ -78,6 +73,25 @@ SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint wh
   if (checkpoint_ && checkpoint_->has(kLoraFile)) {
     lora_ = std::make_shared<LoraFile>(LoraFile::read(checkpoint_->file(kLoraFile)));
   }
+  if (config_.labels > 0) {
+    labels_ = checkpoint_ ? read_model_labels(checkpoint_->file(Checkpoint::kShape))
+                          : hugging_face::read_labels(folder_, config_.labels);
+  }
+}
+
+void SavedModel::set_labels(const std::vector<std::string>& labels) {
+  require(is_bert(config_.architecture), folder_.native(), "only a BERT can have labels");
+  require(labels.size() >= 2 && std::ssize(labels) <= limits::kLabels, folder_.native(),
+          "a classifier has from 2 to ", limits::kLabels, " labels, and not ", labels.size());
+  has_new_classifier_ |= labels != labels_;
+  labels_ = labels;
+  config_.labels = std::ssize(labels);
+}
+
+WeightMismatch SavedModel::mismatch() const {
+  if (!checkpoint_) return hugging_face::mismatch(folder_, config_, has_new_classifier_);
+  if (!has_new_classifier_) return {};
+  return {{"classifier"}, {"classifier.bias", "classifier.weight"}};
 }
 
 std::optional<Tokenizer> SavedModel::tokenizer() const {
@@ -101,7 +115,9 @@ void SavedModel::set_base(const fs::path& folder) {
 void SavedModel::load_into(const Parameters& parameters) const {
   if (lora_) {
     lora_->base.check();
-    SavedModel{base()}.load_weights(parameters);
+    SavedModel adapted{base()};
+    if (!labels_.empty()) adapted.set_labels(labels_);
+    adapted.load_weights(parameters);
     load_adapters(parameters);
   } else {
     load_weights(parameters);
@@ -112,32 +128,39 @@ void SavedModel::load_into(const Parameters& parameters) const {
 
 void SavedModel::load_weights(const Parameters& parameters) const {
   if (!checkpoint_) {
-    hugging_face::load_weights(folder_, config_, parameters);
+    hugging_face::load_weights(folder_, config_, has_new_classifier_, parameters);
     return;
   }
   std::vector<NamedTensor> weights = parameters.all();
   std::erase_if(weights, [](const NamedTensor& one) { return is_adapter_weight(one.name); });
-  read_exactly(*checkpoint_, weights);
+  read_checkpoint(weights);
 }
 
 void SavedModel::load_adapters(const Parameters& parameters) const {
-  std::vector<NamedTensor> adapters = adapters_among(parameters);
-  if (!adapters.empty()) {
-    read_exactly(*checkpoint_, adapters);
+  std::vector<NamedTensor> trained = parameters.all();
+  std::erase_if(trained,
+                [&](const NamedTensor& one) { return !is_trained_by_lora(one.name, config_); });
+  if (std::ranges::any_of(trained, is_adapter_weight, &NamedTensor::name)) {
+    read_checkpoint(trained);
     return;
   }
   const LoraOptions& options = lora_->options;
   const std::vector<AdapterSite> sites = adapter_sites(config_, options.targets);
+  const size_t first = trained.size();
   for (const AdapterSite& site : sites) {
-    adapters.push_back(
-        {site.a(), Tensor::zeros(parameters.context(), {options.rank, site.inputs})});
-    adapters.push_back({site.b(), Tensor::zeros(parameters.context(), {site.rows, options.rank})});
+    trained.push_back({site.a(), Tensor::zeros(parameters.context(), {options.rank, site.inputs})});
+    trained.push_back({site.b(), Tensor::zeros(parameters.context(), {site.rows, options.rank})});
   }
-  read_exactly(*checkpoint_, adapters);
+  read_checkpoint(trained);
   for (size_t i = 0; i < sites.size(); ++i) {
-    merge_adapter(parameters.at(sites[i].weight), sites[i], adapters[2 * i].tensor,
-                  adapters[(2 * i) + 1].tensor, options.scale());
+    merge_adapter(parameters.at(sites[i].weight), sites[i], trained[first + (2 * i)].tensor,
+                  trained[first + (2 * i) + 1].tensor, options.scale());
   }
+}
+
+void SavedModel::read_checkpoint(const std::vector<NamedTensor>& weights) const {
+  read_exactly(*checkpoint_, weights,
+               has_new_classifier_ ? std::optional{kClassifier} : std::nullopt);
 }
 
 }  // namespace hs

@@ -14,6 +14,8 @@ void require(bool condition, const std::string& problem) {
 }
 
 TransformerConfig checked(const TransformerConfig& c) {
+  require(c.architecture == Architecture::tiny_transformer,
+          "the config is that of a BERT or a T5, which the classes Bert and T5 build");
   require(c.vocab_size > 0 && c.dim > 0 && c.layers > 0 && c.heads > 0 && c.kv_head_count() > 0 &&
               c.head_dim >= 0 && c.mlp_width() > 0 && c.max_seq_len > 0,
           "vocab_size, dim, layers, heads, kv_heads, head_dim, mlp_dim and max_seq_len must be "

@@ -308,6 +308,7 @@ std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& sha
     config.max_seq_len = shape.max_seq_len;
   }
   settle_model(config);
+  if (config.max_seq_len) config.max_seq_len = config.model.max_seq_len;  // as checkpoints will say
   std::vector<Difference> overruled = differences(before, config);
   std::erase_if(overruled,
                 [&](const Difference& change) { return !config.origins.contains(change.key); });

@@ -100,12 +100,16 @@ Codec<std::string> some_text() {
           .write = [](const std::string& text) { return YAML::Node{text}; }};
 }
 
-/// LoRA's targets, which may be named as peft names the layers of a Llama or a GPT-2.
+/// LoRA's targets, which may be named as peft names the layers of a Llama, a GPT-2, a BERT or a T5.
 YAML::Node in_our_words(const std::vector<std::string>& targets) {
   const std::multimap<std::string, const char*> ours{
       {"q_proj", "q"},       {"k_proj", "k"},   {"v_proj", "v"},       {"o_proj", "o"},
       {"gate_proj", "gate"}, {"up_proj", "up"}, {"down_proj", "down"}, {"lm_head", "head"},
-      {"c_attn", "qkv"},     {"c_fc", "up"},    {"c_proj", "o"},       {"c_proj", "down"}};
+      {"c_attn", "qkv"},     {"c_fc", "up"},    {"c_proj", "o"},       {"c_proj", "down"},
+      {"query", "q"},        {"key", "k"},      {"value", "v"},        {"q_lin", "q"},
+      {"k_lin", "k"},        {"v_lin", "v"},    {"out_lin", "o"},      {"lin1", "up"},
+      {"lin2", "down"},      {"wi", "up"},      {"wi_0", "gate"},      {"wi_1", "up"},
+      {"wo", "down"}};
   YAML::Node list;
   for (const std::string& name : targets) {
     const auto [first, end] = ours.equal_range(word(YAML::Node{name}));

@@ -177,7 +177,7 @@ class Comparer {
 }  // namespace
 
 Comparison compare(const Job& job, const CompareOptions& options, const Logger& log) {
-  return Comparer{job, options, log}.run();
+  return Comparer{job.in_one_shape(), options, log}.run();
 }
 
 }  // namespace hs

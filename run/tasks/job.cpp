@@ -6,6 +6,7 @@
 #include "halfstep/error.h"
 #include "models/adapters/sites.h"
 #include "models/transformer/model_shape.h"
+#include "run/tasks/example_task.h"
 #include "run/tasks/language_model.h"
 #include "run/tasks/model_source.h"
 #include "run/tasks/own_dataset.h"
@@ -104,8 +105,11 @@ TaskData text_data(Config& config, const RunFiles& files, const ModelsTokenizer&
 }
 
 /// From the files of `data.path`, or synthetic. It also settles the keys that follow from the data.
-TaskData configured_data(Config& config, const ModelsTokenizer& tokenizer, const Logger& log) {
+TaskData configured_data(Config& config, const ModelSource& model, const Logger& log) {
+  const ModelsTokenizer& tokenizer = model.tokenizer;
   const RunFiles files = find_run_files(config, log);
+  if (task_of(config.model) != Task::lm)
+    return example_data(config, files, tokenizer, model.labels, log);
   const auto format = [&](const char* key, const DataFiles& some) {
     return blaming(config, key, [&] { return format_of(some, config.data.format, log); });
   };
@@ -140,6 +144,14 @@ void settle_steps(Config& config, const TaskData& data) {
 
 }  // namespace
 
+Job Job::in_one_shape() const {
+  Job job = *this;
+  if (!data.widest_training) return job;
+  job.data.training = data.widest_training;
+  job.config.data.seq_len = data.widest_length;
+  return job;
+}
+
 Job make_job(Config config, Resident resident, const RunOptions& program,
              const std::optional<Checkpoint>& resumed) {
   if (!config.from_program.empty()) require_same_program(config, program);
@@ -148,15 +160,17 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
           "validation_data needs training_data");
 
   const ModelSource model = program.model ? own_model(program.model, config, resumed, program.log)
-                                          : tiny_transformer(config, resumed, program.log);
+                                          : built_in_model(config, resumed, program.log);
   Job job{.config = config};
   job.update_rule = update_rule_of(job.config, program);
   if (!program.model) require_room_for(job, resident);  // before the data, which may take long
 
   job.data = program.training_data
                  ? own_dataset_data(config, *program.training_data, program.validation_data)
-                 : configured_data(job.config, model.tokenizer, program.log);
+                 : configured_data(job.config, model, program.log);
+  if (program.training_data) job.data.labels = model.labels;
   settle_steps(job.config, job.data);
+  model.report(job.data, program.log);
   if (!program.model && config.model.vocab_size == Config::kAuto) {
     if (program.training_data) {
       config.reject("model.vocab_size", "is auto, but cannot be found from the program's own data");
@@ -168,11 +182,15 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     return model.build(parameters, settled, data);
   };
   job.describe_model = [model, settled = job.config,
-                        tokenizer = job.data.tokenizer](const std::filesystem::path& folder) {
-    model.describe(folder, settled);
-    if (tokenizer) tokenizer->save_to_folder(folder);
+                        data = job.data](const std::filesystem::path& folder) {
+    model.describe(folder, settled, data);
+    if (data.tokenizer) data.tokenizer->save_to_folder(folder);
   };
-  if (config.lora.rank > 0) job.saves_weight = is_adapter_weight;
+  if (config.lora.rank > 0) {
+    job.saves_weight = [shape = job.config.model](const std::string& name) {
+      return is_trained_by_lora(name, shape);
+    };
+  }
   return job;
 }
 

@@ -2,23 +2,18 @@
 
 #include "halfstep/run.h"
 #include "run/config/config.h"
-#include "run/logs/sample.h"
+#include "run/tasks/built_model.h"
 #include "run/tasks/task_data.h"
 #include "src/formats/checkpoint.h"
 
 namespace hs {
 
-/// A model on a device.
-struct BuiltModel {
-  Objective objective;
-  /// How the model continues each of `train.sample_prompts`. It may be absent.
-  std::function<std::vector<Sample>()> samples{};
-};
-
 /// The one record that binds a run's data, model, loss and update rule to its config.
 struct Job {
   /// Over all ranks; 0 if that is not known.
   int64_t tokens_per_step() const { return config.sequences_per_step() * data.tokens_per_example; }
+  /// The same with batches of one shape, its largest, as measuring time or memory needs.
+  Job in_one_shape() const;
 
   /// With the model's shape settled.
   Config config;
@@ -36,7 +31,7 @@ struct Job {
 enum class Resident : uint8_t { nothing, weights, training_state };
 
 /// Each part comes from `program` if it brings one, and else from the config. The model's weights
-/// and tokenizer, and the TinyTransformer's shape, are those of `resumed` if there is one, else
+/// and tokenizer, and a built-in model's shape, are those of `resumed` if there is one, else
 /// those of `model.init_from`, else new.
 Job make_job(Config config, Resident resident, const RunOptions& program,
              const std::optional<Checkpoint>& resumed = {});

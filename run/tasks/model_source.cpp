@@ -2,22 +2,64 @@
 
 #include <algorithm>
 
-#include "halfstep/saved_model.h"
-#include "halfstep/tiny_transformer.h"
 #include "models/adapters/lora_file.h"
 #include "models/adapters/sites.h"
 #include "models/transformer/checkpoint_files.h"
 #include "models/transformer/model_shape.h"
+#include "run/tasks/example_task.h"
+#include "run/tasks/labels.h"
 #include "run/tasks/samples.h"
+#include "run/tasks/scoring.h"
 #include "src/base/require.h"
+#include "src/base/utf8.h"
 
 namespace hs {
 namespace {
 
+void check_task(const Config& config, const std::optional<SavedModel>& start) {
+  if (!config.task || *config.task == (start ? task_of(start->config()) : Task::lm)) return;
+  if (start) {
+    config.reject("task", concatenate("does not fit ", start->folder().string(), ", which is ",
+                                      describe_kind(start->config())));
+  }
+  config.reject("model.init_from",
+                concatenate("must name the ",
+                            config.task == Task::classify ? "BERT, DistilBERT or RoBERTa" : "T5",
+                            " to fine-tune"));
+}
+
+/// To a BERT, `data.seq_len` is only the length at which records are cut.
+void limit_length(Config& config, const TransformerConfig& shape, const Logger& log) {
+  if (!is_bert(shape.architecture) || config.data.seq_len <= shape.max_seq_len) return;
+  log(LogLevel::info,
+      concatenate("the model has ", shape.max_seq_len,
+                  " positions, so data.seq_len is that and not ", config.data.seq_len));
+  config.data.seq_len = shape.max_seq_len;
+}
+
+SavedModel with_labels_of(const TaskData& data, SavedModel saved) {
+  if (!data.labels.empty()) saved.set_labels(data.labels);
+  return saved;
+}
+
+std::string listed(const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 12;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i)
+    text += (i > 0 ? ", " : "") + printable(shortened(names[i]));
+  return names.size() > kMostShown ? concatenate(text, " and ", names.size() - kMostShown, " more")
+                                   : text;
+}
+
 std::optional<SavedModel> starting_model(Config& config, const std::optional<Checkpoint>& resumed,
                                          const Logger& log) {
-  if (!resumed && !config.init_from) return std::nullopt;
+  if (!resumed && !config.init_from) {
+    check_task(config, std::nullopt);
+    return std::nullopt;
+  }
   SavedModel model{resumed ? resumed->folder() : *config.init_from, log};
+  check_task(config, model);
+  limit_length(config, model.config(), log);
   const std::vector<Difference> overruled = adopt_shape(config, model.config());
   if (!resumed) config.init_from = model.folder();
   if (overruled.empty()) return model;
@@ -73,28 +115,52 @@ std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>
 
 }  // namespace
 
-ModelSource tiny_transformer(Config& config, const std::optional<Checkpoint>& resumed,
-                             const Logger& log) {
+void log_mismatch(const SavedModel& saved, const Logger& log) {
+  const auto [new_layers, left_out] = saved.mismatch();
+  if (!new_layers.empty()) log(LogLevel::info, "new, with random weights: " + listed(new_layers));
+  if (!left_out.empty()) log(LogLevel::info, "left out of the saved weights: " + listed(left_out));
+}
+
+ModelSource built_in_model(Config& config, const std::optional<Checkpoint>& resumed,
+                           const Logger& log) {
   std::optional<SavedModel> saved = starting_model(config, resumed, log);
   const std::optional<BaseReference> base = lora_base(config, saved, resumed.has_value());
   const auto build = [saved](Parameters& parameters, const Config& settled, const TaskData& data) {
-    TinyTransformer model{parameters, settled.model};
-    if (settled.lora.rank > 0) model.add_adapters(parameters, settled.lora);
-    if (saved) saved->load_into(parameters);
-    return BuiltModel{{[model](const Batch& batch) { return model.loss(batch); }},
-                      sample_maker(model, parameters.amp(), settled, data)};
+    const AnyModel model =
+        make_model(parameters, settled.model,
+                   settled.lora.rank > 0 ? std::optional{settled.lora} : std::nullopt);
+    if (saved) with_labels_of(data, *saved).load_into(parameters);
+    BuiltModel built = scored(model);
+    built.samples = sample_maker(model, parameters.amp(), settled, data);
+    return built;
   };
   const auto tokenizer = [saved] { return saved ? saved->tokenizer() : std::nullopt; };
-  const auto describe = [base](const std::filesystem::path& folder, const Config& settled) {
-    write_model_shape(folder / Checkpoint::kShape, settled.model);
+  const auto describe = [base](const std::filesystem::path& folder, const Config& settled,
+                               const TaskData& data) {
+    write_model_shape(folder / Checkpoint::kShape, settled.model, data.labels);
     if (base) LoraFile{settled.lora, *base}.write(folder / kLoraFile);
   };
-  return {build, {tokenizer, resumed.has_value()}, describe};
+  const auto report = [saved](const TaskData& data, const Logger& to) {
+    if (!saved) return;
+    if (!saved->labels().empty() && saved->labels() != data.labels) {
+      to(LogLevel::warning,
+         "the model's classifier is replaced by a new one, since the data has other labels than "
+         "its own: " +
+             describe_labels(saved->labels()));
+    }
+    log_mismatch(with_labels_of(data, *saved), to);
+  };
+  return {build,
+          {tokenizer, resumed.has_value()},
+          describe,
+          saved ? saved->labels() : std::vector<std::string>{},
+          report};
 }
 
 ModelSource own_model(const ModelBuilder& build, Config& config,
                       const std::optional<Checkpoint>& resumed, const Logger& log) {
   constexpr const char* kProblem = "is set, but the program brings its own model; leave it out";
+  if (config.task.value_or(Task::lm) != Task::lm) config.reject("task", kProblem);
   if (config.lora.rank > 0) config.reject("lora.rank", kProblem);
   if (!config.sample_prompts.empty()) config.reject("train.sample_prompts", kProblem);
   const std::optional<Checkpoint> start = resumed ? resumed : starting_checkpoint(config, log);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "halfstep/saved_model.h"
 #include "run/tasks/corpus.h"
 #include "run/tasks/job.h"
 
@@ -11,15 +12,23 @@ struct ModelSource {
   std::function<BuiltModel(Parameters&, const Config&, const TaskData&)> build;
   ModelsTokenizer tokenizer;
   /// Writes into a checkpoint what it takes to build the model again.
-  std::function<void(const std::filesystem::path&, const Config&)> describe =
-      [](const std::filesystem::path&, const Config&) {};
+  std::function<void(const std::filesystem::path&, const Config&, const TaskData&)> describe =
+      [](const std::filesystem::path&, const Config&, const TaskData&) {};
+  /// Those of its head, if it classifies. The data's replace them.
+  std::vector<std::string> labels;
+  /// Logs what of the model will be new, and what of its weights is left out.
+  std::function<void(const TaskData&, const Logger&)> report = [](const TaskData&, const Logger&) {
+  };
 };
 
-/// It gives `config` the shape of those weights.
-ModelSource tiny_transformer(Config& config, const std::optional<Checkpoint>& resumed,
-                             const Logger& log);
+/// A TinyTransformer, a BERT or a T5. It gives `config` the shape of those weights.
+ModelSource built_in_model(Config& config, const std::optional<Checkpoint>& resumed,
+                           const Logger& log);
 
 ModelSource own_model(const ModelBuilder& build, Config& config,
                       const std::optional<Checkpoint>& resumed, const Logger& log);
+
+/// Says which layers are new and which tensors are left out, if any.
+void log_mismatch(const SavedModel& saved, const Logger& log);
 
 }  // namespace hs

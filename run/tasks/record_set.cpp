@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "run/tasks/record_tally.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
 #include "src/data/record_encoding.h"
@@ -11,23 +12,8 @@
 namespace hs {
 namespace {
 
-/// The tokens that `show_record` keeps at each end of a long part.
+/// The tokens that `show_tokens` keeps at each end of a long part.
 constexpr int64_t kShownAtEachEnd = 40;
-
-/// The records that one thing happened to.
-struct Tally {
-  void add(const std::string& place) {
-    if (count++ == 0) first = place;
-  }
-
-  std::string describe() const {
-    return count == 1 ? "1 record, at " + first + ','
-                      : fmt::format("{} records, the first at {},", count, first);
-  }
-
-  int64_t count = 0;
-  std::string first;
-};
 
 bool has_empty_answer(const Record& record) {
   if (record.kind == Record::Kind::completion) return record.completion.empty();
@@ -61,7 +47,7 @@ class RecordSetReader {
     const std::string advice = fmt::format("the longest has {} tokens, and {} is {}", longest_,
                                            options_.seq_len_name, options_.seq_len);
     std::vector<std::string> problems;
-    const auto report = [&](const Tally& tally, const std::string& problem) {
+    const auto report = [&](const RecordTally& tally, const std::string& problem) {
       if (tally.count > 0) problems.push_back(tally.describe() + ' ' + problem);
     };
     report(too_long_, "had to be dropped, since no counted token fits; " + advice);
@@ -103,11 +89,11 @@ class RecordSetReader {
   const RecordSetOptions& options_;
   RecordSet set_;
   int64_t longest_ = 0;
-  Tally cut_;
-  Tally empty_;
-  Tally too_long_;
-  Tally without_answer_;
-  Tally with_special_token_;
+  RecordTally cut_;
+  RecordTally empty_;
+  RecordTally too_long_;
+  RecordTally without_answer_;
+  RecordTally with_special_token_;
   std::string special_token_;
 };
 
@@ -148,6 +134,12 @@ RecordSet read_record_set(const DataFiles& files, const Tokenizer& tokenizer,
   return std::move(reader).finish(log);
 }
 
+std::string show_tokens(std::span<const int32_t> ids, const Tokenizer& tokenizer) {
+  if (std::ssize(ids) <= 2 * kShownAtEachEnd) return tokenizer.decode_continuation(ids);
+  return tokenizer.decode_continuation(ids.first(kShownAtEachEnd)) + " ... " +
+         tokenizer.decode_continuation(ids.last(kShownAtEachEnd));
+}
+
 std::string show_record(const RecordTokens& records, int64_t record, const Tokenizer& tokenizer) {
   std::string shown;
   for (int64_t position = 0; position < records.length(record);) {
@@ -156,12 +148,7 @@ std::string show_record(const RecordTokens& records, int64_t record, const Token
     while (position < records.length(record) && records.counts(record, position) == counts) {
       ids.push_back(records.id(record, position++));
     }
-    const std::span<const int32_t> all{ids};
-    const std::string text = std::ssize(ids) <= 2 * kShownAtEachEnd
-                                 ? tokenizer.decode_continuation(all)
-                                 : tokenizer.decode_continuation(all.first(kShownAtEachEnd)) +
-                                       " ... " +
-                                       tokenizer.decode_continuation(all.last(kShownAtEachEnd));
+    const std::string text = show_tokens(ids, tokenizer);
     shown += counts ? "«" + text + "»" : text;
   }
   return on_one_line(shown);

@@ -40,6 +40,9 @@ struct RecordSet {
 RecordSet read_record_set(const DataFiles& files, const Tokenizer& tokenizer,
                           const RecordSetOptions& options, const Logger& log);
 
+/// Their text, without the middle of a long one.
+std::string show_tokens(std::span<const int32_t> ids, const Tokenizer& tokenizer);
+
 /// One line of the record's text, with what is counted between « and ».
 std::string show_record(const RecordTokens& records, int64_t record, const Tokenizer& tokenizer);
 

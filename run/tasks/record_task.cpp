@@ -53,11 +53,7 @@ RecordTokens hold_out(const Config& config, RecordTokens& all, const Logger& log
     config.reject("data.val_fraction",
                   fmt::format("would hold out all {} records; lower it, or set it to 0", records));
   }
-  if (count == 0 && config.data.val_fraction > 0) {
-    log(LogLevel::warning, fmt::format("data.val_fraction holds out none of the {} records, so "
-                                       "there is no validation",
-                                       records));
-  }
+  if (count == 0) warn_of_no_validation(config, records, log);
   return all.split_off(records - count);
 }
 
@@ -70,6 +66,22 @@ Dataset rows_for(const Config& config, RecordTokens records, bool keeps_order) {
 
 }  // namespace
 
+TaskData records_of(const RunFiles& files, const Tokenizer& tokenizer) {
+  const size_t count = files.training.inputs.size();
+  return {.description = fmt::format("{} file{} of records, from {}", count, count == 1 ? "" : "s",
+                                     files.training.inputs.front().path().native()),
+          .unit = "records",
+          .fingerprint = files.fingerprint(),
+          .tokenizer = tokenizer};
+}
+
+void warn_of_no_validation(const Config& config, int64_t records, const Logger& log) {
+  if (config.data.val_fraction == 0) return;
+  log(LogLevel::warning,
+      fmt::format("data.val_fraction holds out none of the {} records, so there is no validation",
+                  records));
+}
+
 TaskData record_data(Config& config, const RunFiles& files, const ModelsTokenizer& models,
                      const Logger& log) {
   const DataConfig& data = config.data;
@@ -80,13 +92,7 @@ TaskData record_data(Config& config, const RunFiles& files, const ModelsTokenize
   if (!data.date && tokenizer.chat_template()) config.data.date = today();
   const RecordSetOptions options{
       data.fields, data.train_on, data.seq_len, config.model.vocab_size, "data.seq_len", data.date};
-  const size_t file_count = files.training.inputs.size();
-  TaskData task{.description = fmt::format("{} file{} of records, from {}", file_count,
-                                           file_count == 1 ? "" : "s",
-                                           files.training.inputs.front().path().native()),
-                .unit = "records",
-                .fingerprint = files.fingerprint(),
-                .tokenizer = tokenizer};
+  TaskData task = records_of(files, tokenizer);
   const auto read = [&](const char* key, const DataFiles& some, const char* title) {
     RecordSet set =
         blaming(config, key, [&] { return read_record_set(some, tokenizer, options, log); });

@@ -10,4 +10,10 @@ namespace hs {
 TaskData record_data(Config& config, const RunFiles& files, const ModelsTokenizer& models,
                      const Logger& log);
 
+/// What the data of any task on records starts as.
+TaskData records_of(const RunFiles& files, const Tokenizer& tokenizer);
+
+/// For when none of the `records` is held out. It says nothing if that is what was asked for.
+void warn_of_no_validation(const Config& config, int64_t records, const Logger& log);
+
 }  // namespace hs

@@ -2,6 +2,8 @@
 
 #include "halfstep/autocast.h"
 #include "halfstep/generate.h"
+#include "run/tasks/examples.h"
+#include "run/tasks/record_set.h"
 #include "run/tasks/run_files.h"
 #include "src/data/record_encoding.h"
 
@@ -11,15 +13,36 @@ namespace {
 constexpr const char* kKey = "train.sample_prompts";
 constexpr int64_t kSampleTokens = 64;
 
-}  // namespace
+using SampleMaker = std::function<std::vector<Sample>()>;
 
-std::function<std::vector<Sample>()> sample_maker(const TinyTransformer& model, Amp amp,
-                                                  const Config& config, const TaskData& data) {
-  if (config.sample_prompts.empty()) return nullptr;
-  if (!data.tokenizer)
-    config.reject(kKey, "needs a tokenizer, which this run's data does not have");
-  if (!config.model.causal) config.reject(kKey, "needs a causal model");
-  const Tokenizer tokenizer = *data.tokenizer;
+GenerateOptions likeliest(const Tokenizer& tokenizer) {
+  return {.max_tokens = kSampleTokens,
+          .temperature = 0,
+          .vocab_size = tokenizer.vocab_size(),
+          .end_tokens = tokenizer.end_tokens()};
+}
+
+SampleMaker answers(const T5& model, Amp amp, const Config& config, const TaskData& data,
+                    const Tokenizer& tokenizer) {
+  std::vector<std::vector<int32_t>> sources;
+  for (const std::string& text : config.sample_prompts) {
+    sources.push_back(blaming(
+        config, kKey, [&] { return tokenizer.encode_input(text, {}, config.data.seq_len).ids; }));
+  }
+  if (sources.empty()) sources = data.sample_sources;
+  return [=] {
+    const Autocast autocast{model.context(), amp};
+    const auto written = generate_answers(model, sources, likeliest(tokenizer));
+    std::vector<Sample> samples(sources.size());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      samples[i] = {show_tokens(sources[i], tokenizer), plain_text_of(written[i], tokenizer)};
+    }
+    return samples;
+  };
+}
+
+SampleMaker continuations(const TinyTransformer& model, Amp amp, const Config& config,
+                          const TaskData& data, const Tokenizer& tokenizer) {
   const RecordEncoder encoder{tokenizer, TrainOn::answers, config.data.date};
   std::vector<std::pair<std::string, std::vector<int32_t>>> prompts;
   for (const std::string& text : config.sample_prompts) {
@@ -29,19 +52,29 @@ std::function<std::vector<Sample>()> sample_maker(const TinyTransformer& model, 
                                                  : encoder.text_prompt(text);
                          }));
   }
-  const GenerateOptions options{.max_tokens = kSampleTokens,
-                                .temperature = 0,
-                                .vocab_size = tokenizer.vocab_size(),
-                                .end_tokens = tokenizer.end_tokens()};
   return [=] {
     const Autocast autocast{model.context(), amp};
     std::vector<Sample> samples;
     samples.reserve(prompts.size());
     for (const auto& [text, ids] : prompts) {
-      samples.push_back({text, tokenizer.decode_continuation(generate(model, ids, options))});
+      samples.push_back(
+          {text, tokenizer.decode_continuation(generate(model, ids, likeliest(tokenizer)))});
     }
     return samples;
   };
+}
+
+}  // namespace
+
+SampleMaker sample_maker(const AnyModel& model, Amp amp, const Config& config,
+                         const TaskData& data) {
+  const T5* t5 = std::get_if<T5>(&model);
+  if (config.sample_prompts.empty() && (!t5 || data.sample_sources.empty())) return nullptr;
+  if (!data.tokenizer)
+    config.reject(kKey, "needs a tokenizer, which this run's data does not have");
+  if (t5) return answers(*t5, amp, config, data, *data.tokenizer);
+  if (!config.model.causal) config.reject(kKey, "needs a causal model");
+  return continuations(std::get<TinyTransformer>(model), amp, config, data, *data.tokenizer);
 }
 
 }  // namespace hs

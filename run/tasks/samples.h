@@ -2,16 +2,17 @@
 
 #include <functional>
 
-#include "halfstep/tiny_transformer.h"
+#include "models/transformer/any_model.h"
 #include "run/config/config.h"
 #include "run/logs/sample.h"
 #include "run/tasks/task_data.h"
 
 namespace hs {
 
-/// Gives the likeliest continuation of each of `train.sample_prompts`. The prompts are encoded at
-/// once, so that a bad one stops the run before it trains.
-std::function<std::vector<Sample>()> sample_maker(const TinyTransformer& model, Amp amp,
+/// Gives the likeliest continuation of each of `train.sample_prompts`, or a T5's answer to it. The
+/// prompts are encoded at once, so that a bad one stops the run before it trains. Absent if there
+/// is nothing to show.
+std::function<std::vector<Sample>()> sample_maker(const AnyModel& model, Amp amp,
                                                   const Config& config, const TaskData& data);
 
 }  // namespace hs

@@ -67,6 +67,14 @@ struct TaskData {
 
   TrainingBatches training;
   ValidationBatches validation;
+
+  /// The names of the classes, for the task classify.
+  std::vector<std::string> labels;
+  /// What seq2seq's samples answer, if `train.sample_prompts` has nothing.
+  std::vector<std::vector<int32_t>> sample_sources;
+  /// Where batches vary in shape: the same batches, all padded to that of the longest record.
+  TrainingBatches widest_training;
+  int64_t widest_length = 0;
 };
 
 }  // namespace hs

@@ -19,7 +19,7 @@ DryRunResult dry_run(const Job& job, const Logger& log) {
   const Context context = ContextState::dry_run_of(make_context(config, log));
   const ContextState& state = state_of(context);
 
-  const Setup setup{context, job, log};
+  const Setup setup{context, job.in_one_shape(), log};
   TrainStep step = setup.make_train_step(nullptr);
   DryRunResult result{.device = context.device(),
                       .device_name = context.device_name(),
@@ -33,7 +33,7 @@ DryRunResult dry_run(const Job& job, const Logger& log) {
   step(setup.batches->next());  // with what the first one left behind
   if (job.data.validation.count > 0) {
     const auto after_one_batch = [asked = false]() mutable { return std::exchange(asked, true); };
-    evaluate(setup.parameters, setup.model.objective, job.data.validation, after_one_batch);
+    evaluate(setup.parameters, setup.model, job.data.validation, after_one_batch);
   }
   result.memory = context.memory();
   result.checkpoint_copy_bytes = checkpoint_copy_bytes(setup, step, log);

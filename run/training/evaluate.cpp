@@ -54,13 +54,16 @@ void share_names(const Ranks& ranks, Means& means) {
 
 }  // namespace
 
-Evaluation evaluate(const Parameters& parameters, const Objective& objective,
+Evaluation evaluate(const Parameters& parameters, const BuiltModel& model,
                     const ValidationBatches& batches, const std::function<bool()>& should_stop) {
   const Context& context = parameters.context();
   const Ranks& ranks = context.ranks();
   const Inference inference{context};
   const Autocast autocast{context, parameters.amp()};
 
+  const Objective& objective = model.objective;
+  const std::optional<Tally>& tally = model.tally;
+  std::vector<double> counts(tally ? tally->size : 0);
   WeightedMean loss;
   Means metrics;
   int64_t next = ranks.rank();
@@ -68,7 +71,7 @@ Evaluation evaluate(const Parameters& parameters, const Objective& objective,
     for (; next < batches.count && !(should_stop && should_stop()); next += ranks.count()) {
       const Batch batch = batches.make(context, next);
       if (const auto counted = static_cast<double>(counted_in(batch)); counted > 0) {
-        loss.total += counted * objective.loss(batch).item();
+        loss.total += counted * (tally ? tally->add(batch, counts) : objective.loss(batch)).item();
         loss.count += counted;
       }
       if (objective.metrics) add_metrics(objective.metrics(batch), metrics);
@@ -80,6 +83,8 @@ Evaluation evaluate(const Parameters& parameters, const Objective& objective,
   run_collectively(ranks, [&] {
     require(result.counted > 0, "validation", "every target is ignored, so there is no loss");
   });
+  for (double& count : counts) count = ranks.sum(count);
+  if (tally) result.metrics = tally->figures(counts);
   if (objective.metrics) share_names(ranks, metrics);
   for (const auto& [name, mean] : metrics) result.metrics[name] = mean.over(ranks);
   return result;

@@ -286,7 +286,7 @@ class Trainer {
       return;
     }
     pause();
-    const Evaluation result = evaluate(setup_.parameters, setup_.model.objective, data_.validation,
+    const Evaluation result = evaluate(setup_.parameters, setup_.model, data_.validation,
                                        [this] { return should_stop(); });
     if (result.counted == 0) return;
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include "kernels/random.h"
 
@@ -21,6 +23,15 @@ class HostRandom {
   double fraction() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
   int64_t below(int64_t limit) {
     return static_cast<int64_t>(bits() % static_cast<uint64_t>(limit));
+  }
+  /// The numbers from 0 to `count` - 1, in any order.
+  std::vector<int64_t> permutation(int64_t count) {
+    std::vector<int64_t> order(count);
+    for (int64_t i = 0; i < count; ++i) {
+      order[i] = i;
+      std::swap(order[i], order[below(i + 1)]);
+    }
+    return order;
   }
 
  private:

@@ -18,11 +18,7 @@ int64_t DatasetBatches::index_at(int64_t position) {
   if (!options_.shuffle) return position % dataset_.size;
   if (std::exchange(epoch_, epoch) != epoch) {
     HostRandom random{options_.seed, RandomUse::data_order, static_cast<uint64_t>(epoch)};
-    order_.resize(dataset_.size);
-    for (int64_t i = 0; i < dataset_.size; ++i) {
-      order_[i] = i;
-      std::swap(order_[i], order_[random.below(i + 1)]);
-    }
+    order_ = random.permutation(dataset_.size);
   }
   return order_[position % dataset_.size];
 }

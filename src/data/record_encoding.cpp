@@ -137,6 +137,7 @@ std::optional<std::string> RecordEncoder::special_token_in(const Record& record)
     });
   };
   look_in(record.text);
+  look_in(record.text_pair);
   look_in(record.prompt + record.completion);
   for (const Message& message : record.messages) look_in(message.content);
   return found;

@@ -25,8 +25,34 @@ const Format kAlpaca{{"instruction", "output"}, {"input"}};
 const Format kMessages{{"messages"}, {"role", "content"}};
 const Format kShareGpt{{"conversations"}, {"role", "content"}};
 
-const Names kOurNames{"text",     "prompt",        "completion", "instruction", "input", "output",
-                      "messages", "conversations", "role",       "content",     "system"};
+const Format kLabelled{{"text", "label"}, {"text_pair"}};
+const Format kUnlabelled{{"text"}, {"text_pair"}};
+const Format kPrompt{{"prompt"}};
+const Format kInstruction{{"instruction"}, {"input"}};
+
+/// What the records of one use may be.
+struct Choices {
+  std::vector<const Format*> formats;
+  Names our_names;
+  /// Of `data.fields`, for advice.
+  const char* example = "{prompt: question, completion: answer}";
+};
+
+Choices choices_for(RecordUse use) {
+  const Names of_texts{"text", "text_pair", "label"};
+  const Names of_prompts{"prompt", "completion", "instruction", "input", "output", "system"};
+  switch (use) {
+    case RecordUse::classify: return {{&kLabelled}, of_texts, "{text: sentence, label: category}"};
+    case RecordUse::texts: return {{&kUnlabelled}, of_texts, "{text: sentence}"};
+    case RecordUse::seq2seq: return {{&kCompletion, &kAlpaca}, of_prompts};
+    case RecordUse::prompts:
+      return {{&kText, &kPrompt, &kInstruction}, of_prompts, "{prompt: question}"};
+    case RecordUse::language_model: break;
+  }
+  return {{&kText, &kCompletion, &kAlpaca, &kMessages, &kShareGpt},
+          {"text", "prompt", "completion", "instruction", "input", "output", "messages",
+           "conversations", "role", "content", "system"}};
+}
 
 /// To leave one of these out would change what a record teaches.
 const Names kUnsupported{"tools",  "functions", "tool_calls", "function_call", "history", "image",
@@ -64,14 +90,14 @@ std::string names_in(const Field& object) {
 }
 
 /// The formats that `fields` names a part of, or all if it names none.
-std::vector<const Format*> formats_for(const RecordFields& fields) {
+std::vector<const Format*> formats_for(const RecordFields& fields, const Choices& choices) {
   for (const auto& [ours, theirs] : fields) {
-    if (std::ranges::count(kOurNames, ours) > 0) continue;
-    refuse("data.fields", in_quotes(ours), " is not one of ", joined(kOurNames, ", "),
-           "; our name comes first, as in {prompt: question}");
+    if (std::ranges::count(choices.our_names, ours) > 0) continue;
+    refuse("data.fields", in_quotes(ours), " is not one of ", joined(choices.our_names, ", "),
+           "; our name comes first, as in ", choices.example);
   }
   const auto is_named = [&](const std::string& name) { return fields.contains(name); };
-  const std::vector<const Format*> all{&kText, &kCompletion, &kAlpaca, &kMessages, &kShareGpt};
+  const std::vector<const Format*>& all = choices.formats;
   std::vector<const Format*> named;
   std::ranges::copy_if(all, std::back_inserter(named), [&](const Format* format) {
     return std::ranges::any_of(format->needed, is_named) ||
@@ -83,9 +109,13 @@ std::vector<const Format*> formats_for(const RecordFields& fields) {
 /// Makes records of one file's rows.
 class RecordMaker {
  public:
-  RecordMaker(std::string file, const RecordFields& fields)
-      : file_(std::move(file)), fields_(fields), formats_(formats_for(fields)) {
-    for (const char* ours : {"input", "system"}) {
+  RecordMaker(std::string file, const RecordFields& fields, RecordUse use)
+      : file_(std::move(file)),
+        fields_(fields),
+        use_(use),
+        choices_(choices_for(use)),
+        formats_(formats_for(fields, choices_)) {
+    for (const char* ours : {"input", "system", "text_pair"}) {
       if (fields.contains(ours)) unseen_.push_back(fields.at(ours));
     }
   }
@@ -193,28 +223,41 @@ class RecordMaker {
     }
     if (fitting.empty()) {
       reject("the record has ", names_in(row), ", but needs ", describe(formats_, ", or "),
-             "; data.fields gives other names, as in {prompt: question, completion: answer}");
+             "; data.fields gives other names, as in ", choices_.example);
     }
     return filled.empty() ? std::vector{fitting.front()} : filled;
   }
 
+  Record to_classify(const Field& row) const {
+    Record record{.text = text_at(row, "text"), .text_pair = text_at(row, "text_pair")};
+    if (use_ != RecordUse::classify) return record;
+    if (at(row, "label")->kind != Field::Kind::text) {
+      reject(in_quotes(theirs("label")),
+             " must be one name or number; a record cannot have several labels");
+    }
+    record.label = text_at(row, "label");
+    return record;
+  }
+
   Record make_as(const Format& format, const Field& row) const {
     if (&format == &kText) return {.kind = Record::Kind::text, .text = text_at(row, "text")};
+    if (&format == &kLabelled || &format == &kUnlabelled) return to_classify(row);
     reject_any(row, kUnsupported, kCannotTrain);
     const auto is_list = [&](auto& ours) { return at(row, ours)->kind == Field::Kind::list; };
-    if (format.needed.size() == 1 || std::ranges::all_of(format.needed, is_list)) {
+    if (use_ == RecordUse::language_model &&
+        (format.needed.size() == 1 || std::ranges::all_of(format.needed, is_list))) {
       return {.kind = Record::Kind::messages, .messages = conversation(row, format.needed)};
     }
     const auto paragraph = [&](const std::string& ours) {
       const std::string text = text_at(row, ours);
       return text.empty() ? text : text + "\n\n";
     };
-    const std::string prompt = &format == &kAlpaca
+    const std::string prompt = format.needed.front() == "instruction"
                                    ? text_at(row, "instruction") + "\n\n" + paragraph("input")
                                    : text_at(row, "prompt");
     return {.kind = Record::Kind::completion,
             .prompt = paragraph("system") + prompt,
-            .completion = text_at(row, format.needed.back())};
+            .completion = use_ == RecordUse::prompts ? "" : text_at(row, format.needed.back())};
   }
 
   void reject_any(const Field& object, const Names& names, std::string_view why) const {
@@ -308,6 +351,8 @@ class RecordMaker {
 
   std::string file_;
   const RecordFields& fields_;
+  RecordUse use_;
+  Choices choices_;
   std::vector<const Format*> formats_;
   Names unseen_;  // of the optional fields that `fields_` names, where a typo would go unnoticed
   int64_t line_ = 0;
@@ -318,8 +363,8 @@ class RecordMaker {
 bool is_records_file(const std::filesystem::path& path) { return has_rows_extension(path); }
 
 void read_records(const InputFile& file, const RecordFields& fields,
-                  const std::function<void(const Record&)>& take) {
-  RecordMaker maker{file.path(), fields};
+                  const std::function<void(const Record&)>& take, RecordUse use) {
+  RecordMaker maker{file.path(), fields, use};
   read_rows(file, {.is_header = [&](const Names& cells) { return maker.is_header(cells); },
                    .take = [&](const Field& row, int64_t line) { take(maker.make(row, line)); }});
   maker.finish();

@@ -261,7 +261,7 @@ TEST_P(HuggingFace, AWeightThatIsNoNumberIsRefusedByName) {
 }
 
 TEST_P(HuggingFace, AFeatureThatWeLackIsRefusedByName) {
-  EXPECT_TRUE(refuses_config(kGpt2, R"({"model_type": "bert"})", "model_type is \"bert\""));
+  EXPECT_TRUE(refuses_config(kGpt2, R"({"model_type": "bart"})", "model_type is \"bart\""));
   EXPECT_TRUE(refuses_config(kGpt2, R"({"scale_attn_by_inverse_layer_idx": true})",
                              "scale_attn_by_inverse_layer_idx is true"));
   EXPECT_TRUE(refuses_config(kGpt2, R"({"activation_function": "mish"})", "\"mish\""));

@@ -4,6 +4,7 @@
 
 #include "src/formats/checkpoint.h"
 #include "tests/ranks/launch.h"
+#include "tests/support/encoder_folders.h"
 
 namespace hs::test {
 namespace {
@@ -78,6 +79,17 @@ TEST_P(TrainOnRanks, OneTwoAndThreeGiveTheSameLossesShardedOrNot) {
       EXPECT_EQ(occurrences("stderr", "step 20/20") + occurrences("stdout", "final loss"), 2);
     }
   }
+}
+
+TEST_P(TrainOnRanks, TwoClassifyAsOneDoes) {
+  write_encoder_files(folder());
+  const std::string keys =
+      "--set model.init_from=bert --set data.path=reviews.csv --set data.batch_size=1 "
+      "--set data.val_fraction=0.3 --set optimizer.lr=0.001 --set train.steps=5 ";
+  ASSERT_EQ(shell(train(keys + accumulate(1)) + "&& mv run alone"), 0) << text("stderr");
+  ASSERT_EQ(shell(mpirun(2) + train(keys + accumulate(2))), 0) << text("stderr");
+  expect_the_losses_of_one_process();
+  EXPECT_EQ(metrics().back().at("val_macro_f1"), metrics("alone").back()["val_macro_f1"]);
 }
 
 TEST_P(TrainOnRanks, OneGivesTheBitsOfThePlainPathFromInsideTheGraph) {

@@ -166,7 +166,7 @@ TEST_F(Configs, LorasTargetsMayHavePeftsNames) {
   EXPECT_EQ(targets("c_proj"), (std::vector{o, down}));
   EXPECT_TRUE(targets("all-linear").empty());
   EXPECT_TRUE(throws([&] { targets("[]"); }, "must be all, or a list of q, k, v"));
-  EXPECT_TRUE(throws([&] { targets("[query]"); }, "must be all, or a list of q, k, v"));
+  EXPECT_TRUE(throws([&] { targets("[dense]"); }, "must be all, or a list of q, k, v"));
 }
 
 TEST_F(Configs, MalformedTextIsRefused) {
@@ -174,10 +174,11 @@ TEST_F(Configs, MalformedTextIsRefused) {
   EXPECT_TRUE(refused("seed: 1\nmodel: {dim: [\n", "not valid YAML"));
   EXPECT_TRUE(refused("seed: 1\n---\nseed: 2\n", "my.yaml:3: a config is one YAML document"));
   EXPECT_TRUE(refused_override("train.steps", "expected key=value"));
-  EXPECT_TRUE(throws(
-      [] { load_config("absent.yaml"); },
-      "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
-      "finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, pretrain.yaml, tiny.yaml"));
+  EXPECT_TRUE(
+      throws([] { load_config("absent.yaml"); },
+             "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
+             "classify.yaml, finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, "
+             "pretrain.yaml, seq2seq.yaml, tiny.yaml"));
 }
 
 }  // namespace

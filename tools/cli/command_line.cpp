@@ -99,6 +99,31 @@ void add_inference_flags(CLI::App& command, ModelArguments& model) {
                      "By default bf16 on a GPU, fp32 on the CPU");
 }
 
+void add_field_flag(CLI::App& command, RecordFields& fields) {
+  const auto add_field = [&fields](const std::string& pair) {
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos) throw CLI::ValidationError{"expected OURS=THEIRS"};
+    fields[pair.substr(0, equals)] = pair.substr(equals + 1);
+  };
+  command
+      .add_option("--field", "A record's own name for a field, as in prompt=question; may repeat")
+      ->type_name("OURS=THEIRS")
+      ->take_all()
+      ->each(add_field);
+}
+
+void add_predict_flags(CLI::App& predict, PredictArguments& arguments) {
+  predict.add_option("--data", arguments.data, "Files of records")->required()->transform(expanded);
+  add_field_flag(predict, arguments.fields);
+  predict.add_flag("--embed", arguments.embed,
+                   "Print the mean of the encoder's last hidden states");
+  add_size_flag(predict, "--seq-len", arguments.seq_len,
+                "Longer records are cut; by default the run's, or the model's");
+  add_size_flag(predict, "--batch", arguments.batch_size, "Records at once");
+  add_size_flag(predict, "--max-tokens", arguments.max_tokens,
+                "The most tokens of a completion; by default 200");
+}
+
 void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
   eval.add_option("--data", arguments.data,
                   "Files of text, records or tokens; by default the run's validation data")
@@ -109,15 +134,7 @@ void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
   add_choice_flag<TrainOn>(eval, "--train-on", arguments.train_on,
                            {{"answers", TrainOn::answers}, {"all", TrainOn::all}},
                            "What counts of a record; by default the run's, or answers");
-  const auto add_field = [&arguments](const std::string& pair) {
-    const size_t equals = pair.find('=');
-    if (equals == std::string::npos) throw CLI::ValidationError{"expected OURS=THEIRS"};
-    arguments.fields[pair.substr(0, equals)] = pair.substr(equals + 1);
-  };
-  eval.add_option("--field", "A record's own name for a field, as in prompt=question; may repeat")
-      ->type_name("OURS=THEIRS")
-      ->take_all()
-      ->each(add_field);
+  add_field_flag(eval, arguments.fields);
   add_size_flag(eval, "--seq-len", arguments.seq_len,
                 "By default the run's, or the model's up to 1024");
   add_size_flag(eval, "--batch", arguments.batch_size, "Sequences at once");
@@ -246,16 +263,23 @@ int run_command_line(std::vector<std::string> arguments) {
   ModelArguments model;
 
   TrainArguments training;
-  CLI::App& train = command("train", "Train a TinyTransformer from a YAML config",
+  CLI::App& train = command("train", "Train or fine-tune a model from a YAML config",
                             [&] { return train_command(config, training, ranks, console); });
   add_config_flags(train, config, false);
   add_train_flags(train, training);
 
   EvalArguments evaluating;
-  CLI::App& eval = command("eval", "Measure a model's loss and perplexity",
+  CLI::App& eval = command("eval", "Measure a model's loss, and its perplexity or accuracy",
                            [&] { return eval_command(model, evaluating, console); });
   add_inference_flags(eval, model);
   add_eval_flags(eval, evaluating);
+
+  PredictArguments predicting;
+  CLI::App& predict =
+      command("predict", "Print a label, a completion or an embedding for each record",
+              [&] { return predict_command(model, predicting, console); });
+  add_inference_flags(predict, model);
+  add_predict_flags(predict, predicting);
 
   GenerateArguments generating;
   CLI::App& generate = command("generate", "Sample text from a model",

@@ -42,6 +42,15 @@ struct EvalArguments {
   bool json = false;
 };
 
+struct PredictArguments {
+  std::string data;
+  RecordFields fields;
+  bool embed = false;
+  std::optional<int64_t> seq_len;
+  std::optional<int64_t> batch_size;
+  std::optional<int64_t> max_tokens;
+};
+
 struct GenerateArguments {
   std::string prompt;
   GenerateOptions options;
@@ -98,6 +107,8 @@ struct DoctorArguments {
 int train_command(const ConfigArguments& config, const TrainArguments& arguments,
                   const Ranks& ranks, Console& console);
 int eval_command(const ModelArguments& model, const EvalArguments& arguments, Console& console);
+int predict_command(const ModelArguments& model, const PredictArguments& arguments,
+                    Console& console);
 int generate_command(const ModelArguments& model, const GenerateArguments& arguments,
                      Console& console);
 int chat_command(const ModelArguments& model, const ChatArguments& arguments, Console& console);

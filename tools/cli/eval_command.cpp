@@ -4,10 +4,14 @@
 
 #include "halfstep/error.h"
 #include "run/folder/run_progress.h"
+#include "run/tasks/example_batches.h"
+#include "run/tasks/example_task.h"
+#include "run/tasks/labels.h"
 #include "run/tasks/language_model.h"
 #include "run/tasks/own_dataset.h"
 #include "run/tasks/record_set.h"
 #include "run/tasks/record_task.h"
+#include "run/tasks/scoring.h"
 #include "run/training/evaluate.h"
 #include "src/formats/checkpoint.h"
 #include "tools/cli/common.h"
@@ -17,19 +21,12 @@ namespace hs {
 namespace {
 
 constexpr int64_t kLongestDefaultSequence = 1024;
-constexpr int64_t kDefaultBatchTokens = 4096;
 
 struct DataToScore {
   ValidationBatches batches;
   int64_t seq_len = 0;
   int64_t tokens = 0;  // those that do not count too
 };
-
-/// The config of the run that wrote the model, unless it is a Hugging Face folder.
-std::optional<Config> run_config(const SavedModel& saved) {
-  if (!std::filesystem::exists(saved.folder() / Checkpoint::kManifest)) return std::nullopt;
-  return load_config(Checkpoint{saved.folder()}.file(Checkpoint::kConfig));
-}
 
 class DataFinder {
  public:
@@ -41,6 +38,9 @@ class DataFinder {
         log_(std::move(log)),
         run_(run_config(saved)) {
     const TransformerConfig& shape = saved.config();
+    require_head(saved);
+    require_fit(task() == Task::lm || (!arguments.train_on && arguments.format != DataFormat::text),
+                saved, "--train-on and --format text are for language models");
     if (shape.position == Position::learned && seq_len(1) > shape.max_seq_len) {
       throw InputError{fmt::format("--seq-len is {}, but the model has {} positions", seq_len(1),
                                    shape.max_seq_len)};
@@ -50,6 +50,8 @@ class DataFinder {
   DataToScore find() const { return arguments_.data.empty() ? own_validation() : named_data(); }
 
  private:
+  Task task() const { return task_of(saved_.config()); }
+
   std::optional<Tokenizer> tokenizer() const { return tokenizer_for(saved_, model_, log_); }
 
   int64_t seq_len(int64_t without_a_run) const {
@@ -84,7 +86,8 @@ class DataFinder {
     const RunFiles files = find_run_files(config, log_);
     warn_if_changed(files);
     const ModelsTokenizer own{[this] { return tokenizer(); }, true};
-    if (format_of(files.training, config.data.format, log_) == DataFormat::text) {
+    if (task() == Task::lm &&
+        format_of(files.training, config.data.format, log_) == DataFormat::text) {
       const Tokens tokens = load_corpus(config, files, log_, own).validation;
       if (tokens.size() == 0) refuse_without_data();
       return of_text(tokens);
@@ -93,7 +96,10 @@ class DataFinder {
       throw InputError{"the run's own records are read as it read them; other ways need --data"};
     }
     if (config.eval_batches == 0) config.data.batch_size = rows(config.data.seq_len);
-    const TaskData data = record_data(config, files, own, log_);
+    config.model = saved_.config();
+    const TaskData data = task() == Task::lm
+                              ? record_data(config, files, own, log_)
+                              : example_data(config, files, own, saved_.labels(), log_);
     if (data.validation.count == 0) refuse_without_data();
     return {data.validation, config.data.seq_len};
   }
@@ -113,6 +119,7 @@ class DataFinder {
   DataToScore named_data() const {
     const DataFiles files =
         find_data_files(arguments_.data, log_, {run_ ? run_->data.reading : Reading::current});
+    if (task() != Task::lm) return named_examples(files);
     if (format_of(files, named_format(), log_) == DataFormat::records) return named_records(files);
     const auto load = [this] { return tokenizer(); };
     const Tokens tokens =
@@ -132,6 +139,20 @@ class DataFinder {
     RecordSet set = read_record_set(files, required_tokenizer(saved_, model_, log_), options, log_);
     log_(LogLevel::info, "records: " + set.account());
     return of_records(std::move(set.tokens), options.seq_len);
+  }
+
+  DataToScore named_examples(const DataFiles& files) const {
+    const bool classifies = task() == Task::classify;
+    const ExampleOptions options =
+        example_options(saved_, classifies ? RecordUse::classify : RecordUse::seq2seq,
+                        arguments_.fields, arguments_.seq_len);
+    ExampleSet set = read_examples(files, required_tokenizer(saved_, model_, log_), options, log_);
+    log_(LogLevel::info, "records: " + set.account());
+    if (classifies) number_labels(set, saved_.labels());
+    const auto examples =
+        std::make_shared<PaddedExamples>(std::move(set.examples), options.model, options.seq_len);
+    return {validation_batches(examples, examples->size(), rows(examples->widest().inputs)),
+            options.seq_len};
   }
 
   void warn_if_changed(const RunFiles& files) const {
@@ -158,24 +179,30 @@ int eval_command(const ModelArguments& model, const EvalArguments& arguments, Co
   const SavedModel saved = open_model(model, console);
   const DataToScore data = DataFinder{saved, model, arguments, console.logger()}.find();
   const LoadedModel loaded{saved, model, console};
-  const Evaluation result =
-      evaluate(loaded.parameters, {[&](const Batch& batch) { return loaded.model.loss(batch); }},
-               data.batches);
+  const Evaluation result = evaluate(loaded.parameters, scored(loaded.model), data.batches);
+  const bool classifies = !saved.labels().empty();
+  if (!std::isfinite(result.loss))
+    console.log(LogLevel::warning, "the loss is not finite" + advice_on_overflow(loaded));
   const float perplexity = std::exp(result.loss);
   if (arguments.json) {
-    std::cout << to_document({{"model", saved.folder().string()},
-                              {"device", to_string(loaded.context.device())},
-                              {"precision", name_of(loaded.parameters.amp().precision())},
-                              {"seq_len", data.seq_len},
-                              {"tokens", result.counted},
-                              {"loss", number(result.loss)},
-                              {"perplexity", number(perplexity)}});
+    Json json{{"model", saved.folder().string()},
+              {"device", to_string(loaded.context.device())},
+              {"precision", name_of(loaded.parameters.amp().precision())},
+              {"seq_len", data.seq_len},
+              {"tokens", result.counted},
+              {"loss", number(result.loss)}};
+    json.update(classifies ? Json{{"records", result.counted}}
+                           : Json{{"perplexity", number(perplexity)}});
+    for (const auto& [name, value] : result.metrics) json[name] = number(value);
+    std::cout << to_document(json);
     return 0;
   }
-  print_row("tokens", data.tokens > 0 ? fmt::format("{} of {}", result.counted, data.tokens)
-                                      : std::to_string(result.counted));
+  print_row(classifies ? "records" : "tokens",
+            data.tokens > 0 ? fmt::format("{} of {}", result.counted, data.tokens)
+                            : std::to_string(result.counted));
   print_row("loss", fmt::format("{:.4f}", result.loss));
-  print_row("perplexity", fmt::format("{:.3f}", perplexity));
+  if (!classifies) print_row("perplexity", fmt::format("{:.3f}", perplexity));
+  for (const auto& [name, value] : result.metrics) print_row(name, fmt::format("{:.4f}", value));
   return 0;
 }
 

@@ -14,6 +14,7 @@ int export_command(const ModelArguments& model, const ExportArguments& arguments
   }
   ExportOptions options{tokenizer_for(saved, model, console.logger()),
                         dtype_of(arguments.precision.value_or(Precision::fp32))};
+  options.labels = saved.labels();
   if (!options.tokenizer) {
     console.log(LogLevel::warning, "the model has no tokenizer; --tokenizer adds one");
   }

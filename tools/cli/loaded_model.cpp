@@ -1,6 +1,8 @@
 #include "tools/cli/loaded_model.h"
 
 #include "halfstep/error.h"
+#include "run/tasks/example_task.h"
+#include "run/tasks/model_source.h"
 #include "run/tasks/tokenizer_fit.h"
 #include "src/data/text_encoding.h"
 #include "tools/cli/common.h"
@@ -52,18 +54,49 @@ Tokenizer required_tokenizer(const SavedModel& saved, const ModelArguments& argu
   return *tokenizer;
 }
 
+std::optional<Config> run_config(const SavedModel& saved) {
+  if (!std::filesystem::exists(saved.folder() / Checkpoint::kManifest)) return std::nullopt;
+  return load_config(Checkpoint{saved.folder()}.file(Checkpoint::kConfig));
+}
+
+void require_fit(bool fits, const SavedModel& saved, const std::string& advice) {
+  require(fits, saved.folder().native(), "it is ", describe_kind(saved.config()), "; ", advice);
+}
+
+void require_head(const SavedModel& saved) {
+  require(!is_bert(saved.config().architecture) || !saved.labels().empty(), saved.folder().native(),
+          "it has no head that chooses one label for a text; train one with classify.yaml, or get "
+          "embeddings with predict --embed");
+}
+
+ExampleOptions example_options(const SavedModel& saved, RecordUse use, const RecordFields& fields,
+                               std::optional<int64_t> seq_len) {
+  const TransformerConfig& shape = saved.config();
+  if (shape.position == Position::learned && seq_len.value_or(1) > shape.max_seq_len) {
+    refuse("--seq-len", "the model has only ", shape.max_seq_len, " positions");
+  }
+  const std::optional<Config> run = run_config(saved);
+  return {use, fields.empty() && run ? run->data.fields : fields, shape,
+          seq_len.value_or(run ? run->data.seq_len : shape.max_seq_len), "--seq-len"};
+}
+
 LoadedModel::LoadedModel(const SavedModel& saved, const ModelArguments& arguments, Console& console,
                          Adapters adapters)
     : context(device_with_room(saved, arguments, console), {.log = console.logger()}),
       parameters(context, chosen_precision(arguments.precision, context.device())),
-      model(parameters, saved.config()) {
-  if (const auto lora = saved.lora(); lora && adapters == Adapters::apart)
-    model.add_adapters(parameters, *lora);
+      model(make_model(parameters, saved.config(),
+                       adapters == Adapters::apart ? saved.lora() : std::nullopt)) {
   saved.load_into(parameters);
   console.log(LogLevel::info,
               fmt::format("model: {}{}, {} parameters, on {} in {}", saved.folder().string(),
                           saved.lora() ? " over " + saved.base().string() : "", parameters.count(),
                           to_string(context.device()), name_of(parameters.amp().precision())));
+  log_mismatch(saved, console.logger());
+}
+
+std::string advice_on_overflow(const LoadedModel& loaded) {
+  const bool is_narrow = loaded.parameters.amp().dtype() == DType::fp16;
+  return is_narrow ? "; the model's values may be too large for fp16, so try --precision bf16" : "";
 }
 
 }  // namespace hs

@@ -6,6 +6,7 @@
 
 #include "halfstep/autocast.h"
 #include "halfstep/error.h"
+#include "run/tasks/example_task.h"
 #include "src/base/utf8.h"
 #include "src/data/record_encoding.h"
 #include "tools/cli/loaded_model.h"
@@ -39,7 +40,10 @@ std::vector<int32_t> print_generated(const LoadedModel& loaded, const Tokenizer&
     std::cout << stream.add(std::exchange(lead, {}) + text) << std::flush;
   };
   const Autocast autocast{loaded.context, loaded.parameters.amp()};
-  std::vector<int32_t> ids = generate(loaded.model, prompt, options);
+  const T5* t5 = std::get_if<T5>(&loaded.model);
+  std::vector<int32_t> ids =
+      t5 ? generate_answers(*t5, {prompt}, options).front()
+         : generate(std::get<TinyTransformer>(loaded.model), prompt, options);
   std::cout << stream.add(lead) << stream.finish() << '\n' << std::flush;
   return ids;
 }
@@ -99,7 +103,15 @@ std::optional<std::string> read_turn() {
 int generate_command(const ModelArguments& model, const GenerateArguments& arguments,
                      Console& console) {
   const SavedModel saved = open_model(model, console);
+  const Task task = task_of(saved.config());
+  require_fit(task != Task::classify, saved, "it writes no text, so use predict");
   const Tokenizer tokenizer = required_tokenizer(saved, model, console.logger());
+  if (task == Task::seq2seq) {
+    require_fit(!arguments.prompt.empty(), saved, "it needs a --prompt to answer");
+    print_generated({saved, model, console}, tokenizer,
+                    tokenizer.encode_input(arguments.prompt).ids, arguments.options, "");
+    return 0;
+  }
   const std::vector<int32_t> prompt = prompt_ids(tokenizer, arguments.prompt);
   if (const int64_t window = saved.config().max_seq_len; std::ssize(prompt) > window) {
     console.log(LogLevel::warning,
@@ -112,6 +124,7 @@ int generate_command(const ModelArguments& model, const GenerateArguments& argum
 
 int chat_command(const ModelArguments& model, const ChatArguments& arguments, Console& console) {
   const SavedModel saved = open_model(model, console);
+  require_fit(task_of(saved.config()) == Task::lm, saved, "it cannot chat, so use predict");
   const Tokenizer tokenizer = required_tokenizer(saved, model, console.logger());
   Conversation conversation{tokenizer, arguments.system, saved.config().max_seq_len,
                             console.logger()};
