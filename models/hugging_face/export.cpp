@@ -124,8 +124,13 @@ void hugging_face::write_tokenizer(const std::filesystem::path& folder, const To
   tokenizer.save_to_folder(folder);
   const std::filesystem::path path = folder / "tokenizer_config.json";
   const Json own = std::filesystem::exists(path) ? Json::parse(read_file(path)) : Json::object();
-  if (own.contains("tokenizer_class")) return;
   Json json = tokenizer_json(tokenizer, config);
+  if (own.contains("tokenizer_class")) {
+    // BERT's class gives token types to any model, and GPT-2 would add them to its embeddings.
+    const bool is_berts = own["tokenizer_class"].dump().starts_with("\"BertTokenizer");
+    if (!is_berts || config.token_types > 0) return;
+    json = {{"model_input_names", json["model_input_names"]}};
+  }
   json.update(own);
   write_whole_file(path, to_document(json));
 }

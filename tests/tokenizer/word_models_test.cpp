@@ -1,4 +1,5 @@
 // WordPiece and Unigram, and the folders of BERT, RoBERTa and T5.
+#include "models/hugging_face/folder.h"
 #include "src/base/files.h"
 #include "tests/support/command_test.h"
 #include "tests/support/compare.h"
@@ -101,6 +102,14 @@ TEST_F(WordModels, AClassThatTheModelImpliedIsNamedWhenSaved) {
   EXPECT_EQ(saved_config({{"vocab.txt", kWordPieces}}),
             R"({"do_lower_case":false,"tokenizer_class":"DistilBertTokenizer"})");
   EXPECT_EQ(saved_config({{"tokenizer.json", t5_kind().dump()}}), R"({"do_lower_case":false})");
+}
+
+TEST_F(WordModels, BertsClassIsExportedWithoutTokenTypesForAModelThatHasNone) {
+  const fs::path folder = folder_of({});
+  hugging_face::write_tokenizer(folder, bert(), TransformerConfig{});
+  EXPECT_EQ(
+      Json::parse(read_file(folder / "tokenizer_config.json")).dump(),
+      R"({"model_input_names":["input_ids","attention_mask"],"tokenizer_class":"BertTokenizer"})");
 }
 
 TEST_F(WordModels, AVocabularyAloneHasBertsTemplateAndSpecialTokens) {
