@@ -16,10 +16,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import peft
 import torch
 import transformers
-from transformers_parity import PROSE, Checks, Result, local_folder, mixed_text
+from transformers_parity import PROSE, TOKEN_FILE_HEADER, Checks, Result, local_folder, mixed_text
 
 MODELS = [
     "google-bert/bert-base-uncased",
@@ -30,8 +31,7 @@ MODELS = [
     "google/flan-t5-small",
 ]
 TOLERANCE = 1e-4
-STEP_TOLERANCE = 1e-3
-FP16_TOLERANCE = 2e-2
+FP16_TOLERANCE = 1e-2
 STEPS = 20
 BATCH = 2
 RATE = 2e-5
@@ -80,6 +80,18 @@ class EncoderChecks(Checks):
         if is_whole and (report["missing_keys"] or report["unexpected_keys"]):
             sys.exit(f"{folder}: {report}")
         return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
+
+    def token_ids(self, text: str) -> Result:
+        """By transformers' class, which may overrule tokenizer.json, or have only a vocab.txt."""
+        self.halfstep(
+            "tokenize", self.write("mixed.txt", text), "--tokenizer", self.model, "--out", self.work / "ids"
+        )
+        theirs = transformers.AutoTokenizer.from_pretrained(self.model)
+        width = np.uint16 if len(theirs) <= 1 << 16 else np.uint32
+        ours = np.fromfile(self.work / "ids/tokens-000000.bin", width, offset=TOKEN_FILE_HEADER).tolist()
+        return ours == theirs(
+            text.replace("\r\n", "\n")
+        ).input_ids, f"{len(ours)} token ids of {len(text.encode())} bytes"
 
     def file_of(self, records: list[Record]) -> Path:
         return self.write("records.jsonl", "".join(json.dumps(record) + "\n" for record in records))
@@ -169,9 +181,7 @@ class EncoderChecks(Checks):
     def fine_tuning(self, start: Path) -> Iterator[Result]:
         run = self.train("run", start, STEPS)
         losses = [json.loads(line)["loss"] for line in (run / "metrics.jsonl").read_text().splitlines()]
-        yield within(
-            losses, torch.tensor(list(self.their_losses(start))), f"{STEPS} steps' losses", STEP_TOLERANCE
-        )
+        yield within(losses, torch.tensor(list(self.their_losses(start))), f"{STEPS} steps' losses")
         yield from self.same_results(run, *self.load(self.export(run)), "export")
 
     def lora(self) -> Iterator[Result]:

@@ -161,7 +161,8 @@ class Checks:
         theirs = Tokenizer.from_file(str(tokenizer))
         width = np.uint16 if theirs.get_vocab_size() <= 1 << 16 else np.uint32
         ours = np.fromfile(self.work / "ids/tokens-000000.bin", width, offset=TOKEN_FILE_HEADER).tolist()
-        return ours == theirs.encode(text).ids, f"{len(ours)} token ids of {len(text.encode())} bytes"
+        expected = theirs.encode(text.replace("\r\n", "\n")).ids  # as a text file is read
+        return ours == expected, f"{len(ours)} token ids of {len(text.encode())} bytes"
 
     def loss(self, ours: Path, theirs: Path, ids: list[int], data: Path) -> Result:
         report = json.loads(self.in_fp32("eval", ours, "--data", data, "--seq-len", SEQ_LEN, "--json"))
@@ -238,7 +239,7 @@ def local_folder(model: str) -> Path:
     return Path(
         model
         if Path(model).is_dir()
-        else snapshot_download(model, allow_patterns=["*.json", "*.safetensors"])
+        else snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "vocab.txt"])
     )
 
 

@@ -86,7 +86,9 @@ std::vector<AdapterSite> adapter_sites(const TransformerConfig& config,
   check_targets(config, chosen);
   const bool has_head = chosen.erase(head) > 0;
   std::vector<AdapterSite> sites;
-  for (int64_t block = 0; block < config.layers + config.decoder_layers; ++block) {
+  const bool has_decoder = config.architecture == Architecture::t5;
+  for (int64_t block = 0; block < config.layers + (has_decoder ? config.decoder_layers : 0);
+       ++block) {
     for (const LoraTarget target : chosen) sites.push_back(site_in_block(config, target, block));
     if (block >= config.layers) add_cross_sites(config, chosen, block, sites);
   }

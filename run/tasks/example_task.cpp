@@ -5,7 +5,6 @@
 
 #include "run/tasks/example_batches.h"
 #include "run/tasks/labels.h"
-#include "run/tasks/record_set.h"
 #include "run/tasks/record_task.h"
 #include "src/base/utf8.h"
 
@@ -142,9 +141,9 @@ class ExampleTask {
   }
 
   std::string show(const Example& example) const {
-    const std::string answer = task_.labels.empty() ? show_tokens(example.targets, tokenizer_)
+    const std::string answer = task_.labels.empty() ? shown_text_of(example.targets, tokenizer_)
                                                     : task_.labels[example.targets.front()];
-    return on_one_line(show_tokens(example.ids, tokenizer_) + " «" + answer + "»");
+    return on_one_line(shown_text_of(example.ids, tokenizer_) + " «" + answer + "»");
   }
 
   SharedExamples padded(ExampleSet& set) const {

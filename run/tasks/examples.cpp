@@ -4,6 +4,7 @@
 #include <map>
 
 #include "run/tasks/labels.h"
+#include "run/tasks/record_set.h"
 #include "src/base/limits.h"
 #include "src/base/utf8.h"
 #include "src/data/record_encoding.h"
@@ -140,6 +141,11 @@ ExampleSet read_examples(const DataFiles& files, const Tokenizer& tokenizer,
     read_records(file, options.fields, add, options.use);
   }
   return std::move(reader).finish(log);
+}
+
+std::string shown_text_of(const std::vector<int32_t>& ids, const Tokenizer& tokenizer) {
+  const std::string text = show_tokens(ids, tokenizer);
+  return text.substr(text.starts_with(' ') ? 1 : 0);
 }
 
 std::string plain_text_of(std::vector<int32_t> ids, const Tokenizer& tokenizer) {

@@ -51,6 +51,9 @@ struct ExampleOptions {
 ExampleSet read_examples(const DataFiles& files, const Tokenizer& tokenizer,
                          const ExampleOptions& options, const Logger& log);
 
+/// For the log: with the special tokens, and without the middle of a long text.
+std::string shown_text_of(const std::vector<int32_t>& ids, const Tokenizer& tokenizer);
+
 /// Of the ids that are not special.
 std::string plain_text_of(std::vector<int32_t> ids, const Tokenizer& tokenizer);
 

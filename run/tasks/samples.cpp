@@ -3,7 +3,6 @@
 #include "halfstep/autocast.h"
 #include "halfstep/generate.h"
 #include "run/tasks/examples.h"
-#include "run/tasks/record_set.h"
 #include "run/tasks/run_files.h"
 #include "src/data/record_encoding.h"
 
@@ -35,7 +34,7 @@ SampleMaker answers(const T5& model, Amp amp, const Config& config, const TaskDa
     const auto written = generate_answers(model, sources, likeliest(tokenizer));
     std::vector<Sample> samples(sources.size());
     for (size_t i = 0; i < sources.size(); ++i) {
-      samples[i] = {show_tokens(sources[i], tokenizer), plain_text_of(written[i], tokenizer)};
+      samples[i] = {shown_text_of(sources[i], tokenizer), plain_text_of(written[i], tokenizer)};
     }
     return samples;
   };

@@ -37,7 +37,8 @@ struct Dialect {
   bool padded = false;
 };
 
-/// Cuts a text into rows of cells, with libcsv, and leaves out the empty rows.
+/// Cuts a text into rows of cells, with libcsv, and leaves out the empty rows, except for one
+/// that is only "", as Python writes the empty value of a table with one column.
 class CellSplitter {
  public:
   explicit CellSplitter(Dialect dialect) {
@@ -88,7 +89,8 @@ class CellSplitter {
     int64_t next_line = self.row_.line + 1;
     for (const std::string& cell : self.row_.cells) next_line += std::ranges::count(cell, '\n');
     Cells row = std::exchange(self.row_, {.line = next_line});
-    if (row.filled() > 0) self.rows_.push_back(std::move(row));
+    const bool is_empty_value = row.cells.size() == 1 && row.cells.front().empty();
+    if (row.filled() > 0 || is_empty_value) self.rows_.push_back(std::move(row));
     self.row_bytes_ = 0;
   }
 
@@ -114,6 +116,7 @@ std::vector<Candidate> first_rows(std::string_view start, char usual_delimiter) 
     CellSplitter splitter{{delimiter}};
     if (splitter.add(start)) splitter.finish();
     std::vector<Cells> rows = splitter.take_rows();
+    std::erase_if(rows, [](const Cells& row) { return row.filled() == 0; });
     rows.resize(std::min(rows.size(), kTitleRows + 1));
     for (Cells& row : rows) candidates.push_back({std::move(row), delimiter});
   }
@@ -220,6 +223,7 @@ class CsvRows final : public RowParser {
 
   void emit(Cells& row) {
     check_width(row);
+    if (row.filled() == 0 && !(consumer_.takes_empty_values && names_.size() == 1)) return;
     is_fenced_ |= row.line < header_line_ && row.cells.front().starts_with(kFence);
     if (row.line < header_line_) return;
     if (is_fenced_ && row.cells.size() == 1 && row.cells.front() == kFence) return;

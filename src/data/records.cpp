@@ -366,7 +366,9 @@ void read_records(const InputFile& file, const RecordFields& fields,
                   const std::function<void(const Record&)>& take, RecordUse use) {
   RecordMaker maker{file.path(), fields, use};
   read_rows(file, {.is_header = [&](const Names& cells) { return maker.is_header(cells); },
-                   .take = [&](const Field& row, int64_t line) { take(maker.make(row, line)); }});
+                   .take = [&](const Field& row, int64_t line) { take(maker.make(row, line)); },
+                   // Predictions are matched to their records by counting.
+                   .takes_empty_values = use == RecordUse::texts || use == RecordUse::prompts});
   maker.finish();
 }
 

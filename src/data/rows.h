@@ -34,6 +34,8 @@ struct RowConsumer {
   std::function<bool(const std::vector<std::string>& cells)> is_header;
   /// `row` is an object, which starts in `line`.
   std::function<void(const Field& row, int64_t line)> take;
+  /// Whether a table with one column may have a row whose value is "".
+  bool takes_empty_values = false;
 };
 
 /// Makes rows of a text that comes in pieces. Throws InputError with the file and the line.

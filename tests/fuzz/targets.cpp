@@ -147,6 +147,9 @@ void records(const std::string& bytes, const fs::path& folder) {
                "a conversation has no messages");
       });
     });
+    for (const RecordUse use : {RecordUse::classify, RecordUse::prompts}) {
+      may_refuse([&] { read_records(folder / name, {}, [](const Record&) {}, use); });
+    }
   }
 }
 
@@ -163,6 +166,7 @@ void checkpoint(const std::string& bytes, const fs::path& folder) {
   const fs::path path = put(folder / Checkpoint::kManifest, bytes);
   may_refuse([&] { Checkpoint{folder}.verify(); });
   may_refuse([&] { count_weights(read_model_shape(path)); });
+  may_refuse([&] { read_model_labels(path); });
   may_refuse([&] { read_progress(path); });
   may_refuse([&] { LoraFile::read(path); });
   for (const char* log : {MetricsLog::kFile, MetricsLog::kTimesFile, MetricsLog::kSamplesFile}) {

@@ -141,6 +141,14 @@ TEST_P(EncoderTasks, EmbeddingsLeaveOutPaddingAndLongOrEmptyTextsAreReported) {
   EXPECT_THAT(text("stderr"), HasSubstr("had an empty text"));
 }
 
+TEST_P(EncoderTasks, AnEmptyCellGetsItsLineOfOutputAndAnEmptyRowDoesNot) {
+  folder().write("column.csv", "\"\"\ntext\na\n\"\"\n\n \nb\n");
+  folder().write("table.csv", "Texts\nid;Text\n1;a\n2;\n;\n\"\"\n3;b\n");
+  const std::vector<Json> lines = predict("bert --embed --data column.csv");
+  EXPECT_EQ(lines.size(), 3);
+  EXPECT_EQ(predict("bert --embed --data table.csv"), lines);
+}
+
 TEST_P(EncoderTasks, AT5LearnsToAnswerAndShowsSamples) {
   ASSERT_EQ(shell(seq2seq("--set train.steps=40 --set model.dropout=0")), 0) << text("stderr");
   EXPECT_THAT(text("stderr"), HasSubstr("d</s> «bark»"));

@@ -23,6 +23,17 @@ std::vector<int32_t> prompt_ids(const Tokenizer& tokenizer, const std::string& p
   }
 }
 
+std::vector<int32_t> source_ids(const SavedModel& t5, const Tokenizer& tokenizer,
+                                const std::string& prompt, Console& console) {
+  require_fit(!prompt.empty(), t5, "it needs a --prompt to answer");
+  const EncodedInput input = tokenizer.encode_input(prompt, {}, t5.config().max_seq_len);
+  if (input.truncated) {
+    console.log(LogLevel::warning,
+                fmt::format("the prompt is cut to the model's {} tokens", input.ids.size()));
+  }
+  return input.ids;
+}
+
 /// Prints `lead`, and then each token as it is drawn, to the end of a line. With no lead, the
 /// tokens start a text.
 std::vector<int32_t> print_generated(const LoadedModel& loaded, const Tokenizer& tokenizer,
@@ -107,9 +118,8 @@ int generate_command(const ModelArguments& model, const GenerateArguments& argum
   require_fit(task != Task::classify, saved, "it writes no text, so use predict");
   const Tokenizer tokenizer = required_tokenizer(saved, model, console.logger());
   if (task == Task::seq2seq) {
-    require_fit(!arguments.prompt.empty(), saved, "it needs a --prompt to answer");
-    print_generated({saved, model, console}, tokenizer,
-                    tokenizer.encode_input(arguments.prompt).ids, arguments.options, "");
+    const std::vector<int32_t> source = source_ids(saved, tokenizer, arguments.prompt, console);
+    print_generated({saved, model, console}, tokenizer, source, arguments.options, "");
     return 0;
   }
   const std::vector<int32_t> prompt = prompt_ids(tokenizer, arguments.prompt);
