@@ -115,7 +115,7 @@ class EncoderChecks(Checks):
 
     @torch.no_grad()
     def same_embeddings(self, model: Model, tokenizer: Tokenizer) -> Result:
-        records = [*self.records, {"text": LONG}]
+        records = [*self.records, {"text": LONG}, {"text": "a <pad> b [SEP] c"}]
         encoder = model.encoder if self.is_t5 else model.base_model
         theirs = [encoder(**self.inputs(tokenizer, r)).last_hidden_state[0].mean(0) for r in records]
         return within(

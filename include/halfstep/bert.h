@@ -20,8 +20,9 @@ class Bert {
   /// As TinyTransformer's. The head's layers, "pooler" and "classifier", are not frozen.
   void add_adapters(Parameters& parameters, const LoraOptions& options);
 
-  // These read ids [batch, length] from the batch's inputs, and any of two int32 extras: "lengths"
-  // [batch], as in AttentionMask, and "token_types" [batch, length], which are by default 0.
+  // These read ids [batch, length] from the batch's inputs, and any of three int32 extras:
+  // "lengths" [batch], as in AttentionMask; "token_types" [batch, length], which are by default 0;
+  // and "positions" [batch, length], which by default count from the config's `first_position`.
 
   /// [batch, length, dim]. Those of padding mean nothing.
   Tensor hidden_states(const Batch& batch) const;

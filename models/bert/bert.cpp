@@ -58,14 +58,13 @@ Tensor Bert::embed(const Batch& batch) const {
   const Tensor& ids = batch.inputs;
   require(ids && ids.rank() == 2 && ids.dim(1) > 0 && ids.dim(1) <= config_.max_seq_len, "Bert",
           "the inputs must be ids [batch, length], with a length from 1 to ", config_.max_seq_len);
-  const int64_t first = config_.first_position;
-  Tensor places = slice(positions_.weight, first, first + ids.dim(1));
-  if (types_) {
-    const Tensor types = batch.find("token_types");
-    require(!types || types.shape() == ids.shape(), "Bert",
-            "token_types must have the shape of the ids");
-    places = add(places, types ? (*types_)(types) : slice(types_->weight, 0, 1));
-  }
+  const auto rows_of = [&](const Embedding& table, const char* name, int64_t first, int64_t count) {
+    const Tensor given = batch.find(name);
+    require(!given || given.shape() == ids.shape(), "Bert", name, " must have the shape of the ids");
+    return given ? table(given) : slice(table.weight, first, first + count);
+  };
+  Tensor places = rows_of(positions_, "positions", config_.first_position, ids.dim(1));
+  if (types_) places = add(places, rows_of(*types_, "token_types", 0, 1));
   return dropout(norm_(add(tokens_(ids), places)), config_.dropout);
 }
 

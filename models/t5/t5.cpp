@@ -31,10 +31,10 @@ TransformerConfig checked(const TransformerConfig& c) {
 
 Tensor scaled(const Tensor& x, float factor) { return factor == 1 ? x : scale(x, factor); }
 
-const Tensor& checked_ids(const Tensor& ids, const char* name) {
+int64_t length_of(const Tensor& ids, const char* name) {
   require(ids && ids.rank() == 2 && ids.dim(1) > 0, "T5", "the ", name,
           " must be ids [batch, length], with a length of at least 1");
-  return ids;
+  return ids.dim(1);
 }
 
 /// `cache` [batch, tokens, width], with `row` [batch, 1, width] at the place that `newest` marks.
@@ -184,7 +184,7 @@ AttentionOptions T5::attention_options(bool causal) const {
 }
 
 Tensor T5::hidden_states(const Batch& batch) const {
-  const int64_t length = checked_ids(batch.inputs, "inputs").dim(1);
+  const int64_t length = length_of(batch.inputs, "inputs");
   const Tensor lengths = batch.find("lengths");
   return run(encoder_, batch.inputs,
              {.options = attention_options(false),
@@ -201,7 +201,7 @@ Tensor T5::for_head(const Tensor& x) const {
 Tensor T5::decode(const Batch& batch) const {
   const Tensor source = hidden_states(batch);
   const Tensor ids = batch.at("decoder_inputs");
-  const int64_t length = checked_ids(ids, "decoder_inputs").dim(1);
+  const int64_t length = length_of(ids, "decoder_inputs");
   return for_head(run(decoder_, ids,
                       {.options = attention_options(true),
                        .mask = {.bias = decoder_.bias(0, length, length)},

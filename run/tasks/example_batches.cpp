@@ -28,6 +28,14 @@ int64_t rung_from(size_t length) {
   return between % kShortest == 0 && std::cmp_less_equal(length, between) ? between : power;
 }
 
+/// RoBERTa gives no position to a padding token, even one that a text spells. That token's id is
+/// the one before `first`.
+std::vector<int32_t> positions_of(std::vector<int32_t> ids, int32_t first) {
+  int32_t next = first;
+  for (int32_t& id : ids) id = id == first - 1 ? id : next++;
+  return ids;
+}
+
 /// Which examples each step takes, over all ranks, and how they are padded.
 class StepPlanner {
  public:
@@ -118,7 +126,8 @@ PaddedExamples::PaddedExamples(std::vector<Example> examples, const TransformerC
     : examples_(std::move(examples)),
       seq_len_(seq_len),
       has_decoder_(model.architecture == Architecture::t5),
-      start_token_(static_cast<int32_t>(model.start_token)) {
+      start_token_(static_cast<int32_t>(model.start_token)),
+ first_position_(static_cast<int32_t>(model.first_position)) {
   Indices all(size());
   std::iota(all.begin(), all.end(), 0);
   widest_ = lengths_for(all);
@@ -126,6 +135,7 @@ PaddedExamples::PaddedExamples(std::vector<Example> examples, const TransformerC
     tokens_ += std::ssize(ids) + (has_decoder_ ? std::ssize(targets) : 0);
     has_types_ |= !types.empty();
     has_padding_ |= std::ssize(ids) != widest_.inputs;
+    skips_positions_ |= std::ranges::count(ids, first_position_ - 1) > 0;
   }
 }
 
@@ -166,6 +176,9 @@ Batch PaddedExamples::batch(const Context& context, std::span<const int64_t> ind
   Batch batch{matrix(lengths.inputs, 0, &Example::ids)};
   if (has_padding_) batch.extras["lengths"] = column(length);
   if (has_types_) batch.extras["token_types"] = matrix(lengths.inputs, 0, &Example::token_types);
+  if (skips_positions_) {
+    batch.extras["positions"] = matrix(lengths.inputs, 0, [&](const Example& e) { return positions_of(e.ids, first_position_); });
+  }
   if (lengths.targets > 0) {
     batch.targets = matrix(lengths.targets, kIgnoredTarget, &Example::targets);
     batch.extras["decoder_inputs"] = matrix(lengths.targets, 0, shifted);

@@ -42,10 +42,12 @@ class PaddedExamples {
   int64_t seq_len_;
   bool has_decoder_;
   int32_t start_token_;
+  int32_t first_position_;
   int64_t tokens_ = 0;
   Lengths widest_;
   bool has_types_ = false;
   bool has_padding_ = false;
+  bool skips_positions_ = false;
 };
 
 using SharedExamples = std::shared_ptr<const PaddedExamples>;

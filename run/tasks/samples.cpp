@@ -24,6 +24,7 @@ GenerateOptions likeliest(const Tokenizer& tokenizer) {
 SampleMaker answers(const T5& model, Amp amp, const Config& config, const TaskData& data,
                     const Tokenizer& tokenizer) {
   std::vector<std::vector<int32_t>> sources;
+  sources.reserve(config.sample_prompts.size());
   for (const std::string& text : config.sample_prompts) {
     sources.push_back(blaming(
         config, kKey, [&] { return tokenizer.encode_input(text, {}, config.data.seq_len).ids; }));

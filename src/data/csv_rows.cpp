@@ -223,7 +223,7 @@ class CsvRows final : public RowParser {
 
   void emit(Cells& row) {
     check_width(row);
-    if (row.filled() == 0 && !(consumer_.takes_empty_values && names_.size() == 1)) return;
+    if (row.filled() == 0 && (!consumer_.takes_empty_values || names_.size() != 1)) return;
     is_fenced_ |= row.line < header_line_ && row.cells.front().starts_with(kFence);
     if (row.line < header_line_) return;
     if (is_fenced_ && row.cells.size() == 1 && row.cells.front() == kFence) return;

@@ -243,8 +243,15 @@ TEST(Labels, AreInOrderHoweverTheyAreTyped) {
   EXPECT_TRUE(throws([] { chosen_for({"1", "3.8"}); }, "\"3.8\" is no whole number"));
 }
 
+TEST(ExampleBatches, GiveNoPositionToAPaddingTokenInRobertasText) {
+  const PaddedExamples examples{{Example{.ids = {0, 7, 1, 8, 2}}}, small_bert(Architecture::roberta), 5};
+  const Batch batch = examples.batch(Context{Device::cpu()}, std::array<int64_t, 1>{}, examples.widest());
+  EXPECT_THAT(batch.at("positions").to_ints(), ElementsAre(2, 3, 1, 4, 5));
+}
+
 TEST(ExampleBatches, TakeEachRecordOnceAnEpochInFewShapesWithLittlePadding) {
   std::vector<Example> records;
+  records.reserve(1001);
   for (int32_t i = 0; i < 1001; ++i)
     records.push_back({std::vector(5 + (i * 37 % 200), 1), {}, {i}});
   const auto examples = std::make_shared<PaddedExamples>(records, small_bert(), 512);
