@@ -113,7 +113,6 @@ class EncoderChecks(Checks):
         ]
         return torch.stack(losses).sum() / sum(map(len, targets))
 
-    @torch.no_grad()
     def same_embeddings(self, model: Model, tokenizer: Tokenizer) -> Result:
         records = [*self.records, {"text": LONG}, {"text": "a <pad> b [SEP] c"}]
         encoder = model.encoder if self.is_t5 else model.base_model
@@ -124,7 +123,6 @@ class EncoderChecks(Checks):
             "embeddings",
         )
 
-    @torch.no_grad()
     def same_results(self, ours: Path, model: Model, tokenizer: Tokenizer, what: str) -> Iterator[Result]:
         report = json.loads(self.in_fp32("eval", ours, "--data", self.file_of(self.records), "--json"))
         yield within(report["loss"], self.mean_loss(model, tokenizer, self.records), f"{what}: loss")
@@ -171,7 +169,8 @@ class EncoderChecks(Checks):
         optimizer = torch.optim.AdamW(model.parameters(), RATE, weight_decay=0, fused=True)
         for step in range(STEPS):
             batch = [self.records[(step * BATCH + i) % len(self.records)] for i in range(BATCH)]
-            loss = self.mean_loss(model, tokenizer, batch)
+            with torch.enable_grad():
+                loss = self.mean_loss(model, tokenizer, batch)
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
@@ -210,6 +209,7 @@ def main() -> None:
     parser.add_argument("--halfstep", type=Path, default=Path(__file__).parents[1] / "build/bin/halfstep")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
+    torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     text = mixed_text(1 << 20)

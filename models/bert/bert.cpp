@@ -60,7 +60,8 @@ Tensor Bert::embed(const Batch& batch) const {
           "the inputs must be ids [batch, length], with a length from 1 to ", config_.max_seq_len);
   const auto rows_of = [&](const Embedding& table, const char* name, int64_t first, int64_t count) {
     const Tensor given = batch.find(name);
-    require(!given || given.shape() == ids.shape(), "Bert", name, " must have the shape of the ids");
+    require(!given || given.shape() == ids.shape(), "Bert", name,
+            " must have the shape of the ids");
     return given ? table(given) : slice(table.weight, first, first + count);
   };
   Tensor places = rows_of(positions_, "positions", config_.first_position, ids.dim(1));

@@ -127,7 +127,7 @@ PaddedExamples::PaddedExamples(std::vector<Example> examples, const TransformerC
       seq_len_(seq_len),
       has_decoder_(model.architecture == Architecture::t5),
       start_token_(static_cast<int32_t>(model.start_token)),
- first_position_(static_cast<int32_t>(model.first_position)) {
+      first_position_(static_cast<int32_t>(model.first_position)) {
   Indices all(size());
   std::iota(all.begin(), all.end(), 0);
   widest_ = lengths_for(all);
@@ -177,7 +177,8 @@ Batch PaddedExamples::batch(const Context& context, std::span<const int64_t> ind
   if (has_padding_) batch.extras["lengths"] = column(length);
   if (has_types_) batch.extras["token_types"] = matrix(lengths.inputs, 0, &Example::token_types);
   if (skips_positions_) {
-    batch.extras["positions"] = matrix(lengths.inputs, 0, [&](const Example& e) { return positions_of(e.ids, first_position_); });
+    batch.extras["positions"] = matrix(
+        lengths.inputs, 0, [&](const Example& e) { return positions_of(e.ids, first_position_); });
   }
   if (lengths.targets > 0) {
     batch.targets = matrix(lengths.targets, kIgnoredTarget, &Example::targets);
