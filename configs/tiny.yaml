@@ -89,6 +89,7 @@ train:
   sample_prompts: []      # continued at each validation
   checkpoint_every: 0     # 0: at the end only
   keep_checkpoints: 5     # and the best; 0: all
+  checkpoints: true       # false: none at all, for a run that is only timed
   out_dir: auto           # a new folder under runs/
   deterministic: false
   from_program: []        # a run writes here what a program of your own brought

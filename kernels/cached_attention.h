@@ -39,12 +39,14 @@ struct CachedAttention {
   };
 
   HS_HOST_DEVICE Query query(int64_t index) const {
-    const int64_t token = index / shape.heads;
-    const int64_t head = index % shape.heads;
+    // In 32 bits, which a GPU divides several times faster.
+    const uint32_t token = static_cast<uint32_t>(index) / static_cast<uint32_t>(shape.heads);
+    const uint32_t head = static_cast<uint32_t>(index) % static_cast<uint32_t>(shape.heads);
+    const uint32_t sequence = token / static_cast<uint32_t>(shape.length);
     const int64_t keys =
-        token / shape.length * capacity * cache_width() + head / shape.group() * shape.head_size;
-    return {token * shape.packed_width() + head * shape.head_size, past + token % shape.length + 1,
-            keys, keys + shape.kv_width()};
+        sequence * capacity * cache_width() + head / shape.group() * shape.head_size;
+    return {token * shape.packed_width() + head * shape.head_size,
+            past + token - sequence * shape.length + 1, keys, keys + shape.kv_width()};
   }
 };
 

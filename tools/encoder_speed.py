@@ -9,16 +9,27 @@ Nothing is downloaded. Needs torch, transformers and `tools/run build`.
 
 import argparse
 import json
-import os
 import random
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speed import TOOLS, Halfstep, Json, Table, Workload, output_of, ratio, show
+from timing import (
+    NO_CHECKPOINTS,
+    TOOLS,
+    Halfstep,
+    Json,
+    Table,
+    Workload,
+    add_peer_flags,
+    await_turn,
+    peer_command,
+    ratio,
+    show,
+    time_peers,
+)
 
 if TYPE_CHECKING:  # elsewhere, only the processes that need it pay for the import
     import transformers
@@ -106,15 +117,15 @@ def write_files(case: Case, folder: Path) -> tuple[Path, Path]:
     return model, data
 
 
-def halfstep_ms(ours: Halfstep, case: Case, folder: Path, *more: str) -> float:
+def halfstep_ms(ours: Halfstep, case: Case, folder: Path) -> float:
     model, data = write_files(case, folder)
     settings = (f"model.init_from={model}", f"data.path={data}", f"data.batch_size={case.batch}")
     config = "seq2seq" if case.target_length else "classify"
     workload = Workload(config, "bf16", 10 if ours.device == "cpu" else 150, settings)
-    return float(ours.train(workload, "train.eval_every=0", *more)["step_ms"])
+    return float(ours.train(workload, "train.eval_every=0", NO_CHECKPOINTS)["step_ms"])
 
 
-def time_transformers(case: Case, device: str, seconds: float) -> Json:
+def time_transformers(case: Case, args: argparse.Namespace) -> Json:
     """Runs in a process of its own."""
     import torch
     from torch_peer import captured, median_ms, training_step
@@ -127,6 +138,7 @@ def time_transformers(case: Case, device: str, seconds: float) -> Json:
         def forward(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
             return self.model(input_ids=ids, labels=labels).loss
 
+    device = args.device
     torch.manual_seed(0)
     vocab_size = SHAPES[case.model]["vocab_size"]
     ids = torch.randint(vocab_size, (case.batch, case.length), device=device)
@@ -136,36 +148,27 @@ def time_transformers(case: Case, device: str, seconds: float) -> Json:
         else torch.randint(2, (case.batch,), device=device)
     )
     step = training_step(Loss().to(device), (ids, labels), "bf16", "compile", clip=True)
-    if device != "cuda":
-        return {"ms": median_ms(step, device, seconds), "graph": False}
-    try:
-        replay = captured(step)
-    except RuntimeError as error:
-        print(f"{case.name} cannot be captured: {error}", file=sys.stderr)
-        return {"ms": median_ms(step, device, seconds), "graph": False}
-    return {"ms": median_ms(replay, device, seconds), "graph": True}
+    has_graph = False
+    if device == "cuda":
+        try:
+            step, has_graph = captured(step), True
+        except RuntimeError as error:
+            print(f"{case.name} cannot be captured: {error}", file=sys.stderr)
+    step()
+    await_turn(args)
+    return {"ms": median_ms(step, device, 0.01 if args.warm else 1.5), "graph": has_graph}
 
 
-def transformers_result(case: Case, device: str, seconds: float = 1.5) -> Json:
-    command = [sys.executable, __file__, "--device", device, "--peer", case.name, "--seconds", str(seconds)]
-    lines = output_of(command, {"TORCHINDUCTOR_COMPILE_THREADS": "4", **os.environ})
-    result: Json = json.loads(lines.splitlines()[-1])
-    return result
-
-
-def warm(cases: list[Case], device: str) -> None:
-    """Fills the compiler's cache for all cases at once."""
-    with ThreadPoolExecutor(len(cases)) as pool:
-        list(pool.map(lambda case: transformers_result(case, device, 0.01), cases))
+def peer_of(case: Case, device: str) -> list[str]:
+    return peer_command("encoder_speed.py", "--device", device, "--peer", case.name)
 
 
 def encoder_table(ours: Halfstep, cases: list[Case], folder: Path) -> Table:
-    table = [["step, ms", "transformers", "Halfstep", "speed-up", "at O2", "speed-up"]]
-    for case in cases:
-        theirs = transformers_result(case, ours.device)
-        times = [halfstep_ms(ours, case, folder), halfstep_ms(ours, case, folder, "amp.opt_level=O2")]
-        cells = [cell for ms in times for cell in (f"{ms:.3f}", ratio(theirs["ms"] / ms))]
-        table.append([case.name, f"{theirs['ms']:.3f}" + ("" if theirs["graph"] else ", no graph"), *cells])
+    table = [["step, ms", "transformers", "Halfstep", "speed-up"]]
+    for case, theirs in zip(cases, time_peers([peer_of(case, ours.device) for case in cases]), strict=True):
+        ms = halfstep_ms(ours, case, folder)
+        their_time = f"{theirs['ms']:.3f}" + ("" if theirs["graph"] else ", no graph")
+        table.append([case.name, their_time, f"{ms:.3f}", ratio(theirs["ms"] / ms)])
     return table
 
 
@@ -175,27 +178,16 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--folder", type=Path, help="keeps the models and records there, as for `compare`")
     parser.add_argument("--tiny", action="store_true", help="tiny models, to try the script")
-    parser.add_argument("--seconds", type=float, default=1.5, help=argparse.SUPPRESS)
-    only = parser.add_mutually_exclusive_group()
-    only.add_argument("--warm", action="store_true", help="only compile transformers' side")
-    only.add_argument("--ours", action="store_true", help="only time Halfstep's side")
-    only.add_argument("--peer", metavar="CASE", help="only time transformers on the row of that name")
+    parser.add_argument("--peer", metavar="CASE", help="only time transformers on the row of that name")
+    add_peer_flags(parser)
     args = parser.parse_args()
+    if args.peer:
+        case = next(case for case in CASES + SMOKE_CASES if case.name == args.peer)
+        print(json.dumps(time_transformers(case, args)))
+        return
     cases = SMOKE_CASES if args.tiny else CASES
-    ours = Halfstep(args.halfstep, args.device)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = args.folder or Path(scratch)
-        if args.peer:
-            case = next(case for case in CASES + SMOKE_CASES if case.name == args.peer)
-            print(json.dumps(time_transformers(case, args.device, args.seconds)))
-        elif args.warm:
-            warm(cases, args.device)
-        elif args.ours:
-            show(
-                [["step, ms", "Halfstep"], *([c.name, f"{halfstep_ms(ours, c, folder):.3f}"] for c in cases)]
-            )
-        else:
-            show(encoder_table(ours, cases, folder))
+        show(encoder_table(Halfstep(args.halfstep, args.device), cases, args.folder or Path(scratch)))
 
 
 if __name__ == "__main__":

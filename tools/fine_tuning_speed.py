@@ -12,7 +12,7 @@ import string
 import tempfile
 from pathlib import Path
 
-from speed import MIB, TOOLS, Halfstep, Workload, output_of
+from timing import MIB, TOOLS, Halfstep, Workload, output_of
 
 SHAPE = (
     "{vocab_size: 151936, dim: 896, layers: 24, heads: 14, kv_heads: 2, mlp_dim: 4864, norm: rmsnorm, "

@@ -8,38 +8,39 @@ with fused AdamW. Halfstep is timed as `train` runs, with fresh batches and metr
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import encoder_speed
+from shapes import GPTS, LLAMAS
 from speed_chart import Bars, bar_chart
+from timing import (
+    MIB,
+    NO_CHECKPOINTS,
+    TOOLS,
+    Halfstep,
+    Json,
+    Table,
+    Workload,
+    output_of,
+    peer_command,
+    peer_environment,
+    ratio,
+    show,
+    time_peers,
+    warm_peers,
+)
 
-TOOLS = Path(__file__).resolve().parent
-MIB = 1 << 20
 
-Json = dict[str, Any]
-Table = list[list[str]]
-
-
-@dataclass(frozen=True)
-class Workload:
-    config: str
-    precision: str
-    steps: int
-    settings: tuple[str, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return f"{self.config}, {self.precision}"
+def shaped(shape: str, steps: int) -> Workload:
+    if shape in LLAMAS:
+        return Workload("llama", "bf16", steps, LLAMAS[shape].settings(), shape)
+    return Workload("gpt2", "bf16", steps, GPTS[shape].settings(), shape)
 
 
 CHARACTERS = ("model.vocab_size=65", "data.tokenizer=auto")
@@ -51,8 +52,21 @@ GPU_WORKLOADS = [
     Workload("tiny", "fp32", 400),
     Workload("bert", "bf16", 300),
     Workload("char", "bf16", 300, CHARACTERS),
+    shaped("llama", 500),
     GPT2,
+    shaped("smol", 30),
+    shaped("qwen05", 20),
+    shaped("qwen15", 16),
 ]
+OTHER_SHAPES = [shaped(name, 60) for name in GPTS if name.startswith("gpt_")] + [
+    shaped(name, 20) for name in LLAMAS if name.startswith("llama_")
+]
+LARGE_SHAPES = ("qwen05", "qwen15", "llama_wide")  # too large to wait on the GPU beside others
+DECODED_TOKENS = 1024
+FIRST_LETTER = 0x20000
+SAMPLING = ("--temperature 0", "--temperature 1", "--top-k 50 --top-p 0.9")
+O2 = ("amp.opt_level=O2",)
+TABLES = ("steps", "shapes", "encoders", "decoding", "kernels")
 CPU_WORKLOADS = [Workload("tiny", "fp32", 14), Workload("char_cpu", "fp32", 150, CHARACTERS)]
 NORMS = [(norm, dtype) for norm in ("layer_norm", "rms_norm") for dtype in ("fp32", "bf16")]
 ADAM = "adam_update:fp32:graph"
@@ -61,95 +75,103 @@ NORM_WIDTHS = (256, 768, 2048, 8192)
 GROWTHS = {"batch": "data.batch_size=320", "depth": "model.layers=40", "length": "data.seq_len=1280"}
 
 
-def output_of(command: list[str], environment: dict[str, str] | None = None) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return done.stdout
-
-
-@dataclass(frozen=True)
-class Halfstep:
-    program: str
-    device: str
-
-    def train(self, workload: Workload, *more: str) -> Json:
-        with tempfile.TemporaryDirectory() as folder:
-            settings = [
-                f"device={self.device}",
-                f"amp.precision={workload.precision}",
-                f"train.steps={workload.steps}",
-                f"train.out_dir={folder}/run",
-                "data.val_fraction=0",
-                *workload.settings,
-                *more,
-            ]
-            flags = [word for setting in settings for word in ("--set", setting)]
-            output_of([self.program, "train", "--config", f"{workload.config}.yaml", *flags])
-            summary: Json = json.loads(Path(folder, "run", "summary.json").read_text())
-            return summary
-
-    def bench(self, name: str, *flags: str) -> dict[str, Json]:
-        command = [self.program, "bench", "--device", self.device, "--json", "--seconds", "0.1"]
-        rows = json.loads(output_of([*command, name, *flags]))[name]["rows"]
-        return {row["name"]: row for row in rows}
-
-
 def torch_results(device: str, cases: list[str], seconds: float = 1.5) -> dict[str, Json]:
-    command = [sys.executable, str(TOOLS / "torch_peer.py"), "--device", device, "--seconds", str(seconds)]
-    # Several processes may compile at once, and each would start a worker for every core.
-    lines = output_of([*command, *cases], {"TORCHINDUCTOR_COMPILE_THREADS": "4", **os.environ})
+    command = peer_command("torch_peer.py", "--device", device, "--seconds", str(seconds), *cases)
+    lines = output_of(command, peer_environment())
     return {result["case"]: result for result in map(json.loads, lines.splitlines())}
 
 
-def best_case(workload: Workload) -> str:
-    return f"{workload.config}:{workload.precision}:best"
+def peer_of(workload: Workload) -> list[str]:
+    shape = workload.shape or workload.config
+    script = "llama_peer.py" if shape in LLAMAS else "torch_peer.py"
+    return peer_command(script, f"{shape}:{workload.precision}:best")
 
 
 def norm_case(norm: str, dtype: str) -> str:
     return f"{norm.replace('_', '')}:{dtype}:best"
 
 
-def torch_on_gpu(device: str) -> dict[str, Json]:
-    cases = [best_case(workload) for workload in GPU_WORKLOADS] + [norm_case(*norm) for norm in NORMS]
-    with ThreadPoolExecutor(len(cases)) as pool:  # only to fill the compiler's cache
-        list(pool.map(lambda case: torch_results(device, [case], 0.01), cases))
-    # The first case of a process has a peak of memory that is all its own.
-    cases.sort(key=lambda case: case != best_case(GPT2))
-    return torch_results(device, [*cases, ADAM])
-
-
-def ratio(value: float) -> str:
-    return f"{value:.2f}x"
-
-
 def microseconds(timing: Json) -> float:
     return 1e3 * float(timing["median"])
 
 
-def step_table(ours: Halfstep, summaries: dict[Workload, Json], torch: dict[str, Json]) -> Table:
-    table = [["step, ms", "PyTorch", "Halfstep", "speed-up", "at O2", "speed-up"]]
-    for workload, summary in summaries.items():
-        theirs = torch[best_case(workload)]["ms"]
-        times = [summary["step_ms"]]
-        if workload.precision != "fp32":
-            times.append(ours.train(workload, "amp.opt_level=O2")["step_ms"])
-        cells = [cell for ms in times for cell in (f"{ms:.3f}", ratio(theirs / ms))]
-        table.append([workload.name, f"{theirs:.3f}", *cells])
+def peer_results(workloads: list[Workload]) -> dict[Workload, Json]:
+    small = [workload for workload in workloads if workload.shape not in LARGE_SHAPES]
+    results: dict[Workload, Json] = {}
+    for group in (small, *([workload] for workload in workloads if workload not in small)):
+        results.update(zip(group, time_peers(list(map(peer_of, group))), strict=True))
+    return results
+
+
+def step_table(ours: Halfstep, workloads: list[Workload], chart: Path | None = None) -> Table:
+    table = [["step", "PyTorch, ms", "Halfstep", "speed-up", "PyTorch, peak MiB", "Halfstep", "ratio"]]
+    bars = []
+    for workload, theirs in peer_results(workloads).items():
+        summary = ours.train(workload, NO_CHECKPOINTS)
+        ms, peak = summary["step_ms"], summary["peak_memory_bytes"] / MIB
+        times = [f"{theirs['ms']:.3f}", f"{ms:.3f}", ratio(theirs["ms"] / ms)]
+        peaks = [str(theirs["peak_mib"]), f"{peak:.0f}", ratio(peak / theirs["peak_mib"])]
+        table.append([workload.name, *times, *peaks])
+        bars.append(Bars(workload.name, theirs["ms"], ms))
+    if chart:
+        chart.write_text(bar_chart(f"Training speed on one {summary['device_name']}", bars))
     return table
 
 
-def memory_table(ours: Halfstep, plain: Json, torch: dict[str, Json]) -> Table:
-    theirs = torch[best_case(GPT2)]["peak_mib"]
-    table = [["peak memory, MiB", "PyTorch", "Halfstep", "ratio", "step, ms"]]
-    recomputed = ours.train(GPT2, *RECOMPUTED)
-    for name, summary in ((GPT2.name, plain), ("with `train.recompute`", recomputed)):
-        peak = summary["peak_memory_bytes"] / MIB
-        table.append([name, str(theirs), f"{peak:.0f}", ratio(peak / theirs), f"{summary['step_ms']:.1f}"])
+def settings_table(ours: Halfstep) -> Table:
+    table = [["with one setting", "step, ms", "peak MiB"]]
+    for workload, settings in ((TINY, O2), (GPT2, O2), (GPT2, RECOMPUTED)):
+        run = ours.train(workload, *settings, NO_CHECKPOINTS)
+        peak = run["peak_memory_bytes"] // MIB
+        table.append([f"{workload.name}, `{settings[0]}`", f"{run['step_ms']:.3f}", str(peak)])
     return table
 
 
-def kernel_table(ours: Halfstep, torch: dict[str, Json]) -> Table:
+def tokens_a_second(ours: Halfstep, model: Path, flags: list[str]) -> float:
+    """From the first token that is printed to the last."""
+    command = [ours.program, "generate", str(model), "--device", ours.device, "--precision", "bf16", *flags]
+    command += ["--prompt", chr(FIRST_LETTER), "--max-tokens", str(DECODED_TOKENS)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, encoding="utf-8"
+    ) as run:
+        assert run.stdout
+        run.stdout.read(2)
+        start = time.perf_counter()
+        tokens = len(run.stdout.readline().rstrip("\n"))
+        return tokens / (time.perf_counter() - start)
+
+
+def decoding_table(ours: Halfstep) -> Table:
+    """The model is random, and each of its tokens is a letter, so that the text counts them."""
+    table = [[f"decoding {DECODED_TOKENS} tokens of smol, bf16", "tokens/s"]]
+    with tempfile.TemporaryDirectory() as name:
+        text, model = Path(name, "letters.txt"), Path(name, "model")
+        text.write_text("".join(chr(FIRST_LETTER + i) for i in range(LLAMAS["smol"].vocab)), "utf-8")
+        settings = [
+            *LLAMAS["smol"].settings(),
+            f"data={{path: {text}, tokenizer: char, batch_size: 1, val_fraction: 0}}",
+        ]
+        settings += [
+            "optimizer={kind: sgd, momentum: 0}",
+            f"train={{steps: 0, out_dir: {model}}}",
+            f"device={ours.device}",
+        ]
+        output_of(
+            [
+                ours.program,
+                "train",
+                "--config",
+                "llama.yaml",
+                *(w for key in settings for w in ("--set", key)),
+            ]
+        )
+        for flags in SAMPLING:
+            table.append([f"`{flags}`", f"{tokens_a_second(ours, model, flags.split()):.0f}"])
+    return table
+
+
+def kernel_table(ours: Halfstep) -> Table:
+    torch = torch_results(ours.device, [*(norm_case(*norm) for norm in NORMS), ADAM], 0.5)
     table = [["kernels, us", "PyTorch", "Halfstep", "speed-up", "floor", "over the floor"]]
 
     def add(name: str, case: str, row: Json) -> None:
@@ -180,7 +202,8 @@ def norm_width_table(ours: Halfstep) -> Table:
     return table
 
 
-def growth_table(ours: Halfstep, base: Json) -> Table:
+def growth_table(ours: Halfstep) -> Table:
+    base = ours.train(TINY)
     table = [[f"{TINY.name}, with ten times the", "time", "peak memory"]]
     for name, setting in GROWTHS.items():
         grown = ours.train(TINY, setting, "train.steps=100")
@@ -232,16 +255,16 @@ def bench_ms(name: str, flags: list[str], ours: Halfstep) -> dict[str, float]:
 
 
 def measurements(device: str) -> Iterator[Measurement]:
-    """All of Halfstep's times in the other tables."""
+    """Halfstep's times in the other tables, for the shipped configs and the kernels."""
     if device == "cpu":
         for workload in CPU_WORKLOADS:
             for precision in ("fp32", "fp16", "bf16"):
                 yield partial(step_ms, workload, (f"amp.precision={precision}",))
         return
-    for workload in GPU_WORKLOADS:
+    for workload in (workload for workload in GPU_WORKLOADS if not workload.shape):
         yield partial(step_ms, workload, ())
         if workload.precision != "fp32":
-            yield partial(step_ms, workload, ("amp.opt_level=O2",))
+            yield partial(step_ms, workload, O2)
     yield partial(step_ms, GPT2, RECOMPUTED)
     for setting in GROWTHS.values():
         yield partial(step_ms, TINY, (setting, "train.steps=100"))
@@ -265,29 +288,32 @@ def builds_table(ours: Halfstep, other: Halfstep, rounds: int) -> Table:
     return table
 
 
-def show(table: Table) -> None:
-    columns = len(table[0])
-    for row in (table[0], ["---"] * columns, *table[1:]):
-        print("| " + " | ".join(row + [""] * (columns - len(row))) + " |")
-    print(flush=True)
+def warm_up(tables: list[str]) -> None:
+    commands = {
+        "steps": list(map(peer_of, GPU_WORKLOADS)),
+        "shapes": list(map(peer_of, OTHER_SHAPES)),
+        "kernels": [peer_command("torch_peer.py", *(norm_case(*norm) for norm in NORMS))],
+    }
+    warm_peers([command for table in tables for command in commands.get(table, [])])
 
 
-def compare_on_gpu(ours: Halfstep, chart: Path | None) -> None:
-    torch = torch_on_gpu(ours.device)
-    summaries = {workload: ours.train(workload) for workload in GPU_WORKLOADS}
-    card = summaries[TINY]["device_name"]
-    print(f"On one {card}:\n")
-    show(step_table(ours, summaries, torch))
-    if chart:
-        bars = [
-            Bars(w.name, torch[best_case(w)]["ms"], summary["step_ms"]) for w, summary in summaries.items()
-        ]
-        chart.write_text(bar_chart(f"Training speed on one {card}", bars))
-    show(memory_table(ours, summaries[GPT2], torch))
-    show(kernel_table(ours, torch))
-    show(norm_width_table(ours))
-    show(growth_table(ours, summaries[TINY]))
-    print(start_up_line(ours))
+def compare_on_gpu(ours: Halfstep, tables: list[str], chart: Path | None) -> None:
+    print(f"On one {ours.train(TINY, 'train.steps=1')['device_name']}:\n")
+    if "steps" in tables:
+        show(step_table(ours, GPU_WORKLOADS, chart))
+        show(settings_table(ours))
+    if "shapes" in tables:
+        show(step_table(ours, OTHER_SHAPES))
+    if "encoders" in tables:
+        with tempfile.TemporaryDirectory() as folder:
+            show(encoder_speed.encoder_table(ours, encoder_speed.CASES, Path(folder)))
+    if "decoding" in tables:
+        show(decoding_table(ours))
+    if "kernels" in tables:
+        show(kernel_table(ours))
+        show(norm_width_table(ours))
+        show(growth_table(ours))
+        print(start_up_line(ours))
 
 
 def main() -> None:
@@ -299,6 +325,8 @@ def main() -> None:
         "--against", help="another build's halfstep program, to compare with in place of PyTorch"
     )
     parser.add_argument("--rounds", type=int, default=3, help="with --against: the runs of each row")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="only these, on a GPU")
+    parser.add_argument("--no-warm-up", action="store_true", help="if the compiler's cache is already filled")
     args = parser.parse_args()
     ours = Halfstep(args.halfstep, args.device)
     if args.against:
@@ -306,7 +334,9 @@ def main() -> None:
     elif args.device == "cpu":
         show(cpu_table(ours))
     else:
-        compare_on_gpu(ours, args.chart)
+        if not args.no_warm_up:
+            warm_up(args.tables)
+        compare_on_gpu(ours, args.tables, args.chart)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@
 #include "kernels/cuda/each_pack.cuh"
 #include "kernels/cuda/report.cuh"
 #include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/sine.cuh"
 
 namespace hs::kernels {
 
@@ -26,43 +27,73 @@ struct Partials {
   float* mixed;
 };
 
-/// Element `i` of the head at `offset` in qkv, rounded as a separate `rope` would leave it.
-__device__ float rotated(const CachedAttention& args, int64_t offset, int i) {
-  const float own = load(args.qkv, offset + i, 1)[0];
-  if (!args.rotates) return own;
-  const auto half = static_cast<int>(args.shape.head_size / 2);
-  const bool is_first = i < half;
-  const float other = load(args.qkv, offset + (is_first ? i + half : i - half), 1)[0];
-  float sine = 0;
-  float cosine = 0;
-  sincosf(static_cast<float>(args.past) * args.frequencies(is_first ? i : i - half), &sine,
-          &cosine);
-  const Pack value{{own * cosine + other * (is_first ? -sine : sine)}};
-  return unpack(repack(value, args.qkv.dtype), args.qkv.dtype)[0];
+/// The element types are compiled in for the usual cases. Each kernel of a token runs once on a
+/// cold instruction cache, so its time goes with the length of its code.
+template <class QkvAccess, class CacheAccess>
+struct Types {
+  using Qkv = QkvAccess;
+  using Cache = CacheAccess;
+};
+
+template <class Access>
+__device__ float element(Input from, int64_t index) {
+  const DType dtype = Access::type(from.dtype);
+  if (dtype == DType::fp32) return static_cast<const float*>(from.data)[index];
+  return unpack({{static_cast<const uint16_t*>(from.data)[index]}}, dtype)[0];
 }
 
 /// Fills `q` with the scaled query, in whole packs. For a lone token it appends the key and value
 /// too, which saves a launch: each block that will read them writes the same numbers.
+template <class T>
 __device__ void prepare(const CachedAttention& args, const CachedAttention::Query& query,
                         float* q) {
   const QkvShape& s = args.shape;
+  const auto d = static_cast<int>(s.head_size);
   const int64_t row = args.past * args.cache_width();
   const int64_t key = blockIdx.x / static_cast<unsigned>(s.heads) * s.packed_width() + s.width() +
                       blockIdx.x % static_cast<unsigned>(s.heads) / s.group() * s.head_size;
-  for (auto i = static_cast<int>(threadIdx.x); i < round_up(s.head_size, kPack); i += kThreads) {
-    if (i >= s.head_size) {
-      q[i] = 0;
-    } else if (s.length > 1) {
-      q[i] = rotated(args, query.offset, i) * s.scale();
-    } else {
-      const Pack value = load(args.qkv, key + s.kv_width() + i, 1);
-      const Pack own_key{{rotated(args, key, i)}};
-      q[i] = rotated(args, query.offset, i) * s.scale();
-      store(args.cache, query.keys + row + i, 1, own_key);
-      store(args.cache, query.values + row + i, 1, value);
+  const DType dtype = T::Qkv::type(args.qkv.dtype);
+  const Output cache{args.cache.data, T::Cache::type(args.cache.dtype)};
+  for (auto i = static_cast<int>(threadIdx.x); i < round_up(d, kPack); i += kThreads) {
+    q[i] = 0;
+    if (i >= d) break;
+    const auto read = [&](int64_t head, int at) {
+      return element<typename T::Qkv>(args.qkv, head + at);
+    };
+    if (s.length > 1) {
+      q[i] = read(query.offset, i) * s.scale();
+      continue;
     }
+    const int other = i < d / 2 ? i + d / 2 : i - d / 2;
+    Pack own{{read(query.offset, i), read(key, i), read(key + s.kv_width(), i)}};
+    if (args.rotates) {
+      const Pack others{{read(query.offset, other), read(key, other)}};
+      const auto [cosine, sine] =
+          cosine_and_sine(static_cast<float>(args.past) * args.frequencies(min(i, other)));
+      for (int j = 0; j < 2; ++j) own[j] = own[j] * cosine + others[j] * (i < other ? -sine : sine);
+      own = unpack(repack(own, dtype), dtype);  // as a separate `rope` would leave them
+    }
+    q[i] = own[0] * s.scale();
+    store(cache, query.keys + row + i, 1, {{own[1]}});
+    store(cache, query.values + row + i, 1, {{own[2]}});
   }
   __syncthreads();
+}
+
+/// Sends for the head's first keys and values, while the kernel before this one still runs. That is
+/// safe whatever it writes.
+__device__ void prefetch_head(const CachedAttention& args) {
+  constexpr int kCacheLine = 128;
+  const CachedAttention::Query query = args.query(blockIdx.x);
+  const int64_t size = args.cache.dtype == DType::fp32 ? 4 : 2;
+  for (int64_t key = threadIdx.x; key < min(args.most_keys(), int64_t{kKeysOfASplit});
+       key += kThreads) {
+    const char* row = static_cast<const char*>(args.cache.data) + key * args.cache_width() * size;
+    for (int64_t at = 0; at < args.shape.head_size * size; at += kCacheLine) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(row + query.keys * size + at));
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(row + query.values * size + at));
+    }
+  }
 }
 
 struct RunningMix {
@@ -81,6 +112,7 @@ struct RunningMix {
 };
 
 /// Over this block's split of the keys, of which `lanes` threads take one at a time.
+template <class Access>
 __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAttention::Query& query,
                                    const float* q, int lanes) {
   const int64_t d = args.shape.head_size;
@@ -93,8 +125,8 @@ __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAtte
   for (int64_t first = blockIdx.y * share; first < end; first += groups * kKeysInFlight) {
     const auto key_of = [&](int i) { return first + i * groups + threadIdx.x / lanes; };
     const auto fetch_row = [&](int i, int64_t offset, int64_t at) {
-      return fetch(args.cached(), offset + key_of(i) * args.cache_width() + at,
-                   key_of(i) < end ? valid(at, d) : 0);
+      return fetch<Access>(args.cached(), offset + key_of(i) * args.cache_width() + at,
+                           key_of(i) < end ? Access::valid(at, d) : 0);
     };
     RawPack values[kKeysInFlight];
     float scores[kKeysInFlight]{};
@@ -107,7 +139,7 @@ __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAtte
       const Pack part = generate([&](int i) { return q[at + i]; });
 #pragma unroll
       for (int i = 0; i < kKeysInFlight; ++i) {
-        scores[i] += total(part * unpack(keys[i], args.cache.dtype));
+        scores[i] += total(part * unpack(keys[i], Access::type(args.cache.dtype)));
       }
     }
     for (int step = lanes / 2; step > 0; step /= 2) {
@@ -116,16 +148,19 @@ __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAtte
     }
 #pragma unroll
     for (int i = 0; i < kKeysInFlight; ++i) {
-      if (key_of(i) < end) running.add(scores[i], unpack(values[i], args.cache.dtype));
+      if (key_of(i) < end)
+        running.add(scores[i], unpack(values[i], Access::type(args.cache.dtype)));
     }
   }
   return running;
 }
 
+template <class T>
 __global__ void __launch_bounds__(kThreads)
     attend_to_cache(CachedAttention args, int lanes, Partials partials) {
   extern __shared__ float q[];
   __shared__ float of_warps[kThreads / kWarp][kColumns + 1];  // the last is the weights' sum
+  if (gridDim.y == 1 && args.shape.length == 1) prefetch_head(args);
   await_earlier_kernels();
   if (args.position) args.past = *args.position;
   if (args.past < 0 || args.past >= args.capacity) {
@@ -133,8 +168,8 @@ __global__ void __launch_bounds__(kThreads)
     return;
   }
   const CachedAttention::Query query = args.query(blockIdx.x);
-  prepare(args, query, q);
-  const RunningMix own = mix_own_keys(args, query, q, lanes);
+  prepare<T>(args, query, q);
+  const RunningMix own = mix_own_keys<typename T::Cache>(args, query, q, lanes);
 
   const float maximum = row_max(own.maximum);
   const float shrink = fast_exp2((own.maximum - maximum) * kLog2E);
@@ -179,6 +214,17 @@ __global__ void __launch_bounds__(kColumns)
   store(y, blockIdx.x * d + column, 1, {{mixed / sum}});
 }
 
+auto kernel_for(const CachedAttention& args) {
+  using enum DType;
+  if (are_whole_packs_of(fp32, args.shape.head_size, {args.cached()})) {
+    if (args.qkv.dtype == bf16)
+      return attend_to_cache<Types<WholePacksOf<bf16>, WholePacksOf<fp32>>>;
+    if (args.qkv.dtype == fp16)
+      return attend_to_cache<Types<WholePacksOf<fp16>, WholePacksOf<fp32>>>;
+  }
+  return attend_to_cache<Types<AnyPacks, AnyPacks>>;
+}
+
 int splits_of(const Cuda& cuda, const CachedAttention& args) {
   return static_cast<int>(std::max<int64_t>(1, std::min(ceil_div(args.most_keys(), kKeysOfASplit),
                                                         cuda.multiprocessors / args.queries())));
@@ -217,7 +263,7 @@ void run(const Cuda& cuda, const CachedAttention& args) {
   const Partials partials =
       totals ? Partials{totals, reinterpret_cast<float*>(totals + args.queries() * splits)}
              : Partials{};
-  start(cuda, "cached attention", attend_to_cache,
+  start(cuda, "cached attention", kernel_for(args),
         {{queries, static_cast<unsigned>(splits), slices},
          kThreads,
          static_cast<int>(4 * round_up(d, kPack))},

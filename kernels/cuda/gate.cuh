@@ -5,12 +5,30 @@
 
 namespace hs::kernels::cuda {
 
+/// kSiluGate, for a kernel that is compiled for it.
+struct SiluGate {};
+
+__device__ inline float sigmoid_at(SiluGate /*f*/, float x) {
+  return fast_reciprocal(1 + fast_exp2(-kLog2E * x));
+}
+
+__device__ inline float sigmoid_at(GateFunction f, float x) {
+  return fast_reciprocal(1 + fast_exp2(x * (-kLog2E * f.linear - kLog2E * f.cubic * x * x)));
+}
+
+/// `factor` times the slope of the sigmoid's argument. A factor of 0 stays 0 for any finite x.
+__device__ inline float times_steepness(SiluGate /*f*/, float factor, float /*x*/) {
+  return factor;
+}
+
+__device__ inline float times_steepness(GateFunction f, float factor, float x) {
+  return factor * f.linear + factor * x * (3 * f.cubic * x);
+}
+
 __device__ inline Tangent gate_at(GateFunction f, float x) {
-  const float sigmoid =
-      fast_reciprocal(1 + fast_exp2(x * (-kLog2E * f.linear - kLog2E * f.cubic * x * x)));
+  const float sigmoid = sigmoid_at(f, x);
   const float value = x * sigmoid;
-  const float saturation = value - value * sigmoid;  // zero long before the cubic could overflow
-  return {value, sigmoid + saturation * f.linear + saturation * (3 * f.cubic) * x * x};
+  return {value, sigmoid + times_steepness(f, value - value * sigmoid, x)};
 }
 
 }  // namespace hs::kernels::cuda

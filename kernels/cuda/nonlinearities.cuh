@@ -34,7 +34,8 @@ struct Relu {
 /// 1 + erf gets in fp32, and it reuses the density that the slope needs.
 struct Gelu {
   __device__ static Tangent at(float x) {
-    const float density = kInvSqrt2Pi * fast_exp2(-0.5F * kLog2E * x * x);
+    constexpr float kLog2InvSqrt2Pi = -1.32574806F;
+    const float density = fast_exp2(kLog2InvSqrt2Pi - 0.5F * kLog2E * (x * x));
     const float t = fast_reciprocal(1 + 0.2316419F * fabsf(x));
     const float series =
         0.31938153F +
@@ -47,12 +48,12 @@ struct Gelu {
 
 struct GeluTanh {
   __device__ static Tangent at(float x) {
-    const float square = x * x;
+    const float square = fminf(x * x, 0x1p100F);  // finite, so that 0 times it is 0
     const float gate =
         fast_reciprocal(1 + fast_exp2(x * (-kLog2E * kGeluLinear - kLog2E * kGeluCubic * square)));
     const float value = x * gate;
-    const float saturation = value - value * gate;  // zero long before the cubic could overflow
-    return {value, gate + saturation * kGeluLinear + saturation * x * x * (3 * kGeluCubic)};
+    const float saturation = value - value * gate;
+    return {value, gate + saturation * (kGeluLinear + 3 * kGeluCubic * square)};
   }
 };
 

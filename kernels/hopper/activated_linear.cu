@@ -1,4 +1,3 @@
-#include "kernels/cuda/dropout.cuh"
 #include "kernels/cuda/nonlinearities.cuh"
 #include "kernels/fused_matmul.h"
 #include "kernels/hopper/ping_pong.cuh"
@@ -15,59 +14,80 @@ struct Forward : EpilogueOf<ActivatedLinear, Sum::along> {
   __device__ Forward(const Args& given, const Pieces& pieces, Corner at)
       : EpilogueOf{given, pieces, at}, biases{given.product.bias.data, pieces.n, at.column} {}
 
-  __device__ void finish(PieceSums& sums, int down, Tile& scratch) const {
+  __device__ void finish(PieceSums& sums, Tile& scratch) const {
     biases.add_to<Type>(sums);
-    const DropoutMask mask{args.dropout_key, args.dropout};
 #pragma unroll
     for (int across = 0; across < 2; ++across) {
-      const EpiloguePacks products{narrow<Type>(sums, across), scratch};
-      const TilePacks packs{result, tile(down, across)};
-#pragma unroll 2
-      for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
-        Pack values = widen<Type>(products[i]);
-        Pack slopes;
+      Fragment<kTile> values;
+      Fragment<kTile> slopes;
 #pragma unroll
-        for (int j = 0; j < kPack; ++j) {
-          const Tangent tangent = F::at(values[j]);
-          values[j] = tangent.value;
-          slopes[j] = tangent.slope;
-        }
-        if (args.dropout_key) {
-          const Pack kept = mask_at(mask, WholePacks::start(packs.index(i)));
-          values = values * kept;
-          slopes = slopes * kept;
-        }
-        store<WholePacksOf<Type>>({args.product.c.data}, packs.index(i), packs.count(i), values);
-        store<WholePacksOf<Type>>({args.slope.data}, packs.index(i), packs.count(i), slopes);
+      for (int i = 0; i < values.kSize; ++i) {
+        const Tangent tangent = F::at(sums[across * values.kSize + i]);
+        values[i] = tangent.value;
+        slopes[i] = tangent.slope;
       }
+      if (args.dropout_key) drop(across, values, slopes);
+      packs(across).store(args.product.c.data, narrow<Type>(values), scratch);
+      packs(across).store(args.slope.data, narrow<Type>(slopes), scratch);
+    }
+  }
+
+  __device__ void drop(int across, Fragment<kTile>& values, Fragment<kTile>& slopes) const {
+    const DropoutMask mask{args.dropout_key, args.dropout};
+#pragma unroll
+    for (int i = 0; i < values.kSize; ++i) {
+      const int64_t row = corner.row + values.row(values.side(i));
+      const int pair = corner.column + across * kTile + values.column(i - i % 2);
+      const float kept = mask.factor(mask.draw(row * result.n + pair), i % 2);
+      values[i] *= kept;
+      slopes[i] *= kept;
     }
   }
 
   Biases biases;
 };
 
+/// It rounds as multiplying in fp32 does, in a seventh of the instructions.
+template <DType Type>
+__device__ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  uint32_t product = 0;
+  // NOLINTNEXTLINE(bugprone-branch-clone): it does not read the instructions
+  if constexpr (Type == DType::bf16) {
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  } else {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  }
+  return product;
+}
+
 template <DType Type>
 struct Backward : EpilogueOf<ActivatedLinearBackward, Sum::down> {
   __device__ Backward(const Args& given, const Pieces& pieces, Corner at)
       : EpilogueOf{given, pieces, at} {
-    prefetch_piece(args.slope.data, result, corner);
-  }
-
-  __device__ void finish(const PieceSums& sums, int down, Tile& scratch) const {
 #pragma unroll
     for (int across = 0; across < 2; ++across) {
-      const TilePacks packs{result, tile(down, across)};
-      uint4 slopes[EpiloguePacks::kPacks];
 #pragma unroll
-      for (int i = 0; i < EpiloguePacks::kPacks; ++i) slopes[i] = packs.fetch(args.slope.data, i);
+      for (int i = 0; i < EpiloguePacks::kPacks; ++i)
+        slopes[across][i] = packs(across).fetch(args.slope.data, i);
+    }
+  }
+
+  __device__ void finish(const PieceSums& sums, Tile& scratch) const {
+#pragma unroll
+    for (int across = 0; across < 2; ++across) {
       const EpiloguePacks products{narrow<Type>(sums, across), scratch};
 #pragma unroll
       for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
-        store<WholePacksOf<Type>>({args.product.c.data}, packs.index(i), packs.count(i),
-                                  widen<Type>(products[i]) * widen<Type>(slopes[i]));
+        const uint4 a = products[i];
+        const uint4 b = slopes[across][i];
+        packs(across).store(args.product.c.data, i,
+                            {multiply_pairs<Type>(a.x, b.x), multiply_pairs<Type>(a.y, b.y),
+                             multiply_pairs<Type>(a.z, b.z), multiply_pairs<Type>(a.w, b.w)});
       }
     }
   }
+
+  uint4 slopes[2][EpiloguePacks::kPacks];
 };
 
 template <DType Type>

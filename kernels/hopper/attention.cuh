@@ -159,9 +159,9 @@ __device__ inline TokenRange within_documents(const int32_t* own_documents, Toke
   return {__reduce_min_sync(kWholeWarp, found.first), __reduce_max_sync(kWholeWarp, found.end)};
 }
 
-inline BlockOrder order_of_queries(const AttentionProblem& p, Tuning tuning) {
-  return {p.batch * p.heads, ceil_div(p.queries, int64_t{kTile} * tuning.warpgroups),
-          4 * p.keys * p.head_size, p.group()};
+inline BlockOrder order_of_queries(const Cuda& cuda, const AttentionProblem& p, Tuning tuning) {
+  return {cuda, tuning, p.batch * p.heads, ceil_div(p.queries, int64_t{kTile} * tuning.warpgroups),
+          p.group()};
 }
 
 /// The tile of queries that a warpgroup owns, and the tiles of keys that its block streams.
@@ -185,7 +185,7 @@ struct QueryTile {
     first_key_tile = Masked && all.tiles() > 0 ? all.first_tile() : 0;
     key_tiles = all.tiles();
     const int begin = Masked && own.tiles() > 0 ? own.first_tile() - first_key_tile : 0;
-    steps = {begin, begin + own.tiles()};
+    steps = {begin, uniform(begin + own.tiles())};
   }
 
   /// Those that `count` tiles of queries may see.
@@ -262,28 +262,42 @@ __device__ auto stream_keys(const AttentionInputs& x, const OwnTile& own,
                     }};
 }
 
+/// 64 random bits for a pair of counters: the rounds of Philox2x32, each one multiplication and one
+/// logical instruction. That is half the work of `random_bits`, which here would double a kernel's.
+__device__ inline uint2 philox(uint64_t key, uint32_t first, uint32_t second) {
+  constexpr int kRounds = 6;
+  constexpr uint32_t kMultiplier = 0xD256D193;
+  constexpr uint32_t kKeyStep = 0x9E3779B9;
+  first ^= static_cast<uint32_t>(key);
+  second ^= static_cast<uint32_t>(key >> 32);
+#pragma unroll
+  for (uint32_t round = 1; round <= kRounds; ++round) {
+    const uint64_t product = uint64_t{first} * kMultiplier;
+    first = static_cast<uint32_t>(product >> 32) ^ second ^ round * kKeyStep;
+    second = static_cast<uint32_t>(product);
+  }
+  return {first, second};
+}
+
 /// Calls `body(i, is_kept)` for each of a thread's weights. Queries q and q + 8 with keys k and
 /// k + 8 share one draw, 16 bits each: those four meet in one thread whichever side the rows are.
 template <bool RowsAreKeys, class Body>
 __device__ void for_each_draw(const Heads& h, uint64_t head_key, int row_tile, int column_tile,
                               const Body& body) {
   const auto draw_of = [](int tile, int at) {
-    const int draw = tile * kTile / 2 + at / 16 * 8 + at % 8;
-    return static_cast<uint64_t>(draw);
+    return static_cast<uint32_t>(tile * kTile / 2 + at / 16 * 8 + at % 8);
   };
-  const uint64_t row = draw_of(row_tile, Scores::row(0));
+  const uint32_t row = draw_of(row_tile, Scores::row(0));
 #pragma unroll
   for (int draw = 0; draw < Scores::kSize / 4; ++draw) {
     const int first = draw / 2 * 8 + draw % 2;
-    const uint64_t column = draw_of(column_tile, Scores::column(0)) + draw / 2 * 8 + draw % 2;
-    const uint64_t bits =
-        random_bits(head_key, RowsAreKeys ? (column << 32) + row : (row << 32) + column);
+    const uint32_t column = draw_of(column_tile, Scores::column(0)) + draw / 2 * 8 + draw % 2;
+    const uint2 bits = RowsAreKeys ? philox(head_key, column, row) : philox(head_key, row, column);
 #pragma unroll
     for (int corner = 0; corner < 4; ++corner) {
       const int query = RowsAreKeys ? corner / 2 : corner % 2;
       const int key = RowsAreKeys ? corner % 2 : corner / 2;
-      const auto word = static_cast<uint32_t>(bits >> 32 * query);
-      body(first + 2 * corner, word << 16 * key >= h.threshold);
+      body(first + 2 * corner, (query == 0 ? bits.x : bits.y) << 16 * key >= h.threshold);
     }
   }
 }
@@ -327,10 +341,6 @@ void specialize(const AttentionProblem& p, const Function& function) {
   const auto either = [](bool which, const auto& next) {
     which ? next(std::true_type{}) : next(std::false_type{});
   };
-#ifdef BENCH
-  either(p.head_size > kTile,
-         [&](auto is_wide) { function(Traits<DType::bf16, is_wide ? 2 : 1, false, false>{}); });
-#else
   either(p.dtype == DType::bf16, [&]<class IsBf16>(IsBf16) {
     either(p.head_size > kTile, [&]<class IsWide>(IsWide) {
       either(p.dropout > 0, [&]<class Drops>(Drops) {
@@ -341,7 +351,6 @@ void specialize(const AttentionProblem& p, const Function& function) {
       });
     });
   });
-#endif
 }
 
 }  // namespace hs::kernels::hopper

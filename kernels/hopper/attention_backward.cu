@@ -8,6 +8,9 @@ using namespace hopper;
 
 namespace {
 
+/// Fewer steps than these do not pay for writing a split's sums and reading them again.
+constexpr int kFewestSteps = 8;
+
 struct Split {
   int index;
   int count;
@@ -17,47 +20,36 @@ template <class T>
 struct Shared {
   static constexpr int kStages = kKeyTuning<T>.stages;
 
-  KeysAndValues<T> owned[kKeyTuning<T>.warpgroups];
+  KeysAndValues<T> owned;
   StageRing<QueriesAndDy<T>, kStages> ring;
   QueryTotals totals[kStages];
   Split split;  // for after the main loop, which has no registers to spare
 };
 
-/// The tile of keys that a warpgroup owns. Its block meets one tile of queries after another, each
-/// in all the heads of its group, or one split of those steps.
-template <bool Masked, int Warpgroups>
+/// The tile of keys that a block owns. It meets one tile of queries after another, each in all the
+/// heads of its group, or one split of those steps.
+template <bool Masked>
 struct KeyTile {
   static constexpr bool kMasked = Masked;
 
   __device__ KeyTile(const AttentionInputs& inputs, const BlockOrder& order, const KeySplits& plan)
-      : x(inputs), h(x.heads), warpgroup(Warpgroups > 1 ? own_warpgroup() : 0) {
+      : x(inputs), h(x.heads) {
     const BlockOrder::Place place = order.place();
-    const int first_tile = place.rank / plan.splits * Warpgroups;
     batch = place.head / h.kv_heads;
     kv_head = place.head - batch * h.kv_heads;
-    tile = first_tile + warpgroup;
-    split.index = place.rank % plan.splits;
+    tile = place.rank / plan.splits;
 
-    const TokenRange all = queries_of(first_tile, Warpgroups);
-    const int all_steps = all.tiles() * h.group;
-    split.count = max(1, (all_steps + plan.most_steps - 1) / plan.most_steps);
+    const TokenRange queries = seeing_queries();
+    const int all_steps = queries.tiles() * h.group;
+    split = {place.rank % plan.splits, max(1, min(plan.splits, all_steps / kFewestSteps))};
     const int share = (all_steps + split.count - 1) / split.count;
-    first_step = (all.tiles() > 0 ? all.first_tile() * h.group : 0) + split.index * share;
-    block_steps = max(0, min(share, all_steps - split.index * share));
-    steps = {0, block_steps};
-    if (Warpgroups == 1) return;
-
-    const TokenRange own = queries_of(tile, 1);
-    const auto within_block = [&](int query_tile) {
-      return own.tiles() > 0 ? min(max(query_tile * h.group - first_step, 0), block_steps) : 0;
-    };
-    steps = {within_block(own.first_tile()), within_block(own.first_tile() + own.tiles())};
+    first_step = (all_steps > 0 ? queries.first_tile() * h.group : 0) + split.index * share;
+    steps = max(0, min(share, all_steps - split.index * share));
   }
 
-  /// Those that may see `count` tiles of keys.
-  __device__ TokenRange queries_of(int first, int count) const {
+  __device__ TokenRange seeing_queries() const {
     const HeadMask<Masked> any_head{x.problem, x.mask, static_cast<uint32_t>(batch * h.heads)};
-    const TokenRange own{first * kTile, min((first + count) * kTile, any_head.keys())};
+    const TokenRange own{tile * kTile, min((tile + 1) * kTile, any_head.keys())};
     const TokenRange queries{any_head.first_query(own.first), any_head.queries()};
     if (!any_head.has_documents()) return queries;
     return within_documents(any_head.key_documents(), own, any_head.query_documents(), queries);
@@ -88,35 +80,33 @@ struct KeyTile {
 
   const AttentionInputs& x;
   const Heads& h;
-  int warpgroup;
   int batch;
   int kv_head;
   int tile;
   Split split;
   int first_step;  // counted from the first tile of queries
-  int block_steps;
-  StepRange steps;
+  int steps;
 };
 
+/// A block's sums, and its step.
 template <class T>
 struct Work {
-  using OwnTile = KeyTile<T::kMasked, kKeyTuning<T>.warpgroups>;
-  using Rows = OwnRows<T::kHeadTiles, kKeyTuning<T>.holds_own_tiles>;
+  __device__ void meet(const QueriesAndDy<T>& stage, int step) {
+    wgmma_fence(scores, dweights);
+    dot_rows<T::kType>(scores, shared.owned.keys, stage.queries);
+    dot_rows<T::kType>(dweights, shared.owned.values, stage.dy);
+    wgmma_commit();
+    wgmma_wait(scores, dweights);
 
-  __device__ void pin_scores() {
-    pin(scores);
-    pin(dweights);
-  }
-  __device__ void pin_mix() {
-    pin(weights);
-    pin(dscores);
-    pin(dkeys);
-    pin(dvalues);
-  }
+    weigh(step);
 
-  __device__ void score(const QueriesAndDy<T>& stage) {
-    dot_rows<T::kType>(scores, keys.rows, stage.queries);
-    dot_rows<T::kType>(dweights, values.rows, stage.dy);
+    Halves weights = narrow<T::kType>(scores);
+    Halves dscores = narrow<T::kType>(dweights);
+    wgmma_fence(dkeys, dvalues, weights, dscores);
+    add_product<T::kType>(dvalues, weights, stage.dy);
+    add_product<T::kType>(dkeys, dscores, stage.queries);
+    wgmma_commit();
+    wgmma_wait(dkeys, dvalues);
   }
 
   /// A bit for each score. They are drawn ahead, since there are no registers to do both at once.
@@ -129,6 +119,7 @@ struct Work {
     return kept;
   }
 
+  /// Turns the scores into weights, and the weights' gradients into those of the scores.
   __device__ void weigh(int step) {
     const Heads& h = own.h;
     const QueryTotals& totals = shared.totals[static_cast<unsigned>(step) % Shared<T>::kStages];
@@ -144,13 +135,6 @@ struct Work {
       scores[i] = is_kept ? weight : 0;
       dweights[i] = weight * (dweights[i] - totals.expectation.of_element(i));
     }
-    weights = narrow<T::kType>(scores);
-    dscores = narrow<T::kType>(dweights);
-  }
-
-  __device__ void mix(const QueriesAndDy<T>& stage) {
-    add_product<T::kType>(dvalues, weights, stage.dy);
-    add_product<T::kType>(dkeys, dscores, stage.queries);
   }
 
   /// Leaves this split's sums in memory. The warp that is last with its keys gets the totals.
@@ -158,7 +142,7 @@ struct Work {
     constexpr int kFours = T::Sums::kSize / 2;
     const int64_t tile =
         (int64_t{own.batch} * own.h.kv_heads + own.kv_head) * own.h.key_tiles + own.tile;
-    const int64_t warp = 4 * tile + threadIdx.x % kWarpgroup / kWarp;
+    const int64_t warp = 4 * tile + threadIdx.x / kWarp;
     float4* parts = plan.partial_sums + warp * plan.splits * kFours * kWarp + threadIdx.x % kWarp;
 #pragma unroll
     for (int i = 0; i < kFours; ++i) {
@@ -184,14 +168,10 @@ struct Work {
     return true;
   }
 
-  const OwnTile& own;
+  const KeyTile<T::kMasked>& own;
   const Shared<T>& shared;
-  Rows keys;
-  Rows values;
   Scores scores{};
   Scores dweights{};
-  Halves weights{};
-  Halves dscores{};
   T::Sums dkeys{};
   T::Sums dvalues{};
 };
@@ -203,12 +183,13 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
   constexpr Tuning kTuning = kKeyTuning<T>;
   auto& shared = shared_as<Shared<T>>();
   const Heads& h = p.x.heads;
-  const auto own =
-      open_tile<typename Work<T>::OwnTile>(p.x, shared.ring, kTuning, order, p.key_splits);
+  const auto own = open_tile<KeyTile<T::kMasked>>(p.x, shared.ring, kTuning, order, p.key_splits);
   if (own.split.index >= own.split.count) return;
-  if (threadIdx.x == 0) shared.split = own.split;
-  KeysAndValues<T>& owned = shared.owned[own.warpgroup];
-  if (leads_warpgroup()) owned.load(p.x, shared.ring.owned, own.batch, own.kv_head, own.tile);
+  KeysAndValues<T>& owned = shared.owned;
+  if (threadIdx.x == 0) {
+    shared.split = own.split;
+    owned.load(p.x, shared.ring.owned, own.batch, own.kv_head, own.tile);
+  }
   const auto load_step = [&](QueriesAndDy<T>& stage, Barrier& filled, int step) {
     const int tile = own.query_tile(step);
     filled.arrive_and_expect(sizeof stage + sizeof(QueryTotals));
@@ -216,13 +197,13 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
     load_bytes(&shared.totals[static_cast<unsigned>(step) % kTuning.stages], filled,
                &p.totals_of(own.index(step), tile), sizeof(QueryTotals));
   };
-  const TileStream queries{shared.ring, kTuning, own.block_steps, load_step};
+  const TileStream queries{shared.ring, kTuning, own.steps, load_step};
 
   shared.ring.owned.wait(0);
-  Work<T> work{own, shared, {owned.keys}, {owned.values}};
-  queries.template run<kTuning.chains_steps>(own.steps, work);
-  if (own.tile >= h.key_tiles || (shared.split.count > 1 && !work.merge_splits(p.key_splits)))
-    return;
+  Work<T> work{own, shared};
+  queries.for_each({0, own.steps},
+                   [&](const QueriesAndDy<T>& stage, int step) { work.meet(stage, step); });
+  if (shared.split.count > 1 && !work.merge_splits(p.key_splits)) return;
   scale(work.dvalues, h.kept);
   p.dx.v.store<T::kType>(work.dvalues, owned.values[0], own.batch, own.kv_head, own.tile);
   finish_gradient(p, work.dkeys, own.batch, own.tile);
@@ -232,22 +213,16 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
 /// The sizes of the workspace's parts, in its order, and the splits that they are for.
 struct Plan {
   Plan(const Cuda& cuda, const AttentionProblem& p) {
-    // Fewer steps than these do not pay for writing a block's sums and reading them again.
-    constexpr int64_t kFewestSteps = 12;
     const int64_t query_tiles = ceil_div(p.queries, kTile);
     const int64_t key_tiles = p.batch * p.kv_heads * ceil_div(p.keys, kTile);
     const int64_t longest = query_tiles * p.group();
     int64_t warpgroups = cuda.multiprocessors;
-    specialize(p, [&]<class T>(T /*traits*/) {
-      warpgroups *= kKeyTuning<T>.warpgroups * kKeyTuning<T>.blocks;
-    });
-#ifndef SHARE
-#define SHARE 4
-#endif
-    const int64_t share = key_tiles * longest / (p.causal ? 2 : 1) / warpgroups * SHARE / 4;
-    const int64_t count = ceil_div(longest, std::max(share, kFewestSteps));
-    splits = {.most_steps = static_cast<int>(ceil_div(longest, count)),
-              .splits = static_cast<int>(count),
+    specialize(p, [&]<class T>(T /*traits*/) { warpgroups *= kKeyTuning<T>.blocks; });
+    // A block that is a little over its share catches up, once its neighbours have ended.
+    const int64_t share = key_tiles * longest / (p.causal ? 2 : 1) / warpgroups * 5 / 4;
+    const int64_t count =
+        std::max<int64_t>(1, std::min(ceil_div(longest, share + 1), longest / kFewestSteps));
+    splits = {.splits = static_cast<int>(count),
               .counters = count > 1 ? static_cast<int>(4 * key_tiles) : 0};
     totals_bytes = p.batch * p.heads * query_tiles * int64_t{sizeof(QueryTotals)};
     sums_bytes = count > 1 ? key_tiles * count * 2 * kTile * round_up(p.head_size, kTile) * 4 : 0;
@@ -287,10 +262,8 @@ void run(const Cuda& cuda, const OnHopper<AttentionBackward>& args) {
   start_query_gradients(cuda, problem);
   specialize(p, [&]<class T>(T /*traits*/) {
     constexpr Tuning kTuning = kKeyTuning<T>;
-    const BlockOrder order{
-        p.batch * p.kv_heads,
-        ceil_div(p.keys, int64_t{kTile} * kTuning.warpgroups) * plan.splits.splits,
-        4 * p.queries * p.head_size * p.group(), 1};
+    const BlockOrder order{cuda, kTuning, p.batch * p.kv_heads,
+                           ceil_div(p.keys, kTile) * plan.splits.splits, 1};
     start(cuda, "attention backward, keys", key_value_gradients<T>,
           {order.blocks(), kTuning.threads(), sizeof(Shared<T>)}, problem, order);
   });

@@ -37,7 +37,6 @@ struct QueryTotals {
 /// of all the work. It is then split among blocks, and the last of them adds up their sums in
 /// order.
 struct KeySplits {
-  int most_steps;
   int splits;     // the most that a block is cut into
   int counters;   // one for each warp's keys, if there are splits
   int* finished;  // the counters, which the first kernel clears

@@ -74,32 +74,29 @@ struct RunningSoftmax {
   float sum[2]{};  // of this thread's columns
 };
 
+/// A warpgroup's sums, and its step.
 template <class T>
 struct Work {
   using OwnTile = QueryTile<T::kMasked, kForwardTuning<T>.warpgroups>;
 
-  __device__ void pin_scores() { pin(scores); }
-  __device__ void pin_mix() {
-    pin(weights);
-    pin(mixed);
-  }
+  __device__ void meet(const KeysAndValues<T>& stage, int step) {
+    wgmma_fence(scores);
+    dot_rows<T::kType>(scores, queries, stage.keys);
+    wgmma_commit();
+    wgmma_wait(scores);
 
-  __device__ void score(const KeysAndValues<T>& stage) {
-    dot_rows<T::kType>(scores, queries.rows, stage.keys);
-  }
-
-  __device__ void weigh(int step) {
     own.mask(step, scores);
     softmax.advance(own.h, scores, mixed);
     if constexpr (T::kDropout) {
       for_each_draw<false>(own.h, head_key, own.tile, own.key_tile(step),
                            [&](int i, bool is_kept) { scores[i] = is_kept ? scores[i] : 0; });
     }
-    weights = narrow<T::kType>(scores);
-  }
 
-  __device__ void mix(const KeysAndValues<T>& stage) {
+    Halves weights = narrow<T::kType>(scores);
+    wgmma_fence(mixed, weights);
     add_product<T::kType>(mixed, weights, stage.values);
+    wgmma_commit();
+    wgmma_wait(mixed);
   }
 
   /// Divides by the weights' sums, and writes their logarithms.
@@ -121,11 +118,10 @@ struct Work {
   }
 
   const OwnTile& own;
-  OwnRows<T::kHeadTiles, kForwardTuning<T>.holds_own_tiles> queries;
+  const T::Rows& queries;
   uint64_t head_key;
   RunningSoftmax<T::kMasked> softmax{};
   Scores scores{};
-  Halves weights{};
   T::Sums mixed{};
 };
 
@@ -144,8 +140,9 @@ __global__ void __launch_bounds__(kForwardTuning<T>.threads(), kForwardTuning<T>
   const uint64_t head_key = T::kDropout ? random_bits(own.h.key->key, own.index) : 0;
 
   shared.ring.owned.wait(0);
-  Work<T> work{own, {queries}, head_key};
-  keys.template run<kTuning.chains_steps>(own.steps, work);
+  Work<T> work{own, queries, head_key};
+  keys.for_each(own.steps,
+                [&](const KeysAndValues<T>& stage, int step) { work.meet(stage, step); });
   work.normalize(p.log_sum_exp);
   p.y.store<T::kType>(work.mixed, queries[0], own.batch, own.head, own.tile);
 }
@@ -165,7 +162,7 @@ void run(const Cuda& cuda, const OnHopper<AttentionForward>& args) {
   specialize(p, [&]<class T>(T /*traits*/) {
     constexpr Tuning kTuning = kForwardTuning<T>;
     const Problem problem{AttentionInputs{pass},
-                          order_of_queries(p, kTuning),
+                          order_of_queries(cuda, p, kTuning),
                           {p, Part::mixed, pass.y},
                           pass.log_sum_exp};
     start(cuda, "attention", attend<T>,

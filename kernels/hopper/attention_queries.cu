@@ -22,33 +22,39 @@ struct RowTotals {
   float expectation[2];
 };
 
-template <class T>
-__device__ float expectation_of(const BackwardProblem& p, const OwnTile<T>& own, int query) {
-  using Access = WholePacksOf<T::kType>;
-  const Heads& h = p.x.heads;
-  const int64_t at = (int64_t{own.batch} * h.queries + query) * h.width() + own.head * h.size;
-  float sum = 0;
-#pragma unroll
-  for (int i = 0; i < 2 * T::kHeadTiles; ++i) {
-    const int column = (4 * i + static_cast<int>(threadIdx.x % 4)) * kPack;
-    const int count = query < h.queries && column < h.size ? kPack : 0;
-    sum += total(load<Access>(p.y, at + column, count) * load<Access>(p.dy, at + column, count));
-  }
-  return sum_of_row(sum);
-}
-
-/// It also leaves them for the second kernel.
+/// It also leaves them for the second kernel. Its loads are clamped and not skipped, since a branch
+/// round each would make them wait for one another.
 template <class T>
 __device__ RowTotals find_totals(const BackwardProblem& p, const OwnTile<T>& own) {
+  constexpr int kPacks = 2 * T::kHeadTiles;
   const Heads& h = p.x.heads;
-  RowTotals rows;
+  const auto column_of = [](int i) { return (4 * i + static_cast<int>(threadIdx.x % 4)) * kPack; };
+  RowTotals rows{};
+  uint4 y[2][kPacks];
+  uint4 dy[2][kPacks];
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
-    const int query = own.query(side);
-    rows.log_sum[side] =
-        query < h.queries ? p.log_sum_exp[int64_t{own.index} * h.queries + query] : INFINITY;
-    if constexpr (!T::kMasked) rows.log_sum[side] *= kLog2E;
-    rows.expectation[side] = expectation_of<T>(p, own, query);
+    const int query = min(own.query(side), h.queries - 1);
+    const int64_t head = (int64_t{own.batch} * h.queries + query) * h.width() + own.head * h.size;
+    rows.log_sum[side] = p.log_sum_exp[int64_t{own.index} * h.queries + query];
+#pragma unroll
+    for (int i = 0; i < kPacks; ++i) {
+      const int64_t pack = (head + min(column_of(i), h.size - kPack)) / kPack;
+      y[side][i] = static_cast<const uint4*>(p.y.data)[pack];
+      dy[side][i] = static_cast<const uint4*>(p.dy.data)[pack];
+    }
+  }
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    const bool is_real = own.query(side) < h.queries;
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kPacks; ++i) {
+      const float part = total(widen<T::kType>(y[side][i]) * widen<T::kType>(dy[side][i]));
+      sum += is_real && column_of(i) < h.size ? part : 0;
+    }
+    rows.expectation[side] = sum_of_row(sum);
+    rows.log_sum[side] = is_real ? rows.log_sum[side] * (T::kMasked ? 1 : kLog2E) : INFINITY;
   }
   if (threadIdx.x % 4 != 0 || own.tile >= h.query_tiles) return rows;
   QueryTotals& totals = p.totals_of(own.index, own.tile);
@@ -60,26 +66,17 @@ __device__ RowTotals find_totals(const BackwardProblem& p, const OwnTile<T>& own
   return rows;
 }
 
+/// A warpgroup's sums, and its step.
 template <class T>
 struct Work {
-  using Rows = OwnRows<T::kHeadTiles, kQueryTuning<T>.holds_own_tiles>;
-
-  __device__ void pin_scores() {
-    pin(scores);
-    pin(dweights);
-  }
-  __device__ void pin_mix() {
-    pin(dscores);
-    pin(dqueries);
-  }
-
-  __device__ void score(const KeysAndValues<T>& stage) {
-    dot_rows<T::kType>(scores, queries.rows, stage.keys);
-    dot_rows<T::kType>(dweights, dy.rows, stage.values);
-  }
-
-  __device__ void weigh(int step) {
+  __device__ void meet(const KeysAndValues<T>& stage, int step) {
     const Heads& h = own.h;
+    wgmma_fence(scores, dweights);
+    dot_rows<T::kType>(scores, owned.queries, stage.keys);
+    dot_rows<T::kType>(dweights, owned.dy, stage.values);
+    wgmma_commit();
+    wgmma_wait(scores, dweights);
+
     own.mask(step, scores);
     if constexpr (T::kDropout) {
       for_each_draw<false>(h, head_key, own.tile, own.key_tile(step),
@@ -92,11 +89,12 @@ struct Work {
                   (dweights[i] - totals.expectation[side]);
     }
     if (T::kMasked && p.dscores) store_for_bias(own.key_tile(step));
-    dscores = narrow<T::kType>(scores);
-  }
 
-  __device__ void mix(const KeysAndValues<T>& stage) {
+    Halves dscores = narrow<T::kType>(scores);
+    wgmma_fence(dqueries, dscores);
     add_product<T::kType>(dqueries, dscores, stage.keys);
+    wgmma_commit();
+    wgmma_wait(dqueries);
   }
 
   __device__ void store_for_bias(int key_tile) const {
@@ -113,13 +111,11 @@ struct Work {
 
   const BackwardProblem& p;
   const OwnTile<T>& own;
-  Rows queries;
-  Rows dy;
+  const QueriesAndDy<T>& owned;
   RowTotals totals;
   uint64_t head_key;
   Scores scores{};
   Scores dweights{};
-  Halves dscores{};
   T::Sums dqueries{};
 };
 
@@ -144,8 +140,9 @@ __global__ void __launch_bounds__(kQueryTuning<T>.threads(), kQueryTuning<T>.blo
   }
 
   shared.ring.owned.wait(0);
-  Work<T> work{p, own, {owned.queries}, {owned.dy}, totals, head_key};
-  keys.template run<kTuning.chains_steps>(own.steps, work);
+  Work<T> work{p, own, owned, totals, head_key};
+  keys.for_each(own.steps,
+                [&](const KeysAndValues<T>& stage, int step) { work.meet(stage, step); });
   finish_gradient(p, work.dqueries, own.batch, own.tile);
   p.dx.q.store<T::kType>(work.dqueries, owned.queries[0], own.batch, own.head, own.tile);
 }
@@ -155,7 +152,7 @@ __global__ void __launch_bounds__(kQueryTuning<T>.threads(), kQueryTuning<T>.blo
 void start_query_gradients(const Cuda& cuda, const BackwardProblem& problem) {
   specialize(problem.x.problem, [&]<class T>(T /*traits*/) {
     constexpr Tuning kTuning = kQueryTuning<T>;
-    const BlockOrder order = order_of_queries(problem.x.problem, kTuning);
+    const BlockOrder order = order_of_queries(cuda, problem.x.problem, kTuning);
     start(cuda, "attention backward, queries", query_gradients<T>,
           {order.blocks(), kTuning.threads(), sizeof(Shared<T>)}, problem, order);
   });

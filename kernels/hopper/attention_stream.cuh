@@ -1,7 +1,7 @@
 // The main loop of attention's kernels. Each warpgroup owns one tile of a head's tokens, and meets
-// the other side's tiles one by one. Those of a block share that stream of tiles, since the L2
-// cache could not feed them one by one. Several warpgroups share a multiprocessor, so one's
-// exponentials overlap another's products.
+// the other side's tiles one by one, with the next already on its way. Those of a block share that
+// stream of tiles, which saves shared memory. As many warpgroups as fit share a multiprocessor, so
+// that one's exponentials overlap another's products.
 #pragma once
 
 #include "kernels/hopper/tensor_cores.cuh"
@@ -15,10 +15,6 @@ struct Tuning {
   int warpgroups;
   int blocks;  // on one multiprocessor
   int stages;
-  /// The owned tiles are in registers, which spares the tensor cores reading them at every step.
-  bool holds_own_tiles;
-  /// A step's last products start together with the next step's first, which takes more registers.
-  bool chains_steps;
 };
 
 struct StepRange {
@@ -57,56 +53,26 @@ template <class Stage, int Count, class Load>
 class TileStream {
  public:
   __device__ TileStream(StageRing<Stage, Count>& ring, Tuning tuning, int steps, const Load& load)
-      : ring_(ring), warps_(tuning.threads() / cuda::kWarp), steps_(steps), load_(load) {
+      : ring_(ring), warps_(tuning.threads() / cuda::kWarp), steps_(uniform(steps)), load_(load) {
     if (threadIdx.x != 0) return;
     for (int step = 0; step < min(Count, steps); ++step)
       load(ring.stages[step], ring.filled[step], step);
   }
 
-  /// For each of this warpgroup's steps, `work.score(stage)` starts the first products,
-  /// `work.weigh(step)` turns their results into halves, and `work.mix(stage)` starts the products
-  /// of those. `pin_scores` and `pin_mix` pin the registers of each.
-  template <bool Chains, class Work>
-  __device__ void run(StepRange own, Work& work) const {
-    const auto score = [&](const Stage& stage) {
-      work.pin_scores();
-      wgmma_fence();
-      work.score(stage);
-      wgmma_commit();
-      wgmma_wait();
-      work.pin_scores();
-    };
+  /// Calls `body(stage, step)` for each of this warpgroup's steps.
+  template <class Body>
+  __device__ void for_each(StepRange own, const Body& body) const {
+    own = is_alone() ? StepRange{0, steps_} : StepRange{uniform(own.begin), uniform(own.end)};
     skip(0, own.begin);
-    if (Chains && own.begin < own.end) score(take(own.begin));
     for (int step = own.begin; step < own.end; ++step) {
-      const Stage& stage = Chains ? ring_.stages[slot_of(step)] : take(step);
-      if (!Chains) score(stage);
-      work.weigh(step);
-      if (Chains && step + 1 < own.end) {
-        const Stage& next = take(step + 1);
-        work.pin_scores();
-        work.pin_mix();
-        wgmma_fence();
-        work.score(next);
-        work.mix(stage);
-        wgmma_commit();
-        wgmma_wait();
-        work.pin_scores();
-        work.pin_mix();
-      } else {
-        work.pin_mix();
-        wgmma_fence();
-        work.mix(stage);
-        wgmma_commit();
-        wgmma_wait();
-        work.pin_mix();
-      }
+      body(take(step), step);
       release(step);
     }
     skip(own.end, steps_);
   }
 
  private:
+  __device__ bool is_alone() const { return warps_ == kWarpgroup / cuda::kWarp; }
   __device__ static unsigned slot_of(int step) { return static_cast<unsigned>(step) % Count; }
   __device__ static int phase_of(int step) {
     return static_cast<int>(static_cast<unsigned>(step) / Count);
@@ -120,6 +86,11 @@ class TileStream {
   __device__ void release(int step) const {
     if (step + Count >= steps_) return;
     const unsigned slot = slot_of(step);
+    if (is_alone()) {  // the warps of one warpgroup keep in step anyway
+      __syncthreads();
+      if (threadIdx.x == 0) load_(ring_.stages[slot], ring_.filled[slot], step + Count);
+      return;
+    }
     __syncwarp();
     if (threadIdx.x % cuda::kWarp == 0) {
       ring_.emptied[slot].arrive();
@@ -145,38 +116,24 @@ class TileStream {
   Load load_;
 };
 
-/// A warpgroup's own rows of a head, as the first factor of `dot_rows`.
-template <int Tiles, bool Held>
-struct OwnRows {
-  __device__ OwnRows(const Tile (&tiles)[Tiles]) : rows(tiles) {}
-
-  const Tile (&rows)[Tiles];
-};
-
-template <int Tiles>
-struct OwnRows<Tiles, true> {
-  __device__ OwnRows(const Tile (&tiles)[Tiles]) {
-#pragma unroll
-    for (int i = 0; i < Tiles; ++i) rows[i] = load_halves(tiles[i]);
-  }
-
-  Halves rows[Tiles];
-};
-
 /// The order in which blocks take the heads' tiles. Under a causal mask their work differs, so the
 /// longest go first, and the short ones fill the gaps at the end. That holds within a section of
-/// heads, whose tiles fit the L2 cache together.
+/// heads, whose tiles share the L2 cache. It must be several waves of blocks, or no short ones
+/// would be left for the gaps.
 struct BlockOrder {
   struct Place {
     int head;  // through the whole batch
     int rank;  // 0 for the head's longest block
   };
 
-  BlockOrder(int64_t all_heads, int64_t blocks_of_a_head, int64_t bytes_of_a_head, int64_t group)
+  /// Each `group` of heads reads the same tiles.
+  BlockOrder(const Cuda& cuda, Tuning tuning, int64_t all_heads, int64_t blocks_of_a_head,
+             int64_t group)
       : heads(static_cast<int>(all_heads)), ranks(static_cast<int>(blocks_of_a_head)) {
-    const int64_t groups = all_heads / group;
-    const int64_t sections = ceil_div(groups * bytes_of_a_head, kSectionBytes);
-    section = static_cast<int>(ceil_div(groups, sections) * group);
+    constexpr int64_t kWaves = 3;
+    const int64_t sections =
+        std::max<int64_t>(1, blocks() / (kWaves * cuda.multiprocessors * tuning.blocks));
+    section = static_cast<int>(ceil_div(all_heads / group, sections) * group);
   }
 
   unsigned blocks() const { return static_cast<unsigned>(heads) * static_cast<unsigned>(ranks); }
@@ -189,10 +146,6 @@ struct BlockOrder {
     return {first + within % size, within / size};
   }
 
-#ifndef SECTION
-#define SECTION 20
-#endif
-  static constexpr int64_t kSectionBytes = SECTION << 20;
   int heads;
   int ranks;
   int section;

@@ -10,10 +10,15 @@ using namespace hopper;
 
 namespace {
 
-/// A gate of 0 would leave no trace of its value in the result, so none is nearer to 0 than this.
-constexpr float kSmallestGate = 0x1p-40F;
-/// Where f(gate) is under this, its slope is as good as 0 too, and the value does not matter.
-constexpr float kSmallestDivisor = 0x1p-100F;
+/// A gate of exactly 0 would leave no trace of its value in the result. This is added to them all:
+/// it is far too small to matter, and is no number that a product of halves could cancel.
+constexpr float kAwayFromZero = 1.2345678e-12F;
+
+/// Calls `body` with `f`, as constants if it is SiLU, which then needs a fifth fewer instructions.
+template <class Body>
+__device__ void with_gate(GateFunction f, const Body& body) {
+  f.cubic == 0 ? body(SiluGate{}) : body(f);
+}
 
 template <DType Type>
 struct Forward : EpilogueOf<GatedLinear, Sum::along> {
@@ -21,25 +26,22 @@ struct Forward : EpilogueOf<GatedLinear, Sum::along> {
       : EpilogueOf{given, pieces, at},
         biases{given.product.bias.data, 2 * pieces.n, at.column, pieces.n} {}
 
-  __device__ void finish(PieceSums& sums, int down, Tile& scratch) const {
+  __device__ void finish(PieceSums& sums, Tile& scratch) const {
     constexpr int kValues = kTile / 2;
     biases.add_to<Type>(sums);
-    const TilePacks packs{result, tile(down, 0)};
+    const TilePacks place = packs(0);
     if constexpr (Type == DType::fp16) {
-      packs.store(args.value.data, narrow<Type>(sums, 1), scratch);
+      place.store(args.value.data, narrow<Type>(sums, 1), scratch);
     } else {
 #pragma unroll
-      for (int i = 0; i < kValues; ++i) {
-        if (fabsf(sums[i]) < kSmallestGate) sums[i] = kSmallestGate;
-      }
+      for (int i = 0; i < kValues; ++i) sums[i] += kAwayFromZero;
     }
-    const Halves gates = narrow<Type>(sums, 0);
-    packs.store(args.gate.data, gates, scratch);
+    place.store(args.gate.data, narrow<Type>(sums, 0), scratch);
+    with_gate(args.f, [&](auto f) {
 #pragma unroll
-    for (int i = 0; i < kValues; ++i) {
-      sums[kValues + i] *= gate_at(args.f, unpack({{gates.pairs[i / 2]}}, Type)[i % 2]).value;
-    }
-    packs.store(args.product.c.data, narrow<Type>(sums, 1), scratch);
+      for (int i = 0; i < kValues; ++i) sums[kValues + i] *= sums[i] * sigmoid_at(f, sums[i]);
+    });
+    place.store(args.product.c.data, narrow<Type>(sums, 1), scratch);
   }
 
   Biases biases;
@@ -48,57 +50,67 @@ struct Forward : EpilogueOf<GatedLinear, Sum::along> {
 template <DType Type>
 struct Backward : EpilogueOf<GatedLinearBackward, Sum::down> {
   static constexpr int kPacks = EpiloguePacks::kPacks;
+  /// The packs that load while one is worked on.
+  static constexpr int kAhead = 4;
 
   __device__ Backward(const Args& given, const Pieces& pieces, Corner at)
       : EpilogueOf{given, pieces, at} {
-    prefetch_piece(args.gate.data, result, corner);
-    prefetch_piece(args.value_or_result.data, result, corner);
+    prefetch_place(args.gate.data, result, corner);
+    prefetch_place(args.value_or_result.data, result, corner);
   }
 
-  __device__ void finish(const PieceSums& sums, int down, Tile& scratch) {
-    if (down == 0) {
+  __device__ void finish(const PieceSums& sums, Tile& scratch) {
 #pragma unroll
-      for (int i = 0; i < kPacks; ++i) fetch_pack({result, tile(0, 0)}, i);
-    }
+    for (int i = 0; i < kAhead; ++i) fetch_pack(i);
+    with_gate(args.f, [&](auto f) { finish_with(f, sums, scratch); });
+  }
+
+  template <class F>
+  __device__ void finish_with(F f, const PieceSums& sums, Tile& scratch) {
 #pragma unroll
     for (int across = 0; across < 2; ++across) {
       const EpiloguePacks products{narrow<Type>(sums, across), scratch};
-      const TilePacks both{result, tile(down, across), 2};
-      const TilePacks next{result, tile(down + across, 1 - across)};
+      const TilePacks both = packs(across, 2);
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
-        Pack dgate = widen<Type>(gates[i]);
-        Pack dvalue = widen<Type>(others[i]);
-        if (down + across < 2) fetch_pack(next, i);
-        differentiate(widen<Type>(products[i]), dgate, dvalue);
-        const Output c{args.product.c.data};
-        store<WholePacksOf<Type>>(c, both.index(i), both.count(i), dgate);
-        store<WholePacksOf<Type>>(c, both.index(i) + result.n, both.count(i), dvalue);
+        const int pack = across * kPacks + i;
+        const Pack dy = widen<Type>(products[i]);
+        Pack dgate = widen<Type>(gates[pack % kAhead]);
+        Pack dvalue = widen<Type>(others[pack % kAhead]);
+#pragma unroll
+        for (int j = 0; j < kPack; ++j) differentiate(f, dy[j], dgate[j], dvalue[j]);
+        auto* c = static_cast<uint16_t*>(args.product.c.data);
+        both.store(c, i, narrow<Type>(dgate));
+        both.store(c + result.n, i, narrow<Type>(dvalue));
+        if (pack + kAhead < 2 * kPacks) fetch_pack(pack + kAhead);
       }
     }
   }
 
-  __device__ void fetch_pack(const TilePacks& packs, int i) {
-    gates[i] = packs.fetch(args.gate.data, i);
-    others[i] = packs.fetch(args.value_or_result.data, i);
+  __device__ void fetch_pack(int pack) {
+    const TilePacks place = packs(pack / kPacks);
+    gates[pack % kAhead] = place.fetch(args.gate.data, pack % kPacks);
+    others[pack % kAhead] = place.fetch(args.value_or_result.data, pack % kPacks);
   }
 
   /// Replaces what forward kept with the gradients of the gate and the value.
-  __device__ void differentiate(const Pack& dy, Pack& gate, Pack& other) const {
-#pragma unroll
-    for (int j = 0; j < kPack; ++j) {
-      const Tangent f = gate_at(args.f, gate[j]);
-      float value = other[j];
-      if (Type == DType::bf16)
-        value *= fabsf(f.value) < kSmallestDivisor ? 0 : fast_reciprocal(f.value);
-      gate[j] = dy[j] * value * f.slope;
-      other[j] = dy[j] * f.value;
+  template <class F>
+  __device__ static void differentiate(F f, float dy, float& gate, float& other) {
+    const float x = gate;
+    const float sigmoid = sigmoid_at(f, x);
+    const float dother = dy * other;
+    // In this order, a factor of 0 comes before any that could overflow.
+    const float unsaturated = dother - dother * sigmoid;
+    if constexpr (Type == DType::fp16) {
+      gate = dother * sigmoid + times_steepness(f, unsaturated * sigmoid * x, x);
+    } else {  // value * f'(x) is the result times f'(x) / f(x)
+      gate = dother * fast_reciprocal(x) + times_steepness(f, unsaturated, x);
     }
+    other = dy * sigmoid * x;
   }
 
-  // Those of the next tile, which load while this one is worked on.
-  uint4 gates[kPacks];
-  uint4 others[kPacks];
+  uint4 gates[kAhead];
+  uint4 others[kAhead];
 };
 
 }  // namespace

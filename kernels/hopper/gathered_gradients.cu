@@ -11,6 +11,9 @@ using namespace hopper;
 
 namespace {
 
+constexpr int kConsumerThreads = 2 * kWarpgroup;
+constexpr int kMatmulThreads = kConsumerThreads + kWarp;
+
 struct Layer {
   Factors factors;
   Pieces pieces;
@@ -105,9 +108,9 @@ __global__ void __launch_bounds__(kMatmulThreads, Stages::kColumns == Narrow::kC
   fence_async_proxy();
   Pipeline<Type, Stages, Sum::down, Sum::down> pipeline{layer.factors, shared.ring, shared.barriers,
                                                         2};
-  if (is_consumer()) {
+  if (threadIdx.x < kConsumerThreads) {
     sum_block<Type, Stages::kColumns>(layer, corner, pipeline, shared.ones);
-  } else if (is_producer()) {
+  } else if (threadIdx.x == kConsumerThreads) {
     pipeline.load(corner, layer.pieces.depth);
   }
   if constexpr (Stages::kClusterSize > 1) leave_cluster();

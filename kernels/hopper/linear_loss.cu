@@ -63,73 +63,77 @@ struct Exponentiated : EpilogueOf<Problem, Sum::along> {
   __device__ Exponentiated(const Args& given, const Pieces& pieces, Corner at)
       : EpilogueOf{given, pieces, at} {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = min(row_of(i / 2, i % 2), result.m - 1);
-      targets[i] = args.loss.targets[row] - corner.column;
-      shifts[i] = args.target_logits[row];
-      if (args.is_second_launch) shifts[i] += static_cast<float>(args.excess[row]);
+    for (int side = 0; side < 2; ++side) {
+      const int row = min(row_of(side), result.m - 1);
+      targets[side] = args.loss.targets[row];
+      shifts[side] = args.target_logits[row];
+      if (args.is_second_launch) shifts[side] += static_cast<float>(args.excess[row]);
     }
   }
 
-  __device__ int row_of(int down, int side) const {
-    return tile(down, 0).row + PieceSums::row(side);
-  }
+  __device__ int row_of(int side) const { return corner.row + PieceSums::row(side); }
 
   /// Takes the targets and the padding out of the logits. Most pieces have neither.
-  __device__ void hide(PieceSums& logits, int down) const {
+  __device__ void hide(PieceSums& logits) const {
     const int classes = static_cast<int>(args.loss.classes) - corner.column;
-    const auto is_here = [](int column) { return static_cast<unsigned>(column) < kPieceColumns; };
-    if (classes >= kPieceColumns && !is_here(targets[2 * down]) && !is_here(targets[2 * down + 1]))
-      return;
+    const auto place_of = [&](int side) {
+      return static_cast<unsigned>(targets[side]) - corner.column;
+    };
+    if (classes >= kPieceColumns && min(place_of(0), place_of(1)) >= kPieceColumns) return;
 #pragma unroll
     for (int i = 0; i < PieceSums::kSize; ++i) {
       const int column = PieceSums::column(i);
-      if (column >= classes || column == targets[2 * down + PieceSums::side(i)])
+      if (column >= classes || static_cast<unsigned>(column) == place_of(PieceSums::side(i)))
         logits[i] = -INFINITY;
     }
   }
 
-  __device__ void note_excess(const PieceSums& logits, int down, int side) const {
+  /// Over the left or the right 64 columns.
+  __device__ void note_excess(const PieceSums& logits, int across, int side) const {
     float highest = -INFINITY;
 #pragma unroll
-    for (int i = 0; i < PieceSums::kSize; ++i) {
-      if (PieceSums::side(i) == side) highest = fmaxf(highest, logits[i]);
+    for (int i = 0; i < kTile / 2; ++i) {
+      if (PieceSums::side(i) == side) highest = fmaxf(highest, logits[across * kTile / 2 + i]);
     }
-    atomicMax(args.excess + row_of(down, side),
-              __float2int_ru(fmaf(highest, kLog2E, -shifts[2 * down + side])));
+    if (args.is_second_launch || row_of(side) >= result.m) return;
+    atomicMax(args.excess + row_of(side), __float2int_ru(fmaf(highest, kLog2E, -shifts[side])));
     *args.has_excess = 1;
   }
 
-  __device__ void finish(PieceSums& logits, int down, Tile& scratch) const {
-    hide(logits, down);
+  __device__ void finish(PieceSums& logits, Tile& scratch) const {
+    hide(logits);
     float sums[2]{};
 #pragma unroll
     for (int across = 0; across < 2; ++across) {
       Fragment<kTile> exponentials;
+      float parts[2]{};
 #pragma unroll
       for (int i = 0; i < kTile / 2; ++i) {
         const int side = PieceSums::side(i);
-        exponentials[i] =
-            fast_exp2(fmaf(logits[across * kTile / 2 + i], kLog2E, -shifts[2 * down + side]));
-        sums[side] += exponentials[i];
+        exponentials[i] = fast_exp2(fmaf(logits[across * kTile / 2 + i], kLog2E, -shifts[side]));
+        parts[side] += exponentials[i];
       }
-      TilePacks{result, tile(down, across)}.store(args.loss.product.c.data,
-                                                  narrow<kType>(exponentials), scratch);
+      Halves halves = narrow<kType>(exponentials);
+      pin(halves);
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        if (parts[side] > kLargestSum) note_excess(logits, across, side);
+        sums[side] += parts[side];
+      }
+      packs(across).store(args.loss.product.c.data, halves, scratch);
     }
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      const int row = row_of(down, side);
       const float sum = sum_of_row(sums[side]);
-      if (row >= result.m) continue;
-      if (sums[side] > kLargestSum && !args.is_second_launch) note_excess(logits, down, side);
-      if (threadIdx.x % 4 == 0)
-        args.sums[int64_t{corner.column / kPieceColumns} * result.m + row] = sum;
+      if (threadIdx.x % 4 == 0 && row_of(side) < result.m) {
+        args.sums[int64_t{corner.column / kPieceColumns} * result.m + row_of(side)] = sum;
+      }
     }
   }
 
-  // Of the thread's four rows. A target counts from the piece's first column.
-  int targets[4];
-  float shifts[4];
+  // Of the thread's two rows.
+  int32_t targets[2];
+  float shifts[2];
 };
 
 /// A block has its rows along threadIdx.x. It also writes the targets' elements of c.

@@ -1,9 +1,10 @@
 // A linear layer with an epilogue. The two warpgroups take turns, each with 128 x 128 sums of its
-// own: while one has the tensor cores, the other runs its epilogue.
+// own: while one has the tensor cores, the other runs its epilogue. That hides the epilogue's waits
+// for memory, but hardly its instructions, each of which costs the tensor cores about a cycle.
 //
-// An epilogue has `Args`, and `kWeights` to say how the second factor is stored. It is made from
-// them before the products, so that it can send for what it will read. Then `finish(sums, down,
-// scratch)` gets the upper and the lower 64 rows.
+// An epilogue is for 64 rows. It has `Args`, and `kWeights` to say how the second factor is stored.
+// It is made before the products, so that it can send for what it will read, and
+// `finish(sums, scratch)` comes after them.
 #pragma once
 
 #include <algorithm>
@@ -14,8 +15,9 @@ namespace hs::kernels::hopper {
 
 inline constexpr int kPieceColumns = 2 * kTile;
 inline constexpr int kPingPongCluster = 2;
+inline constexpr int kConsumers = 2;
 /// One thread loads. It has a whole warpgroup, so that this can hand its registers to the others.
-inline constexpr int kPingPongThreads = kConsumerThreads + kWarpgroup;
+inline constexpr int kPingPongThreads = (kConsumers + 1) * kWarpgroup;
 
 using PieceSums = Fragment<kPieceColumns>;
 
@@ -36,45 +38,55 @@ class TilePacks {
  public:
   __device__ TilePacks(const Pieces& result, Corner tile, int parts = 1)
       : stride_(result.n * parts),
-        rows_(tile.column + EpiloguePacks::column() < result.n ? result.m - tile.row : 0),
+        rows_(tile.column + EpiloguePacks::column() < result.n
+                  ? result.m - tile.row - EpiloguePacks::row(0)
+                  : 0),
         first_(int64_t{tile.row + EpiloguePacks::row(0)} * stride_ + tile.column +
                EpiloguePacks::column()) {}
 
-  __device__ int count(int i) const { return EpiloguePacks::row(i) < rows_ ? cuda::kPack : 0; }
-  __device__ int64_t index(int i) const { return first_ + int64_t{4} * i * stride_; }
+  __device__ bool has(int i) const { return 4 * i < rows_; }
+  __device__ int64_t index(int i) const { return first_ + int64_t{4 * i} * stride_; }
+
+  __device__ void store(void* to, int i, uint4 pack) const {
+    if (has(i)) *reinterpret_cast<uint4*>(static_cast<uint16_t*>(to) + index(i)) = pack;
+  }
 
   /// Unless `to` is null.
   __device__ void store(void* to, const Halves& halves, Tile& scratch) const {
     if (!to) return;
     const EpiloguePacks packs{halves, scratch};
+    uint4 held[EpiloguePacks::kPacks];
 #pragma unroll
-    for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
-      if (count(i) > 0) *reinterpret_cast<uint4*>(static_cast<uint16_t*>(to) + index(i)) = packs[i];
-    }
+    for (int i = 0; i < EpiloguePacks::kPacks; ++i) held[i] = packs[i];
+#pragma unroll
+    for (int i = 0; i < EpiloguePacks::kPacks; ++i) store(to, i, held[i]);
   }
 
   __device__ uint4 fetch(const void* from, int i) const {
-    if (count(i) == 0) return {};
+    if (!has(i)) return {};
     return *reinterpret_cast<const uint4*>(static_cast<const uint16_t*>(from) + index(i));
   }
 
  private:
   int stride_;
-  int rows_;
+  int rows_;  // from the thread's first on
   int64_t first_;
 };
 
 template <DType Type>
-__device__ cuda::Pack widen(uint4 pack) {
-  return cuda::unpack({{pack.x, pack.y, pack.z, pack.w}}, Type);
+__device__ uint4 narrow(const cuda::Pack& pack) {
+  const cuda::RawPack raw = cuda::repack(pack, Type);
+  return {raw.words[0], raw.words[1], raw.words[2], raw.words[3]};
 }
 
-/// Each thread sends for one row of the piece at `corner`, in a matrix of the result's size.
-__device__ inline void prefetch_piece(const void* matrix, const Pieces& result, Corner corner) {
-  const int row = corner.row + static_cast<int>(threadIdx.x % kWarpgroup);
-  if (row >= result.m) return;
-  prefetch_bytes(static_cast<const uint16_t*>(matrix) + int64_t{row} * result.n + corner.column,
-                 2 * min(kPieceColumns, result.n - corner.column));
+/// Sends for an epilogue's place in a matrix of the result's size, a cache line to a thread.
+__device__ inline void prefetch_place(const void* matrix, const Pieces& result, Corner corner) {
+  const auto thread = static_cast<int>(threadIdx.x % kWarpgroup);
+  const int row = corner.row + thread / 2;
+  const int column = corner.column + thread % 2 * kTile;
+  if (row >= result.m || column >= result.n) return;
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const uint16_t*>(matrix) +
+                                                int64_t{row} * result.n + column));
 }
 
 /// The biases of a piece's two tiles of columns. Each lane fetches one pair of each.
@@ -108,19 +120,19 @@ class Biases {
   uint32_t pairs_[2];
 };
 
-__device__ inline void await_turn(int warpgroup) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(kConsumerThreads) : "memory");
+__device__ inline void await_turn(int group) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kConsumers * kWarpgroup) : "memory");
 }
 
-__device__ inline void give_turn(int warpgroup) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(1 + warpgroup), "n"(kConsumerThreads) : "memory");
+__device__ inline void give_turn(int group) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(1 + group), "n"(kConsumers * kWarpgroup) : "memory");
 }
 
 struct PingPongShared {
   using Stages = Ring<kPieceColumns, 6, kPingPongCluster>;
 
   Stages ring;
-  Tile scratch[2];
+  Tile scratch[kConsumers];
   Stages::Barriers barriers;
 };
 
@@ -152,29 +164,34 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
                   corner.column};
   };
 
-  if (is_consumer()) {
+  const int group = own_warpgroup();
+  if (group < kConsumers) {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    const int group = own_warpgroup();
     pipeline.skip(group * p.pieces.depth);
-    for (int piece = first + group * clusters; piece < p.pieces.count(); piece += 2 * clusters) {
-      Epilogue epilogue{args, p.pieces, corner_of(piece)};
-      PieceSums upper{};
-      PieceSums lower{};
+    for (int piece = first + group * clusters; piece < p.pieces.count();
+         piece += kConsumers * clusters) {
+      const Corner corner = corner_of(piece);
+      Epilogue of_upper{args, p.pieces, corner};
+      Epilogue of_lower{args, p.pieces, {corner.row + kTile, corner.column}};
+      PieceSums upper;
+      PieceSums lower;
       if (piece != first) await_turn(group);
       wgmma_fence(upper, lower);
       pipeline.multiply(p.pieces.depth, [&](const Tile* a, uint64_t b, int step) {
-        multiply_step<Type, Sum::along, kWeights>(upper, locate<Sum::along>(a, step), b);
-        multiply_step<Type, Sum::along, kWeights>(lower, locate<Sum::along>(a + 1, step), b);
+        const bool adds = step > 0 || !pipeline.is_first_stage();
+        multiply_step<Type, Sum::along, kWeights>(upper, locate<Sum::along>(a, step), b, adds);
+        multiply_step<Type, Sum::along, kWeights>(lower, locate<Sum::along>(a + 1, step), b, adds);
       });
       if (piece + clusters < p.pieces.count()) give_turn(1 - group);
       pipeline.finish(upper, lower);
       pipeline.skip(p.pieces.depth);
-      epilogue.finish(upper, 0, shared.scratch[group]);
-      epilogue.finish(lower, 1, shared.scratch[group]);
+      of_upper.finish(upper, shared.scratch[group]);
+      of_lower.finish(lower, shared.scratch[group]);
     }
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    for (int piece = first; is_producer() && piece < p.pieces.count(); piece += clusters) {
+    const bool loads = threadIdx.x % kWarpgroup == 0;
+    for (int piece = first; loads && piece < p.pieces.count(); piece += clusters) {
       pipeline.load(corner_of(piece), p.pieces.depth);
     }
   }
@@ -205,8 +222,9 @@ struct EpilogueOf {
   using Args = Arguments;
   static constexpr Sum kWeights = Weights;
 
-  __device__ Corner tile(int down, int across) const {
-    return {corner.row + down * kTile, corner.column + across * kTile};
+  /// Of the left or the right 64 columns.
+  __device__ TilePacks packs(int across, int parts = 1) const {
+    return {result, {corner.row, corner.column + across * kTile}, parts};
   }
 
   const Args& args;

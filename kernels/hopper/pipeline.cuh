@@ -1,5 +1,5 @@
 // The main loop of a matmul. One warp keeps TMA filling a ring of stages, each 64 terms
-// deep, and two warpgroups multiply what arrives.
+// deep, and the other warpgroups multiply what arrives.
 #pragma once
 
 #include "kernels/hopper/tensor_cores.cuh"
@@ -8,11 +8,6 @@
 namespace hs::kernels::hopper {
 
 inline constexpr int kBlockRows = 2 * kTile;
-inline constexpr int kConsumerThreads = 2 * kWarpgroup;
-inline constexpr int kMatmulThreads = kConsumerThreads + cuda::kWarp;
-
-__device__ inline bool is_consumer() { return threadIdx.x < kConsumerThreads; }
-__device__ inline bool is_producer() { return threadIdx.x == kConsumerThreads; }
 
 struct Factors {
   CUtensorMap a;
@@ -116,7 +111,7 @@ class Pipeline {
   /// earlier kernels are done.
   __device__ Pipeline(const Factors& factors, Ring& ring, Ring::Barriers& barriers, int warpgroups)
       : factors_(factors), ring_(ring), barriers_(barriers) {
-    if (is_producer()) {
+    if (threadIdx.x == 0) {
       prefetch(factors.a);
       prefetch(factors.b);
       for (Barrier& barrier : barriers.filled) barrier.init(1);
@@ -131,7 +126,7 @@ class Pipeline {
   __device__ void load(Corner corner, int depth) {
     constexpr int kShare = Ring::kColumns / kTile / Ring::kClusterSize;
     const int first = static_cast<int>(blockIdx.x % Ring::kClusterSize) * kShare;
-    for (int k = 0; k < depth * kTile; k += kTile, skip(1)) {
+    for (int k = 0; k < depth * kTile; k += kTile, advance()) {
       auto& stage = ring_.stages[slot_];
       Barrier& filled = barriers_.filled[slot_];
       barriers_.emptied[slot_].wait(phase_ - 1);
@@ -165,9 +160,12 @@ class Pipeline {
       wgmma_wait<1>();
       release();
       running_ = slot_;
-      skip(1);
+      advance();
     } while (--depth > 0);
   }
+
+  /// Within `multiply`: whether this is its first stage.
+  __device__ bool is_first_stage() const { return running_ < 0; }
 
   template <class... Registers>
   __device__ void finish(Registers&... sums) {
@@ -182,6 +180,12 @@ class Pipeline {
   }
 
  private:
+  __device__ void advance() {
+    if (++slot_ < Ring::kCount) return;
+    slot_ = 0;
+    ++phase_;
+  }
+
   template <Sum Direction>
   __device__ static Corner place(int at, int k) {
     return Direction == Sum::along ? Corner{at, k} : Corner{k, at};

@@ -13,17 +13,16 @@ struct Rotated : EpilogueOf<RotatedLinear, Sum::along> {
   __device__ Rotated(const Args& given, const Pieces& pieces, Corner at)
       : EpilogueOf{given, pieces, at}, biases{given.product.bias.data, pieces.n, at.column} {}
 
-  __device__ void finish(PieceSums& sums, int down, Tile& scratch) const {
+  __device__ void finish(PieceSums& sums, Tile& scratch) const {
     biases.add_to<Type>(sums);
     const QkvShape& s = args.shape;
     const int before_values = static_cast<int>(s.width() + s.kv_width()) - corner.column;
     if (before_values > 0) {
-      rotate(sums, args.angles, tile(down, 0).row, static_cast<int>(s.head_size), before_values, 1);
+      rotate(sums, args.angles, corner.row, static_cast<int>(s.head_size), before_values, 1);
     }
 #pragma unroll
     for (int across = 0; across < 2; ++across) {
-      TilePacks{result, tile(down, across)}.store(args.product.c.data, narrow<Type>(sums, across),
-                                                  scratch);
+      packs(across).store(args.product.c.data, narrow<Type>(sums, across), scratch);
     }
   }
 

@@ -2,6 +2,7 @@
 // elements of a pair.
 #pragma once
 
+#include "kernels/cuda/sine.cuh"
 #include "kernels/hopper/tensor_cores.cuh"
 #include "kernels/rope.h"
 
@@ -11,16 +12,6 @@ inline bool can_rotate(int64_t head_size) {
   return head_size == 32 || head_size == 64 || head_size == 128;
 }
 
-/// The hardware's sine is accurate only near 0, so whole turns are taken off first. Two floats hold
-/// 2 pi for that, or its rounding would grow with the turns.
-__device__ inline float2 cosine_and_sine(float angle) {
-  constexpr float kTwoPi = 6.28318548F;
-  constexpr float kRestOfTwoPi = -1.74845553e-7F;
-  const float turns = rintf(angle * (1 / kTwoPi));
-  const float rest = fmaf(-turns, kRestOfTwoPi, fmaf(-turns, kTwoPi, angle));
-  return {__cosf(rest), __sinf(rest)};
-}
-
 template <int HeadSize, int Columns>
 __device__ void rotate_heads(Fragment<Columns>& sums, const RopeFrequencies& frequencies,
                              const float (&positions)[2], int columns) {
@@ -28,7 +19,7 @@ __device__ void rotate_heads(Fragment<Columns>& sums, const RopeFrequencies& fre
 #pragma unroll
   for (int i = 0; i < kHalf; ++i) {
     const auto [cosine, sine] =
-        cosine_and_sine(positions[sums.side(i)] * frequencies(sums.column(i)));
+        cuda::cosine_and_sine(positions[sums.side(i)] * frequencies(sums.column(i)));
 #pragma unroll
     for (int head = 0; head < Columns / HeadSize; ++head) {
       if (head * HeadSize >= columns) continue;

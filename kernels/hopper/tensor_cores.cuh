@@ -1,8 +1,6 @@
 // A warpgroup, four consecutive warps, multiplies 64 rows at a time into its registers (wgmma).
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/cuda/pack.cuh"
 #include "kernels/hopper/tiles.cuh"
 
@@ -51,6 +49,11 @@ __device__ Halves narrow(const Fragment<Columns>& sums, int tile = 0) {
   return halves;
 }
 
+template <DType Type>
+__device__ cuda::Pack widen(uint4 pack) {
+  return cuda::unpack({{pack.x, pack.y, pack.z, pack.w}}, Type);
+}
+
 /// Whether a product sums along the rows of a factor's tiles, or down their columns.
 enum class Sum : uint8_t { along, down };
 
@@ -62,7 +65,7 @@ __device__ uint64_t locate(const Tile* tiles, int step) {
   constexpr uint64_t kSwizzled = 1;
   const uint32_t first = shared_address(tiles) / 16 % (1U << 14);
   const int packs = Direction == Sum::along ? 2 : kDepth * 8;
-  return (kSwizzled << 62 | kEightRows << 32 | kNextTile << 16) | (first + step * packs);
+  return (kSwizzled << 62 | kEightRows << 32) | (first + uint32_t{kNextTile << 16} + step * packs);
 }
 
 // Inline PTX must spell out every register and the element type.
@@ -77,75 +80,65 @@ __device__ uint64_t locate(const Tile* tiles, int step) {
 #define HS_30 HS_TEN() HS_TEN(1) HS_TEN(2)
 #define HS_60 HS_30 HS_TEN(3) HS_TEN(4) HS_TEN(5)
 #define HS_120 HS_60 HS_TEN(6) HS_TEN(7) HS_TEN(8) HS_TEN(9) HS_TEN(10) HS_TEN(11)
-#define HS_WGMMA(shape, operands, ...)                                                         \
-  if constexpr (Type == DType::bf16) {                                                         \
-    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 " operands __VA_ARGS__); \
-  } else {                                                                                     \
-    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.f16.f16 " operands __VA_ARGS__);   \
+#define HS_WGMMA_OF(types, shape, adds, operands, ...)                 \
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " adds ", 0;\n"   \
+               "wgmma.mma_async.sync.aligned." shape types operands "}" __VA_ARGS__)
+#define HS_WGMMA(...)                                \
+  if constexpr (Type == DType::bf16) {               \
+    HS_WGMMA_OF(".f32.bf16.bf16 ", __VA_ARGS__);     \
+  } else {                                           \
+    HS_WGMMA_OF(".f32.f16.f16 ", __VA_ARGS__);       \
   }
-#define HS_FACTORS "l"(a), "l"(b), "n"(int{Add}), "n"(static_cast<int>(A)), "n"(static_cast<int>(B))
-#define HS_HELD_FACTORS "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]), "l"(b), "n"(int{Add}), "n"(static_cast<int>(B))
+#define HS_FACTORS "l"(a), "l"(b), "r"(int{adds}), "n"(static_cast<int>(A)), "n"(static_cast<int>(B))
+#define HS_HELD_FACTORS "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]), "l"(locate<Sum::down>(b, step))
 
-/// Starts d = a b, or d += a b, over 16 terms of factors that `locate` has found.
-template <DType Type, Sum A, Sum B, bool Add = true, int Columns>
-__device__ void multiply_step(Fragment<Columns>& d, uint64_t a, uint64_t b) {
+/// Starts d += a b, or d = a b, over 16 terms of factors that `locate` has found.
+template <DType Type, Sum A, Sum B, int Columns>
+__device__ void multiply_step(Fragment<Columns>& d, uint64_t a, uint64_t b, bool adds = true) {
   if constexpr (Columns == 8) {
-    HS_WGMMA("m64n8k16", "{%0,%1,%2,%3}, %4, %5, %6, 1, 1, %7, %8;", : HS_SUMS_4(0) : HS_FACTORS)
+    HS_WGMMA("m64n8k16", "%6", "{%0,%1,%2,%3}, %4, %5, adds, 1, 1, %7, %8;", : HS_SUMS_4(0) : HS_FACTORS)
   } else if constexpr (Columns == 64) {
-    HS_WGMMA("m64n64k16", "{" HS_30 "%30,%31}, %32, %33, %34, 1, 1, %35, %36;",
+    HS_WGMMA("m64n64k16", "%34", "{" HS_30 "%30,%31}, %32, %33, adds, 1, 1, %35, %36;",
              : HS_SUMS_32(0) : HS_FACTORS)
   } else if constexpr (Columns == 128) {
-    HS_WGMMA("m64n128k16", "{" HS_60 "%60,%61,%62,%63}, %64, %65, %66, 1, 1, %67, %68;",
+    HS_WGMMA("m64n128k16", "%66", "{" HS_60 "%60,%61,%62,%63}, %64, %65, adds, 1, 1, %67, %68;",
              : HS_SUMS_64(0) : HS_FACTORS)
   } else {
     static_assert(Columns == 256);
-    HS_WGMMA("m64n256k16",
-             "{" HS_120 "%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, %130, 1, 1, %131, %132;",
+    HS_WGMMA("m64n256k16", "%130",
+             "{" HS_120 "%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, adds, 1, 1, %131, %132;",
              : HS_SUMS_128(0) : HS_FACTORS)
   }
 }
 
-/// The same for the `step`-th 16 terms of an `a` in registers.
-template <DType Type, Sum B, bool Add = true, int Columns>
-__device__ void multiply_step(Fragment<Columns>& d, const Halves& a, int step, uint64_t b) {
-  const uint32_t* pairs = a.pairs + 4 * step;
-  if constexpr (Columns == 64) {
-    HS_WGMMA("m64n64k16", "{" HS_30 "%30,%31}, {%32,%33,%34,%35}, %36, %37, 1, 1, %38;",
-             : HS_SUMS_32(0) : HS_HELD_FACTORS)
-  } else {
-    static_assert(Columns == 128);
-    HS_WGMMA("m64n128k16", "{" HS_60 "%60,%61,%62,%63}, {%64,%65,%66,%67}, %68, %69, 1, 1, %70;",
-             : HS_SUMS_64(0) : HS_HELD_FACTORS)
+/// Starts d += a b, for an `a` in registers and a `b` of tiles side by side.
+template <DType Type, int Columns>
+__device__ void add_product(Fragment<Columns>& d, const Halves& a, const Tile* b) {
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+    const uint32_t* pairs = a.pairs + 4 * step;
+    if constexpr (Columns == 64) {
+      HS_WGMMA("m64n64k16", "1", "{" HS_30 "%30,%31}, {%32,%33,%34,%35}, %36, adds, 1, 1, 1;",
+               : HS_SUMS_32(0) : HS_HELD_FACTORS)
+    } else {
+      static_assert(Columns == 128);
+      HS_WGMMA("m64n128k16", "1", "{" HS_60 "%60,%61,%62,%63}, {%64,%65,%66,%67}, %68, adds, 1, 1, 1;",
+               : HS_SUMS_64(0) : HS_HELD_FACTORS)
+    }
   }
 }
 // clang-format on
 // NOLINTEND(bugprone-branch-clone)
 
-/// Starts d += a b, where `b` is tiles side by side.
-template <DType Type, int Columns>
-__device__ void add_product(Fragment<Columns>& d, const Halves& a, const Tile* b) {
-#pragma unroll
-  for (int step = 0; step < kSteps; ++step) {
-    multiply_step<Type, Sum::down>(d, a, step, locate<Sum::down>(b, step));
-  }
-}
-
-/// Starts d = a b', where each is tiles side by side. Those of `a` may be in registers.
-template <DType Type, class Rows, int Tiles>
-__device__ void dot_rows(Fragment<kTile>& d, const Rows (&a)[Tiles], const Tile (&b)[Tiles]) {
+/// Starts d = a b', where each is tiles side by side.
+template <DType Type, int Tiles>
+__device__ void dot_rows(Fragment<kTile>& d, const Tile (&a)[Tiles], const Tile (&b)[Tiles]) {
   using enum Sum;
-  const auto multiply = [&]<bool Add>(int tile, int step) {
-    const uint64_t located = locate<along>(b + tile, step);
-    if constexpr (std::is_same_v<Rows, Halves>) {
-      multiply_step<Type, along, Add>(d, a[tile], step, located);
-    } else {
-      multiply_step<Type, along, along, Add>(d, locate<along>(a + tile, step), located);
-    }
-  };
-  multiply.template operator()<false>(0, 0);
 #pragma unroll
-  for (int i = 1; i < Tiles * kSteps; ++i)
-    multiply.template operator()<true>(i / kSteps, i % kSteps);
+  for (int i = 0; i < Tiles * kSteps; ++i) {
+    multiply_step<Type, along, along>(d, locate<along>(a + i / kSteps, i % kSteps),
+                                      locate<along>(b + i / kSteps, i % kSteps), i > 0);
+  }
 }
 
 /// Of the four threads that share a row.
@@ -154,9 +147,12 @@ __device__ inline float sum_of_row(float value) {
   return value + __shfl_xor_sync(0xFFFFFFFF, value, 2);
 }
 
-/// Through a shuffle, which tells the compiler that a warp agrees on it.
+/// A shuffle tells the compiler that a warp agrees on a value. What follows from it, such as where
+/// a factor lies, can then stay in the uniform registers that wgmma reads.
+__device__ inline int uniform(int value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
+
 __device__ inline int own_warpgroup() {
-  return __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpgroup, 0);
+  return uniform(static_cast<int>(threadIdx.x) / kWarpgroup);
 }
 
 /// Keeps the compiler from moving a use of these registers across this point. The loops count,
@@ -193,26 +189,6 @@ __device__ void wgmma_wait(Registers&... registers) {
   (pin(registers), ...);
 }
 
-/// The pack of a tile that this lane names to ldmatrix and stmatrix, for the `step`-th 16 columns.
-__device__ inline uint32_t matrix_address(const Tile& tile, int step) {
-  const unsigned lane = threadIdx.x % cuda::kWarp;
-  const unsigned row = threadIdx.x % kWarpgroup / cuda::kWarp * kWarpRows + lane % kWarpRows;
-  return shared_address(&tile.packs[row][(2 * step + lane / kWarpRows) ^ lane % 8]);
-}
-
-__device__ inline Halves load_halves(const Tile& tile) {
-  Halves halves;
-#pragma unroll
-  for (int step = 0; step < kSteps; ++step) {
-    uint32_t* pairs = halves.pairs + 4 * step;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
-                 : "r"(matrix_address(tile, step))
-                 : "memory");
-  }
-  return halves;
-}
-
 /// Rearranges a warp's 16 rows of `halves` into packs, through the same rows of `scratch`, so that
 /// it can write whole cache lines. A thread gets one column of packs, from every fourth row.
 struct EpiloguePacks {
@@ -225,14 +201,17 @@ struct EpiloguePacks {
   __device__ static int column() { return static_cast<int>(threadIdx.x % 8) * cuda::kPack; }
 
   __device__ EpiloguePacks(const Halves& halves, Tile& scratch) : scratch_(scratch) {
+    const unsigned lane = threadIdx.x % cuda::kWarp;
+    const unsigned own_row = threadIdx.x % kWarpgroup / cuda::kWarp * kWarpRows + lane % kWarpRows;
     __syncwarp();  // the scratch rows have been read
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const uint32_t* pairs = halves.pairs + 4 * step;
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
-                       matrix_address(scratch, step)),
-                   "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-                   : "memory");
+      const uint4* to = &scratch.packs[own_row][(2 * step + lane / kWarpRows) ^ lane % 8];
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(to)),
+          "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+          : "memory");
     }
     __syncwarp();
   }

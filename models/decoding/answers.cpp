@@ -43,7 +43,7 @@ std::vector<Ids> generate_answers(const T5& model, const std::vector<Ids>& sourc
     any_goes_on = false;
     for (int64_t row = 0; row < rows; ++row) {
       if (std::ssize(answers[row]) < drawn) continue;  // it has ended
-      newest[row] = samplers[row].draw(reshape(slice(logits, row, row + 1), {-1})).id;
+      newest[row] = Sampler::read(samplers[row].draw(reshape(slice(logits, row, row + 1), {-1})));
       if (std::ranges::count(options.end_tokens, newest[row]) > 0) continue;
       answers[row].push_back(newest[row]);
       any_goes_on = true;

@@ -13,6 +13,8 @@ namespace {
 
 // A long prompt is read in pieces, which bounds the memory of its activations.
 constexpr size_t kMostReadAtOnce = 256;
+// A GPU draws this many tokens before the host looks at them, so that it seldom waits for the host.
+constexpr int64_t kDrawnAtOnce = 8;
 
 /// A sequence that the model reads: a prompt, and then one token at a time by replaying a graph.
 class Reader {
@@ -46,7 +48,10 @@ class Reader {
     id_.copy_from(id);
     position_.copy_from(slice(positions_, length_, length_ + 1));
     ++length_;
-    const auto step = [this] { logits_ = model_.next_logits_at(id_, position_, cache_); };
+    // A failed draw is -1. The sampler is to report that, and not the embedding.
+    const auto step = [this] {
+      logits_ = model_.next_logits_at(where(lt(id_, 0), 0, id_), position_, cache_);
+    };
     if (!graph_ && model_.context().kernels().graph) graph_.emplace(model_.context(), step);
     graph_ ? graph_->replay() : step();
     return logits_;
@@ -77,21 +82,28 @@ std::vector<int32_t> generate(const TinyTransformer& model, const std::vector<in
   const auto start_with_last = [&](int64_t count) {
     return reader.start_with(std::span{text}.last(std::min(count, std::ssize(text))));
   };
-  Sampler::Token token;
-  for (int64_t drawn = 0; drawn < options.max_tokens; ++drawn) {
-    if (drawn == 0) {
-      token = sampler.draw(start_with_last(window));
-    } else if (reader.length() < window) {
-      token = sampler.draw(reader.append(token.on_device));
-    } else {
+  const auto answer = [&] { return std::vector(text.begin() + std::ssize(prompt), text.end()); };
+  const int64_t at_once = model.context().device().is_cuda() ? kDrawnAtOnce : 1;
+  std::vector<Tensor> tokens;
+  for (int64_t left = options.max_tokens; left > 0; left -= std::ssize(tokens)) {
+    if (tokens.empty()) {
+      tokens = {sampler.draw(start_with_last(window))};
+    } else if (reader.length() == window) {
       // Sliding by one token would move every position, and so refill the cache for each token.
-      token = sampler.draw(start_with_last((window + 1) / 2));
+      tokens = {sampler.draw(start_with_last((window + 1) / 2))};
+    } else {
+      Tensor last = tokens.back();
+      tokens.resize(std::min({at_once, left, window - reader.length()}));
+      for (Tensor& token : tokens) last = token = sampler.draw(reader.append(last));
     }
-    if (std::ranges::count(options.end_tokens, token.id) > 0) break;
-    text.push_back(token.id);
-    if (options.on_token) options.on_token(token.id);
+    for (const Tensor& token : tokens) {
+      const int32_t id = Sampler::read(token);
+      if (std::ranges::count(options.end_tokens, id) > 0) return answer();
+      text.push_back(id);
+      if (options.on_token) options.on_token(id);
+    }
   }
-  return {text.begin() + std::ssize(prompt), text.end()};
+  return answer();
 }
 
 }  // namespace hs

@@ -16,13 +16,15 @@ Sampler::Sampler(const GenerateOptions& options)
           "top_k must be at least 0, and vocab_size at least 1");
 }
 
-Sampler::Token Sampler::draw(const Tensor& logits) {
-  const Tensor token =
-      sample_class(slice(logits, 0, std::min(logits.size(), options_.vocab_size)),
-                   random_.fraction(), {options_.temperature, options_.top_k, options_.top_p});
+Tensor Sampler::draw(const Tensor& logits) {
+  return sample_class(slice(logits, 0, std::min(logits.size(), options_.vocab_size)),
+                      random_.fraction(), {options_.temperature, options_.top_k, options_.top_p});
+}
+
+int32_t Sampler::read(const Tensor& token) {
   const int32_t id = token.to_ints()[0];
   if (id < 0) throw Error{"generate: the model's logits are not finite"};
-  return {id, token};
+  return id;
 }
 
 }  // namespace hs

@@ -8,16 +8,13 @@ namespace hs {
 /// Draws tokens where their logits are, so that only the token comes back to the host.
 class Sampler {
  public:
-  struct Token {
-    int32_t id = 0;
-    Tensor on_device{};  // int32 [1]
-  };
-
   /// `options` must outlive it.
   explicit Sampler(const GenerateOptions& options);
 
-  /// From logits [vocabulary].
-  Token draw(const Tensor& logits);
+  /// An int32 [1] on the device, from logits [vocabulary]. It does not wait for them.
+  Tensor draw(const Tensor& logits);
+  /// Waits for what `draw` gave.
+  static int32_t read(const Tensor& token);
 
  private:
   const GenerateOptions& options_;

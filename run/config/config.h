@@ -84,6 +84,7 @@ struct Config {
   std::vector<std::string> sample_prompts;
   int64_t checkpoint_every = 0;
   int64_t keep_checkpoints = 5;
+  bool checkpoints = true;
   std::optional<std::filesystem::path> out_dir;
   bool deterministic = false;
   std::vector<std::string> freeze;

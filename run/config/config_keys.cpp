@@ -150,6 +150,7 @@ std::vector<Key> keys_of(Config& c) {
       text_key("train.sample_prompts", c.sample_prompts, prompts()),
       key("train.checkpoint_every", c.checkpoint_every, count),
       key("train.keep_checkpoints", c.keep_checkpoints, count),
+      key("train.checkpoints", c.checkpoints, boolean()),
       text_key("train.out_dir", c.out_dir, or_absent(Absent::automatic, path())),
       key("train.deterministic", c.deterministic, boolean()),
       key("train.from_program", c.from_program, program_parts()),

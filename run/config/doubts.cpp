@@ -13,6 +13,7 @@ class Doubts {
     add_if(config.is_blank, config.name, " sets no key, so the run has tiny.yaml's settings");
     if (std::ranges::count(config.from_program, ProgramPart::data) == 0) check_data();
     if (config.steps > 0) check_rates();
+    add_if(!config.checkpoints, "train.checkpoints is false, so the trained model is not saved");
     const LoraOptions& lora = config.lora;
     add_if(lora.rank == 0 && (lora.alpha != 0 || lora.dropout != 0 || !lora.targets.empty()),
            "lora.rank is 0, so the other keys of lora have no effect and every weight is trained");

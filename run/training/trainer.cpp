@@ -170,7 +170,7 @@ class Trainer {
   }
 
   void check_disk() {
-    if (!unsaved_ && progress_.step >= config_.steps) return;
+    if (!config_.checkpoints || (!unsaved_ && progress_.step >= config_.steps)) return;
     int64_t held = 1;
     for (const int64_t every : {config_.checkpoint_every, config_.eval_every}) {
       if (every > 0) held += std::max<int64_t>(config_.steps - 1, 0) / every;
@@ -181,12 +181,16 @@ class Trainer {
     write([&](RunFolder& folder) { folder.check_room(held, options_.log); });
   }
 
+  void reserve_copy() {
+    if (config_.checkpoints) writer_.reserve_copy(step_);
+  }
+
   void take_steps() {
     const bool has_steps = progress_.step < config_.steps;
-    if (has_steps && setup_.context.device().is_cuda()) writer_.reserve_copy(step_);
+    if (has_steps && setup_.context.device().is_cuda()) reserve_copy();
     close_step();  // a resumed one may have been stopped before its validation
     while (progress_.step < config_.steps && !on_any_rank(ranks_, should_stop()) && take_step()) {
-      writer_.reserve_copy(step_);  // on the CPU, only once a step has taken what it needs
+      reserve_copy();  // on the CPU, only once a step has taken what it needs
       close_step();
     }
   }
@@ -321,7 +325,7 @@ class Trainer {
 
   void save() {
     pause();
-    if (unsaved_) writer_.save(step_, progress_);
+    if (unsaved_ && config_.checkpoints) writer_.save(step_, progress_);
     unsaved_ = false;
   }
 

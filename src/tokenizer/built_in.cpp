@@ -10,7 +10,9 @@ namespace {
 std::string tokenizer_json(const std::vector<char32_t>& tokens, const Json& pre_tokenizer,
                            const Json& decoder) {
   Json vocabulary = Json::object();
-  for (size_t id = 0; id < tokens.size(); ++id) vocabulary[to_utf8(tokens[id])] = id;
+  // Appended, since an ordered object would search all its keys for each new one.
+  auto& entries = vocabulary.get_ref<Json::object_t&>();
+  for (size_t id = 0; id < tokens.size(); ++id) entries.emplace_back(to_utf8(tokens[id]), id);
   return to_document(
       {{"version", "1.0"},
        {"added_tokens", Json::array()},

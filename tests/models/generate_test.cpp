@@ -62,7 +62,7 @@ TEST_P(Sampling, KeepsTheFirstOfEqualLogitsInALargeVocabulary) {
 
 TEST_P(Sampling, RefusesBadOptionsAndLogits) {
   const auto draw = [&](const GenerateOptions& options, float last) {
-    return Sampler{options}.draw(floats({1, 2, last})).id;
+    return Sampler::read(Sampler{options}.draw(floats({1, 2, last})));
   };
   EXPECT_TRUE(throws([&] { draw({.temperature = -1}, 0); }, "temperature is -1"));
   EXPECT_TRUE(throws([&] { draw({.top_p = 0}, 0); }, "top_p is 0"));

@@ -11,6 +11,14 @@ using testing::Not;
 
 HS_SUITE(Train, TrainTest, kBackendsAndTypes);
 
+HS_SUITE(TimedRun, TrainTest, kBackends);
+
+TEST_P(TimedRun, WritesItsSummaryButNoCheckpoint) {
+  ASSERT_EQ(shell(train("--set 'train={steps: 3, checkpoint_every: 1, checkpoints: false}'")), 0);
+  EXPECT_THAT(text("stderr"), HasSubstr("the trained model is not saved"));
+  EXPECT_EQ(shell("test -f run/summary.json && ! ls run/checkpoints/step-*"), 0);
+}
+
 TEST_P(Train, LearnsATextAndWritesTheRunsFiles) {
   write_story();
   ASSERT_EQ(

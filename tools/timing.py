@@ -1,0 +1,124 @@
+"""What the scripts that time Halfstep share: running it and its peers, and printing tables."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+TOOLS = Path(__file__).resolve().parent
+MIB = 1 << 20
+NO_CHECKPOINTS = "train.checkpoints=false"
+
+Json = dict[str, Any]
+Table = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    config: str
+    precision: str
+    steps: int
+    settings: tuple[str, ...] = ()
+    shape: str = ""  # its name in shapes.py, if that is not the config's
+
+    @property
+    def name(self) -> str:
+        return f"{self.shape or self.config}, {self.precision}"
+
+
+def output_of(command: list[str], environment: dict[str, str] | None = None) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class Halfstep:
+    program: str
+    device: str
+
+    def train(self, workload: Workload, *more: str) -> Json:
+        with tempfile.TemporaryDirectory() as folder:
+            settings = [
+                f"device={self.device}",
+                f"amp.precision={workload.precision}",
+                f"train.steps={workload.steps}",
+                f"train.out_dir={folder}/run",
+                "data.val_fraction=0",
+                *workload.settings,
+                *more,
+            ]
+            flags = [word for setting in settings for word in ("--set", setting)]
+            output_of([self.program, "train", "--config", f"{workload.config}.yaml", *flags])
+            summary: Json = json.loads(Path(folder, "run", "summary.json").read_text())
+            return summary
+
+    def bench(self, name: str, *flags: str) -> dict[str, Json]:
+        command = [self.program, "bench", "--device", self.device, "--json", "--seconds", "0.1"]
+        rows = json.loads(output_of([*command, name, *flags]))[name]["rows"]
+        return {row["name"]: row for row in rows}
+
+
+def peer_environment() -> dict[str, str]:
+    """Several processes may compile at once, and each would start a worker for every core."""
+    return {"TORCHINDUCTOR_COMPILE_THREADS": "2", **os.environ}
+
+
+def peer_command(script: str, *arguments: str) -> list[str]:
+    return [sys.executable, str(TOOLS / script), *arguments]
+
+
+def add_peer_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--warm", action="store_true", help="only fill the compiler's cache")
+    parser.add_argument("--wait", action="store_true", help="before timing, say ready and wait for a line")
+
+
+def await_turn(args: argparse.Namespace) -> None:
+    """A peer's side of `time_peers`."""
+    if args.wait:
+        input("ready\n")
+
+
+def warm_peers(commands: list[list[str]]) -> None:
+    """Fills the compiler's cache, for all at once."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda command: output_of([*command, "--warm"], peer_environment()), commands))
+
+
+def time_peers(commands: list[list[str]]) -> list[Json]:
+    """Each has a process of its own, so that its peak of memory is its own. All get ready at once,
+    and then have the device in turn."""
+    pipe, environment = subprocess.PIPE, peer_environment()
+    processes = [
+        subprocess.Popen([*command, "--wait"], stdin=pipe, stdout=pipe, text=True, env=environment)
+        for command in commands
+    ]
+    for process in processes:
+        assert process.stdout
+        while process.stdout.readline() not in ("ready\n", ""):
+            pass
+    results = []
+    for command, process in zip(commands, processes, strict=True):
+        lines, _ = process.communicate("go\n")
+        if process.returncode != 0:
+            sys.exit(f"{' '.join(command)} failed")
+        results.append(json.loads(lines.splitlines()[-1]))
+    return results
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}x"
+
+
+def show(table: Table) -> None:
+    columns = len(table[0])
+    for row in (table[0], ["---"] * columns, *table[1:]):
+        print("| " + " | ".join(row + [""] * (columns - len(row))) + " |")
+    print(flush=True)
