@@ -12,7 +12,8 @@
 
 namespace hs::kernels {
 
-/// A linear layer with an activation: c = f(product), and `slope`, if wanted, is f'(product). A
+/// A linear layer with an activation. Its product is rounded to the half type first, as between two
+/// ops. Then c = f(product), and `slope`, if wanted, is f'(product). A
 /// dropout multiplies both.
 struct ActivatedLinear {
   Matmul product;

@@ -17,7 +17,9 @@ namespace {
 
 constexpr int kThreads = 512;
 constexpr int kKeysInFlight = 4;
-constexpr int kKeysOfASplit = 1024;
+constexpr int kKeysOfASplit = 128;
+/// Up to this many keys, one block takes less time than a second kernel does.
+constexpr int kMostUnsplitKeys = 384;
 /// The elements of a head that one block mixes. A wider head takes several.
 constexpr int kColumns = kWarp * kPack;
 
@@ -80,19 +82,30 @@ __device__ void prepare(const CachedAttention& args, const CachedAttention::Quer
   __syncthreads();
 }
 
-/// Sends for the head's first keys and values, while the kernel before this one still runs. That is
-/// safe whatever it writes.
-__device__ void prefetch_head(const CachedAttention& args) {
+struct KeyRange {
+  int64_t first;
+  int64_t end;
+};
+
+__device__ KeyRange own_split(int64_t seen) {
+  const int64_t share = (static_cast<unsigned>(seen) + gridDim.y - 1) / gridDim.y;
+  return {blockIdx.y * share, min(seen, (blockIdx.y + 1) * share)};
+}
+
+/// Sends for the block's first keys and values, while the kernel before this one still runs. If
+/// that writes the position, the wrong ones come, which does no harm.
+__device__ void prefetch_split(const CachedAttention& args) {
   constexpr int kCacheLine = 128;
   const CachedAttention::Query query = args.query(blockIdx.x);
+  const int64_t past = args.position ? max(0, __ldcv(args.position)) : args.past;
+  const KeyRange keys = own_split(min(past + 1, args.capacity));
+  const int64_t key = keys.first + threadIdx.x;
+  if (key >= keys.end) return;
   const int64_t size = args.cache.dtype == DType::fp32 ? 4 : 2;
-  for (int64_t key = threadIdx.x; key < min(args.most_keys(), int64_t{kKeysOfASplit});
-       key += kThreads) {
-    const char* row = static_cast<const char*>(args.cache.data) + key * args.cache_width() * size;
-    for (int64_t at = 0; at < args.shape.head_size * size; at += kCacheLine) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(row + query.keys * size + at));
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(row + query.values * size + at));
-    }
+  const char* row = static_cast<const char*>(args.cache.data) + key * args.cache_width() * size;
+  for (int64_t at = 0; at < args.shape.head_size * size; at += kCacheLine) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(row + query.keys * size + at));
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(row + query.values * size + at));
   }
 }
 
@@ -116,13 +129,13 @@ template <class Access>
 __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAttention::Query& query,
                                    const float* q, int lanes) {
   const int64_t d = args.shape.head_size;
-  const int64_t share = (static_cast<unsigned>(query.seen) + gridDim.y - 1) / gridDim.y;
-  const int64_t end = min(query.seen, (blockIdx.y + 1) * share);
+  const KeyRange split = own_split(query.seen);
+  const int64_t end = split.end;
   const int groups = kThreads / lanes;
   const int own = static_cast<int>(threadIdx.x) % lanes * kPack;
   const int64_t column = blockIdx.z * kColumns + own;
   RunningMix running;
-  for (int64_t first = blockIdx.y * share; first < end; first += groups * kKeysInFlight) {
+  for (int64_t first = split.first; first < end; first += groups * kKeysInFlight) {
     const auto key_of = [&](int i) { return first + i * groups + threadIdx.x / lanes; };
     const auto fetch_row = [&](int i, int64_t offset, int64_t at) {
       return fetch<Access>(args.cached(), offset + key_of(i) * args.cache_width() + at,
@@ -160,7 +173,7 @@ __global__ void __launch_bounds__(kThreads)
     attend_to_cache(CachedAttention args, int lanes, Partials partials) {
   extern __shared__ float q[];
   __shared__ float of_warps[kThreads / kWarp][kColumns + 1];  // the last is the weights' sum
-  if (gridDim.y == 1 && args.shape.length == 1) prefetch_head(args);
+  if (args.shape.length == 1) prefetch_split(args);
   await_earlier_kernels();
   if (args.position) args.past = *args.position;
   if (args.past < 0 || args.past >= args.capacity) {
@@ -202,16 +215,18 @@ __global__ void __launch_bounds__(kColumns)
   const int64_t column = blockIdx.y * kColumns + threadIdx.x;
   if (column >= d) return;
   const int64_t first = int64_t{blockIdx.x} * splits;
-  float maximum = -FLT_MAX;
-  for (int i = 0; i < splits; ++i) maximum = fmaxf(maximum, partials.totals[first + i].maximum);
+  Exponentials all{-FLT_MAX, 0};
   float mixed = 0;
-  float sum = 0;
-  for (int64_t part = first; part < first + splits; ++part) {
-    const float shrink = fast_exp2((partials.totals[part].maximum - maximum) * kLog2E);
-    mixed += partials.mixed[part * d + column] * shrink;
-    sum += partials.totals[part].sum * shrink;
+#pragma unroll 8
+  for (int i = 0; i < splits; ++i) {
+    const Exponentials part = partials.totals[first + i];
+    const float higher = fmaxf(all.maximum, part.maximum);
+    const float shrink = fast_exp2((all.maximum - higher) * kLog2E);
+    const float weight = fast_exp2((part.maximum - higher) * kLog2E);
+    mixed = mixed * shrink + partials.mixed[(first + i) * d + column] * weight;
+    all = {higher, all.sum * shrink + part.sum * weight};
   }
-  store(y, blockIdx.x * d + column, 1, {{mixed / sum}});
+  store(y, blockIdx.x * d + column, 1, {{mixed / all.sum}});
 }
 
 auto kernel_for(const CachedAttention& args) {
@@ -226,6 +241,7 @@ auto kernel_for(const CachedAttention& args) {
 }
 
 int splits_of(const Cuda& cuda, const CachedAttention& args) {
+  if (args.most_keys() <= kMostUnsplitKeys) return 1;
   return static_cast<int>(std::max<int64_t>(1, std::min(ceil_div(args.most_keys(), kKeysOfASplit),
                                                         cuda.multiprocessors / args.queries())));
 }

@@ -1,3 +1,4 @@
+#include "kernels/cuda/dropout.cuh"
 #include "kernels/cuda/nonlinearities.cuh"
 #include "kernels/fused_matmul.h"
 #include "kernels/hopper/ping_pong.cuh"
@@ -18,29 +19,33 @@ struct Forward : EpilogueOf<ActivatedLinear, Sum::along> {
     biases.add_to<Type>(sums);
 #pragma unroll
     for (int across = 0; across < 2; ++across) {
-      Fragment<kTile> values;
-      Fragment<kTile> slopes;
-#pragma unroll
-      for (int i = 0; i < values.kSize; ++i) {
-        const Tangent tangent = F::at(sums[across * values.kSize + i]);
-        values[i] = tangent.value;
-        slopes[i] = tangent.slope;
-      }
-      if (args.dropout_key) drop(across, values, slopes);
-      packs(across).store(args.product.c.data, narrow<Type>(values), scratch);
-      packs(across).store(args.slope.data, narrow<Type>(slopes), scratch);
+      const EpiloguePacks products{narrow<Type>(sums, across), scratch};
+      const TilePacks place = packs(across);
+      args.dropout_key ? activate<true>(products, place) : activate<false>(products, place);
     }
   }
 
-  __device__ void drop(int across, Fragment<kTile>& values, Fragment<kTile>& slopes) const {
-    const DropoutMask mask{args.dropout_key, args.dropout};
+  /// Wholly unrolled, this would be more code than the instruction cache holds.
+  template <bool Drops>
+  __device__ void activate(const EpiloguePacks& products, const TilePacks& place) const {
+    const DropoutMask mask{Drops ? args.dropout_key : nullptr, args.dropout};
+#pragma unroll 2
+    for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
+      Pack values = widen<Type>(products[i]);
+      Pack slopes;
 #pragma unroll
-    for (int i = 0; i < values.kSize; ++i) {
-      const int64_t row = corner.row + values.row(values.side(i));
-      const int pair = corner.column + across * kTile + values.column(i - i % 2);
-      const float kept = mask.factor(mask.draw(row * result.n + pair), i % 2);
-      values[i] *= kept;
-      slopes[i] *= kept;
+      for (int j = 0; j < kPack; ++j) {
+        const Tangent tangent = F::at(values[j]);
+        values[j] = tangent.value;
+        slopes[j] = tangent.slope;
+      }
+      if constexpr (Drops) {
+        const Pack kept = mask_at(mask, WholePacks::start(place.index(i)));
+        values = values * kept;
+        slopes = slopes * kept;
+      }
+      place.store(args.product.c.data, i, narrow<Type>(values));
+      if (args.slope.data) place.store(args.slope.data, i, narrow<Type>(slopes));
     }
   }
 
@@ -64,15 +69,12 @@ template <DType Type>
 struct Backward : EpilogueOf<ActivatedLinearBackward, Sum::down> {
   __device__ Backward(const Args& given, const Pieces& pieces, Corner at)
       : EpilogueOf{given, pieces, at} {
-#pragma unroll
-    for (int across = 0; across < 2; ++across) {
-#pragma unroll
-      for (int i = 0; i < EpiloguePacks::kPacks; ++i)
-        slopes[across][i] = packs(across).fetch(args.slope.data, i);
-    }
+    fetch_slopes(0);
+    prefetch_place(args.slope.data, result, corner);
   }
 
-  __device__ void finish(const PieceSums& sums, Tile& scratch) const {
+  __device__ void finish(const PieceSums& sums, Tile& scratch) {
+    fetch_slopes(1);
 #pragma unroll
     for (int across = 0; across < 2; ++across) {
       const EpiloguePacks products{narrow<Type>(sums, across), scratch};
@@ -85,6 +87,12 @@ struct Backward : EpilogueOf<ActivatedLinearBackward, Sum::down> {
                              multiply_pairs<Type>(a.z, b.z), multiply_pairs<Type>(a.w, b.w)});
       }
     }
+  }
+
+  __device__ void fetch_slopes(int across) {
+#pragma unroll
+    for (int i = 0; i < EpiloguePacks::kPacks; ++i)
+      slopes[across][i] = packs(across).fetch(args.slope.data, i);
   }
 
   uint4 slopes[2][EpiloguePacks::kPacks];

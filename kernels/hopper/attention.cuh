@@ -323,7 +323,7 @@ struct HeadsOutput {
       for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
         const int token = tile * kTile + EpiloguePacks::row(i);
         if (token < length && column < head_size) {
-          *reinterpret_cast<uint4*>(first + int64_t{token} * stride) = packs[i];
+          store_pack(first + int64_t{token} * stride, packs[i]);
         }
       }
     }

@@ -51,7 +51,7 @@ template <DType Type>
 struct Backward : EpilogueOf<GatedLinearBackward, Sum::down> {
   static constexpr int kPacks = EpiloguePacks::kPacks;
   /// The packs that load while one is worked on.
-  static constexpr int kAhead = 4;
+  static constexpr int kAhead = 2;
 
   __device__ Backward(const Args& given, const Pieces& pieces, Corner at)
       : EpilogueOf{given, pieces, at} {

@@ -1,9 +1,10 @@
-// A linear layer with an epilogue. The two warpgroups take turns, each with 128 x 128 sums of its
-// own: while one has the tensor cores, the other runs its epilogue. That hides the epilogue's waits
-// for memory, but hardly its instructions, each of which costs the tensor cores about a cycle.
+// A linear layer with an epilogue. Two teams of two warpgroups take turns, each with 128 x 128 sums
+// of its own: while one has the tensor cores, the other runs its epilogue. That hides the
+// epilogue's waits for memory, but its instructions still slow the tensor cores, so each one
+// counts.
 //
-// An epilogue is for 64 rows. It has `Args`, and `kWeights` to say how the second factor is stored.
-// It is made before the products, so that it can send for what it will read, and
+// An epilogue is for a warpgroup's 64 rows. It has `Args`, and `kWeights` to say how the second
+// factor is stored. It is made before the products, so that it can send for what it will read, and
 // `finish(sums, scratch)` comes after them.
 #pragma once
 
@@ -15,7 +16,9 @@ namespace hs::kernels::hopper {
 
 inline constexpr int kPieceColumns = 2 * kTile;
 inline constexpr int kPingPongCluster = 2;
-inline constexpr int kConsumers = 2;
+inline constexpr int kTeams = 2;
+inline constexpr int kTeamWarpgroups = kBlockRows / kTile;
+inline constexpr int kConsumers = kTeams * kTeamWarpgroups;
 /// One thread loads. It has a whole warpgroup, so that this can hand its registers to the others.
 inline constexpr int kPingPongThreads = (kConsumers + 1) * kWarpgroup;
 
@@ -48,7 +51,7 @@ class TilePacks {
   __device__ int64_t index(int i) const { return first_ + int64_t{4 * i} * stride_; }
 
   __device__ void store(void* to, int i, uint4 pack) const {
-    if (has(i)) *reinterpret_cast<uint4*>(static_cast<uint16_t*>(to) + index(i)) = pack;
+    if (has(i)) store_pack(static_cast<uint16_t*>(to) + index(i), pack);
   }
 
   /// Unless `to` is null.
@@ -120,12 +123,12 @@ class Biases {
   uint32_t pairs_[2];
 };
 
-__device__ inline void await_turn(int group) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kConsumers * kWarpgroup) : "memory");
+__device__ inline void await_turn(int team) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(kConsumers * kWarpgroup) : "memory");
 }
 
-__device__ inline void give_turn(int group) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(1 + group), "n"(kConsumers * kWarpgroup) : "memory");
+__device__ inline void give_turn(int team) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(1 + team), "n"(kConsumers * kWarpgroup) : "memory");
 }
 
 struct PingPongShared {
@@ -153,8 +156,8 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
               const __grid_constant__ typename Epilogue::Args args) {
   constexpr Sum kWeights = Epilogue::kWeights;
   auto& shared = shared_as<PingPongShared>();
-  Pipeline<Type, PingPongShared::Stages, Sum::along, kWeights> pipeline{p.factors, shared.ring,
-                                                                        shared.barriers, 1};
+  Pipeline<Type, PingPongShared::Stages, Sum::along, kWeights> pipeline{
+      p.factors, shared.ring, shared.barriers, kTeamWarpgroups};
   if (p.is_wanted && *p.is_wanted == 0) return;
   const auto first = static_cast<int>(blockIdx.x / kPingPongCluster);
   const auto clusters = static_cast<int>(gridDim.x / kPingPongCluster);
@@ -166,30 +169,27 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
 
   const int group = own_warpgroup();
   if (group < kConsumers) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    pipeline.skip(group * p.pieces.depth);
-    for (int piece = first + group * clusters; piece < p.pieces.count();
-         piece += kConsumers * clusters) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
+    const int team = group / kTeamWarpgroups;
+    const int down = group % kTeamWarpgroups;
+    pipeline.skip(team * p.pieces.depth);
+    for (int piece = first + team * clusters; piece < p.pieces.count();
+         piece += kTeams * clusters) {
       const Corner corner = corner_of(piece);
-      Epilogue of_upper{args, p.pieces, corner};
-      Epilogue of_lower{args, p.pieces, {corner.row + kTile, corner.column}};
-      PieceSums upper;
-      PieceSums lower;
-      if (piece != first) await_turn(group);
-      wgmma_fence(upper, lower);
+      Epilogue epilogue{args, p.pieces, {corner.row + down * kTile, corner.column}};
+      PieceSums sums{};
+      if (piece != first) await_turn(team);
+      wgmma_fence(sums);
       pipeline.multiply(p.pieces.depth, [&](const Tile* a, uint64_t b, int step) {
-        const bool adds = step > 0 || !pipeline.is_first_stage();
-        multiply_step<Type, Sum::along, kWeights>(upper, locate<Sum::along>(a, step), b, adds);
-        multiply_step<Type, Sum::along, kWeights>(lower, locate<Sum::along>(a + 1, step), b, adds);
+        multiply_step<Type, Sum::along, kWeights>(sums, locate<Sum::along>(a + down, step), b);
       });
-      if (piece + clusters < p.pieces.count()) give_turn(1 - group);
-      pipeline.finish(upper, lower);
+      if (piece + clusters < p.pieces.count()) give_turn(1 - team);
+      pipeline.finish(sums);
       pipeline.skip(p.pieces.depth);
-      of_upper.finish(upper, shared.scratch[group]);
-      of_lower.finish(lower, shared.scratch[group]);
+      epilogue.finish(sums, shared.scratch[group]);
     }
   } else {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
     const bool loads = threadIdx.x % kWarpgroup == 0;
     for (int piece = first; loads && piece < p.pieces.count(); piece += clusters) {
       pipeline.load(corner_of(piece), p.pieces.depth);

@@ -41,8 +41,9 @@ struct Corner {
   int column;
 };
 
-/// Cuts a result into pieces. Those in work together share a band of the smaller factor, which is
-/// narrow enough to stay in the L2 cache while the other factor streams past it.
+/// Cuts a result into pieces. Those in work together lie side by side, so that they write long runs
+/// of memory. They go down a band of columns, whose part of the second factor stays in the L2
+/// cache.
 struct Pieces {
   Pieces() = default;
   Pieces(const MatmulShape& s, int piece_rows, int piece_columns)
@@ -54,22 +55,18 @@ struct Pieces {
         across(static_cast<int>(ceil_div(s.n, piece_columns))) {
     constexpr int64_t kBandBytes = 10 << 20;
     constexpr int64_t kNarrowestBand = 8;
-    const int side = m < n ? down : across;
-    const int64_t piece_bytes = 2 * s.k * std::max(m < n ? piece_rows : piece_columns, 2 * kTile);
-    const int64_t bands = ceil_div(side, std::max(kBandBytes / piece_bytes, kNarrowestBand));
-    band = static_cast<int>(ceil_div(side, bands));
+    const int64_t piece_bytes = 2 * s.k * std::max(piece_columns, 2 * kTile);
+    const int64_t bands = ceil_div(across, std::max(kBandBytes / piece_bytes, kNarrowestBand));
+    band = static_cast<int>(ceil_div(across, bands));
   }
 
   HS_HOST_DEVICE int count() const { return down * across; }
 
   __device__ Corner corner(int index) const {
-    const int length = m < n ? across : down;
-    const int first = index / (band * length) * band;
-    const int width = min(band, (m < n ? down : across) - first);
-    const int along = (index - first * length) / width;
-    const int within = first + (index - first * length) % width;
-    if (m < n) return {within * size.row, along * size.column};
-    return {along * size.row, within * size.column};
+    const int first = index / (band * down) * band;
+    const int width = min(band, across - first);
+    const int within = index - first * down;
+    return {within / width * size.row, (first + within % width) * size.column};
   }
 
   int m = 0;
@@ -163,9 +160,6 @@ class Pipeline {
       advance();
     } while (--depth > 0);
   }
-
-  /// Within `multiply`: whether this is its first stage.
-  __device__ bool is_first_stage() const { return running_ < 0; }
 
   template <class... Registers>
   __device__ void finish(Registers&... sums) {

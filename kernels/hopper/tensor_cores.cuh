@@ -54,6 +54,11 @@ __device__ cuda::Pack widen(uint4 pack) {
   return cuda::unpack({{pack.x, pack.y, pack.z, pack.w}}, Type);
 }
 
+/// The compiler may split a plain assignment into four stores, each to a quarter of the sectors.
+__device__ inline void store_pack(uint16_t* to, uint4 pack) {
+  __stwb(reinterpret_cast<uint4*>(to), pack);
+}
+
 /// Whether a product sums along the rows of a factor's tiles, or down their columns.
 enum class Sum : uint8_t { along, down };
 
