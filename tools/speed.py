@@ -292,6 +292,7 @@ def warm_up(tables: list[str]) -> None:
     commands = {
         "steps": list(map(peer_of, GPU_WORKLOADS)),
         "shapes": list(map(peer_of, OTHER_SHAPES)),
+        "encoders": [encoder_speed.peer_of(case, "cuda") for case in encoder_speed.CASES],
         "kernels": [peer_command("torch_peer.py", *(norm_case(*norm) for norm in NORMS))],
     }
     warm_peers([command for table in tables for command in commands.get(table, [])])

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,9 +88,11 @@ def await_turn(args: argparse.Namespace) -> None:
 
 
 def warm_peers(commands: list[list[str]]) -> None:
-    """Fills the compiler's cache, for all at once."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda command: output_of([*command, "--warm"], peer_environment()), commands))
+    """Fills the compiler's cache, for all at once. One may run out of memory beside the others, after it
+    has compiled, so errors are left for the timed run to report."""
+    run = partial(subprocess.run, capture_output=True, env=peer_environment())
+    with ThreadPoolExecutor(max(1, len(commands))) as pool:
+        list(pool.map(run, [[*command, "--warm"] for command in commands]))
 
 
 def time_peers(commands: list[list[str]]) -> list[Json]:
