@@ -19,6 +19,7 @@ data:
 optimizer:
   kind: muon
   lr: 3e-3
+  momentum: 0.9
   betas: [0.9, 0.95]
   weight_decay: 0.1
   clip_norm: 1
