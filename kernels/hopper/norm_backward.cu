@@ -48,6 +48,7 @@ __device__ float2 sum_and_sync(float2 value, float2* partials) {
 
 template <class Layout>
 __global__ void __launch_bounds__(kMaxRowThreads)
+    // NOLINTNEXTLINE(readability-function-cognitive-complexity): the layout settles many branches
     norm_backward_staged(const __grid_constant__ NormBackward args, StageLayout layout) {
   using Stream = Layout::Stream;
   using Branch = Layout::Branch;

@@ -56,7 +56,9 @@ __device__ cuda::Pack widen(uint4 pack) {
 
 /// The compiler may split a plain assignment into four stores, each to a quarter of the sectors.
 __device__ inline void store_pack(uint16_t* to, uint4 pack) {
-  __stwb(reinterpret_cast<uint4*>(to), pack);
+  asm("st.global.wb.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(pack.x), "r"(pack.y), "r"(pack.z),
+      "r"(pack.w)
+      : "memory");
 }
 
 /// Whether a product sums along the rows of a factor's tiles, or down their columns.
