@@ -8,7 +8,7 @@ list(FILTER sources EXCLUDE REGEX "_main\\.cpp$|/compat/[^/]*$")
 set(hot support/reference.cpp support/op_test.cpp support/compare.cpp support/fixture.cpp)
 list(TRANSFORM hot PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
-# Sanitizers are for the product. In the reference they would only triple the time of the ops' tests.
+# Sanitizers are for the product. In the reference they would only slow the ops' tests.
 set_property(SOURCE support/reference.cpp APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Sanitized>:-fno-sanitize=all>)
 add_executable(halfstep_tests ${hot} ${sources})
 target_compile_options(halfstep_tests PRIVATE -O0)

@@ -157,10 +157,8 @@ __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAtte
     }
     for (int step = lanes / 2; step > 0; step /= 2) {
 #pragma unroll
-      for (int i = 0; i < kKeysInFlight;
-           ++i) {  // NOLINT(modernize-loop-convert): as those around it
-        scores[i] += exchange(scores[i], step);
-      }
+      // NOLINTNEXTLINE(modernize-loop-convert): it counts as the loops around it do
+      for (int i = 0; i < kKeysInFlight; ++i) scores[i] += exchange(scores[i], step);
     }
 #pragma unroll
     for (int i = 0; i < kKeysInFlight; ++i) {
