@@ -36,6 +36,8 @@ struct Cpu {
 /// Where a CUDA kernel runs.
 struct Cuda {
   CUstream_st* stream = nullptr;
+  /// The compute capability, such as 90.
+  int architecture = 0;
   int multiprocessors = 0;
   /// The most that a block may ask for.
   int shared_bytes = 0;

@@ -25,19 +25,24 @@ constexpr std::string_view name_of(OptLevel level) {
 /// A precision and an opt level. O0 makes a half precision fp32, and fp32 and tf32 are always O0.
 class Amp {
  public:
-  /// A Precision alone converts to one.
-  constexpr Amp(Precision precision = Precision::fp32, OptLevel level = OptLevel::O1)
+  /// A Precision alone converts to one. Without `fp8_head`, `linear_cross_entropy` stays in bf16
+  /// when the precision is fp8.
+  constexpr Amp(Precision precision = Precision::fp32, OptLevel level = OptLevel::O1,
+                bool fp8_head = true)
       : precision_(level == OptLevel::O0 && is_half(dtype_of(precision)) ? Precision::fp32
                                                                          : precision),
-        level_(is_half(dtype_of(precision)) ? level : OptLevel::O0) {}
+        level_(is_half(dtype_of(precision)) ? level : OptLevel::O0),
+        fp8_head_(fp8_head) {}
 
   constexpr Precision precision() const { return precision_; }
   constexpr OptLevel level() const { return level_; }
   constexpr DType dtype() const { return dtype_of(precision_); }
+  constexpr bool fp8_head() const { return fp8_head_; }
 
  private:
   Precision precision_;
   OptLevel level_;
+  bool fp8_head_;
 };
 
 #pragma GCC visibility pop

@@ -166,6 +166,7 @@ class Gpu final : public CudaBackend {
 
   kernels::Cuda target(Stream which) const override {
     return {.stream = stream_of(which),
+            .architecture = architecture(),
             .multiprocessors = properties_.multiProcessorCount,
             .shared_bytes = static_cast<int>(properties_.sharedMemPerBlockOptin),
             .is_hopper = properties_.major == 9,
