@@ -101,11 +101,8 @@ int main(int argc, char** argv) {
   const fs::path folder =
       fs::temp_directory_path() / ("frozen_classifier-" + std::to_string(getpid()));
   const auto overrides = [&](const char* name, const char* more) {
-    return std::vector<std::string>{device,
-                                    "amp.precision=bf16",
-                                    "optimizer.lr=5e-3",
-                                    "train={steps: 150, deterministic: true}",
-                                    more,
+    return std::vector<std::string>{device, "optimizer.lr=5e-3",
+                                    "train={steps: 150, deterministic: true}", more,
                                     "train.out_dir=" + (folder / name).string()};
   };
 

@@ -137,7 +137,7 @@ float share_reversed(const EncoderDecoder& model, const hs::Batch& batch) {
 int main(int argc, char** argv) {
   constexpr int kSteps = 600;
   const hs::Context context{device_argument(argc, argv)};
-  hs::Parameters parameters{context, hs::Precision::bf16};
+  hs::Parameters parameters{context, hs::best_precision(context.device())};
   const EncoderDecoder model{parameters};
   const hs::FusedAdam adam{
       parameters,

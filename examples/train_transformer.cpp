@@ -7,7 +7,7 @@
 int main() {
   const hs::Ranks ranks = hs::Ranks::from_launcher();
   const hs::Context context{hs::best_device(ranks), {.ranks = ranks}};
-  hs::Parameters parameters{context, hs::Precision::bf16};
+  hs::Parameters parameters{context, hs::best_precision(context.device())};
   const hs::TinyTransformer model{parameters, {.vocab_size = 256, .dim = 64, .layers = 2}};
   const hs::FusedAdam adam{parameters, {.lr = 3e-3F}};
   hs::TrainStep step{adam, [&](const hs::Batch& batch) { return model.loss(batch); }};

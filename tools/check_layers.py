@@ -20,7 +20,7 @@ LAYERS = {
     "base": Layer("kernels", "amp log"),
     "runtime": Layer("base", "device"),
     "distributed": Layer("runtime", "ranks"),
-    "tensor": Layer("distributed", "context graph tensor"),
+    "tensor": Layer("distributed", "context graph precision tensor"),
     "autograd": Layer("tensor", "autocast autograd"),
     "ops": Layer("autograd", "ops"),
     "nn": Layer("ops", "nn parameters"),

@@ -21,6 +21,7 @@
 #include "halfstep/ops.h"
 #include "halfstep/optimizer.h"
 #include "halfstep/parameters.h"
+#include "halfstep/precision.h"
 #include "halfstep/ranks.h"
 #include "halfstep/safetensors.h"
 #include "halfstep/saved_model.h"

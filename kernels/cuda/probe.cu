@@ -1,23 +1,36 @@
 #include "kernels/cuda/probe.h"
 
+#include "kernels/architecture.h"
 #include "kernels/cuda/check.h"
 
-namespace hs::kernels::cuda {
+namespace hs::kernels {
 namespace {
 
 __global__ void probe() {}
 
 }  // namespace
 
-cudaError_t probe_kernels() {
+cudaError_t cuda::probe_kernels() {
   cudaFuncAttributes attributes{};
   return cudaFuncGetAttributes(&attributes, probe);
 }
 
-bool kernels_support_dependent_launch() {
+int compiled_architecture() {
   cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, probe), "looking up a kernel");
-  return attributes.ptxVersion >= 90;
+  cuda::check(cudaFuncGetAttributes(&attributes, probe), "looking up a kernel");
+  return attributes.ptxVersion;
 }
 
-}  // namespace hs::kernels::cuda
+int physical_architecture() {
+  int device = 0;
+  cuda::check(cudaGetDevice(&device), "querying the GPU");
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    cuda::check(cudaDeviceGetAttribute(&value, which, device), "querying the GPU");
+    return value;
+  };
+  return 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+         attribute(cudaDevAttrComputeCapabilityMinor);
+}
+
+}  // namespace hs::kernels

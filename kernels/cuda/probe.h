@@ -7,7 +7,4 @@ namespace hs::kernels::cuda {
 /// Fails if this build has no code that the current GPU can run.
 cudaError_t probe_kernels();
 
-/// Whether that code was compiled to wait for earlier kernels itself.
-bool kernels_support_dependent_launch();
-
 }  // namespace hs::kernels::cuda

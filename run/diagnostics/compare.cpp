@@ -4,6 +4,7 @@
 #include "halfstep/autograd.h"
 #include "halfstep/error.h"
 #include "halfstep/graph.h"
+#include "halfstep/precision.h"
 #include "run/diagnostics/verdict.h"
 #include "run/training/devices.h"
 #include "run/training/setup.h"
@@ -25,6 +26,10 @@ std::vector<Variant> variants_for(const Config& config, Device device, bool opt_
       variants.push_back({name, {precision, level}, config.kernels});
     }
   }
+  const Context context{device};
+  std::erase_if(variants, [&](const Variant& variant) {
+    return why_unsupported(context, variant.amp.precision()).has_value();
+  });
   return variants;
 }
 

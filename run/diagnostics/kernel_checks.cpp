@@ -4,6 +4,7 @@
 
 #include "halfstep/autocast.h"
 #include "halfstep/error.h"
+#include "halfstep/precision.h"
 #include "halfstep/train_step.h"
 #include "run/diagnostics/trials.h"
 
@@ -88,9 +89,11 @@ std::vector<KernelCheck> check_kernels(Device device) {
       {"rope", run_rope},
       {"feed_forward", run_feed_forward},
       {"adam", run_steps}};
+  const Context context{device};
   std::vector<KernelCheck> checks;
   for (const auto& [op, subject] : subjects) {
     for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16}) {
+      if (why_unsupported(context, precision_of(dtype))) continue;
       checks.push_back(check_kernel(device, op, subject, dtype));
     }
   }

@@ -2,6 +2,7 @@
 
 #include <iomanip>
 
+#include "halfstep/precision.h"
 #include "models/transformer/model_shape.h"
 #include "src/base/require.h"
 #include "src/base/units.h"
@@ -10,6 +11,17 @@
 #include "src/runtime/backend.h"
 
 namespace hs {
+namespace {
+
+void check_precision(const Config& config, const Context& context) {
+  if (!config.precision) return;
+  const Amp amp{*config.precision, config.opt_level};
+  if (const auto reason = why_unsupported(context, amp.precision())) {
+    config.reject("amp.precision", concatenate("is ", name_of(amp.precision()), ", but ", *reason));
+  }
+}
+
+}  // namespace
 
 Device chosen_device(const Config& config, const Logger& log) {
   if (config.device == Device::cpu()) return Device::cpu();
@@ -25,20 +37,21 @@ Device chosen_device(const Config& config, const Logger& log) {
   return Device::cpu();
 }
 
-// A CPU would only convert half values back and forth; on a GPU bf16 is fast and needs no scaling.
 Precision chosen_precision(std::optional<Precision> precision, Device device) {
-  return precision.value_or(device.is_cuda() ? Precision::bf16 : Precision::fp32);
+  return precision ? *precision : best_precision(device);
 }
 
 Context make_context(const Config& config, const Logger& log) {
   Device device;
   run_collectively(config.ranks, [&] { device = chosen_device(config, log); });
-  return Context{device,
-                 {.seed = static_cast<uint64_t>(config.seed),
-                  .deterministic = config.deterministic,
-                  .kernels = config.kernels,
-                  .log = log,
-                  .ranks = config.ranks}};
+  Context context{device,
+                  {.seed = static_cast<uint64_t>(config.seed),
+                   .deterministic = config.deterministic,
+                   .kernels = config.kernels,
+                   .log = log,
+                   .ranks = config.ranks}};
+  run_collectively(config.ranks, [&] { check_precision(config, context); });
+  return context;
 }
 
 double peak_flops(const GpuProperties& gpu, Precision precision) {

@@ -3,6 +3,7 @@
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
 #include "src/autograd/state.h"
+#include "src/tensor/precision.h"
 
 namespace hs {
 
@@ -20,7 +21,10 @@ Inference::Inference(const Context& context)
 Inference::~Inference() { modes_of(context_).dropout = had_dropout_; }
 
 Autocast::Autocast(Context context, Amp amp)
-    : context_(std::move(context)), outer_(std::exchange(modes_of(context_).autocast, amp)) {}
+    : context_(std::move(context)), outer_(modes_of(context_).autocast) {
+  require_supported(context_, amp.precision());
+  modes_of(context_).autocast = amp;
+}
 
 Autocast::~Autocast() { modes_of(context_).autocast = outer_; }
 

@@ -4,6 +4,7 @@
 
 #include "src/autograd/tape.h"
 #include "src/base/require.h"
+#include "src/tensor/precision.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -33,8 +34,9 @@ int64_t size_for(const std::vector<Arena::Member>& members, int64_t alignment) {
 
 }  // namespace
 
-ParameterStore::ParameterStore(Context context, Amp amp)
-    : context_(std::move(context)), amp_(amp) {}
+ParameterStore::ParameterStore(Context context, Amp amp) : context_(std::move(context)), amp_(amp) {
+  require_supported(context_, amp.precision());
+}
 
 Tensor ParameterStore::add(std::string name, const Tensor& initial) {
   state_of(context_).recorder.forbid_capture("adding a parameter");

@@ -3,6 +3,7 @@
 #include "kernels/copy.h"
 #include "kernels/matrix_vector.h"
 #include "kernels/reduce.h"
+#include "src/tensor/precision.h"
 
 namespace hs {
 
@@ -11,6 +12,7 @@ using kernels::MatmulShape;
 MatmulRecipe::MatmulRecipe(const Context& context, DType dtype)
     : context_(context),
       tf32_(dtype == DType::fp32 && modes_of(context).autocast.precision() == Precision::tf32) {
+  if (dtype == DType::bf16) require_supported(context, Precision::bf16);
   ContextState& state = state_of(context);
   if (context.device().is_cuda()) {
     state.log.note("matmul", tf32_ ? "cuBLASLt, tf32" : concatenate("cuBLASLt, ", dtype));

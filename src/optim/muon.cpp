@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "halfstep/precision.h"
 #include "halfstep/update_rule.h"
 #include "kernels/copy.h"
 #include "kernels/matmul.h"
@@ -105,17 +106,23 @@ void newton_schulz_step(const Tensor& x, const Tensor& y) {
                                   .blend = {1, kA, in(x)}});
 }
 
-/// In place, for [count, rows, columns].
+/// In place, for [count, rows, columns]. A GPU without bf16 multiplies in fp16, whose range is
+/// enough once the matrices are normalized.
 void orthogonalize(const Tensor& matrices) {
-  constexpr int kSteps = 5;  // odd, so that the last one writes to `matrices`
-  Tensor from = uninitialized(matrices.context(), matrices.shape(), matrices.dtype());
-  Tensor to = matrices;
+  constexpr int kSteps = 5;  // odd, so that the last one writes to the first `to`
+  const bool in_fp16 = why_unsupported(matrices.context(), Precision::bf16).has_value();
+  const auto room = [&] {
+    return uninitialized(matrices.context(), matrices.shape(), in_fp16 ? DType::fp16 : kStackType);
+  };
+  Tensor from = room();
+  Tensor to = in_fp16 ? room() : matrices;
   launch(matrices.context(), kernels::NormalizeMatrices{in(matrices), out(from), matrices.dim(0),
                                                         matrices.dim(1) * matrices.dim(2)});
   for (int i = 0; i < kSteps; ++i) {
     newton_schulz_step(from, to);
     std::swap(from, to);
   }
+  if (in_fp16) copy_elements(from, matrices);
 }
 
 /// Each rank takes an equal slice of `stack`, of which the first `count` matrices are real.

@@ -60,6 +60,7 @@ TEST_P(Autocasting, HalfWeightsAreNeverStale) {
 }
 
 TEST_P(Autocasting, ConvertsWhatHasNoShadowOfItsType) {
+  HS_NEEDS(Precision::bf16);
   Parameters parameters{context(), Precision::bf16};
   const Tensor weight = parameters.add("weight", Tensor::full(context(), {1, 1}, 3));
   const Tensor x = variable(floats({2}, DType::fp16));

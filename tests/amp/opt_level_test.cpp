@@ -43,6 +43,7 @@ TEST_P(OptLevels, GiveEachPartTheTypeOfTheirRow) {
 }
 
 TEST_P(OptLevels, OnlyO3LosesUpdatesThatAreTooSmallForAHalf) {
+  HS_NEEDS(Precision::bf16);
   const auto after_100_steps = [&](OptLevel level, float lr) {
     Parameters parameters{context(), {Precision::bf16, level}};
     const Tensor p = parameters.add("p", floats({1, 1, 1, 1, 1}));

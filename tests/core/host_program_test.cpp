@@ -73,7 +73,7 @@ Observed train(Device device, const Kernels& kernels) {
     (level == LogLevel::warning ? seen.warnings : seen.messages).emplace_back(message);
   };
   const Context context{device, {.kernels = kernels, .log = log}};
-  Parameters parameters{context, device.is_cuda() ? Precision::bf16 : Precision::fp32};
+  Parameters parameters{context, best_precision(device)};
   const TinyTransformer model{parameters, {.vocab_size = 8, .dim = 16, .layers = 1, .heads = 2}};
   TrainStep step{FusedAdam{parameters}, [&](const Batch& batch) { return model.loss(batch); }};
   const Tensor ids = Tensor::zeros(context, {2, 128}, DType::int32);

@@ -60,11 +60,11 @@ TEST_P(Allocator, OutOfMemoryLeavesTheContextUsable) {
 
 TEST_P(Allocator, ForwardPassesLeakNothing) {
   const Context context = fresh_context();
-  Parameters parameters{context, Precision::bf16};
+  Parameters parameters{context, any_half()};
   const TinyTransformer model{
       parameters, {.vocab_size = 8, .dim = 8, .layers = 24, .heads = 1, .norm = NormKind::rmsnorm}};
   const Tensor ids = Tensor::zeros(context, {1, 4}, DType::int32);
-  const Autocast autocast{context, Precision::bf16};
+  const Autocast autocast{context, any_half()};
   const MemoryStats idle = context.memory();
   model(ids);  // recorded, but never differentiated
   EXPECT_EQ(context.memory().live_tensors, idle.live_tensors);

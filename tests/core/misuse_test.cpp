@@ -227,9 +227,9 @@ HS_SUITE(TwoThreads, DeviceTest, kGpuOnly);
 
 // The loss's kernel takes shared memory by the size of the vocabulary.
 TEST_P(TwoThreads, WithDifferentVocabulariesBothTrain) {
-  const auto train = [](int64_t classes) {
+  const auto train = [this](int64_t classes) {
     const Context context = fresh_context({.kernels = {.graph = false}});
-    Parameters parameters{context, Precision::bf16};
+    Parameters parameters{context, any_half()};
     const Linear head{parameters, "head", 16, classes};
     TrainStep step{FusedAdam{parameters, {.lr = 0.01F}}, [&](const Batch& batch) {
                      return linear_cross_entropy(batch.inputs, head.weight, head.bias,

@@ -41,7 +41,7 @@ TEST_P(Overwriting, IdsTargetsMasksAndAliasesAreWatchedToo) {
 }
 
 TEST_P(Overwriting, AStepBeforeBackwardIsAnErrorEagerOrReplayed) {
-  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+  for (const Precision precision : {Precision::fp32, any_half()}) {
     Parameters parameters{context(), precision};
     const Linear layer{parameters, "layer", 8, 8};
     FusedAdam adam{parameters};

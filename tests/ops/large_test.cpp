@@ -67,6 +67,7 @@ TEST_P(LargeOnGpu, NormReachesTheLastRow) {
 void expect_as_on_the_cpu(const std::vector<Shape>& shapes,
                           const std::function<Tensor(const Tensors&)>& op) {
   for (const Precision half : {Precision::fp16, Precision::bf16}) {
+    if (why_unsupported(Context{Device::cuda()}, half)) continue;
     const auto results = [&](Device device, Precision precision) {
       const Context context{device, {.log = nullptr}};
       Tensors x;
@@ -113,6 +114,7 @@ TEST_P(LargeOnGpu, FeedForwardWithAGate) {
 }
 
 TEST_P(LargeOnGpu, LossInsideTheMatmul) {
+  HS_NEEDS(Precision::bf16);
   constexpr int64_t kRows = 1300;
   constexpr int32_t kClasses = 10007;
   std::vector<int32_t> targets = random_ids(kRows, kClasses);
@@ -157,9 +159,9 @@ TEST_P(LargeOnGpu, LossInsideTheMatmul) {
 TEST_P(LargeOnGpu, MatmulsThatAreSplitUnevenlyKeepTheirLastTerms) {
   for (const int64_t size : {16, 64, 256}) {
     for (const int64_t k : {2049, 4097, 4104, 8200, 12296, 16392, 32776, 65544}) {
-      const Tensor x = variable(Tensor::full(context(), {k, size}, 1, DType::bf16));
+      const Tensor x = variable(Tensor::full(context(), {k, size}, 1, dtype_of(any_half())));
       const Tensor weight = variable(Tensor::zeros(context(), {size, size}));
-      const Autocast autocast{context(), Precision::bf16};
+      const Autocast autocast{context(), any_half()};
       backward(matmul(x, weight), x.detach());
       EXPECT_TRUE(close(weight.grad(), std::vector(size * size, static_cast<double>(k)), 0))
           << size << ' ' << k;
@@ -197,8 +199,8 @@ TEST_P(LargeOnGpu, AttentionOverPackedRecordsWithRope) {
 }
 
 TEST_P(LargeOnGpu, AdamReachesTheLastElement) {
-  with_room([](const Context& context) {
-    Parameters parameters{context, Precision::bf16};
+  with_room([this](const Context& context) {
+    Parameters parameters{context, any_half()};
     const Tensor p =
         parameters.add("p", Tensor::full(context, {(int64_t{1} << 31) + 5}, 1, DType::bf16));
     FusedAdam adam{parameters, {.lr = 0.25F, .weight_decay = 0, .clip_norm = 1e9F}};
@@ -206,7 +208,7 @@ TEST_P(LargeOnGpu, AdamReachesTheLastElement) {
     adam.step();
     EXPECT_TRUE(close(slice(p, 0, 1), {0.75}, 1e-6));
     EXPECT_TRUE(close(last_row(p), {0.75}, 1e-6));
-    const Autocast autocast{context, Precision::bf16};
+    const Autocast autocast{context, any_half()};
     EXPECT_TRUE(
         close(linear(Tensor::full(context, {1}, 1), reshape(last_row(p), {1, 1})), {0.75}, 0));
   });

@@ -234,6 +234,7 @@ TEST_P(FeedForwardOp, SaysWhyAWidthMissesTheFusedKernels) {
 HS_SUITE(Tf32Op, OpTest, kGpuOnly);
 
 TEST_P(Tf32Op, IsUsedOnlyWhenAskedFor) {
+  HS_NEEDS(Precision::tf32);
   ref::Trace::get().clear();
   const Tensor a = random({128, 128});
   const Tensor b = random({128, 128});

@@ -161,6 +161,7 @@ TEST_P(AdamValues, AnEmptyParameterMayStandAnywhere) {
 }
 
 TEST_P(AdamValues, MastersKeepUpdatesTooSmallForTheShadow) {
+  HS_NEEDS(Precision::bf16);
   Parameters parameters{context(), Precision::bf16};
   const Tensor p = parameters.add("p", floats({1}));
   FusedAdam adam{parameters, {.lr = 1e-4F, .weight_decay = 0}};

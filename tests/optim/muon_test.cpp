@@ -221,7 +221,7 @@ HS_SUITE(MuonOnGpu, MuonTest, kGpuOnly);
 
 TEST_P(MuonOnGpu, AgreesWithTheCpuAtAModelsSizes) {
   const std::vector<Shape> shapes{{3 * 256, 256}, {256, 9000}, {1536, 192}, {1536, 192}};
-  std::array both{Parameters{context(), Precision::bf16}, Parameters{Context{Device::cpu()}}};
+  std::array both{Parameters{context(), any_half()}, Parameters{Context{Device::cpu()}}};
   std::vector<std::vector<float>> values;
   values.reserve(shapes.size());
   for (const Shape& shape : shapes) values.push_back(random_values(shape[0] * shape[1]));
@@ -241,8 +241,8 @@ TEST_P(MuonOnGpu, AgreesWithTheCpuAtAModelsSizes) {
 
 /// A small model with dropout, and two micro-batches a step.
 struct Training {
-  Training(const Context& context, bool has_adapters)
-      : parameters(context, Precision::bf16),
+  Training(const Context& context, Precision half, bool has_adapters)
+      : parameters(context, half),
         model(parameters, {.vocab_size = 19, .dim = 16, .layers = 2, .heads = 2, .dropout = 0.1F}),
         step(optimizer(has_adapters), [this](const Batch& batch) { return model.loss(batch); },
              {.micro_batches = 2}) {}
@@ -273,15 +273,15 @@ struct Training {
 TEST_P(MuonRule, ResumesInAGraphToTheBitsOfEagerSteps) {
   const ScratchFolder folder;
   for (const bool has_adapters : {false, true}) {
-    Training eager{fresh_context({.deterministic = true, .kernels = {.graph = false}}),
+    Training eager{fresh_context({.deterministic = true, .kernels = {.graph = false}}), any_half(),
                    has_adapters};
     const float first_loss = eager.take_steps(1);
     EXPECT_LT(eager.take_steps(5), first_loss);
 
-    Training stopped{fresh_context({.deterministic = true}), has_adapters};
+    Training stopped{fresh_context({.deterministic = true}), any_half(), has_adapters};
     stopped.take_steps(3);
     stopped.step.save_state(folder.path() / "state");
-    Training resumed{stopped.parameters.context(), has_adapters};
+    Training resumed{stopped.parameters.context(), any_half(), has_adapters};
     for (const auto& [name, weight] : stopped.parameters.all()) {
       resumed.parameters.at(name).copy_from(weight);
     }

@@ -222,13 +222,13 @@ TEST_P(EachRank, SendsEachBucketOnceWhileBackwardGoesOn) {
 }
 
 TEST_P(EachRank, HasItsOwnDropoutAndSequencesButTheWeightsOfRankZero) {
-  Parameters parameters{shared_context(), Precision::bf16};
+  Parameters parameters{shared_context(), any_half()};
   const Context& shared = parameters.context();
   const Model model{parameters};
   const FusedAdam adam{parameters};
   const Batch batch = own_part(shared, {Tensor::zeros(context(), {ranks().count()}, DType::int32),
                                         Tensor::zeros(context(), {ranks().count()}, DType::int32)});
-  const Autocast autocast{shared, Precision::bf16};
+  const Autocast autocast{shared, any_half()};
   EXPECT_TRUE(same_on_all_ranks(weights_of(parameters)));
   EXPECT_TRUE(same_on_all_ranks({model(batch).item()}));  // which reads the shadows
   EXPECT_EQ(same_on_all_ranks(dropout(Tensor::full(shared, {99}, 1), 0.5F).to_floats()),
@@ -292,7 +292,7 @@ TEST_P(EachRank, SharesOutMuonsMatricesAndGetsTheUpdateOfOneProcess) {
   const std::vector<Shape> shapes{{45, 7}, {15, 7}, {3, 3}, {5}, {8, 64}, {8, 64}};
   const std::vector<float> values = random_values(512);
   const auto weights_after_steps = [&](const Context& on, bool sharded) {
-    Parameters parameters{on, Precision::bf16};
+    Parameters parameters{on, any_half()};
     for (const Shape& shape : shapes) {
       parameters.add("p" + std::to_string(parameters.all().size()), Tensor::zeros(on, shape));
     }

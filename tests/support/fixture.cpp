@@ -32,6 +32,7 @@ void DeviceTest::SetUp() {
   const KernelChoice choice = GetParam().kernels;
   guard_allocations(
       context_.emplace_back(fresh_context({.kernels = {choice, choice, choice, choice}})));
+  HS_NEEDS(precision());
 }
 
 std::vector<float> DeviceTest::random_values(int64_t count) {
@@ -57,6 +58,11 @@ Tensor DeviceTest::random(const Shape& shape, DType type) {
 
 Tensor DeviceTest::floats(const std::vector<float>& values, DType type) const {
   return Tensor::from_floats(context(), {std::ssize(values)}, values, type);
+}
+
+int DeviceTest::architecture() const {
+  const std::shared_ptr<CudaBackend>& gpu = state_of(context()).gpu;
+  return gpu ? gpu->architecture() : 0;
 }
 
 bool DeviceTest::is_hopper() const {

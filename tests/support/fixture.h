@@ -32,7 +32,8 @@ inline const std::vector<TestTarget> kBackendsAndTypes{
 /// Each of kBackendsAndTypes with the fused kernels, and with the reference paths.
 std::vector<TestTarget> both_implementations();
 
-/// Runs on one back end, with guarded memory, and is skipped if that back end is not there.
+/// Runs on one back end, with guarded memory, and is skipped if that back end is not there or lacks
+/// the precision.
 class DeviceTest : public testing::TestWithParam<TestTarget> {
  protected:
   void SetUp() override;
@@ -43,7 +44,12 @@ class DeviceTest : public testing::TestWithParam<TestTarget> {
   static DType dtype() { return dtype_of(precision()); }
 
   static bool fused() { return GetParam().kernels == KernelChoice::fused; }
+  /// The GPU's compute capability, such as 90, or the one that it emulates. It is 0 on the CPU.
+  int architecture() const;
   bool is_hopper() const;
+  bool has(Precision wanted) const { return !why_unsupported(context(), wanted); }
+  /// For a test that needs some half type: bf16, or fp16 on a GPU without that.
+  Precision any_half() const { return has(Precision::bf16) ? Precision::bf16 : Precision::fp16; }
   bool uses_wgmma() const { return is_hopper() && is_half(dtype()); }
   /// The first implementation that `op` got in this context.
   Implementation chosen_for(std::string_view op) const;
@@ -62,6 +68,10 @@ class DeviceTest : public testing::TestWithParam<TestTarget> {
 };
 
 }  // namespace hs::test
+
+/// Skips the rest of a DeviceTest, with the reason, if its device lacks the precision.
+#define HS_NEEDS(precision) \
+  if (const auto lacking = why_unsupported(context(), precision)) GTEST_SKIP() << *lacking
 
 /// Declares a suite of TEST_P bodies, each run for every one of `targets`.
 #define HS_SUITE(Suite, Fixture, targets) \

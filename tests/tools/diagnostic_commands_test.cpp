@@ -34,9 +34,9 @@ HS_SUITE(Commands, DiagnosticTest, kBackends);
 
 TEST_P(Commands, CompareRunsEveryVariantFromTheSameStart) {
   const Json result = json_of("HALFSTEP_KERNELS=reference " + compare("--opt-levels"));
-  std::vector<std::string> expected{"vanilla", "fp32",    "fp16 O1", "fp16 O2",
-                                    "fp16 O3", "bf16 O1", "bf16 O2", "bf16 O3"};
-  if (device().is_cuda()) expected.insert(expected.begin() + 2, "tf32");
+  std::vector<std::string> expected{"vanilla", "fp32", "fp16 O1", "fp16 O2", "fp16 O3"};
+  if (has(Precision::bf16)) expected.insert(expected.end(), {"bf16 O1", "bf16 O2", "bf16 O3"});
+  if (device().is_cuda() && has(Precision::tf32)) expected.insert(expected.begin() + 2, "tf32");
   const Json& rows = result.at("variants");
   ASSERT_EQ(names_in(rows), expected);
   EXPECT_THAT(rows[0]["implementations"].dump(), Not(HasSubstr("\"fused\"")));
@@ -89,7 +89,9 @@ TEST_P(Commands, CompareWritesAPageThatStandsAlone) {
 TEST_P(Commands, CompareReportsAVariantThatDiverges) {
   EXPECT_EQ(shell(compare("--set optimizer.lr=1e30")), 1);
   EXPECT_THAT(text("stdout"),
-              testing::AllOf(HasSubstr("no verdict"), HasSubstr("bf16 failed: step 2")));
+              testing::AllOf(
+                  HasSubstr("no verdict"),
+                  HasSubstr(has(Precision::bf16) ? "bf16 failed: step 2" : "fp16 failed: step")));
 }
 
 TEST_P(Commands, BenchTimesFusedBesideReference) {
@@ -128,7 +130,7 @@ TEST_P(Commands, DoctorChecksEveryFusedKernel) {
   EXPECT_EQ(report["cuda"]["cudnn"].is_null(), !HALFSTEP_WITH_CUDA);
   EXPECT_EQ(report["parallel"]["mpi"] == "not built in", !HALFSTEP_WITH_MPI);
   EXPECT_EQ(report["parallel"]["nccl"].get<std::string>().starts_with("2."), HALFSTEP_WITH_NCCL);
-  ASSERT_EQ(report.at("checks").size(), 18);
+  ASSERT_EQ(report.at("checks").size(), has(Precision::bf16) ? 18 : 12);
   for (const Json& check : report["checks"]) {
     EXPECT_LE(check.at("largest_difference").get<double>(), check.at("tolerance").get<double>())
         << check;

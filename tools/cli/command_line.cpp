@@ -96,7 +96,7 @@ void add_inference_flags(CLI::App& command, ModelArguments& model) {
   add_model_flags(command, model);
   add_device_flag(command, model.device);
   add_precision_flag(command, model.precision, {fp32, tf32, fp16, bf16},
-                     "By default bf16 on a GPU, fp32 on the CPU");
+                     "By default bf16 on a GPU that has it, else fp16; fp32 on the CPU");
 }
 
 void add_field_flag(CLI::App& command, RecordFields& fields) {

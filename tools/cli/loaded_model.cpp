@@ -1,6 +1,7 @@
 #include "tools/cli/loaded_model.h"
 
 #include "halfstep/error.h"
+#include "halfstep/precision.h"
 #include "run/tasks/example_task.h"
 #include "run/tasks/model_source.h"
 #include "run/tasks/tokenizer_fit.h"
@@ -95,8 +96,9 @@ LoadedModel::LoadedModel(const SavedModel& saved, const ModelArguments& argument
 }
 
 std::string advice_on_overflow(const LoadedModel& loaded) {
-  const bool is_narrow = loaded.parameters.amp().dtype() == DType::fp16;
-  return is_narrow ? "; the model's values may be too large for fp16, so try --precision bf16" : "";
+  if (loaded.parameters.amp().dtype() != DType::fp16) return "";
+  return fmt::format("; the model's values may be too large for fp16, so try --precision {}",
+                     why_unsupported(loaded.context, Precision::bf16) ? "fp32" : "bf16");
 }
 
 }  // namespace hs

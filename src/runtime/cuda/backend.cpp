@@ -4,11 +4,12 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/architecture.h"
 #include "kernels/copy.h"
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/libraries.h"
-#include "kernels/cuda/probe.h"
 #include "src/runtime/backend.h"
+#include "src/runtime/cuda/emulation.h"
 
 namespace hs {
 namespace {
@@ -37,7 +38,13 @@ cudaDeviceProp select_device(int index) {
   cudaDeviceProp properties{};
   check(cudaSetDevice(index), "selecting the GPU");
   check(cudaGetDeviceProperties(&properties, index), "querying the GPU");
+  emulate_older_architecture(properties);
   return properties;
+}
+
+/// NVIDIA's bug 5807900: on these, until toolkit 13.2, matmuls that run side by side may be wrong.
+bool forbids_side_stream(int architecture) {
+  return architecture / 10 == 10 || architecture / 10 == 11;
 }
 
 /// Of an event or a stream that was queried.
@@ -74,7 +81,7 @@ class Gpu final : public CudaBackend {
 
   std::string name() const override { return properties_.name; }
 
-  int architecture() const override { return properties_.major * 10 + properties_.minor; }
+  int architecture() const override { return architecture_of(properties_); }
   void wait_with(Waiter waiter) override { *waiter_ = std::move(waiter); }
 
   int64_t free_bytes() const override {
@@ -214,10 +221,12 @@ class Gpu final : public CudaBackend {
   int index_;
   cudaDeviceProp properties_;
   SharedWaiter waiter_ = std::make_shared<Waiter>();
-  bool dependent_launch_ = kernels::cuda::kernels_support_dependent_launch();
+  // Kernels that were compiled for an older GPU do not wait for earlier ones themselves.
+  bool dependent_launch_ =
+      std::min(architecture_of(properties_), kernels::compiled_architecture()) >= kernels::kHopper;
   StreamHandle main_ = make_stream(-1);  // the lower number goes first
-  // NVIDIA's bug 5807900: on these, until toolkit 13.2, matmuls that run side by side may be wrong.
-  StreamHandle side_ = properties_.major == 10 || properties_.major == 11 ? main_ : make_stream(0);
+  StreamHandle side_ =
+      forbids_side_stream(kernels::physical_architecture()) ? main_ : make_stream(0);
   StreamHandle network_ = make_stream(-2);  // other GPUs are waiting for it
   Event handover_ = make_event();
   std::shared_ptr<kernels::Cublas> cublas_ = kernels::open_cublas();

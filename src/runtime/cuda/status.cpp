@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/cuda/probe.h"
+#include "src/runtime/cuda/emulation.h"
 #include "src/runtime/cuda/versions.h"
 
 namespace hs {
@@ -48,7 +49,8 @@ CudaStatus cuda_status(int index) {
   if (const cudaError_t error = cudaDeviceGetAttribute(&clock_khz, cudaDevAttrClockRate, index)) {
     return failure(error);
   }
-  const GpuProperties gpu{found.name, found.major * 10 + found.minor,
+  if (emulate_older_architecture(found)) clock_khz = 0;  // so that no peak rate is claimed for it
+  const GpuProperties gpu{found.name, architecture_of(found),
                           static_cast<int64_t>(found.totalGlobalMem), found.multiProcessorCount,
                           clock_khz};
   if (const cudaError_t error = cudaSetDevice(index)) return failure(error, gpu);
