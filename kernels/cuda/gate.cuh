@@ -8,6 +8,12 @@ namespace hs::kernels::cuda {
 /// kSiluGate, for a kernel that is compiled for it.
 struct SiluGate {};
 
+/// Calls `body` with `f`, as constants if it is SiLU, which then needs a fifth fewer instructions.
+template <class Body>
+__device__ void with_gate(GateFunction f, const Body& body) {
+  f.cubic == 0 ? body(SiluGate{}) : body(f);
+}
+
 __device__ inline float sigmoid_at(SiluGate /*f*/, float x) {
   return fast_reciprocal(1 + fast_exp2(-kLog2E * x));
 }
@@ -25,7 +31,8 @@ __device__ inline float times_steepness(GateFunction f, float factor, float x) {
   return factor * f.linear + factor * x * (3 * f.cubic * x);
 }
 
-__device__ inline Tangent gate_at(GateFunction f, float x) {
+template <class F>
+__device__ Tangent gate_at(F f, float x) {
   const float sigmoid = sigmoid_at(f, x);
   const float value = x * sigmoid;
   return {value, sigmoid + times_steepness(f, value - value * sigmoid, x)};

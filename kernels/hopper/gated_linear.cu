@@ -14,12 +14,6 @@ namespace {
 /// it is far too small to matter, and is no number that a product of halves could cancel.
 constexpr float kAwayFromZero = 1.2345678e-12F;
 
-/// Calls `body` with `f`, as constants if it is SiLU, which then needs a fifth fewer instructions.
-template <class Body>
-__device__ void with_gate(GateFunction f, const Body& body) {
-  f.cubic == 0 ? body(SiluGate{}) : body(f);
-}
-
 template <DType Type>
 struct Forward : EpilogueOf<GatedLinear, Sum::along> {
   __device__ Forward(const Args& given, const Pieces& pieces, Corner at)
@@ -124,11 +118,8 @@ bool can_run(const Cuda& cuda, const GatedLinearBackward& args) {
 }
 
 void run(const Cuda& cuda, const GatedLinear& args) {
-  MatmulShape halved = args.product.shape;
-  halved.n /= 2;
   PingPongProduct product{args.product};
-  product.pieces = {halved, product.pieces.size.row, kTile};
-  product.factors.tile_step = product.pieces.n;
+  product.pair_halves();
   start_ping_pong(cuda, "gated linear", ping_pong_for<Forward>(args.product.a.dtype), product,
                   args);
 }

@@ -7,6 +7,7 @@
 #include "kernels/cuda/report.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/fused_matmul.h"
+#include "kernels/hopper/fp8_tile.cuh"
 #include "kernels/hopper/ping_pong.cuh"
 
 namespace hs::kernels {
@@ -37,8 +38,28 @@ __device__ bool is_class(const LinearLoss& loss, int32_t target) {
   return target >= 0 && target < loss.classes && target != loss.ignored_target;
 }
 
+/// Of the packs at two places in the factors, without their scales.
+template <auto Type>
+__device__ float dot_packs(const Matmul& product, int64_t in_a, int64_t in_b) {
+  if constexpr (std::is_same_v<decltype(Type), DType>) {
+    return total(load<WholePacksOf<Type>>(product.a, in_a, kPack) *
+                 load<WholePacksOf<Type>>(product.b, in_b, kPack));
+  } else {
+    const auto widened = [](Input factor, int64_t index) {
+      const uint2 bytes = static_cast<const uint2*>(factor.data)[index / kPack];
+      return generate([&](int i) {
+        const float2 pair = widen_pair(i < 4 ? bytes.x : bytes.y, i / 2 % 2);
+        return i % 2 == 0 ? pair.x : pair.y;
+      });
+    };
+    return total(widened(product.a, in_a) * widened(product.b, in_b));
+  }
+}
+
 /// A warp takes a row. Where there is no target, an infinite logit makes all its exponentials 0.
-__global__ void __launch_bounds__(kRowsOfABlock* kWarp) find_target_logits(Problem p) {
+template <auto Type>
+__global__ void __launch_bounds__(kRowsOfABlock* kWarp)
+    find_target_logits(Problem p, const float* a_scale, const float* b_scale) {
   await_earlier_kernels();
   const Matmul& product = p.loss.product;
   const Row row{blockIdx.x, product.shape.m, product.shape.k};
@@ -47,11 +68,10 @@ __global__ void __launch_bounds__(kRowsOfABlock* kWarp) find_target_logits(Probl
   float logit = INFINITY;
   if (is_class(p.loss, target)) {
     logit = 0;
-    row.for_each_pack([&](int64_t column, int count) {
-      logit += total(load<WholePacksOf<kType>>(product.a, row.offset + column, count) *
-                     load<WholePacksOf<kType>>(product.b, target * row.width + column, count));
+    row.for_each_pack([&](int64_t column, int) {
+      logit += dot_packs<Type>(product, row.offset + column, target * row.width + column);
     });
-    logit = warp_reduce(logit, Add{});
+    logit = warp_reduce(logit, Add{}) * (a_scale ? *a_scale * *b_scale : 1);
   }
   if (!row.leads()) return;
   p.target_logits[row.index] = logit * kLog2E;
@@ -169,6 +189,24 @@ __global__ void __launch_bounds__(kRowsOfABlock* kSummers) finish_rows(Problem p
   store(loss.product.c, row * loss.product.shape.n + target, 1, {{-others}});
 }
 
+template <auto Type>
+void start_loss(const Cuda& cuda, const LinearLoss& args, PingPongProduct product) {
+  const int64_t rows = args.product.shape.m;
+  auto* sums = reinterpret_cast<float*>(cuda.workspace);
+  float* target_logits = sums + rows * product.pieces.across;
+  auto* excess = reinterpret_cast<int32_t*>(target_logits + rows);
+  Problem problem{args, excess + rows, target_logits, excess, sums, false};
+  const auto blocks = static_cast<unsigned>(ceil_div(rows, kRowsOfABlock));
+
+  start(cuda, "target logits", find_target_logits<Type>, {blocks, {kWarp, kRowsOfABlock}}, problem, product.scales[0], product.scales[1]);
+  start_ping_pong(cuda, "linear loss", ping_pong<Type, Exponentiated>, product, problem);
+  product.is_wanted = problem.has_excess;
+  problem.is_second_launch = true;
+  start_ping_pong(cuda, "linear loss again", ping_pong<Type, Exponentiated>, product, problem);
+  start(cuda, "row losses", finish_rows, {blocks, {kRowsOfABlock, kSummers}}, problem,
+        product.pieces.across);
+}
+
 }  // namespace
 
 bool can_run(const Cuda& cuda, const LinearLoss& args) {
@@ -181,22 +219,16 @@ int64_t workspace_bytes(const Cuda& /*cuda*/, const LinearLoss& args) {
   return 4 * (1 + s.m * (2 + ceil_div(s.n, kPieceColumns)));
 }
 
-void run(const Cuda& cuda, const LinearLoss& args) {
-  const int64_t rows = args.product.shape.m;
-  auto* sums = reinterpret_cast<float*>(cuda.workspace);
-  PingPongProduct product{args.product};
-  float* target_logits = sums + rows * product.pieces.across;
-  auto* excess = reinterpret_cast<int32_t*>(target_logits + rows);
-  Problem problem{args, excess + rows, target_logits, excess, sums, false};
-  const auto blocks = static_cast<unsigned>(ceil_div(rows, kRowsOfABlock));
+int64_t workspace_bytes(const Cuda& cuda, const InFp8<LinearLoss>& fp8) {
+  return workspace_bytes(cuda, fp8.args);
+}
 
-  start(cuda, "target logits", find_target_logits, {blocks, {kWarp, kRowsOfABlock}}, problem);
-  start_ping_pong(cuda, "linear loss", ping_pong<kType, Exponentiated>, product, problem);
-  product.is_wanted = problem.has_excess;
-  problem.is_second_launch = true;
-  start_ping_pong(cuda, "linear loss again", ping_pong<kType, Exponentiated>, product, problem);
-  start(cuda, "row losses", finish_rows, {blocks, {kRowsOfABlock, kSummers}}, problem,
-        product.pieces.across);
+void run(const Cuda& cuda, const LinearLoss& args) {
+  start_loss<kType>(cuda, args, PingPongProduct{args.product});
+}
+
+void run(const Cuda& cuda, const InFp8<LinearLoss>& fp8) {
+  start_loss<Fp8Format::e4m3>(cuda, fp8.args, {fp8.args.product, fp8});
 }
 
 }  // namespace hs::kernels

@@ -5,7 +5,8 @@
 //
 // An epilogue is for a warpgroup's 64 rows. It has `Args`, and `kWeights` to say how the second
 // factor is stored. It is made before the products, so that it can send for what it will read, and
-// `finish(sums, scratch)` comes after them.
+// `finish(sums, scratch)` comes after them. If that takes a `scale` too, it applies the scales of FP8
+// factors itself.
 #pragma once
 
 #include <algorithm>
@@ -139,24 +140,46 @@ struct PingPongShared {
   Stages::Barriers barriers;
 };
 
+/// TMA and the stages take a pair of FP8 values for one half.
+inline Matmul in_pairs(Matmul product) {
+  product.shape.k /= 2;
+  return product;
+}
+
 struct PingPongProduct {
   explicit PingPongProduct(const Matmul& product)
       : factors(map_factors(product)),
         pieces(product.shape, kPingPongCluster * kBlockRows, kPieceColumns) {}
 
+  template <class Args>
+  PingPongProduct(const Matmul& product, const InFp8<Args>& fp8)
+      : PingPongProduct(in_pairs(product)) {
+    scales[0] = fp8.a_scale;
+    scales[1] = fp8.b_scale;
+  }
+
+  /// Makes a piece 64 columns of the result's left half, and the same 64 of its right half.
+  void pair_halves() {
+    pieces = {{.m = pieces.m, .n = pieces.n / 2, .k = pieces.depth * kTile}, pieces.size.row, kTile};
+    factors.tile_step = pieces.n;
+  }
+
   Factors factors;
   Pieces pieces;  // one for a cluster at a time
   /// If not null, the kernel does nothing where this is 0.
   const int32_t* is_wanted = nullptr;
+  const float* scales[2]{};  // of FP8 factors
 };
 
-template <DType Type, class Epilogue>
+/// `Type` is the factors' half type, or the Fp8Format of the first.
+template <auto Type, class Epilogue>
 __global__ void __launch_bounds__(kPingPongThreads, 1)
     ping_pong(const __grid_constant__ PingPongProduct p,
               const __grid_constant__ typename Epilogue::Args args) {
   constexpr Sum kWeights = Epilogue::kWeights;
+  constexpr bool kIsFp8 = std::is_same_v<decltype(Type), Fp8Format>;
   auto& shared = shared_as<PingPongShared>();
-  Pipeline<Type, PingPongShared::Stages, Sum::along, kWeights> pipeline{
+  Pipeline<PingPongShared::Stages, Sum::along, kWeights> pipeline{
       p.factors, shared.ring, shared.barriers, kTeamWarpgroups};
   if (p.is_wanted && *p.is_wanted == 0) return;
   const auto first = static_cast<int>(blockIdx.x / kPingPongCluster);
@@ -177,6 +200,7 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
          piece += kTeams * clusters) {
       const Corner corner = corner_of(piece);
       Epilogue epilogue{args, p.pieces, {corner.row + down * kTile, corner.column}};
+      const float scale = kIsFp8 ? *p.scales[0] * *p.scales[1] : 1;
       PieceSums sums{};
       if (piece != first) await_turn(team);
       wgmma_fence(sums);
@@ -186,7 +210,13 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
       if (piece + clusters < p.pieces.count()) give_turn(1 - team);
       pipeline.finish(sums);
       pipeline.skip(p.pieces.depth);
-      epilogue.finish(sums, shared.scratch[group]);
+      if constexpr (requires { epilogue.finish(sums, shared.scratch[group], scale); }) {
+        epilogue.finish(sums, shared.scratch[group], scale);
+      } else {
+#pragma unroll
+        for (int i = 0; kIsFp8 && i < PieceSums::kSize; ++i) sums[i] *= scale;
+        epilogue.finish(sums, shared.scratch[group]);
+      }
     }
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");

@@ -101,7 +101,7 @@ struct Ring {
 };
 
 /// Each thread has one, and counts the stages that it has been through.
-template <DType Type, class Ring, Sum A, Sum B>
+template <class Ring, Sum A, Sum B>
 class Pipeline {
  public:
   /// For stages that are read by `warpgroups`. The whole block must call it, and it returns once

@@ -40,4 +40,9 @@ void run(const Cuda& cuda, const RotatedLinear& args) {
                   PingPongProduct{args.product}, args);
 }
 
+void run(const Cuda& cuda, const InFp8<RotatedLinear>& fp8) {
+  start_ping_pong(cuda, "fp8 rotated linear", ping_pong<Fp8Format::e4m3, Rotated<DType::bf16>>,
+                  PingPongProduct{fp8.args.product, fp8}, fp8.args);
+}
+
 }  // namespace hs::kernels

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/pack.cuh"
+#include "kernels/fp8.h"
 #include "kernels/hopper/tiles.cuh"
 
 namespace hs::kernels::hopper {
@@ -55,7 +56,7 @@ __device__ cuda::Pack widen(uint4 pack) {
 }
 
 /// The compiler may split a plain assignment into four stores, each to a quarter of the sectors.
-__device__ inline void store_pack(uint16_t* to, uint4 pack) {
+__device__ inline void store_pack(void* to, uint4 pack) {
   asm("st.global.wb.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(pack.x), "r"(pack.y), "r"(pack.z),
       "r"(pack.w)
       : "memory");
@@ -115,6 +116,19 @@ __device__ void multiply_step(Fragment<Columns>& d, uint64_t a, uint64_t b, bool
     HS_WGMMA("m64n256k16", "%130",
              "{" HS_120 "%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, adds, 1, 1, %131, %132;",
              : HS_SUMS_128(0) : HS_FACTORS)
+  }
+}
+
+/// The same over 32 terms of FP8, in tiles whose rows then hold 128. `b` is e4m3.
+template <Fp8Format Format, Sum A, Sum B>
+__device__ void multiply_step(Fragment<128>& d, uint64_t a, uint64_t b) {
+  static_assert(A == Sum::along && B == Sum::along);
+  if constexpr (Format == Fp8Format::e4m3) {
+    HS_WGMMA_OF(".f32.e4m3.e4m3 ", "m64n128k32", "1", "{" HS_60 "%60,%61,%62,%63}, %64, %65, adds, 1, 1;",
+                : HS_SUMS_64(0) : "l"(a), "l"(b));
+  } else {
+    HS_WGMMA_OF(".f32.e5m2.e4m3 ", "m64n128k32", "1", "{" HS_60 "%60,%61,%62,%63}, %64, %65, adds, 1, 1;",
+                : HS_SUMS_64(0) : "l"(a), "l"(b));
   }
 }
 

@@ -74,6 +74,7 @@ struct Config {
   std::optional<bool> nesterov;
   std::optional<Precision> precision;
   OptLevel opt_level = OptLevel::O1;
+  Fp8Options fp8;
   std::optional<LossScaleChoice> loss_scale;
   Kernels kernels;
   int64_t steps = 60;

@@ -127,6 +127,8 @@ std::vector<Key> keys_of(Config& c) {
                             {"O1", OptLevel::O1},
                             {"O2", OptLevel::O2},
                             {"O3", OptLevel::O3}})),
+      key("amp.fp8_head", c.fp8.head, boolean()),
+      key("amp.fp8_small_layers", c.fp8.small_layers, boolean()),
       key("amp.loss_scale", c.loss_scale, or_absent(Absent::automatic, loss_scale())),
 
       key("kernels.norm", c.kernels.norm, kernel),

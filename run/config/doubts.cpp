@@ -14,6 +14,8 @@ class Doubts {
     if (std::ranges::count(config.from_program, ProgramPart::data) == 0) check_data();
     if (config.steps > 0) check_rates();
     add_if(!config.checkpoints, "train.checkpoints is false, so the trained model is not saved");
+    add_if(config.precision != Precision::fp8 && (!config.fp8.head || config.fp8.small_layers),
+           "amp.precision is not fp8, so amp.fp8_head and amp.fp8_small_layers have no effect");
     const LoraOptions& lora = config.lora;
     add_if(lora.rank == 0 && (lora.alpha != 0 || lora.dropout != 0 || !lora.targets.empty()),
            "lora.rank is 0, so the other keys of lora have no effect and every weight is trained");

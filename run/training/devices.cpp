@@ -68,8 +68,7 @@ double peak_flops(const GpuProperties& gpu, Precision precision) {
   const double cycles = 1e3 * gpu.highest_clock_khz * gpu.multiprocessors;
   if (precision == Precision::fp32) return cycles * found->second.fp32;
   if (precision == Precision::tf32) return cycles * found->second.half / 2;
-  const bool is_half_type = precision == Precision::fp16 || precision == Precision::bf16;
-  return is_half_type ? cycles * found->second.half : 0;
+  return cycles * found->second.half * (precision == Precision::fp8 ? 2 : 1);
 }
 
 double peak_flops(Device device, Precision precision) {

@@ -12,7 +12,7 @@ namespace {
 
 Amp chosen_amp(const Config& config, Device device, const Logger& log) {
   const Precision precision = chosen_precision(config.precision, device);
-  const Amp amp{precision, config.opt_level};
+  const Amp amp{precision, config.opt_level, config.fp8};
   const bool level_lost = config.opt_level > OptLevel::O1 && amp.level() != config.opt_level;
   const bool precision_lost = config.precision && amp.precision() != precision;
   if (log && (level_lost || precision_lost)) {

@@ -8,7 +8,8 @@
 
 #include "kernels/copy.h"
 #include "src/autograd/tape.h"
-#include "src/ops/matmul_recipe.h"
+#include "src/ops/fp8_choice.h"
+#include "src/ops/fp8_linear.h"
 #include "src/ops/strided.h"
 
 namespace hs {
@@ -129,7 +130,12 @@ Tensor through_merged_weight(const Tensor& x, const Tensor& weight, const Tensor
   Shape result = x.shape();
   result.back() = shape.n;
   const Tensor y = uninitialized(x.context(), std::move(result), x.dtype());
-  recipe(shape, x, stacked.added_to(weight, recipe), out(y), bias);
+  const bool in_fp8 = linear_takes_fp8(x, weight);
+  if (in_fp8) {
+    fp8_forward(x, stacked.added_to(weight, recipe), bias, out(y));
+  } else {
+    recipe(shape, x, stacked.added_to(weight, recipe), out(y), bias);
+  }
 
   std::vector inputs{x};
   for (const LoraAdapter& adapter : adapters) inputs.insert(inputs.end(), {adapter.a, adapter.b});
@@ -143,7 +149,9 @@ Tensor through_merged_weight(const Tensor& x, const Tensor& weight, const Tensor
     }
     if (!node.needs(0)) return;
     const Tensor merged = stacked.added_to(weight, recipe);
-    recipe(input_gradient(shape), node.gradient(), merged, gradient_target(node, 0));
+    const kernels::Output dx = gradient_target(node, 0);
+    in_fp8 ? fp8_input_gradient(node.gradient(), merged, dx)
+           : recipe(input_gradient(shape), node.gradient(), merged, dx);
   });
 }
 

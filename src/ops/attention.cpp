@@ -3,7 +3,8 @@
 #include "kernels/fused_matmul.h"
 #include "src/ops/attention_choice.h"
 #include "src/ops/attention_mask.h"
-#include "src/ops/product.h"
+#include "src/ops/fp8_choice.h"
+#include "src/ops/fp8_linear.h"
 #include "src/ops/qkv.h"
 #include "src/ops/reference.h"
 #include "src/ops/rope.h"
@@ -168,6 +169,20 @@ AttentionProblem packed_problem(const kernels::QkvShape& s, DType dtype) {
           s.head_size, s.packed_width(), s.packed_width(), dtype};
 }
 
+Tensor rotated_linear(const Product& product, kernels::RotatedLinear fused) {
+  Executor& executor = state_of(product.a.context()).executor;
+  if (linear_takes_fp8(product.a, product.b)) {
+    return fp8_linear(product, [&](const Fp8Product& rounded, const Tensor& qkv) {
+      fused.product.c = out(qkv);
+      executor.launch_on_gpu(rounded.inside(fused));
+    });
+  }
+  const Tensor qkv = product.room_for_result();
+  fused.product.c = out(qkv);
+  executor.launch_on_gpu(fused);
+  return product.recorded(kLinear, qkv);
+}
+
 }  // namespace
 
 Tensor ops::scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
@@ -209,19 +224,15 @@ Tensor ops::rotary_self_attention(const Tensor& x, const Tensor& qkv_weight, con
   require(rope_options.heads == s.heads && rope_kv_heads == s.kv_heads, "rotary_self_attention",
           "rope_options and options must have the same heads and kv_heads");
   const Rotation rotation{context, s, positions, rope_options};
-  kernels::RotatedLinear fused{product.into({}), s, rotation.angles()};
+  const kernels::RotatedLinear fused{product.into({}), s, rotation.angles()};
   if (context.kernels().attention == KernelChoice::reference || !can_fuse(context, fused)) {
-    return masked_attention(rotate_packed(product.compute(kLinear), positions, rope_options),
-                            options, mask);
+    const Tensor qkv = linear(product.a, product.b, product.bias);
+    return masked_attention(rotate_packed(qkv, positions, rope_options), options, mask);
   }
 
-  ContextState& state = state_of(context);
-  state.log.note(kRope.name, "inside the matmul");
-  const Tensor qkv = product.room_for_result();
-  fused.product.c = out(qkv);
-  state.executor.launch_on_gpu(fused);
-  return attend(packed_problem(s, qkv.dtype()), {product.recorded(kLinear, qkv)}, options, mask,
-                rotation);
+  state_of(context).log.note(kRope.name, "inside the matmul");
+  const Tensor qkv = rotated_linear(product, fused);
+  return attend(packed_problem(s, qkv.dtype()), {qkv}, options, mask, rotation);
 }
 
 Tensor attention(const Tensor& qkv, const AttentionOptions& options) {

@@ -5,7 +5,8 @@
 #include "kernels/matrix_vector.h"
 #include "src/autograd/tape.h"
 #include "src/ops/activation.h"
-#include "src/ops/product.h"
+#include "src/ops/fp8_choice.h"
+#include "src/ops/fp8_linear.h"
 
 namespace hs {
 namespace {
@@ -86,10 +87,43 @@ Tensor gate_one_row(const Product& up, const FeedForward& weights, kernels::Gate
   return linear(dropout(hidden, weights.dropout), weights.down_weight, weights.down_bias);
 }
 
+/// `reason` says why it is not fused.
+Tensor layer_by_layer(const Tensor& product, const FeedForward& weights, Activation activation,
+                      std::string_view reason) {
+  state_of(product.context()).log.note("feed_forward", "activation between the matmuls", reason);
+  const Tensor hidden = dropout(activate(activation, product), weights.dropout);
+  return linear(hidden, weights.down_weight, weights.down_bias);
+}
+
+/// Returns nothing if the MLP stays in bf16, or is wrong in a way that `linear` will report.
+Tensor in_fp8(const Product& up, const FeedForward& weights, Activation activation) {
+  const kernels::HiddenActivation hidden{is_gated(activation), nonlinearity_of(activation),
+                                         gate_of(activation)};
+  if (!trains_in_fp8(up.a.context()) || up.shape().n % hidden.parts() != 0) return {};
+  Shape shape = up.result_shape();
+  shape.back() /= hidden.parts();
+  // A stand-in for the hidden tensor, of which only the shape and the type are read.
+  const Product down = linear_product(view_of(up.a, shape), weights.down_weight, weights.down_bias);
+  if (!mlp_takes_fp8(up.a, up.b, down.b)) return {};
+
+  ContextState& state = state_of(up.a.context());
+  std::string_view reason;
+  if (state.settings.kernels.matmul == KernelChoice::reference) {
+    reason = state.why_reference;
+  } else if (weights.dropout != 0 && modes_of(up.a.context()).dropout) {
+    reason = "the FP8 kernels take no dropout";
+  } else {
+    state.log.note("feed_forward", "activation inside the FP8 matmuls");
+    return fp8_feed_forward(up, down.b, down.bias, hidden);
+  }
+  return layer_by_layer(linear(up.a, up.b, up.bias), weights, activation, reason);
+}
+
 }  // namespace
 
 Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation) {
   const Product up = linear_product(x, weights.up_weight, weights.up_bias);
+  if (Tensor y = in_fp8(up, weights, activation)) return y;
   ContextState& state = state_of(x.context());
   const bool has_kernels = is_half(up.a.dtype()) && (up.shape().m > 1 || trains(up)) &&
                            state.executor.ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
@@ -109,9 +143,7 @@ Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation acti
     state.log.note("feed_forward", "activation inside the matmuls");
     return y;
   }
-  state.log.note("feed_forward", "activation between the matmuls", reason);
-  const Tensor hidden = dropout(activate(activation, up.compute(kLinear)), weights.dropout);
-  return linear(hidden, weights.down_weight, weights.down_bias);
+  return layer_by_layer(up.compute(kLinear), weights, activation, reason);
 }
 
 }  // namespace hs

@@ -4,10 +4,9 @@
 #include <array>
 
 #include "kernels/copy.h"
-#include "kernels/fused_matmul.h"
 #include "src/autograd/tape.h"
-#include "src/ops/cross_entropy.h"
-#include "src/ops/product.h"
+#include "src/ops/fp8_choice.h"
+#include "src/ops/row_losses.h"
 #include "src/ops/strided.h"
 
 namespace hs {
@@ -19,13 +18,7 @@ constexpr const char* kName = "linear_cross_entropy";
 constexpr int64_t kAlignedClasses = 8;
 constexpr int64_t kPaddedClasses = 64;
 constexpr int64_t kTileRows = 256;
-// Smaller logits stay in the cache, where a pass over them costs less than the fused loss's
-// launches.
-constexpr int64_t kLeastFusedBytes = 24 << 20;
 
-// Stands in for the loss scale, which forward does not know: it puts softmax - one_hot, which is at
-// most 1, at the top of fp16's range.
-constexpr float kGradientScale = 0x1p15F;
 
 /// `x` in `dtype`, with zeros after it up to `rows` rows. Absent if `x` is.
 Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
@@ -53,12 +46,6 @@ int64_t chunk_rows(int64_t rows, int64_t row_bytes, int64_t max_bytes) {
   return kernels::round_up(kernels::ceil_div(rows, kernels::ceil_div(rows, most)), unit);
 }
 
-struct Head {
-  Tensor x;
-  Tensor weight;
-  Tensor bias;
-};
-
 /// Room for the fp32 gradients that backward will need.
 Head room_for_gradients(const Head& head) {
   const auto room = [](const Tensor& input) {
@@ -83,76 +70,6 @@ Tensor scaled_rows(const Tensor& x, const Tensor& factors) {
   write_scaled(x, factors, out(scaled));
   return scaled;
 }
-
-/// Finds the losses of a head's rows, and the gradients of their logits, a chunk at a time.
-class RowLosses {
- public:
-  RowLosses(Head head, int64_t classes, Tensor targets, const CrossEntropyOptions& options)
-      : head_(std::move(head)),
-        classes_(classes),
-        targets_(std::move(targets)),
-        options_(options),
-        losses_(uninitialized(context(), {rows()}, DType::fp32)) {
-    const int64_t logit_bytes = rows() * width() * size_of(head_.x.dtype());
-    if (logit_bytes >= kLeastFusedBytes && can_fuse(context(), fused(product(0, rows()), {}, 0))) {
-      factors_ = uninitialized(context(), {rows(), 1}, DType::fp32);
-    }
-  }
-
-  const Context& context() const { return head_.x.context(); }
-  const Head& head() const { return head_; }
-  int64_t rows() const { return targets_.size(); }
-  int64_t width() const { return head_.weight.dim(0); }
-  TotalLoss total() const { return total_loss(losses_, targets_, options_); }
-
-  /// [rows, 1]: what each row of `find`'s gradients is yet to be multiplied by. It is there if
-  /// the loss runs inside the matmul. Otherwise they are all kGradientScale too large.
-  const Tensor& factors() const { return factors_; }
-
-  Product product(int64_t first, int64_t count) const {
-    const int64_t features = head_.weight.dim(1);
-    return {view_of(head_.x, {count, features}, first * features), head_.weight, head_.bias};
-  }
-
-  /// For the `product` of the rows from `first` on. The fused loss needs no room for `dlogits` if
-  /// they are not wanted.
-  void find(const Product& chunk, int64_t first, const Tensor& dlogits) const {
-    if (factors_) {
-      kernels::LinearLoss args = fused(chunk, dlogits, first);
-      args.row_factors = data<float>(factors_) + first;
-      state_of(context()).executor.launch_on_gpu(args);
-      return;
-    }
-    chunk.recipe(chunk.shape(), chunk.a, chunk.b, out(dlogits), chunk.bias);
-    const kernels::Classification problem{in(dlogits),     data<int32_t>(targets_) + first,
-                                          chunk.shape().m, classes_,
-                                          width(),         options_.ignored_target};
-    launch(context(), kernels::CrossEntropyInPlace{problem, kGradientScale,
-                                                   data<float>(losses_) + first, bad_target()});
-  }
-
- private:
-  kernels::BadIndex* bad_target() const {
-    return state_of(context()).errors.word(DeviceCheck::target);
-  }
-
-  kernels::LinearLoss fused(const Product& chunk, const Tensor& dlogits, int64_t first) const {
-    return {chunk.into(dlogits),
-            data<int32_t>(targets_) + first,
-            classes_,
-            options_.ignored_target,
-            data<float>(losses_) + first,
-            nullptr,
-            bad_target()};
-  }
-
-  Head head_;
-  int64_t classes_;
-  Tensor targets_;
-  CrossEntropyOptions options_;
-  Tensor losses_;
-  Tensor factors_;
-};
 
 enum Input : uint8_t { kX, kWeight, kBias };
 
@@ -181,36 +98,73 @@ Tensor fused_loss(const RowLosses& rows) {
                 });
 }
 
-Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size) {
+/// Where a chunk's gradients go, in fp32. Each may be absent.
+struct ChunkGradients {
+  kernels::Output x;
+  kernels::Output weight;
+  kernels::Output bias;
+};
+
+void add_gradients(const RowLosses& rows, const Product& chunk, int64_t first, const Tensor& dlogits,
+                   const ChunkGradients& to) {
+  const kernels::MatmulShape s = chunk.shape();
+  rows.find(chunk, first, dlogits);
+  if (to.x.data) chunk.recipe(input_gradient(s), dlogits, chunk.b, to.x);
+  const Tensor x =
+      rows.factors() && to.weight.data ? scaled_rows(chunk.a, rows.factors(first, s.m)) : chunk.a;
+  chunk.recipe.parameter_gradients(s, x, dlogits, to.weight, to.bias);
+}
+
+/// The softmax must be complete before it is rounded, so that takes a pass. It applies the rows'
+/// factors too, after which no value is above 1.
+void add_gradients_in_fp8(const RowLosses& rows, const Product& chunk, const Fp8Matrix& weight,
+                          int64_t first, const Tensor& dlogits, const ChunkGradients& to) {
+  using enum Fp8Format;
+  const Context& context = rows.context();
+  const Fp8Matrix x = Fp8Matrix::of(chunk.a, e4m3, {true, to.weight.data != nullptr});
+  const Tensor bias = chunk.bias ? aligned(chunk.bias) : Tensor{};
+  rows.find(Fp8Product{factor(x.plain), factor(weight.plain), bias}, first, dlogits);
+
+  const std::array scale{(rows.factors() ? 1 : kGradientScale) / largest_of(e5m2)};
+  const Fp8Matrix dy =
+      Fp8Matrix::of(view_of(dlogits, {x.rows, rows.width()}), e5m2,
+                    {to.x.data != nullptr, to.weight.data != nullptr},
+                    DeviceArray<float>::constant(context, scale), rows.factors(first, x.rows));
+  if (dy.plain) launch(context, Fp8Product{*dy.plain, factor(weight.transposed)}.into(to.x));
+  if (dy.transposed) {
+    launch(context, Fp8Product{*dy.transposed, factor(x.transposed)}.into(to.weight));
+  }
+  chunk.recipe.parameter_gradients(chunk.shape(), {}, dlogits, {}, to.bias);
+}
+
+Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size, bool in_fp8) {
   const Head& head = rows.head();
-  const Tensor& factors = rows.factors();
   const int64_t features = head.weight.dim(1);
   const Head gradients = room_for_gradients(head);
   const Tensor dlogits = uninitialized(rows.context(), {chunk_size, rows.width()}, head.x.dtype());
+  std::optional<Fp8Matrix> rounded_weight;
+  if (in_fp8) {
+    rounded_weight = Fp8Matrix::of(head.weight, Fp8Format::e4m3, {true, will_record({head.x})});
+  }
 
   for (int64_t first = 0; first < rows.rows(); first += chunk_size) {
     const Product chunk = rows.product(first, std::min(chunk_size, rows.rows() - first));
-    const kernels::MatmulShape s = chunk.shape();
-    rows.find(chunk, first, dlogits);
-    if (gradients.x) {
-      chunk.recipe(input_gradient(s), dlogits, head.weight,
-                   advance(out(gradients.x), first * features));
-    }
     const auto added_to = [&](const Tensor& sum) {
       return kernels::Output{data<float>(sum), DType::fp32, first > 0};
     };
-    const Tensor x = factors && gradients.weight
-                         ? scaled_rows(chunk.a, view_of(factors, {s.m, 1}, first))
-                         : chunk.a;
-    chunk.recipe.parameter_gradients(s, x, dlogits, added_to(gradients.weight),
-                                     added_to(gradients.bias));
+    const ChunkGradients to{gradients.x ? advance(out(gradients.x), first * features) : out({}),
+                            added_to(gradients.weight), added_to(gradients.bias)};
+    rounded_weight ? add_gradients_in_fp8(rows, chunk, *rounded_weight, first, dlogits, to)
+                   : add_gradients(rows, chunk, first, dlogits, to);
   }
+  const float unscale = rows.factors() ? 1 : 1 / kGradientScale;
+  const Tensor factors = in_fp8 ? Tensor{} : rows.factors();
   const TotalLoss total = rows.total();
   return record(
       kName, {head.x, head.weight, head.bias}, total.loss,
-      [gradients, factors, features, row_weight = total.row_weight](const Backward& node) {
+      [gradients, factors, unscale, features, row_weight = total.row_weight](const Backward& node) {
         Tensor factor = mul(node.gradient(), row_weight);
-        if (!factors) factor = scale(factor, 1 / kGradientScale);
+        if (unscale != 1) factor = scale(factor, unscale);
         if (gradients.x) {
           write_scaled(reshape(gradients.x, {-1, features}),
                        factors ? mul(factors, factor) : factor, gradient_target(node, kX));
@@ -229,24 +183,30 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const int64_t classes = weight.dim(0);
   require(classes > 0 && options.max_logit_bytes > 0, kName,
           "there must be a class, and max_logit_bytes must be positive");
+  const int64_t alignment = trains_in_fp8(x.context()) ? kernels::kFp8Alignment : kAlignedClasses;
   const int64_t width =
-      classes % kAlignedClasses == 0 ? classes : kernels::round_up(classes, kPaddedClasses);
+      classes % alignment == 0 ? classes : kernels::round_up(classes, kPaddedClasses);
   const Head head{autocast_to(x, dtype), padded(weight, width, dtype), padded(bias, width, dtype)};
   const CrossEntropyOptions loss{options.ignored_target, options.reduction};
 
   const int64_t chunk = chunk_rows(rows, width * size_of(dtype), options.max_logit_bytes);
   const RowLosses row_losses{head, classes, targets, loss};
   ImplementationLog& log = state_of(x.context()).log;
+  if (head_takes_fp8(head.x, head.weight)) {
+    log.note(kName, row_losses.factors() ? "inside the FP8 matmul" : "after the FP8 matmul");
+    return loss_in_chunks(row_losses, chunk, true);
+  }
   if (row_losses.factors()) {
     const bool is_whole = chunk == rows || !will_record({head.x, head.weight});
     log.note(kName, is_whole ? "inside the matmul" : "inside the matmul, in chunks of rows");
-    return is_whole ? fused_loss(row_losses) : loss_in_chunks(row_losses, chunk);
+    return is_whole ? fused_loss(row_losses) : loss_in_chunks(row_losses, chunk, false);
   }
   if (chunk == rows || x.context().kernels().matmul == KernelChoice::reference) {
-    return classification_loss(linear(head.x, head.weight, head.bias), classes, targets, loss);
+    const Tensor logits = Product{head.x, head.weight, head.bias}.compute(kLinear);
+    return classification_loss(logits, classes, targets, loss);
   }
   log.note(kName, "in chunks of rows");
-  return loss_in_chunks(row_losses, chunk);
+  return loss_in_chunks(row_losses, chunk, false);
 }
 
 }  // namespace hs

@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "src/autograd/tape.h"
-#include "src/ops/product.h"
+#include "src/ops/fp8_choice.h"
+#include "src/ops/fp8_linear.h"
 
 namespace hs {
 namespace {
@@ -94,7 +95,8 @@ Product linear_product(const Tensor& x, const Tensor& weight, const Tensor& bias
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return linear_product(x, weight, bias).compute(kLinear);
+  const Product product = linear_product(x, weight, bias);
+  return linear_takes_fp8(x, weight) ? fp8_linear(product) : product.compute(kLinear);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
