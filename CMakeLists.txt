@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(halfstep VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Mixed-precision training of Transformers")
 
 set(HALFSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if there is a toolkit")
-set(HALFSTEP_CUDA_ARCH "" CACHE STRING "One CUDA architecture, such as 90; empty for Ampere and later")
+set(HALFSTEP_CUDA_ARCH "" CACHE STRING "One CUDA architecture, such as 90; empty for Turing and later")
 set(HALFSTEP_MPI AUTO CACHE STRING "Train in several processes: ON, OFF, or AUTO if there is an MPI")
 set(HALFSTEP_NCCL AUTO CACHE STRING "Train on several GPUs: ON, OFF, or AUTO if there are MPI and NCCL")
 option(HALFSTEP_TOOLS "Build the halfstep and train programs" ${PROJECT_IS_TOP_LEVEL})

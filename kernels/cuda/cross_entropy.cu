@@ -14,8 +14,10 @@ using namespace cuda;
 namespace {
 
 constexpr int kTotalThreads = 1024;
-// Two blocks of that size fit a multiprocessor of Hopper, and one fits any since Ampere.
-constexpr int64_t kMostKeptBytes = 98 << 10;
+// Two blocks of that size fit a multiprocessor of Hopper.
+constexpr int kMostKeptBytes = 98 << 10;
+// What a block must leave of its shared memory for the reductions along a row.
+constexpr int kReductionBytes = 1 << 10;
 
 __device__ Row row_of(const Classification& p) { return {blockIdx.x, p.rows, p.width}; }
 
@@ -181,7 +183,8 @@ void run(const Cuda& cuda, const CrossEntropyBackward& args) {
 void run(const Cuda& cuda, const CrossEntropyInPlace& args) {
   const Classification& p = args.problem;
   const dim3 block = row_block(p.width, kPacksInFlight);
-  const int64_t room = is_half(p.logits.dtype) ? kMostKeptBytes / 2 / block.y : 0;
+  const int64_t bytes = std::min(kMostKeptBytes, cuda.shared_bytes - kReductionBytes);
+  const int64_t room = is_half(p.logits.dtype) ? bytes / 2 / block.y : 0;
   const auto kept = static_cast<int>(std::min(p.classes, room) / kPack * kPack);
   const Grid grid{row_grid(p.rows, block), block, static_cast<int>(2 * kept * block.y)};
   with_access(p.width, {p.logits}, [&]<class Access>(Access) {

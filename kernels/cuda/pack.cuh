@@ -126,8 +126,19 @@ __device__ inline Pack unpack(const RawPack& raw, DType dtype) {
   return pack;
 }
 
+/// Rounds to the nearest bf16, and ties to even, as the instruction that Turing lacks does.
+__device__ inline uint32_t bf16_bits(float value) {
+  const uint32_t bits = __float_as_uint(value);
+  return isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16) % 2) >> 16;
+}
+
 /// Two values rounded to a half type, as they are stored.
 __device__ inline uint32_t narrow_pair(float first, float second, DType dtype) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+  if (dtype == DType::bf16) return bf16_bits(first) | bf16_bits(second) << 16;
+  const __half2_raw halves = __floats2half2_rn(first, second);
+  return halves.x | uint32_t{halves.y} << 16;
+#else
   uint32_t pair = 0;
   // NOLINTNEXTLINE(bugprone-branch-clone): it does not read the instructions
   if (dtype == DType::bf16) {
@@ -136,6 +147,7 @@ __device__ inline uint32_t narrow_pair(float first, float second, DType dtype) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   }
   return pair;
+#endif
 }
 
 __device__ inline RawPack repack(const Pack& pack, DType dtype) {
