@@ -1,12 +1,13 @@
 // What the passes of attention share, for heads of 32 to 128.
 #pragma once
 
-#include "kernels/attention_mask.h"
-#include "kernels/cuda/nonlinearities.cuh"
+#include "kernels/cuda/attention_dropout.cuh"
+#include "kernels/cuda/attention_scores.cuh"
 #include "kernels/hopper/attention_stream.cuh"
 
 namespace hs::kernels::hopper {
 
+using cuda::TokenRange;
 using Scores = Fragment<kTile>;
 
 /// What a kernel is compiled for. A head is one tile wide or two, with zeros after a narrower one.
@@ -36,7 +37,7 @@ struct Heads {
         scale(p.scale),
         log2_scale(p.scale * cuda::kLog2E),
         key(dropout_key),
-        threshold(static_cast<uint32_t>(p.dropout * 0x1p16F) << 16),
+        threshold(cuda::dropout_threshold(p.dropout)),
         kept(1 / (1 - p.dropout)) {}
 
   __device__ int width() const { return heads * size; }
@@ -89,76 +90,6 @@ struct AttentionInputs {
   MaskInputs mask;
 };
 
-/// `HeadMask::apply` on the scaled products of a tile that has a real query and a real key. It goes
-/// a rule at a time, so that the loads of each are in flight together, and most tiles skip the
-/// last.
-template <bool RowsAreKeys>
-__device__ void mask_tile(const HeadMask<true>& mask, int query_tile, int key_tile, float scale,
-                          Scores& scores) {
-  const int first_query = query_tile * kTile;
-  const int first_key = key_tile * kTile;
-  const auto for_each_score = [&](const auto& body) {
-#pragma unroll
-    for (int i = 0; i < Scores::kSize; ++i) {
-      const int row = Scores::row(Scores::side(i));
-      const int column = Scores::column(i);
-      body(scores[i], first_query + (RowsAreKeys ? column : row),
-           first_key + (RowsAreKeys ? row : column));
-    }
-  };
-  const int last_query = mask.queries() - 1;
-  const int last_key = mask.keys() - 1;
-
-  for_each_score([&](float& score, int /*query*/, int /*key*/) { score *= scale; });
-  if (mask.has_bias()) {
-    for_each_score([&](float& score, int query, int key) {
-      score += mask.bias(min(query, last_query), min(key, last_key));
-    });
-  }
-  if (mask.has_documents()) {
-    for_each_score([&](float& score, int query, int key) {
-      if (!mask.share_document(min(query, last_query), min(key, last_key))) score = -INFINITY;
-    });
-  }
-  if (first_query + kTile - 1 > last_query || !mask.reaches(first_query, first_key + kTile - 1)) {
-    for_each_score([&](float& score, int query, int key) {
-      if (!mask.reaches(query, key)) score = -INFINITY;
-    });
-  }
-}
-
-struct TokenRange {
-  __device__ int first_tile() const { return first / kTile; }
-  __device__ int tiles() const { return first < end ? (end - 1) / kTile + 1 - first_tile() : 0; }
-
-  int first;
-  int end;
-};
-
-/// The part of `others` that may share a document with one of `own`, so that packed records cost
-/// only their own tiles. Each warp works it out for itself, and all its threads must call it.
-__device__ inline TokenRange within_documents(const int32_t* own_documents, TokenRange own,
-                                              const int32_t* other_documents, TokenRange others) {
-  constexpr unsigned kWholeWarp = 0xFFFFFFFF;
-  const int lane = static_cast<int>(threadIdx.x) % 32;
-  int lowest = INT32_MAX;
-  int highest = INT32_MIN;
-  for (int i = own.first + lane; i < own.end; i += 32) {
-    lowest = min(lowest, own_documents[i]);
-    highest = max(highest, own_documents[i]);
-  }
-  lowest = __reduce_min_sync(kWholeWarp, lowest);
-  highest = __reduce_max_sync(kWholeWarp, highest);
-
-  TokenRange found{INT32_MAX, 0};
-#pragma unroll 8
-  for (int i = others.first + lane; i < others.end; i += 32) {
-    const int document = other_documents[i];
-    if (document >= lowest && document <= highest) found = {min(found.first, i), i + 1};
-  }
-  return {__reduce_min_sync(kWholeWarp, found.first), __reduce_max_sync(kWholeWarp, found.end)};
-}
-
 inline BlockOrder order_of_queries(const Cuda& cuda, const AttentionProblem& p, Tuning tuning) {
   return {cuda, tuning, p.batch * p.heads, ceil_div(p.queries, int64_t{kTile} * tuning.warpgroups),
           p.group()};
@@ -204,7 +135,7 @@ struct QueryTile {
   /// has keys to hide, and the scale is left to the exponential's own multiplication.
   __device__ void mask(int step, Scores& scores) const {
     if constexpr (Masked) {
-      mask_tile<false>(head_mask, tile, key_tile(step), h.scale, scores);
+      cuda::mask_tile<false>(head_mask, tile * kTile, key_tile(step) * kTile, h.scale, scores);
     } else if (step == steps.end - 1) {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) {
@@ -260,46 +191,6 @@ __device__ auto stream_keys(const AttentionInputs& x, const OwnTile& own,
                     [&, kv_head](Stage& stage, Barrier& filled, int step) {
                       stage.load(x, filled, own.batch, kv_head, own.key_tile(step));
                     }};
-}
-
-/// 64 random bits for a pair of counters: the rounds of Philox2x32, each one multiplication and one
-/// logical instruction. That is half the work of `random_bits`, which here would double a kernel's.
-__device__ inline uint2 philox(uint64_t key, uint32_t first, uint32_t second) {
-  constexpr int kRounds = 6;
-  constexpr uint32_t kMultiplier = 0xD256D193;
-  constexpr uint32_t kKeyStep = 0x9E3779B9;
-  first ^= static_cast<uint32_t>(key);
-  second ^= static_cast<uint32_t>(key >> 32);
-#pragma unroll
-  for (uint32_t round = 1; round <= kRounds; ++round) {
-    const uint64_t product = uint64_t{first} * kMultiplier;
-    first = static_cast<uint32_t>(product >> 32) ^ second ^ round * kKeyStep;
-    second = static_cast<uint32_t>(product);
-  }
-  return {first, second};
-}
-
-/// Calls `body(i, is_kept)` for each of a thread's weights. Queries q and q + 8 with keys k and
-/// k + 8 share one draw, 16 bits each: those four meet in one thread whichever side the rows are.
-template <bool RowsAreKeys, class Body>
-__device__ void for_each_draw(const Heads& h, uint64_t head_key, int row_tile, int column_tile,
-                              const Body& body) {
-  const auto draw_of = [](int tile, int at) {
-    return static_cast<uint32_t>(tile * kTile / 2 + at / 16 * 8 + at % 8);
-  };
-  const uint32_t row = draw_of(row_tile, Scores::row(0));
-#pragma unroll
-  for (int draw = 0; draw < Scores::kSize / 4; ++draw) {
-    const int first = draw / 2 * 8 + draw % 2;
-    const uint32_t column = draw_of(column_tile, Scores::column(0)) + draw / 2 * 8 + draw % 2;
-    const uint2 bits = RowsAreKeys ? philox(head_key, column, row) : philox(head_key, row, column);
-#pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      const int query = RowsAreKeys ? corner / 2 : corner % 2;
-      const int key = RowsAreKeys ? corner % 2 : corner / 2;
-      body(first + 2 * corner, (query == 0 ? bits.x : bits.y) << 16 * key >= h.threshold);
-    }
-  }
 }
 
 /// A tensor [batch, length, heads, head size] of halves to write.

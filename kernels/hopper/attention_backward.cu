@@ -68,8 +68,8 @@ struct KeyTile {
   /// As QueryTile's.
   __device__ void mask(int step, Scores& scores) const {
     if constexpr (Masked) {
-      mask_tile<true>({x.problem, x.mask, static_cast<uint32_t>(index(step))}, query_tile(step),
-                      tile, h.scale, scores);
+      mask_tile<true>({x.problem, x.mask, static_cast<uint32_t>(index(step))},
+                      query_tile(step) * kTile, tile * kTile, h.scale, scores);
     } else if (h.causal && first_step + step < (tile + 1) * h.group) {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) {
@@ -112,9 +112,9 @@ struct Work {
   /// A bit for each score. They are drawn ahead, since there are no registers to do both at once.
   __device__ uint32_t draw_kept(int step) const {
     uint32_t kept = 0;
-    for_each_draw<true>(own.h, random_bits(own.h.key->key, own.index(step)), own.tile,
-                        own.query_tile(step),
-                        [&](int i, bool is_kept) { kept |= is_kept ? 1U << i : 0; });
+    for_each_draw<true, kTile>(own.h.threshold, random_bits(own.h.key->key, own.index(step)),
+                               own.tile * kTile, own.query_tile(step) * kTile,
+                               [&](int i, bool is_kept) { kept |= is_kept ? 1U << i : 0; });
     asm volatile("" : "+r"(kept));
     return kept;
   }

@@ -79,12 +79,6 @@ __device__ float weight_of(const Heads& h, float score, float log_sum) {
                                 : fmaf(score, h.log2_scale, -log_sum));
 }
 
-template <int Columns>
-__device__ void scale(Fragment<Columns>& sums, float factor) {
-#pragma unroll
-  for (int i = 0; i < sums.kSize; ++i) sums[i] *= factor;
-}
-
 /// Takes the sums for a tile of queries or keys back through the scale, and through RoPE if any.
 template <int Columns>
 __device__ void finish_gradient(const BackwardProblem& p, Fragment<Columns>& sums, int batch,

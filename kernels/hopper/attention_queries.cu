@@ -79,8 +79,9 @@ struct Work {
 
     own.mask(step, scores);
     if constexpr (T::kDropout) {
-      for_each_draw<false>(h, head_key, own.tile, own.key_tile(step),
-                           [&](int i, bool is_kept) { dweights[i] *= is_kept ? h.kept : 0; });
+      for_each_draw<false, kTile>(
+          h.threshold, head_key, own.tile * kTile, own.key_tile(step) * kTile,
+          [&](int i, bool is_kept) { dweights[i] *= is_kept ? h.kept : 0; });
     }
 #pragma unroll
     for (int i = 0; i < Scores::kSize; ++i) {

@@ -1,37 +1,18 @@
 // A warpgroup, four consecutive warps, multiplies 64 rows at a time into its registers (wgmma).
 #pragma once
 
-#include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/fragment.cuh"
 #include "kernels/fp8.h"
 #include "kernels/hopper/tiles.cuh"
 
 namespace hs::kernels::hopper {
 
-inline constexpr int kWarpgroup = 4 * cuda::kWarp;
-inline constexpr int kWarpRows = 16;
+using cuda::Fragment;
+using cuda::kWarpgroup;
+using cuda::kWarpRows;
+
 inline constexpr int kDepth = 16;  // of one instruction
 inline constexpr int kSteps = kTile / kDepth;
-
-/// A thread's share of 64 x Columns sums: two rows, and two neighbours in every eight columns.
-template <int Columns>
-struct Fragment {
-  static constexpr int kSize = Columns / 2;
-
-  /// Which of the thread's two rows holds element `i`.
-  __device__ static constexpr int side(int i) { return i / 2 % 2; }
-  __device__ static int row(int side) {
-    const auto thread = static_cast<int>(threadIdx.x % kWarpgroup);
-    return thread / cuda::kWarp * kWarpRows + thread % cuda::kWarp / 4 + 8 * side;
-  }
-  __device__ static int column(int i) {
-    return i / 4 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
-  }
-
-  __device__ float& operator[](int i) { return values[i]; }
-  __device__ float operator[](int i) const { return values[i]; }
-
-  float values[kSize];
-};
 
 /// A thread's share of a tile of halves, in the order of a Fragment.
 struct Halves {
@@ -160,12 +141,6 @@ __device__ void dot_rows(Fragment<kTile>& d, const Tile (&a)[Tiles], const Tile 
     multiply_step<Type, along, along>(d, locate<along>(a + i / kSteps, i % kSteps),
                                       locate<along>(b + i / kSteps, i % kSteps), i > 0);
   }
-}
-
-/// Of the four threads that share a row.
-__device__ inline float sum_of_row(float value) {
-  value += __shfl_xor_sync(0xFFFFFFFF, value, 1);
-  return value + __shfl_xor_sync(0xFFFFFFFF, value, 2);
 }
 
 /// A shuffle tells the compiler that a warp agrees on a value. What follows from it, such as where

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "kernels/attention_mma.h"
 #include "kernels/fused_matmul.h"
 #include "src/ops/attention_choice.h"
 #include "src/ops/attention_mask.h"
@@ -33,6 +34,7 @@ void launch_pass(const Context& context, AttentionKernel kernel, const Pass& pas
   switch (kernel) {
     case AttentionKernel::plain: executor.launch(pass); break;
     case AttentionKernel::cudnn: executor.launch_on_gpu(kernels::ViaCudnn<Pass>{pass}); break;
+    case AttentionKernel::mma: executor.launch_on_gpu(kernels::OnMma<Pass>{pass}); break;
     case AttentionKernel::hopper: executor.launch_on_gpu(kernels::OnHopper<Pass>{pass}); break;
   }
 }

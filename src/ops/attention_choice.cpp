@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/architecture.h"
+#include "kernels/attention_mma.h"
 #include "kernels/cuda/libraries.h"
 #include "src/runtime/cuda_status.h"
 #include "src/tensor/context_state.h"
@@ -28,15 +30,57 @@ std::optional<std::string> unmasked_padding(const kernels::AttentionProblem& p) 
          std::to_string(p.keys) + ", and " + std::to_string(p.keys + 64) + " would do";
 }
 
+struct Choice {
+  AttentionKernel kernel;
+  const char* name;
+  std::string reason;  // why it is not a faster one
+};
+
+// These are templates so that a build without CUDA, which never calls them, need not link them.
+template <class Gpu>
+std::optional<std::string> why_not_cudnn(const Gpu& gpu, const kernels::AttentionProblem& problem,
+                                         bool with_backward) {
+  // On a GPU that emulates another, cuDNN still runs the kernels of the real one.
+  for (const int architecture : {gpu.architecture, kernels::physical_architecture()}) {
+    auto hazard = cudnn_hazard(problem, with_backward, architecture, kernels::cudnn_version());
+    if (hazard && is_half(problem.dtype)) return hazard;
+  }
+  return cudnn_refusal(gpu, with_dense_bias(problem), with_backward);
+}
+
+template <class Gpu>
+Choice choose_for(const Gpu& gpu, const kernels::AttentionProblem& problem, bool with_backward) {
+  constexpr const char* kOnMma = "fused, on mma.sync";
+  if (runs_on_hopper(gpu, problem)) return {AttentionKernel::hopper, "fused, on wgmma"};
+  const std::optional<std::string> not_mma = mma_refusal(gpu, problem);
+  if (!not_mma && prefers_mma(problem, gpu.architecture)) return {AttentionKernel::mma, kOnMma};
+
+  const std::optional<std::string> not_cudnn = why_not_cudnn(gpu, problem, with_backward);
+  if (!not_cudnn) {
+    return {AttentionKernel::cudnn, "cuDNN",
+            problem.has_documents
+                ? "it knows no documents, so they become a bias of queries x keys elements"
+                : ""};
+  }
+  if (!not_mma) return {AttentionKernel::mma, kOnMma, *not_cudnn};
+  return {AttentionKernel::plain, "tiled fp32 kernel",
+          is_half(problem.dtype) ? *not_cudnn + "; " + *not_mma : *not_cudnn};
+}
+
 }  // namespace
+
+bool prefers_mma(const kernels::AttentionProblem& problem, int architecture) {
+  return architecture < kernels::kAmpere || problem.has_documents;
+}
 
 std::optional<std::string> cudnn_hazard(const kernels::AttentionProblem& problem,
                                         bool with_backward, int architecture, int64_t version) {
   const int generation = architecture / 10;
   const auto here = [&] {
     return "cuDNN " + library_version(version) + " on compute capability " +
-           std::to_string(generation) + '.' + std::to_string(architecture % 10);
+           kernels::compute_capability(architecture);
   };
+  if (architecture < kernels::kAmpere) return here() + " has no fused attention";
   if (generation == 12 && version < kCudnnForBlackwell) {
     return here() + " is not reliable; " + library_version(kCudnnForBlackwell) + " is";
   }
@@ -51,31 +95,13 @@ AttentionKernel choose_attention_kernel(const Context& context,
                                         const kernels::AttentionProblem& problem,
                                         bool with_backward) {
   ContextState& state = state_of(context);
-  if (state.executor.ask_gpu([&](const auto& gpu) { return runs_on_hopper(gpu, problem); })) {
-    state.log.note("attention", "fused, on wgmma");
-    return AttentionKernel::hopper;
-  }
-
-  std::optional<std::string> refusal;
-  const auto cudnn_takes_it = [&](const auto& gpu) {
-    if (is_half(problem.dtype)) {
-      refusal =
-          cudnn_hazard(problem, with_backward, state.gpu->architecture(), kernels::cudnn_version());
-    }
-    if (!refusal) refusal = cudnn_refusal(gpu, with_dense_bias(problem), with_backward);
-    return !refusal;
-  };
-  if (state.executor.ask_gpu(cudnn_takes_it)) {
-    state.log.note("attention", "cuDNN",
-                   problem.has_documents
-                       ? "it knows no documents, so they become a bias of queries x keys elements"
-                       : "");
-    return AttentionKernel::cudnn;
-  }
-
-  state.log.note("attention", refusal ? "tiled fp32 kernel" : "blocked, on Eigen",
-                 refusal.value_or(""));
-  return AttentionKernel::plain;
+  Choice choice{AttentionKernel::plain, "blocked, on Eigen"};
+  state.executor.ask_gpu([&](const auto& gpu) {
+    choice = choose_for(gpu, problem, with_backward);
+    return true;
+  });
+  state.log.note("attention", choice.name, choice.reason);
+  return choice.kernel;
 }
 
 kernels::AttentionProblem with_dense_bias(kernels::AttentionProblem problem) {

@@ -2,6 +2,7 @@
 
 #include "src/tensor/context_state.h"
 #include "src/tensor/precision.h"
+#include "tests/support/emulation.h"
 #include "tests/support/train_test.h"
 
 namespace hs::test {
@@ -21,23 +22,6 @@ TEST(Precisions, OfTuringAreFp32AndFp16) {
     EXPECT_FALSE(why_unsupported(Context{Device::cpu()}, precision));
   }
 }
-
-/// While one exists, new contexts and commands treat the GPU as that architecture.
-class Emulation {
- public:
-  explicit Emulation(const char* architecture) {
-    if (const char* outer = std::getenv(kVariable)) outer_ = outer;
-    setenv(kVariable, architecture, 1);
-  }
-  Emulation(const Emulation&) = delete;
-  Emulation& operator=(const Emulation&) = delete;
-  ~Emulation() { setenv(kVariable, outer_.c_str(), 1); }
-
- private:
-  static constexpr const char* kVariable = "HALFSTEP_EMULATE_ARCH";
-
-  std::string outer_;
-};
 
 HS_SUITE(AsTuring, TrainTest, kGpuOnly);
 

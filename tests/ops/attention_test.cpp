@@ -12,6 +12,12 @@ class AttentionTest : public OpTest {
  protected:
   static Shape qkv_shape(const AttentionShape& s) { return {s.batch, s.length, s.packed_width()}; }
 
+  /// The fused kernel that a GPU runs for heads that are too narrow for Hopper's.
+  std::string for_narrow_heads() const {
+    if (!is_half(dtype())) return "tiled fp32 kernel";
+    return architecture() < 80 ? "fused, on mma.sync" : "cuDNN";
+  }
+
   void check_attention(const AttentionShape& s, float rate = 0,
                        const std::vector<double>& mask = {}) {
     check({{qkv_shape(s)},
@@ -234,6 +240,7 @@ TEST(CudnnHazards, IncludeDeterministicTrainingWhereItDoesNotRepeat) {
   EXPECT_TRUE(takes(true, 100, 91801));
   EXPECT_FALSE(takes(true, 100, 91700));
   EXPECT_FALSE(takes(false, 120, 91800));
+  EXPECT_FALSE(takes(false, 75, 91900));
 }
 
 TEST_P(AttentionOp, ScaledRopeSlowsThePairsThatItShould) {

@@ -1,12 +1,16 @@
 #include <algorithm>
 #include <cfloat>
 
+#include "src/runtime/cuda_status.h"
+#include "tests/support/emulation.h"
 #include "tests/support/op_test.h"
 
 namespace hs::test {
 namespace {
 
 using Ints = std::vector<int32_t>;
+
+constexpr const char* kOnMma = "fused, on mma.sync";
 
 struct Case {
   int64_t batch = 2;
@@ -42,7 +46,8 @@ Ints runs_of(int64_t count, int32_t run) {
 
 class GeneralAttentionTest : public OpTest {
  protected:
-  /// On a GPU in a half type, these go to our Hopper kernels, to cuDNN, and to the tiled kernel.
+  /// On a GPU in a half type, these go to our Hopper kernels, to cuDNN or our mma.sync kernels, and
+  /// to the tiled kernel.
   static constexpr std::array<int64_t, 3> kHeadSizes{64, 16, 5};
 
   Tensor ints(const Ints& values, const Shape& shape) const {
@@ -90,6 +95,8 @@ class GeneralAttentionTest : public OpTest {
     for (const int64_t head_size : kHeadSizes) check_case(c, head_size);
   }
 
+  bool uses_tensor_cores() const { return fused() && device().is_cuda() && is_half(dtype()); }
+
   bool ran(std::string_view name) const {
     return std::ranges::count(context().implementations(), name, &Implementation::name) > 0;
   }
@@ -121,7 +128,7 @@ TEST_P(GeneralAttentionOp, TwoLengthsAScaleAndGroups) {
   check_head_sizes(
       {.batch = 1, .queries = 37, .keys = 128, .heads = 4, .kv_heads = 2, .scale = 0.2F});
   EXPECT_EQ(ran("fused, on wgmma"), fused() && uses_wgmma());
-  EXPECT_EQ(ran("cuDNN"), fused() && device().is_cuda() && is_half(dtype()));
+  EXPECT_EQ(ran(architecture() < 80 ? kOnMma : "cuDNN"), uses_tensor_cores());
   check_head_sizes({.queries = 131, .keys = 9, .heads = 1});
   check_head_sizes({.queries = 1, .keys = 20});
 }
@@ -137,7 +144,7 @@ TEST_P(GeneralAttentionOp, Lengths) {
   check_head_sizes(
       {.batch = 3, .queries = 30, .keys = 135, .heads = 1, .key_lengths = {135, 0, 61}});
   EXPECT_EQ(ran("fused, on wgmma"), fused() && uses_wgmma());
-  EXPECT_EQ(ran("cuDNN"), fused() && device().is_cuda() && is_half(dtype()));
+  EXPECT_EQ(ran(architecture() < 80 ? kOnMma : "cuDNN"), uses_tensor_cores());
   check_head_sizes(
       {.kv_heads = 1, .causal = true, .query_lengths = {1, 66}, .key_lengths = {1, 66}});
   check_head_sizes(
@@ -148,7 +155,15 @@ TEST_P(GeneralAttentionOp, Documents) {
   check_head_sizes(
       {.queries = 128, .keys = 128, .heads = 1, .causal = true, .documents = runs_of(256, 75)});
   EXPECT_EQ(ran("fused, on wgmma"), fused() && uses_wgmma());
-  EXPECT_EQ(ran("cuDNN"), fused() && device().is_cuda() && is_half(dtype()));
+  EXPECT_EQ(ran(kOnMma), uses_tensor_cores());
+  // Our tensor-core kernels take no head this wide, and cuDNN takes the documents as a bias.
+  check_case({.batch = 1,
+              .queries = 16,
+              .keys = 128,
+              .heads = 1,
+              .documents = runs_of(16, 7),
+              .key_documents = runs_of(128, 50)},
+             136);
   // The last queries' document has no keys.
   check_head_sizes({.batch = 1,
                     .queries = 24,
@@ -275,6 +290,73 @@ TEST_P(GeneralAttentionOp, RopeAtPositions) {
          [&](const Arrays& x) {
            return Arrays{ref::rope(x[0], {2, 9, 3, 16, false, 0}, 10000, 0, shared)};
          }});
+}
+
+/// Documents send a problem to our mma.sync kernels on any GPU that does not use Hopper's.
+class MmaAttentionTest : public GeneralAttentionTest {
+ protected:
+  void SetUp() override {
+    const std::optional<GpuProperties> gpu = cuda_status(0).gpu;
+    std::optional<Emulation> ampere;
+    if (gpu && gpu->architecture == 90) ampere.emplace("80");
+    DeviceTest::SetUp();
+  }
+
+  void TearDown() override {
+    if (!IsSkipped()) {
+      EXPECT_EQ(chosen_for("attention").name, kOnMma);
+    }
+  }
+};
+
+HS_SUITE(MmaAttention, MmaAttentionTest,
+         (std::vector<TestTarget>{{Device::cuda(), Precision::fp16},
+                                  {Device::cuda(), Precision::bf16}}));
+
+TEST_P(MmaAttention, EachWidthTakesEveryMask) {
+  for (const int64_t head_size : {8, 32, 40, 64, 72, 128}) {
+    check_case({.queries = 67,
+                .keys = 83,
+                .kv_heads = 1,
+                .causal = true,
+                .query_lengths = {67, 30},
+                .key_lengths = {81, 40},
+                .documents = runs_of(134, 67),
+                .key_documents = runs_of(166, 83),
+                .bias = Shape{2, 67, 83}},
+               head_size);
+  }
+}
+
+TEST_P(MmaAttention, DropoutUsesOneMaskInBothPasses) {
+  for (const int64_t head_size : {32, 64, 128}) {
+    const int64_t keys = std::min<int64_t>(head_size, 70);
+    const Case c{.batch = 1,
+                 .keys = keys,
+                 .kv_heads = 1,
+                 .dropout = 0.25F,
+                 .documents = Ints(70),
+                 .key_documents = Ints(keys)};
+    const std::vector<double> mask = reveal_dropout(c, head_size);
+    const auto dropped = static_cast<double>(std::ranges::count(mask, 0));
+    EXPECT_NEAR(dropped / static_cast<double>(mask.size()), c.dropout, 0.02);
+    check_case(c, head_size, mask);
+  }
+}
+
+TEST_P(MmaAttention, ALongSequenceRepeatsItsBitsInLinearMemory) {
+  constexpr int64_t kLength = 16384;
+  const Tensor qkv = random({1, kLength, 6 * 64}, dtype());
+  const AttentionMask mask{.documents = ints(runs_of(kLength, 5000), {1, kLength})};
+  const auto gradient = [&] {
+    const Tensor x = variable(qkv);
+    const Tensor y = masked_attention(x, {.heads = 4, .causal = true, .kv_heads = 1}, mask);
+    backward(y, y.detach());
+    return x.grad().to_floats();
+  };
+  EXPECT_TRUE(same_bits(gradient(), gradient()));
+  // The scores of one head alone would take 43 times as much as Q, K and V.
+  EXPECT_LT(context().memory().peak_bytes, 10 * qkv.size() * size_of(dtype()));
 }
 
 HS_SUITE(GeneralAttentionValues, GeneralAttentionTest, kBackends);
