@@ -7,21 +7,32 @@ using namespace cuda;
 
 namespace {
 
+/// How a kernel reaches the weight, whose type no layout settles, and the parts of its gradient.
+template <class Layout>
+using Affine = std::conditional_t<Layout::Stream::kWhole, WholePacks, AnyPacks>;
+
 /// Backward's view of one pack.
+template <class Layout>
 struct Gradient {
+  using Stream = Layout::Stream;
+
   __device__ Gradient(const NormBackward& args, RowStatistics statistics, const RawPack& raw_sum,
                       const RawPack& raw_dy, const Row& row, int64_t column, int count)
-      : normalized(
-            standardize(unpack(raw_sum, args.sum.dtype), args.standardizing(statistics), count)),
-        dy(unpack(raw_dy, args.dy.dtype) + load(args.dwide_y, row.offset + column, count)),
-        weighted(args.weight.data ? dy * load(args.weight, column, count) : dy) {}
+      : normalized(unpack(raw_sum, KeptRows<Layout>::type(args.sum.dtype))),
+        dy(unpack(raw_dy, Layout::Branch::type(args.dy.dtype))) {
+    if (!args.is_standardized) normalized = standardize(normalized, statistics, count);
+    if (args.dwide_y.data) dy = dy + load<Stream>(args.dwide_y, row.offset + column, count);
+    weighted = args.weight.data ? dy * load<Affine<Layout>>(args.weight, column, count) : dy;
+  }
 
   Pack normalized;
   Pack dy;
   Pack weighted;
 };
 
+template <class Layout>
 __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackward args) {
+  using Stream = Layout::Stream;
   constexpr int kPacks = kBackwardPacks;
   __shared__ __align__(16) float scratch[kPartScratch];
   await_earlier_kernels();
@@ -34,29 +45,29 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackwar
     RawPack sum[kPacks]{};
     RawPack dy[kPacks]{};
     RawPack dsum[kPacks]{};
-    for_each_held<AnyPacks, kPacks>(row.width, [&](int p, unsigned column, int count) {
-      sum[p] = fetch(args.sum, row.offset + column, count);
-      dy[p] = fetch(args.dy, row.offset + column, count);
-      dsum[p] = fetch(args.dsum, row.offset + column, count);
+    for_each_held<Stream, kPacks>(row.width, [&](int p, unsigned column, int count) {
+      sum[p] = fetch<KeptRows<Layout>>(args.sum, row.offset + column, count);
+      dy[p] = fetch<typename Layout::Branch>(args.dy, row.offset + column, count);
+      dsum[p] = fetch<Stream>(args.dsum, row.offset + column, count);
     });
     Pack normalized[kPacks]{};
     Pack direct[kPacks]{};
     Projection projection;
-    for_each_held<AnyPacks, kPacks>(row.width, [&](int p, unsigned column, int count) {
-      const Gradient gradient{args, statistics, sum[p], dy[p], row, column, count};
+    for_each_held<Stream, kPacks>(row.width, [&](int p, unsigned column, int count) {
+      const Gradient<Layout> gradient{args, statistics, sum[p], dy[p], row, column, count};
       sums.add(p, gradient.dy, gradient.normalized);
       normalized[p] = gradient.normalized;
-      direct[p] =
-          gradient.weighted * statistics.inverse_deviation + unpack(dsum[p], args.dsum.dtype);
+      direct[p] = gradient.weighted * statistics.inverse_deviation +
+                  unpack(dsum[p], Stream::type(args.dsum.dtype));
       projection.add(gradient.weighted, normalized[p]);
     });
     projection.finish(row_sum(projection.along), shape, statistics);
-    for_each_held<AnyPacks, kPacks>(row.width, [&](int p, unsigned column, int count) {
-      store_gradient<AnyLayout>(args, mask, row.offset + column, count,
-                                projection.remove_from(direct[p], normalized[p]));
+    for_each_held<Stream, kPacks>(row.width, [&](int p, unsigned column, int count) {
+      store_gradient<Layout>(args, mask, row.offset + column, count,
+                             projection.remove_from(direct[p], normalized[p]));
     });
   }
-  sums.write<AnyPacks>(args, scratch);
+  sums.write<Affine<Layout>>(args, scratch);
 }
 
 /// A block is one row wide here, and keeps its parts of the parameter gradients in memory.
@@ -69,13 +80,13 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_wide(NormBackwar
     const RowStatistics statistics = args.statistics[index];
     const auto read = [&](int64_t column, int count) {
       const int64_t at = row.offset + column;
-      return Gradient{
+      return Gradient<AnyLayout>{
           args,   statistics, fetch(args.sum, at, count), fetch(args.dy, at, count), row,
           column, count};
     };
     Projection projection;
     row.for_each_pack([&](int64_t column, int count) {
-      const Gradient gradient = read(column, count);
+      const auto gradient = read(column, count);
       const int64_t part = blockIdx.x * shape.width + column;
       const bool add = index != blockIdx.x;
       store({args.dweight_parts, DType::fp32, add}, part, count, gradient.dy * gradient.normalized);
@@ -84,7 +95,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_wide(NormBackwar
     });
     projection.finish(row_sum(projection.along), shape, statistics);
     row.for_each_pack([&](int64_t column, int count) {
-      const Gradient gradient = read(column, count);
+      const auto gradient = read(column, count);
       const int64_t at = row.offset + column;
       const Pack direct =
           gradient.weighted * statistics.inverse_deviation + load(args.dsum, at, count);
@@ -105,8 +116,12 @@ int64_t norm_backward_parts(const Cuda& cuda, const NormShape& shape) {
 
 void run(const Cuda& cuda, const NormBackward& args) {
   if (start_staged_norm_backward(cuda, args)) return;
-  start(cuda, "norm backward",
-        args.shape.width > kWidestHeld ? norm_backward_wide : norm_backward_held,
+  auto kernel = norm_backward_wide;
+  if (args.shape.width <= kWidestHeld) {
+    kernel = norm_backward_held<AnyLayout>;
+    with_backward_layout(args, [&]<class Layout>(Layout) { kernel = norm_backward_held<Layout>; });
+  }
+  start(cuda, "norm backward", kernel,
         {static_cast<unsigned>(args.parts), block_for(args.shape, kBackwardPacks)}, args);
 }
 

@@ -87,6 +87,33 @@ struct ParameterSums {
   Pack bias[kBackwardPacks]{};
 };
 
+/// How a kernel reaches the rows that the forward pass kept.
+template <class Layout>
+using KeptRows =
+    std::conditional_t<Layout::kMayBeMixed, typename Layout::Standardized, typename Layout::Stream>;
+
+/// The gradient that comes in the stream's type, if any.
+HS_HOST_DEVICE inline Input stream_gradient(const NormBackward& args) {
+  return args.dsum.data ? args.dsum : args.dwide_y;
+}
+
+/// Calls `function(layout)` and returns true if the operands have the layout of an opt level.
+template <class Function>
+bool with_backward_layout(const NormBackward& args, const Function& function) {
+  const int64_t width = args.shape.width;
+  if (!has_whole_packs(args.weight.data, width)) return false;
+  const Input sum{args.sum.data, args.is_standardized ? DType::fp32 : args.sum.dtype};
+  const NormOperands operands{.stream = {sum, stream_gradient(args), as_input(args.dx)},
+                              .branch = {args.dy, as_input(args.dbranch)}};
+  bool suits = false;
+  with_known_layout(width, operands, [&]<class Layout>(Layout layout) {
+    suits =
+        Layout::kMayBeMixed == args.is_standardized && (Layout::kMayBeMixed || !args.dwide_y.data);
+    if (suits) function(layout);
+  });
+  return suits;
+}
+
 /// Starts Hopper's kernel, if it takes these operands.
 bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args);
 

@@ -21,11 +21,6 @@ struct StageLayout {
   int64_t last_group;  // of blockDim.y rows
 };
 
-/// The gradient that comes in the stream's type, if any.
-HS_HOST_DEVICE Input stream_gradient(const NormBackward& args) {
-  return args.dsum.data ? args.dsum : args.dwide_y;
-}
-
 template <class Access>
 __device__ Pack load_staged(const std::byte* rows, unsigned index) {
   const auto* packs = reinterpret_cast<const uint4*>(rows + index * Access::kSize);
@@ -52,7 +47,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     norm_backward_staged(const __grid_constant__ NormBackward args, StageLayout layout) {
   using Stream = Layout::Stream;
   using Branch = Layout::Branch;
-  using Kept = std::conditional_t<Layout::kMayBeMixed, typename Layout::Standardized, Stream>;
+  using Kept = KeptRows<Layout>;
   extern __shared__ __align__(128) std::byte stages[];
   __shared__ Barrier filled[kMostStages];
   __shared__ float2 partials[2][kMaxRowThreads / kWarp];
@@ -140,9 +135,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
 
 bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   const int64_t width = args.shape.width;
-  if (!cuda.is_hopper || width > kWidestHeld || !has_whole_packs(args.weight.data, width)) {
-    return false;
-  }
+  if (!cuda.is_hopper || width > kWidestHeld) return false;
   const dim3 block = block_for(args.shape, kBackwardPacks);
   const auto bytes_of = [&](Input x) {
     return x.data ? static_cast<int>(block.y * width * size_of(x.dtype)) : 0;
@@ -160,16 +153,9 @@ bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   const Grid grid{static_cast<unsigned>(args.parts), block,
                   std::max(layout.stages * layout.size, 4 * kPartScratch)};
 
-  const Input sum{args.sum.data, args.is_standardized ? DType::fp32 : args.sum.dtype};
-  const NormOperands operands{.stream = {sum, stream_gradient(args), as_input(args.dx)},
-                              .branch = {args.dy, as_input(args.dbranch)}};
-  bool has_started = false;
-  with_known_layout(width, operands, [&]<class Layout>(Layout) {
-    has_started =
-        Layout::kMayBeMixed == args.is_standardized && (Layout::kMayBeMixed || !args.dwide_y.data);
-    if (has_started) start(cuda, "norm backward", norm_backward_staged<Layout>, grid, args, layout);
+  return with_backward_layout(args, [&]<class Layout>(Layout) {
+    start(cuda, "norm backward", norm_backward_staged<Layout>, grid, args, layout);
   });
-  return has_started;
 }
 
 }  // namespace hs::kernels::cuda
