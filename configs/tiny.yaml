@@ -64,7 +64,7 @@ schedule:
   decay_steps: auto       # wsd: a fifth of train.steps
   min_lr: 0
 amp:
-  precision: auto         # bf16 on a GPU, fp32 on the CPU | fp32 | tf32 | fp16 | bf16
+  precision: auto         # bf16 on a GPU, but fp16 on Turing; fp32 on the CPU | fp32 | tf32 | fp16 | bf16
   opt_level: O1           # O0: fp32 | O2: half residual stream | O3: half weights too
   loss_scale: auto        # dynamic for fp16, none otherwise | dynamic | a number
 kernels:

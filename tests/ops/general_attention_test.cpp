@@ -297,16 +297,12 @@ class MmaAttentionTest : public GeneralAttentionTest {
  protected:
   void SetUp() override {
     const std::optional<GpuProperties> gpu = cuda_status(0).gpu;
-    std::optional<Emulation> ampere;
-    if (gpu && gpu->architecture == 90) ampere.emplace("80");
+    if (gpu && gpu->architecture == 90) ampere_.emplace("80");
     DeviceTest::SetUp();
   }
 
-  void TearDown() override {
-    if (!IsSkipped()) {
-      EXPECT_EQ(chosen_for("attention").name, kOnMma);
-    }
-  }
+ private:
+  std::optional<Emulation> ampere_;
 };
 
 HS_SUITE(MmaAttention, MmaAttentionTest,
@@ -326,6 +322,7 @@ TEST_P(MmaAttention, EachWidthTakesEveryMask) {
                 .bias = Shape{2, 67, 83}},
                head_size);
   }
+  EXPECT_EQ(chosen_for("attention").name, kOnMma);
 }
 
 TEST_P(MmaAttention, DropoutUsesOneMaskInBothPasses) {
@@ -342,12 +339,15 @@ TEST_P(MmaAttention, DropoutUsesOneMaskInBothPasses) {
     EXPECT_NEAR(dropped / static_cast<double>(mask.size()), c.dropout, 0.02);
     check_case(c, head_size, mask);
   }
+  EXPECT_EQ(chosen_for("attention").name, kOnMma);
 }
 
 TEST_P(MmaAttention, ALongSequenceRepeatsItsBitsInLinearMemory) {
   constexpr int64_t kLength = 16384;
-  const Tensor qkv = random({1, kLength, 6 * 64}, dtype());
-  const AttentionMask mask{.documents = ints(runs_of(kLength, 5000), {1, kLength})};
+  const Context counted = fresh_context();
+  const Tensor qkv = randn(counted, {1, kLength, 384}, 1, dtype());
+  const AttentionMask mask{.documents =
+                               Tensor::from_ints(counted, {1, kLength}, runs_of(kLength, 5000))};
   const auto gradient = [&] {
     const Tensor x = variable(qkv);
     const Tensor y = masked_attention(x, {.heads = 4, .causal = true, .kv_heads = 1}, mask);
@@ -356,7 +356,7 @@ TEST_P(MmaAttention, ALongSequenceRepeatsItsBitsInLinearMemory) {
   };
   EXPECT_TRUE(same_bits(gradient(), gradient()));
   // The scores of one head alone would take 43 times as much as Q, K and V.
-  EXPECT_LT(context().memory().peak_bytes, 10 * qkv.size() * size_of(dtype()));
+  EXPECT_LT(counted.memory().peak_bytes, 10 * qkv.size() * size_of(dtype()));
 }
 
 HS_SUITE(GeneralAttentionValues, GeneralAttentionTest, kBackends);
