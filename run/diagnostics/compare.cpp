@@ -1,5 +1,7 @@
 #include "run/diagnostics/compare.h"
 
+#include <memory>
+
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
 #include "halfstep/error.h"
@@ -9,9 +11,13 @@
 #include "run/training/devices.h"
 #include "run/training/setup.h"
 #include "src/data/batch_layout.h"
+#include "src/tensor/context_state.h"
 
 namespace hs {
 namespace {
+
+constexpr int kTimedRounds = 9;
+constexpr int kProfiledRounds = 5;
 
 std::vector<Variant> variants_for(const Config& config, Device device, bool opt_levels) {
   std::vector<Variant> variants{{"vanilla", Precision::fp32, Kernels::reference()},
@@ -88,6 +94,18 @@ class Workload {
   Tensor loss_;
 };
 
+/// Runs `work` unless the row has failed. What a variant can cause by itself becomes its failure.
+void attempt(Measurement& row, const std::function<void()>& work) {
+  if (row.failure) return;
+  try {
+    work();
+  } catch (const Divergence& error) {
+    row.failure = error.what();
+  } catch (const OutOfMemory& error) {
+    row.failure = error.what();
+  }
+}
+
 class Comparer {
  public:
   Comparer(const Job& job, const CompareOptions& options, const Logger& log)
@@ -109,11 +127,12 @@ class Comparer {
                           .batch_size = config_.data.batch_size * config_.grad_accum,
                           .seq_len = config_.data.seq_len};
     for (const Variant& variant : variants_for(config_, device, options_.opt_levels)) {
-      comparison.rows.push_back(measure(variant));
+      comparison.rows.push_back(trained(variant));
     }
+    time_in_turns(comparison.rows);
     const Measurement& fp32 = comparison.rows[1];
     if (const Measurement* half = fastest_half(comparison.rows); half && !fp32.failure) {
-      Analysis analysis{.fp32 = profiled(fp32), .half = profiled(*half)};
+      Analysis analysis = profiled_in_turns(fp32, *half);
       analysis.verdict = judge(config_, comparison.rows, analysis.fp32, analysis.half);
       comparison.analysis = analysis;
     }
@@ -127,12 +146,14 @@ class Comparer {
     const Measurement* fastest = nullptr;
     for (const Measurement& row : rows) {
       if (row.failure || !is_half(row.variant.amp.dtype())) continue;
-      if (!fastest || row.step.median < fastest->step.median) fastest = &row;
+      if (!fastest || speedup_in_turns(row.step, fastest->step) > 1) fastest = &row;
     }
     return fastest;
   }
 
-  Workload workload(const Variant& variant, std::function<void(const StepMetrics&)> on_step) const {
+  std::shared_ptr<Workload> workload(
+      const Variant& variant,
+      std::function<void(const StepMetrics&)> on_step = [](const StepMetrics&) {}) const {
     Config config = config_;
     config.precision = variant.amp.precision();
     config.opt_level = variant.amp.level();
@@ -140,37 +161,73 @@ class Comparer {
     if (!is_half(variant.amp.dtype())) config.loss_scale.reset();
     Job job = job_;
     job.config = config;
-    return {job, options_.forward_only, std::move(on_step)};
+    return std::make_shared<Workload>(job, options_.forward_only, std::move(on_step));
   }
 
-  /// First the config's steps, for the loss; then more of the same, for the time.
-  Measurement measure(const Variant& variant) const {
+  /// Runs the config's steps, for the loss and the memory.
+  Measurement trained(const Variant& variant) const {
     log_(LogLevel::info, "measuring " + variant.name);
     Measurement row{.variant = variant};
-    try {
-      Workload step = workload(variant, [&](const StepMetrics& metrics) {
-        if (metrics.step <= steps()) row.history.push_back(metrics);
-      });
-      step.context().reset_peak_memory();
-      for (int64_t i = 0; i < steps(); ++i) step();
-      step.finish();
-      row.peak_memory_bytes = step.context().memory().peak_bytes;
-      row.implementations = step.context().implementations();
-      row.step = time_calls(step.context(), std::ref(step), options_.seconds);
-    } catch (const Divergence& error) {
-      row.failure = error.what();
-    } catch (const OutOfMemory& error) {
-      row.failure = error.what();
-    }
+    attempt(row, [&] {
+      const auto step =
+          workload(variant, [&](const StepMetrics& metrics) { row.history.push_back(metrics); });
+      step->context().reset_peak_memory();
+      for (int64_t i = 0; i < steps(); ++i) (*step)();
+      step->finish();
+      row.peak_memory_bytes = step->context().memory().peak_bytes;
+      row.reserved_bytes = step->context().memory().reserved_bytes;
+      row.implementations = step->context().implementations();
+    });
     return row;
   }
 
-  ProfiledMeasurement profiled(const Measurement& row) const {
-    log_(LogLevel::info, "profiling " + row.variant.name);
-    Variant replayed = row.variant;
-    replayed.kernels.graph = true;
-    Workload step = workload(replayed, [](const StepMetrics&) {});
-    return {row, profile_graph(step.context(), std::ref(step))};
+  /// Half of the device is left for its libraries, and on a CPU for other programs.
+  bool fit_together(const std::vector<Measurement>& rows) const {
+    int64_t bytes = 0;
+    for (const Measurement& row : rows) bytes += row.reserved_bytes;
+    const Context context{config_.device.value_or(Device::cpu())};
+    return bytes <= state_of(context).backend->free_bytes() / 2;
+  }
+
+  Contender timed_contender(Measurement& row) const {
+    std::optional<BlockTimer> timer;
+    attempt(row, [&] {
+      const auto step = workload(row.variant);
+      timer.emplace(step->context(), [step] { (*step)(); }, options_.seconds / kTimedRounds);
+    });
+    return [&row, timer] {
+      if (timer) attempt(row, [&] { row.step.blocks.push_back(timer->time_block()); });
+    };
+  }
+
+  void time_in_turns(std::vector<Measurement>& rows) const {
+    const bool fit = fit_together(rows);
+    log_(LogLevel::info, fit ? "timing the variants in turns"
+                             : "timing the variants in turns, each built again for its turn, since "
+                               "they do not fit in memory together");
+    std::vector<std::function<Contender()>> makers;
+    makers.reserve(rows.size());
+    for (Measurement& row : rows) makers.emplace_back([&] { return timed_contender(row); });
+    take_turns(makers, kTimedRounds, fit);
+    for (Measurement& row : rows) {
+      if (!row.failure) row.step = timing_of(row.step.blocks);
+    }
+  }
+
+  Contender profiled_contender(Variant variant, ProfileSamples& samples) const {
+    variant.kernels.graph = true;
+    const auto step = workload(variant);
+    return samples.contender(step->context(), [step] { (*step)(); });
+  }
+
+  Analysis profiled_in_turns(const Measurement& fp32, const Measurement& half) const {
+    log_(LogLevel::info, "profiling " + fp32.variant.name + " and " + half.variant.name);
+    ProfileSamples of_fp32;
+    ProfileSamples of_half;
+    take_turns({[&] { return profiled_contender(fp32.variant, of_fp32); },
+                [&] { return profiled_contender(half.variant, of_half); }},
+               kProfiledRounds, fit_together({fp32, half}));
+    return {.fp32 = {fp32, of_fp32.profile()}, .half = {half, of_half.profile()}};
   }
 
   const Job& job_;

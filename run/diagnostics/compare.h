@@ -12,7 +12,7 @@ struct CompareOptions {
   double seconds = 1;
 };
 
-/// Runs a config in every precision, one after another, from the same weights and batches.
+/// Runs a config in every precision, from the same weights and batches, and times them in turns.
 Comparison compare(const Job& job, const CompareOptions& options, const Logger& log);
 
 }  // namespace hs

@@ -26,6 +26,7 @@ struct Measurement {
   std::optional<std::string> failure;
   Timing step;
   int64_t peak_memory_bytes = 0;
+  int64_t reserved_bytes = 0;
   std::vector<StepMetrics> history;
   std::vector<Implementation> implementations;
 };
@@ -66,7 +67,7 @@ struct Comparison {
   /// Over vanilla, if that finished.
   std::optional<double> speedup(const Measurement& row) const {
     if (rows[0].failure) return std::nullopt;
-    return rows[0].step.median / row.step.median;
+    return speedup_in_turns(row.step, rows[0].step);
   }
 
   std::string config_name;

@@ -1,6 +1,7 @@
 #include "run/diagnostics/profile.h"
 
 #include <algorithm>
+#include <memory>
 #include <set>
 #include <utility>
 
@@ -12,7 +13,6 @@ namespace hs {
 namespace {
 
 constexpr int64_t kEmptyIntervals = 32;
-constexpr int kRounds = 5;
 
 /// Puts a reading of the clock before each captured launch, and one after the last. A run of
 /// readings with nothing between them comes first, and gives the cost of an empty kernel.
@@ -93,20 +93,24 @@ std::vector<std::string> Profile::kinds() const {
   return kinds;
 }
 
-Profile profile_graph(const Context& context, const std::function<void()>& step) {
-  const Stopwatch stopwatch{context};
+Contender ProfileSamples::contender(const Context& context, std::function<void()> step) {
+  const auto stopwatch = std::make_shared<Stopwatch>(context);
   step();
+  launches_ = stopwatch->launches();
+  seconds_.resize(launches_.size());
   // Only the last replay is read, so that a GPU's clocks and caches are as in a real run.
   const int replays = context.device().is_cuda() ? 10 : 1;
-  std::vector<std::vector<double>> samples(stopwatch.launches().size());
-  for (int round = 0; round < kRounds; ++round) {
+  return [this, stopwatch, replays, step = std::move(step)] {
     for (int i = 0; i < replays; ++i) step();
-    const std::vector<double> seconds = stopwatch.read();
-    for (size_t i = 0; i < samples.size(); ++i) samples[i].push_back(seconds[i]);
-  }
+    const std::vector<double> seconds = stopwatch->read();
+    for (size_t i = 0; i < seconds_.size(); ++i) seconds_[i].push_back(seconds[i]);
+  };
+}
+
+Profile ProfileSamples::profile() const {
   Profile profile;
-  for (size_t i = 0; i < samples.size(); ++i) {
-    profile.launches.push_back({stopwatch.launches()[i], median_of(samples[i])});
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    profile.launches.push_back({launches_[i], median_of(seconds_[i])});
   }
   return profile;
 }

@@ -7,6 +7,7 @@
 
 #include "halfstep/context.h"
 #include "kernels/kernel.h"
+#include "run/diagnostics/turns.h"
 
 namespace hs {
 
@@ -33,8 +34,20 @@ struct Profile {
   std::vector<TimedLaunch> launches;
 };
 
-/// `step` must capture one Graph at its first call, and replay it at every call. The device's clock
-/// is read between its launches, inside the graph, so the host's speed plays no part.
-Profile profile_graph(const Context& context, const std::function<void()>& step);
+/// The seconds of each launch of a step, over several of its runs.
+class ProfileSamples {
+ public:
+  /// `step` must capture one Graph at its first call, and replay it at every call. Each call of the
+  /// result adds a run. The device's clock is read between the launches, inside the graph, so the
+  /// host's speed plays no part.
+  Contender contender(const Context& context, std::function<void()> step);
+
+  /// Each launch at its median.
+  Profile profile() const;
+
+ private:
+  std::vector<kernels::Description> launches_;
+  std::vector<std::vector<double>> seconds_;
+};
 
 }  // namespace hs

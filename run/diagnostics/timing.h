@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "halfstep/context.h"
 
@@ -11,10 +12,32 @@ struct Timing {
   double median = 0;
   double fastest = 0;
   double slowest = 0;
+  std::vector<double> blocks{};  // in the order that they ran
 };
 
-/// Warms `work` up, then times seven blocks of calls that together take about `seconds`. The clock
-/// is read only with the device idle, so work that is merely started does not pass for done.
+Timing timing_of(std::vector<double> blocks);
+
+/// How many times as fast `work` is as `base`, when their blocks were taken in turns. It is the
+/// median of each round's ratio, which a machine that slows down for a while does not move.
+double speedup_in_turns(const Timing& work, const Timing& base);
+
+/// Times blocks of calls that each take about `seconds`. The clock is read only with the device
+/// idle, so work that is merely started does not pass for done.
+class BlockTimer {
+ public:
+  /// Warms `work` up.
+  BlockTimer(Context context, std::function<void()> work, double seconds);
+
+  /// Runs one more block, and returns its seconds a call.
+  double time_block() const;
+
+ private:
+  Context context_;
+  std::function<void()> work_;
+  int64_t calls_ = 1;
+};
+
+/// Warms `work` up, then times seven blocks of calls that together take about `seconds`.
 Timing time_calls(const Context& context, const std::function<void()>& work, double seconds);
 
 }  // namespace hs

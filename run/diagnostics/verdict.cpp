@@ -21,30 +21,31 @@ double ratio(double a, double b) { return b > 0 ? a / b : 0; }
 
 double teraflops(const Cost& cost) { return ratio(cost.flops, cost.seconds) * 1e-12; }
 
-std::string against(const Measurement& half, const Measurement& other) {
-  const std::string figure = fmt::format("{:.2f}x the speed of {}",
-                                         other.step.median / half.step.median, other.variant.name);
-  const bool overlap =
-      half.step.slowest >= other.step.fastest && other.step.slowest >= half.step.fastest;
-  return overlap ? figure + " (within the spread)" : figure;
+/// Whether `a` was the quicker in every round but at most one, which a disturbance may have taken.
+bool beats(const Timing& a, const Timing& b) {
+  int lost = 0;
+  for (size_t round = 0; round < a.blocks.size(); ++round) {
+    if (a.blocks[round] >= b.blocks[round]) ++lost;
+  }
+  return lost <= 1;
 }
 
-std::string headline(const std::vector<Measurement>& rows, const ProfiledMeasurement& fp32,
-                     const ProfiledMeasurement& half) {
-  // A shared machine drifts between variants, so the profile must show a gain too.
-  const bool ahead = half.step.slowest < fp32.step.fastest;
-  const double profiled = ratio(fp32.profile.total().seconds, half.profile.total().seconds);
-  const bool faster = ahead && profiled > 1;
-  std::string text = fmt::format("AMP is {} here: {} runs at {}", faster ? "faster" : "not faster",
+std::string against(const Measurement& half, const Measurement& other) {
+  const std::string figure = fmt::format(
+      "{:.2f}x the speed of {}", speedup_in_turns(half.step, other.step), other.variant.name);
+  const bool is_clear = beats(half.step, other.step) || beats(other.step, half.step);
+  return is_clear ? figure : figure + " (within the spread)";
+}
+
+std::string headline(const std::vector<Measurement>& rows, const Measurement& fp32,
+                     const Measurement& half) {
+  std::string text = fmt::format("AMP is {} here: {} runs at {}",
+                                 beats(half.step, fp32.step) ? "faster" : "not faster",
                                  half.variant.name, against(half, fp32));
   for (const Measurement& row : rows) {
     if (row.variant.amp.precision() == Precision::tf32 && !row.failure) {
       text += " and " + against(half, row);
     }
-  }
-  if (ahead && !faster) {
-    text += fmt::format(", but at {:.2f}x in the profile, so the machine's speed may have drifted",
-                        profiled);
   }
   return text + '.';
 }
@@ -140,21 +141,33 @@ std::vector<std::string> awkward_sizes(const Config& config, const Profile& prof
   return findings;
 }
 
+/// Why a half type's matmuls are no faster than fp32's on this CPU, once for each such type.
+std::vector<std::string> widened_types(const std::vector<Measurement>& rows) {
+  std::set<std::string> findings;
+  for (const Measurement& row : rows) {
+    const DType dtype = row.variant.amp.dtype();
+    for (const Implementation& used : row.implementations) {
+      if (!is_half(dtype) || used.op != "matmul" || used.reason.empty()) continue;
+      findings.insert(
+          fmt::format("{} saves memory here, but no arithmetic: {}.", name_of(dtype), used.reason));
+    }
+  }
+  return {findings.begin(), findings.end()};
+}
+
 }  // namespace
 
 Verdict judge(const Config& config, const std::vector<Measurement>& rows,
               const ProfiledMeasurement& fp32, const ProfiledMeasurement& half) {
   Verdict verdict = apportion(half);
-  verdict.speedup_over_fp32 = fp32.step.median / half.step.median;
+  verdict.speedup_over_fp32 = speedup_in_turns(half.step, fp32.step);
   std::vector<std::string> findings{headline(rows, fp32, half), breakdown(verdict, half),
                                     gains(fp32, half)};
   if (const auto advice = remedy(config, verdict.bound, half)) findings.push_back(*advice);
   if (config.device && config.device->is_cuda()) {
     std::ranges::copy(awkward_sizes(config, half.profile), std::back_inserter(findings));
   } else {
-    findings.emplace_back(
-        "There is no half-precision hardware that Halfstep can use on a CPU: half values are "
-        "widened to fp32 for each matmul, so AMP adds conversions and saves no arithmetic.");
+    std::ranges::copy(widened_types(rows), std::back_inserter(findings));
   }
   for (const Implementation& used : half.implementations) {
     if (used.reason.empty() || used.op == "matmul" || used.op == "step") {

@@ -16,7 +16,7 @@ using testing::Not;
 ProfiledMeasurement measured(Precision precision, double step, double matmul, double norm) {
   ProfiledMeasurement row;
   row.variant = {std::string{name_of(precision)}, precision};
-  row.step = {step * 1e-3, step * 0.99e-3, step * 1.01e-3};
+  row.step = timing_of({step * 1e-3, step * 0.99e-3, step * 1.01e-3, step * 1e-3, step * 1e-3});
   row.profile.launches = {{{"matmul", 1e9}, matmul * 1e-3}, {{"norm"}, norm * 1e-3}};
   return row;
 }
@@ -47,11 +47,35 @@ TEST(Verdicts, TheLargestShareIsTheBound) {
   EXPECT_THAT(launch.findings, Contains(HasSubstr("kernels.graph=true")));
 }
 
-TEST(Verdicts, AGainThatTheProfileContradictsIsNotClaimed) {
+std::string headline_for(std::vector<double> fp32_blocks, std::vector<double> half_blocks) {
+  ProfiledMeasurement fp32 = measured(Precision::fp32, 10, 8, 2);
+  ProfiledMeasurement half = measured(Precision::bf16, 10, 8, 2);
+  fp32.step = timing_of(std::move(fp32_blocks));
+  half.step = timing_of(std::move(half_blocks));
+  return judge({.device = Device::cuda()}, {fp32, half}, fp32, half).findings[0];
+}
+
+TEST(Verdicts, AMachineThatSlowsDownNeitherHidesAGainNorMakesOne) {
+  EXPECT_THAT(headline_for({10, 10, 30, 30, 30}, {8, 8, 24, 24, 90}),
+              HasSubstr("AMP is faster here: bf16 runs at 1.25x the speed of fp32."));
+  // The medians alone are 30 and 10.
   EXPECT_THAT(
-      verdict_for(measured(Precision::bf16, 8, 9, 2)).findings[0],
-      HasSubstr(
-          "not faster here: bf16 runs at 1.25x the speed of fp32, but at 0.91x in the profile"));
+      headline_for({10, 10, 30, 30, 30}, {10, 10, 10, 30, 30}),
+      HasSubstr("not faster here: bf16 runs at 1.00x the speed of fp32 (within the spread)"));
+}
+
+TEST(Turns, GoBackAndForthAndMakeAgainWhatDoesNotFit) {
+  for (const bool fit : {true, false}) {
+    std::string events;  // a capital for each making
+    const auto maker = [&](char made, char sampled) {
+      return [&events, made, sampled]() -> Contender {
+        events += made;
+        return [&events, sampled] { events += sampled; };
+      };
+    };
+    take_turns({maker('A', 'a'), maker('B', 'b')}, 3, fit);
+    EXPECT_EQ(events, fit ? "AaBbbaab" : "AaBbBbAaAaBb");
+  }
 }
 
 TEST(Verdicts, OverlappingKernelsLeaveNoLaunchShare) {
@@ -69,11 +93,15 @@ TEST(Verdicts, ASizeThatMissesTheTensorCoresIsNamed) {
                               HasSubstr("50% of the kernel time"), HasSubstr("try 50264"))));
 }
 
-TEST(Verdicts, ACpuIsSaidToLackHalfHardware) {
-  const Verdict verdict =
-      verdict_for(measured(Precision::bf16, 12, 10, 2), {.device = Device::cpu()});
+TEST(Verdicts, ACpuThatWidensAHalfTypeIsSaidTo) {
+  ProfiledMeasurement half = measured(Precision::bf16, 12, 10, 2);
+  const Config config{.device = Device::cpu()};
+  EXPECT_THAT(verdict_for(half, config).findings, Not(Contains(HasSubstr("no arithmetic"))));
+  half.implementations = {{"matmul", "oneDNN, fp32", "it has no bf16 instructions"}};
+  const Verdict verdict = verdict_for(half, config);
   EXPECT_THAT(verdict.findings[0], HasSubstr("not faster here: bf16 runs at 0.83x"));
-  EXPECT_THAT(verdict.findings, Contains(HasSubstr("no half-precision hardware")));
+  EXPECT_THAT(verdict.findings,
+              Contains("bf16 saves memory here, but no arithmetic: it has no bf16 instructions."));
 }
 
 TEST(KernelDifferences, AreRelativeAndNanIsTheWorst) {
