@@ -1,4 +1,5 @@
 #include <omp.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -6,7 +7,6 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <fstream>
 #include <optional>
 #include <utility>
@@ -14,6 +14,7 @@
 #include "halfstep/error.h"
 #include "src/base/units.h"
 #include "src/runtime/backend.h"
+#include "src/runtime/cgroups.h"
 
 namespace hs {
 namespace {
@@ -40,6 +41,15 @@ struct Ulimit {
 
 constexpr std::array kUlimits{Ulimit{"-v", RLIMIT_AS, 0}, Ulimit{"-d", RLIMIT_DATA, 5}};
 
+/// Large blocks ask for huge pages, which make their first touch and a matmul's strides cheaper.
+void* allocate_pages(int64_t bytes) {
+  constexpr int64_t kHugePage = 2 << 20;
+  if (bytes % kHugePage != 0) return std::aligned_alloc(Backend::kAlignment, bytes);
+  void* memory = std::aligned_alloc(kHugePage, bytes);
+  if (memory) madvise(memory, bytes, MADV_HUGEPAGE);
+  return memory;
+}
+
 class CpuBackend : public Backend {
  public:
   explicit CpuBackend(int threads) : threads_(threads) {}
@@ -59,7 +69,7 @@ class CpuBackend : public Backend {
   // Linux would promise more than the machine has, and later kill the process without a word.
   Memory allocate(int64_t bytes) override {
     bytes = kernels::round_up(bytes, kAlignment);
-    void* memory = bytes <= *room_ ? std::aligned_alloc(kAlignment, bytes) : nullptr;
+    void* memory = bytes <= *room_ ? allocate_pages(bytes) : nullptr;
     if (!memory) return nullptr;
     *room_ -= bytes;
     return {static_cast<std::byte*>(memory), [room = room_, bytes](std::byte* address) {
@@ -102,18 +112,7 @@ class CpuBackend : public Backend {
 
 int64_t host_memory_limit() {
   int64_t limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  const auto lower_to = [&](const std::filesystem::path& file) {
-    if (int64_t bytes = 0; std::ifstream{file} >> bytes) limit = std::min(limit, bytes);
-  };
-  lower_to("/sys/fs/cgroup/memory/memory.limit_in_bytes");
-  std::ifstream groups{"/proc/self/cgroup"};
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::")) continue;
-    std::filesystem::path folder = "/sys/fs/cgroup";
-    for (const auto& name : std::filesystem::path{"./" + line.substr(3)}) {
-      lower_to((folder /= name) / "memory.max");
-    }
-  }
+  limit = std::min(limit, ControlGroups{}.memory_bytes().value_or(limit));
   for (const Ulimit& own : kUlimits) limit = std::min(limit, own.bytes().value_or(limit));
   return limit;
 }
@@ -134,7 +133,11 @@ std::shared_ptr<Backend> make_cpu_backend(int threads) {
 }
 
 int default_cpu_threads(int processes) {
-  return std::max(1, omp_get_max_threads() / (std::getenv("OMP_NUM_THREADS") ? 1 : processes));
+  const int threads = omp_get_max_threads();
+  if (std::getenv("OMP_NUM_THREADS")) return threads;
+  // OpenMP counts the cores that it may run on, which in a container are often all of the host's.
+  const int64_t cores = std::min<int64_t>(threads, ControlGroups{}.cores().value_or(threads));
+  return std::max(1, static_cast<int>(cores) / processes);
 }
 
 }  // namespace hs
