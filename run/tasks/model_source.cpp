@@ -12,6 +12,7 @@
 #include "run/tasks/scoring.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
+#include "src/nn/initialization.h"
 
 namespace hs {
 namespace {
@@ -115,6 +116,16 @@ std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>
 
 }  // namespace
 
+AnyModel load_model(Parameters& parameters, const SavedModel& saved,
+                    const TransformerConfig& config, const std::optional<LoraOptions>& lora) {
+  std::optional<AnyModel> model;
+  with_deferred_initialization(parameters, [&] {
+    model.emplace(make_model(parameters, config, lora));
+    saved.load_into(parameters);
+  });
+  return std::move(model).value();
+}
+
 void log_mismatch(const SavedModel& saved, const Logger& log) {
   const auto [new_layers, left_out] = saved.mismatch();
   if (!new_layers.empty()) log(LogLevel::info, "new, with random weights: " + listed(new_layers));
@@ -126,10 +137,10 @@ ModelSource built_in_model(Config& config, const std::optional<Checkpoint>& resu
   std::optional<SavedModel> saved = starting_model(config, resumed, log);
   const std::optional<BaseReference> base = lora_base(config, saved, resumed.has_value());
   const auto build = [saved](Parameters& parameters, const Config& settled, const TaskData& data) {
+    const auto lora = settled.lora.rank > 0 ? std::optional{settled.lora} : std::nullopt;
     const AnyModel model =
-        make_model(parameters, settled.model,
-                   settled.lora.rank > 0 ? std::optional{settled.lora} : std::nullopt);
-    if (saved) with_labels_of(data, *saved).load_into(parameters);
+        saved ? load_model(parameters, with_labels_of(data, *saved), settled.model, lora)
+              : make_model(parameters, settled.model, lora);
     BuiltModel built = scored(model);
     built.samples = sample_maker(model, parameters.amp(), settled, data);
     return built;

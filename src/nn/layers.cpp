@@ -1,5 +1,6 @@
 #include "halfstep/nn.h"
 
+#include "src/nn/initialization.h"
 #include "src/ops/activation.h"
 #include "src/ops/adapted_linear.h"
 #include "src/ops/rope.h"
@@ -8,8 +9,7 @@ namespace hs {
 
 Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
                const LinearOptions& options)
-    : weight(parameters.add(name + ".weight", randn(parameters.context(), {outputs, inputs},
-                                                    options.init_deviation))) {
+    : weight(add_normal(parameters, name + ".weight", {outputs, inputs}, options.init_deviation)) {
   if (options.bias) {
     bias = parameters.add(name + ".bias", Tensor::zeros(parameters.context(), {outputs}));
   }
@@ -59,8 +59,7 @@ Tensor Mlp::operator()(const Tensor& x) const {
 
 Embedding::Embedding(Parameters& parameters, const std::string& name, int64_t rows, int64_t width,
                      float init_deviation)
-    : weight(parameters.add(name + ".weight",
-                            randn(parameters.context(), {rows, width}, init_deviation))) {
+    : weight(add_normal(parameters, name + ".weight", {rows, width}, init_deviation)) {
   parameters.mark_as_table(name + ".weight");
 }
 

@@ -8,6 +8,8 @@
 
 namespace hs {
 
+struct DeferredDraw;
+
 /// The inside of a Parameters. Each has memory of its own until the first optimizer packs them:
 /// the frozen ones into one array of the compute type, and the rest into an arena.
 class ParameterStore {
@@ -39,6 +41,9 @@ class ParameterStore {
   const Context& context() const { return context_; }
   Amp amp() const { return amp_; }
   const std::vector<NamedTensor>& all() const { return all_; }
+
+  /// Null except within `with_deferred_initialization`.
+  std::vector<DeferredDraw>* deferred_draws = nullptr;
 
  private:
   DType weight_type() const { return amp_.level() == OptLevel::O3 ? amp_.dtype() : DType::fp32; }

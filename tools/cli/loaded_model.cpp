@@ -85,9 +85,8 @@ LoadedModel::LoadedModel(const SavedModel& saved, const ModelArguments& argument
                          Adapters adapters)
     : context(device_with_room(saved, arguments, console), {.log = console.logger()}),
       parameters(context, chosen_precision(arguments.precision, context.device())),
-      model(make_model(parameters, saved.config(),
+      model(load_model(parameters, saved, saved.config(),
                        adapters == Adapters::apart ? saved.lora() : std::nullopt)) {
-  saved.load_into(parameters);
   console.log(LogLevel::info,
               fmt::format("model: {}{}, {} parameters, on {} in {}", saved.folder().string(),
                           saved.lora() ? " over " + saved.base().string() : "", parameters.count(),

@@ -1,0 +1,43 @@
+#include "src/nn/initialization.h"
+
+#include "halfstep/ops.h"
+#include "src/base/scoped_value.h"
+#include "src/nn/parameter_store.h"
+#include "src/tensor/storage.h"
+
+namespace hs {
+
+struct DeferredDraw {
+  Tensor weight;
+  float deviation;
+  kernels::RandomState generator;  // as it was when the weight was added
+};
+
+Tensor add_normal(Parameters& parameters, std::string name, const Shape& shape, float deviation) {
+  const Context& context = parameters.context();
+  std::vector<DeferredDraw>* deferred = ParameterStore::of(parameters).deferred_draws;
+  if (!deferred) return parameters.add(std::move(name), randn(context, shape, deviation));
+
+  const kernels::RandomState generator = state_of(context).random.read();
+  state_of(context).random.write({generator.seed, generator.draws + 1});
+  Tensor weight = parameters.add(std::move(name), Tensor::zeros(context, shape));
+  deferred->push_back({weight.detach(), deviation, generator});
+  return weight;
+}
+
+void with_deferred_initialization(Parameters& parameters, const std::function<void()>& work) {
+  std::vector<DeferredDraw> deferred;
+  const ScopedValue deferring{ParameterStore::of(parameters).deferred_draws, &deferred};
+  work();
+
+  const RandomGenerator& random = state_of(parameters.context()).random;
+  const kernels::RandomState now = random.read();
+  for (const auto& [weight, deviation, generator] : deferred) {
+    if (TensorParts::view(weight).storage->version > 0) continue;
+    random.write(generator);
+    weight.copy_from(randn(parameters.context(), weight.shape(), deviation));
+  }
+  random.write(now);
+}
+
+}  // namespace hs
