@@ -5,6 +5,7 @@ set(HALFSTEP_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO i
 set(HALFSTEP_CUDA_ARCH "" CACHE STRING "One CUDA architecture, such as 90; empty for Turing and later")
 set(HALFSTEP_MPI AUTO CACHE STRING "Train in several processes: ON, OFF, or AUTO if there is an MPI")
 set(HALFSTEP_NCCL AUTO CACHE STRING "Train on several GPUs: ON, OFF, or AUTO if there are MPI and NCCL")
+set(HALFSTEP_ONEDNN AUTO CACHE STRING "CPU matmuls by oneDNN, not Eigen: ON, OFF, or AUTO if it is there")
 option(HALFSTEP_TOOLS "Build the halfstep and train programs" ${PROJECT_IS_TOP_LEVEL})
 option(HALFSTEP_TESTS "Build the tests and examples too" ${PROJECT_IS_TOP_LEVEL})
 option(HALFSTEP_WERROR "Treat warnings as errors" OFF)
@@ -25,6 +26,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/cuda.cmake)
 include(cmake/ranks.cmake)
+include(cmake/onednn.cmake)
 include(cmake/options.cmake)
 include(cmake/libraries.cmake)
 

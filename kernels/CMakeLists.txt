@@ -32,3 +32,11 @@ target_compile_definitions(halfstep_cpu_kernels PRIVATE EIGEN_DONT_PARALLELIZE E
 # Neither of the math flags changes a result; they let loops with sqrt or comparisons vectorize.
 target_compile_options(halfstep_cpu_kernels PRIVATE ${HALFSTEP_CPU_FLAGS} -fno-math-errno -fno-trapping-math
   $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>) # checked loops do not vectorize
+
+target_compile_definitions(halfstep_cpu_kernels PRIVATE HALFSTEP_WITH_ONEDNN=$<BOOL:${HALFSTEP_WITH_ONEDNN}>)
+if(HALFSTEP_WITH_ONEDNN)
+  file(GLOB onednn_sources CONFIGURE_DEPENDS cpu/onednn/*.cpp)
+  target_sources(halfstep_cpu_kernels PRIVATE ${onednn_sources})
+  target_include_directories(halfstep_cpu_kernels SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(halfstep_cpu_kernels PUBLIC ${ONEDNN_LIBRARY})
+endif()

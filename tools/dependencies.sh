@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(
   g++ cmake ninja-build pkg-config git file dpkg-dev python3-pip
-  libeigen3-dev libyaml-cpp-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  libeigen3-dev libdnnl-dev libyaml-cpp-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   libicu-dev libonig-dev libarchive-dev libmagic-dev libcsv-dev
   libxxhash-dev libprotozero-dev libisal-dev libgtest-dev libgmock-dev
 )

@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -63,11 +64,21 @@ OTHER_SHAPES = [shaped(name, 60) for name in GPTS if name.startswith("gpt_")] + 
 ]
 LARGE_SHAPES = ("qwen05", "qwen15", "llama_wide")  # too large to wait on the GPU beside others
 DECODED_TOKENS = 1024
+CPU_DECODED_TOKENS = 128
 FIRST_LETTER = 0x20000
 SAMPLING = ("--temperature 0", "--temperature 1", "--top-k 50 --top-p 0.9")
 O2 = ("amp.opt_level=O2",)
 TABLES = ("steps", "shapes", "encoders", "decoding", "kernels")
 CPU_WORKLOADS = [Workload("tiny", "fp32", 14), Workload("char_cpu", "fp32", 150, CHARACTERS)]
+# Each row of the CPU's table divides the time of its first run by that of its second.
+CPU_ROWS = {
+    "tiny, fp32, over PyTorch": ("torch tiny fp32", "tiny fp32"),
+    "tiny, bf16, over PyTorch": ("torch tiny bf16", "tiny bf16"),
+    "char_cpu, fp32, over PyTorch": ("torch char_cpu fp32", "char_cpu fp32"),
+    "tiny, our bf16 over our fp32": ("tiny fp32", "tiny bf16"),
+    "tiny, our fp16 over our fp32": ("tiny fp32", "tiny fp16"),
+    "decoding a token of smol, our bf16 over our fp32": ("smol fp32", "smol bf16"),
+}
 NORMS = [(norm, dtype) for norm in ("layer_norm", "rms_norm") for dtype in ("fp32", "bf16")]
 ADAM = "adam_update:fp32:graph"
 RECOMPUTED = ("train.recompute=true", "train.steps=12")
@@ -127,46 +138,43 @@ def settings_table(ours: Halfstep) -> Table:
     return table
 
 
-def tokens_a_second(ours: Halfstep, model: Path, flags: list[str]) -> float:
+def tokens_a_second(ours: Halfstep, model: Path, flags: str, precision: str, tokens: int) -> float:
     """From the first token that is printed to the last."""
-    command = [ours.program, "generate", str(model), "--device", ours.device, "--precision", "bf16", *flags]
-    command += ["--prompt", chr(FIRST_LETTER), "--max-tokens", str(DECODED_TOKENS)]
+    command = [ours.program, "generate", str(model), "--device", ours.device, "--precision", precision]
+    command += ["--prompt", chr(FIRST_LETTER), "--max-tokens", str(tokens), *flags.split()]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, encoding="utf-8"
     ) as run:
         assert run.stdout
         run.stdout.read(2)
         start = time.perf_counter()
-        tokens = len(run.stdout.readline().rstrip("\n"))
-        return tokens / (time.perf_counter() - start)
+        printed = len(run.stdout.readline().rstrip("\n"))
+        return printed / (time.perf_counter() - start)
 
 
-def decoding_table(ours: Halfstep) -> Table:
-    """The model is random, and each of its tokens is a letter, so that the text counts them."""
-    table = [[f"decoding {DECODED_TOKENS} tokens of smol, bf16", "tokens/s"]]
+@contextmanager
+def random_smol(ours: Halfstep) -> Iterator[Path]:
+    """A model of smol's shape. Each of its tokens is a letter, so that its text counts them."""
     with tempfile.TemporaryDirectory() as name:
         text, model = Path(name, "letters.txt"), Path(name, "model")
         text.write_text("".join(chr(FIRST_LETTER + i) for i in range(LLAMAS["smol"].vocab)), "utf-8")
         settings = [
             *LLAMAS["smol"].settings(),
             f"data={{path: {text}, tokenizer: char, batch_size: 1, val_fraction: 0}}",
-        ]
-        settings += [
             "optimizer={kind: sgd, momentum: 0}",
             f"train={{steps: 0, out_dir: {model}}}",
             f"device={ours.device}",
         ]
-        output_of(
-            [
-                ours.program,
-                "train",
-                "--config",
-                "llama.yaml",
-                *(w for key in settings for w in ("--set", key)),
-            ]
-        )
+        flags = [word for setting in settings for word in ("--set", setting)]
+        output_of([ours.program, "train", "--config", "llama.yaml", *flags])
+        yield model
+
+
+def decoding_table(ours: Halfstep) -> Table:
+    table = [[f"decoding {DECODED_TOKENS} tokens of smol, bf16", "tokens/s"]]
+    with random_smol(ours) as model:
         for flags in SAMPLING:
-            table.append([f"`{flags}`", f"{tokens_a_second(ours, model, flags.split()):.0f}"])
+            table.append([f"`{flags}`", f"{tokens_a_second(ours, model, flags, 'bf16', DECODED_TOKENS):.0f}"])
     return table
 
 
@@ -222,22 +230,58 @@ def start_up_line(ours: Halfstep) -> str:
     return f"A whole run of {TINY.name} for one step, from start to exit, takes {seconds:.1f} s."
 
 
-def cpu_round(ours: Halfstep, workload: Workload) -> list[float]:
-    """A shared CPU's speed drifts, so each ratio is of runs that are close in time."""
-    case = f"{workload.config}:fp32:fused"
-    theirs = torch_results("cpu", [case], 5)[case]["ms"]
-    ms, *halves = (ours.train(workload, f"amp.precision={p}")["step_ms"] for p in ("fp32", "fp16", "bf16"))
-    return [theirs, ms, theirs / ms, *(half / ms for half in halves)]
+def cpu_runs(ours: Halfstep, smol: Path) -> dict[str, Callable[[], float]]:
+    """Each gives milliseconds. Those that are compared are neighbours, as far as they can be."""
+    tiny, char_cpu = CPU_WORKLOADS
+
+    def torch_ms(case: str) -> float:
+        return float(torch_results("cpu", [case], 3)[case]["ms"])
+
+    def train_ms(workload: Workload, precision: str) -> float:
+        return float(ours.train(workload, f"amp.precision={precision}", NO_CHECKPOINTS)["step_ms"])
+
+    def token_ms(precision: str) -> float:
+        return 1e3 / tokens_a_second(ours, smol, SAMPLING[0], precision, CPU_DECODED_TOKENS)
+
+    return {
+        "torch tiny fp32": partial(torch_ms, "tiny:fp32:fused"),
+        "tiny fp32": partial(train_ms, tiny, "fp32"),
+        "tiny fp16": partial(train_ms, tiny, "fp16"),
+        "tiny bf16": partial(train_ms, tiny, "bf16"),
+        "torch tiny bf16": partial(torch_ms, "tiny:bf16:fused"),
+        "torch char_cpu fp32": partial(torch_ms, "char_cpu:fp32:fused"),
+        "char_cpu fp32": partial(train_ms, char_cpu, "fp32"),
+        "smol fp32": partial(token_ms, "fp32"),
+        "smol bf16": partial(token_ms, "bf16"),
+    }
 
 
-def cpu_table(ours: Halfstep) -> Table:
-    table = [["step, ms", "PyTorch", "Halfstep", "speed-up", "fp16 over fp32", "bf16 over fp32"]]
-    for workload in CPU_WORKLOADS:
-        theirs, ms, *ratios = zip(*(cpu_round(ours, workload) for _ in range(5)), strict=True)
-        times = [f"{statistics.median(rounds):.1f}" for rounds in (theirs, ms)]
-        spreads = [f"{ratio(statistics.median(r))} ({min(r):.2f}-{max(r):.2f})" for r in ratios]
-        table.append([workload.name, *times, *spreads])
-    return table
+def in_turns(runs: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+    """A shared CPU's speed drifts, so each round has every run, and every other one goes backwards."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for index in range(rounds):
+        for name in runs if index % 2 == 0 else reversed(runs):
+            times[name].append(runs[name]())
+    return times
+
+
+def cpu_row(name: str, first: list[float], second: list[float]) -> list[str]:
+    ratios = [a / b for a, b in zip(first, second, strict=True)]
+    spread = f"{ratio(statistics.median(ratios))} ({min(ratios):.2f}-{max(ratios):.2f})"
+    return [name, f"{statistics.median(first):.1f}", f"{statistics.median(second):.1f}", spread]
+
+
+def compare_on_cpu(ours: Halfstep, rounds: int) -> None:
+    cpu = json.loads(output_of([ours.program, "doctor", "--device", "cpu", "--json"]))["cpu"]
+    print(f"On {cpu['threads']} threads of {cpu['name']}, with {cpu['library']}.")
+    print(f"Matmuls in fp32: {cpu['fp32_matmul']}. In bf16: {cpu['bf16_matmul']}.\n", flush=True)
+    with random_smol(ours) as smol:
+        runs = cpu_runs(ours, smol)
+        if not cpu["multiplies_bf16"]:
+            del runs["torch tiny bf16"]  # it would emulate bf16, which is no fair race
+        times = in_turns(runs, rounds)
+    rows = [cpu_row(name, times[a], times[b]) for name, (a, b) in CPU_ROWS.items() if a in times]
+    show([[f"medians of {rounds} rounds", "baseline, ms", "ours, ms", "speed-up"], *rows])
 
 
 Measurement = Callable[[Halfstep], dict[str, float]]
@@ -325,15 +369,17 @@ def main() -> None:
     parser.add_argument(
         "--against", help="another build's halfstep program, to compare with in place of PyTorch"
     )
-    parser.add_argument("--rounds", type=int, default=3, help="with --against: the runs of each row")
+    parser.add_argument(
+        "--rounds", type=int, help="the runs of each row: 3 with --against, else 5 on the CPU"
+    )
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="only these, on a GPU")
     parser.add_argument("--no-warm-up", action="store_true", help="if the compiler's cache is already filled")
     args = parser.parse_args()
     ours = Halfstep(args.halfstep, args.device)
     if args.against:
-        show(builds_table(ours, Halfstep(args.against, args.device), args.rounds))
+        show(builds_table(ours, Halfstep(args.against, args.device), args.rounds or 3))
     elif args.device == "cpu":
-        show(cpu_table(ours))
+        compare_on_cpu(ours, args.rounds or 5)
     else:
         if not args.no_warm_up:
             warm_up(args.tables)

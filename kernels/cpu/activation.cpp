@@ -1,8 +1,7 @@
 #include "kernels/activation.h"
 
-#include <unsupported/Eigen/SpecialFunctions>
-
-#include "kernels/cpu/arrays.h"
+#include "kernels/cpu/floats.h"
+#include "kernels/cpu/parallel.h"
 
 namespace hs::kernels {
 
@@ -10,35 +9,48 @@ using namespace cpu;
 
 namespace {
 
-// Past this, both GELUs equal ReLU in fp32, which Eigen's approximations never quite reach.
+// Past this, both GELUs equal ReLU in fp32.
 constexpr float kSaturated = 6;
 
-/// The g(x) of x * g(x).
-void gate(Nonlinearity f, const Array& x, Array g) {
-  if (f == Nonlinearity::gelu) {
-    g = 0.5F + 0.5F * (x * kInvSqrt2).erf();
+/// The g(x) of a GELU, which is x * g(x), and its derivative.
+struct Gate {
+  float value;
+  float slope;
+};
+
+/// The normal distribution, from Abramowitz and Stegun's formula 7.1.26 for erfc. It is within
+/// 1e-7, and shares its exponential with the slope.
+[[gnu::always_inline]] inline Gate normal_gate(float x) {
+  const float bell = exponential(-0.5F * x * x);
+  const float t = 1 / (1 + 0.3275911F * kInvSqrt2 * std::abs(x));
+  const float high = 1.421413741F + t * (-1.453152027F + t * 1.061405429F);
+  const float tail = 0.5F * bell * t * (0.254829592F + t * (-0.284496736F + t * high));
+  return {x < 0 ? tail : 1 - tail, kInvSqrt2Pi * bell};
+}
+
+[[gnu::always_inline]] inline Gate tanh_gate(float x) {
+  const float value = sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
+  return {value, value * (1 - value) * (kGeluLinear + 3 * kGeluCubic * x * x)};
+}
+
+/// Writes the GELU of `x` or, if `slope`, its derivative.
+template <Gate GateOf(float)>
+void gelu(const float* x, int64_t count, bool slope, float* y) {
+  const auto saturating = [](float at, float inside, float above) {
+    return at < -kSaturated ? 0 : (at > kSaturated ? above : inside);
+  };
+  if (slope) {
+    each(count, [=](int64_t i) {
+      const Gate gate = GateOf(x[i]);
+      y[i] = saturating(x[i], gate.value + x[i] * gate.slope, 1);
+    });
   } else {
-    g = 1.0F / (1.0F + (-x * (kGeluLinear + kGeluCubic * x.square())).exp());
+    each(count, [=](int64_t i) { y[i] = saturating(x[i], x[i] * GateOf(x[i]).value, x[i]); });
   }
 }
 
-void gelu(Nonlinearity f, const ConstArray& x, bool slope, Array y) {
-  Run scratch;
-  Array bounded{scratch.data(), x.size()};
-  for (int64_t i = 0; i < x.size(); ++i) bounded[i] = std::clamp(x[i], -kSaturated, kSaturated);
-  gate(f, bounded, y);
-  if (!slope) {
-    y *= bounded;
-  } else if (f == Nonlinearity::gelu) {
-    y += bounded * kInvSqrt2Pi * (-0.5F * bounded.square()).exp();
-  } else {
-    y += bounded * y * (1.0F - y) * (kGeluLinear + 3 * kGeluCubic * bounded.square());
-  }
-  for (int64_t i = 0; i < x.size(); ++i) {
-    const float above = slope ? 1 : x[i];
-    const float value = x[i] > kSaturated ? above : y[i];
-    y[i] = x[i] < -kSaturated ? 0 : value;
-  }
+void relu(const float* x, int64_t count, bool slope, float* y) {
+  each(count, [=](int64_t i) { y[i] = x[i] <= 0 ? 0 : (slope ? 1 : x[i]); });
 }
 
 }  // namespace
@@ -47,15 +59,14 @@ void run(const Cpu& cpu, const Activate& args) {
   const bool backward = args.dy.data != nullptr;
   for_each_run(cpu, args.size, [&](int64_t offset, int64_t count) {
     Run inputs;
-    Run outputs;
-    const ConstArray x = load_array(args.x, offset, count, inputs.data());
-    Array y{outputs.data(), count};
-    if (args.f == Nonlinearity::relu) {
-      for (int64_t i = 0; i < count; ++i) y[i] = x[i] <= 0 ? 0 : (backward ? 1 : x[i]);
-    } else {
-      gelu(args.f, x, backward, y);
+    Run y;
+    const float* x = load(args.x, offset, count, inputs.data());
+    switch (args.f) {
+      case Nonlinearity::relu: relu(x, count, backward, y.data()); break;
+      case Nonlinearity::gelu: gelu<normal_gate>(x, count, backward, y.data()); break;
+      case Nonlinearity::gelu_tanh: gelu<tanh_gate>(x, count, backward, y.data()); break;
     }
-    if (backward) y *= load_array(args.dy, offset, count, inputs.data());
+    if (backward) multiply(count, load(args.dy, offset, count, inputs.data()), y.data());
     store(args.y, offset, count, y.data());
   });
 }

@@ -1,11 +1,8 @@
 // Each thread takes whole heads, a band of queries at a time: memory is linear in the length, and a
 // band stops at its last visible key.
-#include <algorithm>
-#include <cmath>
-
-#include "kernels/attention_mask.h"
-#include "kernels/cpu/arrays.h"
-#include "kernels/cpu/gemm.h"
+#include "kernels/cpu/attention_band.h"
+#include "kernels/cpu/floats.h"
+#include "kernels/cpu/parallel.h"
 
 namespace hs::kernels {
 
@@ -13,110 +10,136 @@ using namespace cpu;
 
 namespace {
 
-constexpr int kBand = 32;
+/// A head's rows are padded with zeros to this, so that no product has a remainder.
+int64_t padded_width(const AttentionProblem& p) { return round_up(p.head_size, kColumnMultiple); }
 
+/// Each buffer has room for a row for each key, or for each query of a band.
 ThreadScratch scratch_for(const AttentionProblem& p, int64_t buffers) {
-  return {buffers, std::max(p.queries, p.keys) * std::max<int64_t>(p.head_size, kBand)};
+  return {buffers, round_up(std::max<int64_t>(p.keys, 1), kBand) * padded_width(p)};
 }
 
-enum Buffer : uint8_t { kQ, kK, kV, kMixed, kWeights, kDq, kDk, kDv, kDscores };
-constexpr int64_t kForwardBuffers = kWeights + 1;
+enum Buffer : uint8_t {
+  kQ,
+  kK,
+  kV,
+  kTransposed,
+  kWeights,
+  kKept,
+  kResult,
+  kDy,
+  kDk,
+  kDv,
+  kDscores
+};
+constexpr int64_t kForwardBuffers = kResult + 1;
 constexpr int64_t kBackwardBuffers = kDscores + 1;
 
-/// A thread's buffers, and the moves of one head's [length, head_size] matrices to and from them.
+/// A thread's buffers, and the moves of one head's rows to and from them.
 class Head {
  public:
-  Head(const Cpu& cpu, const AttentionProblem& problem, int64_t buffers, int64_t index)
-      : cpu_(cpu), p_(problem), scratch_(scratch_for(problem, buffers)), index_(index) {}
+  Head(const Cpu& cpu, const AttentionProblem& problem, const MaskInputs& inputs, int64_t buffers,
+       int64_t index)
+      : mask(problem, inputs, static_cast<uint32_t>(index)),
+        width(padded_width(problem)),
+        cpu_(cpu),
+        p_(problem),
+        scratch_(scratch_for(problem, buffers)),
+        index_(index) {}
 
   float* buffer(Buffer which) const { return scratch_.get(cpu_, which); }
 
+  Band band(int first) const { return {p_, mask, index_, first}; }
+
   float* zeros_for_keys(Buffer which) const {
-    std::fill_n(buffer(which), p_.keys * p_.head_size, 0.0F);
+    std::fill_n(buffer(which), padded_keys() * width, 0.0F);
     return buffer(which);
   }
 
-  const float* gather(Input from, Part part, Buffer to) const {
+  // Padding is never read, since even a weight of zero would let a NaN in it through.
+
+  const float* gather_keys(Input from, Buffer to) const {
+    return gather(from, Part::keys, 0, mask.keys(), padded_keys(), buffer(to));
+  }
+
+  const float* gather_band(Input from, Part part, const Band& band, Buffer to) const {
+    const int real = std::clamp(mask.queries() - band.first, 0, kBand);
+    return gather(from, part, band.first, real, kBand, buffer(to));
+  }
+
+  void scatter(const float* matrix, int64_t first, int64_t rows, Output to, Part part) const {
     const auto [offset, stride] = p_.place(part, index_);
-    float* matrix = buffer(to);
-    for (int64_t t = 0; t < p_.length(part); ++t) {
-      widen(from, offset + t * stride, p_.head_size, matrix + t * p_.head_size);
+    for (int64_t t = 0; t < rows; ++t) {
+      store(to, offset + (first + t) * stride, p_.head_size, matrix + t * width);
+    }
+  }
+
+  /// The dot product of each row for a key with each row for a query.
+  float* dot_products(const Band& band, const float* of_keys, const float* of_queries,
+                      Buffer to) const {
+    transpose(of_queries, kBand, width, buffer(kTransposed));
+    small_gemm({of_keys, width}, {buffer(kTransposed), kBand}, p_.head_size,
+               band.matrix(buffer(to)));
+    return buffer(to);
+  }
+
+  /// Writes for each query the weighted sum of the rows for the keys.
+  void mix_keys(const Band& band, const float* weights, const float* of_keys, Output to,
+                Part part) const {
+    small_gemm({weights, kBand, true}, {of_keys, width}, band.keys,
+               {buffer(kResult), round_up(band.rows, kRowMultiple), width, width});
+    scatter(buffer(kResult), band.first, band.rows, to, part);
+  }
+
+  /// Adds for each key the weighted sum of the rows for the queries.
+  void mix_queries(const Band& band, const float* weights, const float* of_queries,
+                   float* to) const {
+    small_gemm({weights, kBand}, {of_queries, width}, band.rows,
+               {to, band.keys, width, width, true});
+  }
+
+  const HeadMask<true> mask;
+  const int64_t width;
+
+ private:
+  int64_t padded_keys() const { return round_up(std::max<int64_t>(p_.keys, 1), kRowMultiple); }
+
+  /// `real` rows from `first` on, and then zeros up to `rows`.
+  const float* gather(Input from, Part part, int64_t first, int64_t real, int64_t rows,
+                      float* matrix) const {
+    const auto [offset, stride] = p_.place(part, index_);
+    const int64_t copied = width == p_.head_size ? real : 0;
+    std::fill(matrix + copied * width, matrix + rows * width, 0.0F);
+    for (int64_t t = first; t < first + real; ++t) {
+      if (t + kRowsAhead < p_.length(part)) {
+        prefetch(from, offset + (t + kRowsAhead) * stride, p_.head_size);
+      }
+      widen(from, offset + t * stride, p_.head_size, matrix + (t - first) * width);
     }
     return matrix;
   }
 
-  void scatter(const float* matrix, Output to, Part part) const {
-    const auto [offset, stride] = p_.place(part, index_);
-    for (int64_t t = 0; t < p_.length(part); ++t) {
-      store(to, offset + t * stride, p_.head_size, matrix + t * p_.head_size);
-    }
-  }
-
- private:
   const Cpu& cpu_;
   const AttentionProblem& p_;
   ThreadScratch scratch_;
   uint32_t index_;
 };
 
-/// Queries [first, first + rows) against keys [0, keys).
-struct Band {
-  Band(const AttentionProblem& problem, const HeadMask<true>& head_mask, int first_query)
-      : p(problem),
-        mask(head_mask),
-        first(first_query),
-        rows(std::min(kBand, static_cast<int>(p.queries) - first)),
-        keys(std::max(1, mask.keys_end(first, first + rows))) {}
-
-  /// Row `i` of a [rows, keys] matrix, as far as it can be visible. The rest is set to zero.
-  Array visible(float* matrix, int i) const {
-    const int64_t count = mask.keys_end(first + i, first + i + 1);
-    std::fill(matrix + i * keys + count, matrix + (i + 1) * keys, 0.0F);
-    return {matrix + i * keys, count};
-  }
-
-  /// Turns the products of row `i` into its weights, and returns its log-sum-exp.
-  float softmax(int i, Array row) const {
-    if (p.is_masked()) {
-      for (int key = 0; key < row.size(); ++key) row[key] = masked(i, key, row[key]);
-      if ((row == -INFINITY).all()) {
-        row = 0;
-        return INFINITY;
-      }
+void attend(const AttentionForward& args, const Head& head) {
+  const AttentionProblem& p = args.problem;
+  const float* k = head.gather_keys(args.x.k, kK);
+  const float* v = head.gather_keys(args.x.v, kV);
+  for (int first = 0; first < p.queries; first += kBand) {
+    const Band band = head.band(first);
+    const float* q = head.gather_band(args.x.q, Part::queries, band, kQ);
+    float* weights = head.dot_products(band, k, q, kWeights);
+    band.score(weights);
+    band.softmax(weights, args.log_sum_exp);
+    if (args.key) {
+      band.draw({args.key, p.dropout}, head.buffer(kKept));
+      multiply(band.keys * kBand, head.buffer(kKept), weights);
     }
-    const float maximum = shifted_exp(row * (p.is_masked() ? 1 : p.scale), row);
-    const float total = row.sum();
-    row /= total;
-    return maximum + std::log(total);
+    head.mix_keys(band, weights, v, args.y, Part::mixed);
   }
-
-  /// The same, given the log-sum-exp.
-  void softmax_again(int i, Array row, float log_sum_exp) const {
-    if (p.is_masked()) {
-      for (int key = 0; key < row.size(); ++key) {
-        row[key] = log_weight(masked(i, key, row[key]), log_sum_exp);
-      }
-    } else {
-      row = row * p.scale - log_sum_exp;
-    }
-    exponentiate(row);
-  }
-
-  float masked(int i, int key, float product) const {
-    return mask.apply(first + i, key, product * p.scale);
-  }
-
-  Product scores(float* matrix) const { return {matrix, rows, keys, keys}; }
-
-  const AttentionProblem& p;
-  const HeadMask<true>& mask;
-  int first;
-  int rows;
-  int64_t keys;
-};
-
-void drop(const DropoutMask& dropout, int64_t first_index, Array values) {
-  for (int64_t j = 0; j < values.size(); ++j) values[j] *= dropout(first_index + j);
 }
 
 struct SharedByGroup {
@@ -126,44 +149,28 @@ struct SharedByGroup {
   float* dv;
 };
 
-/// Writes the gradient of one head's queries, and adds to those of its keys and values.
-void differentiate_head(const Cpu& cpu, const AttentionBackward& args, int64_t index,
-                        const SharedByGroup& kv) {
-  const AttentionProblem& p = args.problem;
-  const int64_t d = p.head_size;
-  const DropoutMask dropout{args.key, p.dropout};
-  const HeadMask<true> mask{p, args.mask, static_cast<uint32_t>(index)};
-  const Head head{cpu, p, kBackwardBuffers, index};
-  const auto [k, v, dk, dv] = kv;
-  const float* q = head.gather(args.x.q, Part::queries, kQ);
-  const float* dy = head.gather(args.dy, Part::mixed, kMixed);
-  float* dq = head.buffer(kDq);
-  float* weights = head.buffer(kWeights);
-  float* dscores = head.buffer(kDscores);
-  auto* dbias = static_cast<float*>(args.dbias);
-
-  for (int first = 0; first < p.queries; first += kBand) {
-    const Band band{p, mask, first};
-    gemm({q + first * d, d}, {k, d, true}, d, band.scores(weights));
-    gemm({dy + first * d, d}, {v, d, true}, d, band.scores(dscores));
-
-    for (int i = 0; i < band.rows; ++i) {
-      const int64_t query = index * p.queries + first + i;
-      Array weight = band.visible(weights, i);
-      Array dscore = band.visible(dscores, i);
-      band.softmax_again(i, weight, args.log_sum_exp[query]);
-      if (args.key) drop(dropout, query * p.keys, dscore);
-      const float expected = (weight * dscore).sum();
-      if (dbias) Array{dbias + query * p.keys, weight.size()} = weight * (dscore - expected);
-      dscore = p.scale * weight * (dscore - expected);
-      if (args.key) drop(dropout, query * p.keys, weight);
-    }
-
-    gemm({dscores, band.keys}, {k, d}, band.keys, {dq + first * d, band.rows, d, d});
-    gemm({dscores, band.keys, true}, {q + first * d, d}, band.rows, {dk, band.keys, d, d, true});
-    gemm({weights, band.keys, true}, {dy + first * d, d}, band.rows, {dv, band.keys, d, d, true});
+/// Writes the gradient of a band's queries, and adds to those of its keys and values.
+void differentiate(const AttentionBackward& args, const Head& head, const Band& band,
+                   const SharedByGroup& kv) {
+  const int64_t size = band.keys * kBand;
+  const float* q = head.gather_band(args.x.q, Part::queries, band, kQ);
+  const float* dy = head.gather_band(args.dy, Part::mixed, band, kDy);
+  float* weights = head.dot_products(band, kv.k, q, kWeights);
+  float* dscores = head.dot_products(band, kv.v, dy, kDscores);
+  band.score(weights);
+  band.softmax_again(weights, args.log_sum_exp);
+  if (args.key) {
+    band.draw({args.key, args.problem.dropout}, head.buffer(kKept));
+    multiply(size, head.buffer(kKept), dscores);
   }
-  head.scatter(dq, args.dx.q, Part::queries);
+  band.softmax_backward(weights, dscores);
+  if (args.dbias) band.copy_out(dscores, static_cast<float*>(args.dbias));
+  scale(size, args.problem.scale, dscores);
+  if (args.key) multiply(size, head.buffer(kKept), weights);
+
+  head.mix_keys(band, dscores, kv.k, args.dx.q, Part::queries);
+  head.mix_queries(band, dscores, q, kv.dk);
+  head.mix_queries(band, weights, dy, kv.dv);
 }
 
 }  // namespace
@@ -178,44 +185,25 @@ int64_t workspace_bytes(const Cpu& cpu, const AttentionBackward& args) {
 
 void run(const Cpu& cpu, const AttentionForward& args) {
   const AttentionProblem& p = args.problem;
-  const int64_t d = p.head_size;
-  const DropoutMask dropout{args.key, p.dropout};
-
-  parallel_for(cpu, p.batch * p.heads, p.queries * p.keys, [&](int64_t index) {
-    const HeadMask<true> mask{p, args.mask, static_cast<uint32_t>(index)};
-    const Head head{cpu, p, kForwardBuffers, index};
-    const float* q = head.gather(args.x.q, Part::queries, kQ);
-    const float* k = head.gather(args.x.k, Part::keys, kK);
-    const float* v = head.gather(args.x.v, Part::values, kV);
-    float* y = head.buffer(kMixed);
-    float* weights = head.buffer(kWeights);
-
-    for (int first = 0; first < p.queries; first += kBand) {
-      const Band band{p, mask, first};
-      gemm({q + first * d, d}, {k, d, true}, d, band.scores(weights));
-      for (int i = 0; i < band.rows; ++i) {
-        const int64_t query = index * p.queries + first + i;
-        const Array row = band.visible(weights, i);
-        args.log_sum_exp[query] = band.softmax(i, row);
-        if (args.key) drop(dropout, query * p.keys, row);
-      }
-      gemm({weights, band.keys}, {v, d}, band.keys, {y + first * d, band.rows, d, d});
-    }
-    head.scatter(y, args.y, Part::mixed);
-  });
+  vectorized_for(cpu, p.batch * p.heads, p.queries * p.keys,
+                 [&](int64_t index) { attend(args, {cpu, p, args.mask, kForwardBuffers, index}); });
 }
 
 void run(const Cpu& cpu, const AttentionBackward& args) {
   const AttentionProblem& p = args.problem;
-  parallel_for(cpu, p.batch * p.kv_heads, p.queries * p.keys * p.group(), [&](int64_t group) {
-    const int64_t first = group * p.group();
-    const Head shared{cpu, p, kBackwardBuffers, first};
-    const SharedByGroup kv{shared.gather(args.x.k, Part::keys, kK),
-                           shared.gather(args.x.v, Part::values, kV), shared.zeros_for_keys(kDk),
-                           shared.zeros_for_keys(kDv)};
-    for (int64_t i = first; i < first + p.group(); ++i) differentiate_head(cpu, args, i, kv);
-    shared.scatter(kv.dk, args.dx.k, Part::keys);
-    shared.scatter(kv.dv, args.dx.v, Part::values);
+  vectorized_for(cpu, p.batch * p.kv_heads, p.queries * p.keys * p.group(), [&](int64_t group) {
+    const int64_t first_head = group * p.group();
+    const Head shared{cpu, p, args.mask, kBackwardBuffers, first_head};
+    const SharedByGroup kv{shared.gather_keys(args.x.k, kK), shared.gather_keys(args.x.v, kV),
+                           shared.zeros_for_keys(kDk), shared.zeros_for_keys(kDv)};
+    for (int64_t index = first_head; index < first_head + p.group(); ++index) {
+      const Head head{cpu, p, args.mask, kBackwardBuffers, index};
+      for (int first = 0; first < p.queries; first += kBand) {
+        differentiate(args, head, head.band(first), kv);
+      }
+    }
+    shared.scatter(kv.dk, 0, p.keys, args.dx.k, Part::keys);
+    shared.scatter(kv.dv, 0, p.keys, args.dx.v, Part::values);
   });
 }
 

@@ -1,7 +1,8 @@
 #include "kernels/cached_attention.h"
 
 #include "kernels/copy.h"
-#include "kernels/cpu/arrays.h"
+#include "kernels/cpu/floats.h"
+#include "kernels/cpu/parallel.h"
 
 namespace hs::kernels {
 
@@ -13,6 +14,35 @@ enum Buffer : uint8_t { kQuery, kRow, kWeights, kMixed, kBuffers };
 
 ThreadScratch scratch_for(const CachedAttention& args) {
   return {kBuffers, std::max(args.most_keys(), args.shape.head_size)};
+}
+
+/// One head of one token, against the keys and values that it sees.
+void attend(const Cpu& cpu, const CachedAttention& args, int64_t index) {
+  const int64_t d = args.shape.head_size;
+  const CachedAttention::Query query = args.query(index);
+  const auto buffer = [&](Buffer which) { return scratch_for(args).get(cpu, which); };
+  const auto row = [&, scratch = buffer(kRow)](int64_t first, int64_t token) {
+    const int64_t offset = first + token * args.cache_width();
+    if (token + kRowsAhead < query.seen) {
+      prefetch(args.cached(), offset + kRowsAhead * args.cache_width(), d);
+    }
+    return load(args.cached(), offset, d, scratch);
+  };
+  const float* q = load(args.qkv, query.offset, d, buffer(kQuery));
+  float* weights = buffer(kWeights);
+  for (int64_t t = 0; t < query.seen; ++t) weights[t] = dot(d, q, row(query.keys, t));
+  scale(query.seen, args.shape.scale(), weights);
+  const float total = exponentiate(query.seen, weights, maximum_of(query.seen, weights), weights);
+
+  float* mixed = buffer(kMixed);
+  std::fill_n(mixed, d, 0.0F);
+  for (int64_t t = 0; t < query.seen; ++t) {
+    each(d, [mixed, weight = weights[t], value = row(query.values, t)](int64_t i) {
+      mixed[i] += weight * value[i];
+    });
+  }
+  scale(d, 1 / total, mixed);
+  store(args.y, index * d, d, mixed);
 }
 
 }  // namespace
@@ -33,24 +63,8 @@ void run(const Cpu& cpu, const CachedAttention& given) {
     run(cpu, Convert{advance(args.qkv, token * s.packed_width() + s.width()),
                      advance(args.cache, args.cache_row(token)), args.cache_width()});
   }
-  const int64_t d = s.head_size;
-  parallel_for(cpu, args.queries(), (args.past + s.length) * d, [&](int64_t index) {
-    const auto buffer = [&](Buffer which) { return scratch_for(args).get(cpu, which); };
-    const auto row = [&](int64_t first, int64_t token) {
-      return load_array(args.cached(), first + token * args.cache_width(), d, buffer(kRow));
-    };
-    const CachedAttention::Query query = args.query(index);
-    const ConstArray q = load_array(args.qkv, query.offset, d, buffer(kQuery));
-    Array weights{buffer(kWeights), query.seen};
-    for (int64_t t = 0; t < query.seen; ++t) weights[t] = (q * row(query.keys, t)).sum();
-    shifted_exp(weights * s.scale(), weights);
-    weights /= weights.sum();
-
-    Array mixed{buffer(kMixed), d};
-    mixed.setZero();
-    for (int64_t t = 0; t < query.seen; ++t) mixed += weights[t] * row(query.values, t);
-    store(args.y, index * d, d, mixed.data());
-  });
+  vectorized_for(cpu, args.queries(), (args.past + s.length) * s.head_size,
+                 [&](int64_t index) { attend(cpu, args, index); });
 }
 
 }  // namespace hs::kernels

@@ -3,7 +3,8 @@
 #include <atomic>
 #include <cmath>
 
-#include "kernels/cpu/arrays.h"
+#include "kernels/cpu/floats.h"
+#include "kernels/cpu/parallel.h"
 
 namespace hs::kernels {
 
@@ -25,29 +26,27 @@ RowLoss row_loss(const Cpu& cpu, const Classification& p, int64_t row, BadIndex*
     std::atomic_ref{*bad_target}.store({target, static_cast<int32_t>(p.classes - 1)});
     return {NAN, {NAN, NAN}};
   }
-  Array scratch{scratch_for(p).get(cpu, 0), p.classes};
-  const ConstArray logits = load_array(p.logits, row * p.width, p.classes, scratch.data());
+  float* scratch = scratch_for(p).get(cpu, 0);
+  const float* logits = load(p.logits, row * p.width, p.classes, scratch);
   const float chosen = logits[target];
-  const float maximum = shifted_exp(logits, scratch);
-  const float log_sum = std::log(scratch.sum());
+  const float maximum = maximum_of(p.classes, logits);
+  const float log_sum = std::log(exponentiate(p.classes, logits, maximum, scratch));
   return {(maximum - chosen) + log_sum, {maximum, log_sum}};
 }
 
 void row_gradient(const Cpu& cpu, const Classification& p, int64_t row, LogSumExp totals,
                   float weight, Output to) {
-  Array gradient{scratch_for(p).get(cpu, 0), p.classes};
+  float* gradient = scratch_for(p).get(cpu, 0);
   const int32_t target = p.targets[row];
-  if (target == p.ignored_target) {
-    gradient.setZero();
-  } else {
-    const ConstArray logits = load_array(p.logits, row * p.width, p.classes, gradient.data());
-    gradient = (logits - totals.maximum) - totals.log_sum;
-    exponentiate(gradient);
-    if (target >= 0 && target < p.classes) gradient[target] -= 1;
-    gradient *= weight;
-  }
-  std::fill(gradient.data() + p.classes, gradient.data() + p.width, 0.0F);
-  store(to, row * p.width, p.width, gradient.data());
+  const int64_t counted = target == p.ignored_target ? 0 : p.classes;
+  const float* logits = load(p.logits, row * p.width, counted, gradient);
+  each(counted, [=](int64_t i) {
+    gradient[i] = exponential((logits[i] - totals.maximum) - totals.log_sum);
+  });
+  if (target >= 0 && target < counted) gradient[target] -= 1;
+  scale(counted, weight, gradient);
+  std::fill(gradient + counted, gradient + p.width, 0.0F);
+  store(to, row * p.width, p.width, gradient);
 }
 
 }  // namespace
@@ -66,7 +65,7 @@ int64_t workspace_bytes(const Cpu& cpu, const CrossEntropyInPlace& args) {
 
 void run(const Cpu& cpu, const CrossEntropyForward& args) {
   const Classification& p = args.problem;
-  parallel_for(cpu, p.rows, p.classes, [&](int64_t row) {
+  vectorized_for(cpu, p.rows, p.classes, [&](int64_t row) {
     const auto [loss, totals] = row_loss(cpu, p, row, args.bad_target);
     args.row_losses[row] = loss;
     args.row_totals[row] = totals;
@@ -76,14 +75,14 @@ void run(const Cpu& cpu, const CrossEntropyForward& args) {
 void run(const Cpu& cpu, const CrossEntropyBackward& args) {
   const Classification& p = args.problem;
   const float weight = *args.dloss * *args.row_weight;
-  parallel_for(cpu, p.rows, p.classes, [&](int64_t row) {
+  vectorized_for(cpu, p.rows, p.classes, [&](int64_t row) {
     row_gradient(cpu, p, row, args.row_totals[row], weight, args.dlogits);
   });
 }
 
 void run(const Cpu& cpu, const CrossEntropyInPlace& args) {
   const Classification& p = args.problem;
-  parallel_for(cpu, p.rows, p.classes, [&](int64_t row) {
+  vectorized_for(cpu, p.rows, p.classes, [&](int64_t row) {
     const auto [loss, totals] = row_loss(cpu, p, row, args.bad_target);
     args.row_losses[row] = loss;
     row_gradient(cpu, p, row, totals, args.weight, args.gradient());

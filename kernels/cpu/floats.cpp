@@ -35,18 +35,19 @@ void narrow_fp16(const float* from, int64_t count, Eigen::half* to) {
   for (; i < count; ++i) to[i] = Eigen::half(from[i]);
 }
 
-// bf16 is the upper half of fp32. Spelled out, these loops vectorize; Eigen's casts do not.
+// Spelled out, these loops vectorize; Eigen's casts do not.
 void widen_bf16(const uint16_t* from, int64_t count, float* to) {
-  for (int64_t i = 0; i < count; ++i) to[i] = std::bit_cast<float>(uint32_t{from[i]} << 16);
+  vectorized([=] { each(count, [=](int64_t i) { to[i] = from_bf16(from[i]); }); });
+}
+
+uint16_t to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const uint32_t nearest_even = bits + 0x7FFF + ((bits >> 16) & 1);
+  return static_cast<uint16_t>((std::isnan(value) ? 0x7FC00000 : nearest_even) >> 16);
 }
 
 void narrow_bf16(const float* from, int64_t count, uint16_t* to) {
-  for (int64_t i = 0; i < count; ++i) {
-    const auto bits = std::bit_cast<uint32_t>(from[i]);
-    const uint32_t nearest_even = bits + 0x7FFF + ((bits >> 16) & 1);
-    const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
-    to[i] = static_cast<uint16_t>((is_nan ? 0x7FC00000 : nearest_even) >> 16);
-  }
+  vectorized([=] { each(count, [=](int64_t i) { to[i] = to_bf16(from[i]); }); });
 }
 
 void overwrite(Output to, int64_t offset, int64_t count, const float* values) {

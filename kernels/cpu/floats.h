@@ -1,9 +1,14 @@
 // CPU kernels compute in fp32 on runs that fit in the cache, converting on the way in and out.
 #pragma once
 
+#include <bit>
+
 #include "kernels/kernel.h"
 
 namespace hs::kernels::cpu {
+
+/// bf16 is the upper half of fp32.
+inline float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 /// Writes `count` elements of `from`, starting at `offset`, to `to` as fp32.
 void widen(Input from, int64_t offset, int64_t count, float* to);
@@ -13,6 +18,18 @@ inline const float* load(Input from, int64_t offset, int64_t count, float* scrat
   if (from.dtype == DType::fp32) return static_cast<const float*>(from.data) + offset;
   widen(from, offset, count, scratch);
   return scratch;
+}
+
+/// How far ahead of its loads a walk over the rows of a matrix prefetches.
+inline constexpr int64_t kRowsAhead = 8;
+
+/// Starts to bring elements into the cache, where their pattern is beyond the processor's guessing.
+inline void prefetch(Input from, int64_t offset, int64_t count) {
+  constexpr int64_t kCacheLine = 64;
+  const auto* first = static_cast<const std::byte*>(advance(from, offset).data);
+  for (int64_t done = 0; done < count * size_of(from.dtype); done += kCacheLine) {
+    __builtin_prefetch(first + done);
+  }
 }
 
 /// Does nothing if `to` is absent.

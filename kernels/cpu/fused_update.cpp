@@ -33,7 +33,7 @@ void update_chunk(const Arithmetic rule, const UpdateOperands& x, const Chunk ch
 void run(const Cpu& cpu, const FusedUpdate& args) {
   const UpdateOperands& x = args.operands;
   if (x.optimizer->skipped) return;
-  parallel_for(cpu, x.chunks.count, kChunkSize, [&](int64_t index) {
+  vectorized_for(cpu, x.chunks.count, kChunkSize, [&](int64_t index) {
     std::visit([&](const auto& rule) { update_chunk(rule, x, x.chunks.list[index]); },
                args.arithmetic);
   });

@@ -1,7 +1,8 @@
-// The one instantiation of Eigen's matrix product, which is slow to compile.
+// A product of fp32 matrices on the calling thread.
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace hs::kernels::cpu {
 
@@ -21,7 +22,11 @@ struct Product {
   bool accumulate = false;
 };
 
-/// c = a b, on the calling thread. At most one factor is transposed.
+/// c = a b, by oneDNN if the build has it. At most one factor is transposed.
 void gemm(Factor a, Factor b, int64_t depth, Product c);
+
+/// The fallback. This is the one instantiation of Eigen's product, which is slow to compile.
+void eigen_gemm(Factor a, Factor b, int64_t depth, Product c);
+std::string eigen_version();
 
 }  // namespace hs::kernels::cpu

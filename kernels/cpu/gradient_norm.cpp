@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/cpu/arrays.h"
+#include "kernels/cpu/parallel.h"
 
 namespace hs::kernels {
 
@@ -15,11 +15,14 @@ int64_t workspace_bytes(const Cpu& /*cpu*/, const GradientNorm& args) {
 void run(const Cpu& cpu, const GradientNorm& args) {
   auto* squares = reinterpret_cast<float*>(cpu.workspace);
   const float unscale = args.loss_scale ? 1 / *args.loss_scale : 1;
-  parallel_for(cpu, args.chunks.count, kChunkSize, [&](int64_t i) {
+  vectorized_for(cpu, args.chunks.count, kChunkSize, [&](int64_t i) {
     const Chunk chunk = args.chunks.list[i];
-    Array gradient{args.gradients + chunk.begin, chunk.size};
-    squares[i] = (gradient * unscale).square().sum();
-    if (args.unscale_in_place) gradient *= unscale;
+    float* gradient = args.gradients + chunk.begin;
+    squares[i] = sum_of(chunk.size, [=](int64_t j) {
+      const float unscaled = gradient[j] * unscale;
+      return unscaled * unscaled;
+    });
+    if (args.unscale_in_place) scale(chunk.size, unscale, gradient);
   });
   double total = 0;
   int32_t first_non_finite = kNoParameter;

@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "kernels/cpu/arrays.h"
+#include "kernels/cpu/floats.h"
+#include "kernels/cpu/parallel.h"
 
 namespace hs::kernels {
 
@@ -13,10 +14,67 @@ namespace {
 ThreadScratch scratch_for(const NormShape& shape) { return {3, shape.width}; }
 
 /// Multiplies the row that begins at element `offset` by its dropout mask.
-void drop(const BranchDropout& dropout, int64_t offset, Array row) {
+void drop(const BranchDropout& dropout, int64_t offset, int64_t width, float* row) {
   if (!dropout.key) return;
   const DropoutMask mask{dropout.key, dropout.rate};
-  for (int64_t i = 0; i < row.size(); ++i) row[i] *= mask(offset + i);
+  each(width, [=](int64_t i) { row[i] *= mask(offset + i); });
+}
+
+/// Writes a row of x + dropout(branch), and returns it as backward will read it.
+const float* residual_sum(const NormForward& args, int64_t offset, float* room, float* scratch) {
+  const int64_t width = args.shape.width;
+  const float* x = load(args.x, offset, width, scratch);
+  if (!args.branch.data) return x;
+  widen(args.branch, offset, width, room);
+  drop(args.dropout, offset, width, room);
+  add(width, x, room);
+  store(args.sum, offset, width, room);
+  return is_half(args.sum.dtype) ? load(as_input(args.sum), offset, width, room) : room;
+}
+
+/// The mean comes off before anything is squared, so that a large one costs no precision.
+RowStatistics standardize(const NormShape& shape, float eps, const float* x, float* to) {
+  const auto width = static_cast<float>(shape.width);
+  const float mean = shape.centered ? sum(shape.width, x) / width : 0;
+  each(shape.width, [=](int64_t i) { to[i] = x[i] - mean; });
+  const float inverse_deviation = 1 / std::sqrt(dot(shape.width, to, to) / width + eps);
+  scale(shape.width, inverse_deviation, to);
+  return {mean, inverse_deviation};
+}
+
+/// Takes a row's gradient back through `standardize`, in place.
+void unstandardize(const NormShape& shape, float inverse_deviation, const float* normalized,
+                   float* gradient) {
+  const auto width = static_cast<float>(shape.width);
+  const float along_ones = shape.centered ? sum(shape.width, gradient) / width : 0;
+  const float along_row = dot(shape.width, gradient, normalized) / width;
+  each(shape.width, [=](int64_t i) {
+    gradient[i] = inverse_deviation * (gradient[i] - along_ones - normalized[i] * along_row);
+  });
+}
+
+/// Writes one row's gradients, and adds its share to `dweight` and `dbias`, which may be null.
+void differentiate_row(const Cpu& cpu, const NormBackward& args, int64_t row, float* dweight,
+                       float* dbias) {
+  const int64_t width = args.shape.width;
+  const int64_t offset = row * width;
+  float* normalized = scratch_for(args.shape).get(cpu, 0);
+  float* gradient = scratch_for(args.shape).get(cpu, 1);
+  float* scratch = scratch_for(args.shape).get(cpu, 2);
+
+  const RowStatistics by = args.standardizing(args.statistics[row]);
+  const float* x = load(args.sum, offset, width, scratch);
+  each(width, [=](int64_t i) { normalized[i] = (x[i] - by.mean) * by.inverse_deviation; });
+  widen(args.dy, offset, width, gradient);
+  if (args.dwide_y.data) add(width, load(args.dwide_y, offset, width, scratch), gradient);
+  if (dweight) each(width, [=](int64_t i) { dweight[i] += gradient[i] * normalized[i]; });
+  if (dbias) add(width, gradient, dbias);
+  if (args.weight.data) multiply(width, load(args.weight, 0, width, scratch), gradient);
+  unstandardize(args.shape, args.statistics[row].inverse_deviation, normalized, gradient);
+  if (args.dsum.data) add(width, load(args.dsum, offset, width, scratch), gradient);
+  store(args.dx, offset, width, gradient);
+  drop(args.dropout, offset, width, gradient);
+  store(args.dbranch, offset, width, gradient);
 }
 
 }  // namespace
@@ -35,60 +93,33 @@ int64_t workspace_bytes(const Cpu& cpu, const NormBackward& args) {
 
 void run(const Cpu& cpu, const NormForward& args) {
   const int64_t width = args.shape.width;
-  parallel_for(cpu, args.shape.rows, width, [&](int64_t row) {
+  vectorized_for(cpu, args.shape.rows, width, [&](int64_t row) {
     const int64_t offset = row * width;
-    Array x{scratch_for(args.shape).get(cpu, 0), width};
+    float* y = scratch_for(args.shape).get(cpu, 0);
     float* scratch = scratch_for(args.shape).get(cpu, 1);
-    widen(args.x, offset, width, x.data());
-    if (args.branch.data) {
-      widen(args.branch, offset, width, scratch);
-      drop(args.dropout, offset, {scratch, width});
-      x += Array{scratch, width};
-      store(args.sum, offset, width, x.data());
-      // Backward reads the sum as it was rounded, so normalize that.
-      if (is_half(args.sum.dtype)) widen({args.sum.data, args.sum.dtype}, offset, width, x.data());
-    }
-    const float mean = args.shape.centered ? x.mean() : 0;
-    x -= mean;
-    const float inverse_deviation = 1 / std::sqrt(x.square().mean() + args.eps);
-    args.statistics[row] = {mean, inverse_deviation};
-    x *= inverse_deviation;
-    store(args.standardized, offset, width, x.data());
-    if (args.weight.data) x *= load_array(args.weight, 0, width, scratch);
-    if (args.bias.data) x += load_array(args.bias, 0, width, scratch);
-    store(args.y, offset, width, x.data());
-    store(args.wide_y, offset, width, x.data());
+    const float* x = residual_sum(args, offset, y, scratch);
+    args.statistics[row] = standardize(args.shape, args.eps, x, y);
+    store(args.standardized, offset, width, y);
+    if (args.weight.data) multiply(width, load(args.weight, 0, width, scratch), y);
+    if (args.bias.data) add(width, load(args.bias, 0, width, scratch), y);
+    store(args.y, offset, width, y);
+    store(args.wide_y, offset, width, y);
   });
 }
 
 void run(const Cpu& cpu, const NormBackward& args) {
   const int64_t rows = args.shape.rows;
   const int64_t width = args.shape.width;
-  parallel_for(cpu, args.parts, rows * width / args.parts, [&](int64_t part) {
-    Array normalized{scratch_for(args.shape).get(cpu, 0), width};
-    Array gradient{scratch_for(args.shape).get(cpu, 1), width};
-    float* scratch = scratch_for(args.shape).get(cpu, 2);
-    const auto part_of = [&](float* parts) { return Array{parts + part * width, width}; };
-    if (args.dweight_parts) part_of(args.dweight_parts).setZero();
-    if (args.dbias_parts) part_of(args.dbias_parts).setZero();
-
+  vectorized_for(cpu, args.parts, rows * width / args.parts, [&](int64_t part) {
+    const auto zeroed_part_of = [&](float* parts) -> float* {
+      if (!parts) return nullptr;
+      std::fill_n(parts + part * width, width, 0.0F);
+      return parts + part * width;
+    };
+    float* dweight = zeroed_part_of(args.dweight_parts);
+    float* dbias = zeroed_part_of(args.dbias_parts);
     for (int64_t row = rows * part / args.parts; row < rows * (part + 1) / args.parts; ++row) {
-      const int64_t offset = row * width;
-      const float inverse_deviation = args.statistics[row].inverse_deviation;
-      const auto [mean, factor] = args.standardizing(args.statistics[row]);
-      normalized = (load_array(args.sum, offset, width, scratch) - mean) * factor;
-      widen(args.dy, offset, width, gradient.data());
-      if (args.dwide_y.data) gradient += load_array(args.dwide_y, offset, width, scratch);
-      if (args.dweight_parts) part_of(args.dweight_parts) += gradient * normalized;
-      if (args.dbias_parts) part_of(args.dbias_parts) += gradient;
-      if (args.weight.data) gradient *= load_array(args.weight, 0, width, scratch);
-      const float along_ones = args.shape.centered ? gradient.mean() : 0;
-      const float along_row = (gradient * normalized).mean();
-      gradient = inverse_deviation * (gradient - along_ones - normalized * along_row);
-      if (args.dsum.data) gradient += load_array(args.dsum, offset, width, scratch);
-      store(args.dx, offset, width, gradient.data());
-      drop(args.dropout, offset, gradient);
-      store(args.dbranch, offset, width, gradient.data());
+      differentiate_row(cpu, args, row, dweight, dbias);
     }
   });
 }

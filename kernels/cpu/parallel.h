@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/cpu/vectors.h"
 #include "kernels/kernel.h"
 
 namespace hs::kernels::cpu {
@@ -19,15 +20,21 @@ void parallel_for(const Cpu& cpu, int64_t count, int64_t cost, const Body& body)
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 
+/// The same, for a body whose loops are worth compiling again for wider vectors.
+template <class Body>
+void vectorized_for(const Cpu& cpu, int64_t count, int64_t cost, const Body& body) {
+  parallel_for(cpu, count, cost, [&](int64_t i) { vectorized([&] { body(i); }); });
+}
+
 inline constexpr int64_t kRunSize = 1024;
 
-/// Stack space for one run. Eigen's rounding depends on alignment, so that is fixed.
+/// Stack space for one run, in whole cache lines.
 struct alignas(64) Run : std::array<float, kRunSize> {};
 
 /// Calls `body(offset, count)` for runs that cover `size` elements.
 template <class Body>
 void for_each_run(const Cpu& cpu, int64_t size, const Body& body) {
-  parallel_for(cpu, ceil_div(size, kRunSize), kRunSize, [&](int64_t run) {
+  vectorized_for(cpu, ceil_div(size, kRunSize), kRunSize, [&](int64_t run) {
     body(run * kRunSize, std::min(kRunSize, size - run * kRunSize));
   });
 }

@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "kernels/cpu/arrays.h"
+#include "kernels/cpu/floats.h"
+#include "kernels/cpu/parallel.h"
 
 namespace hs::kernels {
 
@@ -25,34 +26,35 @@ int64_t workspace_bytes(const Cpu& cpu, const SoftmaxBackward& args) {
 
 void run(const Cpu& cpu, const SoftmaxForward& args) {
   const int64_t width = args.width;
-  parallel_for(cpu, args.rows, width, [&](int64_t row) {
-    Array y{scratch_for(args).get(cpu, 0), width};
-    const ConstArray x = load_array(args.x, row * width, width, scratch_for(args).get(cpu, 1));
-    const float maximum = shifted_exp(x, y);
+  vectorized_for(cpu, args.rows, width, [&](int64_t row) {
+    float* y = scratch_for(args).get(cpu, 0);
+    const float* x = load(args.x, row * width, width, scratch_for(args).get(cpu, 1));
+    const float maximum = maximum_of(width, x);
+    const float total = exponentiate(width, x, maximum, y);
     if (args.logarithm) {
-      y = (x - maximum) - std::log(y.sum());
+      const float log_total = std::log(total);
+      each(width, [=](int64_t i) { y[i] = (x[i] - maximum) - log_total; });
     } else {
-      y /= y.sum();
+      each(width, [=](int64_t i) { y[i] /= total; });
     }
-    store(args.y, row * width, width, y.data());
+    store(args.y, row * width, width, y);
   });
 }
 
 void run(const Cpu& cpu, const SoftmaxBackward& args) {
   const int64_t width = args.width;
-  parallel_for(cpu, args.rows, width, [&](int64_t row) {
-    Array dx{scratch_for(args).get(cpu, 0), width};
-    const ConstArray dy = load_array(args.dy, row * width, width, dx.data());
-    Array y{scratch_for(args).get(cpu, 1), width};
-    widen(args.y, row * width, width, y.data());
+  vectorized_for(cpu, args.rows, width, [&](int64_t row) {
+    float* dx = scratch_for(args).get(cpu, 0);
+    const float* dy = load(args.dy, row * width, width, dx);
+    const float* y = load(args.y, row * width, width, scratch_for(args).get(cpu, 1));
     if (args.logarithm) {
-      exponentiate(y);
-      dx = dy - y * dy.sum();
+      const float total = sum(width, dy);
+      each(width, [=](int64_t i) { dx[i] = dy[i] - exponential(y[i]) * total; });
     } else {
-      const float expected = (y * dy).sum();
-      dx = y * (dy - expected);
+      const float expected = dot(width, y, dy);
+      each(width, [=](int64_t i) { dx[i] = y[i] * (dy[i] - expected); });
     }
-    store(args.dx, row * width, width, dx.data());
+    store(args.dx, row * width, width, dx);
   });
 }
 

@@ -95,7 +95,7 @@ AttentionKernel choose_attention_kernel(const Context& context,
                                         const kernels::AttentionProblem& problem,
                                         bool with_backward) {
   ContextState& state = state_of(context);
-  Choice choice{AttentionKernel::plain, "blocked, on Eigen"};
+  Choice choice{AttentionKernel::plain, "blocked, in fp32"};
   state.executor.ask_gpu([&](const auto& gpu) {
     choice = choose_for(gpu, problem, with_backward);
     return true;

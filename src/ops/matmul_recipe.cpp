@@ -1,6 +1,7 @@
 #include "src/ops/matmul_recipe.h"
 
 #include "kernels/copy.h"
+#include "kernels/cpu/processor.h"
 #include "kernels/matrix_vector.h"
 #include "kernels/reduce.h"
 #include "src/tensor/precision.h"
@@ -16,11 +17,9 @@ MatmulRecipe::MatmulRecipe(const Context& context, DType dtype)
   ContextState& state = state_of(context);
   if (context.device().is_cuda()) {
     state.log.note("matmul", tf32_ ? "cuBLASLt, tf32" : concatenate("cuBLASLt, ", dtype));
-  } else if (tf32_) {
-    state.log.note("matmul", "Eigen, fp32", "the CPU has no TF32");
   } else {
-    state.log.note("matmul", "Eigen, fp32",
-                   is_half(dtype) ? "on the CPU, half values are widened to be multiplied" : "");
+    const auto [name, reason] = kernels::cpu::matmul_choice(dtype, tf32_);
+    state.log.note("matmul", name, reason);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "halfstep/error.h"
+#include "kernels/cpu/processor.h"
 #include "run/diagnostics/kernel_checks.h"
 #include "run/reports/table.h"
 #include "src/distributed/transports.h"
@@ -34,6 +35,17 @@ Json parallel_json() {
   return json;
 }
 
+Json cpu_json() {
+  using namespace kernels::cpu;
+  const auto matmul = [](DType dtype) {
+    const auto [name, reason] = matmul_choice(dtype, false);
+    return to_string(Implementation{"matmul", name, reason});
+  };
+  return {{"name", processor_name()},           {"threads", default_cpu_threads(1)},
+          {"library", matmul_library()},        {"multiplies_bf16", multiplies_bf16()},
+          {"fp32_matmul", matmul(DType::fp32)}, {"bf16_matmul", matmul(DType::bf16)}};
+}
+
 Json facts_json(const CudaStatus& status, Device checked) {
   const CudaVersions versions = cuda_versions();
   Json gpu = nullptr;
@@ -60,6 +72,7 @@ Json facts_json(const CudaStatus& status, Device checked) {
         {"cublaslt", or_null(versions.cublaslt)},
         {"cudnn", or_null(versions.cudnn)}}},
       {"parallel", parallel_json()},
+      {"cpu", cpu_json()},
       {"gpu", gpu},
       {"device",
        {{"id", to_string(checked)},

@@ -1,0 +1,24 @@
+// Our own ways to multiply, beside oneDNN's. matmul.cpp chooses among them.
+#pragma once
+
+#include "kernels/matmul.h"
+
+namespace hs::kernels::cpu {
+
+/// A linear layer on one row, as in generation, which takes as long as reading its weights does.
+namespace one_row {
+
+bool can_run(const Matmul&);
+int64_t scratch_bytes(const Cpu&, const Matmul&);
+void multiply(const Cpu&, const Matmul&);
+
+}  // namespace one_row
+
+/// Any product, in fp32.
+namespace tiled {
+
+int64_t scratch_bytes(const Cpu&, const Matmul&);
+void multiply(const Cpu&, const Matmul&);
+
+}  // namespace tiled
+}  // namespace hs::kernels::cpu
