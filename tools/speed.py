@@ -9,18 +9,21 @@ with fused AdamW. Halfstep is timed as `train` runs, with fresh batches and metr
 import argparse
 import json
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import encoder_speed
+from cpu_speed import CPU_WORKLOADS, compare_on_cpu
+from decoding_speed import decoding_table
 from shapes import GPTS, LLAMAS
 from speed_chart import Bars, bar_chart
 from timing import (
+    CHARACTERS,
     MIB,
     NO_CHECKPOINTS,
     TOOLS,
@@ -30,10 +33,10 @@ from timing import (
     Workload,
     output_of,
     peer_command,
-    peer_environment,
     ratio,
     show,
     time_peers,
+    torch_results,
     warm_peers,
 )
 
@@ -44,9 +47,10 @@ def shaped(shape: str, steps: int) -> Workload:
     return Workload("gpt2", "bf16", steps, GPTS[shape].settings(), shape)
 
 
-CHARACTERS = ("model.vocab_size=65", "data.tokenizer=auto")
 TINY = Workload("tiny", "bf16", 1000)
 GPT2 = Workload("gpt2", "bf16", 30)
+SMOL = shaped("smol", 30)
+QWENS = [shaped("qwen05", 20), shaped("qwen15", 16)]
 GPU_WORKLOADS = [
     TINY,
     Workload("tiny", "fp16", 1000),
@@ -55,41 +59,22 @@ GPU_WORKLOADS = [
     Workload("char", "bf16", 300, CHARACTERS),
     shaped("llama", 500),
     GPT2,
-    shaped("smol", 30),
-    shaped("qwen05", 20),
-    shaped("qwen15", 16),
+    SMOL,
+    *QWENS,
 ]
+FP8_WORKLOADS = {workload: replace(workload, precision="fp8") for workload in (GPT2, *QWENS)}
+AMPERE_WORKLOADS = [TINY, GPT2, SMOL]
 OTHER_SHAPES = [shaped(name, 60) for name in GPTS if name.startswith("gpt_")] + [
     shaped(name, 20) for name in LLAMAS if name.startswith("llama_")
 ]
 LARGE_SHAPES = ("qwen05", "qwen15", "llama_wide")  # too large to wait on the GPU beside others
-DECODED_TOKENS = 1024
-CPU_DECODED_TOKENS = 128
-FIRST_LETTER = 0x20000
-SAMPLING = ("--temperature 0", "--temperature 1", "--top-k 50 --top-p 0.9")
 O2 = ("amp.opt_level=O2",)
-TABLES = ("steps", "shapes", "encoders", "decoding", "kernels")
-CPU_WORKLOADS = [Workload("tiny", "fp32", 14), Workload("char_cpu", "fp32", 150, CHARACTERS)]
-# Each row of the CPU's table divides the time of its first run by that of its second.
-CPU_ROWS = {
-    "tiny, fp32, over PyTorch": ("torch tiny fp32", "tiny fp32"),
-    "tiny, bf16, over PyTorch": ("torch tiny bf16", "tiny bf16"),
-    "char_cpu, fp32, over PyTorch": ("torch char_cpu fp32", "char_cpu fp32"),
-    "tiny, our bf16 over our fp32": ("tiny fp32", "tiny bf16"),
-    "tiny, our fp16 over our fp32": ("tiny fp32", "tiny fp16"),
-    "decoding a token of smol, our bf16 over our fp32": ("smol fp32", "smol bf16"),
-}
+TABLES = ("steps", "fp8", "muon", "shapes", "encoders", "decoding", "kernels")
 NORMS = [(norm, dtype) for norm in ("layer_norm", "rms_norm") for dtype in ("fp32", "bf16")]
 ADAM = "adam_update:fp32:graph"
 RECOMPUTED = ("train.recompute=true", "train.steps=12")
 NORM_WIDTHS = (256, 768, 2048, 8192)
 GROWTHS = {"batch": "data.batch_size=320", "depth": "model.layers=40", "length": "data.seq_len=1280"}
-
-
-def torch_results(device: str, cases: list[str], seconds: float = 1.5) -> dict[str, Json]:
-    command = peer_command("torch_peer.py", "--device", device, "--seconds", str(seconds), *cases)
-    lines = output_of(command, peer_environment())
-    return {result["case"]: result for result in map(json.loads, lines.splitlines())}
 
 
 def peer_of(workload: Workload) -> list[str]:
@@ -106,12 +91,15 @@ def microseconds(timing: Json) -> float:
     return 1e3 * float(timing["median"])
 
 
+PEER_RESULTS: dict[Workload, Json] = {}  # several tables share them
+
+
 def peer_results(workloads: list[Workload]) -> dict[Workload, Json]:
-    small = [workload for workload in workloads if workload.shape not in LARGE_SHAPES]
-    results: dict[Workload, Json] = {}
-    for group in (small, *([workload] for workload in workloads if workload not in small)):
-        results.update(zip(group, time_peers(list(map(peer_of, group))), strict=True))
-    return results
+    new = [workload for workload in workloads if workload not in PEER_RESULTS]
+    small = [workload for workload in new if workload.shape not in LARGE_SHAPES]
+    for group in (small, *([workload] for workload in new if workload not in small)):
+        PEER_RESULTS.update(zip(group, time_peers(list(map(peer_of, group))), strict=True))
+    return {workload: PEER_RESULTS[workload] for workload in workloads}
 
 
 def step_table(ours: Halfstep, workloads: list[Workload], chart: Path | None = None) -> Table:
@@ -129,52 +117,41 @@ def step_table(ours: Halfstep, workloads: list[Workload], chart: Path | None = N
     return table
 
 
+def fp8_table(ours: Halfstep) -> Table:
+    """Each ratio is to the better of PyTorch's two precisions."""
+    peaks = ["PyTorch bf16, peak MiB", "PyTorch fp8", "Halfstep fp8", "ratio"]
+    table = [["step", "PyTorch bf16, ms", "PyTorch fp8", "Halfstep fp8", "speed-up", *peaks]]
+    for in_bf16, in_fp8 in FP8_WORKLOADS.items():
+        theirs = peer_results([in_bf16, in_fp8]).values()
+        summary = ours.train(in_fp8, NO_CHECKPOINTS)
+        ms = [*(run["ms"] for run in theirs), summary["step_ms"]]
+        mib = [*(run["peak_mib"] for run in theirs), summary["peak_memory_bytes"] // MIB]
+        times = [*(f"{each:.1f}" for each in ms), ratio(min(ms[:2]) / ms[2])]
+        table.append([in_fp8.shape or in_fp8.config, *times, *map(str, mib), ratio(mib[2] / min(mib[:2]))])
+    return table
+
+
+def muon_table(ours: Halfstep) -> Table:
+    table = [["step", "AdamW, ms", "Muon", "ratio"]]
+    for workload in (GPT2, SMOL):
+        adamw = ours.train(workload, NO_CHECKPOINTS)["step_ms"]
+        muon = ours.train(workload, "optimizer.kind=muon", NO_CHECKPOINTS)["step_ms"]
+        table.append([workload.name, f"{adamw:.2f}", f"{muon:.2f}", f"{muon / adamw:.3f}x"])
+    return table
+
+
+def turing_table(ours: Halfstep) -> Table:
+    fp32, fp16 = (ours.train(replace(TINY, precision=each))["step_ms"] for each in ("fp32", "fp16"))
+    row = [TINY.config, f"{fp32:.3f}", f"{fp16:.3f}", ratio(fp32 / fp16)]
+    return [["step, emulating Turing", "fp32, ms", "fp16", "speed-up"], row]
+
+
 def settings_table(ours: Halfstep) -> Table:
     table = [["with one setting", "step, ms", "peak MiB"]]
     for workload, settings in ((TINY, O2), (GPT2, O2), (GPT2, RECOMPUTED)):
         run = ours.train(workload, *settings, NO_CHECKPOINTS)
         peak = run["peak_memory_bytes"] // MIB
         table.append([f"{workload.name}, `{settings[0]}`", f"{run['step_ms']:.3f}", str(peak)])
-    return table
-
-
-def tokens_a_second(ours: Halfstep, model: Path, flags: str, precision: str, tokens: int) -> float:
-    """From the first token that is printed to the last."""
-    command = [ours.program, "generate", str(model), "--device", ours.device, "--precision", precision]
-    command += ["--prompt", chr(FIRST_LETTER), "--max-tokens", str(tokens), *flags.split()]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, encoding="utf-8"
-    ) as run:
-        assert run.stdout
-        run.stdout.read(2)
-        start = time.perf_counter()
-        printed = len(run.stdout.readline().rstrip("\n"))
-        return printed / (time.perf_counter() - start)
-
-
-@contextmanager
-def random_smol(ours: Halfstep) -> Iterator[Path]:
-    """A model of smol's shape. Each of its tokens is a letter, so that its text counts them."""
-    with tempfile.TemporaryDirectory() as name:
-        text, model = Path(name, "letters.txt"), Path(name, "model")
-        text.write_text("".join(chr(FIRST_LETTER + i) for i in range(LLAMAS["smol"].vocab)), "utf-8")
-        settings = [
-            *LLAMAS["smol"].settings(),
-            f"data={{path: {text}, tokenizer: char, batch_size: 1, val_fraction: 0}}",
-            "optimizer={kind: sgd, momentum: 0}",
-            f"train={{steps: 0, out_dir: {model}}}",
-            f"device={ours.device}",
-        ]
-        flags = [word for setting in settings for word in ("--set", setting)]
-        output_of([ours.program, "train", "--config", "llama.yaml", *flags])
-        yield model
-
-
-def decoding_table(ours: Halfstep) -> Table:
-    table = [[f"decoding {DECODED_TOKENS} tokens of smol, bf16", "tokens/s"]]
-    with random_smol(ours) as model:
-        for flags in SAMPLING:
-            table.append([f"`{flags}`", f"{tokens_a_second(ours, model, flags, 'bf16', DECODED_TOKENS):.0f}"])
     return table
 
 
@@ -230,60 +207,6 @@ def start_up_line(ours: Halfstep) -> str:
     return f"A whole run of {TINY.name} for one step, from start to exit, takes {seconds:.1f} s."
 
 
-def cpu_runs(ours: Halfstep, smol: Path) -> dict[str, Callable[[], float]]:
-    """Each gives milliseconds. Those that are compared are neighbours, as far as they can be."""
-    tiny, char_cpu = CPU_WORKLOADS
-
-    def torch_ms(case: str) -> float:
-        return float(torch_results("cpu", [case], 3)[case]["ms"])
-
-    def train_ms(workload: Workload, precision: str) -> float:
-        return float(ours.train(workload, f"amp.precision={precision}", NO_CHECKPOINTS)["step_ms"])
-
-    def token_ms(precision: str) -> float:
-        return 1e3 / tokens_a_second(ours, smol, SAMPLING[0], precision, CPU_DECODED_TOKENS)
-
-    return {
-        "torch tiny fp32": partial(torch_ms, "tiny:fp32:fused"),
-        "tiny fp32": partial(train_ms, tiny, "fp32"),
-        "tiny fp16": partial(train_ms, tiny, "fp16"),
-        "tiny bf16": partial(train_ms, tiny, "bf16"),
-        "torch tiny bf16": partial(torch_ms, "tiny:bf16:fused"),
-        "torch char_cpu fp32": partial(torch_ms, "char_cpu:fp32:fused"),
-        "char_cpu fp32": partial(train_ms, char_cpu, "fp32"),
-        "smol fp32": partial(token_ms, "fp32"),
-        "smol bf16": partial(token_ms, "bf16"),
-    }
-
-
-def in_turns(runs: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
-    """A shared CPU's speed drifts, so each round has every run, and every other one goes backwards."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for index in range(rounds):
-        for name in runs if index % 2 == 0 else reversed(runs):
-            times[name].append(runs[name]())
-    return times
-
-
-def cpu_row(name: str, first: list[float], second: list[float]) -> list[str]:
-    ratios = [a / b for a, b in zip(first, second, strict=True)]
-    spread = f"{ratio(statistics.median(ratios))} ({min(ratios):.2f}-{max(ratios):.2f})"
-    return [name, f"{statistics.median(first):.1f}", f"{statistics.median(second):.1f}", spread]
-
-
-def compare_on_cpu(ours: Halfstep, rounds: int) -> None:
-    cpu = json.loads(output_of([ours.program, "doctor", "--device", "cpu", "--json"]))["cpu"]
-    print(f"On {cpu['threads']} threads of {cpu['name']}, with {cpu['library']}.")
-    print(f"Matmuls in fp32: {cpu['fp32_matmul']}. In bf16: {cpu['bf16_matmul']}.\n", flush=True)
-    with random_smol(ours) as smol:
-        runs = cpu_runs(ours, smol)
-        if not cpu["multiplies_bf16"]:
-            del runs["torch tiny bf16"]  # it would emulate bf16, which is no fair race
-        times = in_turns(runs, rounds)
-    rows = [cpu_row(name, times[a], times[b]) for name, (a, b) in CPU_ROWS.items() if a in times]
-    show([[f"medians of {rounds} rounds", "baseline, ms", "ours, ms", "speed-up"], *rows])
-
-
 Measurement = Callable[[Halfstep], dict[str, float]]
 
 
@@ -335,11 +258,21 @@ def builds_table(ours: Halfstep, other: Halfstep, rounds: int) -> Table:
 def warm_up(tables: list[str]) -> None:
     commands = {
         "steps": list(map(peer_of, GPU_WORKLOADS)),
+        "fp8": list(map(peer_of, [*FP8_WORKLOADS, *FP8_WORKLOADS.values()])),
         "shapes": list(map(peer_of, OTHER_SHAPES)),
         "encoders": [encoder_speed.peer_of(case, "cuda") for case in encoder_speed.CASES],
         "kernels": [peer_command("torch_peer.py", *(norm_case(*norm) for norm in NORMS))],
     }
-    warm_peers([command for table in tables for command in commands.get(table, [])])
+    distinct = {tuple(command) for table in tables for command in commands.get(table, [])}
+    warm_peers(list(map(list, distinct)))
+
+
+def runnable(ours: Halfstep, tables: list[str]) -> list[str]:
+    doctor = json.loads(output_of([ours.program, "doctor", "--device", ours.device, "--json"]))
+    if "fp8" not in tables or ("fp8" in doctor["device"]["tensor_core_types"] and find_spec("torchao")):
+        return tables
+    print("The FP8 table is left out: it needs a Hopper GPU and the package torchao.\n")
+    return [table for table in tables if table != "fp8"]
 
 
 def compare_on_gpu(ours: Halfstep, tables: list[str], chart: Path | None) -> None:
@@ -347,6 +280,10 @@ def compare_on_gpu(ours: Halfstep, tables: list[str], chart: Path | None) -> Non
     if "steps" in tables:
         show(step_table(ours, GPU_WORKLOADS, chart))
         show(settings_table(ours))
+    if "fp8" in tables:
+        show(fp8_table(ours))
+    if "muon" in tables:
+        show(muon_table(ours))
     if "shapes" in tables:
         show(step_table(ours, OTHER_SHAPES))
     if "encoders" in tables:
@@ -373,6 +310,8 @@ def main() -> None:
         "--rounds", type=int, help="the runs of each row: 3 with --against, else 5 on the CPU"
     )
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="only these, on a GPU")
+    parser.add_argument("--ampere", help="a halfstep program built for 8.0, to time under emulation too")
+    parser.add_argument("--turing", help="the same for 7.5")
     parser.add_argument("--no-warm-up", action="store_true", help="if the compiler's cache is already filled")
     args = parser.parse_args()
     ours = Halfstep(args.halfstep, args.device)
@@ -381,9 +320,15 @@ def main() -> None:
     elif args.device == "cpu":
         compare_on_cpu(ours, args.rounds or 5)
     else:
+        tables = runnable(ours, args.tables)
         if not args.no_warm_up:
-            warm_up(args.tables)
-        compare_on_gpu(ours, args.tables, args.chart)
+            warm_up(tables)
+        compare_on_gpu(ours, tables, args.chart)
+        if args.ampere:
+            print("Emulating Ampere:\n")
+            show(step_table(Halfstep(args.ampere, args.device, "80"), AMPERE_WORKLOADS))
+        if args.turing:
+            show(turing_table(Halfstep(args.turing, args.device, "75")))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from typing import Any
 TOOLS = Path(__file__).resolve().parent
 MIB = 1 << 20
 NO_CHECKPOINTS = "train.checkpoints=false"
+CHARACTERS = ("model.vocab_size=65", "data.tokenizer=auto")
 
 Json = dict[str, Any]
 Table = list[list[str]]
@@ -44,6 +45,7 @@ def output_of(command: list[str], environment: dict[str, str] | None = None) -> 
 class Halfstep:
     program: str
     device: str
+    emulated: str = ""  # an older GPU's architecture
 
     def train(self, workload: Workload, *more: str) -> Json:
         with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +59,8 @@ class Halfstep:
                 *more,
             ]
             flags = [word for setting in settings for word in ("--set", setting)]
-            output_of([self.program, "train", "--config", f"{workload.config}.yaml", *flags])
+            environment = {**os.environ, "HALFSTEP_EMULATE_ARCH": self.emulated} if self.emulated else None
+            output_of([self.program, "train", "--config", f"{workload.config}.yaml", *flags], environment)
             summary: Json = json.loads(Path(folder, "run", "summary.json").read_text())
             return summary
 
@@ -74,6 +77,12 @@ def peer_environment() -> dict[str, str]:
 
 def peer_command(script: str, *arguments: str) -> list[str]:
     return [sys.executable, str(TOOLS / script), *arguments]
+
+
+def torch_results(device: str, cases: list[str], seconds: float = 1.5) -> dict[str, Json]:
+    command = peer_command("torch_peer.py", "--device", device, "--seconds", str(seconds), *cases)
+    lines = output_of(command, peer_environment())
+    return {result["case"]: result for result in map(json.loads, lines.splitlines())}
 
 
 def add_peer_flags(parser: argparse.ArgumentParser) -> None:
