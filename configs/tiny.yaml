@@ -64,8 +64,10 @@ schedule:
   decay_steps: auto       # wsd: a fifth of train.steps
   min_lr: 0
 amp:
-  precision: auto         # bf16 on a GPU, but fp16 on Turing; fp32 on the CPU | fp32 | tf32 | fp16 | bf16
+  precision: auto         # bf16 on a GPU, but fp16 on Turing; fp32 on the CPU | fp32 | tf32 | fp16 | bf16 | fp8
   opt_level: O1           # O0: fp32 | O2: half residual stream | O3: half weights too
+  fp8_head: true          # fp8; false keeps the head in bf16
+  fp8_small_layers: false # fp8; true also rounds layers that are too small to gain
   loss_scale: auto        # dynamic for fp16, none otherwise | dynamic | a number
 kernels:
   norm: fused             # | reference

@@ -152,7 +152,7 @@ struct Backward : Epilogue<e5m2, Parts> {
   }
 
   __device__ void finish(const PieceSums& sums, Tile& scratch, float scale) {
-#pragma unroll
+#pragma unroll 1
     for (int part = 0; part < Parts; ++part) {
       Slopes slopes[2]{left, {}};
       slopes[1].fetch(slope_tile(1, part));
@@ -161,8 +161,8 @@ struct Backward : Epilogue<e5m2, Parts> {
         writer.round(scratch, across, scale * slopes[across].scale(),
                      [&](int i) { return sums[across * kValues + i] * slopes[across][i]; });
       }
-      left.fetch(part + 1 < Parts ? slope_tile(0, part + 1) : nullptr);
       writer.write(scratch, {corner.row, part * result.n + corner.column}, (part + 1) * result.n);
+      left.fetch(part + 1 < Parts ? slope_tile(0, part + 1) : nullptr);
     }
     writer.report(corner);
   }

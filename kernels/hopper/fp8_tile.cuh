@@ -154,7 +154,7 @@ class Fp8Tile {
         store_pack(y.transposed + offset_of(first + i, row, y.padded_rows()), packs[i]);
       }
       if (Format != Fp8Format::e5m2 || !y.column_sums) continue;
-      const float sum = sum_of_row(sum_of_e5m2(packs[i])) * scale;
+      const float sum = cuda::sum_of_row(sum_of_e5m2(packs[i])) * scale;
       if (lane() % 4 == 0) y.column_sums[offset_of(corner.row / kTile, first + i, y.columns)] = sum;
     }
   }

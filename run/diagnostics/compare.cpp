@@ -19,7 +19,9 @@ namespace {
 constexpr int kTimedRounds = 9;
 constexpr int kProfiledRounds = 5;
 
-std::vector<Variant> variants_for(const Config& config, Device device, bool opt_levels) {
+std::vector<Variant> variants_for(const Config& config, Device device,
+ const CompareOptions& options) {
+  const bool opt_levels = options.opt_levels;
   std::vector<Variant> variants{{"vanilla", Precision::fp32, Kernels::reference()},
                                 {"fp32", Precision::fp32, config.kernels}};
   if (device.is_cuda()) variants.push_back({"tf32", Precision::tf32, config.kernels});
@@ -31,6 +33,10 @@ std::vector<Variant> variants_for(const Config& config, Device device, bool opt_
       if (opt_levels || level != OptLevel::O1) name += ' ' + std::string{name_of(level)};
       variants.push_back({name, {precision, level}, config.kernels});
     }
+  }
+  // A CPU only imitates FP8's rounding, and a pass without gradients stays in bf16.
+  if (!options.forward_only && (device.is_cuda() || config.precision == Precision::fp8)) {
+    variants.push_back({"fp8", {Precision::fp8, levels.front()}, config.kernels});
   }
   const Context context{device};
   std::erase_if(variants, [&](const Variant& variant) {
@@ -126,7 +132,7 @@ class Comparer {
                           .steps = steps(),
                           .batch_size = config_.data.batch_size * config_.grad_accum,
                           .seq_len = config_.data.seq_len};
-    for (const Variant& variant : variants_for(config_, device, options_.opt_levels)) {
+    for (const Variant& variant : variants_for(config_, device, options_)) {
       comparison.rows.push_back(trained(variant));
     }
     time_in_turns(comparison.rows);
@@ -145,7 +151,8 @@ class Comparer {
   static const Measurement* fastest_half(const std::vector<Measurement>& rows) {
     const Measurement* fastest = nullptr;
     for (const Measurement& row : rows) {
-      if (row.failure || !is_half(row.variant.amp.dtype())) continue;
+      const Amp amp = row.variant.amp;
+      if (row.failure || !is_half(amp.dtype()) || amp.precision() == Precision::fp8) continue;
       if (!fastest || speedup_in_turns(row.step, fastest->step) > 1) fastest = &row;
     }
     return fastest;

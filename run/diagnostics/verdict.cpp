@@ -1,6 +1,7 @@
 #include "run/diagnostics/verdict.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
@@ -155,6 +156,25 @@ std::vector<std::string> widened_types(const std::vector<Measurement>& rows) {
   return {findings.begin(), findings.end()};
 }
 
+/// `half` is the fastest variant in a half type.
+std::string fp8_finding(const Config& config, const Measurement& fp8, const Measurement& half) {
+  int rounded = 0;
+  std::set<std::string> reasons;
+  for (const Implementation& used : fp8.implementations) {
+    if (used.name == "fp8") ++rounded;
+    if (used.name == "bf16") reasons.insert(used.reason);
+  }
+  const bool pays = rounded > 0 && beats(fp8.step, half.step);
+  std::string text = fmt::format("FP8 {} here: it runs at {}.", pays ? "pays" : "does not pay",
+                                 against(fp8, half));
+  if (!reasons.empty()) {
+    text += fmt::format(" {} layers stay in bf16: {}.", rounded > 0 ? "Some" : "All",
+                        fmt::join(reasons, "; "));
+  }
+  if (config.device && !config.device->is_cuda()) text += " A CPU only imitates its rounding.";
+  return text;
+}
+
 }  // namespace
 
 Verdict judge(const Config& config, const std::vector<Measurement>& rows,
@@ -164,6 +184,11 @@ Verdict judge(const Config& config, const std::vector<Measurement>& rows,
   std::vector<std::string> findings{headline(rows, fp32, half), breakdown(verdict, half),
                                     gains(fp32, half)};
   if (const auto advice = remedy(config, verdict.bound, half)) findings.push_back(*advice);
+  for (const Measurement& row : rows) {
+    if (row.variant.amp.precision() == Precision::fp8 && !row.failure) {
+      findings.push_back(fp8_finding(config, row, half));
+    }
+  }
   if (config.device && config.device->is_cuda()) {
     std::ranges::copy(awkward_sizes(config, half.profile), std::back_inserter(findings));
   } else {

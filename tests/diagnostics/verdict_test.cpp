@@ -104,6 +104,25 @@ TEST(Verdicts, ACpuThatWidensAHalfTypeIsSaidTo) {
               Contains("bf16 saves memory here, but no arithmetic: it has no bf16 instructions."));
 }
 
+TEST(Verdicts, Fp8PaysOnlyIfItIsUsedAndFaster) {
+  const ProfiledMeasurement fp32 = measured(Precision::fp32, 10, 8, 2);
+  const ProfiledMeasurement half = measured(Precision::bf16, 5, 3, 1);
+  const auto findings = [&](double step, std::vector<Implementation> layers) {
+    ProfiledMeasurement fp8 = measured(Precision::fp8, step, 2, 1);
+    fp8.implementations = std::move(layers);
+    return judge({.device = Device::cuda()}, {fp32, half, fp8}, fp32, half).findings;
+  };
+  const Implementation large{"mlp", "fp8"};
+  const Implementation small{"head", "bf16", "too small"};
+  EXPECT_THAT(findings(4, {large, small}),
+              Contains("FP8 pays here: it runs at 1.25x the speed of bf16. Some layers stay in "
+                       "bf16: too small."));
+  EXPECT_THAT(findings(10, {large}),
+              Contains("FP8 does not pay here: it runs at 0.50x the speed of bf16."));
+  EXPECT_THAT(findings(4, {small}),
+              Contains(testing::AllOf(HasSubstr("does not pay"), HasSubstr("All layers stay"))));
+}
+
 TEST(KernelDifferences, AreRelativeAndNanIsTheWorst) {
   const Context context{Device::cpu()};
   const auto pair = [&](float second) { return Tensor::from_floats(context, {2}, {8, second}); };

@@ -63,6 +63,18 @@ class TrainOnRanksTest : public LaunchTest {
 
 HS_SUITE(TrainOnRanks, TrainOnRanksTest, kBackends);
 
+TEST_P(TrainOnRanks, InFp8TheyRoundEachMicroBatchAsOneProcessDoes) {
+  if (!has(Precision::fp8)) GTEST_SKIP() << "this GPU has no FP8";
+  const std::string in_fp8 = "--set 'amp={precision: fp8, fp8_small_layers: true}' ";
+  train_alone(in_fp8);
+  ASSERT_EQ(shell(mpirun(2) + train(settings(2) + in_fp8 + kSharded)), 0) << text("stderr");
+  EXPECT_THAT(text("stderr"), HasSubstr("mlp 32 -> 128 -> 32: fp8"));
+  const std::vector<Json> alone = metrics("alone");
+  // Later steps drift apart, as sums in another order move a weight across a tie.
+  for (const char* key : {"loss", "grad_norm"}) EXPECT_NEAR(metrics()[0].at(key), alone[0][key], 1e-4);
+  EXPECT_NEAR(summary()["val_loss"], alone.back().at("val_loss"), 0.02);
+}
+
 TEST_P(TrainOnRanks, OneTwoAndThreeGiveTheSameLossesShardedOrNot) {
   train_alone();
   for (const int ranks : {1, 2, 3}) {

@@ -37,6 +37,7 @@ TEST_P(Commands, CompareRunsEveryVariantFromTheSameStart) {
   std::vector<std::string> expected{"vanilla", "fp32", "fp16 O1", "fp16 O2", "fp16 O3"};
   if (has(Precision::bf16)) expected.insert(expected.end(), {"bf16 O1", "bf16 O2", "bf16 O3"});
   if (device().is_cuda() && has(Precision::tf32)) expected.insert(expected.begin() + 2, "tf32");
+  if (is_hopper()) expected.emplace_back("fp8");
   const Json& rows = result.at("variants");
   ASSERT_EQ(names_in(rows), expected);
   EXPECT_THAT(rows[0]["implementations"].dump(), Not(HasSubstr("\"fused\"")));
@@ -59,6 +60,15 @@ TEST_P(Commands, CompareRunsEveryVariantFromTheSameStart) {
                   "--set 'train={steps: 6, out_dir: run}' --set amp.precision=fp32"),
             0);
   EXPECT_EQ(Json::parse(text("run/summary.json"))["final_loss"], rows[1]["final_loss"]);
+}
+
+TEST_P(Commands, CompareSaysWhenFp8DoesNotPay) {
+  if (!has(Precision::fp8)) GTEST_SKIP() << "this GPU has no FP8";
+  const Json result = json_of(compare("--set amp.precision=fp8"));
+  EXPECT_EQ(names_in(result.at("variants")).back(), "fp8");
+  EXPECT_THAT(result.at("verdict").dump(),
+              testing::AllOf(HasSubstr("FP8 does not pay here"),
+                             HasSubstr("All layers stay in bf16: too small")));
 }
 
 TEST_P(Commands, CompareForwardOnlyRunsNoBackward) {

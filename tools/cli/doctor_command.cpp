@@ -11,6 +11,7 @@
 #include "src/distributed/transports.h"
 #include "src/runtime/cuda_status.h"
 #include "src/tensor/context_state.h"
+#include "src/tensor/precision.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"
 
@@ -19,9 +20,13 @@ namespace {
 
 /// Of the types that Halfstep trains in.
 std::vector<std::string> tensor_core_types(const std::optional<GpuProperties>& gpu) {
+  using enum Precision;
   if (!gpu || gpu->architecture < 70) return {};
-  if (gpu->architecture < 80) return {"fp16"};
-  return {"tf32", "fp16", "bf16"};
+  std::vector<std::string> types;
+  for (const Precision precision : {tf32, fp16, bf16, fp8}) {
+    if (!why_gpu_lacks(gpu->architecture, precision)) types.emplace_back(name_of(precision));
+  }
+  return types;
 }
 
 Json parallel_json() {
