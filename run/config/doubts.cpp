@@ -13,7 +13,8 @@ class Doubts {
     add_if(config.is_blank, config.name, " sets no key, so the run has tiny.yaml's settings");
     if (std::ranges::count(config.from_program, ProgramPart::data) == 0) check_data();
     if (config.steps > 0) check_rates();
-    add_if(!config.checkpoints, "train.checkpoints is false, so the trained model is not saved");
+    add_if(!config.checkpoints, "train.checkpoints is false, so the trained model is not saved, ",
+           "whatever train.checkpoint_every and train.keep_checkpoints say");
     add_if(config.precision != Precision::fp8 && (!config.fp8.head || config.fp8.small_layers),
            "amp.precision is not fp8, so amp.fp8_head and amp.fp8_small_layers have no effect");
     const LoraOptions& lora = config.lora;
