@@ -120,7 +120,7 @@ class Plan {
     set(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSB, as_stored(args.shape.transpose_a));
     if (args.bias.data)
       set(operation_.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    if (product.a_scale && args.shape.k <= (getenv("X_FAST") ? atol(getenv("X_FAST")) : kLongestFastSum)) {
+    if (product.a_scale && args.shape.k <= kLongestFastSum) {
       set(operation_.get(), CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     }
     point_at_bias_and_scales(product);

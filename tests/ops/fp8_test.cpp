@@ -355,16 +355,21 @@ TEST_P(Fp8Op, TheHeadRoundsTheFinishedSoftmaxInChunksAndPadded) {
 
 TEST_P(Fp8Op, AdaptersAreMergedBeforeTheWeightIsRounded) {
   const Tensor x = leaf({300, 32});
-  const Tensor weight = random({48, 32}, DType::bf16);
-  const LoraAdapter adapter{leaf({4, 32}), leaf({48, 4})};
+  // In quarters, the merged weight is exact in bf16, whether or not b a is rounded on its way.
+  const auto quarters = [&](const Shape& shape, DType dtype) {
+    std::vector<float> values = random(shape, dtype).to_floats();
+    for (float& value : values) value = std::round(4 * std::clamp(value, -1.5F, 1.5F)) / 4;
+    return Tensor::from_floats(context(), shape, values, dtype);
+  };
+  const Tensor weight = quarters({48, 32}, DType::bf16);
+  const LoraAdapter adapter{variable(quarters({4, 32}, DType::fp32)),
+                            variable(quarters({48, 4}, DType::fp32))};
   const Tensor dy = random({300, 48}, DType::bf16);
   const Tensor y = in_fp8([&] { return adapted_linear(x, weight, {}, {adapter}); });
   backward(y, dy);
   Matrix merged = Matrix{adapter.b}.times(Matrix{adapter.a}.transposed());
   const Matrix frozen{weight};
-  for (size_t i = 0; i < merged.values.size(); ++i) {
-    merged.values[i] = with_bits(merged.values[i] + frozen.values[i], 8);
-  }
+  for (size_t i = 0; i < merged.values.size(); ++i) merged.values[i] += frozen.values[i];
   EXPECT_LT(error_of(y, Matrix{x}.rounded(e4m3).times(merged.rounded(e4m3))), kTolerance);
   EXPECT_LT(error_of(x.grad(), Matrix{dy}.rounded(e5m2).times(merged.rounded(e4m3).transposed())),
             kTolerance);
