@@ -66,8 +66,7 @@ TEST_P(AttentionOp, HeadSizesThatCudnnTakes) {
   for (const bool causal : {false, true}) check_attention({1, 128, 2, 24, causal});
   if (device().is_cuda() && fused()) {
     EXPECT_EQ(context().implementations().size(), 1);
-    EXPECT_EQ(chosen_for("attention").name == "cuDNN", is_half(dtype()))
-        << chosen_for("attention").reason;
+    EXPECT_EQ(chosen_for("attention").name, for_narrow_heads()) << chosen_for("attention").reason;
   }
 }
 
@@ -104,8 +103,7 @@ TEST_P(AttentionOp, HeadSizesThatCudnnRefuses) {
 TEST_P(AttentionOp, GroupedQueries) {
   check_attention({2, 128, 4, 16, true, 2});
   if (device().is_cuda() && fused()) {
-    EXPECT_EQ(chosen_for("attention").name == "cuDNN", is_half(dtype()))
-        << chosen_for("attention").reason;
+    EXPECT_EQ(chosen_for("attention").name, for_narrow_heads()) << chosen_for("attention").reason;
   }
   check_attention({2, 70, 6, 5, true, 2});
   check_attention({2, 19, 3, 8, false, 1});

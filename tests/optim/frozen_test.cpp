@@ -32,7 +32,7 @@ class FrozenTest : public DeviceTest {
     const TinyTransformer model = make_model(parameters);
     if (!compact) FusedAdam{parameters};
     for (const char* prefix : {"tokens", "positions", "blocks"}) parameters.freeze(prefix);
-    TrainStep step{FusedAdam{parameters, {.lr = 0.01F}},
+    TrainStep step{FusedAdam{parameters, {.lr = 0.001F}},
                    [&](const Batch& b) { return model.loss(b); },
                    {.scaler = GradScalerOptions::fixed(64)}};
     std::vector<float> numbers;
@@ -84,7 +84,7 @@ TEST_P(Frozen, TrainAsOnesThatKeptTheirMastersWhenUnfrozen) {
   const std::vector<float> compact = thaw_gradually(true, true);
   EXPECT_TRUE(same_bits(compact, thaw_gradually(true, false)));
   EXPECT_TRUE(close(compact, {expected.begin(), expected.end()}, 1e-6));
-  EXPECT_LT(compact[3], compact[0]);
+  for (const int stage : {1, 2, 3}) EXPECT_LT(compact[stage], compact[stage - 1]);
 }
 
 TEST_P(Frozen, CostBackwardNothing) {

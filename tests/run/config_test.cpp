@@ -132,7 +132,7 @@ TEST_F(Configs, ABadValueGetsItsLineAndWhatWouldWork) {
   EXPECT_TRUE(
       refused("\nmodel:\n  heads: 5\n",
               "my.yaml:3: model.heads is 5, which does not divide model.dim (256); try 4 or 8"));
-  EXPECT_TRUE(refused("amp: {precision: fp8}", "must be fp32, tf32, fp16 or bf16, or auto"));
+  EXPECT_TRUE(refused("amp: {precision: fp4}", "must be fp32, tf32, fp16, bf16 or fp8, or auto"));
   EXPECT_TRUE(refused("model: 3", "model is \"3\", but must hold lines of the form key: value"));
   for (const char* assignment :
        {"model.dim=2.5", "model.dim=0", "model.dim=", "model.dim=1e30", "train.steps=-1",
@@ -177,6 +177,7 @@ TEST_F(Configs, MalformedTextIsRefused) {
   EXPECT_TRUE(
       throws([] { load_config("absent.yaml"); },
              "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
+             "char_muon.yaml, "
              "classify.yaml, finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, "
              "pretrain.yaml, seq2seq.yaml, tiny.yaml"));
 }
