@@ -21,7 +21,7 @@ optimizer:
   lr: 6e-3
   momentum: 0.9
   betas: [0.9, 0.99]
-  weight_decay: 0.5
+  weight_decay: 1.5
   clip_norm: 1
 schedule: {kind: wsd, warmup_steps: 20, decay_steps: 330}
 train:

@@ -1,12 +1,12 @@
-# Pre-trains a small Llama from scratch, with Muon: 22M parameters with byte tokens. Set data.path to
+# Pre-trains a small Llama from scratch, with Muon: 4.3M parameters with byte tokens. Set data.path to
 # text or token files. A finished run can be made longer with --resume and a higher train.steps.
 model:
   vocab_size: auto
-  dim: 512
-  layers: 8
-  heads: 8
+  dim: 256
+  layers: 6
+  heads: 4
   kv_heads: 2
-  mlp_dim: 1344
+  mlp_dim: 704
   norm: rmsnorm
   activation: swiglu
   position: rope
@@ -23,9 +23,9 @@ optimizer:
   betas: [0.9, 0.95]
   weight_decay: 0.1
   clip_norm: 1
-schedule: {kind: wsd, warmup_steps: 50, decay_steps: 600}
+schedule: {kind: wsd, warmup_steps: 50, decay_steps: 1200}
 train:
-  steps: 1000
+  steps: 2000
   eval_every: 250
   eval_batches: 24
   checkpoint_every: 1000

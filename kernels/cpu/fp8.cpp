@@ -1,5 +1,5 @@
-// The CPU rounds as a GPU does, so that the recipe can be tried without one, and then multiplies the
-// rounded values in a wider type. It looks at all the values for its scale, not at a sample.
+// The CPU rounds as a GPU does, so that the recipe can be tried without one, and then multiplies
+// the rounded values in a wider type. It looks at all the values for its scale, not at a sample.
 #include "kernels/fp8.h"
 
 #include <bit>
@@ -41,8 +41,7 @@ class Codec {
     const int exponent = std::max(std::bit_cast<int32_t>(magnitude) >> 23, 128 - bias_);
     // Adding this leaves the rounded significand in the lowest bits.
     const int32_t large = (exponent + 23 - mantissa_bits_) << 23;
-    const int significand =
-        std::bit_cast<int32_t>(magnitude + std::bit_cast<float>(large)) - large;
+    const int significand = std::bit_cast<int32_t>(magnitude + std::bit_cast<float>(large)) - large;
     const int code = ((exponent + bias_ - 128) << mantissa_bits_) + significand;
     return std::isnan(value) ? kNan : code | (std::signbit(value) ? kSign : 0);
   }
@@ -229,7 +228,8 @@ void run(const Cpu& cpu, const Fp8ActivatedLinear& args) {
 }
 
 int64_t workspace_bytes(const Cpu& cpu, const Fp8ActivatedLinearBackward& args) {
-  return product_bytes(cpu, args.product.args) + bytes_taken(elements_of(args.gradient), DType::fp32);
+  return product_bytes(cpu, args.product.args) +
+         bytes_taken(elements_of(args.gradient), DType::fp32);
 }
 
 void run(const Cpu& cpu, const Fp8ActivatedLinearBackward& args) {

@@ -68,11 +68,11 @@ cudaDataType_t type_of_b(const Product& p) {
 }
 
 /// The layout of `batches` row-major [rows, columns] matrices, each stored transposed if so marked.
-Owned<cublasLtMatrixLayout_t> layout(cudaDataType_t type, int64_t batches, int64_t rows, int64_t columns,
-                                     bool transposed = false) {
+Owned<cublasLtMatrixLayout_t> layout(cudaDataType_t type, int64_t batches, int64_t rows,
+                                     int64_t columns, bool transposed = false) {
   if (transposed) std::swap(rows, columns);
-  auto result = make(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, type,
-                     columns, rows, columns);
+  auto result =
+      make(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, type, columns, rows, columns);
   if (batches > 1) {
     set(result.get(), CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batches));
     set(result.get(), CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, rows * columns);

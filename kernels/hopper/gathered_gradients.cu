@@ -106,8 +106,7 @@ __global__ void __launch_bounds__(kMatmulThreads, Stages::kColumns == Narrow::kC
   auto& shared = shared_as<Shared<Stages>>();
   if (threadIdx.x < kWarp) shared.ones[threadIdx.x] = narrow_pair(1, 1, Type);
   fence_async_proxy();
-  Pipeline<Stages, Sum::down, Sum::down> pipeline{layer.factors, shared.ring, shared.barriers,
-                                                        2};
+  Pipeline<Stages, Sum::down, Sum::down> pipeline{layer.factors, shared.ring, shared.barriers, 2};
   if (threadIdx.x < kConsumerThreads) {
     sum_block<Type, Stages::kColumns>(layer, corner, pipeline, shared.ones);
   } else if (threadIdx.x == kConsumerThreads) {

@@ -198,7 +198,8 @@ void start_loss(const Cuda& cuda, const LinearLoss& args, PingPongProduct produc
   Problem problem{args, excess + rows, target_logits, excess, sums, false};
   const auto blocks = static_cast<unsigned>(ceil_div(rows, kRowsOfABlock));
 
-  start(cuda, "target logits", find_target_logits<Type>, {blocks, {kWarp, kRowsOfABlock}}, problem, product.scales[0], product.scales[1]);
+  start(cuda, "target logits", find_target_logits<Type>, {blocks, {kWarp, kRowsOfABlock}}, problem,
+        product.scales[0], product.scales[1]);
   start_ping_pong(cuda, "linear loss", ping_pong<Type, Exponentiated>, product, problem);
   product.is_wanted = problem.has_excess;
   problem.is_second_launch = true;

@@ -5,8 +5,8 @@
 //
 // An epilogue is for a warpgroup's 64 rows. It has `Args`, and `kWeights` to say how the second
 // factor is stored. It is made before the products, so that it can send for what it will read, and
-// `finish(sums, scratch)` comes after them. If that takes a `scale` too, it applies the scales of FP8
-// factors itself.
+// `finish(sums, scratch)` comes after them. If that takes a `scale` too, it applies the scales of
+// FP8 factors itself.
 #pragma once
 
 #include <algorithm>
@@ -160,7 +160,8 @@ struct PingPongProduct {
 
   /// Makes a piece 64 columns of the result's left half, and the same 64 of its right half.
   void pair_halves() {
-    pieces = {{.m = pieces.m, .n = pieces.n / 2, .k = pieces.depth * kTile}, pieces.size.row, kTile};
+    pieces = {
+        {.m = pieces.m, .n = pieces.n / 2, .k = pieces.depth * kTile}, pieces.size.row, kTile};
     factors.tile_step = pieces.n;
   }
 
@@ -179,8 +180,8 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
   constexpr Sum kWeights = Epilogue::kWeights;
   constexpr bool kIsFp8 = std::is_same_v<decltype(Type), Fp8Format>;
   auto& shared = shared_as<PingPongShared>();
-  Pipeline<PingPongShared::Stages, Sum::along, kWeights> pipeline{
-      p.factors, shared.ring, shared.barriers, kTeamWarpgroups};
+  Pipeline<PingPongShared::Stages, Sum::along, kWeights> pipeline{p.factors, shared.ring,
+                                                                  shared.barriers, kTeamWarpgroups};
   if (p.is_wanted && *p.is_wanted == 0) return;
   const auto first = static_cast<int>(blockIdx.x / kPingPongCluster);
   const auto clusters = static_cast<int>(gridDim.x / kPingPongCluster);

@@ -210,8 +210,8 @@ Codec<bool> boolean() {
 
 Codec<Precision> precision() {
   using enum Precision;
-  return with_long_names(
-      one_of<Precision>({{"fp32", fp32}, {"tf32", tf32}, {"fp16", fp16}, {"bf16", bf16}, {"fp8", fp8}}));
+  return with_long_names(one_of<Precision>(
+      {{"fp32", fp32}, {"tf32", tf32}, {"fp16", fp16}, {"bf16", bf16}, {"fp8", fp8}}));
 }
 
 Codec<DType> gradient_dtype() {

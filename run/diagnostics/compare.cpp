@@ -20,7 +20,7 @@ constexpr int kTimedRounds = 9;
 constexpr int kProfiledRounds = 5;
 
 std::vector<Variant> variants_for(const Config& config, Device device,
- const CompareOptions& options) {
+                                  const CompareOptions& options) {
   const bool opt_levels = options.opt_levels;
   std::vector<Variant> variants{{"vanilla", Precision::fp32, Kernels::reference()},
                                 {"fp32", Precision::fp32, config.kernels}};

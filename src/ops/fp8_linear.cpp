@@ -79,7 +79,8 @@ class Fp8Mlp {
 
  private:
   Fp8Matrix activated(const Product& up) {
-    const Fp8Product product = up_.forward(Fp8Matrix::of(up.a, e4m3, up_.forms_of_input()), up.bias);
+    const Fp8Product product =
+        up_.forward(Fp8Matrix::of(up.a, e4m3, up_.forms_of_input()), up.bias);
     Fp8Matrix hidden{context_, product.a.rows, width_, e4m3, down_.forms_of_input()};
     kernels::Fp8ActivatedLinear args{product.into({}), activation_, hidden.output()};
     if (will_record({up.a, up.b, up.bias})) {

@@ -45,10 +45,11 @@ struct Fp8Forms {
 /// A matrix that is rounded once, for all the products that it takes part in.
 struct Fp8Matrix {
   /// Room for a kernel to write to. Without `known_scale`, that kernel chooses the scale.
-  Fp8Matrix(const Context& context, int64_t row_count, int64_t column_count, Fp8Format of_format, Fp8Forms forms,
-            const std::optional<DeviceArray<float>>& known_scale = {});
+  Fp8Matrix(const Context& context, int64_t row_count, int64_t column_count, Fp8Format of_format,
+            Fp8Forms forms, const std::optional<DeviceArray<float>>& known_scale = {});
 
-  /// Of the rows of a bf16 tensor. Only with `known_scale`, they may be multiplied by `row_factors`.
+  /// Of the rows of a bf16 tensor. Only with `known_scale`, they may be multiplied by
+  /// `row_factors`.
   static Fp8Matrix of(const Tensor& x, Fp8Format format, Fp8Forms forms,
                       const std::optional<DeviceArray<float>>& known_scale = {},
                       const Tensor& row_factors = {});

@@ -19,7 +19,6 @@ constexpr int64_t kAlignedClasses = 8;
 constexpr int64_t kPaddedClasses = 64;
 constexpr int64_t kTileRows = 256;
 
-
 /// `x` in `dtype`, with zeros after it up to `rows` rows. Absent if `x` is.
 Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
   if (!x || x.dim(0) == rows) return autocast_to(x, dtype);
@@ -105,8 +104,8 @@ struct ChunkGradients {
   kernels::Output bias;
 };
 
-void add_gradients(const RowLosses& rows, const Product& chunk, int64_t first, const Tensor& dlogits,
-                   const ChunkGradients& to) {
+void add_gradients(const RowLosses& rows, const Product& chunk, int64_t first,
+                   const Tensor& dlogits, const ChunkGradients& to) {
   const kernels::MatmulShape s = chunk.shape();
   rows.find(chunk, first, dlogits);
   if (to.x.data) chunk.recipe(input_gradient(s), dlogits, chunk.b, to.x);

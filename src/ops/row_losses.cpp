@@ -16,7 +16,8 @@ RowLosses::RowLosses(Head head, int64_t classes, Tensor targets, const CrossEntr
       options_(options),
       losses_(uninitialized(context(), {rows()}, DType::fp32)) {
   const int64_t logit_bytes = rows() * width() * size_of(head_.x.dtype());
-  if (logit_bytes >= kLeastFusedBytes && can_fuse(context(), fused(product(0, rows()).into({}), 0))) {
+  if (logit_bytes >= kLeastFusedBytes &&
+      can_fuse(context(), fused(product(0, rows()).into({}), 0))) {
     factors_ = uninitialized(context(), {rows(), 1}, DType::fp32);
   }
 }
@@ -63,8 +64,9 @@ kernels::LinearLoss RowLosses::fused(const kernels::Matmul& product, int64_t fir
 }
 
 void RowLosses::differentiate(const Tensor& logits, int64_t first, int64_t count) const {
-  const kernels::Classification problem{
-      in(logits), data<int32_t>(targets_) + first, count, classes_, width(), options_.ignored_target};
+  const kernels::Classification problem{in(logits), data<int32_t>(targets_) + first,
+                                        count,      classes_,
+                                        width(),    options_.ignored_target};
   launch(context(), kernels::CrossEntropyInPlace{problem, kGradientScale,
                                                  data<float>(losses_) + first, bad_target()});
 }

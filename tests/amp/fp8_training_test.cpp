@@ -59,7 +59,8 @@ TEST_P(Fp8Training, NoScaleGoesStale) {
   write_story();
   const std::string accumulating = "--set train.grad_accum=4 ";
   const std::string plain = end_of(accumulating);
-  for (const char* setting : {"train.recompute=true", "train.eval_every=7", "kernels.graph=false"}) {
+  for (const char* setting :
+       {"train.recompute=true", "train.eval_every=7", "kernels.graph=false"}) {
     EXPECT_EQ(end_of(accumulating + "--set " + setting), plain) << setting;
   }
 }
@@ -80,15 +81,17 @@ TEST_P(Fp8Training, LoraOnPackedRecordsFollowsBf16) {
   write_story();
   ASSERT_EQ(shell(llama("&& mv run base")), 0) << text("stderr");
   std::string records;
-  for (int i = 0; i < 120; ++i) records += i % 2 ? "{\"text\": \"a cat\"}\n" : "{\"text\": \"my dog\"}\n";
+  for (int i = 0; i < 120; ++i)
+    records += i % 2 ? "{\"text\": \"a cat\"}\n" : "{\"text\": \"my dog\"}\n";
   folder().write("pets.jsonl", records);
   const auto fine_tuned = [&](const std::string& precision) -> double {
-    EXPECT_EQ(shell("rm -rf run && train --config lora.yaml --set model.init_from=base "
-                    "--set 'data={path: pets.jsonl, seq_len: 16, batch_size: 8, val_fraction: 0.2}' "
-                    "--set 'train={epochs: null, steps: 20, out_dir: run}' --set lora.rank=2 "
-                    "--set amp.fp8_small_layers=true --set amp.precision=" +
-                    precision + " --set device=" + to_string(device())),
-              0)
+    EXPECT_EQ(
+        shell("rm -rf run && train --config lora.yaml --set model.init_from=base "
+              "--set 'data={path: pets.jsonl, seq_len: 16, batch_size: 8, val_fraction: 0.2}' "
+              "--set 'train={epochs: null, steps: 20, out_dir: run}' --set lora.rank=2 "
+              "--set amp.fp8_small_layers=true --set amp.precision=" +
+              precision + " --set device=" + to_string(device())),
+        0)
         << text("stderr");
     return summary()["val_loss"];
   };

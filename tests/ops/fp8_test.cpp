@@ -330,8 +330,9 @@ TEST_P(Fp8Op, TheHeadRoundsTheFinishedSoftmaxInChunksAndPadded) {
     std::vector<int32_t> targets = random_ids(kRows, kClasses);
     targets[3] = kIgnoredTarget;
     const Tensor loss = in_fp8([&] {
-      return linear_cross_entropy(x, head.weight, {}, Tensor::from_ints(context(), {kRows}, targets),
-                                  {.reduction = Reduction::sum, .max_logit_bytes = max_logit_bytes});
+      return linear_cross_entropy(
+          x, head.weight, {}, Tensor::from_ints(context(), {kRows}, targets),
+          {.reduction = Reduction::sum, .max_logit_bytes = max_logit_bytes});
     });
     backward(loss);
 
@@ -410,10 +411,9 @@ TEST_P(Fp8OnGpu, ManyTiles) {
   for (const Activation activation : {Activation::gelu, Activation::swiglu}) {
     const Layer up = layer(912, is_gated(activation) ? 4128 : 2064);
     const Layer down = layer(2064, 912);
-    expect_as_on_the_cpu({leaf({3001, 912}), up.weight, up.bias, down.weight, down.bias},
-                         [&](const Tensors& x) {
-                           return feed_forward(x[0], {x[1], x[2], x[3], x[4]}, activation);
-                         });
+    expect_as_on_the_cpu(
+        {leaf({3001, 912}), up.weight, up.bias, down.weight, down.bias},
+        [&](const Tensors& x) { return feed_forward(x[0], {x[1], x[2], x[3], x[4]}, activation); });
   }
 }
 

@@ -71,7 +71,8 @@ TEST_P(TrainOnRanks, InFp8TheyRoundEachMicroBatchAsOneProcessDoes) {
   EXPECT_THAT(text("stderr"), HasSubstr("mlp 32 -> 128 -> 32: fp8"));
   const std::vector<Json> alone = metrics("alone");
   // Later steps drift apart, as sums in another order move a weight across a tie.
-  for (const char* key : {"loss", "grad_norm"}) EXPECT_NEAR(metrics()[0].at(key), alone[0][key], 1e-4);
+  for (const char* key : {"loss", "grad_norm"})
+    EXPECT_NEAR(metrics()[0].at(key), alone[0][key], 1e-4);
   EXPECT_NEAR(summary()["val_loss"], alone.back().at("val_loss"), 0.02);
 }
 
