@@ -172,6 +172,18 @@ struct PingPongProduct {
   const float* scales[2]{};  // of FP8 factors
 };
 
+template <bool IsScaled, class Epilogue>
+__device__ __forceinline__ void finish_scaled(Epilogue& epilogue, PieceSums& sums, Tile& scratch,
+                                              float scale) {
+  if constexpr (requires { epilogue.finish(sums, scratch, scale); }) {
+    epilogue.finish(sums, scratch, scale);
+  } else {
+#pragma unroll
+    for (int i = 0; IsScaled && i < PieceSums::kSize; ++i) sums[i] *= scale;
+    epilogue.finish(sums, scratch);
+  }
+}
+
 /// `Type` is the factors' half type, or the Fp8Format of the first.
 template <auto Type, class Epilogue>
 __global__ void __launch_bounds__(kPingPongThreads, 1)
@@ -211,13 +223,7 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
       if (piece + clusters < p.pieces.count()) give_turn(1 - team);
       pipeline.finish(sums);
       pipeline.skip(p.pieces.depth);
-      if constexpr (requires { epilogue.finish(sums, shared.scratch[group], scale); }) {
-        epilogue.finish(sums, shared.scratch[group], scale);
-      } else {
-#pragma unroll
-        for (int i = 0; kIsFp8 && i < PieceSums::kSize; ++i) sums[i] *= scale;
-        epilogue.finish(sums, shared.scratch[group]);
-      }
+      finish_scaled<kIsFp8>(epilogue, sums, shared.scratch[group], scale);
     }
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");

@@ -118,12 +118,12 @@ std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>
 
 AnyModel load_model(Parameters& parameters, const SavedModel& saved,
                     const TransformerConfig& config, const std::optional<LoraOptions>& lora) {
-  std::optional<AnyModel> model;
+  std::unique_ptr<AnyModel> model;
   with_deferred_initialization(parameters, [&] {
-    model.emplace(make_model(parameters, config, lora));
+    model = std::make_unique<AnyModel>(make_model(parameters, config, lora));
     saved.load_into(parameters);
   });
-  return std::move(model).value();
+  return std::move(*model);
 }
 
 void log_mismatch(const SavedModel& saved, const Logger& log) {

@@ -119,6 +119,16 @@ class Fp8Test : public DeviceTest {
     return variable(cast(scale(random(shape, DType::bf16), deviation), DType::fp32));
   }
 
+  void check_linear(int64_t rows, int64_t inputs, int64_t outputs) {
+    const Tensor x = leaf({rows, inputs});
+    const Layer one = layer(inputs, outputs);
+    const Tensor dy = scale(random({rows, outputs}, DType::bf16), 0x1p-30F);
+    const Tensor y = in_fp8([&] { return linear(x, one.weight, one.bias); });
+    backward(y, dy);
+    EXPECT_LT(error_of(y, one.forward(Matrix{x})), 0x1p-8);
+    EXPECT_LT(error_of(x.grad(), one.backward(Matrix{x}, Matrix{dy})), 1e-3);
+  }
+
   Layer layer(int64_t inputs, int64_t outputs, bool with_bias = true) {
     return {leaf({outputs, inputs}, 1 / std::sqrt(static_cast<float>(inputs))),
             with_bias ? leaf({outputs}) : Tensor{}};
@@ -247,17 +257,14 @@ TEST_P(Fp8Op, WhatIsNotFiniteShowsInTheResult) {
 }
 
 TEST_P(Fp8Op, LinearRoundsTheFactorsOfAllThreeProducts) {
-  for (const auto& [rows, inputs, outputs] :
-       {std::tuple{1, 16, 16}, {65, 272, 48}, {5000, 16, 32}, {9, 8208, 16}}) {
-    const Tensor x = leaf({rows, inputs});
-    const Layer one = layer(inputs, outputs);
-    const Tensor dy = scale(random({rows, outputs}, DType::bf16), 0x1p-30F);
-    const Tensor y = in_fp8([&] { return linear(x, one.weight, one.bias); });
-    backward(y, dy);
-    EXPECT_LT(error_of(y, one.forward(Matrix{x})), 0x1p-8);
-    EXPECT_LT(error_of(x.grad(), one.backward(Matrix{x}, Matrix{dy})), 1e-3);
-  }
+  check_linear(1, 16, 16);
+  check_linear(65, 272, 48);
   EXPECT_EQ(chosen_for("linear 272 -> 48").name, "fp8");
+}
+
+TEST_P(Fp8Op, LinearStaysAccurateOverLongSums) {
+  check_linear(5000, 16, 32);
+  check_linear(9, 8208, 16);
 }
 
 TEST_P(Fp8Op, GradientsAddUpAndFrozenInputsGetNone) {

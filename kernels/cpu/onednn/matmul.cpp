@@ -134,6 +134,12 @@ const std::optional<Plan>& plan_for(const Cpu& cpu, const Matmul& args) {
   return plans.emplace(problem, make_plan(problem)).first->second;
 }
 
+const Plan& existing_plan(const Cpu& cpu, const Matmul& args) {
+  const std::optional<Plan>& plan = plan_for(cpu, args);
+  if (!plan) throw Error{"oneDNN was given a matmul that it has refused"};
+  return *plan;
+}
+
 /// Gives oneDNN's exceptions our types.
 template <class Work>
 auto checked(const Work& work) {
@@ -156,12 +162,12 @@ bool can_run(const Cpu& cpu, const Matmul& args) {
 }
 
 int64_t scratch_bytes(const Cpu& cpu, const Matmul& args) {
-  return plan_for(cpu, args).value().scratch_bytes();
+  return existing_plan(cpu, args).scratch_bytes();
 }
 
 void multiply(const Cpu& cpu, const Matmul& args) {
   const ThreadCount threads{cpu.threads};
-  checked([&] { plan_for(cpu, args).value().execute(cpu, args); });
+  checked([&] { existing_plan(cpu, args).execute(cpu, args); });
 }
 
 }  // namespace hs::kernels::cpu::onednn
