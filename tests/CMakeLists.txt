@@ -23,6 +23,10 @@ if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
 endif()
 
 add_test(NAME halfstep_tests COMMAND halfstep_tests)
+# The kernels of a processor without AVX-512, whatever this one has.
+add_test(NAME without_avx512 COMMAND halfstep_tests --gtest_brief
+  --gtest_filter=MatmulOp*cpu*:*AttentionOp*cpu*:NormOp*cpu*:LossOp*cpu*-*_reference:*fp16)
+set_tests_properties(without_avx512 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 # A program written against release 1, which is never edited.
 add_executable(release1 compat/release1.cpp)
 target_link_libraries(release1 PRIVATE halfstep::halfstep halfstep_user_options)

@@ -1,0 +1,28 @@
+#include "src/nn/initialization.h"
+
+#include "tests/support/fixture.h"
+
+namespace hs::test {
+namespace {
+
+HS_SUITE(DeferredInitialization, DeviceTest, kBackends);
+
+TEST_P(DeferredInitialization, GivesTheNumbersOfDrawingAtOnce) {
+  const auto numbers = [&](bool deferred) {
+    const Context own = fresh_context();
+    Parameters parameters{own, precision()};
+    const auto build_and_load = [&] {
+      const Tensor loaded = add_normal(parameters, "loaded", {5, 3}, 1);
+      add_normal(parameters, "new", {4, 3}, 0.5F);
+      loaded.copy_from(Tensor::full(own, {5, 3}, 7));
+    };
+    deferred ? with_deferred_initialization(parameters, build_and_load) : build_and_load();
+    std::vector<float> all = randn(own, {6}).to_floats();
+    append_weights(parameters, all);
+    return all;
+  };
+  EXPECT_TRUE(same_bits(numbers(true), numbers(false)));
+}
+
+}  // namespace
+}  // namespace hs::test
