@@ -1,4 +1,4 @@
-# Pre-trains a small Llama from scratch, with Muon: 4.3M parameters with byte tokens. Set data.path to
+# Pre-trains a small Llama from scratch, with Muon: 4.5M parameters with byte tokens. Set data.path to
 # text or token files. A finished run can be made longer with --resume and a higher train.steps.
 model:
   vocab_size: auto
