@@ -32,6 +32,8 @@ target_compile_definitions(halfstep_cpu_kernels PRIVATE EIGEN_DONT_PARALLELIZE E
 # Neither of the math flags changes a result; they let loops with sqrt or comparisons vectorize.
 target_compile_options(halfstep_cpu_kernels PRIVATE ${HALFSTEP_CPU_FLAGS} -fno-math-errno -fno-trapping-math
   $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>) # checked loops do not vectorize
+# This file is Eigen's product, which UBSan would only make slow to compile and to run.
+set_source_files_properties(cpu/gemm.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Sanitized>:-fno-sanitize=undefined>)
 
 target_compile_definitions(halfstep_cpu_kernels PRIVATE HALFSTEP_WITH_ONEDNN=$<BOOL:${HALFSTEP_WITH_ONEDNN}>)
 if(HALFSTEP_WITH_ONEDNN)

@@ -37,7 +37,7 @@ class Codec {
 
   /// To the nearest, and to the even one of two.
   uint8_t encode(float value) const {
-    const float magnitude = std::min(std::abs(value), largest_);
+    const float magnitude = std::min(largest_, std::abs(value));  // never NaN, in this order
     const int exponent = std::max(std::bit_cast<int32_t>(magnitude) >> 23, 128 - bias_);
     // Adding this leaves the rounded significand in the lowest bits.
     const int32_t large = (exponent + 23 - mantissa_bits_) << 23;

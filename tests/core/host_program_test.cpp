@@ -70,7 +70,9 @@ struct Observed {
 Observed train(Device device, const Kernels& kernels) {
   Observed seen;
   const auto log = [&](LogLevel level, std::string_view message) {
-    (level == LogLevel::warning ? seen.warnings : seen.messages).emplace_back(message);
+    // A build without oneDNN warns of that, whatever the kernels.
+    const bool is_warning = level == LogLevel::warning && !message.starts_with("matmul: Eigen");
+    (is_warning ? seen.warnings : seen.messages).emplace_back(message);
   };
   const Context context{device, {.kernels = kernels, .log = log}};
   Parameters parameters{context, best_precision(device)};
@@ -126,7 +128,8 @@ TEST_P(Embedded, WarningsArePrintedUnlessSilenced) {
   const auto printed = [&](const Logger& log) {
     testing::internal::CaptureStderr();
     const Context context{device(), {.kernels = {.norm = KernelChoice::reference}, .log = log}};
-    matmul(rms_norm(randn(context, {2, 2})), randn(context, {2, 2}));
+    state_of(context).log.note("matmul", "the fastest");
+    rms_norm(randn(context, {2, 2}));
     return testing::internal::GetCapturedStderr();
   };
   EXPECT_EQ(printed(ContextOptions{}.log),

@@ -233,7 +233,7 @@ TEST_P(FineTuningFaults, RecordsAreNeverReadAsTextInSilence) {
       << text("stderr");
   EXPECT_THAT(text("stderr"), HasSubstr(R"(H«i\nthere, you»)"));
   EXPECT_THAT(text("stderr"), HasSubstr("a vocabulary of 12"));
-  EXPECT_THAT(text("stderr"), Not(HasSubstr("warning")));
+  EXPECT_THAT(text("stderr"), Not(testing::ContainsRegex("warning: [^\n]*(records|text)")));
 
   folder().write("data/notes.txt", "Some notes.");
   ASSERT_EQ(shell("rm -r run; " + train(from_scratch + "--set data.path=data")), 0)
