@@ -233,7 +233,9 @@ TEST_P(FineTuningFaults, RecordsAreNeverReadAsTextInSilence) {
       << text("stderr");
   EXPECT_THAT(text("stderr"), HasSubstr(R"(H«i\nthere, you»)"));
   EXPECT_THAT(text("stderr"), HasSubstr("a vocabulary of 12"));
-  EXPECT_THAT(text("stderr"), Not(testing::ContainsRegex("warning: [^\n]*(records|text)")));
+  folder().write("log", text("stderr"));
+  shell("grep warning log | grep -v 'matmul: Eigen'");  // which a build without oneDNN always has
+  EXPECT_EQ(text("stdout"), "");
 
   folder().write("data/notes.txt", "Some notes.");
   ASSERT_EQ(shell("rm -r run; " + train(from_scratch + "--set data.path=data")), 0)
