@@ -241,7 +241,7 @@ void run(const Cpu& cpu, const Fp8ActivatedLinearBackward& args) {
   parallel_for(cpu, int64_t{args.gradient.rows} * parts, width, [&](int64_t part) {
     float* values = gradient + part * width;
     widen({args.slopes, DType::bf16}, part * width, width, values);
-    for (int64_t i = 0; i < width; ++i) values[i] *= product[part / parts * width + i];
+    cpu::multiply(width, product + part / parts * width, values);
   });
   run(cpu, CastToFp8{{gradient}, args.gradient});
 }

@@ -7,6 +7,7 @@
 namespace hs::kernels::mma {
 
 using cuda::Fragment;
+using cuda::shared_address;
 
 /// The side of the squares that a product is made of.
 inline constexpr int kStep = 16;
@@ -34,10 +35,6 @@ template <int Rows, int Width>
 struct alignas(16) Tile {
   uint16_t at[Rows][Width + cuda::kPack];
 };
-
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
 
 /// A 16 x 16 square of a second factor: 16 terms for each of two groups of eight columns.
 struct Square {

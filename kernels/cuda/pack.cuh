@@ -126,6 +126,11 @@ __device__ inline Pack unpack(const RawPack& raw, DType dtype) {
   return pack;
 }
 
+/// How PTX names a place in shared memory.
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
 /// Rounds to the nearest bf16, and ties to even, as the instruction that Turing lacks does.
 __device__ inline uint32_t bf16_bits(float value) {
   const uint32_t bits = __float_as_uint(value);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/pack.cuh"
 #include "kernels/hopper/tensor_map.h"
 
 namespace hs::kernels::hopper {
@@ -11,9 +12,7 @@ struct alignas(1024) Tile {
   uint4 packs[kTile][8];
 };
 
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
+using cuda::shared_address;
 
 /// A block's dynamic shared memory. No kernel here has any other, so it starts as a Tile must.
 template <class Shared>

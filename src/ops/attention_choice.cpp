@@ -53,7 +53,9 @@ Choice choose_for(const Gpu& gpu, const kernels::AttentionProblem& problem, bool
   constexpr const char* kOnMma = "fused, on mma.sync";
   if (runs_on_hopper(gpu, problem)) return {AttentionKernel::hopper, "fused, on wgmma"};
   const std::optional<std::string> not_mma = mma_refusal(gpu, problem);
-  if (!not_mma && prefers_mma(problem, gpu.architecture)) return {AttentionKernel::mma, kOnMma};
+  // cuDNN has no kernel for Turing, and takes documents only as a dense bias.
+  const bool prefers_mma = gpu.architecture < kernels::kAmpere || problem.has_documents;
+  if (!not_mma && prefers_mma) return {AttentionKernel::mma, kOnMma};
 
   const std::optional<std::string> not_cudnn = why_not_cudnn(gpu, problem, with_backward);
   if (!not_cudnn) {
@@ -68,10 +70,6 @@ Choice choose_for(const Gpu& gpu, const kernels::AttentionProblem& problem, bool
 }
 
 }  // namespace
-
-bool prefers_mma(const kernels::AttentionProblem& problem, int architecture) {
-  return architecture < kernels::kAmpere || problem.has_documents;
-}
 
 std::optional<std::string> cudnn_hazard(const kernels::AttentionProblem& problem,
                                         bool with_backward, int architecture, int64_t version) {

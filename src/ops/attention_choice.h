@@ -13,10 +13,6 @@ AttentionKernel choose_attention_kernel(const Context& context,
                                         const kernels::AttentionProblem& problem,
                                         bool with_backward);
 
-/// Whether our mma.sync kernels go before cuDNN, which has none for Turing, and takes documents
-/// only as a dense bias.
-bool prefers_mma(const kernels::AttentionProblem& problem, int architecture);
-
 /// Why cuDNN may give a wrong result, or one that does not repeat, for a problem that it accepts.
 /// `architecture` is the compute capability, such as 90, and `version` is cuDNN's, such as 91900.
 std::optional<std::string> cudnn_hazard(const kernels::AttentionProblem& problem,
