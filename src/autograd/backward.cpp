@@ -5,6 +5,7 @@
 
 #include "halfstep/autocast.h"
 #include "kernels/copy.h"
+#include "src/autograd/gradient_loans.h"
 #include "src/autograd/gradient_queue.h"
 #include "src/autograd/saved_tensor_check.h"
 #include "src/autograd/state.h"
@@ -82,6 +83,7 @@ class BackwardPass {
   }
 
   void accumulate(const Slot& slot, const Tensor& gradient) {
+    take_back_loans(slot);
     if (!slot->is_leaf() && !slot->filled && gradient.dtype() == slot->dtype) {
       slot->gradient = view_of(gradient, slot->shape);  // shared until someone adds to it
       mark_reached(slot);
@@ -116,6 +118,12 @@ class BackwardPass {
   static const Backward::Frame& frame_of(const Backward& backward) { return *backward.frame_; }
 
  private:
+  void take_back_loans(const Slot& slot) {
+    GradientLoans* loans = AutogradState::of(context_).loans;
+    if (!loans || !slot || !slot->is_leaf()) return;
+    loans->take_back(*slot, [this] { finish_leaf_gradients(); });
+  }
+
   kernels::Output claim(const Slot& slot) {
     if (!slot->gradient) {
       slot->gradient = uninitialized(context_, slot->shape, slot->dtype);
@@ -192,6 +200,8 @@ class BackwardPass {
       refuse("backward", "an earlier backward has freed the ops behind this result; ",
              "add the losses and call backward once, or run the forward pass again");
     }
+    // Before the op takes the addresses of what it has saved, which this may move.
+    for (const Slot& input : entry->inputs) take_back_loans(input);
     const Backward::Frame frame{*this, *entry, collect_last_gradients(entry->outputs)};
     const TraceRange range{entry->op.c_str()};
     const SavedTensorCheck check{context_, *entry, frame.gradients};

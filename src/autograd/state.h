@@ -6,6 +6,8 @@
 
 namespace hs {
 
+class GradientLoans;
+
 /// What the scopes NoGrad, Inference and Autocast switch.
 struct Modes {
   bool record_gradients = true;
@@ -23,6 +25,7 @@ struct AutogradState {
 
   Modes modes;
   std::shared_ptr<Tape> tape = std::make_shared<Tape>();
+  GradientLoans* loans = nullptr;
 };
 
 inline Modes& modes_of(const Context& context) { return AutogradState::of(context).modes; }

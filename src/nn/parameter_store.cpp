@@ -143,6 +143,19 @@ void ParameterStore::give_arenas(const std::vector<size_t>& parameters) {
   }
 }
 
+std::vector<Tensor> ParameterStore::lendable_gradients() const {
+  const Arena& arena = arenas_.front();
+  const int64_t own_views = 1 + std::ssize(arena.members);
+  if (TensorParts::view(arena.gradients).storage.use_count() > own_views) return {};
+  std::vector<Tensor> gradients;
+  for (const Arena::Member& member : arena.members) {
+    const Tensor& weight = weight_of(member);
+    const bool is_table = weight.rank() == 2 && matrix_rows(member.parameter).empty();
+    if (!is_table) gradients.push_back(TensorParts::slot(weight)->gradient);
+  }
+  return gradients;
+}
+
 Arena ParameterStore::make_arena(std::vector<Arena::Member> members,
                                  const Tensor& in_compute_type) const {
   const Shape& shape = in_compute_type.shape();

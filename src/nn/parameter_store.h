@@ -34,6 +34,10 @@ class ParameterStore {
   /// array becomes their shadow, or their weight, so a graph that reads it stays right.
   void give_arenas(const std::vector<size_t>& parameters);
 
+  /// The first arena's gradients that backward writes late and once, which leaves out the tables':
+  /// a head may share one. There are none if the program holds a view of any.
+  std::vector<Tensor> lendable_gradients() const;
+
   /// More may follow, but none moves.
   const std::deque<Arena>& arenas() const { return arenas_; }
   const Tensor& frozen() const { return frozen_; }

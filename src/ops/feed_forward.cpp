@@ -3,7 +3,7 @@
 // of the first product. Each form returns nothing if its kernels do not take the tensors.
 #include "kernels/fused_matmul.h"
 #include "kernels/matrix_vector.h"
-#include "src/autograd/tape.h"
+#include "src/autograd/gradient_loans.h"
 #include "src/ops/activation.h"
 #include "src/ops/fp8_choice.h"
 #include "src/ops/fp8_linear.h"
@@ -24,10 +24,14 @@ kernels::GateFunction gate_of(Activation activation) {
 
 bool trains(const Product& up) { return will_record({up.a, up.b, up.bias}); }
 
+Tensor room_for_hidden(const Product& up) {
+  return room_until_backward(up.b, up.result_shape(), up.a.dtype());
+}
+
 Tensor room_for_gated(const Product& up) {
   Shape shape = up.result_shape();
   shape.back() /= 2;
-  return uninitialized(up.a.context(), std::move(shape), up.a.dtype());
+  return room_until_backward(up.b, std::move(shape), up.a.dtype());
 }
 
 /// A stand-in for the product that gives the hidden tensor's gradient, to ask a kernel about.
@@ -37,13 +41,13 @@ kernels::Matmul hidden_gradient(const Product& down) {
 
 Tensor fuse_activation(const Product& up, const FeedForward& weights, Nonlinearity f) {
   const Context& context = up.a.context();
-  const Tensor hidden = up.room_for_result();
+  const Tensor hidden = room_for_hidden(up);
   kernels::ActivatedLinear first{up.into(hidden), f};
   if (!can_fuse(context, first)) return {};
   Product down = linear_product(hidden, weights.down_weight, weights.down_bias);
   if (!can_fuse(context, kernels::ActivatedLinearBackward{hidden_gradient(down)})) return {};
 
-  const Tensor slope = trains(up) ? up.room_for_result() : Tensor{};
+  const Tensor slope = trains(up) ? room_for_hidden(up) : Tensor{};
   const DropoutDraw draw{kDropout, context, weights.dropout};
   first.slope = out(slope);
   first.dropout_key = draw.key();

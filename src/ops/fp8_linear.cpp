@@ -1,6 +1,6 @@
 #include "src/ops/fp8_linear.h"
 
-#include "src/autograd/tape.h"
+#include "src/autograd/gradient_loans.h"
 
 namespace hs {
 namespace {
@@ -86,7 +86,8 @@ class Fp8Mlp {
     if (will_record({up.a, up.b, up.bias})) {
       const int64_t bytes = state_of(context_).executor.with_target(
           [&](const auto& target) { return slope_bytes(target, args); });
-      args.slopes = slopes_.emplace(context_, bytes).data();
+      slopes_ = room_until_backward(up.b, {bytes / size_of(DType::bf16)}, DType::bf16);
+      args.slopes = data<std::byte>(slopes_);
     }
     launch(context_, args);
     return hidden;
@@ -94,15 +95,16 @@ class Fp8Mlp {
 
   /// Returns the gradient of the first layer's product, if that is needed.
   std::optional<Fp8Matrix> through_down(const Backward& node) const {
-    const Fp8Matrix dy =
-        Fp8Matrix::of(node.gradient(), e5m2, down_.forms_of_gradient(node, slopes_.has_value()));
+    const Fp8Matrix dy = Fp8Matrix::of(node.gradient(), e5m2,
+                                       down_.forms_of_gradient(node, static_cast<bool>(slopes_)));
     down_.parameter_gradients(node, dy);
     if (!slopes_) return std::nullopt;
     const Fp8Product product = down_.input_gradient(dy);
     Fp8Matrix gradient{context_, dy.rows, activation_.parts() * width_, e5m2,
                        up_.forms_of_gradient(node, node.needs(0))};
-    launch(context_, kernels::Fp8ActivatedLinearBackward{product.into({}), activation_,
-                                                         slopes_->data(), gradient.output()});
+    launch(context_,
+           kernels::Fp8ActivatedLinearBackward{product.into({}), activation_,
+                                               data<std::byte>(slopes_), gradient.output()});
     return gradient;
   }
 
@@ -111,7 +113,7 @@ class Fp8Mlp {
   Fp8Layer down_;
   kernels::HiddenActivation activation_;
   int64_t width_;
-  std::optional<DeviceArray<std::byte>> slopes_;
+  Tensor slopes_;  // laid out as the back end likes
 };
 
 }  // namespace

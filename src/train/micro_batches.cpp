@@ -4,6 +4,7 @@
 #include "halfstep/ops.h"
 #include "kernels/copy.h"
 #include "kernels/target_shares.h"
+#include "src/autograd/gradient_loans.h"
 #include "src/base/require.h"
 #include "src/data/batch_layout.h"
 #include "src/tensor/storage.h"
@@ -48,6 +49,10 @@ MicroBatches::MicroBatches(Context context, int64_t count, int32_t ignored_targe
 Tensor MicroBatches::find_gradients(const Batch& batch, const LossFunction& forward,
                                     const Tensor& scale, OptimizerEngine& optimizer) const {
   if (count_ == 1 && !state_of(context_).communicator.has_network()) {
+    // An eager step might replay a graph that writes the gradients, unknown to the loans.
+    const ParameterStore& store = ParameterStore::of(optimizer.parameters());
+    const bool lends = state_of(context_).recorder.recording() != nullptr;
+    const GradientLoans loans{context_, lends ? store.lendable_gradients() : std::vector<Tensor>{}};
     Tensor loss = forward(batch);
     backward(loss, scale);
     return loss;
