@@ -101,16 +101,17 @@ struct Add {
   __device__ float2 operator()(float2 a, float2 b) const { return {a.x + b.x, a.y + b.y}; }
 };
 
+template <class T, class Combine>
+__device__ T full_warp_reduce(T value, Combine combine) {
+#pragma unroll
+  for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) value = combine(value, exchange(value, lanes));
+  return value;
+}
+
 /// Combines one value from each of a row's threads in this warp.
 template <class T, class Combine>
 __device__ T warp_reduce(T value, Combine combine) {
-  if (blockDim.x >= kWarp) {
-#pragma unroll
-    for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) {
-      value = combine(value, exchange(value, lanes));
-    }
-    return value;
-  }
+  if (blockDim.x >= kWarp) return full_warp_reduce(value, combine);
 #pragma unroll 1
   for (auto lanes = static_cast<int>(blockDim.x / 2); lanes > 0; lanes /= 2) {
     value = combine(value, exchange(value, lanes));

@@ -1,6 +1,7 @@
 // A warpgroup rounds 64 x 128 values into shared memory, and writes them from there both ways.
 #pragma once
 
+#include "kernels/cuda/rows.cuh"
 #include "kernels/fp8.h"
 #include "kernels/hopper/pipeline.cuh"
 
@@ -37,13 +38,7 @@ __device__ inline float2 widen_pair(uint32_t word, int pair) {
   return {values[0], values[1]};
 }
 
-__device__ inline float warp_sum(float value) {
-#pragma unroll
-  for (int lanes = cuda::kWarp / 2; lanes > 0; lanes /= 2) {
-    value += __shfl_xor_sync(0xFFFFFFFF, value, lanes);
-  }
-  return value;
-}
+__device__ inline float warp_sum(float value) { return cuda::full_warp_reduce(value, cuda::Add{}); }
 
 /// Of values that are not negative, which are in the order of their bits.
 __device__ inline float warp_max(float value) {

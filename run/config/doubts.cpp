@@ -15,8 +15,10 @@ class Doubts {
     if (config.steps > 0) check_rates();
     add_if(!config.checkpoints, "train.checkpoints is false, so the trained model is not saved, ",
            "whatever train.checkpoint_every and train.keep_checkpoints say");
-    add_if(config.precision != Precision::fp8 && (!config.fp8.head || config.fp8.small_layers),
-           "amp.precision is not fp8, so amp.fp8_head and amp.fp8_small_layers have no effect");
+    add_if(
+        config.precision != Precision::fp8 && (!config.fp8.head || config.fp8.small_layers),
+        "amp.precision is not fp8, so amp.fp8_head and amp.fp8_small_layers affect only the fp8 ",
+        "row of compare");
     const LoraOptions& lora = config.lora;
     add_if(lora.rank == 0 && (lora.alpha != 0 || lora.dropout != 0 || !lora.targets.empty()),
            "lora.rank is 0, so the other keys of lora have no effect and every weight is trained");

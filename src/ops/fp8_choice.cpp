@@ -11,7 +11,7 @@ namespace {
 constexpr double kSavedForAMultiplication = 0.0106;  // in all three products
 constexpr double kSpentForAnActivation = 4;
 constexpr double kSpentForAWeight = 6;
-constexpr double kSpentForALayer = 50e6;  // on launches
+constexpr double kSpentForALayer = 35e6;  // on launches
 
 constexpr int64_t kLargestSize = 1 << 29;
 

@@ -12,12 +12,13 @@
 namespace hs {
 namespace {
 
-constexpr const char* kName = "linear_cross_entropy";
+constexpr const char* kHeadLoss = "linear_cross_entropy";
 
 // Tensor cores need rows of whole 16-byte units, and are at their best with whole tiles.
 constexpr int64_t kAlignedClasses = 8;
 constexpr int64_t kPaddedClasses = 64;
 constexpr int64_t kTileRows = 256;
+constexpr int64_t kFp8Copies = 2;  // of the logits' gradient: as it lies, and transposed
 
 /// `x` in `dtype`, with zeros after it up to `rows` rows. Absent if `x` is.
 Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
@@ -70,7 +71,7 @@ Tensor scaled_rows(const Tensor& x, const Tensor& factors) {
   return scaled;
 }
 
-enum Input : uint8_t { kX, kWeight, kBias };
+enum HeadInput : uint8_t { kHeadX, kHeadWeight, kHeadBias };
 
 /// The rows' factors go onto x and its gradient, which are far smaller than the logits.
 Tensor fused_loss(const RowLosses& rows) {
@@ -79,21 +80,21 @@ Tensor fused_loss(const RowLosses& rows) {
   const Tensor dlogits = will_record({head.x, head.weight}) ? product.room_for_result() : Tensor{};
   rows.find(product, 0, dlogits);
   const TotalLoss total = rows.total();
-  return record(kName, {head.x, head.weight}, total.loss,
+  return record(kHeadLoss, {head.x, head.weight}, total.loss,
                 [product, dlogits, row_factors = rows.factors(),
                  row_weight = total.row_weight](const Backward& node) {
                   const Tensor factors = mul(row_factors, mul(node.gradient(), row_weight));
-                  if (node.needs(kWeight)) {
+                  if (node.needs(kHeadWeight)) {
                     const Tensor x = scaled_rows(product.a, factors);
-                    const SideStream side = side_stream_if_leaves(node, {kWeight});
+                    const SideStream side = side_stream_if_leaves(node, {kHeadWeight});
                     product.recipe.parameter_gradients(product.shape(), x, dlogits,
-                                                       gradient_target(node, kWeight), {});
+                                                       gradient_target(node, kHeadWeight), {});
                   }
-                  if (!node.needs(kX)) return;
+                  if (!node.needs(kHeadX)) return;
                   const Tensor dx =
                       uninitialized(dlogits.context(), product.a.shape(), DType::fp32);
                   product.recipe(input_gradient(product.shape()), dlogits, product.b, out(dx));
-                  write_scaled(dx, factors, gradient_target(node, kX));
+                  write_scaled(dx, factors, gradient_target(node, kHeadX));
                 });
 }
 
@@ -160,16 +161,16 @@ Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size, bool in_fp8) {
   const Tensor factors = in_fp8 ? Tensor{} : rows.factors();
   const TotalLoss total = rows.total();
   return record(
-      kName, {head.x, head.weight, head.bias}, total.loss,
+      kHeadLoss, {head.x, head.weight, head.bias}, total.loss,
       [gradients, factors, unscale, features, row_weight = total.row_weight](const Backward& node) {
         Tensor factor = mul(node.gradient(), row_weight);
         if (unscale != 1) factor = scale(factor, unscale);
         if (gradients.x) {
           write_scaled(reshape(gradients.x, {-1, features}),
-                       factors ? mul(factors, factor) : factor, gradient_target(node, kX));
+                       factors ? mul(factors, factor) : factor, gradient_target(node, kHeadX));
         }
-        write_scaled(gradients.weight, factor, gradient_target(node, kWeight));
-        write_scaled(gradients.bias, factor, gradient_target(node, kBias));
+        write_scaled(gradients.weight, factor, gradient_target(node, kHeadWeight));
+        write_scaled(gradients.bias, factor, gradient_target(node, kHeadBias));
       });
 }
 
@@ -180,7 +181,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const DType dtype = check_linear(x, weight, bias);
   const int64_t rows = check_targets(x, targets);
   const int64_t classes = weight.dim(0);
-  require(classes > 0 && options.max_logit_bytes > 0, kName,
+  require(classes > 0 && options.max_logit_bytes > 0, kHeadLoss,
           "there must be a class, and max_logit_bytes must be positive");
   const int64_t alignment = trains_in_fp8(x.context()) ? kernels::kFp8Alignment : kAlignedClasses;
   const int64_t width =
@@ -188,23 +189,25 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const Head head{autocast_to(x, dtype), padded(weight, width, dtype), padded(bias, width, dtype)};
   const CrossEntropyOptions loss{options.ignored_target, options.reduction};
 
-  const int64_t chunk = chunk_rows(rows, width * size_of(dtype), options.max_logit_bytes);
+  const bool in_fp8 = head_takes_fp8(head.x, head.weight);
+  const int64_t bytes_of_logit = size_of(dtype) + (in_fp8 ? kFp8Copies : 0);
+  const int64_t chunk = chunk_rows(rows, width * bytes_of_logit, options.max_logit_bytes);
   const RowLosses row_losses{head, classes, targets, loss};
   ImplementationLog& log = state_of(x.context()).log;
-  if (head_takes_fp8(head.x, head.weight)) {
-    log.note(kName, row_losses.factors() ? "inside the FP8 matmul" : "after the FP8 matmul");
+  if (in_fp8) {
+    log.note(kHeadLoss, row_losses.factors() ? "inside the FP8 matmul" : "after the FP8 matmul");
     return loss_in_chunks(row_losses, chunk, true);
   }
   if (row_losses.factors()) {
     const bool is_whole = chunk == rows || !will_record({head.x, head.weight});
-    log.note(kName, is_whole ? "inside the matmul" : "inside the matmul, in chunks of rows");
+    log.note(kHeadLoss, is_whole ? "inside the matmul" : "inside the matmul, in chunks of rows");
     return is_whole ? fused_loss(row_losses) : loss_in_chunks(row_losses, chunk, false);
   }
   if (chunk == rows || x.context().kernels().matmul == KernelChoice::reference) {
     const Tensor logits = Product{head.x, head.weight, head.bias}.compute(kLinear);
     return classification_loss(logits, classes, targets, loss);
   }
-  log.note(kName, "in chunks of rows");
+  log.note(kHeadLoss, "in chunks of rows");
   return loss_in_chunks(row_losses, chunk, false);
 }
 
