@@ -8,6 +8,7 @@ set(HALFSTEP_NCCL AUTO CACHE STRING "Train on several GPUs: ON, OFF, or AUTO if 
 set(HALFSTEP_ONEDNN AUTO CACHE STRING "CPU matmuls by oneDNN, not Eigen: ON, OFF, or AUTO if it is there")
 option(HALFSTEP_TOOLS "Build the halfstep and train programs" ${PROJECT_IS_TOP_LEVEL})
 option(HALFSTEP_TESTS "Build the tests and examples too" ${PROJECT_IS_TOP_LEVEL})
+option(HALFSTEP_UNITY "Compile each folder as one file, which shortens a full build" ON)
 option(HALFSTEP_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

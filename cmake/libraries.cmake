@@ -23,9 +23,10 @@ function(halfstep_library target alias)
   set_target_properties(${target}_internals PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()
 
-# libFuzzer is guided by the branches of the parsers among these sources.
+# libFuzzer is guided by the branches of the parsers among these sources. Only tools/fuzz asks for
+# that, since each must then be compiled apart.
 function(halfstep_fuzzed)
-  if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
+  if(HALFSTEP_FUZZED)
     file(GLOB_RECURSE parsers ${ARGN})
     set_source_files_properties(${parsers} PROPERTIES
       COMPILE_OPTIONS -fsanitize=fuzzer-no-link SKIP_PRECOMPILE_HEADERS ON)

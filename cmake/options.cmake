@@ -19,6 +19,18 @@ function(halfstep_precompile target)
     <optional> <set> <span> <sstream> <string> <unordered_set> <vector> ${ARGN})
 endfunction()
 
+# Most of the rest goes to templates that every file instantiates again, so each folder's files are
+# compiled as one. Their private names must therefore differ. A file with options of its own stays apart.
+function(halfstep_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HALFSTEP_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # For code that reads configs, maps names and prints: optimizing it is not worth the time it takes.
 set(HALFSTEP_LIGHT_OPTIMIZATION $<IF:$<CONFIG:Debug,Sanitized>,-O0,-O1>)
 

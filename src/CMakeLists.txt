@@ -6,8 +6,8 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # halfstep::halfstep is kernels/, src/ and models/. It is shared, so that a program links nothing else
 # and needs no CUDA toolkit to build. A layer's subfolders are its optional parts.
-set(folders * ../models/*)
-set(objects halfstep_objects halfstep_cpu_kernels)
+set(folders * ../models/decoding)
+set(objects halfstep_objects halfstep_model_objects halfstep_cpu_kernels)
 add_library(halfstep_dependencies INTERFACE)
 target_link_libraries(halfstep_dependencies INTERFACE
   halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json
@@ -36,13 +36,22 @@ endif()
 list(TRANSFORM folders APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS ${folders})
 add_library(halfstep_objects OBJECT ${sources})
+halfstep_compile_by_folder(halfstep_objects)
+# The programs link single files of these layers. A whole folder would bring every kernel with it.
+file(GLOB_RECURSE linked_singly runtime/* distributed/* tensor/* autograd/* nn/* optim/* amp/* train/*)
+set_source_files_properties(${linked_singly} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 halfstep_precompile(halfstep_objects)
 halfstep_fuzzed(base/*.cpp formats/*.cpp jinja/*.cpp tokenizer/*.cpp data/*.cpp train/*.cpp ../models/*.cpp)
-file(GLOB models ../models/*/*.cpp)
-list(FILTER models EXCLUDE REGEX /decoding/)
-set_property(SOURCE ${models} APPEND PROPERTY COMPILE_OPTIONS ${HALFSTEP_LIGHT_OPTIMIZATION})
 target_include_directories(halfstep_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(halfstep_objects PRIVATE halfstep_dependencies)
+
+file(GLOB models CONFIGURE_DEPENDS ../models/*/*.cpp)
+list(FILTER models EXCLUDE REGEX /decoding/)
+add_library(halfstep_model_objects OBJECT ${models})
+halfstep_compile_by_folder(halfstep_model_objects)
+halfstep_precompile(halfstep_model_objects <nlohmann/json.hpp>)
+target_compile_options(halfstep_model_objects PRIVATE ${HALFSTEP_LIGHT_OPTIMIZATION})
+target_link_libraries(halfstep_model_objects PRIVATE halfstep_dependencies)
 
 halfstep_library(halfstep halfstep ${objects})
 target_link_libraries(halfstep PRIVATE halfstep_dependencies)

@@ -12,6 +12,7 @@ set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPIL
 set_property(SOURCE support/reference.cpp APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Sanitized>:-fno-sanitize=all>)
 add_executable(halfstep_tests ${hot} ${sources})
 target_compile_options(halfstep_tests PRIVATE -O0)
+halfstep_compile_by_folder(halfstep_tests)
 halfstep_precompile(halfstep_tests <gmock/gmock.h> <nlohmann/json.hpp>)
 target_link_libraries(halfstep_tests PRIVATE halfstep_run_internals GTest::gmock_main nlohmann_json::nlohmann_json)
 target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")

@@ -26,7 +26,7 @@ enum class Event : uint32_t {
   summary = 5,
   session_log = 7
 };
-enum class Summary : uint32_t { value = 1 };
+enum class EventSummary : uint32_t { value = 1 };
 enum class Value : uint32_t { tag = 1, simple_value = 2 };
 enum class SessionLog : uint32_t { status = 1 };
 // NOLINTEND(performance-enum-size)
@@ -82,9 +82,9 @@ EventFile::EventFile(const fs::path& folder, int64_t first_step) : file_(next_pa
 
 void EventFile::add(int64_t step, const std::vector<Scalar>& scalars) {
   write_record(event_at(step, [&](auto& event) {
-    pbf_builder<Summary> summary{event, Event::summary};
+    pbf_builder<EventSummary> summary{event, Event::summary};
     for (const Scalar& scalar : scalars) {
-      pbf_builder<Value> value{summary, Summary::value};
+      pbf_builder<Value> value{summary, EventSummary::value};
       value.add_string(Value::tag, scalar.tag);
       value.add_float(Value::simple_value, scalar.value);
     }

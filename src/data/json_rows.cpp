@@ -10,10 +10,8 @@
 namespace hs {
 namespace {
 
-using nlohmann::json;
-
 /// What the parser's message says between its own position and its quotation of the input.
-std::string cause_of(const json::exception& error) {
+std::string cause_of(const nlohmann::json::exception& error) {
   std::string_view cause = error.what();
   const size_t dash = cause.find(" - ");
   if (dash == std::string_view::npos) return "a number is too large";
@@ -22,7 +20,7 @@ std::string cause_of(const json::exception& error) {
 }
 
 /// Unlike the library's own tree, a Field keeps a number's digits and a key that is given twice.
-class FieldBuilder final : public json::json_sax_t {
+class FieldBuilder final : public nlohmann::json::json_sax_t {
  public:
   FieldBuilder(std::string_view text, const std::string& file, int64_t line,
                std::string_view subject)
@@ -50,7 +48,7 @@ class FieldBuilder final : public json::json_sax_t {
   }
 
   bool parse_error(size_t byte, const std::string& /*token*/,
-                   const json::exception& error) override {
+                   const nlohmann::json::exception& error) override {
     if (byte > text_.size()) reject("is cut off: its JSON has no end");
     const std::string_view before = text_.substr(0, std::max<size_t>(byte, 1) - 1);
     const int64_t lines = std::ranges::count(before, '\n');
@@ -199,7 +197,7 @@ class JsonRows final : public RowParser {
 Field parse_json_field(std::string_view text, const std::string& file, int64_t line,
                        std::string_view subject) {
   FieldBuilder builder{text, file, line, subject};
-  json::sax_parse(text, &builder);
+  nlohmann::json::sax_parse(text, &builder);
   return builder.result();
 }
 

@@ -17,6 +17,13 @@
 #include "src/tensor/storage.h"
 
 namespace hs {
+
+struct SafetensorsEntry {
+  std::string type;
+  Shape shape;
+  std::string_view bytes;
+};
+
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
@@ -82,14 +89,8 @@ void save(const std::filesystem::path& path, const std::vector<NamedTensor>& ten
   });
 }
 
-struct Entry {
-  std::string type;
-  Shape shape;
-  std::string_view bytes;
-};
-
-Entry read_entry(const JsonInput& json, std::string_view data) {
-  Entry entry{.type = json["dtype"].text()};
+SafetensorsEntry read_entry(const JsonInput& json, std::string_view data) {
+  SafetensorsEntry entry{.type = json["dtype"].text()};
   for (const JsonInput& size : json["shape"].items()) {
     entry.shape.push_back(size.integer(0, INT64_MAX));
   }
@@ -111,13 +112,13 @@ bool holds(const Shape& shape, int64_t count) {
   return count == 1;
 }
 
-std::optional<DType> dtype_of(const Entry& entry) {
+std::optional<DType> dtype_of(const SafetensorsEntry& entry) {
   const auto found = std::ranges::find(kTypes, entry.type, stored_name);
   return found != kTypes.end() ? std::optional{*found} : std::nullopt;
 }
 
 /// The format has the tensors fill the data, with no gaps and no overlap.
-void check_layout(const std::map<std::string, Entry>& entries, std::string_view data,
+void check_layout(const std::map<std::string, SafetensorsEntry>& entries, std::string_view data,
                   const std::string& path) {
   std::vector<std::tuple<int64_t, int64_t, std::string_view>> spans;
   for (const auto& [name, entry] : entries) {
@@ -153,7 +154,7 @@ void save_widened_safetensors(const std::filesystem::path& path,
 }
 
 struct SafetensorsFile::Contents {
-  const Entry& at(const std::string& name) const {
+  const SafetensorsEntry& at(const std::string& name) const {
     const auto found = entries.find(name);
     require(found != entries.end(), path, "there is no tensor ", name);
     return found->second;
@@ -161,7 +162,7 @@ struct SafetensorsFile::Contents {
 
   std::string path;
   FileBytes file;
-  std::map<std::string, Entry> entries;
+  std::map<std::string, SafetensorsEntry> entries;
   Metadata metadata;
 };
 
@@ -206,7 +207,7 @@ const Shape& SafetensorsFile::shape(const std::string& name) const {
 }
 
 Tensor SafetensorsFile::read(const Context& context, const std::string& name) const {
-  const Entry& entry = contents_->at(name);
+  const SafetensorsEntry& entry = contents_->at(name);
   const std::optional<DType> dtype = dtype_of(entry);
   if (!dtype)
     refuse(contents_->path, name, " is of type ", entry.type,
@@ -220,7 +221,7 @@ void SafetensorsFile::read_into(const std::vector<NamedTensor>& tensors) const {
   for (const auto& [name, tensor] : tensors) {
     require(shape(name) == tensor.shape(), contents_->path, name, " has shape ", shape(name),
             ", but the model needs ", tensor.shape());
-    const Entry& entry = contents_->at(name);
+    const SafetensorsEntry& entry = contents_->at(name);
     require(
         dtype_of(entry) && (dtype_of(entry) == DType::int32) == (tensor.dtype() == DType::int32),
         contents_->path, name, " is of type ", entry.type, ", which cannot be read as ",

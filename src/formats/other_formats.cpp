@@ -11,7 +11,7 @@
 namespace hs {
 namespace {
 
-struct Format {
+struct OtherFormat {
   std::string_view sign;
   const char* what;
   const char* cure;
@@ -25,33 +25,35 @@ constexpr const char* kNameTokens = "name only the token files";
 /// By their first bytes. libmagic knows only two of them: a PDF, which may be all ASCII and so
 /// would never get that far, and gzip, for which it takes any ids that start with 35615.
 constexpr std::array kLookalikes{
-    Format{"version https://git-lfs", "a Git LFS pointer", "run git lfs pull"},
-    Format{"\x1F\x8B\x08", "a gzip file", kUnpack}, Format{"%PDF-1.", "a PDF", kExtract},
-    Format{"\xC6\xD7\x34\x01", "a model of llm.c's", kNameTokens},
-    Format{"\xC8\xD7\x34\x01", "a tokenizer of llm.c's", kNameTokens}};
+    OtherFormat{"version https://git-lfs", "a Git LFS pointer", "run git lfs pull"},
+    OtherFormat{"\x1F\x8B\x08", "a gzip file", kUnpack}, OtherFormat{"%PDF-1.", "a PDF", kExtract},
+    OtherFormat{"\xC6\xD7\x34\x01", "a model of llm.c's", kNameTokens},
+    OtherFormat{"\xC8\xD7\x34\x01", "a tokenizer of llm.c's", kNameTokens}};
 
 /// By a part of libmagic's description. It has some name for many a file of ids too, so only these
 /// are grounds for a refusal.
 constexpr std::array kMistaken{
-    Format{"Zstandard compressed data", "a zstd file", kUnpack},
-    Format{"bzip2 compressed data", "a bzip2 file", kUnpack},
-    Format{"XZ compressed data", "an xz file", kUnpack},
-    Format{"tar archive", "a tar archive", "unpack it with tar -xf, and name the folder"},
-    Format{"Zip archive", "a zip archive or a PyTorch file",
-           "unpack an archive with unzip, and convert a model to safetensors"},
-    Format{"7-zip archive", "a 7-Zip archive", kUnpack},
-    Format{"Microsoft Excel", "a spreadsheet", "save it as CSV"},
-    Format{"OpenDocument Spreadsheet", "a spreadsheet", "save it as CSV"},
-    Format{"Microsoft Word", "a Word document", "save it as plain text"},
-    Format{"PDF document", "a PDF", kExtract},
-    Format{"PNG image", "a PNG image", kLeaveOut},
-    Format{"JPEG image", "a JPEG image", kLeaveOut},
-    Format{"NumPy ", "a NumPy file", "write ids with astype(uint16).tofile to a .bin"},
-    Format{"Apache Parquet", "a Parquet file",
-           "convert it to JSONL: python -c \"import pandas, sys; pandas.read_parquet(sys.argv[1])"
-           ".to_json('data.jsonl', orient='records', lines=True)\" FILE"}};
+    OtherFormat{"Zstandard compressed data", "a zstd file", kUnpack},
+    OtherFormat{"bzip2 compressed data", "a bzip2 file", kUnpack},
+    OtherFormat{"XZ compressed data", "an xz file", kUnpack},
+    OtherFormat{"tar archive", "a tar archive", "unpack it with tar -xf, and name the folder"},
+    OtherFormat{"Zip archive", "a zip archive or a PyTorch file",
+                "unpack an archive with unzip, and convert a model to safetensors"},
+    OtherFormat{"7-zip archive", "a 7-Zip archive", kUnpack},
+    OtherFormat{"Microsoft Excel", "a spreadsheet", "save it as CSV"},
+    OtherFormat{"OpenDocument Spreadsheet", "a spreadsheet", "save it as CSV"},
+    OtherFormat{"Microsoft Word", "a Word document", "save it as plain text"},
+    OtherFormat{"PDF document", "a PDF", kExtract},
+    OtherFormat{"PNG image", "a PNG image", kLeaveOut},
+    OtherFormat{"JPEG image", "a JPEG image", kLeaveOut},
+    OtherFormat{"NumPy ", "a NumPy file", "write ids with astype(uint16).tofile to a .bin"},
+    OtherFormat{
+        "Apache Parquet", "a Parquet file",
+        "convert it to JSONL: python -c \"import pandas, sys; pandas.read_parquet(sys.argv[1])"
+        ".to_json('data.jsonl', orient='records', lines=True)\" FILE"}};
 
-[[noreturn]] void refuse_as(const Format& format, std::string_view name, std::string_view wanted) {
+[[noreturn]] void refuse_as(const OtherFormat& format, std::string_view name,
+                            std::string_view wanted) {
   refuse(name, "this is ", format.what, ", not ", wanted, "; ", format.cure);
 }
 
@@ -67,7 +69,7 @@ std::string file_kind(std::string_view bytes) {
 }
 
 void refuse_lookalikes(std::string_view bytes, std::string_view name, std::string_view wanted) {
-  for (const Format& format : kLookalikes) {
+  for (const OtherFormat& format : kLookalikes) {
     if (bytes.starts_with(format.sign)) refuse_as(format, name, wanted);
   }
 }
@@ -75,7 +77,7 @@ void refuse_lookalikes(std::string_view bytes, std::string_view name, std::strin
 void refuse_other_formats(std::string_view bytes, std::string_view name, std::string_view wanted) {
   refuse_lookalikes(bytes, name, wanted);
   const std::string kind = file_kind(bytes);
-  for (const Format& format : kMistaken) {
+  for (const OtherFormat& format : kMistaken) {
     if (kind.find(format.sign) != std::string::npos) refuse_as(format, name, wanted);
   }
 }

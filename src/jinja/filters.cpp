@@ -17,7 +17,7 @@ namespace {
 const Value kNone = Value::none();
 const Value kFalse = Value::boolean(false);
 
-Value generator(Items items) { return Value::sequence(Kind::generator, std::move(items)); }
+Value as_generator(Items items) { return Value::sequence(Kind::generator, std::move(items)); }
 
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
@@ -106,7 +106,7 @@ Value unique(const Value& value, const Call& call) {
     keys.push_back(pair.first);
     items.push_back(pair.second);
   }
-  return generator(std::move(items));
+  return as_generator(std::move(items));
 }
 
 /// The call that a filter makes for each item: the argument at `first` names it, and gets the rest.
@@ -117,7 +117,7 @@ Call inner_call(const Call& call, size_t first) {
 }
 
 Value map(const Value& value, const Call& call) {
-  if (!value.is_true()) return generator({});
+  if (!value.is_true()) return as_generator({});
   ItemsBuilder mapped;
   if (call.positional.empty()) {
     const auto [path, fallback] = call.bind({{"attribute"}, {"default", kNone}});
@@ -127,12 +127,12 @@ Value map(const Value& value, const Call& call) {
     if (filter.name == "map") unsupported("map inside map");
     for (const Value& item : value.iterate()) mapped.add(apply_filter(item, filter));
   }
-  return generator(mapped.take());
+  return as_generator(mapped.take());
 }
 
 /// select, reject, selectattr and rejectattr.
 Value select(const Value& value, const Call& call) {
-  if (!value.is_true()) return generator({});
+  if (!value.is_true()) return as_generator({});
   const size_t paths = call.name.ends_with("attr") ? 1 : 0;
   if (call.positional.size() < paths) fail(call.name, " has too few arguments");
   const bool has_test = call.positional.size() > paths;
@@ -143,7 +143,7 @@ Value select(const Value& value, const Call& call) {
     const bool passes = has_test ? apply_test(tested, inner_call(call, paths)) : tested.is_true();
     if (passes == call.name.starts_with("select")) kept.push_back(item);
   }
-  return generator(std::move(kept));
+  return as_generator(std::move(kept));
 }
 
 Value join(const Value& value, const Call& call) {
@@ -268,7 +268,7 @@ Value reverse(const Value& value, const Call& call) {
   call.expect_no_arguments();
   const Value whole = value.is(Kind::string) ? value : Value::list(value.iterate());
   const Value backwards = slice_of(whole, kNone, kNone, Value::integer(-1), call.budget);
-  return value.is(Kind::string, Kind::generator) ? backwards : generator(backwards.items());
+  return value.is(Kind::string, Kind::generator) ? backwards : as_generator(backwards.items());
 }
 
 Value absolute(const Value& value) {
@@ -277,7 +277,7 @@ Value absolute(const Value& value) {
 Value to_list(const Value& value) { return Value::list(value.iterate()); }
 Value to_string(const Value& value) { return Value::string(to_text(value)); }
 Value items(const Value& value) {
-  return generator(value.is(Kind::undefined) ? Items{} : value.pairs());
+  return as_generator(value.is(Kind::undefined) ? Items{} : value.pairs());
 }
 
 template <Value (*filter)(const Value&)>

@@ -10,8 +10,6 @@
 namespace hs::jinja {
 namespace {
 
-using Type = Token::Type;
-
 constexpr std::string_view kDigits = "0123456789";
 constexpr size_t kLongestName = 256;
 
@@ -63,7 +61,7 @@ class Lexer {
       text_before(at);
       if (!rest_.empty()) tag();
     }
-    tokens_.push_back({Type::end, line_});
+    tokens_.push_back({Token::Type::end, line_});
     return std::move(tokens_);
   }
 
@@ -99,7 +97,8 @@ class Lexer {
                (last_line > 0 || starts_line_) && strip_left(text.substr(last_line)).empty()) {
       text = text.substr(0, last_line);
     }
-    if (!text.empty()) tokens_.push_back({Type::text, line_, {}, Value::string(std::string{text})});
+    if (!text.empty())
+      tokens_.push_back({Token::Type::text, line_, {}, Value::string(std::string{text})});
     advance(size);
   }
 
@@ -135,13 +134,13 @@ class Lexer {
     if (!accept("-")) accept("+");
     if (opening == "{#") return comment();
     const std::string closing = opening == "{{" ? "}}" : "%}";
-    tokens_.push_back({Type::symbol, line_, opening});
+    tokens_.push_back({Token::Type::symbol, line_, opening});
     const int first_line = line_;
     for (skip_spaces(); brackets_ > 0 || !accept_end(closing); skip_spaces()) {
       if (rest_.empty()) fail("the ", opening, " of line ", first_line, " has no ", closing);
       token();
     }
-    tokens_.push_back({Type::symbol, tokens_.back().line, closing});
+    tokens_.push_back({Token::Type::symbol, tokens_.back().line, closing});
   }
 
   void comment() {
@@ -173,7 +172,7 @@ class Lexer {
     size_t size = 0;
     while (is_identifier(rest_.substr(size, 1))) ++size;
     if (size > kLongestName) unsupported("a name of over ", kLongestName, " characters");
-    const Type type = size > 0 ? Type::name : Type::symbol;
+    const Token::Type type = size > 0 ? Token::Type::name : Token::Type::symbol;
     if (size == 0) size = symbol_size();
     tokens_.push_back({type, line_, std::string{rest_.substr(0, size)}});
     advance(size);
@@ -201,7 +200,7 @@ class Lexer {
       rest.remove_prefix(1);
       text += c == '\\' ? take_escape(rest) : std::string{c};
     }
-    tokens_.push_back({Type::literal, line_, {}, Value::string(std::move(text))});
+    tokens_.push_back({Token::Type::literal, line_, {}, Value::string(std::move(text))});
     advance(rest_.size() - rest.size() + 1);
   }
 
@@ -219,8 +218,10 @@ class Lexer {
     const bool is_float = read.ptr != first + digits;
     if (!is_float) read = std::from_chars(first, last, whole);
     if (read.ec != std::errc{}) unsupported("a number of this size");
-    tokens_.push_back(
-        {Type::literal, line_, {}, is_float ? Value::floating(real) : Value::integer(whole)});
+    tokens_.push_back({Token::Type::literal,
+                       line_,
+                       {},
+                       is_float ? Value::floating(real) : Value::integer(whole)});
     advance(read.ptr - first);
   }
 

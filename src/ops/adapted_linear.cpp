@@ -15,7 +15,7 @@
 namespace hs {
 namespace {
 
-constexpr const char* kName = "adapted_linear";
+constexpr const char* kAdaptedLinear = "adapted_linear";
 // Tensor cores need rows of whole 16-byte units.
 constexpr int64_t kAlignedRank = 8;
 
@@ -25,10 +25,11 @@ void check_adapters(const Tensor& x, const Tensor& weight,
     result_type(kLinear, {x, a, b});
     require(a.rank() == 2 && b.rank() == 2 && a.dim(0) > 0 && a.dim(1) == weight.dim(1) &&
                 b.dim(1) == a.dim(0),
-            kName, "an adapter has the shapes ", a.shape(), " and ", b.shape(),
+            kAdaptedLinear, "an adapter has the shapes ", a.shape(), " and ", b.shape(),
             ", but needs [rank, ", weight.dim(1), "] and [rows, rank]");
-    require(first_row >= 0 && first_row + b.dim(0) <= weight.dim(0), kName, "an adapter has ",
-            b.dim(0), " rows from row ", first_row, ", but the weight has ", weight.dim(0));
+    require(first_row >= 0 && first_row + b.dim(0) <= weight.dim(0), kAdaptedLinear,
+            "an adapter has ", b.dim(0), " rows from row ", first_row, ", but the weight has ",
+            weight.dim(0));
   }
 }
 
@@ -142,7 +143,7 @@ Tensor through_merged_weight(const Tensor& x, const Tensor& weight, const Tensor
   std::vector<size_t> factors(inputs.size() - 1);
   std::iota(factors.begin(), factors.end(), 1);
   // The sum is made again, since keeping it would double the memory that the weights take.
-  return record(kName, inputs, y, [=](const Backward& node) {
+  return record(kAdaptedLinear, inputs, y, [=](const Backward& node) {
     {
       const SideStream side = side_stream_if_leaves(node, factors);
       stacked.backward(node, x, recipe);
@@ -200,7 +201,7 @@ Tensor ops::adapted_linear(const Tensor& x, const Tensor& weight, const Tensor& 
   const std::string_view obstacle = pays ? why_not_merged(weight, bias, adapters) : "";
   if (pays && obstacle.empty()) {
     check_adapters(x, weight, adapters);
-    log.note(kName, "through a merged weight");
+    log.note(kAdaptedLinear, "through a merged weight");
     std::vector<LoraAdapter> rounded = adapters;
     for (LoraAdapter& adapter : rounded) {
       adapter.a = autocast_to(adapter.a, dtype);
@@ -209,7 +210,7 @@ Tensor ops::adapted_linear(const Tensor& x, const Tensor& weight, const Tensor& 
     return through_merged_weight(autocast_to(x, dtype), autocast_to(weight, dtype),
                                  autocast_to(bias, dtype), rounded);
   }
-  log.note(kName, "as separate products", obstacle);
+  log.note(kAdaptedLinear, "as separate products", obstacle);
   const LowRankFactors update = low_rank_factors(x, weight, adapters);
   return add(linear(x, weight, bias), linear(update.inputs, update.weight));
 }

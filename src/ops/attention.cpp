@@ -55,7 +55,7 @@ void adapt_mask(AttentionKernel kernel, AttentionProblem& p, AttentionMask& mask
   if (mask.bias) mask.bias = autocast_to(broadcast_to(mask.bias, shape_of(p.bias)), p.dtype);
 }
 
-struct Saved {
+struct SavedAttention {
   AttentionProblem problem;
   AttentionKernel kernel;
   DropoutDraw draw;
@@ -67,7 +67,7 @@ struct Saved {
   std::optional<Rotation> rotation;
 };
 
-Tensor room_for_bias_gradient(const Saved& saved) {
+Tensor room_for_bias_gradient(const SavedAttention& saved) {
   const AttentionProblem& p = saved.problem;
   if (!p.has_bias_gradient) return {};
   return saved.kernel == AttentionKernel::cudnn
@@ -75,7 +75,7 @@ Tensor room_for_bias_gradient(const Saved& saved) {
              : Tensor::zeros(saved.y.context(), {p.batch, p.heads, p.queries, p.keys});
 }
 
-void attention_backward(const Saved& saved, const Backward& node) {
+void attention_backward(const SavedAttention& saved, const Backward& node) {
   const AttentionProblem& p = saved.problem;
   const Context& context = saved.y.context();
   const Tensor dy = aligned(node.gradient());
@@ -130,14 +130,14 @@ Tensor attend_fused(AttentionProblem p, Sources x, AttentionMask mask,
   for (Tensor& source : x) source = aligned(source);
   if (mask.bias) mask.bias = aligned(mask.bias);
 
-  const Saved saved{p,
-                    kernel,
-                    draw,
-                    x,
-                    mask,
-                    uninitialized(context, {p.batch, p.queries, p.width()}, p.dtype),
-                    {context, p.batch * p.heads * p.queries},
-                    rotation};
+  const SavedAttention saved{p,
+                             kernel,
+                             draw,
+                             x,
+                             mask,
+                             uninitialized(context, {p.batch, p.queries, p.width()}, p.dtype),
+                             {context, p.batch * p.heads * p.queries},
+                             rotation};
   launch_pass(context, kernel,
               kernels::AttentionForward{p, draw.key(), locate(x, p, in), in(mask), out(saved.y),
                                         saved.log_sum_exp.data()});

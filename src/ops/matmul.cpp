@@ -7,10 +7,10 @@
 namespace hs {
 namespace {
 
-enum Input : uint8_t { kA, kB, kBias };
+enum ProductInput : uint8_t { kA, kB, kBias };
 
 /// Each factor is kept only if the other one needs a gradient, so a frozen layer holds no input.
-struct Saved {
+struct SavedProduct {
   kernels::MatmulShape shape;
   MatmulRecipe recipe;
   Tensor a;
@@ -18,7 +18,7 @@ struct Saved {
   Product::FusedBackward fused;
 };
 
-void parameter_gradients(const Saved& p, const Backward& node, const Tensor& dy) {
+void parameter_gradients(const SavedProduct& p, const Backward& node, const Tensor& dy) {
   const kernels::Matmul product{weight_gradient(p.shape), in(dy), in(p.a)};
   if (p.shape.transpose_b && queue_gradients(node, kB, kBias, product, {dy, p.a})) return;
   const SideStream side = side_stream_if_leaves(node, {kB, kBias});
@@ -26,7 +26,7 @@ void parameter_gradients(const Saved& p, const Backward& node, const Tensor& dy)
   p.recipe.parameter_gradients(p.shape, p.a, dy, db, gradient_target(node, kBias));
 }
 
-void product_backward(const Saved& p, const Backward& node) {
+void product_backward(const SavedProduct& p, const Backward& node) {
   const Tensor dy = p.fused ? aligned(node.gradient()) : node.gradient();
   if (node.needs(kB) || node.needs(kBias)) parameter_gradients(p, node, dy);
   if (!node.needs(kA)) return;
@@ -62,8 +62,8 @@ Tensor Product::room_for_result() const {
 }
 
 Tensor Product::recorded(const Op& op, const Tensor& y, FusedBackward fused) const {
-  const Saved saved{shape(), recipe, b.requires_grad() ? a : Tensor{},
-                    a.requires_grad() ? b : Tensor{}, std::move(fused)};
+  const SavedProduct saved{shape(), recipe, b.requires_grad() ? a : Tensor{},
+                           a.requires_grad() ? b : Tensor{}, std::move(fused)};
   Tensor result = record(op.name, {a, b, bias}, y,
                          [saved](const Backward& node) { product_backward(saved, node); });
   // A gated epilogue halves the width, but the gradient is still that of the product.

@@ -7,9 +7,9 @@
 namespace hs {
 namespace {
 
-enum Input : uint8_t { kX, kBranch, kWeight, kBias };
+enum NormInput : uint8_t { kX, kBranch, kNormWeight, kNormBias };
 
-struct Saved {
+struct SavedNorm {
   kernels::NormShape shape;
   /// The sum, or its standardized rows.
   Tensor rows;
@@ -30,7 +30,7 @@ struct Gradients {
   Tensor dwide_y;
 };
 
-Gradients gradients_of(const Saved& saved, const Backward& node) {
+Gradients gradients_of(const SavedNorm& saved, const Backward& node) {
   const Tensor& dy = node.gradient(0);
   const Tensor dsum = saved.has_sum ? node.gradient(1) : Tensor{};
   const Tensor dwide_y = saved.has_wide_y ? node.gradient(saved.has_sum ? 2 : 1) : Tensor{};
@@ -39,7 +39,7 @@ Gradients gradients_of(const Saved& saved, const Backward& node) {
   return {dy, dsum, dwide_y};
 }
 
-void norm_backward(const Saved& saved, const Backward& node) {
+void norm_backward(const SavedNorm& saved, const Backward& node) {
   const Context& context = saved.rows.context();
   const auto [dy, dsum, dwide_y] = gradients_of(saved, node);
   if (!dy) {
@@ -51,12 +51,12 @@ void norm_backward(const Saved& saved, const Backward& node) {
   }
   const int64_t parts = state_of(context).executor.with_target(
       [&](const auto& target) { return norm_backward_parts(target, saved.shape); });
-  const auto parts_of = [&](Input input) {
+  const auto parts_of = [&](NormInput input) {
     return node.needs(input) ? uninitialized(context, {parts, saved.shape.width}, DType::fp32)
                              : Tensor{};
   };
-  const Tensor dweight_parts = parts_of(kWeight);
-  const Tensor dbias_parts = parts_of(kBias);
+  const Tensor dweight_parts = parts_of(kNormWeight);
+  const Tensor dbias_parts = parts_of(kNormBias);
   const kernels::NormBackward args{.shape = saved.shape,
                                    .parts = parts,
                                    .dropout = saved.dropout(),
@@ -73,8 +73,8 @@ void norm_backward(const Saved& saved, const Backward& node) {
                                    .is_standardized = saved.is_standardized};
   if (parts > 0) launch(context, args);
 
-  if (dweight_parts) add_parts(node, kWeight, dweight_parts);
-  if (dbias_parts) add_parts(node, kBias, dbias_parts);
+  if (dweight_parts) add_parts(node, kNormWeight, dweight_parts);
+  if (dbias_parts) add_parts(node, kNormBias, dbias_parts);
 }
 
 void require_row(const Op& op, const char* name, const Tensor& row, const Tensor& x) {
@@ -96,14 +96,14 @@ Residual fused_norm(const Op& op, kernels::NormShape shape, const std::vector<Te
   // Beside a half dy, fp16 rows lose nothing that matters, and take half the memory of the sum.
   const bool standardizes =
       sum.dtype() == DType::fp32 && is_half(matmul_type) && will_record(inputs);
-  const Saved saved{shape,
-                    standardizes ? room(DType::fp16) : sum,
-                    standardizes,
-                    inputs[kWeight],
-                    {context, shape.rows},
-                    static_cast<bool>(branch),
-                    static_cast<bool>(wide_y),
-                    {op, context, branch ? options.branch_dropout : 0}};
+  const SavedNorm saved{shape,
+                        standardizes ? room(DType::fp16) : sum,
+                        standardizes,
+                        inputs[kNormWeight],
+                        {context, shape.rows},
+                        static_cast<bool>(branch),
+                        static_cast<bool>(wide_y),
+                        {op, context, branch ? options.branch_dropout : 0}};
   state_of(context).log.note(op.name, "fused");
   if (shape.rows > 0) {
     launch(context,
@@ -112,8 +112,8 @@ Residual fused_norm(const Op& op, kernels::NormShape shape, const std::vector<Te
                                 .dropout = saved.dropout(),
                                 .x = in(x),
                                 .branch = in(branch),
-                                .weight = in(inputs[kWeight]),
-                                .bias = in(inputs[kBias]),
+                                .weight = in(inputs[kNormWeight]),
+                                .bias = in(inputs[kNormBias]),
                                 .sum = out(branch ? sum : Tensor{}),
                                 .y = out(y),
                                 .statistics = saved.statistics.data(),

@@ -8,7 +8,7 @@
 namespace hs {
 namespace {
 
-using Operands = kernels::StridedOperands;
+using kernels::StridedOperands;
 
 struct WalkedAxis {
   /// Whether every operand steps from the end of this axis straight into `outer`.
@@ -18,7 +18,7 @@ struct WalkedAxis {
   }
 
   int64_t size;
-  std::array<int64_t, Operands::kOutput + 1> strides;
+  std::array<int64_t, StridedOperands::kOutput + 1> strides;
 };
 
 /// The fewest axes that make the same walk, the innermost first.
@@ -31,8 +31,9 @@ std::vector<WalkedAxis> collapse_axes(const ElementwiseLaunch& work) {
     for (size_t i = 0; i < work.inputs.size(); ++i) {
       if (work.inputs[i].elements.data) next.strides[i] = work.inputs[i].strides[axis];
     }
-    next.strides[Operands::kDy] = contiguous[axis];
-    next.strides[Operands::kOutput] = (work.y.strides.empty() ? contiguous : work.y.strides)[axis];
+    next.strides[StridedOperands::kDy] = contiguous[axis];
+    next.strides[StridedOperands::kOutput] =
+        (work.y.strides.empty() ? contiguous : work.y.strides)[axis];
 
     if (!axes.empty() && axes.back().continues_into(next)) {
       axes.back().size *= next.size;
@@ -41,7 +42,8 @@ std::vector<WalkedAxis> collapse_axes(const ElementwiseLaunch& work) {
     }
   }
   // The kernel writes rows of consecutive elements, if only of one.
-  if (axes.empty() || axes.front().strides[Operands::kOutput] != 1) axes.insert(axes.begin(), {1});
+  if (axes.empty() || axes.front().strides[StridedOperands::kOutput] != 1)
+    axes.insert(axes.begin(), {1});
   return axes;
 }
 
@@ -80,20 +82,22 @@ void launch_elementwise(const Context& context, const ElementwiseLaunch& work) {
   const int64_t size = count_elements(work.shape);
   if (size == 0) return;
   const std::vector<WalkedAxis> axes = collapse_axes(work);
-  require(axes.size() <= Operands::kMostAxes, "Tensor", "an op over shape ", work.shape, " has ",
-          axes.size(), " axes that cannot be merged, over the limit of ", Operands::kMostAxes);
+  require(axes.size() <= StridedOperands::kMostAxes, "Tensor", "an op over shape ", work.shape,
+          " has ", axes.size(), " axes that cannot be merged, over the limit of ",
+          StridedOperands::kMostAxes);
 
-  Operands operands{
+  StridedOperands operands{
       .axes = static_cast<int>(axes.size()), .rows = size / axes[0].size, .y = work.y.elements};
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     operands.sizes[axis] = axes[axis].size;
-    for (int i = 0; i <= Operands::kOutput; ++i) operands.strides[i][axis] = axes[axis].strides[i];
+    for (int i = 0; i <= StridedOperands::kOutput; ++i)
+      operands.strides[i][axis] = axes[axis].strides[i];
   }
   for (size_t i = 0; i < work.inputs.size(); ++i) {
     operands.inputs[i] = work.inputs[i].elements;
     operands.constants[i] = work.inputs[i].constant;
   }
-  operands.inputs[Operands::kDy] = work.dy;
+  operands.inputs[StridedOperands::kDy] = work.dy;
   launch(context, kernels::Elementwise{work.function, work.gradient_of, operands});
 }
 

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using nlohmann::json;
+using Document = nlohmann::json;
 
 constexpr const char* kWordPieces = "vocab.txt";
 constexpr const char* kBpeVocabulary = "vocab.json";
@@ -63,15 +63,15 @@ Class class_of(const Companions& companions) {
 void name_in_config(const Class& tokenizer_class, Companions& companions) {
   if (TokenizerConfig{companions}["tokenizer_class"]) return;
   std::string& text = companions.files.try_emplace(kTokenizerConfig, "{}").first->second;
-  json config = json::parse(text);
+  Document config = Document::parse(text);
   config["tokenizer_class"] = tokenizer_class.name;
   text = config.dump(2) + '\n';
 }
 
 /// After JsonInput has checked it, whose messages name the file.
-json parse_checked(const std::string& text, const fs::path& path) {
+Document parse_checked(const std::string& text, const fs::path& path) {
   JsonInput::parse(text, path).members();
-  return json::parse(text);
+  return Document::parse(text);
 }
 
 std::vector<std::string> lines_of(const fs::path& path) {
@@ -88,22 +88,22 @@ std::vector<std::string> lines_of(const fs::path& path) {
 /// Finds a class's special tokens in its vocabulary, and lists them as added tokens.
 class SpecialNames {
  public:
-  SpecialNames(const TokenizerConfig& config, const json& vocabulary, const fs::path& path)
+  SpecialNames(const TokenizerConfig& config, const Document& vocabulary, const fs::path& path)
       : config_(config), vocabulary_(vocabulary), path_(path) {}
 
   /// The name and the id of a token that the class cannot do without.
-  json needed(const char* key, const char* usual) {
+  Document needed(const char* key, const char* usual) {
     const std::string name = add(key, usual);
     require(vocabulary_.contains(name), path_.native(), "it lacks the ", key, ", ",
             shortened(name));
-    return json::array({name, vocabulary_[name]});
+    return Document::array({name, vocabulary_[name]});
   }
 
   std::string add(const char* key, const char* usual) {
     std::string name = config_.name_at(key) ? config_.name_at(key).text() : usual;
     if (!vocabulary_.contains(name)) return name;
     const JsonInput options = config_[key];
-    json token{{"id", vocabulary_[name]}, {"content", name}, {"special", true}};
+    Document token{{"id", vocabulary_[name]}, {"content", name}, {"special", true}};
     for (const char* option : {"single_word", "lstrip", "rstrip", "normalized"}) {
       token[option] = !options.is_text() && options[option].flag();
     }
@@ -111,38 +111,38 @@ class SpecialNames {
     return name;
   }
 
-  const json& added() const { return added_; }
+  const Document& added() const { return added_; }
 
  private:
   const TokenizerConfig& config_;
-  const json& vocabulary_;
+  const Document& vocabulary_;
   const fs::path& path_;
-  json added_ = json::array();
+  Document added_ = Document::array();
 };
 
-json bert_normalizer(const TokenizerConfig& config) {
+Document bert_normalizer(const TokenizerConfig& config) {
   const JsonInput accents = config["strip_accents"];
   return {{"type", "BertNormalizer"},
           {"clean_text", true},
           {"handle_chinese_chars", config["tokenize_chinese_chars"].flag(true)},
-          {"strip_accents", accents ? json(accents.flag()) : json()},
+          {"strip_accents", accents ? Document(accents.flag()) : Document()},
           {"lowercase", config["do_lower_case"].flag(true)}};
 }
 
-json byte_level(const TokenizerConfig& config) {
+Document byte_level(const TokenizerConfig& config) {
   return {{"type", "ByteLevel"},
           {"add_prefix_space", config["add_prefix_space"].flag()},
           {"trim_offsets", true}};
 }
 
-json bert_from(const fs::path& path, const TokenizerConfig& config) {
-  json vocabulary = json::object();
+Document bert_from(const fs::path& path, const TokenizerConfig& config) {
+  Document vocabulary = Document::object();
   int32_t id = 0;
   for (const std::string& token : lines_of(path)) vocabulary[token] = id++;
   SpecialNames special{config, vocabulary, path};
-  const json unk = special.needed("unk_token", "[UNK]");
-  const json cls = special.needed("cls_token", "[CLS]");
-  const json sep = special.needed("sep_token", "[SEP]");
+  const Document unk = special.needed("unk_token", "[UNK]");
+  const Document cls = special.needed("cls_token", "[CLS]");
+  const Document sep = special.needed("sep_token", "[SEP]");
   special.add("pad_token", "[PAD]");
   special.add("mask_token", "[MASK]");
   return {{"version", "1.0"},
@@ -159,18 +159,18 @@ json bert_from(const fs::path& path, const TokenizerConfig& config) {
             {"vocab", vocabulary}}}};
 }
 
-json roberta_from(const fs::path& path, const TokenizerConfig& config) {
-  const json vocabulary = parse_checked(read_document(path, limits::kTokenizerBytes), path);
+Document roberta_from(const fs::path& path, const TokenizerConfig& config) {
+  const Document vocabulary = parse_checked(read_document(path, limits::kTokenizerBytes), path);
   std::vector<std::string> merges = lines_of(path.parent_path() / kBpeMerges);
   std::erase_if(
       merges, [](const std::string& line) { return line.empty() || line.starts_with("#version"); });
   SpecialNames special{config, vocabulary, path};
-  const json cls = special.needed("cls_token", "<s>");
-  const json sep = special.needed("sep_token", "</s>");
+  const Document cls = special.needed("cls_token", "<s>");
+  const Document sep = special.needed("sep_token", "</s>");
   special.add("unk_token", "<unk>");
   special.add("pad_token", "<pad>");
   special.add("mask_token", "<mask>");
-  json post_processor = byte_level(config);
+  Document post_processor = byte_level(config);
   post_processor.update({{"type", "RobertaProcessing"}, {"cls", cls}, {"sep", sep}});
   return {{"version", "1.0"},
           {"added_tokens", special.added()},
@@ -191,25 +191,25 @@ std::string from_older_file(const fs::path& path, Kind kind, const TokenizerConf
 }
 
 /// SentencePiece drops the spaces at the ends of a text, which Flan-T5's own file would keep.
-json sentencepiece_stages(const JsonInput& root, bool adds_prefix_space) {
-  json normalizer;
+Document sentencepiece_stages(const JsonInput& root, bool adds_prefix_space) {
+  Document normalizer;
   for (const JsonInput& step : steps_of(root["normalizer"], "normalizers")) {
     if (step["type"].text() != "Precompiled") continue;
     normalizer = {{"type", "Precompiled"},
                   {"precompiled_charsmap", step["precompiled_charsmap"].text()}};
   }
-  const json metaspace{{"type", "Metaspace"},
-                       {"replacement", kSpaceMark},
-                       {"prepend_scheme", adds_prefix_space ? "always" : "never"},
-                       {"split", true}};
-  const json steps = json::array({{{"type", "WhitespaceSplit"}}, metaspace});
+  const Document metaspace{{"type", "Metaspace"},
+                           {"replacement", kSpaceMark},
+                           {"prepend_scheme", adds_prefix_space ? "always" : "never"},
+                           {"split", true}};
+  const Document steps = Document::array({{{"type", "WhitespaceSplit"}}, metaspace});
   return {{"normalizer", normalizer},
           {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", steps}}},
           {"decoder", metaspace}};
 }
 
 /// The stages that the class puts in place of the file's. A file of another kind keeps its own.
-json stages_of(Kind kind, const JsonInput& root, const TokenizerConfig& config) {
+Document stages_of(Kind kind, const JsonInput& root, const TokenizerConfig& config) {
   const JsonInput model = root["model"];
   if (kind == Kind::bert && model["max_input_chars_per_word"]) {
     return {{"normalizer", bert_normalizer(config)}};
@@ -219,7 +219,7 @@ json stages_of(Kind kind, const JsonInput& root, const TokenizerConfig& config) 
   if (kind == Kind::xlm_roberta && model["unk_id"]) {
     return sentencepiece_stages(root, config["add_prefix_space"].flag(true));
   }
-  return json::object();
+  return Document::object();
 }
 
 }  // namespace
@@ -241,9 +241,9 @@ std::string build_as_class(Companions& companions) {
 
   std::string text = read_document(path, limits::kTokenizerBytes);
   if (chosen.kind == Kind::other) return text;
-  const json stages = stages_of(chosen.kind, JsonInput::parse(text, path), config);
+  const Document stages = stages_of(chosen.kind, JsonInput::parse(text, path), config);
   if (!stages.empty()) name_in_config(chosen, companions);
-  json tokenizer = json::parse(text);
+  Document tokenizer = Document::parse(text);
   bool changed = false;
   for (const auto& [name, stage] : stages.items()) {
     changed |= std::exchange(tokenizer[name], stage) != stage;

@@ -13,8 +13,6 @@ namespace {
 
 using Ids = std::vector<int32_t>;
 
-constexpr int32_t kNoToken = BpeModel::kNoToken;
-
 /// Up to the next run of space marks.
 size_t first_part_size(std::string_view word) {
   size_t marks = 0;

@@ -9,8 +9,6 @@
 namespace hs {
 namespace {
 
-constexpr int32_t kNoToken = BpeModel::kNoToken;
-
 int32_t id_in(const JsonInput& value) {
   return static_cast<int32_t>(value.integer(0, limits::kVocabulary - 1));
 }

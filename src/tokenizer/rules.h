@@ -23,10 +23,10 @@
 
 namespace hs {
 
+inline constexpr int32_t kNoToken = -1;
+
 /// The "model" of a tokenizer.json, if it is a BPE.
 struct BpeModel {
-  static constexpr int32_t kNoToken = -1;
-
   Merges merges;
   /// A word that is a token is not put together from its symbols.
   bool ignore_merges = false;

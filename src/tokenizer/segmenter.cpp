@@ -35,8 +35,6 @@ class Trie {
   }
 
  private:
-  static constexpr int32_t kNoToken = -1;
-
   static size_t edge(size_t node, char byte) { return node << 8 | static_cast<uint8_t>(byte); }
 
   std::unordered_map<size_t, size_t> children_;  // by edge

@@ -44,7 +44,7 @@ HS_SUITE(Fp8Training, Fp8TrainingTest,
 TEST_P(Fp8Training, FollowsBf16AndLogsEachLayer) {
   write_story();
   const double in_bf16 = last_loss_of("--set amp.precision=bf16");
-  EXPECT_THAT(text("stderr"), HasSubstr("amp.fp8_small_layers have no effect"));
+  EXPECT_THAT(text("stderr"), HasSubstr("amp.fp8_small_layers affect only the fp8 row"));
   const double in_fp8 = last_loss_of("");
   EXPECT_NE(in_fp8, in_bf16);
   EXPECT_NEAR(in_fp8, in_bf16, 0.05 * in_bf16);

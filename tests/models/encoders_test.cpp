@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 using testing::ElementsAre;
-using Tensors = std::map<std::string, Tensor>;
+using TensorsByName = std::map<std::string, Tensor>;
 
 std::vector<double> values_of(const Tensor& tensor) {
   const std::vector<float> values = tensor.to_floats();
@@ -66,7 +66,7 @@ class EncoderTest : public DeviceTest {
     make_model(parameters, config, {});
     fs::remove_all(folder());
     export_to_hugging_face(folder(), parameters, config);
-    change_tensors([&](Tensors& tensors) {
+    change_tensors([&](TensorsByName& tensors) {
       for (auto& [name, tensor] : tensors) {
         std::vector<float> values(tensor.size());
         const double phase = std::accumulate(name.begin(), name.end(), 0.0);
@@ -79,8 +79,8 @@ class EncoderTest : public DeviceTest {
     });
   }
 
-  void change_tensors(const std::function<void(Tensors&)>& change) const {
-    Tensors tensors;
+  void change_tensors(const std::function<void(TensorsByName&)>& change) const {
+    TensorsByName tensors;
     const SafetensorsFile file{folder() / "model.safetensors"};
     for (const std::string& name : file.names()) tensors[name] = file.read(context(), name);
     change(tensors);
@@ -292,8 +292,8 @@ TEST_P(Encoders, AdaptersMergeIntoTheSameLogits) {
 TEST_P(Encoders, ABertLoadsByItsOldNamesAndWithoutItsPrefix) {
   write_folder(small_bert());
   const std::vector<double> expected = loaded_logits();
-  change_tensors([&](Tensors& tensors) {
-    Tensors renamed{{"embeddings.position_ids", ints({1, 2}, {0, 1})}};
+  change_tensors([&](TensorsByName& tensors) {
+    TensorsByName renamed{{"embeddings.position_ids", ints({1, 2}, {0, 1})}};
     for (const auto& [whole, tensor] : tensors) {
       std::string name = whole.starts_with("bert.") ? whole.substr(5) : whole;
       if (name.ends_with("Norm.weight")) name.replace(name.size() - 6, 6, "gamma");
@@ -335,9 +335,11 @@ TEST_P(Encoders, AT5LoadsAsEitherVersionOfTransformersWritesIt) {
   EXPECT_EQ(loaded_logits(), expected);
   patch_config(R"({"scale_decoder_outputs": false, "tie_word_embeddings": true,
                    "dense_act_fn": "gelu_new", "is_gated_act": true})");
-  change_tensors([](Tensors& t) { t["encoder.embed_tokens.weight"] = t.at("shared.weight"); });
+  change_tensors(
+      [](TensorsByName& t) { t["encoder.embed_tokens.weight"] = t.at("shared.weight"); });
   EXPECT_EQ(loaded_logits(), expected);
-  change_tensors([](Tensors& t) { t["decoder.embed_tokens.weight"] = t.at("lm_head.weight"); });
+  change_tensors(
+      [](TensorsByName& t) { t["decoder.embed_tokens.weight"] = t.at("lm_head.weight"); });
   EXPECT_TRUE(
       throws([&] { loaded_logits(); }, "decoder.embed_tokens.weight differs from shared.weight"));
 }

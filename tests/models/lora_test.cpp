@@ -8,13 +8,7 @@
 namespace hs::test {
 namespace {
 
-using Doubles = std::vector<double>;
 using enum LoraTarget;
-
-Doubles doubles(const Tensor& tensor) {
-  const std::vector<float> values = tensor.to_floats();
-  return {values.begin(), values.end()};
-}
 
 /// y = x (w + 2 b a)' + bias in float64, and the gradients of sum(y * dy).
 struct AdaptedReference {
@@ -121,16 +115,16 @@ TEST_P(AdaptedLinear, DropoutReachesOnlyTheAdapter) {
              "2 rows from row 1, but the weight has 2"));
 }
 
-constexpr TransformerConfig kLlama{.vocab_size = 11,
-                                   .dim = 16,
-                                   .layers = 2,
-                                   .kv_heads = 2,
-                                   .mlp_dim = 12,
-                                   .norm = NormKind::rmsnorm,
-                                   .activation = Activation::swiglu,
-                                   .position = Position::rope,
-                                   .bias = false};
-constexpr TransformerConfig kGpt2{
+constexpr TransformerConfig kAdaptedLlama{.vocab_size = 11,
+                                          .dim = 16,
+                                          .layers = 2,
+                                          .kv_heads = 2,
+                                          .mlp_dim = 12,
+                                          .norm = NormKind::rmsnorm,
+                                          .activation = Activation::swiglu,
+                                          .position = Position::rope,
+                                          .bias = false};
+constexpr TransformerConfig kAdaptedGpt2{
     .vocab_size = 11, .dim = 8, .layers = 1, .heads = 2, .tie_embeddings = true};
 
 class LoraTest : public DeviceTest {
@@ -162,7 +156,7 @@ HS_SUITE(Lora, LoraTest, kBackends);
 
 TEST_P(Lora, AdaptersStartWithNoEffectAndAreAllThatTrains) {
   for (const bool recompute : {false, true}) {
-    TransformerConfig config = kLlama;
+    TransformerConfig config = kAdaptedLlama;
     config.recompute = recompute;
     Parameters parameters{context()};
     TinyTransformer model{parameters, config};
@@ -183,10 +177,10 @@ TEST_P(Lora, AdaptersStartWithNoEffectAndAreAllThatTrains) {
 }
 
 TEST_P(Lora, AMergedExportGivesTheSameLogitsAndLoss) {
-  for (const auto& [config, targets] : {std::pair{kLlama, std::vector<LoraTarget>{}},
-                                        {kLlama, {qkv, up, head}},
-                                        {kGpt2, {}},
-                                        {kGpt2, {q, v}}}) {
+  for (const auto& [config, targets] : {std::pair{kAdaptedLlama, std::vector<LoraTarget>{}},
+                                        {kAdaptedLlama, {qkv, up, head}},
+                                        {kAdaptedGpt2, {}},
+                                        {kAdaptedGpt2, {q, v}}}) {
     const LoraOptions options{.rank = 3, .alpha = 5, .targets = targets};
     Parameters parameters{context()};
     const TinyTransformer model = adapted(parameters, config, options);
@@ -209,8 +203,8 @@ TEST_P(Lora, AMergedExportGivesTheSameLogitsAndLoss) {
 TEST_P(Lora, TheMergeHasTheScaleAndLeavesOtherRowsAlone) {
   const LoraOptions options{.rank = 16, .alpha = 32, .targets = {q, v}};
   Parameters parameters{context()};
-  adapted(parameters, kLlama, options);
-  export_to_hugging_face(out(), parameters, kLlama, {.lora = options});
+  adapted(parameters, kAdaptedLlama, options);
+  export_to_hugging_face(out(), parameters, kAdaptedLlama, {.lora = options});
   const SafetensorsFile file{out() / "model.safetensors"};
   const auto exported = [&](const std::string& part) {
     return file.read(context(), "model.layers.1.self_attn." + part + "_proj.weight");
@@ -225,8 +219,8 @@ TEST_P(Lora, TheMergeHasTheScaleAndLeavesOtherRowsAlone) {
 TEST_P(Lora, PeftGetsOneAdapterForEachOfItsLayers) {
   const LoraOptions options{.rank = 3, .targets = {q, v, down}};
   Parameters parameters{context()};
-  adapted(parameters, kGpt2, options);
-  export_to_peft(out(), parameters, kGpt2, "base", {.lora = options});
+  adapted(parameters, kAdaptedGpt2, options);
+  export_to_peft(out(), parameters, kAdaptedGpt2, "base", {.lora = options});
   const auto config = nlohmann::json::parse(read_file(out() / "adapter_config.json"));
   EXPECT_EQ(config["target_modules"], nlohmann::json({"c_attn", "mlp.c_proj"}));
   EXPECT_EQ(config["rank_pattern"]["c_attn"], 6);
@@ -247,7 +241,7 @@ TEST_P(Lora, PeftGetsOneAdapterForEachOfItsLayers) {
 TEST_P(Lora, ATargetThatCannotBeAdaptedIsRefused) {
   const auto refuses = [&](const std::vector<LoraTarget>& targets, const std::string& message) {
     Parameters parameters{context()};
-    return throws([&] { adapted(parameters, kGpt2, {.targets = targets}); }, message);
+    return throws([&] { adapted(parameters, kAdaptedGpt2, {.targets = targets}); }, message);
   };
   EXPECT_TRUE(refuses({head}, "the head is tied"));
   EXPECT_TRUE(refuses({gate}, "only a model with swiglu"));

@@ -9,8 +9,9 @@ HS_SUITE(NormOp, OpTest, both_implementations());
 constexpr float kEps = 0.25F;
 constexpr NormOptions kOptions{.eps = kEps};
 
-const std::vector<Shape> kShapes{{5, 1},    {9, 3},    {3, 7, 46}, {19, 256},  {5, 769},  {3, 1600},
-                                 {3, 3584}, {2, 8192}, {2, 8195},  {3, 16384}, {65537, 8}};
+const std::vector<Shape> kNormShapes{{5, 1},    {9, 3},     {3, 7, 46}, {19, 256},
+                                     {5, 769},  {3, 1600},  {3, 3584},  {2, 8192},
+                                     {2, 8195}, {3, 16384}, {65537, 8}};
 
 OpCase layer_norm_case(const Shape& shape) {
   const int64_t width = shape.back();
@@ -21,7 +22,7 @@ OpCase layer_norm_case(const Shape& shape) {
 }
 
 TEST_P(NormOp, LayerNorm) {
-  for (const Shape& shape : kShapes) check(layer_norm_case(shape));
+  for (const Shape& shape : kNormShapes) check(layer_norm_case(shape));
 }
 
 TEST_P(NormOp, MoreWideRowsThanBlocks) { check(layer_norm_case({141, 8200})); }
@@ -32,7 +33,7 @@ TEST_P(NormOp, WideRowsReuseTheirStages) { check(layer_norm_case({270, 4104})); 
 TEST_P(NormOp, ManyRows) { check(layer_norm_case({13001, 136})); }
 
 TEST_P(NormOp, RmsNorm) {
-  for (const Shape& shape : kShapes) {
+  for (const Shape& shape : kNormShapes) {
     const int64_t width = shape.back();
     check({{shape, {width}},
            [](const Tensors& x) { return Tensors{rms_norm(x[0], x[1], kOptions)}; },

@@ -7,15 +7,8 @@
 namespace hs::test {
 namespace {
 
-using Doubles = std::vector<double>;
-
 /// Five steps in bf16 each stretch an earlier one's rounding, most where a singular value is small.
 constexpr double kNewtonSchulzTolerance = 0x1p-4;
-
-Doubles doubles(const Tensor& x) {
-  const std::vector<float> values = x.to_floats();
-  return {values.begin(), values.end()};
-}
 
 double norm_of(const Doubles& x) {
   return std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0));

@@ -6,13 +6,6 @@
 namespace hs::test {
 namespace {
 
-using Doubles = std::vector<double>;
-
-Doubles doubles(const Tensor& x) {
-  const std::vector<float> values = x.to_floats();
-  return {values.begin(), values.end()};
-}
-
 /// SGD with a momentum of 0.9, once by assignment and once in place.
 UpdateRule own_sgd(bool in_place) {
   return UpdateRule::custom({"own_sgd", {"velocity"}, [in_place](ParameterUpdate& p) {

@@ -20,7 +20,7 @@ target_link_libraries(outside PRIVATE halfstep::halfstep)
 CMAKE
 cmake -B build -G Ninja -DHALFSTEP_CUDA=OFF -DHALFSTEP_MPI=OFF -DHALFSTEP_WERROR=ON
 # With no build type, it is optimized all the same. Only the kernels need that for this test.
-ninja -C build -t commands | grep 'ops/matmul\.cpp$' | grep -q -- ' -O3 '
+ninja -C build -t commands | grep 'unity_ops_cxx\.cxx$' | grep -q -- ' -O3 '
 cmake -B build -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-DNDEBUG -DHALFSTEP_CPU_FLAGS=-O2
 cmake --build build --parallel "$(nproc)"
 build/outside

@@ -10,6 +10,13 @@
 
 namespace hs::test {
 
+using Doubles = std::vector<double>;
+
+inline Doubles doubles(const Tensor& tensor) {
+  const std::vector<float> values = tensor.to_floats();
+  return {values.begin(), values.end()};
+}
+
 /// Twice the spacing of the type's values near 1; for fp32, room for the order of long sums.
 double tolerance_of(DType dtype);
 

@@ -9,6 +9,7 @@ target_link_libraries(halfstep_commands
   PUBLIC halfstep_run halfstep halfstep_run_internals
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog)
 target_compile_options(halfstep_commands PRIVATE ${HALFSTEP_LIGHT_OPTIMIZATION})
+halfstep_compile_by_folder(halfstep_commands)
 halfstep_precompile(halfstep_commands <nlohmann/json.hpp> <spdlog/logger.h>)
 target_compile_definitions(halfstep_commands PRIVATE HALFSTEP_VERSION="${PROJECT_VERSION}")
 if(HALFSTEP_WITH_CUDA)
