@@ -20,6 +20,11 @@ class GradientLoansTest : public DeviceTest {
 
   static Amp amp() { return {precision(), OptLevel::O1, {.small_layers = true}}; }
 
+  /// What an MLP borrows at least, for each hidden value. Hopper's FP8 kernels keep 8-bit slopes.
+  static int64_t bytes_of_slope() {
+    return device().is_cuda() && precision() == Precision::fp8 ? 1 : 2;
+  }
+
   static FeedForward add_mlp(Parameters& parameters, int64_t dim, int64_t width, int64_t parts) {
     const std::string name = std::to_string(parameters.all().size());
     const Linear up{parameters, name + ".up", dim, parts * width};
@@ -67,7 +72,8 @@ TEST_P(Loans, SaveMemoryAndChangeNoBitInAnyOrderOfLayers) {
       const Outcome plain = differentiate(order, activation, false);
       const Outcome lent = differentiate(order, activation, true);
       EXPECT_TRUE(same_bits(lent.gradients, plain.gradients));
-      EXPECT_LE(lent.bytes_after_forward, plain.bytes_after_forward - 2 * 144 * 256 * 2);
+      EXPECT_GE(plain.bytes_after_forward - lent.bytes_after_forward,
+                bytes_of_slope() * 2 * 144 * 256);
     }
   }
 }
@@ -76,7 +82,7 @@ TEST_P(Loans, AStepLendsNoGradientThatTheProgramHolds) {
   const auto peak_of_step = [](bool holds) {
     const Context context = fresh_context();
     Parameters parameters{context, amp()};
-    const Tensor lender = parameters.add("lender", Tensor::zeros(context, {1 << 23}));
+    const Tensor lender = parameters.add("lender", Tensor::zeros(context, {1 << 24}));
     const FeedForward mlp = add_mlp(parameters, 16, 4096, 1);
     const Optimizer optimizer{parameters, UpdateRule::sgd()};
     backward(sum(lender));
@@ -84,10 +90,10 @@ TEST_P(Loans, AStepLendsNoGradientThatTheProgramHolds) {
     TrainStep step{optimizer, [&](const Batch& batch) {
                      return mean(feed_forward(batch.inputs, mlp, Activation::relu));
                    }};
-    step({randn(context, {4096, 16})});
+    step({randn(context, {GradientLoans::kLeastBytes / 4096 / bytes_of_slope(), 16})});
     step.finish();
     if (held) {
-      EXPECT_EQ(sum(held).item(), 1 << 23);
+      EXPECT_EQ(sum(held).item(), 1 << 24);
     }
     return context.memory().peak_bytes;
   };
