@@ -12,8 +12,8 @@
 namespace hs {
 namespace {
 
-constexpr int64_t kBytes = 256;
-constexpr int64_t kFewestTokens = kBytes + 1;
+constexpr int64_t kByteTokens = 256;
+constexpr int64_t kFewestTokens = kByteTokens + 1;
 constexpr int64_t kMostTokens = 1 << 20;
 /// Longer words are learned from in parts, so that a text with no spaces makes no endless tokens.
 constexpr size_t kLongestToken = 256;
@@ -228,8 +228,8 @@ std::vector<MergedBytes> learn_merges(int64_t vocab_size, const ReadTexts& read)
   require(vocab_size <= kMostTokens, "BPE", "a vocabulary of ", vocab_size,
           " is over the limit of ", kMostTokens);
   Corpus corpus{count_words(count_phrases(read))};
-  std::vector<std::string> tokens(kBytes);
-  for (int byte = 0; byte < kBytes; ++byte) tokens[byte] = static_cast<char>(byte);
+  std::vector<std::string> tokens(kByteTokens);
+  for (int byte = 0; byte < kByteTokens; ++byte) tokens[byte] = static_cast<char>(byte);
   std::vector<MergedBytes> merges;
   for (int64_t size = kFewestTokens; size < vocab_size; ++size) {
     const std::optional<Pair> pair = corpus.most_frequent();
