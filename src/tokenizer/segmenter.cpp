@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "src/base/utf8.h"
+#include "src/tokenizer/rules.h"
 #include "src/tokenizer/steps.h"
 
 namespace hs {
