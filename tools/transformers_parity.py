@@ -88,6 +88,11 @@ def mixed_text(size: int) -> str:
     return text
 
 
+def as_read(text: str) -> str:
+    """What Halfstep reads from a file of this text."""
+    return text.replace("\r\n", "\n")
+
+
 def llama3_style_tokenizer(text: str) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE(ignore_merges=True))
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -161,7 +166,7 @@ class Checks:
         theirs = Tokenizer.from_file(str(tokenizer))
         width = np.uint16 if theirs.get_vocab_size() <= 1 << 16 else np.uint32
         ours = np.fromfile(self.work / "ids/tokens-000000.bin", width, offset=TOKEN_FILE_HEADER).tolist()
-        expected = theirs.encode(text.replace("\r\n", "\n")).ids  # as a text file is read
+        expected = theirs.encode(as_read(text)).ids
         return ours == expected, f"{len(ours)} token ids of {len(text.encode())} bytes"
 
     def loss(self, ours: Path, theirs: Path, ids: list[int], data: Path) -> Result:
@@ -199,15 +204,19 @@ class Checks:
         tokenizer = Tokenizer.from_file(str(self.model / "tokenizer.json"))
         sample = PROSE + text[:1200]
         data = self.write("sample.txt", sample)
-        yield self.loss(self.model, self.model, tokenizer.encode(sample).ids, data)
+        yield self.loss(self.model, self.model, tokenizer.encode(as_read(sample)).ids, data)
         for prompt in PROMPTS:
             yield self.greedy_text(tokenizer, prompt)
 
         run, export = self.fine_tune(data), self.work / "export"
         self.halfstep("export", run, "--out", export)
-        ids = transformers.AutoTokenizer.from_pretrained(export)(sample)["input_ids"]
+        ids = transformers.PreTrainedTokenizerFast.from_pretrained(export)(as_read(sample))["input_ids"]
         passed, figures = self.loss(run, export, ids, data)
         yield passed, f"{figures}, fine-tuned and exported"
+        # A class may replace the file's pre-tokenizer, which it must then do for the export too.
+        by_class = transformers.AutoTokenizer.from_pretrained(export)(as_read(sample))["input_ids"]
+        of_base = transformers.AutoTokenizer.from_pretrained(self.model)(as_read(sample))["input_ids"]
+        yield by_class in (ids, of_base), "AutoTokenizer's ids for the export"
         yield read_run(run)
 
 
