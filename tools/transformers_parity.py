@@ -202,20 +202,20 @@ class Checks:
     def all(self, text: str) -> Iterator[Result]:
         yield self.token_ids(text)
         tokenizer = Tokenizer.from_file(str(self.model / "tokenizer.json"))
-        sample = PROSE + text[:1200]
-        data = self.write("sample.txt", sample)
-        yield self.loss(self.model, self.model, tokenizer.encode(as_read(sample)).ids, data)
+        written = PROSE + text[:1200]
+        data, sample = self.write("sample.txt", written), as_read(written)
+        yield self.loss(self.model, self.model, tokenizer.encode(sample).ids, data)
         for prompt in PROMPTS:
             yield self.greedy_text(tokenizer, prompt)
 
         run, export = self.fine_tune(data), self.work / "export"
         self.halfstep("export", run, "--out", export)
-        ids = transformers.PreTrainedTokenizerFast.from_pretrained(export)(as_read(sample))["input_ids"]
+        ids = transformers.PreTrainedTokenizerFast.from_pretrained(export)(sample)["input_ids"]
         passed, figures = self.loss(run, export, ids, data)
         yield passed, f"{figures}, fine-tuned and exported"
-        # A class may replace the file's pre-tokenizer, which it must then do for the export too.
-        by_class = transformers.AutoTokenizer.from_pretrained(export)(as_read(sample))["input_ids"]
-        of_base = transformers.AutoTokenizer.from_pretrained(self.model)(as_read(sample))["input_ids"]
+        # AutoTokenizer may depart from the export's file only as it does from the base model's.
+        by_class = transformers.AutoTokenizer.from_pretrained(export)(sample)["input_ids"]
+        of_base = transformers.AutoTokenizer.from_pretrained(self.model)(sample)["input_ids"]
         yield by_class in (ids, of_base), "AutoTokenizer's ids for the export"
         yield read_run(run)
 
