@@ -22,7 +22,7 @@ LAYERS = {
     "distributed": Layer("runtime", "ranks"),
     "tensor": Layer("distributed", "context graph precision tensor"),
     "autograd": Layer("tensor", "autocast autograd"),
-    "ops": Layer("autograd", "ops"),
+    "ops": Layer("autograd", "attention linear losses ops"),
     "nn": Layer("ops", "nn parameters"),
     "optim": Layer("nn", "adam optimizer update_rule"),
     "amp": Layer("optim", "grad_scaler"),

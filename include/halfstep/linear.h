@@ -1,0 +1,65 @@
+// The ops of linear layers.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "halfstep/tensor.h"
+
+namespace hs {
+
+#pragma GCC visibility push(default)
+
+/// A LoRA adapter. It adds scale * b a to the rows of a linear layer's weight from `first_row` on.
+struct LoraAdapter {
+  Tensor a{};  ///< [rank, in]
+  Tensor b{};  ///< [rows, rank]
+  int64_t first_row = 0;
+  float scale = 1;
+  /// The rate of a `dropout` on what the adapter reads.
+  float dropout = 0;
+};
+
+/// What a linear layer multiplies by and adds.
+struct Weight {
+  Tensor values{};  ///< [out, in]
+  Tensor bias{};    ///< [out], or absent
+  std::vector<LoraAdapter> adapters{};
+};
+
+/// x [..., in] times the transpose of weight [out, in], plus bias [out].
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+
+enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu, geglu };
+
+/// Whether it takes a gate and a value for each of its results.
+constexpr bool is_gated(Activation activation) {
+  return activation == Activation::swiglu || activation == Activation::geglu;
+}
+
+/// The tensors of two linear layers. The biases may be absent.
+struct FeedForward {
+  Tensor up_weight{};
+  Tensor up_bias{};
+  Tensor down_weight{};
+  Tensor down_bias{};
+  /// The rate of a `dropout` on what the activation gives.
+  float dropout = 0;
+};
+
+/// down(activation(up(x))). Where it can, the activation runs inside the matmuls of both passes.
+Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation);
+
+namespace ops {
+
+/// `linear`, with `adapters` added to its weight.
+Tensor adapted_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                      const std::vector<LoraAdapter>& adapters);
+
+}  // namespace ops
+
+using namespace ops;
+
+#pragma GCC visibility pop
+
+}  // namespace hs
