@@ -1,0 +1,25 @@
+// How an op takes a kernel from its table, and launches it.
+#pragma once
+
+#include "kernels/table.h"
+#include "src/tensor/context_state.h"
+
+namespace hs {
+
+/// `kernels::choose` for the context's GPU. The CPU has no tables, so there it finds no kernel.
+template <class Problem, class... More>
+auto choose_kernel(const Context& context, const Problem& problem, const More&... more) {
+  kernels::Choice<std::remove_cvref_t<decltype(*kernels_for(problem)[0])>> choice;
+  state_of(context).executor.ask_gpu([&](const auto& gpu) {
+    choice = choose(gpu, problem, more...);
+    return true;
+  });
+  return choice;
+}
+
+template <class Args>
+void launch(const Context& context, const kernels::Launcher<Args>& launcher, const Args& args) {
+  state_of(context).executor.launch_on_gpu(kernels::Chosen<Args>{launcher, args});
+}
+
+}  // namespace hs
