@@ -27,7 +27,8 @@ struct Weight {
   std::vector<LoraAdapter> adapters{};
 };
 
-/// x [..., in] times the transpose of weight [out, in], plus bias [out].
+/// x [..., in] times the transpose of the weight with its adapters, plus its bias.
+Tensor linear(const Tensor& x, const Weight& weight);
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
 enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu, geglu };
@@ -36,6 +37,19 @@ enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu, geglu };
 constexpr bool is_gated(Activation activation) {
   return activation == Activation::swiglu || activation == Activation::geglu;
 }
+
+/// What comes between the two layers of an MLP.
+struct FeedForwardOptions {
+  Activation activation = Activation::gelu;
+  /// The rate of a `dropout` on what the activation gives.
+  float dropout = 0;
+  /// What that is multiplied by, so that a large result fits in fp16.
+  float hidden_scale = 1;
+};
+
+/// down(activation(up(x))). Where it can, the activation runs inside the matmuls of both passes.
+Tensor feed_forward(const Tensor& x, const Weight& up, const Weight& down,
+                    const FeedForwardOptions& options);
 
 /// The tensors of two linear layers. The biases may be absent.
 struct FeedForward {
@@ -47,7 +61,7 @@ struct FeedForward {
   float dropout = 0;
 };
 
-/// down(activation(up(x))). Where it can, the activation runs inside the matmuls of both passes.
+/// The same for layers that are plain tensors.
 Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation);
 
 namespace ops {

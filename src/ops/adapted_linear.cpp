@@ -215,4 +215,8 @@ Tensor ops::adapted_linear(const Tensor& x, const Tensor& weight, const Tensor& 
   return add(linear(x, weight, bias), linear(update.inputs, update.weight));
 }
 
+Tensor linear(const Tensor& x, const Weight& weight) {
+  return adapted_linear(x, weight.values, weight.bias, weight.adapters);
+}
+
 }  // namespace hs

@@ -150,4 +150,14 @@ Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation acti
   return layer_by_layer(up.compute(kLinear), weights, activation, reason);
 }
 
+Tensor feed_forward(const Tensor& x, const Weight& up, const Weight& down,
+                    const FeedForwardOptions& options) {
+  const auto [activation, rate, hidden_scale] = options;
+  if (up.adapters.empty() && down.adapters.empty() && hidden_scale == 1) {
+    return feed_forward(x, {up.values, up.bias, down.values, down.bias, rate}, activation);
+  }
+  const Tensor hidden = dropout(activate(activation, linear(x, up)), rate);
+  return linear(hidden_scale == 1 ? hidden : scale(hidden, hidden_scale), down);
+}
+
 }  // namespace hs
