@@ -12,15 +12,22 @@ if(HALFSTEP_WITH_CUDA)
   target_link_libraries(halfstep_cuda_kernels
     PRIVATE halfstep_options
     PUBLIC CUDA::cudart CUDA::cublasLt CUDA::nvrtc ${CUDNN_LIBRARY})
+  set(HALFSTEP_GPU_KERNELS halfstep_cuda_kernels)
 
-  # These use instructions that only Hopper has, and run only there, whatever else is built.
-  # Sums that leave the registers make them twenty times slower, hence the warning.
-  file(GLOB hopper_sources CONFIGURE_DEPENDS hopper/*.cu hopper/*.cpp)
-  add_library(halfstep_hopper_kernels OBJECT ${hopper_sources})
-  set_target_properties(halfstep_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
-  target_compile_options(halfstep_hopper_kernels PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a;-Xptxas=--warn-on-local-memory-usage>")
-  target_link_libraries(halfstep_hopper_kernels PRIVATE halfstep_options PUBLIC CUDA::cudart)
+  # A folder for one generation of GPU is compiled for that alone, whatever else is built.
+  # Sums that leave the registers make its kernels twenty times slower, hence the warning.
+  macro(halfstep_gpu_folder folder architecture)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cu ${folder}/*.cpp)
+    add_library(halfstep_${folder}_kernels OBJECT ${sources})
+    set_target_properties(halfstep_${folder}_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
+    target_compile_options(halfstep_${folder}_kernels PRIVATE
+      "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_${architecture},code=sm_${architecture};-Xptxas=--warn-on-local-memory-usage>")
+    target_link_libraries(halfstep_${folder}_kernels PRIVATE halfstep_options PUBLIC CUDA::cudart)
+    list(APPEND HALFSTEP_GPU_KERNELS halfstep_${folder}_kernels)
+  endmacro()
+
+  halfstep_gpu_folder(hopper 90a)
+  set(HALFSTEP_GPU_KERNELS ${HALFSTEP_GPU_KERNELS} PARENT_SCOPE)
 endif()
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)

@@ -2,12 +2,10 @@
 
 #include <cmath>
 #include <compare>
-#include <optional>
-#include <string>
 
-#include "kernels/kernel.h"
 #include "kernels/random.h"
 #include "kernels/rope.h"
+#include "kernels/table.h"
 
 namespace hs::kernels {
 
@@ -30,8 +28,9 @@ struct BiasShape {
   int64_t keys = 0;
 };
 
-/// All that decides which kernel runs, and no address. Each operand is [batch, length, heads,
-/// head_size], and each `group()` consecutive query heads share a key head and a value head.
+/// The one description of attention: all that decides which kernel runs, and no address. Each
+/// operand is [batch, length, heads, head_size], and each `group()` consecutive query heads share a
+/// key head and a value head.
 struct AttentionProblem {
   auto operator<=>(const AttentionProblem&) const = default;
 
@@ -61,6 +60,15 @@ struct AttentionProblem {
   /// Whether there is more to hide or add than the later tokens of a sequence.
   HS_HOST_DEVICE bool is_masked() const {
     return has_lengths || has_documents || has_bias() || (causal && queries != keys);
+  }
+
+  /// The same problem with its documents and its bias as one bias for every query and key.
+  AttentionProblem with_dense_bias() const {
+    AttentionProblem dense = *this;
+    if (!has_documents && !has_bias()) return dense;
+    dense.bias = {has_documents ? batch : bias.batch, has_bias() ? bias.heads : 1, queries, keys};
+    dense.has_documents = false;
+    return dense;
   }
 
   /// Of the forward pass's two products.
@@ -97,7 +105,7 @@ struct MaskInputs {
   const int32_t* key_lengths = nullptr;
   const int32_t* query_documents = nullptr;
   const int32_t* key_documents = nullptr;
-  /// fp32 for our kernels, and of the problem's type for cuDNN.
+  /// fp32, unless the kernel `needs_dense_bias`.
   const void* bias = nullptr;
 };
 
@@ -134,7 +142,8 @@ struct AttentionBackward {
   /// If wanted, it starts as zeros. Our kernels write the gradient of every score that is seen, as
   /// fp32 [batch, heads, queries, keys]. cuDNN writes that of the bias, in its shape and type.
   void* dbias;
-  /// For Hopper's kernels, unless its period is 0: dq and dk are taken back through this RoPE.
+  /// For a kernel that `inverts_rope`, unless its period is 0: dq and dk are taken back through
+  /// this RoPE.
   RopeAngles rope{};
 };
 
@@ -172,49 +181,45 @@ int64_t workspace_bytes(const Cpu&, const AttentionBackward&);
 void run(const Cpu&, const AttentionForward&);
 void run(const Cpu&, const AttentionBackward&);
 
+// Tiled fp32 kernels, for what every entry of the table declines.
 int64_t workspace_bytes(const Cuda&, const AttentionBackward&);
 void run(const Cuda&, const AttentionForward&);
 void run(const Cuda&, const AttentionBackward&);
 
-/// A pass for cuDNN to run, on 16-byte aligned tensors. Its dropout masks differ from ours, so both
-/// passes of an op go through it or neither does.
-template <class Pass>
-struct ViaCudnn {
-  Pass pass;
+/// Both passes, on 16-byte aligned tensors. They are one entry since their dropout masks must
+/// agree.
+struct AttentionKernel {
+  const char* name;
+  Generation generation;
+  Refusal (*refusal)(const Cuda&, const AttentionProblem&, bool with_backward);
+  Launcher<AttentionForward> forward;
+  Launcher<AttentionBackward> backward;
+  /// Whether it takes the problem `with_dense_bias`, and that bias in the problem's type.
+  bool needs_dense_bias = false;
+  /// Whether its backward pass can take dq and dk back through RoPE. Null if it never can.
+  bool (*inverts_rope)(int64_t head_size) = nullptr;
 };
 
-/// Why cuDNN cannot run this problem, or nothing if it can. It knows no documents, and takes only a
-/// bias that has every query and key.
-std::optional<std::string> cudnn_refusal(const Cuda&, const AttentionProblem&, bool with_backward);
-int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionForward>&);
-int64_t workspace_bytes(const Cuda&, const ViaCudnn<AttentionBackward>&);
-void run(const Cuda&, const ViaCudnn<AttentionForward>&);
-void run(const Cuda&, const ViaCudnn<AttentionBackward>&);
+namespace cuda {
+extern const AttentionKernel kCudnnAttention;
+extern const AttentionKernel kCudnnWithDocuments;
+extern const AttentionKernel kMmaAttention;
+}  // namespace cuda
 
-/// The same for our kernels on Hopper's tensor cores.
-template <class Pass>
-struct OnHopper {
-  Pass pass;
-};
+namespace hopper {
+extern const AttentionKernel kWgmmaAttention;
+}  // namespace hopper
 
-bool runs_on_hopper(const Cuda&, const AttentionProblem&);
-int64_t workspace_bytes(const Cuda&, const OnHopper<AttentionBackward>&);
-void run(const Cuda&, const OnHopper<AttentionForward>&);
-void run(const Cuda&, const OnHopper<AttentionBackward>&);
+inline auto kernels_for(const AttentionProblem& /*problem*/) {
+  return std::array{&hopper::kWgmmaAttention, &cuda::kCudnnAttention, &cuda::kMmaAttention,
+                    &cuda::kCudnnWithDocuments};
+}
 
 inline Description describe(const AttentionForward& args) {
   return {"attention", args.problem.flops()};
 }
 inline Description describe(const AttentionBackward& args) {
   return {"attention", 2 * args.problem.flops()};
-}
-template <class Pass>
-Description describe(const ViaCudnn<Pass>& args) {
-  return describe(args.pass);
-}
-template <class Pass>
-Description describe(const OnHopper<Pass>& args) {
-  return describe(args.pass);
 }
 
 }  // namespace hs::kernels

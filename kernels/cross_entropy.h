@@ -53,9 +53,13 @@ struct CrossEntropyTotal {
 struct CrossEntropyBackward {
   Classification problem;
   const LogSumExp* row_totals;
-  const float* row_weight;
+  const float* row_weight;  // null if there is a `dloss` for each row
   const float* dloss;
   Output dlogits;
+
+  HS_HOST_DEVICE float weight(int64_t row) const {
+    return row_weight ? *dloss * *row_weight : dloss[row];
+  }
 };
 
 int64_t workspace_bytes(const Cpu&, const CrossEntropyForward&);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/kernel.h"
 #include "kernels/random.h"
+#include "kernels/table.h"
 
 namespace hs::kernels {
 
@@ -74,6 +74,14 @@ void run(const Cpu&, const NormBackward&);
 int64_t norm_backward_parts(const Cuda&, const NormShape&);
 void run(const Cuda&, const NormForward&);
 void run(const Cuda&, const NormBackward&);
+
+namespace hopper {
+extern const Kernel<NormBackward> kStagedNormBackward;
+}  // namespace hopper
+
+inline auto kernels_for(const NormBackward& /*args*/) {
+  return std::array{&hopper::kStagedNormBackward};
+}
 
 inline Description describe(const NormForward&) { return {"norm"}; }
 inline Description describe(const NormBackward&) { return {"norm"}; }

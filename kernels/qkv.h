@@ -1,13 +1,11 @@
 #pragma once
 
-#include <cmath>
-
 #include "kernels/kernel.h"
 
 namespace hs::kernels {
 
 /// A tensor [batch, length, heads + 2 * kv_heads, head_size]: each token's queries, then its keys,
-/// then its values. Each `group()` consecutive query heads share a key head and a value head.
+/// then its values.
 struct QkvShape {
   int64_t batch = 0;
   int64_t length = 0;
@@ -19,13 +17,8 @@ struct QkvShape {
   HS_HOST_DEVICE int64_t all_heads() const { return heads + 2 * kv_heads; }
   HS_HOST_DEVICE int64_t width() const { return heads * head_size; }
   HS_HOST_DEVICE int64_t kv_width() const { return kv_heads * head_size; }
+  HS_HOST_DEVICE int64_t qk_width() const { return width() + kv_width(); }
   HS_HOST_DEVICE int64_t packed_width() const { return all_heads() * head_size; }
-  HS_HOST_DEVICE float scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
-
-  // Heads are counted in 32 bits, which a GPU divides several times faster.
-  HS_HOST_DEVICE uint32_t group() const {
-    return static_cast<uint32_t>(heads) / static_cast<uint32_t>(kv_heads);
-  }
 };
 
 }  // namespace hs::kernels

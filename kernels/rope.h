@@ -36,24 +36,16 @@ struct RopeAngles {
   }
 };
 
-/// Rotates elements i and i + head_size / 2 of each query and key by an angle, and copies the
-/// values. Rotating the other way is the backward pass. `y` may be `x`.
-struct Rope {
-  QkvShape shape;  // with no `kv_heads` for queries or keys alone
-  Input x;
-  Output y;
-  RopeAngles angles;
-  float direction;  // 1 or -1
+/// An RMSNorm over each head of the queries and keys, and then RoPE, which rotates elements i and
+/// i + head_size / 2 together.
+struct QkTransform {
+  Input q_norm;  // [head_size], or absent
+  Input k_norm;
+  float eps = 0;
+  RopeAngles rope;  // with a period of 0 for none
 
-  HS_HOST_DEVICE float angle(int64_t token, int64_t pair) const {
-    return direction * angles.position(token) * angles.frequencies(pair);
-  }
-
-  HS_HOST_DEVICE bool rotates(int64_t head) const { return head < shape.heads + shape.kv_heads; }
+  HS_HOST_DEVICE bool normalizes() const { return q_norm.data || k_norm.data; }
+  HS_HOST_DEVICE bool rotates() const { return rope.period > 0; }
 };
-
-int64_t workspace_bytes(const Cpu&, const Rope&);
-void run(const Cpu&, const Rope&);
-void run(const Cuda&, const Rope&);
 
 }  // namespace hs::kernels

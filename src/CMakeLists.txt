@@ -17,8 +17,8 @@ target_link_libraries(halfstep_dependencies INTERFACE
 
 if(HALFSTEP_WITH_CUDA)
   list(APPEND folders runtime/cuda)
-  list(APPEND objects halfstep_cuda_kernels halfstep_hopper_kernels)
-  target_link_libraries(halfstep_dependencies INTERFACE halfstep_cuda_kernels halfstep_hopper_kernels ${CMAKE_DL_LIBS})
+  list(APPEND objects ${HALFSTEP_GPU_KERNELS})
+  target_link_libraries(halfstep_dependencies INTERFACE ${HALFSTEP_GPU_KERNELS} ${CMAKE_DL_LIBS})
 else()
   list(APPEND folders runtime/no_cuda)
 endif()

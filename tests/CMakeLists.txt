@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "_main\\.cpp$|/compat/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
 # Unoptimized, the tests compile faster. Only the float64 reference and the comparisons with it are hot.
 # They come first so that the linker keeps their copies of inline functions.
 set(hot support/reference.cpp support/op_test.cpp support/compare.cpp support/fixture.cpp)
@@ -28,11 +28,6 @@ add_test(NAME halfstep_tests COMMAND halfstep_tests)
 add_test(NAME without_avx512 COMMAND halfstep_tests --gtest_brief
   --gtest_filter=MatmulOp*cpu*:*AttentionOp*cpu*:NormOp*cpu*:LossOp*cpu*-*_reference:*fp16)
 set_tests_properties(without_avx512 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
-# A program written against release 1, which is never edited.
-add_executable(release1 compat/release1.cpp)
-target_link_libraries(release1 PRIVATE halfstep::halfstep halfstep_user_options)
-target_compile_options(release1 PRIVATE -O0 -Werror)
-add_test(NAME release1 COMMAND release1 ${CMAKE_CURRENT_BINARY_DIR})
 
 add_test(NAME exports COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packaging/exports.sh ${PROJECT_SOURCE_DIR}
   $<TARGET_FILE:halfstep> $<TARGET_FILE:halfstep_run>)

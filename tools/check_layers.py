@@ -37,6 +37,13 @@ LAYERS = {
 }
 # Models compute with the public API, as a user's would. They may also read files and word their errors.
 OPEN_TO_MODELS = ("halfstep/", "models/", "src/base/", "src/formats/")
+# Any other folder of kernels/ is for one generation of GPU, and stands on kernels/cuda.
+PORTABLE_KERNELS = ("kernels/cpu/", "kernels/cuda/")
+
+
+def gpu_folder_of(path: str) -> str | None:
+    match = re.match(r"kernels/\w+/", path)
+    return match[0] if match and match[0] not in PORTABLE_KERNELS else None
 
 
 def layer_of(path: str) -> str:
@@ -59,6 +66,8 @@ def fault_of(path: str, included: str, is_ours: bool) -> str | None:
         return None
     if path.startswith("models/") and not included.startswith(OPEN_TO_MODELS):
         return "models compute with the public API only"
+    if (folder := gpu_folder_of(included)) and not path.startswith(folder):
+        return f"{folder} is reached only through the tables of kernels"
     user, used = layer_of(path), layer_of(included)
     return None if may_use(user, used) else f"{used} is not below {user}"
 

@@ -21,9 +21,22 @@ struct AttentionOptions {
   std::optional<float> scale{};
 };
 
-/// Scaled dot-product self-attention, from qkv [batch, length, (heads + 2 * kv_heads) * head size]
-/// to [batch, length, heads * head size]. The last axis holds all of Q, then K, then V.
-Tensor attention(const Tensor& qkv, const AttentionOptions& options);
+/// What a query may see, and what is added to its scores. Each may be absent. They are read on the
+/// device, so one graph serves every batch of a shape. A query that sees no key gives zeros.
+struct AttentionMask {
+  /// int32 [batch]: how many of each sequence's queries, and of its keys, are real. The rest are
+  /// padding, which must be finite. A length out of range is an InputError when the host next
+  /// waits.
+  Tensor query_lengths{};
+  Tensor key_lengths{};
+  /// int32 [batch, queries] and [batch, keys]: a query sees only the keys that have its id. Without
+  /// `key_documents`, the keys have the queries' ids.
+  Tensor documents{};
+  Tensor key_documents{};
+  /// Added to the scaled scores. It broadcasts to [batch, heads, queries, keys], and gets a
+  /// gradient.
+  Tensor bias{};
+};
 
 /// Slows RoPE's rotations by `factor`, for a model that was extended to longer texts.
 struct RopeScaling {
@@ -45,46 +58,57 @@ struct RopeOptions {
   float base = 10000;
   int64_t first_position = 0;
   RopeScaling scaling{};
+  /// False for a tensor of queries or of keys alone, with `heads` heads.
+  bool packed = true;
 };
 
-/// Rotary positions for the queries and keys of `qkv`. Element i of a head rotates with element
-/// i + head size / 2, as in Hugging Face's Llama.
-Tensor rope(const Tensor& qkv, const RopeOptions& options);
-
-struct CachedAttentionOptions {
-  int64_t heads = 1;
-  int64_t kv_heads = 0;
-  /// The tokens of each sequence that the cache holds already.
-  int64_t past = 0;
-  /// int32 [1], in place of `past`, for one new token. It is read on the device, so that one Graph
-  /// serves every token. One that does not fit the cache is an InputError when the host next waits.
-  Tensor position{};
-  /// Rotates the queries and keys first, at their places in the cache. Only its `base` and
-  /// `scaling` are read.
+/// What happens to each head of the queries and keys before they meet: an RMSNorm, and then RoPE.
+/// Each part may be absent.
+struct QkTransform {
+  /// The norms' weights, [head size].
+  Tensor q_norm{};
+  Tensor k_norm{};
+  float norm_eps = 1e-5F;
+  /// Only its `base` and `scaling` are read.
   std::optional<RopeOptions> rope{};
+  /// int32 [length] or [batch, length]. Without them, a token's position is its place in its
+  /// sequence.
+  Tensor positions{};
 };
 
-/// Causal attention for generation, with no backward. It appends the keys and values of `qkv` to
-/// `cache` [batch, capacity, 2 * kv_heads * head size], and attends to all that is there.
-Tensor cached_attention(const Tensor& qkv, const Tensor& cache,
-                        const CachedAttentionOptions& options);
-
-/// What a query may see, and what is added to its scores. Each may be absent. They are read on the
-/// device, so one graph serves every batch of a shape. A query that sees no key gives zeros.
-struct AttentionMask {
-  /// int32 [batch]: how many of each sequence's queries, and of its keys, are real. The rest are
-  /// padding, which must be finite. A length out of range is an InputError when the host next
+/// The keys and values of the tokens so far, and where the next ones go.
+struct AttentionCache {
+  /// [batch, capacity, 2 * kv_heads * head size]
+  Tensor keys_and_values{};
+  /// The tokens of each row that it holds already.
+  int64_t past = 0;
+  /// int32 [batch], in place of `past`: that number for each row. It is read on the device, so that
+  /// one Graph serves every step. One that leaves no room is an InputError when the host next
   /// waits.
-  Tensor query_lengths{};
-  Tensor key_lengths{};
-  /// int32 [batch, queries] and [batch, keys]: a query sees only the keys that have its id. Without
-  /// `key_documents`, the keys have the queries' ids.
-  Tensor documents{};
-  Tensor key_documents{};
-  /// Added to the scaled scores. It broadcasts to [batch, heads, queries, keys], and gets a
-  /// gradient.
-  Tensor bias{};
+  Tensor positions{};
 };
+
+/// Scaled dot-product self-attention, from qkv [batch, length, (heads + 2 * kv_heads) * head size]
+/// to [batch, length, heads * head size]. The last axis holds all of Q, then K, then V.
+Tensor attention(const Tensor& qkv, const AttentionOptions& options,
+                 const AttentionMask& mask = {});
+
+/// `attention` of linear(x, qkv), with its queries and keys transformed. Where it can, the
+/// transform runs inside the matmul, and RoPE's backward inside attention's.
+Tensor self_attention(const Tensor& x, const Weight& qkv, const QkTransform& transform,
+                      const AttentionOptions& options, const AttentionMask& mask = {});
+
+/// Attention for generation: always causal, with no dropout and no backward. It appends the keys
+/// and values of `qkv` to the cache, and attends to all that is there. `bias` broadcasts to
+/// [batch, heads, new tokens, capacity].
+Tensor cached_attention(const Tensor& qkv, const AttentionCache& cache,
+                        const AttentionOptions& options, const QkTransform& transform = {},
+                        const Tensor& bias = {});
+
+/// Rotary positions for the queries and keys of `x`. Element i of a head rotates with element
+/// i + head size / 2, as in Hugging Face's Llama. `positions` are as in a QkTransform, and
+/// `first_position` is added to them.
+Tensor rope(const Tensor& x, const RopeOptions& options, const Tensor& positions = {});
 
 namespace ops {
 
@@ -93,21 +117,9 @@ namespace ops {
 Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                     const AttentionOptions& options,
                                     const AttentionMask& mask = {});
-/// `attention` of a packed `qkv`, with a mask.
-Tensor masked_attention(const Tensor& qkv, const AttentionOptions& options,
-                        const AttentionMask& mask);
 
-/// `rope` of a packed `qkv` at int32 `positions` [length] or [batch, length], to which
-/// `first_position` is added.
-Tensor rope_at(const Tensor& qkv, const Tensor& positions, const RopeOptions& options);
-/// The same for queries or keys alone: x [batch, length, heads * head size].
-Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const RopeOptions& options);
-
-/// `masked_attention` of `rope_at` of `linear`. Where it can, the rotation runs inside the matmul,
-/// and its backward inside attention's. Without `positions`, each sequence counts from 0.
-Tensor rotary_self_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
-                             const Tensor& positions, const RopeOptions& rope_options,
-                             const AttentionOptions& options, const AttentionMask& mask = {});
+/// Another name for `attention`, for calls that give a mask.
+inline constexpr auto& masked_attention = attention;  // NOLINT(readability-identifier-naming)
 
 }  // namespace ops
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "halfstep/linear.h"
 
@@ -9,7 +10,9 @@ namespace hs {
 
 #pragma GCC visibility push(default)
 
-enum class Reduction : uint8_t { mean, sum };
+/// A loss is fp32: a scalar, or with `none` one number for each target, which is 0 where that is
+/// ignored.
+enum class Reduction : uint8_t { mean, sum, none };
 
 inline constexpr int32_t kIgnoredTarget = -100;
 
@@ -19,7 +22,7 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
 };
 
-/// An fp32 scalar, from logits [..., classes] and int32 targets [...].
+/// From logits [..., classes] and int32 targets [...].
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
 
@@ -27,17 +30,21 @@ struct LinearCrossEntropyOptions {
   int32_t ignored_target = kIgnoredTarget;
   Reduction reduction = Reduction::mean;
   /// Logits larger than this are never held whole, but made and used a chunk of rows at a time.
-  /// Unless under NoGrad, the forward pass then does the work of backward too.
-  int64_t max_logit_bytes = 600'000'000;
+  /// Unless under NoGrad, the forward pass then does the work of backward too. By default it is the
+  /// size of half the logits in bf16, but from 600 MB to 1.25 GB.
+  std::optional<int64_t> max_logit_bytes{};
 };
 
-/// The cross-entropy of linear(x, weight, bias). A number of classes that would miss the tensor
-/// cores, such as 50257, is padded inside.
+/// The cross-entropy of linear(x, weight). A number of classes that would miss the tensor cores,
+/// such as 50257, is padded inside.
+Tensor linear_cross_entropy(const Tensor& x, const Weight& weight, const Tensor& targets,
+                            const LinearCrossEntropyOptions& options = {});
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& bias,
                             const Tensor& targets, const LinearCrossEntropyOptions& options = {});
 
-/// The mean squared difference, as an fp32 scalar.
-Tensor mse_loss(const Tensor& prediction, const Tensor& target);
+/// The squared differences.
+Tensor mse_loss(const Tensor& prediction, const Tensor& target,
+                Reduction reduction = Reduction::mean);
 
 #pragma GCC visibility pop
 

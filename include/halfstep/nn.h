@@ -28,10 +28,6 @@ struct Linear {
   Tensor operator()(const Tensor& x) const;
   /// The mean cross-entropy of its outputs, as `linear_cross_entropy` computes it.
   Tensor loss(const Tensor& x, const Tensor& targets) const;
-  /// For a layer whose outputs are packed Q, K and V: the op of the same name.
-  Tensor rotary_self_attention(const Tensor& x, const Tensor& positions,
-                               const RopeOptions& rope_options, const AttentionOptions& options,
-                               const AttentionMask& mask = {}) const;
 
   Tensor weight;
   Tensor bias;

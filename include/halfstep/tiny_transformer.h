@@ -81,7 +81,6 @@ class TinyTransformer {
     std::vector<Tensor> operator()(const TransformerConfig& c, const std::vector<Tensor>& stream,
                                    const Placement& at) const;
     Tensor attend(const TransformerConfig& c, const Tensor& x, const Placement& at) const;
-    Tensor normalize_heads(const TransformerConfig& c, const Tensor& packed) const;
 
     FusedNorm norm1;
     Linear qkv;

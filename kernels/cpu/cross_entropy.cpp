@@ -74,9 +74,8 @@ void run(const Cpu& cpu, const CrossEntropyForward& args) {
 
 void run(const Cpu& cpu, const CrossEntropyBackward& args) {
   const Classification& p = args.problem;
-  const float weight = *args.dloss * *args.row_weight;
   vectorized_for(cpu, p.rows, p.classes, [&](int64_t row) {
-    row_gradient(cpu, p, row, args.row_totals[row], weight, args.dlogits);
+    row_gradient(cpu, p, row, args.row_totals[row], args.weight(row), args.dlogits);
   });
 }
 

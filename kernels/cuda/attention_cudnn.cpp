@@ -6,9 +6,8 @@
 #include <utility>
 
 #include "halfstep/error.h"
-#include "kernels/attention.h"
 #include "kernels/cuda/attention_padding.h"
-#include "kernels/cuda/libraries.h"
+#include "kernels/cuda/cudnn_hazards.h"
 
 namespace hs::kernels {
 namespace {
@@ -196,9 +195,17 @@ class Cudnn {
 
 std::shared_ptr<Cudnn> open_cudnn() { return std::make_shared<Cudnn>(); }
 
-std::optional<std::string> cudnn_refusal(const Cuda& cuda, const AttentionProblem& problem,
-                                         bool with_backward) {
-  if (!is_half(problem.dtype)) return "cuDNN has no fp32 attention";
+namespace {
+
+Refusal cudnn_refusal(const Cuda& cuda, const AttentionProblem& given, bool with_backward) {
+  if (!is_half(given.dtype)) return "cuDNN has no fp32 attention";
+  // On a GPU that emulates another, cuDNN still runs the kernels of the real one.
+  for (const int architecture : {cuda.architecture, physical_architecture()}) {
+    if (auto hazard = cudnn_hazard(given, with_backward, architecture, cudnn_version())) {
+      return hazard;
+    }
+  }
+  const AttentionProblem problem = given.with_dense_bias();
   if (problem.head_size % 8 != 0 || problem.head_size > 256) {
     return "cuDNN needs a head size that is a multiple of 8, at most 256; this is " +
            std::to_string(problem.head_size);
@@ -220,22 +227,24 @@ std::optional<std::string> cudnn_refusal(const Cuda& cuda, const AttentionProble
   return refusal || !with_backward ? refusal : cuda.cudnn->plan(problem, Pass::backward).refusal();
 }
 
-int64_t workspace_bytes(const Cuda& cuda, const ViaCudnn<AttentionForward>& args) {
-  return cuda.cudnn->plan(args.pass.problem, Pass::forward).workspace_bytes();
+/// Our mma.sync kernels come first on Turing, where cuDNN has none, and for documents.
+Refusal refusal_before_mma(const Cuda& cuda, const AttentionProblem& problem, bool with_backward) {
+  if (cuda.architecture < kAmpere || problem.has_documents) return "";
+  return cudnn_refusal(cuda, problem, with_backward);
 }
 
-int64_t workspace_bytes(const Cuda& cuda, const ViaCudnn<AttentionBackward>& args) {
-  return cuda.cudnn->plan(args.pass.problem, Pass::backward).workspace_bytes();
+template <Pass Which, class Args>
+int64_t plan_bytes(const Cuda& cuda, const Args& args) {
+  return cuda.cudnn->plan(args.problem, Which).workspace_bytes();
 }
 
-void run(const Cuda& cuda, const ViaCudnn<AttentionForward>& args) {
-  Pointers pointers = shared_pointers(args.pass);
-  cuda.cudnn->plan(args.pass.problem, Pass::forward).run(cuda.cudnn->handle(), cuda, pointers);
-  cuda::clear_unseen_rows(cuda, args.pass);
+void forward(const Cuda& cuda, const AttentionForward& pass) {
+  Pointers pointers = shared_pointers(pass);
+  cuda.cudnn->plan(pass.problem, Pass::forward).run(cuda.cudnn->handle(), cuda, pointers);
+  cuda::clear_unseen_rows(cuda, pass);
 }
 
-void run(const Cuda& cuda, const ViaCudnn<AttentionBackward>& args) {
-  const AttentionBackward& pass = args.pass;
+void backward(const Cuda& cuda, const AttentionBackward& pass) {
   const AttentionProblem& p = pass.problem;
   Pointers pointers = shared_pointers(pass);
   pointers.insert({{kDy, writable(pass.dy.data)},
@@ -246,5 +255,20 @@ void run(const Cuda& cuda, const ViaCudnn<AttentionBackward>& args) {
   cuda.cudnn->plan(p, Pass::backward).run(cuda.cudnn->handle(), cuda, pointers);
   cuda::clear_unseen_rows(cuda, pass);
 }
+
+constexpr AttentionKernel entry(const char* name, decltype(AttentionKernel::refusal) refusal) {
+  return {.name = name,
+          .generation = Generation::any,
+          .refusal = refusal,
+          .forward = {forward, plan_bytes<Pass::forward>},
+          .backward = {backward, plan_bytes<Pass::backward>},
+          .needs_dense_bias = true};
+}
+
+}  // namespace
+
+const AttentionKernel cuda::kCudnnAttention = entry("cuDNN", refusal_before_mma);
+const AttentionKernel cuda::kCudnnWithDocuments =
+    entry("cuDNN, with the documents as a bias of queries x keys elements", cudnn_refusal);
 
 }  // namespace hs::kernels

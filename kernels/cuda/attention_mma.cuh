@@ -3,7 +3,6 @@
 // that a whole grid takes the same way: these tensor cores leave time for that.
 #pragma once
 
-#include "kernels/attention_mma.h"
 #include "kernels/cuda/attention_dropout.cuh"
 #include "kernels/cuda/attention_mma_tiles.cuh"
 #include "kernels/cuda/launch.cuh"
@@ -153,5 +152,7 @@ struct QueryTile {
   int first;
   HeadMask<true> mask;
 };
+
+void start_forward(const Cuda& cuda, const AttentionForward& args);
 
 }  // namespace hs::kernels::mma

@@ -1,5 +1,6 @@
 // One kernel owns queries and another owns keys. Both work the weights out again, so no two blocks
 // add to one gradient, and the bits are the same every time.
+#include "kernels/architecture.h"
 #include "kernels/cuda/attention_mma.cuh"
 
 namespace hs::kernels {
@@ -215,15 +216,25 @@ __global__ void __launch_bounds__(kWarpgroup, T::kKeyBlocks)
   own.store();
 }
 
-}  // namespace
+Refusal refusal(const Cuda& cuda, const AttentionProblem& problem, bool /*with_backward*/) {
+  if (!is_half(problem.dtype)) return "ours take only half types";
+  if (problem.dtype == DType::bf16 &&
+      std::min(cuda.architecture, compiled_architecture()) < kAmpere) {
+    return "ours for Turing take no bf16";
+  }
+  if (problem.head_size % kPack != 0 || problem.head_size > kWidestHead) {
+    return "ours need a head size that is a multiple of 8, at most 128";
+  }
+  return std::nullopt;
+}
 
-int64_t workspace_bytes(const Cuda& /*cuda*/, const OnMma<AttentionBackward>& args) {
-  const AttentionProblem& p = args.pass.problem;
+int64_t backward_bytes(const Cuda& /*cuda*/, const AttentionBackward& args) {
+  const AttentionProblem& p = args.problem;
   return p.batch * p.heads * totals_of_a_head(p) * int64_t{sizeof(QueryTotals)};
 }
 
-void run(const Cuda& cuda, const OnMma<AttentionBackward>& args) {
-  const BackwardPass pass{args.pass, reinterpret_cast<QueryTotals*>(cuda.workspace)};
+void start_backward(const Cuda& cuda, const AttentionBackward& args) {
+  const BackwardPass pass{args, reinterpret_cast<QueryTotals*>(cuda.workspace)};
   const BlockOrder queries{pass.problem, Part::queries};
   const BlockOrder keys{pass.problem, Part::keys};
   specialize(pass.problem, [&]<class T>(T /*traits*/) {
@@ -231,5 +242,13 @@ void run(const Cuda& cuda, const OnMma<AttentionBackward>& args) {
     start(cuda, "attention backward, keys", key_value_gradients<T>, keys.grid(), pass, keys);
   });
 }
+
+}  // namespace
+
+const AttentionKernel cuda::kMmaAttention{"fused, on mma.sync",
+                                          Generation::any,
+                                          refusal,
+                                          {start_forward},
+                                          {start_backward, backward_bytes}};
 
 }  // namespace hs::kernels

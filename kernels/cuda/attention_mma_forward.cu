@@ -1,4 +1,3 @@
-#include "kernels/architecture.h"
 #include "kernels/cuda/attention_mma.cuh"
 
 namespace hs::kernels {
@@ -53,22 +52,10 @@ __global__ void __launch_bounds__(kWarpgroup, T::kQueryBlocks)
 
 }  // namespace
 
-std::optional<std::string> mma_refusal(const Cuda& cuda, const AttentionProblem& problem) {
-  if (!is_half(problem.dtype)) return "ours take only half types";
-  if (problem.dtype == DType::bf16 &&
-      std::min(cuda.architecture, compiled_architecture()) < kAmpere) {
-    return "ours for Turing take no bf16";
-  }
-  if (problem.head_size % kPack != 0 || problem.head_size > kWidestHead) {
-    return "ours need a head size that is a multiple of 8, at most 128";
-  }
-  return std::nullopt;
-}
-
-void run(const Cuda& cuda, const OnMma<AttentionForward>& args) {
-  const BlockOrder order{args.pass.problem, Part::queries};
-  specialize(args.pass.problem, [&]<class T>(T /*traits*/) {
-    start(cuda, "attention", attend<T>, order.grid(), args.pass, order);
+void mma::start_forward(const Cuda& cuda, const AttentionForward& args) {
+  const BlockOrder order{args.problem, Part::queries};
+  specialize(args.problem, [&]<class T>(T /*traits*/) {
+    start(cuda, "attention", attend<T>, order.grid(), args, order);
   });
 }
 

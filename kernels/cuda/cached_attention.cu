@@ -35,6 +35,7 @@ template <class QkvAccess, class CacheAccess>
 struct Types {
   using Qkv = QkvAccess;
   using Cache = CacheAccess;
+  static constexpr bool kMayHaveBias = !CacheAccess::kWhole;
 };
 
 template <class Access>
@@ -44,40 +45,63 @@ __device__ float element(Input from, int64_t index) {
   return unpack({{static_cast<const uint16_t*>(from.data)[index]}}, dtype)[0];
 }
 
-/// Fills `q` with the scaled query, in whole packs. For a lone token it appends the key and value
-/// too, which saves a launch: each block that will read them writes the same numbers.
+/// The reciprocals of the root mean squares of a lone token's query and key. The whole block must
+/// call it.
+template <class Access>
+__device__ float2 inverse_rms(const CachedAttention& args, const CachedAttention::Query& query) {
+  const auto d = static_cast<int>(args.problem.head_size);
+  float2 squares{};
+  for (auto i = static_cast<int>(threadIdx.x); i < d; i += kThreads) {
+    const float q = element<Access>(args.qkv, query.offset + i);
+    const float k = element<Access>(args.qkv, query.new_key + i);
+    squares = Add{}(squares, {q * q, k * k});
+  }
+  squares = row_sum(squares);
+  return {rsqrtf(squares.x / static_cast<float>(d) + args.transform.eps),
+          rsqrtf(squares.y / static_cast<float>(d) + args.transform.eps)};
+}
+
+/// Fills `q` with the scaled query, in whole packs. A lone token is transformed and appended here
+/// too, which saves launches: each block that will read its key and value writes the same numbers.
 template <class T>
 __device__ void prepare(const CachedAttention& args, const CachedAttention::Query& query,
-                        float* q) {
-  const QkvShape& s = args.shape;
-  const auto d = static_cast<int>(s.head_size);
-  const int64_t row = args.past * args.cache_width();
-  const int64_t key = blockIdx.x / static_cast<unsigned>(s.heads) * s.packed_width() + s.width() +
-                      blockIdx.x % static_cast<unsigned>(s.heads) / s.group() * s.head_size;
+                        int64_t past, float* q) {
+  const AttentionProblem& p = args.problem;
+  const QkTransform& t = args.transform;
+  const auto d = static_cast<int>(p.head_size);
   const DType dtype = T::Qkv::type(args.qkv.dtype);
   const Output cache{args.cache.data, T::Cache::type(args.cache.dtype)};
+  const auto read = [&](int64_t at) { return element<typename T::Qkv>(args.qkv, at); };
+  const float2 factors = t.normalizes() ? inverse_rms<typename T::Qkv>(args, query) : float2{};
+  const auto normalize = [&](Pack& heads, int i) {
+    if (t.q_norm.data) heads[0] *= factors.x * element<AnyPacks>(t.q_norm, i);
+    if (t.k_norm.data) heads[1] *= factors.y * element<AnyPacks>(t.k_norm, i);
+  };
   for (auto i = static_cast<int>(threadIdx.x); i < round_up(d, kPack); i += kThreads) {
     q[i] = 0;
     if (i >= d) break;
-    const auto read = [&](int64_t head, int at) {
-      return element<typename T::Qkv>(args.qkv, head + at);
-    };
-    if (s.length > 1) {
-      q[i] = read(query.offset, i) * s.scale();
+    if (p.queries > 1) {
+      q[i] = read(query.offset + i) * p.scale;
       continue;
     }
     const int other = i < d / 2 ? i + d / 2 : i - d / 2;
-    Pack own{{read(query.offset, i), read(key, i), read(key + s.kv_width(), i)}};
-    if (args.rotates) {
-      const Pack others{{read(query.offset, other), read(key, other)}};
-      const auto [cosine, sine] =
-          cosine_and_sine(static_cast<float>(args.past) * args.frequencies(min(i, other)));
-      for (int j = 0; j < 2; ++j) own[j] = own[j] * cosine + others[j] * (i < other ? -sine : sine);
-      own = unpack(repack(own, dtype), dtype);  // as a separate `rope` would leave them
+    Pack own{
+        {read(query.offset + i), read(query.new_key + i), read(query.new_key + p.kv_width() + i)}};
+    Pack others{{read(query.offset + other), read(query.new_key + other)}};
+    if (t.normalizes()) {
+      normalize(own, i);
+      normalize(others, other);
     }
-    q[i] = own[0] * s.scale();
-    store(cache, query.keys + row + i, 1, {{own[1]}});
-    store(cache, query.values + row + i, 1, {{own[2]}});
+    if (t.rotates()) {
+      const float position =
+          t.rope.positions ? t.rope.position(query.sequence) : static_cast<float>(past);
+      const auto [cosine, sine] = cosine_and_sine(position * t.rope.frequencies(min(i, other)));
+      for (int j = 0; j < 2; ++j) own[j] = own[j] * cosine + others[j] * (i < other ? -sine : sine);
+    }
+    own = unpack(repack(own, dtype), dtype);  // as a separate pass would leave them
+    q[i] = own[0] * p.scale;
+    store(cache, query.keys + past * p.key_stride + i, 1, {{own[1]}});
+    store(cache, query.values + past * p.key_stride + i, 1, {{own[2]}});
   }
   __syncthreads();
 }
@@ -94,20 +118,23 @@ __device__ KeyRange own_split(int64_t seen) {
 
 /// Sends for the block's first keys and values, while the kernel before this one still runs. If
 /// that writes the position, the wrong ones come, which does no harm.
-__device__ void prefetch_split(const CachedAttention& args) {
+__device__ void prefetch_split(const CachedAttention& args, const CachedAttention::Query& query) {
   constexpr int kCacheLine = 128;
-  const CachedAttention::Query query = args.query(blockIdx.x);
-  const int64_t past = args.position ? max(0, __ldcv(args.position)) : args.past;
-  const KeyRange keys = own_split(min(past + 1, args.capacity));
+  const int64_t past = args.positions ? max(0, __ldcv(args.positions + query.sequence)) : args.past;
+  const KeyRange keys = own_split(min(past + 1, args.problem.keys));
   const int64_t key = keys.first + threadIdx.x;
   if (key >= keys.end) return;
   const int64_t size = args.cache.dtype == DType::fp32 ? 4 : 2;
-  const char* row = static_cast<const char*>(args.cache.data) + key * args.cache_width() * size;
-  for (int64_t at = 0; at < args.shape.head_size * size; at += kCacheLine) {
+  const char* row =
+      static_cast<const char*>(args.cache.data) + key * args.problem.key_stride * size;
+  for (int64_t at = 0; at < args.problem.head_size * size; at += kCacheLine) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(row + query.keys * size + at));
     asm volatile("prefetch.global.L2 [%0];" ::"l"(row + query.values * size + at));
   }
 }
+
+/// A query whose bias hides every key gives zeros.
+__device__ float mean_of(float mixed, float weights) { return weights == 0 ? 0 : mixed / weights; }
 
 struct RunningMix {
   __device__ void add(float score, const Pack& value) {
@@ -125,11 +152,12 @@ struct RunningMix {
 };
 
 /// Over this block's split of the keys, of which `lanes` threads take one at a time.
-template <class Access>
+template <class T>
 __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAttention::Query& query,
-                                   const float* q, int lanes) {
-  const int64_t d = args.shape.head_size;
-  const KeyRange split = own_split(query.seen);
+                                   int64_t seen, const float* q, int lanes) {
+  using Access = T::Cache;
+  const int64_t d = args.problem.head_size;
+  const KeyRange split = own_split(seen);
   const int64_t end = split.end;
   const int groups = kThreads / lanes;
   const int own = static_cast<int>(threadIdx.x) % lanes * kPack;
@@ -138,7 +166,7 @@ __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAtte
   for (int64_t first = split.first; first < end; first += groups * kKeysInFlight) {
     const auto key_of = [&](int i) { return first + i * groups + threadIdx.x / lanes; };
     const auto fetch_row = [&](int i, int64_t offset, int64_t at) {
-      return fetch<Access>(args.cached(), offset + key_of(i) * args.cache_width() + at,
+      return fetch<Access>(args.cached(), offset + key_of(i) * args.problem.key_stride + at,
                            key_of(i) < end ? Access::valid(at, d) : 0);
     };
     RawPack values[kKeysInFlight];
@@ -162,8 +190,9 @@ __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAtte
     }
 #pragma unroll
     for (int i = 0; i < kKeysInFlight; ++i) {
-      if (key_of(i) < end)
-        running.add(scores[i], unpack(values[i], Access::type(args.cache.dtype)));
+      if (key_of(i) >= end) continue;
+      if (T::kMayHaveBias && args.bias) scores[i] += args.bias_of(query, key_of(i));
+      running.add(scores[i], unpack(values[i], Access::type(args.cache.dtype)));
     }
   }
   return running;
@@ -174,16 +203,16 @@ __global__ void __launch_bounds__(kThreads)
     attend_to_cache(CachedAttention args, int lanes, Partials partials) {
   extern __shared__ float q[];
   __shared__ float of_warps[kThreads / kWarp][kColumns + 1];  // the last is the weights' sum
-  if (args.shape.length == 1) prefetch_split(args);
+  const CachedAttention::Query query = args.query(blockIdx.x);
+  if (args.problem.queries == 1) prefetch_split(args, query);
   await_earlier_kernels();
-  if (args.position) args.past = *args.position;
-  if (args.past < 0 || args.past >= args.capacity) {
-    report(args.bad_position, static_cast<int32_t>(args.past), args.capacity);
+  const int64_t past = args.past_of(query.sequence);
+  if (!args.has_room(past)) {
+    report(args.bad_position, static_cast<int32_t>(past), args.most_past() + 1);
     return;
   }
-  const CachedAttention::Query query = args.query(blockIdx.x);
-  prepare<T>(args, query, q);
-  const RunningMix own = mix_own_keys<typename T::Cache>(args, query, q, lanes);
+  prepare<T>(args, query, past, q);
+  const RunningMix own = mix_own_keys<T>(args, query, past + query.token + 1, q, lanes);
 
   const float maximum = row_max(own.maximum);
   const float shrink = fast_exp2((own.maximum - maximum) * kLog2E);
@@ -199,12 +228,12 @@ __global__ void __launch_bounds__(kThreads)
   if (lane == 0) of_warp[kColumns] = sum;
   __syncthreads();
 
-  const int64_t d = args.shape.head_size;
+  const int64_t d = args.problem.head_size;
   const int64_t column = blockIdx.z * kColumns + threadIdx.x;
   if (threadIdx.x >= kColumns || column >= d) return;
   float2 all{};
   for (const float* sums : of_warps) all = Add{}(all, {sums[threadIdx.x], sums[kColumns]});
-  if (gridDim.y == 1) return store(args.y, blockIdx.x * d + column, 1, {{all.x / all.y}});
+  if (gridDim.y == 1) return store(args.y, blockIdx.x * d + column, 1, {{mean_of(all.x, all.y)}});
   const int64_t part = int64_t{blockIdx.x} * gridDim.y + blockIdx.y;
   partials.mixed[part * d + column] = all.x;
   if (column == 0) partials.totals[part] = {maximum, all.y};
@@ -227,12 +256,12 @@ __global__ void __launch_bounds__(kColumns)
     mixed = mixed * shrink + partials.mixed[(first + i) * d + column] * weight;
     all = {higher, all.sum * shrink + part.sum * weight};
   }
-  store(y, blockIdx.x * d + column, 1, {{mixed / all.sum}});
+  store(y, blockIdx.x * d + column, 1, {{mean_of(mixed, all.sum)}});
 }
 
 auto kernel_for(const CachedAttention& args) {
   using enum DType;
-  if (are_whole_packs_of(fp32, args.shape.head_size, {args.cached()})) {
+  if (!args.bias && are_whole_packs_of(fp32, args.problem.head_size, {args.cached()})) {
     if (args.qkv.dtype == bf16)
       return attend_to_cache<Types<WholePacksOf<bf16>, WholePacksOf<fp32>>>;
     if (args.qkv.dtype == fp16)
@@ -248,15 +277,16 @@ int splits_of(const Cuda& cuda, const CachedAttention& args) {
 }
 
 void append(const Cuda& cuda, const CachedAttention& args) {
-  const int64_t padded = round_up(args.cache_width(), kPack);
-  for_each_pack(cuda, "append to cache", args.shape.tokens() * padded,
+  const int64_t padded = round_up(args.problem.key_stride, kPack);
+  for_each_pack(cuda, "append to cache", args.problem.batch * args.problem.queries * padded,
                 [args, padded] __device__(int64_t index, int) {
+                  const AttentionProblem& p = args.problem;
                   const int64_t token = index / padded;
                   const int64_t column = index % padded;
-                  const int count = valid(column, args.cache_width());
-                  const int64_t keys = token * args.shape.packed_width() + args.shape.width();
+                  if (!args.has_room(args.past_of(token / p.queries))) return;
+                  const int count = valid(column, p.key_stride);
                   store(args.cache, args.cache_row(token) + column, count,
-                        load(args.qkv, keys + column, count));
+                        load(args.qkv, token * p.query_stride + p.width() + column, count));
                 });
 }
 
@@ -265,12 +295,12 @@ void append(const Cuda& cuda, const CachedAttention& args) {
 int64_t workspace_bytes(const Cuda& cuda, const CachedAttention& args) {
   const int splits = splits_of(cuda, args);
   if (splits == 1) return 0;
-  return args.queries() * splits * (int64_t{sizeof(Exponentials)} + 4 * args.shape.head_size);
+  return args.queries() * splits * (int64_t{sizeof(Exponentials)} + 4 * args.problem.head_size);
 }
 
 void run(const Cuda& cuda, const CachedAttention& args) {
-  if (args.shape.length > 1) append(cuda, args);
-  const int64_t d = args.shape.head_size;
+  if (args.problem.queries > 1) append(cuda, args);
+  const int64_t d = args.problem.head_size;
   const int splits = splits_of(cuda, args);
   const auto queries = static_cast<unsigned>(args.queries());
   const auto slices = static_cast<unsigned>(ceil_div(d, kColumns));

@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) logit_gradients(CrossEntropyBa
   if (!row.exists()) return;
   const Target target{p, row};
   const LogSumExp all = args.row_totals[row.index];
-  const float weight = *args.dloss * *args.row_weight;
+  const float weight = args.weight(row.index);
   row.stream<Access>(p.logits, [&](int64_t column, int count, const RawPack& raw) {
     const Pack logits = unpack(raw, Access::type(p.logits.dtype));
     store<Access>(args.dlogits, row.offset + column, count,

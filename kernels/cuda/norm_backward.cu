@@ -1,4 +1,4 @@
-// For any GPU, types and addresses. Hopper has a faster kernel for the usual ones.
+// For any GPU, types and addresses.
 #include "kernels/cuda/norm_backward.cuh"
 
 namespace hs::kernels {
@@ -115,7 +115,6 @@ int64_t norm_backward_parts(const Cuda& cuda, const NormShape& shape) {
 }
 
 void run(const Cuda& cuda, const NormBackward& args) {
-  if (start_staged_norm_backward(cuda, args)) return;
   auto kernel = norm_backward_wide;
   if (args.shape.width <= kWidestHeld) {
     kernel = norm_backward_held<AnyLayout>;

@@ -114,7 +114,4 @@ bool with_backward_layout(const NormBackward& args, const Function& function) {
   return suits;
 }
 
-/// Starts Hopper's kernel, if it takes these operands.
-bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args);
-
 }  // namespace hs::kernels::cuda

@@ -244,4 +244,6 @@ void specialize(const AttentionProblem& p, const Function& function) {
   });
 }
 
+void start_attention_forward(const Cuda& cuda, const AttentionForward& pass);
+
 }  // namespace hs::kernels::hopper

@@ -233,15 +233,25 @@ struct Plan {
   int64_t sums_bytes = 0;
 };
 
-}  // namespace
+Refusal refusal(const Cuda& /*cuda*/, const AttentionProblem& p, bool /*with_backward*/) {
+  if (!is_half(p.dtype)) return "ours take only half types";
+  if (p.head_size % kPack != 0 || p.head_size > 2 * kTile) {
+    return "ours need a head size that is a multiple of 8, at most 128";
+  }
+  if (p.head_size < kTile / 2) return "";  // most of each tile would be padding
+  if (!can_map(nullptr, p.batch * p.queries, p.query_stride) ||
+      !can_map(nullptr, p.batch * p.keys, p.key_stride)) {
+    return "the tensors are too large for TMA";
+  }
+  return std::nullopt;
+}
 
-int64_t workspace_bytes(const Cuda& cuda, const OnHopper<AttentionBackward>& args) {
-  const Plan plan{cuda, args.pass.problem};
+int64_t backward_bytes(const Cuda& cuda, const AttentionBackward& args) {
+  const Plan plan{cuda, args.problem};
   return plan.totals_bytes + plan.sums_bytes + int64_t{sizeof(int)} * plan.splits.counters;
 }
 
-void run(const Cuda& cuda, const OnHopper<AttentionBackward>& args) {
-  const AttentionBackward& pass = args.pass;
+void start_backward(const Cuda& cuda, const AttentionBackward& pass) {
   const AttentionProblem& p = pass.problem;
   Plan plan{cuda, p};
   plan.splits.partial_sums = reinterpret_cast<float4*>(cuda.workspace + plan.totals_bytes);
@@ -268,5 +278,14 @@ void run(const Cuda& cuda, const OnHopper<AttentionBackward>& args) {
           {order.blocks(), kTuning.threads(), sizeof(Shared<T>)}, problem, order);
   });
 }
+
+}  // namespace
+
+const AttentionKernel hopper::kWgmmaAttention{.name = "fused, on wgmma",
+                                              .generation = Generation::hopper,
+                                              .refusal = refusal,
+                                              .forward = {start_attention_forward},
+                                              .backward = {start_backward, backward_bytes},
+                                              .inverts_rope = can_rotate};
 
 }  // namespace hs::kernels

@@ -97,15 +97,7 @@ __global__ void __launch_bounds__(kForwardTuning<T>.threads(), kForwardTuning<T>
 
 }  // namespace
 
-bool runs_on_hopper(const Cuda& cuda, const AttentionProblem& problem) {
-  return cuda.is_hopper && is_half(problem.dtype) && problem.head_size % kPack == 0 &&
-         problem.head_size >= kTile / 2 && problem.head_size <= 2 * kTile &&
-         can_map(nullptr, problem.batch * problem.queries, problem.query_stride) &&
-         can_map(nullptr, problem.batch * problem.keys, problem.key_stride);
-}
-
-void run(const Cuda& cuda, const OnHopper<AttentionForward>& args) {
-  const AttentionForward& pass = args.pass;
+void hopper::start_attention_forward(const Cuda& cuda, const AttentionForward& pass) {
   const AttentionProblem& p = pass.problem;
   specialize(p, [&]<class T>(T /*traits*/) {
     constexpr Tuning kTuning = kForwardTuning<T>;

@@ -3,8 +3,9 @@
 #include "kernels/cuda/norm_backward.cuh"
 #include "kernels/hopper/tiles.cuh"
 
-namespace hs::kernels::cuda {
+namespace hs::kernels {
 
+using namespace cuda;
 using namespace hopper;
 
 namespace {
@@ -131,11 +132,16 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   sums.write<WholePacks>(args, reinterpret_cast<float*>(stages));
 }
 
-}  // namespace
+Refusal refusal(const Cuda& /*cuda*/, const NormBackward& args) {
+  if (args.shape.width <= kWidestHeld && with_backward_layout(args, [](auto /*layout*/) {})) {
+    return std::nullopt;
+  }
+  return "TMA takes aligned rows of a multiple of 8 elements, at most 8192, in an opt level's "
+         "types";
+}
 
-bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
+void start_staged(const Cuda& cuda, const NormBackward& args) {
   const int64_t width = args.shape.width;
-  if (!cuda.is_hopper || width > kWidestHeld) return false;
   const dim3 block = block_for(args.shape, kBackwardPacks);
   const auto bytes_of = [&](Input x) {
     return x.data ? static_cast<int>(block.y * width * size_of(x.dtype)) : 0;
@@ -153,9 +159,14 @@ bool start_staged_norm_backward(const Cuda& cuda, const NormBackward& args) {
   const Grid grid{static_cast<unsigned>(args.parts), block,
                   std::max(layout.stages * layout.size, 4 * kPartScratch)};
 
-  return with_backward_layout(args, [&]<class Layout>(Layout) {
+  with_backward_layout(args, [&]<class Layout>(Layout) {
     start(cuda, "norm backward", norm_backward_staged<Layout>, grid, args, layout);
   });
 }
 
-}  // namespace hs::kernels::cuda
+}  // namespace
+
+const Kernel<NormBackward> hopper::kStagedNormBackward{
+    "staged by TMA", Generation::hopper, refusal, {start_staged}};
+
+}  // namespace hs::kernels

@@ -74,8 +74,7 @@ std::vector<Tensor> Bert::Block::operator()(const TransformerConfig& c,
                                             const std::vector<Tensor>& stream,
                                             const AttentionMask& mask, Outputs outputs) const {
   const auto wanted = [&](const Tensor& x) { return outputs == Outputs::all ? x : first_token(x); };
-  const Tensor attended =
-      masked_attention(qkv(stream[1]), {.heads = c.heads, .dropout = c.dropout}, mask);
+  const Tensor attended = attention(qkv(stream[1]), {.heads = c.heads, .dropout = c.dropout}, mask);
   Residual x = norm1(wanted(stream[0]), proj(wanted(attended)),
                      c.architecture == Architecture::distilbert ? 0 : c.dropout);
   x = norm2(x.normalized, mlp(x.normalized_for_matmul), c.dropout);

@@ -129,7 +129,7 @@ Tensor T5::Stack::bias(int64_t first, int64_t queries, int64_t keys) const {
 
 Tensor T5::Block::attend(const Tensor& x, const Sight& sight, Cache* cache) const {
   const Tensor packed = qkv(x);
-  if (!cache) return masked_attention(packed, sight.options, sight.mask);
+  if (!cache) return attention(packed, sight.options, sight.mask);
   const std::vector<Tensor> parts = split(packed, std::vector(3, packed.dim(-1) / 3), -1);
   cache->keys = with_row(cache->keys, parts[1], sight.newest);
   cache->values = with_row(cache->values, parts[2], sight.newest);

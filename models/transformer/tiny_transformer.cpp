@@ -105,34 +105,17 @@ Tensor TinyTransformer::embed(const Tensor& ids, const Placement& at) const {
                                  : (*positions_)(at.positions));
 }
 
-Tensor TinyTransformer::Block::normalize_heads(const TransformerConfig& c,
-                                               const Tensor& packed) const {
-  if (!q_norm || !k_norm) return packed;
-  const auto by_head = [&](const FusedNorm& norm, const Tensor& x) {
-    return reshape(norm(reshape(x, {-1, c.head_width()})), x.shape());
-  };
-  const std::vector<Tensor> parts =
-      split(packed, {c.query_width(), c.kv_width(), c.kv_width()}, -1);
-  return concat({by_head(*q_norm, parts[0]), by_head(*k_norm, parts[1]), parts[2]}, -1);
-}
-
 Tensor TinyTransformer::Block::attend(const TransformerConfig& c, const Tensor& x,
                                       const Placement& at) const {
   const AttentionOptions options{c.heads, c.causal, c.dropout, c.kv_heads};
-  std::optional<RopeOptions> rotation;
+  QkTransform transform{.norm_eps = c.norm_eps, .positions = at.positions};
+  if (q_norm) transform.q_norm = q_norm->weight;
+  if (k_norm) transform.k_norm = k_norm->weight;
   if (c.position == Position::rope)
-    rotation = {c.heads, c.kv_heads, c.rope_base, 0, c.rope_scaling};
-  if (rotation && !at.cache && !c.qk_norm) {
-    return qkv.rotary_self_attention(x, at.positions, *rotation, options, at.mask);
-  }
-  Tensor packed = normalize_heads(c, qkv(x));
-  if (at.cache) {
-    return cached_attention(packed, at.cache,
-                            {c.heads, c.kv_heads, at.past, at.positions, rotation});
-  }
-  if (rotation)
-    packed = at.positions ? rope_at(packed, at.positions, *rotation) : rope(packed, *rotation);
-  return masked_attention(packed, options, at.mask);
+    transform.rope = RopeOptions{.base = c.rope_base, .scaling = c.rope_scaling};
+  if (at.cache)
+    return cached_attention(qkv(x), {at.cache, at.past, at.positions}, options, transform);
+  return self_attention(x, {qkv.weight, qkv.bias, qkv.adapters}, transform, options, at.mask);
 }
 
 // Each branch meets its dropout and joins the residual stream inside the next norm's kernel.

@@ -1,26 +1,9 @@
 #include "halfstep/nn.h"
 
-#include <algorithm>
-
 #include "src/nn/initialization.h"
 #include "src/ops/activation.h"
-#include "src/ops/adapted_linear.h"
-#include "src/ops/rope.h"
 
 namespace hs {
-namespace {
-
-/// Each chunk of logits adds to the whole of the head's gradient, so longer chunks are faster. They
-/// stay within half of the logits, which keeps the memory well under that of holding them all.
-LinearCrossEntropyOptions loss_options(const Tensor& weight, const Tensor& targets) {
-  constexpr int64_t kLongestChunkBytes = 1'250'000'000;
-  LinearCrossEntropyOptions options;
-  const int64_t half_in_bf16 = targets.size() * weight.dim(0);
-  options.max_logit_bytes = std::clamp(half_in_bf16, options.max_logit_bytes, kLongestChunkBytes);
-  return options;
-}
-
-}  // namespace
 
 Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
                const LinearOptions& options)
@@ -35,22 +18,7 @@ Tensor Linear::operator()(const Tensor& x) const {
 }
 
 Tensor Linear::loss(const Tensor& x, const Tensor& targets) const {
-  const LinearCrossEntropyOptions options = loss_options(weight, targets);
-  if (adapters.empty()) return linear_cross_entropy(x, weight, bias, targets, options);
-  // The adapters join the one product as further columns, so the logits are still never held whole.
-  const LowRankFactors update = low_rank_factors(x, weight, adapters);
-  return linear_cross_entropy(concat({x, update.inputs}, -1), concat({weight, update.weight}, 1),
-                              bias, targets, options);
-}
-
-Tensor Linear::rotary_self_attention(const Tensor& x, const Tensor& positions,
-                                     const RopeOptions& rope_options,
-                                     const AttentionOptions& options,
-                                     const AttentionMask& mask) const {
-  if (adapters.empty()) {
-    return ops::rotary_self_attention(x, weight, bias, positions, rope_options, options, mask);
-  }
-  return masked_attention(rotate_packed((*this)(x), positions, rope_options), options, mask);
+  return linear_cross_entropy(x, Weight{weight, bias, adapters}, targets);
 }
 
 Mlp::Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,

@@ -1,19 +1,17 @@
+#include "src/ops/attention.h"
+
 #include <cmath>
 
-#include "kernels/attention_mma.h"
-#include "kernels/fused_matmul.h"
-#include "src/ops/attention_choice.h"
-#include "src/ops/attention_mask.h"
-#include "src/ops/fp8_choice.h"
-#include "src/ops/fp8_linear.h"
+#include "src/autograd/tape.h"
 #include "src/ops/qkv.h"
 #include "src/ops/reference.h"
-#include "src/ops/rope.h"
 #include "src/ops/strided.h"
+#include "src/tensor/kernel_choice.h"
 
 namespace hs {
 namespace {
 
+using kernels::AttentionKernel;
 using kernels::AttentionProblem;
 
 /// Q, K and V: three tensors, or one that holds them side by side.
@@ -28,26 +26,29 @@ kernels::Qkv<Operand> locate(const Sources& x, const AttentionProblem& p,
   return {packed, advance(packed, p.width()), advance(packed, p.width() + p.kv_width())};
 }
 
-template <class Pass>
-void launch_pass(const Context& context, AttentionKernel kernel, const Pass& pass) {
-  Executor& executor = state_of(context).executor;
-  switch (kernel) {
-    case AttentionKernel::plain: executor.launch(pass); break;
-    case AttentionKernel::cudnn: executor.launch_on_gpu(kernels::ViaCudnn<Pass>{pass}); break;
-    case AttentionKernel::mma: executor.launch_on_gpu(kernels::OnMma<Pass>{pass}); break;
-    case AttentionKernel::hopper: executor.launch_on_gpu(kernels::OnHopper<Pass>{pass}); break;
-  }
+kernels::MaskInputs mask_inputs(const AttentionMask& mask) {
+  return {data<int32_t>(mask.query_lengths), data<int32_t>(mask.key_lengths),
+          data<int32_t>(mask.documents), data<int32_t>(mask.key_documents), in(mask.bias).data};
+}
+
+/// Null for the general kernel of the back end.
+const AttentionKernel* choose_attention(const Context& context, const AttentionProblem& p,
+                                        bool with_backward) {
+  const auto [kernel, reason] = choose_kernel(context, p, with_backward);
+  const char* general = context.device().is_cuda() ? "tiled fp32 kernel" : "blocked, in fp32";
+  state_of(context).log.note(kAttention.name, kernel ? kernel->name : general, reason);
+  return kernel;
 }
 
 Shape shape_of(const kernels::BiasShape& s) { return {s.batch, s.heads, s.queries, s.keys}; }
 
 /// Gives `mask` the form that `kernel` reads, in ops that pass the bias its gradient.
-void adapt_mask(AttentionKernel kernel, AttentionProblem& p, AttentionMask& mask) {
-  if (kernel != AttentionKernel::cudnn) {
+void adapt_mask(const AttentionKernel* kernel, AttentionProblem& p, AttentionMask& mask) {
+  if (!kernel || !kernel->needs_dense_bias) {
     mask.bias = autocast_to(mask.bias, DType::fp32);
     return;
   }
-  p = with_dense_bias(p);
+  p = p.with_dense_bias();
   if (mask.documents) {
     mask.bias = where(same_document(mask), mask.bias ? Operand{mask.bias} : 0, -INFINITY);
     mask.documents = mask.key_documents = {};
@@ -57,20 +58,19 @@ void adapt_mask(AttentionKernel kernel, AttentionProblem& p, AttentionMask& mask
 
 struct SavedAttention {
   AttentionProblem problem;
-  AttentionKernel kernel;
+  const AttentionKernel* kernel;
   DropoutDraw draw;
   Sources x;
   AttentionMask mask;
   Tensor y;
   DeviceArray<float> log_sum_exp;
-  /// What the packed source has been through, which its gradient must go back through.
-  std::optional<Rotation> rotation;
+  std::optional<AppliedTransform> applied;
 };
 
-Tensor room_for_bias_gradient(const SavedAttention& saved) {
+Tensor allocate_bias_gradient(const SavedAttention& saved) {
   const AttentionProblem& p = saved.problem;
   if (!p.has_bias_gradient) return {};
-  return saved.kernel == AttentionKernel::cudnn
+  return saved.kernel && saved.kernel->needs_dense_bias
              ? Tensor::zeros(saved.y.context(), shape_of(p.bias), p.dtype)
              : Tensor::zeros(saved.y.context(), {p.batch, p.heads, p.queries, p.keys});
 }
@@ -81,21 +81,27 @@ void attention_backward(const SavedAttention& saved, const Backward& node) {
   const Tensor dy = aligned(node.gradient());
   Sources dx;
   for (const Tensor& x : saved.x) dx.push_back(uninitialized(context, x.shape(), p.dtype));
-  const Tensor dbias = room_for_bias_gradient(saved);
+  const Tensor dbias = allocate_bias_gradient(saved);
 
   kernels::AttentionBackward pass{p,
                                   saved.draw.key(),
                                   locate(saved.x, p, in),
-                                  in(saved.mask),
+                                  mask_inputs(saved.mask),
                                   in(saved.y),
                                   saved.log_sum_exp.data(),
                                   in(dy),
                                   locate(dx, p, out),
                                   address_of(dbias)};
-  const bool rotates_inside = saved.kernel == AttentionKernel::hopper;
-  if (saved.rotation && rotates_inside) pass.rope = saved.rotation->angles();
-  launch_pass(context, saved.kernel, pass);
-  if (saved.rotation && !rotates_inside) saved.rotation->launch(-1, dx[0], out(dx[0]));
+  const AttentionKernel* kernel = saved.kernel;
+  const bool inverts_rope = kernel && kernel->inverts_rope && kernel->inverts_rope(p.head_size);
+  if (saved.applied && inverts_rope) pass.rope = saved.applied->pass.args().rope;
+  kernel ? launch(context, kernel->backward, pass) : launch(context, pass);
+  if (saved.applied) {
+    const auto& [whole, raw] = *saved.applied;
+    const QkPass rest = inverts_rope ? whole.without_rope() : whole;
+    // If only the bias needs a gradient, a norm has kept nothing.
+    if (raw || !rest.normalizes()) rest.backward(node, dx.size() + 1, raw, dx[0], out(dx[0]));
+  }
   for (size_t i = 0; i < dx.size(); ++i) node.accumulate(i, dx[i]);
   if (dbias) sum_over_repeats(node, dx.size(), shape_of(p.bias), dbias);
 }
@@ -113,79 +119,51 @@ Tensor attend_to_nothing(const AttentionProblem& p, const std::vector<Tensor>& i
                 });
 }
 
-std::vector<Tensor> with_bias(Sources x, const AttentionMask& mask) {
+/// The inputs on the tape: the sources, the bias, and the weights of any norms.
+std::vector<Tensor> attention_inputs(Sources x, const AttentionMask& mask,
+                                     const std::optional<AppliedTransform>& applied) {
   x.push_back(mask.bias);
+  if (applied) std::ranges::copy(applied->pass.weights(), std::back_inserter(x));
   return x;
 }
 
 Tensor attend_fused(AttentionProblem p, Sources x, AttentionMask mask,
-                    const std::optional<Rotation>& rotation) {
+                    const std::optional<AppliedTransform>& applied) {
   const Context context = x[0].context();
   const DropoutDraw draw{kAttention, context, p.dropout};
   p.dropout = draw.rate();
-  const AttentionKernel kernel =
-      choose_attention_kernel(context, p, will_record(with_bias(x, mask)));
+  const AttentionKernel* kernel =
+      choose_attention(context, p, will_record(attention_inputs(x, mask, applied)));
   adapt_mask(kernel, p, mask);
-  const std::vector<Tensor> inputs = with_bias(x, mask);
+  const std::vector<Tensor> inputs = attention_inputs(x, mask, applied);
   for (Tensor& source : x) source = aligned(source);
   if (mask.bias) mask.bias = aligned(mask.bias);
 
-  const SavedAttention saved{p,
-                             kernel,
-                             draw,
-                             x,
-                             mask,
-                             uninitialized(context, {p.batch, p.queries, p.width()}, p.dtype),
-                             {context, p.batch * p.heads * p.queries},
-                             rotation};
-  launch_pass(context, kernel,
-              kernels::AttentionForward{p, draw.key(), locate(x, p, in), in(mask), out(saved.y),
-                                        saved.log_sum_exp.data()});
-  return record(kAttention.name, inputs, saved.y,
+  const Tensor y = uninitialized(context, {p.batch, p.queries, p.width()}, p.dtype);
+  const SavedAttention saved{
+      p, kernel, draw, x, mask, y, {context, p.batch * p.heads * p.queries}, applied};
+  const kernels::AttentionForward pass{
+      p, draw.key(), locate(x, p, in), mask_inputs(mask), out(y), saved.log_sum_exp.data()};
+  kernel ? launch(context, kernel->forward, pass) : launch(context, pass);
+  return record(kAttention.name, inputs, y,
                 [saved](const Backward& node) { attention_backward(saved, node); });
 }
 
-/// `p` has its sizes, strides and type.
+}  // namespace
+
 Tensor attend(AttentionProblem p, Sources x, const AttentionOptions& options,
-              const AttentionMask& given_mask, const std::optional<Rotation>& rotation = {}) {
+              const AttentionMask& given_mask, const std::optional<AppliedTransform>& applied) {
   const Context context = x[0].context();
-  require(std::max(p.queries, p.keys) < 1 << 30, kAttention.name,
-          "takes sequences of fewer than 2^30 tokens");
-  p.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(p.head_size)));
-  require(p.scale > 0 && std::isfinite(p.scale), kAttention.name, "scale is ", p.scale,
-          ", but must be positive");
-  p.causal = options.causal;
-  p.dropout = options.dropout;
-  p.deterministic = state_of(context).settings.deterministic;
-  const AttentionMask mask = checked_mask(given_mask, context, p);
+  const AttentionMask mask = describe_attention(context, options, given_mask, p);
   for (Tensor& source : x) source = autocast_to(source, p.dtype);
 
-  if (p.batch * p.queries * p.keys == 0) return attend_to_nothing(p, with_bias(x, mask));
-  if (context.kernels().attention == KernelChoice::fused) return attend_fused(p, x, mask, rotation);
+  if (p.batch * p.queries * p.keys == 0) {
+    return attend_to_nothing(p, attention_inputs(x, mask, applied));
+  }
+  if (context.kernels().attention == KernelChoice::fused) return attend_fused(p, x, mask, applied);
   if (x.size() == 1) x = split(x[0], {p.width(), p.kv_width(), p.kv_width()}, -1);
   return cast(reference_attention(p, x[0], x[1], x[2], mask), p.dtype);
 }
-
-AttentionProblem packed_problem(const kernels::QkvShape& s, DType dtype) {
-  return {s.batch,     s.length,         s.length,         s.heads, s.kv_heads,
-          s.head_size, s.packed_width(), s.packed_width(), dtype};
-}
-
-Tensor rotated_linear(const Product& product, kernels::RotatedLinear fused) {
-  Executor& executor = state_of(product.a.context()).executor;
-  if (linear_takes_fp8(product.a, product.b)) {
-    return fp8_linear(product, [&](const Fp8Product& rounded, const Tensor& qkv) {
-      fused.product.c = out(qkv);
-      executor.launch_on_gpu(rounded.inside(fused));
-    });
-  }
-  const Tensor qkv = product.room_for_result();
-  fused.product.c = out(qkv);
-  executor.launch_on_gpu(fused);
-  return product.recorded(kLinear, qkv);
-}
-
-}  // namespace
 
 Tensor ops::scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                          const AttentionOptions& options,
@@ -207,38 +185,10 @@ Tensor ops::scaled_dot_product_attention(const Tensor& q, const Tensor& k, const
       {q, k, v}, options, mask);
 }
 
-Tensor ops::masked_attention(const Tensor& qkv, const AttentionOptions& options,
-                             const AttentionMask& mask) {
+Tensor attention(const Tensor& qkv, const AttentionOptions& options, const AttentionMask& mask) {
   const DType dtype = result_type(kAttention, {qkv});
   const kernels::QkvShape s = qkv_shape(kAttention, qkv.shape(), options.heads, options.kv_heads);
   return attend(packed_problem(s, dtype), {qkv}, options, mask);
-}
-
-Tensor ops::rotary_self_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
-                                  const Tensor& positions, const RopeOptions& rope_options,
-                                  const AttentionOptions& options, const AttentionMask& mask) {
-  const Product product = linear_product(x, qkv_weight, qkv_bias);
-  const Context& context = x.context();
-  const kernels::QkvShape s =
-      qkv_shape(kAttention, product.result_shape(), options.heads, options.kv_heads);
-  const int64_t rope_kv_heads =
-      rope_options.kv_heads > 0 ? rope_options.kv_heads : rope_options.heads;
-  require(rope_options.heads == s.heads && rope_kv_heads == s.kv_heads, "rotary_self_attention",
-          "rope_options and options must have the same heads and kv_heads");
-  const Rotation rotation{context, s, positions, rope_options};
-  const kernels::RotatedLinear fused{product.into({}), s, rotation.angles()};
-  if (context.kernels().attention == KernelChoice::reference || !can_fuse(context, fused)) {
-    const Tensor qkv = linear(product.a, product.b, product.bias);
-    return masked_attention(rotate_packed(qkv, positions, rope_options), options, mask);
-  }
-
-  state_of(context).log.note(kRope.name, "inside the matmul");
-  const Tensor qkv = rotated_linear(product, fused);
-  return attend(packed_problem(s, qkv.dtype()), {qkv}, options, mask, rotation);
-}
-
-Tensor attention(const Tensor& qkv, const AttentionOptions& options) {
-  return masked_attention(qkv, options, {});
 }
 
 }  // namespace hs

@@ -1,52 +1,65 @@
 #include "kernels/cached_attention.h"
 
 #include "src/autograd/tape.h"
+#include "src/ops/attention.h"
 #include "src/ops/qkv.h"
-#include "src/ops/rope.h"
 
 namespace hs {
+namespace {
 
-Tensor cached_attention(const Tensor& qkv, const Tensor& cache,
-                        const CachedAttentionOptions& options) {
+void require_cache(const AttentionCache& cache, const Tensor& qkv, const kernels::QkvShape& s) {
+  const Op& op = kCachedAttention;
+  const Tensor& stored = cache.keys_and_values;
+  require(stored && stored.dtype() != DType::int32 && stored.context() == qkv.context(), op.name,
+          "the cache must be a floating-point tensor of the same context");
+  require(stored.rank() == 3 && stored.dim(0) == s.batch && stored.dim(2) == 2 * s.kv_width(),
+          op.name, "the cache has shape ", stored.shape(), ", but must be [", s.batch,
+          ", capacity, ", 2 * s.kv_width(), "]");
+  require(cache.past >= 0 && cache.past <= stored.dim(1) - s.length, op.name, "cannot put ",
+          s.length, " tokens after ", cache.past, " in a cache for ", stored.dim(1));
+  if (!cache.positions) return;
+  require_indices(op, "the cache's positions", cache.positions, qkv);
+  require(cache.positions.size() == s.batch && cache.past == 0, op.name,
+          "the cache's positions must be one for each of its ", s.batch,
+          " rows, and come in place of past");
+}
+
+}  // namespace
+
+Tensor cached_attention(const Tensor& qkv, const AttentionCache& cache,
+                        const AttentionOptions& options, const QkTransform& transform,
+                        const Tensor& bias) {
   const Op& op = kCachedAttention;
   const DType dtype = result_type(op, {qkv});
   const kernels::QkvShape s = qkv_shape(op, qkv.shape(), options.heads, options.kv_heads);
   const Context& context = qkv.context();
-  require(!will_record({qkv}), op.name, "has no backward; call it under Inference or NoGrad");
-  require(cache && cache.dtype() != DType::int32 && cache.context() == context, op.name,
-          "the cache must be a floating-point tensor of the same context");
-  require(cache.rank() == 3 && cache.dim(0) == s.batch && cache.dim(2) == 2 * s.kv_width(), op.name,
-          "the cache has shape ", cache.shape(), ", but must be [", s.batch, ", capacity, ",
-          2 * s.kv_width(), "]");
-  require(options.past >= 0 && options.past <= cache.dim(1) - s.length, op.name, "cannot put ",
-          s.length, " tokens after ", options.past, " in a cache for ", cache.dim(1));
+  require(!will_record({qkv, transform.q_norm, transform.k_norm, bias}), op.name,
+          "has no backward; call it under Inference or NoGrad");
+  require_cache(cache, qkv, s);
 
-  const Tensor position = options.position ? reshape(options.position, {-1}) : Tensor{};
-  if (position) {
-    require_indices(op, "position", position, qkv);
-    require(position.size() == 1 && s.length == 1 && options.past == 0, op.name,
-            "position must be one number, for one new token, and comes in place of past");
-  }
+  kernels::AttentionProblem p = packed_problem(s, dtype);
+  p.keys = cache.keys_and_values.dim(1);
+  p.key_stride = 2 * s.kv_width();
+  const Tensor wide_bias =
+      autocast_to(describe_attention(context, options, {.bias = bias}, p).bias, DType::fp32);
+
+  const QkPass pass = transform.positions
+                          ? QkPass{context, s, transform}
+                          : QkPass{context, s, transform, cache.past, cache.positions};
+  const bool transforms_inside = s.length == 1 && context.device().is_cuda() &&
+                                 context.kernels().attention == KernelChoice::fused;
+  const Tensor x = transforms_inside ? qkv : pass(qkv, qkv.dtype());
 
   ContextState& state = state_of(context);
-  const RopeOptions given = options.rope.value_or(RopeOptions{});
-  const RopeOptions rotation{s.heads, s.kv_heads, given.base, options.past, given.scaling};
-  const bool rotates_inside = options.rope && s.length == 1 && context.device().is_cuda() &&
-                              context.kernels().attention == KernelChoice::fused;
-  const Tensor x = options.rope && !rotates_inside ? rotate_packed(qkv, position, rotation) : qkv;
-  const kernels::RopeFrequencies frequencies =
-      rotates_inside ? Rotation{context, s, {}, rotation}.angles().frequencies
-                     : kernels::RopeFrequencies{};
-
   state.log.note(op.name, "fused");
   Tensor y = uninitialized(context, {s.batch, s.length, s.width()}, dtype);
-  note_overwrite(cache);
-  if (y.size() > 0) {
-    launch(context,
-           kernels::CachedAttention{s, options.past, cache.dim(1), in(x), out(cache), out(y),
-                                    data<int32_t>(position), state.errors.word(DeviceCheck::length),
-                                    rotates_inside, frequencies});
-  }
+  note_overwrite(cache.keys_and_values);
+  if (y.size() == 0) return y;
+  launch(context,
+         kernels::CachedAttention{p, cache.past, data<int32_t>(cache.positions),
+                                  state.errors.word(DeviceCheck::length), in(x),
+                                  out(cache.keys_and_values), data<float>(wide_bias), out(y),
+                                  transforms_inside ? pass.args() : kernels::QkTransform{}});
   return y;
 }
 

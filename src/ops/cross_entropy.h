@@ -10,7 +10,7 @@ int64_t check_targets(const Tensor& x, const Tensor& targets);
 
 struct TotalLoss {
   Tensor loss;
-  /// What each row's loss counts for in it.
+  /// What each row's loss counts for in it. It is absent for Reduction::none.
   Tensor row_weight;
 };
 

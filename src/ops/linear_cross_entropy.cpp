@@ -1,11 +1,15 @@
 // Logits too large to hold are made a chunk of rows at a time. Each chunk becomes its own gradient
-// and goes straight back through the layer, so backward has only to scale the results.
+// and goes straight back through the layer, so backward has only to scale the results. The
+// weight's gradient cannot be scaled row by row, so for Reduction::none backward remakes each
+// chunk.
 #include <algorithm>
 #include <array>
 
 #include "kernels/copy.h"
 #include "src/autograd/tape.h"
+#include "src/ops/adapted_linear.h"
 #include "src/ops/fp8_choice.h"
+#include "src/ops/fp8_linear.h"
 #include "src/ops/row_losses.h"
 #include "src/ops/strided.h"
 
@@ -35,6 +39,12 @@ Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
   // As wide as x's own gradient, so that a parameter's is never rounded to a half type.
   if (result.requires_grad()) TensorParts::slot(result)->dtype = TensorParts::slot(x)->dtype;
   return result;
+}
+
+/// Each chunk adds to the whole of the head's gradient, so longer chunks are faster. They stay
+/// within half of the logits, which keeps the memory well under that of holding them all.
+int64_t default_logit_bytes(int64_t rows, int64_t classes) {
+  return std::clamp<int64_t>(rows * classes, 600'000'000, 1'250'000'000);
 }
 
 /// The rows of each of the fewest chunks of equal size that fit.
@@ -71,6 +81,11 @@ Tensor scaled_rows(const Tensor& x, const Tensor& factors) {
   return scaled;
 }
 
+/// The gradient of each row's loss: [rows, 1], or one number for all.
+Tensor row_gradients(const Backward& node, const Tensor& row_weight) {
+  return row_weight ? mul(node.gradient(), row_weight) : reshape(node.gradient(), {-1, 1});
+}
+
 enum HeadInput : uint8_t { kHeadX, kHeadWeight, kHeadBias };
 
 /// The rows' factors go onto x and its gradient, which are far smaller than the logits.
@@ -83,7 +98,7 @@ Tensor fused_loss(const RowLosses& rows) {
   return record(kHeadLoss, {head.x, head.weight}, total.loss,
                 [product, dlogits, row_factors = rows.factors(),
                  row_weight = total.row_weight](const Backward& node) {
-                  const Tensor factors = mul(row_factors, mul(node.gradient(), row_weight));
+                  const Tensor factors = mul(row_factors, row_gradients(node, row_weight));
                   if (node.needs(kHeadWeight)) {
                     const Tensor x = scaled_rows(product.a, factors);
                     const SideStream side = side_stream_if_leaves(node, {kHeadWeight});
@@ -163,7 +178,7 @@ Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size, bool in_fp8) {
   return record(
       kHeadLoss, {head.x, head.weight, head.bias}, total.loss,
       [gradients, factors, unscale, features, row_weight = total.row_weight](const Backward& node) {
-        Tensor factor = mul(node.gradient(), row_weight);
+        Tensor factor = row_gradients(node, row_weight);
         if (unscale != 1) factor = scale(factor, unscale);
         if (gradients.x) {
           write_scaled(reshape(gradients.x, {-1, features}),
@@ -174,14 +189,51 @@ Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size, bool in_fp8) {
       });
 }
 
+/// For logits that may be held whole until backward.
+Tensor whole_loss(const RowLosses& rows, bool in_fp8) {
+  if (rows.factors() && !in_fp8) return fused_loss(rows);
+  const Product product{rows.head().x, rows.head().weight, rows.head().bias};
+  return rows.loss_of(in_fp8 ? fp8_linear(product) : product.compute(kLinear));
+}
+
+/// Each row's loss, with no chunk's logits kept: backward makes them again.
+Tensor recomputed_losses(const Head& head, int64_t classes, const Tensor& targets,
+                         const CrossEntropyOptions& options, int64_t chunk_size, bool in_fp8) {
+  std::vector<int64_t> sizes(kernels::ceil_div(targets.size(), chunk_size), chunk_size);
+  sizes.back() = (targets.size() - 1) % chunk_size + 1;
+  std::vector<Tensor> losses;
+  for (const Tensor& x : split(reshape(head.x, {targets.size(), -1}), sizes, 0)) {
+    const Tensor own_targets = view_of(targets, {x.dim(0)}, std::ssize(losses) * chunk_size);
+    losses.push_back(recompute(x.context(), [=] {
+      const RowLosses rows{{x, head.weight, head.bias}, classes, own_targets, options};
+      return std::vector{whole_loss(rows, in_fp8)};
+    })[0]);
+  }
+  return reshape(concat(losses, 0), targets.shape());
+}
+
 }  // namespace
+
+Tensor linear_cross_entropy(const Tensor& x, const Weight& weight, const Tensor& targets,
+                            const LinearCrossEntropyOptions& options) {
+  if (weight.adapters.empty()) {
+    return linear_cross_entropy(x, weight.values, weight.bias, targets, options);
+  }
+  // The adapters join the one product as further columns, so the logits are still never held whole.
+  check_linear(x, weight.values, weight.bias);
+  const LowRankFactors update = low_rank_factors(x, weight.values, weight.adapters);
+  return linear_cross_entropy(concat({x, update.inputs}, -1),
+                              concat({weight.values, update.weight}, 1), weight.bias, targets,
+                              options);
+}
 
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& bias,
                             const Tensor& targets, const LinearCrossEntropyOptions& options) {
   const DType dtype = check_linear(x, weight, bias);
   const int64_t rows = check_targets(x, targets);
   const int64_t classes = weight.dim(0);
-  require(classes > 0 && options.max_logit_bytes > 0, kHeadLoss,
+  const int64_t max_bytes = options.max_logit_bytes.value_or(default_logit_bytes(rows, classes));
+  require(classes > 0 && max_bytes > 0, kHeadLoss,
           "there must be a class, and max_logit_bytes must be positive");
   const int64_t alignment = trains_in_fp8(x.context()) ? kernels::kFp8Alignment : kAlignedClasses;
   const int64_t width =
@@ -191,9 +243,15 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
 
   const bool in_fp8 = head_takes_fp8(head.x, head.weight);
   const int64_t bytes_of_logit = size_of(dtype) + (in_fp8 ? kFp8Copies : 0);
-  const int64_t chunk = chunk_rows(rows, width * bytes_of_logit, options.max_logit_bytes);
+  const int64_t chunk = chunk_rows(rows, width * bytes_of_logit, max_bytes);
   const RowLosses row_losses{head, classes, targets, loss};
   ImplementationLog& log = state_of(x.context()).log;
+  const bool is_reference = x.context().kernels().matmul == KernelChoice::reference;
+  if (loss.reduction == Reduction::none && will_record({head.weight, head.bias}) && !is_reference) {
+    log.note(kHeadLoss, chunk < rows ? "in chunks of rows, made again in backward" : "whole");
+    return chunk < rows ? recomputed_losses(head, classes, targets, loss, chunk, in_fp8)
+                        : whole_loss(row_losses, in_fp8);
+  }
   if (in_fp8) {
     log.note(kHeadLoss, row_losses.factors() ? "inside the FP8 matmul" : "after the FP8 matmul");
     return loss_in_chunks(row_losses, chunk, true);
@@ -203,10 +261,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     log.note(kHeadLoss, is_whole ? "inside the matmul" : "inside the matmul, in chunks of rows");
     return is_whole ? fused_loss(row_losses) : loss_in_chunks(row_losses, chunk, false);
   }
-  if (chunk == rows || x.context().kernels().matmul == KernelChoice::reference) {
-    const Tensor logits = Product{head.x, head.weight, head.bias}.compute(kLinear);
-    return classification_loss(logits, classes, targets, loss);
-  }
+  if (chunk == rows || is_reference) return whole_loss(row_losses, false);
   log.note(kHeadLoss, "in chunks of rows");
   return loss_in_chunks(row_losses, chunk, false);
 }

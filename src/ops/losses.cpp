@@ -14,6 +14,7 @@ int64_t check_targets(const Tensor& x, const Tensor& targets) {
 
 TotalLoss total_loss(const Tensor& row_losses, const Tensor& targets,
                      const CrossEntropyOptions& options) {
+  if (options.reduction == Reduction::none) return {view_of(row_losses, targets.shape()), {}};
   const Context& context = row_losses.context();
   TotalLoss total{uninitialized(context, {}, DType::fp32), uninitialized(context, {}, DType::fp32)};
   launch(context, kernels::CrossEntropyTotal{.row_losses = data<float>(row_losses),
@@ -55,13 +56,15 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   return classification_loss(logits, logits.rank() > 0 ? logits.dim(-1) : 0, targets, options);
 }
 
-Tensor mse_loss(const Tensor& prediction, const Tensor& target) {
+Tensor mse_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
   result_type(kMseLoss, {prediction, target});
   require(prediction.shape() == target.shape(), kMseLoss.name, "the prediction has shape ",
           prediction.shape(), ", but the target has ", target.shape());
   const Autocast off{prediction.context(), Precision::fp32};
   const Tensor difference = sub(cast(prediction, DType::fp32), target);
-  return mean(mul(difference, difference));
+  Tensor squares = mul(difference, difference);
+  if (reduction == Reduction::none) return squares;
+  return reduction == Reduction::mean ? mean(squares) : sum(squares);
 }
 
 }  // namespace hs

@@ -3,6 +3,7 @@
 #include "src/autograd/tape.h"
 #include "src/ops/op.h"
 #include "src/ops/reference.h"
+#include "src/tensor/kernel_choice.h"
 
 namespace hs {
 namespace {
@@ -71,7 +72,7 @@ void norm_backward(const SavedNorm& saved, const Backward& node) {
                                    .dbias_parts = data<float>(dbias_parts),
                                    .dwide_y = in(dwide_y),
                                    .is_standardized = saved.is_standardized};
-  if (parts > 0) launch(context, args);
+  if (parts > 0) launch_fastest(context, "norm backward", args);
 
   if (dweight_parts) add_parts(node, kNormWeight, dweight_parts);
   if (dbias_parts) add_parts(node, kNormBias, dbias_parts);

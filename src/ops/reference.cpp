@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "halfstep/autocast.h"
-#include "src/ops/attention_mask.h"
+#include "src/ops/attention.h"
 #include "src/ops/op.h"
 
 namespace hs {
@@ -64,6 +64,24 @@ double scaled_frequency(double frequency, const RopeScaling& scaling) {
   return std::lerp(slowed, frequency, std::clamp(blend, 0.0, 1.0));
 }
 
+/// `heads` is [batch, length, heads, head size], and `positions` is fp32 [batch or 1, length].
+Tensor rotated(const Tensor& heads, const Tensor& positions, const RopeOptions& options) {
+  note_reference(kRope, heads.context());
+  const int64_t half = heads.dim(-1) / 2;
+  std::vector<float> frequencies(half);
+  for (int64_t i = 0; i < half; ++i) {
+    frequencies[i] = static_cast<float>(scaled_frequency(
+        std::pow(options.base, -static_cast<double>(i) / static_cast<double>(half)),
+        options.scaling));
+  }
+  const Tensor angles = mul(reshape(positions, {-1, heads.dim(1), 1, 1}),
+                            constant(heads.context(), {half}, frequencies, DType::fp32));
+  const std::vector<Tensor> pair = split(heads, {half, half}, -1);
+  return concat({sub(mul(pair[0], cos(angles)), mul(pair[1], sin(angles))),
+                 add(mul(pair[1], cos(angles)), mul(pair[0], sin(angles)))},
+                -1);
+}
+
 }  // namespace
 
 Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor& weight,
@@ -96,32 +114,27 @@ Tensor reference_attention(const kernels::AttentionProblem& problem, const Tenso
   return reshape(transpose(mixed, 1, 2), q.shape());
 }
 
-Tensor reference_rope(const Tensor& x, const kernels::QkvShape& shape, const Tensor& positions,
-                      const RopeOptions& options) {
+Tensor reference_qk_transform(const Tensor& x, const kernels::QkvShape& shape,
+                              const QkTransform& transform, int64_t first_position,
+                              const Tensor& offsets) {
   const Context& context = x.context();
-  note_reference(kRope, context);
   const Autocast off{context, Precision::fp32};
-
-  const int64_t half = shape.head_size / 2;
-  std::vector<float> frequencies(half);
-  for (int64_t i = 0; i < half; ++i) {
-    frequencies[i] = static_cast<float>(scaled_frequency(
-        std::pow(options.base, -static_cast<double>(i) / static_cast<double>(half)),
-        options.scaling));
+  const std::vector<Tensor> parts =
+      split(reshape(cast(x, DType::fp32),
+                    {shape.batch, shape.length, shape.all_heads(), shape.head_size}),
+            {shape.heads, shape.kv_heads, shape.kv_heads}, 2);
+  const auto normalized = [&](const Tensor& heads, const Tensor& weight) {
+    return weight ? reference_norm(kRmsNorm, false, heads, weight, {}, transform.norm_eps) : heads;
+  };
+  Tensor qk =
+      concat({normalized(parts[0], transform.q_norm), normalized(parts[1], transform.k_norm)}, 2);
+  if (transform.rope) {
+    const Tensor given = transform.positions ? transform.positions : arange(context, shape.length);
+    Tensor positions = add_scalar(cast(given, DType::fp32), static_cast<float>(first_position));
+    if (offsets) positions = add(positions, cast(reshape(offsets, {-1, 1}), DType::fp32));
+    qk = rotated(qk, positions, *transform.rope);
   }
-  const Tensor places = cast(positions ? positions : arange(context, shape.length), DType::fp32);
-  const Tensor angles = mul(add_scalar(reshape(places, {-1, shape.length, 1, 1}),
-                                       static_cast<float>(options.first_position)),
-                            constant(context, {half}, frequencies, DType::fp32));
-
-  const Tensor heads = reshape(cast(x, DType::fp32),
-                               {shape.batch, shape.length, shape.all_heads(), shape.head_size});
-  const std::vector<Tensor> parts = split(heads, {shape.heads + shape.kv_heads, shape.kv_heads}, 2);
-  const std::vector<Tensor> pair = split(parts[0], {half, half}, -1);
-  const Tensor rotated = concat({sub(mul(pair[0], cos(angles)), mul(pair[1], sin(angles))),
-                                 add(mul(pair[1], cos(angles)), mul(pair[0], sin(angles)))},
-                                -1);
-  return reshape(concat({rotated, parts[1]}, 2), x.shape());
+  return reshape(concat({qk, parts[2]}, 2), x.shape());
 }
 
 }  // namespace hs

@@ -15,7 +15,8 @@ Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor
 Tensor reference_attention(const kernels::AttentionProblem& problem, const Tensor& q,
                            const Tensor& k, const Tensor& v, const AttentionMask& mask);
 
-Tensor reference_rope(const Tensor& x, const kernels::QkvShape& shape, const Tensor& positions,
-                      const RopeOptions& options);
+Tensor reference_qk_transform(const Tensor& x, const kernels::QkvShape& shape,
+                              const QkTransform& transform, int64_t first_position,
+                              const Tensor& offsets);
 
 }  // namespace hs

@@ -26,6 +26,10 @@ class RowLosses {
   int64_t rows() const { return targets_.size(); }
   int64_t width() const { return head_.weight.dim(0); }
   TotalLoss total() const { return total_loss(losses_, targets_, options_); }
+  /// The same from the whole logits, with a backward.
+  Tensor loss_of(const Tensor& logits) const {
+    return classification_loss(logits, classes_, targets_, options_);
+  }
 
   /// [rows, 1]: what each row of `find`'s gradients is yet to be multiplied by. It is there if
   /// the loss runs inside the matmul. Otherwise they are all kGradientScale too large.

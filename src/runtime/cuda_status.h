@@ -38,10 +38,4 @@ struct CudaVersions {
 
 CudaVersions cuda_versions();
 
-/// As NVIDIA's libraries number themselves: 91900 is 9.19.0.
-inline std::string library_version(int64_t number) {
-  return std::to_string(number / 10000) + '.' + std::to_string(number / 100 % 100) + '.' +
-         std::to_string(number % 100);
-}
-
 }  // namespace hs

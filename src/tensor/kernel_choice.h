@@ -22,4 +22,14 @@ void launch(const Context& context, const kernels::Launcher<Args>& launcher, con
   state_of(context).executor.launch_on_gpu(kernels::Chosen<Args>{launcher, args});
 }
 
+/// For an op whose `run` overloads take any problem: they get what its table declines.
+template <class Args>
+void launch_fastest(const Context& context, std::string_view op, const Args& args) {
+  const auto [kernel, reason] = choose_kernel(context, args);
+  if (!reason.empty()) {
+    state_of(context).log.note(op, kernel ? kernel->name : "the general kernel", reason);
+  }
+  kernel ? launch(context, kernel->launcher, args) : launch(context, args);
+}
+
 }  // namespace hs

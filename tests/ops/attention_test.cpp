@@ -1,11 +1,12 @@
 #include <algorithm>
 
-#include "src/ops/attention_choice.h"
+#include "kernels/cuda/cudnn_hazards.h"
 #include "tests/support/op_test.h"
 
 namespace hs::test {
 namespace {
 
+using kernels::cudnn_hazard;
 using ref::AttentionShape;
 
 class AttentionTest : public OpTest {
@@ -138,8 +139,11 @@ TEST_P(AttentionOp, EmptyBatch) {
 }
 
 TEST_P(AttentionOp, Rope) {
-  for (const AttentionShape s :
-       {AttentionShape{2, 37, 3, 64}, {3, 5, 6, 6, false, 2}, {1, 9, 1, 22}, {1, 3, 2, 2}}) {
+  for (const AttentionShape s : {AttentionShape{2, 37, 3, 64},
+                                 {3, 5, 6, 6, false, 2},
+                                 {1, 9, 1, 22},
+                                 {1, 3, 2, 2},
+                                 {1, 2, 1, 4100}}) {
     for (const RopeOptions o : {RopeOptions{s.heads, s.kv_heads}, {s.heads, s.kv_heads, 500, 7}}) {
       check(
           {{qkv_shape(s)},
@@ -149,36 +153,6 @@ TEST_P(AttentionOp, Rope) {
   }
   EXPECT_TRUE(throws([&] { rope(random({1, 2, 9}), {}); }, "head size is 3, but must be even"));
   EXPECT_TRUE(throws([&] { rope(random({1, 2, 28}), {3, 2}); }, "does not divide heads (3)"));
-}
-
-TEST_P(AttentionOp, RotarySelfAttentionIsItsThreeOps) {
-  for (const AttentionShape s : {AttentionShape{2, 19, 3, 32, true, 1},
-                                 {1, 67, 2, 64, true, 1},
-                                 {2, 5, 1, 128, false},
-                                 {1, 5, 2, 6, true}}) {
-    const std::vector<int32_t> ids =
-        s.batch > 1 ? random_ids(s.batch * s.length, 90) : std::vector<int32_t>{};
-    const Tensor positions =
-        ids.empty() ? Tensor{} : Tensor::from_ints(context(), {s.batch, s.length}, ids);
-    check({{{s.batch, s.length, 8}, {s.packed_width(), 8}, {s.packed_width()}},
-           [&](const Tensors& x) {
-             return Tensors{rotary_self_attention(scale(x[0], 0.25F), x[1], x[2], positions,
-                                                  {s.heads, s.kv_heads, 500, 3},
-                                                  {s.heads, s.causal, 0, s.kv_heads})};
-           },
-           [&](const Arrays& x) {
-             const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
-             return Arrays{
-                 ref::attention(ref::rope(ref::linear(scaled, x[1], x[2], 8), s, 500, 3, ids), s)};
-           }});
-  }
-  const auto is_fused = [](const Implementation& one) {
-    return one.op == "rope" && one.name == "inside the matmul";
-  };
-  EXPECT_EQ(std::ranges::any_of(context().implementations(), is_fused), fused() && uses_wgmma());
-  EXPECT_TRUE(
-      throws([&] { rotary_self_attention(random({1, 2, 8}), random({24, 8}), {}, {}, {2}, {1}); },
-             "the same heads"));
 }
 
 HS_SUITE(VeryLowScores, AttentionTest, kBackendsAndTypes);
@@ -200,7 +174,7 @@ TEST_P(VeryLowScores, GiveFiniteGradientsAtALengthOf64Modulo128) {
            {AttentionMask{}, {.bias = bias}, {.key_lengths = lengths}}) {
         const Tensor qkv =
             variable(Tensor::from_floats(context(), {1, kLength, 3 * head_size}, values, dtype()));
-        const Tensor y = masked_attention(qkv, {.heads = 1, .causal = causal}, mask);
+        const Tensor y = attention(qkv, {.heads = 1, .causal = causal}, mask);
         backward(y, random(y.shape(), y.dtype()));
         EXPECT_TRUE(
             std::ranges::all_of(qkv.grad().to_floats(), [](float x) { return std::isfinite(x); }))
@@ -247,9 +221,9 @@ TEST_P(AttentionOp, ScaledRopeSlowsThePairsThatItShould) {
   const auto frequency = [&](const RopeScaling& scaling, int64_t pair, int64_t position) {
     std::vector<float> head(2 * kPairs);
     std::fill_n(head.begin(), kPairs, 1);
-    const Tensor turned = rotary_embedding(
-        Tensor::from_floats(context(), {1, 1, 2 * kPairs}, head), arange(context(), 1),
-        {.base = 5e5F, .first_position = position, .scaling = scaling});
+    const Tensor turned =
+        rope(Tensor::from_floats(context(), {1, 1, 2 * kPairs}, head),
+             {.base = 5e5F, .first_position = position, .scaling = scaling, .packed = false});
     return std::asin(turned.to_floats()[kPairs + pair]) / static_cast<double>(position);
   };
   // One pair is slowed by the whole factor, one by a blend, and one not at all.
@@ -259,57 +233,6 @@ TEST_P(AttentionOp, ScaledRopeSlowsThePairsThatItShould) {
   EXPECT_NEAR(frequency(llama3, 0, 1), 1, 1e-5);
   EXPECT_NEAR(frequency({RopeScaling::Kind::linear, 4}, 0, 1), 0.25, 1e-6);
   EXPECT_TRUE(throws([&] { frequency({RopeScaling::Kind::linear, 0}, 0, 1); }, "positive factor"));
-}
-
-HS_SUITE(CachedAttentionOp, AttentionTest, kBackendsAndTypes);
-
-TEST_P(CachedAttentionOp, PieceByPieceEqualsCausalAttention) {
-  for (const AttentionShape s : {AttentionShape{2, 300, 4, 16, true, 2}, {1, 9, 3, 5, true}}) {
-    const Tensor qkv = random(qkv_shape(s), dtype());
-    const Tensor cache = Tensor::full(
-        context(), {s.batch, s.length + 3, 2 * s.kv_heads * s.head_size}, NAN, dtype());
-    const Tensor by_token = transpose(qkv, 0, 1);
-    const Tensor y = Tensor::zeros(context(), {s.length, s.batch, s.heads * s.head_size});
-    int64_t past = 0;
-    for (const int64_t end : {int64_t{1}, s.length - 4, s.length - 3, s.length}) {
-      const Tensor piece = transpose(slice(by_token, past, end), 0, 1);
-      slice(y, past, end)
-          .copy_from(transpose(cached_attention(piece, cache, {s.heads, s.kv_heads, past}), 0, 1));
-      past = end;
-    }
-    ref::Trace::get().clear();
-    EXPECT_TRUE(close(transpose(y, 0, 1),
-                      ref::values_of(ref::attention(ref::variables(qkv.to_floats()), s)),
-                      tolerance_of(dtype())));
-    EXPECT_TRUE(throws([&] { cached_attention(qkv, cache, {s.heads, s.kv_heads, 4}); },
-                       "after 4 in a cache for"));
-    EXPECT_TRUE(throws([&] { cached_attention(variable(qkv), cache, {s.heads, s.kv_heads}); },
-                       "has no backward"));
-  }
-}
-
-TEST_P(CachedAttentionOp, APositionOnTheDeviceWithRopeEqualsAWholePass) {
-  // The first cache is long enough to be split among blocks, and the last head takes two.
-  for (const AttentionShape s :
-       {AttentionShape{1, 1100, 2, 8, true, 1}, {2, 70, 4, 64, true, 2}, {1, 5, 1, 262, true}}) {
-    const Tensor qkv = random(qkv_shape(s), dtype());
-    const Tensor cache =
-        Tensor::full(context(), {s.batch, s.length, 2 * s.kv_heads * s.head_size}, NAN, dtype());
-    CachedAttentionOptions options{.heads = s.heads, .kv_heads = s.kv_heads, .rope = RopeOptions{}};
-    cached_attention(slice_axis(qkv, 1, 0, s.length - 2), cache, options);
-    const Tensor whole =
-        attention(rope(qkv, {s.heads, s.kv_heads}), {s.heads, true, 0, s.kv_heads});
-    const auto token_at = [&](const Tensor& x, int64_t at) { return slice_axis(x, 1, at, at + 1); };
-    for (const int64_t at : {s.length - 2, s.length - 1}) {
-      options.position = Tensor::from_ints(context(), {1}, {static_cast<int32_t>(at)});
-      const std::vector<float> expected = token_at(whole, at).to_floats();
-      EXPECT_TRUE(close(cached_attention(token_at(qkv, at), cache, options),
-                        {expected.begin(), expected.end()}, tolerance_of(dtype())));
-    }
-    options.position = Tensor::from_ints(context(), {1}, {static_cast<int32_t>(s.length)});
-    EXPECT_TRUE(throws([&] { cached_attention(token_at(qkv, 0), cache, options).to_floats(); },
-                       "outside the range"));
-  }
 }
 
 }  // namespace

@@ -427,9 +427,18 @@ TEST_P(Fp8OnGpu, ManyTiles) {
 TEST_P(Fp8OnGpu, RopeInsideTheMatmul) {
   const Layer qkv = layer(144, 384);
   expect_as_on_the_cpu({leaf({2, 150, 144}, 0.5F), qkv.weight, qkv.bias}, [](const Tensors& x) {
-    return rotary_self_attention(x[0], x[1], x[2], {}, {4, 1}, {4, true, 0, 1}, {});
+    return self_attention(x[0], {x[1], x[2]}, {.rope = RopeOptions{}}, {4, true, 0, 1});
   });
   EXPECT_EQ(chosen_for("rope").name, "inside the matmul");
+}
+
+TEST_P(Fp8OnGpu, EachRowsLossInChunks) {
+  const std::vector<int32_t> targets = random_ids(300, 1001);
+  expect_as_on_the_cpu({leaf({300, 144}), leaf({1001, 144}, 0.125F)}, [&](const Tensors& x) {
+    return linear_cross_entropy(x[0], Weight{x[1]},
+                                Tensor::from_ints(x[0].context(), {300}, targets),
+                                {.reduction = Reduction::none, .max_logit_bytes = 500'000});
+  });
 }
 
 TEST_P(Fp8OnGpu, TheLossInsideTheMatmul) {

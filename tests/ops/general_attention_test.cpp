@@ -281,12 +281,11 @@ TEST_P(GeneralAttentionOp, RopeAtPositions) {
   Ints shared{each.begin(), each.begin() + 9};
   const Tensor row = ints(shared, {9});
   shared.insert(shared.end(), each.begin(), each.begin() + 9);
-  check(
-      {{{2, 9, s.packed_width()}},
-       [&](const Tensors& x) { return Tensors{rope_at(x[0], ints(each, {2, 9}), {4, 2, 500, 3})}; },
-       [&](const Arrays& x) { return Arrays{ref::rope(x[0], s, 500, 3, each)}; }});
+  check({{{2, 9, s.packed_width()}},
+         [&](const Tensors& x) { return Tensors{rope(x[0], {4, 2, 500, 3}, ints(each, {2, 9}))}; },
+         [&](const Arrays& x) { return Arrays{ref::rope(x[0], s, 500, 3, each)}; }});
   check({{{2, 9, 3 * 16}},
-         [&](const Tensors& x) { return Tensors{rotary_embedding(x[0], row, {.heads = 3})}; },
+         [&](const Tensors& x) { return Tensors{rope(x[0], {.heads = 3, .packed = false}, row)}; },
          [&](const Arrays& x) {
            return Arrays{ref::rope(x[0], {2, 9, 3, 16, false, 0}, 10000, 0, shared)};
          }});
@@ -350,7 +349,7 @@ TEST_P(MmaAttention, ALongSequenceRepeatsItsBitsInLinearMemory) {
                                Tensor::from_ints(counted, {1, kLength}, runs_of(kLength, 5000))};
   const auto gradient = [&] {
     const Tensor x = variable(qkv);
-    const Tensor y = masked_attention(x, {.heads = 4, .causal = true, .kv_heads = 1}, mask);
+    const Tensor y = attention(x, {.heads = 4, .causal = true, .kv_heads = 1}, mask);
     backward(y, y.detach());
     return x.grad().to_floats();
   };
@@ -390,7 +389,7 @@ TEST_P(GeneralAttentionValues, BadArgumentsAreNamed) {
   EXPECT_TRUE(throws([&] { scaled_dot_product_attention(random({2, 2, 3, 4}), k, k, {2}); },
                      "must be [batch, length, heads * head size]"));
   EXPECT_TRUE(
-      throws([&] { rotary_embedding(q, ints({0, 1}, {2}), {}); }, "positions has shape [2]"));
+      throws([&] { rope(q, {.packed = false}, ints({0, 1}, {2})); }, "positions has shape [2]"));
 }
 
 }  // namespace

@@ -156,6 +156,42 @@ TEST_P(LargeOnGpu, LossInsideTheMatmul) {
   }
 }
 
+TEST_P(LargeOnGpu, EachRowsLossTakesItsOwnGradient) {
+  constexpr int64_t kRows = 2600;
+  constexpr int32_t kClasses = 10007;
+  std::vector<int32_t> targets = random_ids(kRows, kClasses);
+  targets[1] = kIgnoredTarget;
+  // Both chunks are large enough for Hopper's loss inside the matmul.
+  for (const int64_t most_bytes : {600'000'000, 31'000'000}) {
+    for (const bool is_frozen : {false, true}) {
+      const auto results = [&](Device device, Precision precision) {
+        const Context context{device, {.log = nullptr}};
+        const auto values = [&](const Shape& shape, float deviation) {
+          return cast(randn(context, shape, deviation, DType::bf16), DType::fp32);
+        };
+        const Tensor x = variable(values({kRows, 72}, 1));
+        const Tensor weight = variable(values({kClasses, 72}, 0.125F));
+        const Tensor dlosses = values({kRows}, 1);
+        const Autocast autocast{context, precision};
+        const Tensor losses =
+            linear_cross_entropy(x, Weight{is_frozen ? weight.detach() : weight},
+                                 Tensor::from_ints(context, {kRows}, targets),
+                                 {.reduction = Reduction::none, .max_logit_bytes = most_bytes});
+        backward(losses, dlosses);
+        return is_frozen ? Tensors{losses, x.grad()} : Tensors{losses, x.grad(), weight.grad()};
+      };
+      const Tensors actual = results(Device::cuda(), any_half());
+      const Tensors expected = results(Device::cpu(), Precision::fp32);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        const std::vector<float> values = expected[i].to_floats();
+        EXPECT_TRUE(
+            close(actual[i], {values.begin(), values.end()}, tolerance_of(dtype_of(any_half()))))
+            << i << ' ' << most_bytes << ' ' << is_frozen;
+      }
+    }
+  }
+}
+
 TEST_P(LargeOnGpu, MatmulsThatAreSplitUnevenlyKeepTheirLastTerms) {
   for (const int64_t size : {16, 64, 256}) {
     for (const int64_t k : {2049, 4097, 4104, 8200, 12296, 16392, 32776, 65544}) {
@@ -188,13 +224,18 @@ TEST_P(LargeOnGpu, AttentionOverPackedRecordsWithRope) {
     for (int32_t i = 0; i < length; ++i) positions.push_back(i);
   }
   for (const int64_t head_size : {64, 128}) {
-    expect_as_on_the_cpu({{2, kLength, 72}, {5 * head_size, 72}}, [&](const Tensors& x) {
+    const auto attend = [&](const Tensors& x) {
       const auto ints = [&](const std::vector<int32_t>& values) {
         return Tensor::from_ints(x[0].context(), {2, kLength}, values);
       };
-      return rotary_self_attention(x[0], x[1], {}, ints(positions), {3, 1}, {3, true, 0, 1},
-                                   {.documents = ints(documents)});
-    });
+      QkTransform transform{.rope = RopeOptions{}, .positions = ints(positions)};
+      if (x.size() > 2) transform.q_norm = x[2];
+      if (x.size() > 2) transform.k_norm = x[3];
+      return self_attention(x[0], {x[1]}, transform, {3, true, 0, 1},
+                            {.documents = ints(documents)});
+    };
+    expect_as_on_the_cpu({{2, kLength, 72}, {5 * head_size, 72}}, attend);
+    expect_as_on_the_cpu({{2, kLength, 72}, {5 * head_size, 72}, {head_size}, {head_size}}, attend);
   }
 }
 

@@ -3,6 +3,23 @@
 namespace hs::test {
 namespace {
 
+ref::Array reference_losses(const ref::Array& logits, const std::vector<int32_t>& ids,
+                            Reduction reduction) {
+  if (reduction != Reduction::none)
+    return {ref::cross_entropy(logits, ids, reduction == Reduction::mean)};
+  const int64_t classes = std::ssize(logits) / std::ssize(ids);
+  ref::Array losses;
+  for (const int32_t id : ids) {
+    const auto row = logits.begin() + std::ssize(losses) * classes;
+    losses.push_back(ref::cross_entropy({row, row + classes}, {id}, false));
+  }
+  return losses;
+}
+
+ref::Array quarter_of(const ref::Array& x) {
+  return ref::map(x, [](ref::Real value) { return value * 0.25; });
+}
+
 class LossTest : public OpTest {
  protected:
   void check_in_chunks(int64_t rows, int32_t classes, int64_t rows_that_fit) {
@@ -11,7 +28,7 @@ class LossTest : public OpTest {
     ids[2] = classes - 1;
     const Tensor targets = Tensor::from_ints(context(), {rows}, ids);
     const int64_t bytes = 1 + rows_that_fit * classes * size_of(dtype());
-    for (const Reduction reduction : {Reduction::mean, Reduction::sum}) {
+    for (const Reduction reduction : {Reduction::mean, Reduction::sum, Reduction::none}) {
       check({{{rows, 8}, {classes, 8}, {classes}},
              [&](const Tensors& x) {
                return Tensors{
@@ -19,10 +36,8 @@ class LossTest : public OpTest {
                                         {.reduction = reduction, .max_logit_bytes = bytes})};
              },
              [&](const Arrays& x) {
-               const ref::Array scaled =
-                   ref::map(x[0], [](ref::Real value) { return value * 0.25; });
-               return Arrays{{ref::cross_entropy(ref::linear(scaled, x[1], x[2], 8), ids,
-                                                 reduction == Reduction::mean)}};
+               return Arrays{
+                   reference_losses(ref::linear(quarter_of(x[0]), x[1], x[2], 8), ids, reduction)};
              }});
     }
   }
@@ -36,14 +51,12 @@ TEST_P(LossOp, CrossEntropy) {
     std::vector<int32_t> ids = random_ids(shape[0], static_cast<int32_t>(shape[1]));
     for (size_t i = 2; i < ids.size(); i += 3) ids[i] = kIgnoredTarget;
     const Tensor targets = Tensor::from_ints(context(), {shape[0]}, ids);
-    for (const Reduction reduction : {Reduction::mean, Reduction::sum}) {
+    for (const Reduction reduction : {Reduction::mean, Reduction::sum, Reduction::none}) {
       check({{shape},
              [&](const Tensors& x) {
                return Tensors{cross_entropy(x[0], targets, {.reduction = reduction})};
              },
-             [&](const Arrays& x) {
-               return Arrays{{ref::cross_entropy(x[0], ids, reduction == Reduction::mean)}};
-             }});
+             [&](const Arrays& x) { return Arrays{reference_losses(x[0], ids, reduction)}; }});
     }
   }
 }
@@ -72,6 +85,41 @@ TEST_P(LossOp, LinearCrossEntropyInChunks) {
   check_in_chunks(300, 72, 140);
 }
 
+TEST_P(LossOp, EachRowsLossOfAFrozenHeadOrOneWithAnAdapter) {
+  std::vector<int32_t> ids = random_ids(21, 19);
+  ids[4] = kIgnoredTarget;
+  const Tensor targets = Tensor::from_ints(context(), {3, 7}, ids);
+  const Tensor weight = random({19, 8}, dtype());
+  const auto frozen = [&](const ref::Array& x) {
+    return ref::linear(quarter_of(x), ref::variables(weight.to_floats()), {}, 8);
+  };
+  for (const int64_t bytes : {1 << 20, 1500}) {
+    const LinearCrossEntropyOptions options{.reduction = Reduction::none, .max_logit_bytes = bytes};
+    check({{{3, 7, 8}},
+           [&](const Tensors& x) {
+             const Tensor losses =
+                 linear_cross_entropy(scale(x[0], 0.25F), Weight{weight}, targets, options);
+             EXPECT_EQ(losses.shape(), targets.shape());
+             EXPECT_EQ(losses.dtype(), DType::fp32);
+             return Tensors{losses};
+           },
+           [&](const Arrays& x) {
+             return Arrays{reference_losses(frozen(x[0]), ids, Reduction::none)};
+           }});
+    check({{{3, 7, 8}, {2, 8}, {19, 2}},
+           [&](const Tensors& x) {
+             const Weight adapted{.values = weight,
+                                  .adapters = {{.a = x[1], .b = x[2], .scale = 0.25F}}};
+             return Tensors{linear_cross_entropy(scale(x[0], 0.25F), adapted, targets, options)};
+           },
+           [&](const Arrays& x) {
+             const ref::Array low = quarter_of(ref::linear(quarter_of(x[0]), x[1], {}, 8));
+             return Arrays{reference_losses(ref::add(frozen(x[0]), ref::linear(low, x[2], {}, 2)),
+                                            ids, Reduction::none)};
+           }});
+  }
+}
+
 // Rows too wide to stay on the chip.
 TEST_P(LossOp, ChunksOverLongSums) { check_in_chunks(3, 50257, 2); }
 
@@ -84,6 +132,8 @@ TEST_P(LossOp, ChunksKeepTheLogitsSmallWithAndWithoutGradients) {
     return linear_cross_entropy(x, weight, {}, targets, {.max_logit_bytes = 1 << 20});
   };
   backward(loss());
+  backward(sum(linear_cross_entropy(x, Weight{weight}, targets,
+                                    {.reduction = Reduction::none, .max_logit_bytes = 1 << 20})));
   const NoGrad no_grad{context};
   const float in_chunks = loss().item();
   EXPECT_LT(context.memory().peak_bytes, 2048 * 4096 * size_of(dtype()) / 2);
@@ -153,11 +203,14 @@ TEST_P(LossOp, MicroBatchesAddUpToTheGradientOfTheirUnion) {
 
 TEST_P(LossOp, MeanSquaredError) {
   check({{{7, 13}, {7, 13}},
-         [](const Tensors& x) { return Tensors{mse_loss(x[0], x[1])}; },
+         [](const Tensors& x) {
+           return Tensors{mse_loss(x[0], x[1]), mse_loss(x[0], x[1], Reduction::sum),
+                          mse_loss(x[0], x[1], Reduction::none)};
+         },
          [](const Arrays& x) {
            const ref::Array squares =
                ref::zip(x[0], x[1], [](ref::Real a, ref::Real b) { return (a - b) * (a - b); });
-           return Arrays{ref::sum(squares, 91, 1, 1.0 / 91)};
+           return Arrays{ref::sum(squares, 91, 1, 1.0 / 91), ref::sum(squares, 91, 1), squares};
          }});
   EXPECT_EQ(mse_loss(floats({512}, dtype()), floats({-512}, dtype())).item(), 1 << 20);
 }

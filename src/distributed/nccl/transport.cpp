@@ -7,9 +7,9 @@
 #include <future>
 
 #include "halfstep/error.h"
+#include "kernels/cuda/libraries.h"
 #include "src/distributed/agreement.h"
 #include "src/distributed/transports.h"
-#include "src/runtime/cuda_status.h"
 
 namespace hs {
 namespace {
@@ -152,7 +152,7 @@ std::string nccl_version() {
   const Library nccl;
   int number = 0;
   nccl.check(nccl.version(&number));
-  return library_version(number);
+  return kernels::library_version(number);
 }
 
 }  // namespace hs

@@ -11,8 +11,8 @@ CudaVersions cuda_versions() {
   if (driver != 0 && cudaRuntimeGetVersion(&runtime) != cudaSuccess) cudaGetLastError();
   return {.driver = driver == 0 ? std::nullopt : std::optional{cuda_version(driver)},
           .runtime = cuda_version(runtime),
-          .cublaslt = library_version(kernels::cublas_version()),
-          .cudnn = library_version(kernels::cudnn_version())};
+          .cublaslt = kernels::library_version(kernels::cublas_version()),
+          .cudnn = kernels::library_version(kernels::cudnn_version())};
 }
 
 }  // namespace hs

@@ -1,6 +1,7 @@
-#include "src/ops/attention_mask.h"
+#include <cmath>
 
-#include "src/ops/op.h"
+#include "src/autograd/tape.h"
+#include "src/ops/attention.h"
 
 namespace hs {
 namespace {
@@ -51,8 +52,22 @@ Tensor checked_bias(const Tensor& bias, const Context& context,
 
 }  // namespace
 
-AttentionMask checked_mask(const AttentionMask& mask, const Context& context,
-                           kernels::AttentionProblem& problem) {
+kernels::AttentionProblem packed_problem(const kernels::QkvShape& s, DType dtype) {
+  return {s.batch,     s.length,         s.length,         s.heads, s.kv_heads,
+          s.head_size, s.packed_width(), s.packed_width(), dtype};
+}
+
+AttentionMask describe_attention(const Context& context, const AttentionOptions& options,
+                                 const AttentionMask& mask, kernels::AttentionProblem& problem) {
+  require(std::max(problem.queries, problem.keys) < 1 << 30, kAttention.name,
+          "takes sequences of fewer than 2^30 tokens");
+  problem.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(problem.head_size)));
+  require(problem.scale > 0 && std::isfinite(problem.scale), kAttention.name, "scale is ",
+          problem.scale, ", but must be positive");
+  problem.causal = options.causal;
+  problem.dropout = options.dropout;
+  problem.deterministic = state_of(context).settings.deterministic;
+
   AttentionMask checked = mask;
   problem.has_lengths = mask.query_lengths || mask.key_lengths;
   if (problem.has_lengths) check_lengths(checked, context, problem);
@@ -71,11 +86,6 @@ Tensor same_document(const AttentionMask& mask) {
   const int64_t batch = mask.documents.dim(0);
   return eq(reshape(mask.documents, {batch, 1, mask.documents.dim(1), 1}),
             reshape(mask.key_documents, {batch, 1, 1, mask.key_documents.dim(1)}));
-}
-
-kernels::MaskInputs in(const AttentionMask& mask) {
-  return {data<int32_t>(mask.query_lengths), data<int32_t>(mask.key_lengths),
-          data<int32_t>(mask.documents), data<int32_t>(mask.key_documents), in(mask.bias).data};
 }
 
 }  // namespace hs

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "kernels/rope.h"
+#include "src/ops/op.h"
+
+namespace hs {
+
+/// A QkTransform that has been checked against the heads that it transforms.
+class QkPass {
+ public:
+  /// `first_position` is added to every position, and so are int32 `offsets` [batch] if given.
+  QkPass(const Context& context, const kernels::QkvShape& shape, QkTransform transform,
+         int64_t first_position = 0, Tensor offsets = {});
+
+  bool normalizes() const { return transform_.q_norm || transform_.k_norm; }
+  bool is_identity() const { return !normalizes() && !transform_.rope; }
+  const kernels::QkvShape& shape() const { return shape_; }
+  /// The norms' weights, as inputs for the tape.
+  std::vector<Tensor> weights() const { return {transform_.q_norm, transform_.k_norm}; }
+  /// For a kernel's arguments.
+  kernels::QkTransform args() const;
+
+  /// A transformed copy of `x`, in `dtype`. Only RoPE alone has a backward here.
+  Tensor operator()(const Tensor& x, DType dtype) const;
+
+  /// Memory for the queries and keys as they were, if the backward pass of `qkv` will need them.
+  Tensor allocate_raw(const Tensor& qkv) const;
+  /// `y` may be `x`, and `raw` may be absent.
+  void forward(const Tensor& x, const Tensor& y, const Tensor& raw) const;
+  /// `dx` may be `dy`. The `weights` are the node's inputs from `first_weight` on.
+  void backward(const Backward& node, size_t first_weight, const Tensor& raw, const Tensor& dy,
+                kernels::Output dx) const;
+
+  /// What is left for `backward` once another kernel has inverted the RoPE.
+  QkPass without_rope() const;
+
+ private:
+  kernels::QkvShape shape_;
+  QkTransform transform_;
+  int64_t first_position_;
+  Tensor offsets_;
+};
+
+}  // namespace hs
