@@ -229,13 +229,34 @@ TEST_P(LargeOnGpu, AttentionOverPackedRecordsWithRope) {
         return Tensor::from_ints(x[0].context(), {2, kLength}, values);
       };
       QkTransform transform{.rope = RopeOptions{}, .positions = ints(positions)};
-      if (x.size() > 2) transform.q_norm = x[2];
-      if (x.size() > 2) transform.k_norm = x[3];
+      if (x.size() > 2) {
+        // Weights with heavy tails would make the softmax magnify the rounding of its scores.
+        transform.q_norm = add_scalar(scale(x[2], 0.125F), 0.5F);
+        transform.k_norm = add_scalar(scale(x[3], 0.125F), 0.5F);
+      }
       return self_attention(x[0], {x[1]}, transform, {3, true, 0, 1},
                             {.documents = ints(documents)});
     };
     expect_as_on_the_cpu({{2, kLength, 72}, {5 * head_size, 72}}, attend);
     expect_as_on_the_cpu({{2, kLength, 72}, {5 * head_size, 72}, {head_size}, {head_size}}, attend);
+  }
+}
+
+TEST_P(LargeOnGpu, QkNormSumsItsGradientsOverMoreTokensThanOneWaveTakes) {
+  const auto gradients = [](Device device) {
+    const Context context{device, {.log = nullptr}};
+    const Tensors x{variable(randn(context, {9001, 2, 8})), variable(randn(context, {128})),
+                    variable(randn(context, {128}))};
+    const Tensor y =
+        self_attention(x[0], {randn(context, {384, 8})}, {x[1], x[2], 1e-5F, RopeOptions{}}, {});
+    backward(y, randn(context, y.shape()));
+    return Tensors{x[0].grad(), x[1].grad(), x[2].grad()};
+  };
+  const Tensors actual = gradients(Device::cuda());
+  const Tensors expected = gradients(Device::cpu());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const std::vector<float> values = expected[i].to_floats();
+    EXPECT_TRUE(close(actual[i], {values.begin(), values.end()}, tolerance_of(DType::fp32))) << i;
   }
 }
 

@@ -36,15 +36,18 @@ ref::Array reference_transform(ref::Array qkv, const ref::AttentionShape& s, Tra
   return has.rope ? ref::rope(qkv, s, kRopeBase, 0, positions) : qkv;
 }
 
-/// Weights near 1, as a norm's are. Wider ones would make the softmax too sharp for a half type.
-Tensor near_one(const Tensor& x) { return add_scalar(scale(x, 0.125F), 1); }
-ref::Array near_one(const ref::Array& x) {
-  return ref::map(x, [](ref::Real value) { return value * 0.125 + 1; });
+/// A norm's weights, in fp32 as a model's are: the reference would not round them. Larger ones
+/// would make the softmax magnify the rounding of its scores.
+Tensor norm_weight(const Tensor& x) {
+  return add_scalar(scale(cast(x, DType::fp32), 0.125F), 0.5F);
+}
+ref::Array norm_weight(const ref::Array& x) {
+  return ref::map(x, [](ref::Real value) { return value * 0.125 + 0.5; });
 }
 
 class SelfAttentionTest : public OpTest {
  protected:
-  /// With several sequences, their positions are random. An absent norm's gradient is zero.
+  /// With several sequences, their positions are random.
   void check_self_attention(const ref::AttentionShape& s, TransformParts has) {
     const std::vector<int32_t> ids =
         s.batch > 1 ? random_ids(s.batch * s.length, 90) : std::vector<int32_t>{};
@@ -53,20 +56,20 @@ class SelfAttentionTest : public OpTest {
     std::vector<Shape> inputs{{s.batch, s.length, 8}, {s.packed_width(), 8}, {s.packed_width()}};
     inputs.insert(inputs.end(), int{has.q_norm} + int{has.k_norm}, {s.head_size});
     const size_t q_norm = has.q_norm ? 3 : 0;
-    check(
-        {inputs,
-         [&](const Tensors& x) {
-           return Tensors{
-               self_attention(scale(x[0], 0.25F), {x[1], x[2]},
-                              transform_of(has, near_one(x[q_norm]), near_one(x.back()), positions),
-                              {s.heads, s.causal, 0, s.kv_heads})};
-         },
-         [&](const Arrays& x) {
-           const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
-           const ref::Array qkv = ref::linear(scaled, x[1], x[2], 8);
-           return Arrays{ref::attention(
-               reference_transform(qkv, s, has, near_one(x[q_norm]), near_one(x.back()), ids), s)};
-         }});
+    check({inputs,
+           [&](const Tensors& x) {
+             return Tensors{self_attention(
+                 scale(x[0], 0.25F), {x[1], x[2]},
+                 transform_of(has, norm_weight(x[q_norm]), norm_weight(x.back()), positions),
+                 {s.heads, s.causal, 0, s.kv_heads})};
+           },
+           [&](const Arrays& x) {
+             const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
+             const ref::Array qkv = ref::linear(scaled, x[1], x[2], 8);
+             return Arrays{ref::attention(reference_transform(qkv, s, has, norm_weight(x[q_norm]),
+                                                              norm_weight(x.back()), ids),
+                                          s)};
+           }});
   }
 };
 
@@ -110,7 +113,7 @@ TEST_P(SelfAttentionOp, AnyPartMayBeAbsent) {
 TEST_P(SelfAttentionOp, AFrozenWeightWithAnAdapterAndFrozenNorms) {
   const ref::AttentionShape s{1, 21, 2, 64, true, 1};
   const Tensor weight = scale(random({s.packed_width(), 8}, dtype()), 0.25F);
-  const Tensor norm = near_one(random({s.head_size}, dtype()));
+  const Tensor norm = norm_weight(random({s.head_size}, dtype()));
   check({{{1, s.length, 8}, {2, 8}, {s.packed_width(), 2}},
          [&](const Tensors& x) {
            const Weight adapted{.values = weight, .adapters = {{x[1], x[2], 0, 0.125F}}};
@@ -192,8 +195,8 @@ class CachedAttentionTest : public OpTest {
   /// Fills the cache from `past`, and then goes back to put each row at a position of its own.
   void check_rows(const ref::AttentionShape& s, TransformParts has, DType cache_type) {
     const Tensor qkv = random({s.batch, s.length, s.packed_width()}, dtype());
-    const Tensor q_norm = near_one(random({s.head_size}));
-    const Tensor k_norm = near_one(random({s.head_size}));
+    const Tensor q_norm = norm_weight(random({s.head_size}));
+    const Tensor k_norm = norm_weight(random({s.head_size}));
     const Tensor expected = whole_pass(
         reference_transform(ref::variables(qkv.to_floats()), s, has,
                             ref::variables(q_norm.to_floats()), ref::variables(k_norm.to_floats())),
