@@ -59,7 +59,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   target_compile_definitions(halfstep_options INTERFACE NDEBUG)
 endif()
 
-# What a careful user compiles with. The examples and the program of release 1 get nothing else.
+# What a careful user compiles with. The examples get nothing else.
 add_library(halfstep_user_options INTERFACE)
 target_compile_options(halfstep_user_options INTERFACE -Wall -Wextra $<$<BOOL:${HALFSTEP_WERROR}>:-Werror> ${sanitizers})
 target_link_options(halfstep_user_options INTERFACE ${sanitizers})

@@ -6,7 +6,7 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # halfstep::halfstep is kernels/, src/ and models/. It is shared, so that a program links nothing else
 # and needs no CUDA toolkit to build. A layer's subfolders are its optional parts.
-set(folders * ../models/decoding)
+set(folders *)
 set(objects halfstep_objects halfstep_model_objects halfstep_cpu_kernels)
 add_library(halfstep_dependencies INTERFACE)
 target_link_libraries(halfstep_dependencies INTERFACE
@@ -46,7 +46,6 @@ target_include_directories(halfstep_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR}
 target_link_libraries(halfstep_objects PRIVATE halfstep_dependencies)
 
 file(GLOB models CONFIGURE_DEPENDS ../models/*/*.cpp)
-list(FILTER models EXCLUDE REGEX /decoding/)
 add_library(halfstep_model_objects OBJECT ${models})
 halfstep_compile_by_folder(halfstep_model_objects)
 halfstep_precompile(halfstep_model_objects <nlohmann/json.hpp>)

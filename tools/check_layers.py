@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# Each stands only on what the families share, and so never on another.
+FAMILIES = sorted({folder.name for folder in (ROOT / "models").glob("*/")} - {"shared", "loading"})
+
 
 class Layer(NamedTuple):
     stands_on: str
@@ -20,23 +23,28 @@ LAYERS = {
     "base": Layer("kernels", "amp log"),
     "runtime": Layer("base", "device"),
     "distributed": Layer("runtime", "ranks"),
-    "tensor": Layer("distributed", "context graph precision tensor"),
+    "tensor": Layer("distributed", "batch context graph precision tensor"),
     "autograd": Layer("tensor", "autocast autograd"),
     "ops": Layer("autograd", "attention linear losses ops"),
-    "nn": Layer("ops", "nn parameters"),
+    "nn": Layer("ops", "backbone lora nn parameters scope transformer_config transformer_layers"),
+    "generation": Layer("nn", "generate"),
     "optim": Layer("nn", "adam optimizer update_rule"),
     "amp": Layer("optim", "grad_scaler"),
     "formats": Layer("base"),
     "jinja": Layer("formats"),
     "tokenizer": Layer("jinja", "tokenizer"),
-    "data": Layer("tokenizer tensor", "batch data dataset safetensors"),
+    "data": Layer("tokenizer tensor", "data dataset safetensors"),
     "train": Layer("amp data", "train_step"),
-    "models": Layer("train", "bert generate halfstep saved_model t5 tiny_transformer transformer_config"),
-    "run": Layer("models", "run"),
+    "models/shared": Layer("generation data", "tiny_transformer"),
+    **{f"models/{family}": Layer("models/shared", family) for family in FAMILIES},
+    "models/loading": Layer(" ".join(f"models/{family}" for family in FAMILIES), "saved_model"),
+    "library": Layer("models/loading train", "halfstep"),
+    "run": Layer("library", "run"),
     "tools": Layer("run"),
 }
-# Models compute with the public API, as a user's would. They may also read files and word their errors.
-OPEN_TO_MODELS = ("halfstep/", "models/", "src/base/", "src/formats/")
+# Models compute with the public API, as a user's would. They may also read files, word their errors,
+# and put off drawing the weights that they are about to load.
+OPEN_TO_MODELS = ("halfstep/", "models/", "src/base/", "src/formats/", "src/nn/initialization.h")
 # Any other folder of kernels/ is for one generation of GPU, and stands on kernels/cuda.
 PORTABLE_KERNELS = ("kernels/cpu/", "kernels/cuda/")
 
@@ -52,6 +60,8 @@ def layer_of(path: str) -> str:
         return next(
             name for name, layer in LAYERS.items() if Path(second).stem in layer.public_headers.split()
         )
+    if first == "models":
+        return f"models/{second}"
     return second if first == "src" else first
 
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "halfstep/tiny_transformer.h"
+#include "halfstep/backbone.h"
 
 namespace hs {
 
@@ -29,8 +29,14 @@ struct GenerateOptions {
 
 /// The tokens that follow `prompt`, under the caller's Autocast. When the text outgrows the model's
 /// `max_seq_len`, it goes on from the later half of what the model could see.
-std::vector<int32_t> generate(const TinyTransformer& model, const std::vector<int32_t>& prompt,
+std::vector<int32_t> generate(const Backbone& model, const std::vector<int32_t>& prompt,
                               const GenerateOptions& options = {});
+
+/// The tokens that an encoder-decoder writes for each of `sources`, under the caller's Autocast.
+/// The sources go through it as one batch, and each gets what it would get alone.
+std::vector<std::vector<int32_t>> generate_answers(const Backbone& model,
+                                                   const std::vector<std::vector<int32_t>>& sources,
+                                                   const GenerateOptions& options = {});
 
 #pragma GCC visibility pop
 

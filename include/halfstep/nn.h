@@ -1,13 +1,14 @@
-// Layers: each adds its tensors to `parameters` as NAME.weight and NAME.bias, and calls one op.
+// Layers: each adds NAME.weight and NAME.bias to a scope or a `Parameters`, and calls one op.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "halfstep/ops.h"
-#include "halfstep/parameters.h"
+#include "halfstep/scope.h"
 
 namespace hs {
 
@@ -20,7 +21,7 @@ struct LinearOptions {
 };
 
 struct Linear {
-  Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+  Linear(const Scope& scope, const std::string& name, int64_t inputs, int64_t outputs,
          const LinearOptions& options = {});
   /// Over another layer's weight, as a tied head is.
   explicit Linear(Tensor shared_weight) : weight(std::move(shared_weight)) {}
@@ -28,10 +29,15 @@ struct Linear {
   Tensor operator()(const Tensor& x) const;
   /// The mean cross-entropy of its outputs, as `linear_cross_entropy` computes it.
   Tensor loss(const Tensor& x, const Tensor& targets) const;
+  /// What its ops take: the tensors below, and the adapters that LoRA has attached to the layer.
+  Weight operands() const;
 
   Tensor weight;
   Tensor bias;
   std::vector<LoraAdapter> adapters;
+
+ private:
+  std::shared_ptr<const std::vector<LoraAdapter>> attached_;
 };
 
 struct MlpOptions {
@@ -44,10 +50,9 @@ struct MlpOptions {
   float hidden_scale = 1;
 };
 
-/// The layers NAME.up and NAME.down, with an activation between them. Without adapters or
-/// a scale they run as one op.
+/// The layers NAME.up and NAME.down, with an activation between them, which run as one op.
 struct Mlp {
-  Mlp(Parameters& parameters, const std::string& name, int64_t width, int64_t hidden_width,
+  Mlp(const Scope& scope, const std::string& name, int64_t width, int64_t hidden_width,
       const MlpOptions& options = {});
 
   Tensor operator()(const Tensor& x) const;
@@ -60,7 +65,7 @@ struct Mlp {
 };
 
 struct Embedding {
-  Embedding(Parameters& parameters, const std::string& name, int64_t rows, int64_t width,
+  Embedding(const Scope& scope, const std::string& name, int64_t rows, int64_t width,
             float init_deviation = 0.02F);
 
   Tensor operator()(const Tensor& ids) const { return embedding(ids, weight); }
@@ -83,7 +88,7 @@ struct FusedNormOptions {
 /// Either norm, for a model that chooses at run time.
 class FusedNorm {
  public:
-  FusedNorm(NormKind kind, Parameters& parameters, const std::string& name, int64_t width,
+  FusedNorm(NormKind kind, const Scope& scope, const std::string& name, int64_t width,
             const FusedNormOptions& options = {});
 
   Tensor operator()(const Tensor& x) const { return (*this)(x, {}).normalized; }
@@ -99,15 +104,15 @@ class FusedNorm {
 };
 
 struct FusedLayerNorm : FusedNorm {
-  FusedLayerNorm(Parameters& parameters, const std::string& name, int64_t width,
+  FusedLayerNorm(const Scope& scope, const std::string& name, int64_t width,
                  const FusedNormOptions& options = {})
-      : FusedNorm(NormKind::layernorm, parameters, name, width, options) {}
+      : FusedNorm(NormKind::layernorm, scope, name, width, options) {}
 };
 
 struct FusedRMSNorm : FusedNorm {
-  FusedRMSNorm(Parameters& parameters, const std::string& name, int64_t width,
+  FusedRMSNorm(const Scope& scope, const std::string& name, int64_t width,
                const FusedNormOptions& options = {})
-      : FusedNorm(NormKind::rmsnorm, parameters, name, width, options) {}
+      : FusedNorm(NormKind::rmsnorm, scope, name, width, options) {}
 };
 
 #pragma GCC visibility pop

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "halfstep/parameters.h"
+#include "halfstep/backbone.h"
 #include "halfstep/tokenizer.h"
-#include "halfstep/transformer_config.h"
 
 namespace hs {
 
@@ -29,8 +29,8 @@ struct WeightMismatch {
 };
 
 /// A model on disk: a checkpoint, a run's folder (one of its checkpoints), or a Hugging Face folder
-/// of a GPT-2, a Llama, a Qwen, a BERT or a T5. What is damaged or not supported throws InputError,
-/// with the file and the cause.
+/// of a family that Halfstep has. What is damaged or not supported throws InputError, with the file
+/// and the cause.
 class SavedModel {
  public:
   explicit SavedModel(const std::filesystem::path& path, const Logger& log = print_warnings,
@@ -43,9 +43,10 @@ class SavedModel {
   /// Nothing if the folder has no tokenizer.json.
   std::optional<Tokenizer> tokenizer() const;
 
-  /// The names of the classes of a BERT's head, in the order of its logits; none without a head.
+  /// The names of the outputs of its head for labels, in their order; none without such a head.
   const std::vector<std::string>& labels() const { return labels_; }
-  /// Gives a BERT two or more labels. Unless they are its own, its classifier is then a new one.
+  /// Gives an encoder or a decoder a head for these classes, for a number if there is one name, or
+  /// none. Unless they are its own, its classifier is then a new one.
   void set_labels(const std::vector<std::string>& labels);
   WeightMismatch mismatch() const;
 
@@ -55,21 +56,33 @@ class SavedModel {
   std::filesystem::path base() const;
   void set_base(const std::filesystem::path& folder);
 
-  /// `parameters` are those of a model made with `config()`. Adapters are merged into its
-  /// weights, unless it has been given adapters for them with `lora()`.
-  void load_into(const Parameters& parameters) const;
+  /// Makes the model under `scope`, and loads it. `config` may differ from `config()` in what does
+  /// not change the weights, such as dropout. With `lora` the model gets adapters.
+  std::shared_ptr<Backbone> load(const Scope& scope) const { return load(scope, config_); }
+  std::shared_ptr<Backbone> load(const Scope& scope, const TransformerConfig& config,
+                                 const std::optional<LoraOptions>& lora = {}) const;
+  /// Loads a model that was made under `scope` with `config()`. Adapters are merged into its
+  /// weights, unless it has been given adapters for them with `lora()`. The tensors that the
+  /// program has added to the scope are left as they are.
+  void load_into(const Scope& scope) const;
+
+  /// The stored tensors that are no part of the model, such as those of a program's own head.
+  std::map<std::string, Shape> extra_tensors() const;
+  /// Overwrites those of them that `scope` has.
+  void load_extra_tensors(const Scope& scope) const;
 
  private:
-  void load_weights(const Parameters& parameters) const;
-  void load_adapters(const Parameters& parameters) const;
-  void read_checkpoint(const std::vector<NamedTensor>& weights) const;
+  void load_weights(const Scope& scope) const;
+  void load_adapters(const Scope& scope) const;
+  void read_checkpoint(const std::vector<Member>& members) const;
 
   std::shared_ptr<const Checkpoint> checkpoint_;  // null for a Hugging Face folder
   std::filesystem::path folder_;
   TransformerConfig config_;
+  int64_t stored_labels_ = 0;
   std::shared_ptr<const LoraFile> lora_;
   std::vector<std::string> labels_;
-  bool has_new_classifier_ = false;
+  bool has_new_labels_ = false;
 };
 
 struct ExportOptions {
@@ -83,12 +96,14 @@ struct ExportOptions {
 
 /// Writes a model, with its adapters merged in, as a new folder that transformers loads. A
 /// TinyTransformer becomes a GPT-2, a Llama or a Qwen, and one that is none of them throws
-/// InputError, with the key that is in the way.
-void export_to_hugging_face(const std::filesystem::path& folder, const Parameters& parameters,
+/// InputError, with the key that is in the way. The tensors that the program has added to `scope`
+/// beside the model go to head.safetensors there.
+void export_to_hugging_face(const std::filesystem::path& folder, const Scope& scope,
                             const TransformerConfig& config, const ExportOptions& options = {});
 
 /// Writes only the adapters, as a new folder that peft loads onto `base`: a path, or a Hub name.
-void export_to_peft(const std::filesystem::path& folder, const Parameters& parameters,
+/// The program's own tensors go to head.safetensors here too.
+void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
                     const TransformerConfig& config, const std::string& base,
                     const ExportOptions& options);
 

@@ -1,22 +1,31 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <memory>
 
+#include "halfstep/lora.h"
 #include "halfstep/nn.h"
 
 namespace hs {
+
+class Family;
 
 #pragma GCC visibility push(default)
 
 enum class Position : uint8_t { learned, none, rope };
 
-/// Which class builds a model: TinyTransformer, Bert or T5.
-enum class Architecture : uint8_t { tiny_transformer, bert, distilbert, roberta, xlm_roberta, t5 };
+enum class ModelKind : uint8_t { decoder, encoder, encoder_decoder };
 
-constexpr bool is_bert(Architecture architecture) {
-  return architecture != Architecture::tiny_transformer && architecture != Architecture::t5;
-}
+/// What those who make a model's batches need to know of it.
+struct ModelInputs {
+  ModelKind kind = ModelKind::decoder;
+  /// How many types of token it tells apart; 0 if it reads none.
+  int64_t token_types = 0;
+  /// The position of the first token. RoBERTa's is 2.
+  int64_t first_position = 0;
+  /// The token that an encoder-decoder's decoder reads first.
+  int64_t start_token = 0;
+};
 
 /// The `model` keys of a config, with the same defaults.
 struct TransformerConfig {
@@ -45,24 +54,16 @@ struct TransformerConfig {
   bool qkv_bias = false;
   RopeScaling rope_scaling{};
 
-  // The rest are no keys. A run takes them from the model that it starts from.
+  // These two are no keys. A run takes them from the model that it starts from, and from its task.
 
-  Architecture architecture = Architecture::tiny_transformer;
-  /// BERT: the rows of the embedding of token types; 0 for none.
-  int64_t token_types = 0;
-  /// BERT: the row of the position embedding that the first token gets. RoBERTa's is 2.
-  int64_t first_position = 0;
-  /// BERT: the classes of its head; 0 for no head.
+  /// The outputs of a head that judges a whole sequence: its classes, or 1 for a number. 0 for
+  /// none.
   int64_t labels = 0;
-  /// T5: `layers` counts those of the encoder.
-  int64_t decoder_layers = 0;
-  /// T5: the buckets of its position bias, and the distance from which all share the last one.
-  int64_t position_buckets = 32;
-  int64_t max_distance = 128;
-  /// T5: the token that the decoder reads first.
-  int64_t start_token = 0;
-  /// T5: the head's input is divided by sqrt(dim), as in the original but not in Flan-T5.
-  bool scale_head = false;
+  /// A published family, with the settings that only it has. Null for a TinyTransformer that the
+  /// keys above describe in full, as they do a GPT-2, a Llama and a Qwen.
+  std::shared_ptr<const Family> family{};
+
+  ModelInputs inputs() const;
 
   int64_t mlp_width() const { return mlp_dim != 0 ? mlp_dim : 4 * dim; }
   int64_t kv_head_count() const { return kv_heads != 0 ? kv_heads : heads; }
@@ -71,22 +72,6 @@ struct TransformerConfig {
   int64_t query_width() const { return head_width() * heads; }
   /// Of all the keys of one token, or all its values.
   int64_t kv_width() const { return head_width() * kv_head_count(); }
-};
-
-/// The linear layers of a Transformer, or the parts of a fused one, that can take an adapter.
-enum class LoraTarget : uint8_t { q, k, v, qkv, o, gate, up, down, head };
-
-/// The `lora` keys of a config.
-struct LoraOptions {
-  int64_t rank = 16;
-  /// An adapter's scale is alpha / rank. 0 stands for 2 * rank.
-  float alpha = 0;
-  float dropout = 0;
-  /// Empty for every linear layer of the blocks.
-  std::vector<LoraTarget> targets{};
-
-  float effective_alpha() const { return alpha != 0 ? alpha : 2 * static_cast<float>(rank); }
-  float scale() const { return effective_alpha() / static_cast<float>(rank); }
 };
 
 #pragma GCC visibility pop

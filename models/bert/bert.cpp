@@ -1,17 +1,17 @@
 #include "halfstep/bert.h"
 
-#include "halfstep/autograd.h"
-#include "models/adapters/sites.h"
+#include "models/bert/bert_family.h"
 #include "src/base/require.h"
 
 namespace hs {
 namespace {
 
+using Variant = BertConfig::Variant;
+
 TransformerConfig checked(const TransformerConfig& c) {
-  require(is_bert(c.architecture), "Bert",
-          "the config's architecture must be bert, distilbert, roberta or xlm_roberta");
+  const BertConfig own = bert_config_of(c);
   require(c.vocab_size > 0 && c.dim > 0 && c.layers > 0 && c.heads > 0 && c.mlp_width() > 0 &&
-              c.max_seq_len > 0 && c.token_types >= 0 && c.first_position >= 0 && c.labels >= 0,
+              c.max_seq_len > 0 && own.token_types >= 0 && own.first_position >= 0 && c.labels >= 0,
           "Bert",
           "vocab_size, dim, layers, heads, mlp_dim and max_seq_len must be positive, and "
           "token_types, first_position and labels at least 0");
@@ -23,100 +23,93 @@ TransformerConfig checked(const TransformerConfig& c) {
 
 Tensor first_token(const Tensor& x) { return reshape(slice_axis(x, 1, 0, 1), {-1, x.dim(-1)}); }
 
-}  // namespace
+/// Its state is the residual stream, and the same in the type of the matmuls.
+struct PostNormBlock {
+  PostNormBlock(const Scope& scope, const TransformerConfig& c, int64_t layer)
+      : attention(scope, "attn", c.dim, {{.heads = c.heads, .dropout = c.dropout}, c.head_width()}),
+        norm1(scope, "norm1", c.dim, {.eps = c.norm_eps, .also_for_matmul = true}),
+        mlp(scope, "mlp", c.dim, c.mlp_width(), {c.activation}),
+        norm2(scope, "norm2", c.dim, {.eps = c.norm_eps, .also_for_matmul = true}),
+        attention_dropout(bert_config_of(c).variant == Variant::distilbert ? 0 : c.dropout),
+        mlp_dropout(c.dropout),
+        is_last(layer == c.layers - 1) {}
 
-Bert::Bert(Parameters& parameters, const TransformerConfig& config)
-    : config_(checked(config)),
-      tokens_(parameters, "tokens", config.vocab_size, config.dim),
-      positions_(parameters, "positions", config.first_position + config.max_seq_len, config.dim),
-      norm_(parameters, "norm", config.dim, {.eps = config.norm_eps}) {
-  const TransformerConfig& c = config_;
-  if (c.token_types > 0) types_.emplace(parameters, "types", c.token_types, c.dim);
-  const FusedNormOptions post_norm{.eps = c.norm_eps, .also_for_matmul = true};
-  for (int64_t i = 0; i < c.layers; ++i) {
-    const std::string name = "blocks." + std::to_string(i);
-    blocks_.push_back({.qkv = {parameters, name + ".attn.qkv", c.dim, 3 * c.dim},
-                       .proj = {parameters, name + ".attn.proj", c.dim, c.dim},
-                       .norm1 = {parameters, name + ".norm1", c.dim, post_norm},
-                       .mlp = {parameters, name + ".mlp", c.dim, c.mlp_width(), {c.activation}},
-                       .norm2 = {parameters, name + ".norm2", c.dim, post_norm}});
-    parameters.split_rows(name + ".attn.qkv.weight", {c.dim, c.dim, c.dim});
+  // Each branch meets its dropout and joins the residual stream inside the norm's kernel.
+  BlockState operator()(const BlockState& state, const AttentionInputs& inputs) const {
+    // No later block attends to what the last one gives, so it may leave out the other tokens.
+    const auto wanted = [&](const Tensor& x) {
+      return is_last && inputs.only_first_token ? first_token(x) : x;
+    };
+    const Tensor attended = attention.attend(state[1], inputs);
+    Residual x = norm1(wanted(state[0]), attention.proj(wanted(attended)), attention_dropout);
+    x = norm2(x.normalized, mlp(x.normalized_for_matmul), mlp_dropout);
+    return {x.normalized, x.normalized_for_matmul};
   }
-  if (c.labels > 0) {
-    head_ = Head{{parameters, "pooler", c.dim, c.dim}, {parameters, "classifier", c.dim, c.labels}};
-    parameters.mark_as_table("classifier.weight");
-  }
+
+  Attention attention;
+  FusedLayerNorm norm1;
+  Mlp mlp;
+  FusedLayerNorm norm2;
+  float attention_dropout;
+  float mlp_dropout;
+  bool is_last;
+};
+
+std::optional<Embedding> make_types(const Scope& scope, int64_t types, int64_t dim) {
+  if (types == 0) return std::nullopt;
+  return Embedding{scope, "types", types, dim};
 }
 
-void Bert::add_adapters(Parameters& parameters, const LoraOptions& options) {
-  attach_adapters(parameters, config_, options, [&](const AdapterSite& site) -> Linear& {
-    return layer_in(blocks_[site.block], site.target);
-  });
+}  // namespace
+
+Bert::Bert(const Scope& scope, const TransformerConfig& config)
+    : Backbone(scope, checked(config)),
+      own_(bert_config_of(config)),
+      tokens_(body_of(scope), "tokens", config.vocab_size, config.dim),
+      positions_(body_of(scope), "positions", own_.first_position + config.max_seq_len, config.dim),
+      norm_(body_of(scope), "norm", config.dim, {.eps = config.norm_eps}),
+      types_(make_types(body_of(scope), own_.token_types, config.dim)),
+      blocks_(
+          body_of(scope), config.layers, config.recompute,
+          [&](const Scope& block, int64_t layer) { return PostNormBlock{block, config, layer}; }) {
+  if (config.labels == 0) return;
+  pooler_.emplace(scope.owned_by(Owner::classifier), "pooler", config.dim, config.dim);
+  add_classifier(scope, true);
 }
 
 Tensor Bert::embed(const Batch& batch) const {
   const Tensor& ids = batch.inputs;
-  require(ids && ids.rank() == 2 && ids.dim(1) > 0 && ids.dim(1) <= config_.max_seq_len, "Bert",
-          "the inputs must be ids [batch, length], with a length from 1 to ", config_.max_seq_len);
+  require(ids && ids.rank() == 2 && ids.dim(1) > 0 && ids.dim(1) <= config().max_seq_len, "Bert",
+          "the inputs must be ids [batch, length], with a length from 1 to ", config().max_seq_len);
   const auto rows_of = [&](const Embedding& table, const char* name, int64_t first, int64_t count) {
     const Tensor given = batch.find(name);
     require(!given || given.shape() == ids.shape(), "Bert", name,
             " must have the shape of the ids");
     return given ? table(given) : slice(table.weight, first, first + count);
   };
-  Tensor places = rows_of(positions_, "positions", config_.first_position, ids.dim(1));
+  Tensor places = rows_of(positions_, "positions", own_.first_position, ids.dim(1));
   if (types_) places = add(places, rows_of(*types_, "token_types", 0, 1));
-  return dropout(norm_(add(tokens_(ids), places)), config_.dropout);
+  return dropout(norm_(add(tokens_(ids), places)), config().dropout);
 }
 
-// Each branch meets its dropout and joins the residual stream inside the norm's kernel.
-std::vector<Tensor> Bert::Block::operator()(const TransformerConfig& c,
-                                            const std::vector<Tensor>& stream,
-                                            const AttentionMask& mask, Outputs outputs) const {
-  const auto wanted = [&](const Tensor& x) { return outputs == Outputs::all ? x : first_token(x); };
-  const Tensor attended = attention(qkv(stream[1]), {.heads = c.heads, .dropout = c.dropout}, mask);
-  Residual x = norm1(wanted(stream[0]), proj(wanted(attended)),
-                     c.architecture == Architecture::distilbert ? 0 : c.dropout);
-  x = norm2(x.normalized, mlp(x.normalized_for_matmul), c.dropout);
-  return {x.normalized, x.normalized_for_matmul};
-}
-
-Tensor Bert::encode(const Batch& batch, Outputs outputs) const {
+Tensor Bert::encode(const Batch& batch, bool only_first_token) const {
   const Tensor lengths = batch.find("lengths");
-  const AttentionMask mask{.query_lengths = lengths, .key_lengths = lengths};
-  std::vector stream(2, embed(batch));
-  for (const Block& block : blocks_) {
-    // No later block attends to what the last one gives, so it may leave out the other tokens.
-    const Outputs own = &block == &blocks_.back() ? outputs : Outputs::all;
-    const auto run = [block, c = config_, stream, mask, own] {
-      return block(c, stream, mask, own);
-    };
-    stream = config_.recompute ? recompute(context(), run) : run();
-  }
-  return stream[0];
+  return blocks_(BlockState(2, embed(batch)),
+                 {.mask = {.query_lengths = lengths, .key_lengths = lengths},
+                  .only_first_token = only_first_token})[0];
 }
 
-const Bert::Head& Bert::head() const {
-  if (!head_) refuse("Bert", "the config has no labels, so the model has no head to classify with");
-  return *head_;
-}
+Tensor Bert::hidden_states(const Batch& batch) const { return encode(batch, false); }
 
-Tensor Bert::pool(const Batch& batch) const {
-  const Architecture kind = config_.architecture;
-  Tensor x = encode(batch, Outputs::first);
-  if (kind == Architecture::roberta || kind == Architecture::xlm_roberta) {
-    x = dropout(x, config_.dropout);
-  }
-  x = head().pooler(x);
-  return dropout(kind == Architecture::distilbert ? relu(x) : hs::tanh(x), config_.dropout);
-}
-
-Tensor Bert::hidden_states(const Batch& batch) const { return encode(batch, Outputs::all); }
-
-Tensor Bert::logits(const Batch& batch) const { return head().classifier(pool(batch)); }
-
-Tensor Bert::loss(const Batch& batch) const {
-  return head().classifier.loss(pool(batch), batch.targets);
+Tensor Bert::head_inputs(const Batch& batch) const {
+  if (!pooler_)
+    refuse("Bert", "the config has no labels, so the model has no head to classify with");
+  const float rate = config().dropout;
+  Tensor x = encode(batch, true);
+  if (own_.variant == Variant::roberta || own_.variant == Variant::xlm_roberta)
+    x = dropout(x, rate);
+  x = (*pooler_)(x);
+  return dropout(own_.variant == Variant::distilbert ? relu(x) : hs::tanh(x), rate);
 }
 
 }  // namespace hs

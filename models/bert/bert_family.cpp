@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "models/hugging_face/config_fields.h"
+#include "models/shared/config_fields.h"
+#include "models/shared/family.h"
 #include "src/base/require.h"
 
-namespace hs::hugging_face {
+namespace hs {
 namespace {
 
-using enum Architecture;
+using enum BertConfig::Variant;
 
 /// The keys of config.json, and the names of a block and its layers.
 struct BodyNames {
@@ -30,6 +31,7 @@ constexpr BodyNames kDistilBertBody{
 // clang-format on
 
 struct Spelling {
+  const char* model_type;
   const char* prefix;
   /// What the names of transformers' classes start with.
   const char* classes;
@@ -38,159 +40,166 @@ struct Spelling {
   const char* classifier;
 };
 
-constexpr Spelling spelling_of(Architecture architecture) {
-  if (architecture == bert) return {"bert.", "Bert", &kBertBody, "bert.pooler.dense", "classifier"};
-  if (architecture == distilbert) {
-    return {"distilbert.", "DistilBert", &kDistilBertBody, "pre_classifier", "classifier"};
+constexpr Spelling spelling_of(BertConfig::Variant variant) {
+  if (variant == bert) {
+    return {"bert", "bert.", "Bert", &kBertBody, "bert.pooler.dense", "classifier"};
   }
-  return {"roberta.", architecture == roberta ? "Roberta" : "XLMRoberta", &kBertBody,
-          "classifier.dense", "classifier.out_proj"};
+  if (variant == distilbert) {
+    return {"distilbert",     "distilbert.",    "DistilBert",
+            &kDistilBertBody, "pre_classifier", "classifier"};
+  }
+  return {variant == roberta ? "roberta" : "xlm-roberta",
+          "roberta.",
+          variant == roberta ? "Roberta" : "XLMRoberta",
+          &kBertBody,
+          "classifier.dense",
+          "classifier.out_proj"};
 }
 
-/// RoBERTa counts its positions from one past its padding token's id.
-bool counts_from_padding(Architecture architecture) {
-  return architecture == roberta || architecture == xlm_roberta;
-}
+class BertFamily : public Family {
+ public:
+  explicit BertFamily(const BertConfig& config) : own(config) {}
 
-TransformerConfig read_config(const JsonInput& json, Architecture architecture) {
+  BertConfig own;
+
+ private:
+  Spelling spelling() const { return spelling_of(own.variant); }
+  /// RoBERTa counts its positions from one past its padding token's id.
+  bool counts_from_padding() const { return own.variant == roberta || own.variant == xlm_roberta; }
+
+  std::string model_type() const override { return spelling().model_type; }
+  ModelInputs inputs() const override {
+    return {ModelKind::encoder, own.token_types, own.first_position};
+  }
+  std::shared_ptr<Backbone> build(const Scope& scope, const TransformerConfig& c) const override {
+    return std::make_shared<Bert>(scope, c);
+  }
+
+  TransformerConfig read_config(const JsonInput& json) override;
+  Json write_config(const TransformerConfig& c) const override;
+  NameMap names(const TransformerConfig& config) const override;
+  std::string whole_name(std::string name) const override;
+
+  Json settings() const override {
+    return {{"token_types", own.token_types}, {"first_position", own.first_position}};
+  }
+
+  void read_settings(const JsonInput& json) override {
+    own = {own.variant, json["token_types"].integer(), json["first_position"].integer()};
+  }
+
+  bool is_spare(const std::string& name) const override {
+    return name.find(".embeddings.") == std::string::npos &&
+           name.find(".layer.") == std::string::npos;
+  }
+};
+
+TransformerConfig BertFamily::read_config(const JsonInput& json) {
   require_flag(json["is_decoder"], false);
   require_flag(json["add_cross_attention"], false);
   const JsonInput position = json["position_embedding_type"];
   if (position && position.text() != "absolute") position.reject(kUnsupported);
 
-  const bool is_distilled = architecture == distilbert;
-  const BodyNames& names = *spelling_of(architecture).body;
-  const int64_t dim = size_or(json[names.dim], 768);
-  const int64_t heads = size_or(json[names.heads], 12);
-  require_divisor(json[names.heads], heads, dim);
-  int64_t first_position = 0;
-  if (counts_from_padding(architecture)) {
-    first_position = 1 + (json["pad_token_id"] ? json["pad_token_id"].integer() : 1);
+  const bool is_distilled = own.variant == distilbert;
+  const BodyNames& keys = *spelling().body;
+  const int64_t dim = size_or(json[keys.dim], 768);
+  const int64_t heads = size_or(json[keys.heads], 12);
+  require_divisor(json[keys.heads], heads, dim);
+  own.token_types = is_distilled ? 0 : size_or(json["type_vocab_size"], 2);
+  if (counts_from_padding()) {
+    own.first_position = 1 + (json["pad_token_id"] ? json["pad_token_id"].integer() : 1);
   }
   const JsonInput rows = json["max_position_embeddings"];
-  const int64_t positions = size_or(rows, 512) - first_position;
-  if (positions < 1) rows.reject(concatenate("but positions start at ", first_position));
-  return {.vocab_size = size_or(json["vocab_size"], architecture == roberta ? 50265 : 30522),
+  const int64_t positions = size_or(rows, 512) - own.first_position;
+  if (positions < 1) rows.reject(concatenate("but positions start at ", own.first_position));
+  return {.vocab_size = size_or(json["vocab_size"], own.variant == roberta ? 50265 : 30522),
           .dim = dim,
-          .layers = size_or(json[names.layers], is_distilled ? 6 : 12),
+          .layers = size_or(json[keys.layers], is_distilled ? 6 : 12),
           .heads = heads,
           .kv_heads = heads,
-          .mlp_dim = size_or(json[names.mlp_dim], 3072),
+          .mlp_dim = size_or(json[keys.mlp_dim], 3072),
           .norm_eps = is_distilled ? 1e-12F : number_or(json["layer_norm_eps"], 1e-12F),
-          .activation = activation_or(json[names.activation], "gelu"),
+          .activation = activation_or(json[keys.activation], "gelu"),
           .max_seq_len = positions,
           .causal = false,
-          .tie_embeddings = true,
-          .architecture = architecture,
-          .token_types = is_distilled ? 0 : size_or(json["type_vocab_size"], 2),
-          .first_position = first_position};
+          .tie_embeddings = true};
 }
 
-/// A head that labels tokens, gives a number or allows several labels has the same name.
-bool chooses_one_label(const JsonInput& json) {
-  const JsonInput problem = json["problem_type"];
-  if (problem && problem.text() != "single_label_classification") return false;
-  const auto classifies = [](const JsonInput& name) {
-    return name.text().ends_with("ForSequenceClassification");
-  };
-  return !json["architectures"] || std::ranges::any_of(json["architectures"].items(), classifies);
-}
-
-void find_head(const JsonInput& json, const StoredShapes& stored, TransformerConfig& config) {
-  const auto found =
-      stored.find(spelling_of(config.architecture).classifier + std::string{".weight"});
-  if (found == stored.end() || found->second.empty() || !chooses_one_label(json)) return;
-  if (found->second[0] > 1) config.labels = found->second[0];
-}
-
-std::string linked_name(std::string name, const std::string& prefix) {
+std::string BertFamily::whole_name(std::string name) const {
   // The first releases took TensorFlow's names for a norm's tensors.
   if (name.ends_with("LayerNorm.gamma")) name.replace(name.rfind('.'), name.size(), ".weight");
   if (name.ends_with("LayerNorm.beta")) name.replace(name.rfind('.'), name.size(), ".bias");
   constexpr std::array kParts{"embeddings.", "encoder.", "transformer.", "pooler."};
   const auto starts_it = [&](const char* part) { return name.starts_with(part); };
-  return std::ranges::any_of(kParts, starts_it) ? prefix + name : name;
+  return std::ranges::any_of(kParts, starts_it) ? spelling().prefix + name : name;
 }
 
-bool is_spare(const std::string& name) {
-  return name.find(".embeddings.") == std::string::npos &&
-         name.find(".layer.") == std::string::npos;
+NameMap BertFamily::names(const TransformerConfig& /*config*/) const {
+  const BodyNames& body = *spelling().body;
+  const std::string embeddings = concatenate(spelling().prefix, "embeddings.");
+  const std::string block = concatenate(spelling().prefix, body.block, "#.");
+  return {{{"tokens", embeddings + "word_embeddings"},
+           {"positions", embeddings + "position_embeddings"},
+           {"types", embeddings + "token_type_embeddings"},
+           {"norm", embeddings + "LayerNorm"},
+           {"blocks.#.attn.q", block + body.q},
+           {"blocks.#.attn.k", block + body.k},
+           {"blocks.#.attn.v", block + body.v},
+           {"blocks.#.attn.proj", block + body.proj},
+           {"blocks.#.norm1", block + body.norm1},
+           {"blocks.#.mlp.up", block + body.up},
+           {"blocks.#.mlp.down", block + body.down},
+           {"blocks.#.norm2", block + body.norm2},
+           {"pooler", spelling().pooler},
+           {kClassifier, spelling().classifier}}};
 }
 
-std::vector<Link> links_of(const TransformerConfig& c) {
-  const Spelling spelling = spelling_of(c.architecture);
-  const BodyNames& names = *spelling.body;
-  const std::string embeddings = spelling.prefix + std::string{"embeddings."};
-  Links links{c, {.norm_bias = true, .linear_bias = true}};
-  links.table(embeddings + "word_embeddings", "tokens", c.vocab_size);
-  links.table(embeddings + "position_embeddings", "positions", c.first_position + c.max_seq_len);
-  if (c.token_types > 0) links.table(embeddings + "token_type_embeddings", "types", c.token_types);
-  links.norm(embeddings + "LayerNorm", "norm");
-  for (int64_t i = 0; i < c.layers; ++i) {
-    const std::string theirs = concatenate(spelling.prefix, names.block, i, '.');
-    const std::string ours = "blocks." + std::to_string(i);
-    links.linear(theirs + names.q, ours + ".attn.qkv", c.dim, c.dim);
-    links.linear(theirs + names.k, ours + ".attn.qkv", c.dim, c.dim, c.dim);
-    links.linear(theirs + names.v, ours + ".attn.qkv", c.dim, c.dim, 2 * c.dim);
-    links.linear(theirs + names.proj, ours + ".attn.proj", c.dim, c.dim);
-    links.norm(theirs + names.norm1, ours + ".norm1");
-    links.linear(theirs + names.up, ours + ".mlp.up", c.dim, c.mlp_width());
-    links.linear(theirs + names.down, ours + ".mlp.down", c.mlp_width(), c.dim);
-    links.norm(theirs + names.norm2, ours + ".norm2");
-  }
-  if (c.labels > 0) {
-    links.linear(spelling.pooler, "pooler", c.dim, c.dim);
-    links.linear(spelling.classifier, "classifier", c.dim, c.labels);
-  }
-  return std::move(links).without_head();
-}
-
-Json write_config(const TransformerConfig& c) {
-  const Spelling spelling = spelling_of(c.architecture);
-  const BodyNames& names = *spelling.body;
+Json BertFamily::write_config(const TransformerConfig& c) const {
+  const BodyNames& keys = *spelling().body;
   const auto need = [&](bool condition, const char* what) {
-    require(condition, "export", "transformers' ", spelling.classes, " needs ", what);
+    require(condition, "export", "transformers' ", spelling().classes, " needs ", what);
   };
-  const bool is_distilled = c.architecture == distilbert;
+  const bool is_distilled = own.variant == distilbert;
   need(!is_gated(c.activation), "an activation with no gate");
-  need((c.token_types == 0) == is_distilled, is_distilled ? "no token_types" : "token_types");
+  need((own.token_types == 0) == is_distilled, is_distilled ? "no token_types" : "token_types");
   need(!is_distilled || c.norm_eps == 1e-12F, "a norm_eps of 1e-12");
-  need((c.first_position > 0) == counts_from_padding(c.architecture),
-       c.first_position > 0 ? "a first_position of 0" : "a first_position above 0");
+  need((own.first_position > 0) == counts_from_padding(),
+       own.first_position > 0 ? "a first_position of 0" : "a first_position above 0");
 
-  const char* head = c.labels > 0 ? "ForSequenceClassification" : "Model";
-  Json json{{"architectures", {concatenate(spelling.classes, head)}},
-            {names.dim, c.dim},
-            {names.layers, c.layers},
-            {names.heads, c.heads},
-            {names.mlp_dim, c.mlp_width()},
-            {names.activation, their_name_of(c.activation)},
-            {"max_position_embeddings", c.first_position + c.max_seq_len}};
+  const char* head = c.labels > 0 ? kClassifies : "Model";
+  Json json{{"architectures", {concatenate(spelling().classes, head)}},
+            {keys.dim, c.dim},
+            {keys.layers, c.layers},
+            {keys.heads, c.heads},
+            {keys.mlp_dim, c.mlp_width()},
+            {keys.activation, their_name_of(c.activation)},
+            {"max_position_embeddings", own.first_position + c.max_seq_len}};
   if (!is_distilled) {
-    json.update({{"type_vocab_size", c.token_types}, {"layer_norm_eps", number(c.norm_eps)}});
+    json.update({{"type_vocab_size", own.token_types}, {"layer_norm_eps", number(c.norm_eps)}});
   }
-  if (c.first_position > 0) json["pad_token_id"] = c.first_position - 1;
+  if (own.first_position > 0) json["pad_token_id"] = own.first_position - 1;
   return json;
 }
 
-template <Architecture Kind>
-constexpr Family family(const char* model_type) {
-  return {.model_type = model_type,
-          .prefix = spelling_of(Kind).prefix,
-          .read_config = [](const JsonInput& json) { return read_config(json, Kind); },
-          .links = links_of,
-          .exports = [](const TransformerConfig& c) { return c.architecture == Kind; },
-          .write_config = write_config,
-          .linked_name = linked_name,
-          .fit_to_tensors = find_head,
-          .is_spare = is_spare};
+std::shared_ptr<Family> make_variant(BertConfig::Variant variant) {
+  return std::make_shared<BertFamily>(BertConfig{variant});
 }
 
 }  // namespace
 
-const Family kBert = family<bert>("bert");
-const Family kDistilBert = family<distilbert>("distilbert");
-const Family kRoberta = family<roberta>("roberta");
-const Family kXlmRoberta = family<xlm_roberta>("xlm-roberta");
+BertConfig bert_config_of(const TransformerConfig& config) {
+  const auto* family = dynamic_cast<const BertFamily*>(config.family.get());
+  if (!family) refuse("Bert", "the config's family must be BERT, DistilBERT or RoBERTa");
+  return family->own;
+}
 
-}  // namespace hs::hugging_face
+std::shared_ptr<const Family> bert_family(const BertConfig& config) {
+  return std::make_shared<BertFamily>(config);
+}
+
+std::shared_ptr<Family> make_bert() { return make_variant(bert); }
+std::shared_ptr<Family> make_distilbert() { return make_variant(distilbert); }
+std::shared_ptr<Family> make_roberta() { return make_variant(roberta); }
+std::shared_ptr<Family> make_xlm_roberta() { return make_variant(xlm_roberta); }
+
+}  // namespace hs

@@ -1,12 +1,10 @@
 #pragma once
 
-#include "models/hugging_face/family.h"
+#include "halfstep/bert.h"
 
-namespace hs::hugging_face {
+namespace hs {
 
-extern const Family kBert;
-extern const Family kDistilBert;
-extern const Family kRoberta;
-extern const Family kXlmRoberta;
+/// Throws InputError for the config of another family.
+BertConfig bert_config_of(const TransformerConfig& config);
 
-}  // namespace hs::hugging_face
+}  // namespace hs

@@ -1,15 +1,40 @@
-#include "models/gpt2/gpt2.h"
-
 #include "halfstep/ops.h"
-#include "models/hugging_face/config_fields.h"
+#include "models/shared/config_fields.h"
+#include "models/shared/decoder_family.h"
+#include "models/shared/model_shape.h"
 #include "src/base/require.h"
 
-namespace hs::hugging_face {
+namespace hs {
 namespace {
 
-constexpr const char* kPrefix = "transformer.";
+class Gpt2 : public DecoderFamily {
+  std::string model_type() const override { return "gpt2"; }
+  bool takes(const TransformerConfig& c) const override { return c.position != Position::rope; }
+  TransformerConfig read_config(const JsonInput& json) override;
+  Json write_config(const TransformerConfig& c) const override;
+  TransformerConfig adapt_for_export(TransformerConfig c, Weights& weights) const override;
 
-TransformerConfig read_config(const JsonInput& json) {
+  std::string whole_name(std::string stored) const override {
+    return with_prefix("transformer.", stored);
+  }
+
+  NameMap names(const TransformerConfig& /*config*/) const override {
+    return {{{"tokens", "transformer.wte"},
+             {"positions", "transformer.wpe"},
+             {"blocks.#.norm1", "transformer.h.#.ln_1"},
+             {"blocks.#.attn.qkv", "transformer.h.#.attn.c_attn"},
+             {"blocks.#.attn.proj", "transformer.h.#.attn.c_proj"},
+             {"blocks.#.norm2", "transformer.h.#.ln_2"},
+             {"blocks.#.mlp.up", "transformer.h.#.mlp.c_fc"},
+             {"blocks.#.mlp.down", "transformer.h.#.mlp.c_proj"},
+             {"norm", "transformer.ln_f"},
+             {"head", kTheirHead},
+             {kClassifier, kTheirClassifier}},
+            true};
+  }
+};
+
+TransformerConfig Gpt2::read_config(const JsonInput& json) {
   require_flag(json["scale_attn_weights"], true);
   require_flag(json["scale_attn_by_inverse_layer_idx"], false);
   require_flag(json["add_cross_attention"], false);
@@ -32,25 +57,7 @@ TransformerConfig read_config(const JsonInput& json) {
           .tie_embeddings = json["tie_word_embeddings"].flag(true)};
 }
 
-std::vector<Link> links_of(const TransformerConfig& c) {
-  Links links{c, {.prefix = kPrefix, .norm_bias = true, .linear_bias = true, .transposed = true}};
-  links.table("wte", "tokens", c.vocab_size);
-  links.table("wpe", "positions", c.max_seq_len);
-  for (int64_t i = 0; i < c.layers; ++i) {
-    const std::string theirs = "h." + std::to_string(i);
-    const std::string ours = "blocks." + std::to_string(i);
-    links.norm(theirs + ".ln_1", ours + ".norm1");
-    links.linear(theirs + ".attn.c_attn", ours + ".attn.qkv", c.dim, 3 * c.dim);
-    links.linear(theirs + ".attn.c_proj", ours + ".attn.proj", c.dim, c.dim);
-    links.norm(theirs + ".ln_2", ours + ".norm2");
-    links.linear(theirs + ".mlp.c_fc", ours + ".mlp.up", c.dim, c.mlp_width());
-    links.linear(theirs + ".mlp.c_proj", ours + ".mlp.down", c.mlp_width(), c.dim);
-  }
-  links.norm("ln_f", "norm");
-  return std::move(links).with_head();
-}
-
-Json write_config(const TransformerConfig& c) {
+Json Gpt2::write_config(const TransformerConfig& c) const {
   const auto need = [](bool condition, const char* what) {
     require(condition, "export", "without rope a model is written as a GPT-2, which needs ", what);
   };
@@ -61,7 +68,7 @@ Json write_config(const TransformerConfig& c) {
   need(c.query_width() == c.dim, "model.head_dim: auto");
   need(!c.qk_norm, "model.qk_norm: false");
 
-  return {{"architectures", {"GPT2LMHeadModel"}},
+  return {{"architectures", {concatenate("GPT2", c.labels > 0 ? kClassifies : "LMHeadModel")}},
           {"n_embd", c.dim},
           {"n_layer", c.layers},
           {"n_head", c.heads},
@@ -90,27 +97,19 @@ void fold_head_bias(Weights& w) {
 }
 
 /// GPT-2 has biases and positions even where our config does not: there they are zeros.
-void adapt_for_export(const TransformerConfig& config, Weights& weights) {
-  if (weights.empty()) return;
-  if (config.bias && !config.tie_embeddings && weights.contains("head.bias"))
-    fold_head_bias(weights);
+TransformerConfig Gpt2::adapt_for_export(TransformerConfig c, Weights& weights) const {
+  if (weights.contains("head.bias")) fold_head_bias(weights);
+  c.bias = true;
+  c.position = Position::learned;
   const Context context = weights.begin()->second.context();
-  for (const Link& link : links_of(config)) {
-    const bool ours_lacks = (link.ours.ends_with(".bias") && !config.bias) ||
-                            (link.ours == "positions.weight" && config.position == Position::none);
-    if (ours_lacks) weights.try_emplace(link.ours, Tensor::zeros(context, link.shape));
+  for (const Member& member : outline_of(c).members()) {
+    if (!weights.contains(member.name)) weights[member.name] = Tensor::zeros(context, member.shape);
   }
+  return c;
 }
 
 }  // namespace
 
-const Family kGpt2{
-    .model_type = "gpt2",
-    .prefix = kPrefix,
-    .read_config = read_config,
-    .links = links_of,
-    .exports = [](const TransformerConfig& c) { return c.position != Position::rope; },
-    .write_config = write_config,
-    .adapt_for_export = adapt_for_export};
+std::shared_ptr<Family> make_gpt2() { return std::make_shared<Gpt2>(); }
 
-}  // namespace hs::hugging_face
+}  // namespace hs

@@ -1,10 +1,8 @@
-#include "models/qwen/qwen.h"
-
-#include "models/hugging_face/config_fields.h"
-#include "models/llama/llama.h"
+#include "models/shared/config_fields.h"
+#include "models/shared/llama_style.h"
 #include "src/base/require.h"
 
-namespace hs::hugging_face {
+namespace hs {
 namespace {
 
 bool has_sliding_layers(const JsonInput& json, int64_t layers) {
@@ -22,56 +20,61 @@ bool has_sliding_layers(const JsonInput& json, int64_t layers) {
   return slides;
 }
 
-TransformerConfig read_qwen(const JsonInput& json, int64_t default_head_dim) {
-  const TransformerConfig config = read_llama_config(
-      json,
-      {.vocab_size = 151936, .mlp_dim = 22016, .max_seq_len = 32768, .head_dim = default_head_dim});
-  if (has_sliding_layers(json, config.layers) && json["use_sliding_window"].flag()) {
-    if (!json["sliding_window"]) json["use_sliding_window"].reject(kUnsupported);
-    require_whole_window(json["sliding_window"], config);
+class Qwen : public LlamaStyle {
+ protected:
+  static TransformerConfig read_qwen(const JsonInput& json, int64_t default_head_dim) {
+    TransformerConfig config = read_llama_keys(json, {.vocab_size = 151936,
+                                                      .head_dim = default_head_dim,
+                                                      .mlp_dim = 22016,
+                                                      .max_seq_len = 32768});
+    if (has_sliding_layers(json, config.layers) && json["use_sliding_window"].flag()) {
+      if (!json["sliding_window"]) json["use_sliding_window"].reject(kUnsupported);
+      require_whole_window(json["sliding_window"], config);
+    }
+    return config;
   }
-  return config;
-}
+};
 
-TransformerConfig read_qwen2(const JsonInput& json) {
-  TransformerConfig config = read_qwen(json, 0);
-  config.qkv_bias = true;
-  return config;
-}
+class Qwen2 : public Qwen {
+  std::string model_type() const override { return "qwen2"; }
+  bool takes(const TransformerConfig& c) const override {
+    return c.position == Position::rope && c.qkv_bias && !c.bias;
+  }
 
-TransformerConfig read_qwen3(const JsonInput& json) {
-  require_flag(json["attention_bias"], false);
-  TransformerConfig config = read_qwen(json, 128);
-  config.qk_norm = true;
-  return config;
-}
+  TransformerConfig read_config(const JsonInput& json) override {
+    TransformerConfig config = read_qwen(json, 0);
+    config.qkv_bias = true;
+    return config;
+  }
 
-Json write_qwen3(const TransformerConfig& c) {
-  require(!c.bias && !c.qkv_bias, "export", "with model.qk_norm a model is written as a Qwen3, ",
-          "which needs model.bias and model.qkv_bias to be false");
-  return write_llama_config(c, "Qwen3ForCausalLM");
-}
+  Json write_config(const TransformerConfig& c) const override {
+    return write_llama_keys(c, "Qwen2");
+  }
+};
+
+class Qwen3 : public Qwen {
+  std::string model_type() const override { return "qwen3"; }
+  bool takes(const TransformerConfig& c) const override {
+    return c.position == Position::rope && c.qk_norm;
+  }
+
+  TransformerConfig read_config(const JsonInput& json) override {
+    require_flag(json["attention_bias"], false);
+    TransformerConfig config = read_qwen(json, 128);
+    config.qk_norm = true;
+    return config;
+  }
+
+  Json write_config(const TransformerConfig& c) const override {
+    require(!c.bias && !c.qkv_bias, "export", "with model.qk_norm a model is written as a Qwen3, ",
+            "which needs model.bias and model.qkv_bias to be false");
+    return write_llama_keys(c, "Qwen3");
+  }
+};
 
 }  // namespace
 
-const Family kQwen2{
-    .model_type = "qwen2",
-    .prefix = kLlamaPrefix,
-    .read_config = read_qwen2,
-    .links = llama_links,
-    .exports =
-        [](const TransformerConfig& c) {
-          return c.position == Position::rope && c.qkv_bias && !c.bias;
-        },
-    .write_config =
-        [](const TransformerConfig& c) { return write_llama_config(c, "Qwen2ForCausalLM"); }};
+std::shared_ptr<Family> make_qwen2() { return std::make_shared<Qwen2>(); }
+std::shared_ptr<Family> make_qwen3() { return std::make_shared<Qwen3>(); }
 
-const Family kQwen3{
-    .model_type = "qwen3",
-    .prefix = kLlamaPrefix,
-    .read_config = read_qwen3,
-    .links = llama_links,
-    .exports = [](const TransformerConfig& c) { return c.position == Position::rope && c.qk_norm; },
-    .write_config = write_qwen3};
-
-}  // namespace hs::hugging_face
+}  // namespace hs

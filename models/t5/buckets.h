@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "halfstep/transformer_config.h"
+#include "halfstep/t5.h"
 
 namespace hs {
 
 /// The row of T5's position bias for a key that is `offset` tokens after its query. Half of the
 /// buckets hold one distance each, and the others ever more of them. The encoder looks both ways,
 /// and so has half as many for each.
-inline int32_t position_bucket(int64_t offset, bool is_decoder, const TransformerConfig& config) {
+inline int32_t position_bucket(int64_t offset, bool is_decoder, const T5Config& config) {
   const int64_t buckets = config.position_buckets / (is_decoder ? 1 : 2);
   const int64_t first = !is_decoder && offset > 0 ? buckets : 0;
   const int64_t distance = is_decoder ? std::max<int64_t>(-offset, 0) : std::abs(offset);

@@ -1,9 +1,10 @@
 #include "models/t5/t5_family.h"
 
-#include "models/hugging_face/config_fields.h"
+#include "models/shared/config_fields.h"
+#include "models/shared/family.h"
 #include "src/base/require.h"
 
-namespace hs::hugging_face {
+namespace hs {
 namespace {
 
 /// transformers works out `dense_act_fn` and `is_gated_act`, but takes those that it is given.
@@ -23,7 +24,82 @@ Activation read_activation(const JsonInput& json) {
   return Activation::swiglu;
 }
 
-TransformerConfig read_config(const JsonInput& json) {
+void name_half(NameMap& names, const std::string& half, bool is_gated) {
+  const auto name = [&](const std::string& ours, char sublayer, const std::string& theirs) {
+    names.layers[concatenate(half, ".blocks.#.", ours)] =
+        concatenate(half, ".block.#.layer.", sublayer, '.', theirs);
+  };
+  const auto name_attention = [&](const std::string& ours, char sublayer,
+                                  const std::string& theirs) {
+    for (const char* part : {".q", ".k", ".v"}) name(ours + part, sublayer, theirs + part);
+    name(ours + ".proj", sublayer, theirs + ".o");
+  };
+  const char last = half == "decoder" ? '2' : '1';
+  names.layers[half + ".position_bias"] =
+      half + ".block.0.layer.0.SelfAttention.relative_attention_bias";
+  name("norm1", '0', "layer_norm");
+  name_attention("attn", '0', "SelfAttention");
+  name("cross.norm", '1', "layer_norm");
+  name_attention("cross", '1', "EncDecAttention");
+  name("norm2", last, "layer_norm");
+  name("mlp.gate", last, "DenseReluDense.wi_0");
+  name("mlp.up", last, is_gated ? "DenseReluDense.wi_1" : "DenseReluDense.wi");
+  name("mlp.down", last, "DenseReluDense.wo");
+  names.layers[half + ".norm"] = half + ".final_layer_norm";
+}
+
+class T5Family : public Family {
+ public:
+  explicit T5Family(const T5Config& config) : own(config) {}
+
+  T5Config own;
+
+ private:
+  std::string model_type() const override { return "t5"; }
+  ModelInputs inputs() const override {
+    return {.kind = ModelKind::encoder_decoder, .start_token = own.start_token};
+  }
+  std::shared_ptr<Backbone> build(const Scope& scope, const TransformerConfig& c) const override {
+    return std::make_shared<T5>(scope, c);
+  }
+
+  TransformerConfig read_config(const JsonInput& json) override;
+  Json write_config(const TransformerConfig& c) const override;
+
+  void fit_to_tensors(const JsonInput& json, const StoredShapes& stored,
+                      TransformerConfig& c) const override {
+    if (json["tie_word_embeddings"].flag(true) && !stored.contains("lm_head.weight"))
+      c.tie_embeddings = true;
+  }
+
+  Json settings() const override {
+    return {{"decoder_layers", own.decoder_layers},
+            {"position_buckets", own.position_buckets},
+            {"max_distance", own.max_distance},
+            {"start_token", own.start_token},
+            {"scale_head", own.scale_head}};
+  }
+
+  void read_settings(const JsonInput& json) override {
+    own = {json["decoder_layers"].integer(), json["position_buckets"].integer(),
+           json["max_distance"].integer(), json["start_token"].integer(),
+           json["scale_head"].flag()};
+  }
+
+  NameMap names(const TransformerConfig& c) const override {
+    NameMap map{{{"tokens", "shared"}, {"head", kTheirHead}}};
+    name_half(map, "encoder", is_gated(c.activation));
+    name_half(map, "decoder", is_gated(c.activation));
+    return map;
+  }
+
+  /// The first T5s hold a position bias for cross-attention, which no release has ever used.
+  bool is_spare(const std::string& name) const override {
+    return name.ends_with(".EncDecAttention.relative_attention_bias.weight");
+  }
+};
+
+TransformerConfig T5Family::read_config(const JsonInput& json) {
   require_flag(json["is_decoder"], false);
   const int64_t layers = size_or(json["num_layers"], 6);
   const int64_t heads = size_or(json["num_heads"], 8);
@@ -36,8 +112,15 @@ TransformerConfig read_config(const JsonInput& json) {
   // Version 5 of transformers says that every T5 is tied, and tells Flan-T5 by its unscaled head.
   const bool is_tied = json["tie_word_embeddings"].flag(true);
   const bool is_scaled = json["scale_decoder_outputs"].flag(is_tied);
+  own = {.decoder_layers = size_or(json["num_decoder_layers"], layers),
+         .position_buckets = buckets,
+         .max_distance = size_or(distance, 128),
+         .start_token = start ? start.integer() : 0,
+         .scale_head = is_scaled};
+  const int64_t dim = size_or(json["d_model"], 512);
+  const int64_t head_dim = size_or(json["d_kv"], 64);
   return {.vocab_size = size_or(json["vocab_size"], 32128),
-          .dim = size_or(json["d_model"], 512),
+          .dim = dim,
           .layers = layers,
           .heads = heads,
           .kv_heads = heads,
@@ -50,74 +133,10 @@ TransformerConfig read_config(const JsonInput& json) {
           .causal = false,
           .bias = false,
           .tie_embeddings = is_tied && is_scaled,
-          .head_dim = size_or(json["d_kv"], 64),
-          .architecture = Architecture::t5,
-          .decoder_layers = size_or(json["num_decoder_layers"], layers),
-          .position_buckets = buckets,
-          .max_distance = size_or(distance, 128),
-          .start_token = start ? start.integer() : 0,
-          .scale_head = is_scaled};
+          .head_dim = head_dim * heads == dim ? 0 : head_dim};
 }
 
-void fit_to_tensors(const JsonInput& json, const StoredShapes& stored, TransformerConfig& config) {
-  if (json["tie_word_embeddings"].flag(true) && !stored.contains(kHead))
-    config.tie_embeddings = true;
-  if (config.query_width() == config.dim) config.head_dim = 0;
-}
-
-void link_attention(Links& links, const TransformerConfig& c, const std::string& theirs,
-                    const std::string& ours, bool is_packed) {
-  const int64_t inner = c.query_width();
-  int64_t first_row = 0;
-  for (const char* part : {".q", ".k", ".v"}) {
-    links.linear(theirs + part, ours + (is_packed ? ".qkv" : part), c.dim, inner, first_row);
-    if (is_packed) first_row += inner;
-  }
-  links.linear(theirs + ".o", ours + ".proj", inner, c.dim);
-}
-
-void link_mlp(Links& links, const TransformerConfig& c, const std::string& theirs,
-              const std::string& ours) {
-  const int64_t width = c.mlp_width();
-  if (is_gated(c.activation)) {
-    links.linear(theirs + ".wi_0", ours + ".up", c.dim, width);
-    links.linear(theirs + ".wi_1", ours + ".up", c.dim, width, width);
-  } else {
-    links.linear(theirs + ".wi", ours + ".up", c.dim, width);
-  }
-  links.linear(theirs + ".wo", ours + ".down", width, c.dim);
-}
-
-void link_stack(Links& links, const TransformerConfig& c, bool is_decoder) {
-  const std::string stack = is_decoder ? "decoder" : "encoder";
-  links.add({stack + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight",
-             stack + ".position_bias.weight",
-             {c.position_buckets, c.heads}});
-  for (int64_t i = 0; i < (is_decoder ? c.decoder_layers : c.layers); ++i) {
-    const std::string theirs = concatenate(stack, ".block.", i, ".layer.");
-    const std::string ours = concatenate(stack, ".blocks.", i);
-    links.norm(theirs + "0.layer_norm", ours + ".norm1");
-    link_attention(links, c, theirs + "0.SelfAttention", ours + ".attn", true);
-    if (is_decoder) {
-      links.norm(theirs + "1.layer_norm", ours + ".cross.norm");
-      link_attention(links, c, theirs + "1.EncDecAttention", ours + ".cross", false);
-    }
-    const std::string last = theirs + (is_decoder ? '2' : '1');
-    links.norm(last + ".layer_norm", ours + ".norm2");
-    link_mlp(links, c, last + ".DenseReluDense", ours + ".mlp");
-  }
-  links.norm(stack + ".final_layer_norm", stack + ".norm");
-}
-
-std::vector<Link> links_of(const TransformerConfig& c) {
-  Links links{c, {}};
-  links.table("shared", "tokens", c.vocab_size);
-  link_stack(links, c, false);
-  link_stack(links, c, true);
-  return std::move(links).with_head();
-}
-
-Json write_config(const TransformerConfig& c) {
+Json T5Family::write_config(const TransformerConfig& c) const {
   const char* gated = c.activation == Activation::geglu ? "gated-gelu" : "gated-silu";
   return {{"architectures", {"T5ForConditionalGeneration"}},
           {"is_encoder_decoder", true},
@@ -125,32 +144,29 @@ Json write_config(const TransformerConfig& c) {
           {"d_kv", c.head_width()},
           {"d_ff", c.mlp_width()},
           {"num_layers", c.layers},
-          {"num_decoder_layers", c.decoder_layers},
+          {"num_decoder_layers", own.decoder_layers},
           {"num_heads", c.heads},
           {"n_positions", c.max_seq_len},
-          {"relative_attention_num_buckets", c.position_buckets},
-          {"relative_attention_max_distance", c.max_distance},
+          {"relative_attention_num_buckets", own.position_buckets},
+          {"relative_attention_max_distance", own.max_distance},
           {"layer_norm_epsilon", number(c.norm_eps)},
           {"feed_forward_proj", is_gated(c.activation) ? gated : their_name_of(c.activation)},
-          {"decoder_start_token_id", c.start_token},
-          {"scale_decoder_outputs", c.scale_head}};
-}
-
-/// The first T5s hold a position bias for cross-attention, which no release has ever used.
-bool is_spare(const std::string& name) {
-  return name.ends_with(".EncDecAttention.relative_attention_bias.weight");
+          {"decoder_start_token_id", own.start_token},
+          {"scale_decoder_outputs", own.scale_head}};
 }
 
 }  // namespace
 
-const Family kT5{
-    .model_type = "t5",
-    .prefix = "",
-    .read_config = read_config,
-    .links = links_of,
-    .exports = [](const TransformerConfig& c) { return c.architecture == Architecture::t5; },
-    .write_config = write_config,
-    .fit_to_tensors = fit_to_tensors,
-    .is_spare = is_spare};
+T5Config t5_config_of(const TransformerConfig& config) {
+  const auto* family = dynamic_cast<const T5Family*>(config.family.get());
+  if (!family) refuse("T5", "the config's family must be T5");
+  return family->own;
+}
 
-}  // namespace hs::hugging_face
+std::shared_ptr<const Family> t5_family(const T5Config& config) {
+  return std::make_shared<T5Family>(config);
+}
+
+std::shared_ptr<Family> make_t5() { return std::make_shared<T5Family>(T5Config{}); }
+
+}  // namespace hs

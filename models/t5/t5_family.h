@@ -1,9 +1,10 @@
 #pragma once
 
-#include "models/hugging_face/family.h"
+#include "halfstep/t5.h"
 
-namespace hs::hugging_face {
+namespace hs {
 
-extern const Family kT5;
+/// Throws InputError for the config of another family.
+T5Config t5_config_of(const TransformerConfig& config);
 
-}  // namespace hs::hugging_face
+}  // namespace hs

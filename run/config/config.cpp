@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "halfstep/error.h"
-#include "models/transformer/model_shape.h"
+#include "models/shared/model_shape.h"
 #include "run/config/config_keys.h"
 #include "run/config/config_values.h"
 #include "run/config/shipped_configs.h"

@@ -1,6 +1,6 @@
 #include "run/config/config_keys.h"
 
-#include "models/transformer/model_shape.h"
+#include "models/shared/model_shape.h"
 #include "run/config/config_values.h"
 #include "src/base/limits.h"
 

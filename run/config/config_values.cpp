@@ -7,7 +7,7 @@
 #include <cmath>
 #include <map>
 
-#include "models/transformer/model_shape.h"
+#include "models/shared/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/utf8.h"
 

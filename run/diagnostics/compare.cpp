@@ -10,7 +10,7 @@
 #include "run/diagnostics/verdict.h"
 #include "run/training/devices.h"
 #include "run/training/setup.h"
-#include "src/data/batch_layout.h"
+#include "src/tensor/batch_layout.h"
 #include "src/tensor/context_state.h"
 
 namespace hs {

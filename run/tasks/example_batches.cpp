@@ -125,9 +125,9 @@ PaddedExamples::PaddedExamples(std::vector<Example> examples, const TransformerC
                                int64_t seq_len)
     : examples_(std::move(examples)),
       seq_len_(seq_len),
-      has_decoder_(model.architecture == Architecture::t5),
-      start_token_(static_cast<int32_t>(model.start_token)),
-      first_position_(static_cast<int32_t>(model.first_position)) {
+      has_decoder_(model.inputs().kind == ModelKind::encoder_decoder),
+      start_token_(static_cast<int32_t>(model.inputs().start_token)),
+      first_position_(static_cast<int32_t>(model.inputs().first_position)) {
   Indices all(size());
   std::iota(all.begin(), all.end(), 0);
   widest_ = lengths_for(all);

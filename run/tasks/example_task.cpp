@@ -184,8 +184,8 @@ class ExampleTask {
 }  // namespace
 
 Task task_of(const TransformerConfig& model) {
-  if (is_bert(model.architecture)) return Task::classify;
-  return model.architecture == Architecture::t5 ? Task::seq2seq : Task::lm;
+  if ((model.inputs().kind == ModelKind::encoder)) return Task::classify;
+  return model.inputs().kind == ModelKind::encoder_decoder ? Task::seq2seq : Task::lm;
 }
 
 std::string describe_kind(const TransformerConfig& model) {

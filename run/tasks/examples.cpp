@@ -37,8 +37,8 @@ class ExampleReader {
     const auto report = [&](const RecordTally& tally, const std::string& problem) {
       if (tally.count > 0) log(LogLevel::warning, tally.describe() + ' ' + problem);
     };
-    const bool is_most =
-        is_bert(options_.model.architecture) && options_.seq_len == options_.model.max_seq_len;
+    const bool is_most = (options_.model.inputs().kind == ModelKind::encoder) &&
+                         options_.seq_len == options_.model.max_seq_len;
     report(cut_, concatenate("had to be cut short to ", options_.seq_len, " tokens, which is ",
                              is_most ? "all that the model takes" : options_.seq_len_name));
     report(empty_input_, "had an empty text");
@@ -89,10 +89,10 @@ class ExampleReader {
 
   std::vector<int32_t> types_for_model(std::vector<int32_t> types) const {
     const int32_t largest = std::ranges::max(types);
-    if (largest == 0 || options_.model.token_types == 0) return {};
-    if (largest < options_.model.token_types) return types;
+    if (largest == 0 || options_.model.inputs().token_types == 0) return {};
+    if (largest < options_.model.inputs().token_types) return types;
     throw InputError{concatenate("the tokenizer gives it the token type ", largest,
-                                 ", but the model has only ", options_.model.token_types)};
+                                 ", but the model has only ", options_.model.inputs().token_types)};
   }
 
   int32_t index_of(const std::string& cell, const std::string& place) {

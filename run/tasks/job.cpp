@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "halfstep/error.h"
-#include "models/adapters/sites.h"
-#include "models/transformer/model_shape.h"
+#include "halfstep/lora.h"
+#include "models/shared/model_shape.h"
 #include "run/tasks/example_task.h"
 #include "run/tasks/language_model.h"
 #include "run/tasks/model_source.h"
@@ -187,8 +187,9 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     if (data.tokenizer) data.tokenizer->save_to_folder(folder);
   };
   if (config.lora.rank > 0) {
-    job.saves_weight = [shape = job.config.model](const std::string& name) {
-      return is_trained_by_lora(name, shape);
+    job.saves_weight = [outline =
+                            outline_of(job.config.model, config.lora)](const std::string& name) {
+      return outline.at(name).owner != Owner::body;
     };
   }
   return job;

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "models/adapters/lora_file.h"
-#include "models/adapters/sites.h"
-#include "models/transformer/checkpoint_files.h"
-#include "models/transformer/model_shape.h"
+#include "halfstep/lora.h"
+#include "models/loading/checkpoint_files.h"
+#include "models/loading/lora_file.h"
+#include "models/loading/model_file.h"
+#include "models/shared/model_shape.h"
 #include "run/tasks/example_task.h"
 #include "run/tasks/labels.h"
 #include "run/tasks/samples.h"
 #include "run/tasks/scoring.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
-#include "src/nn/initialization.h"
 
 namespace hs {
 namespace {
@@ -31,7 +31,8 @@ void check_task(const Config& config, const std::optional<SavedModel>& start) {
 
 /// To a BERT, `data.seq_len` is only the length at which records are cut.
 void limit_length(Config& config, const TransformerConfig& shape, const Logger& log) {
-  if (!is_bert(shape.architecture) || config.data.seq_len <= shape.max_seq_len) return;
+  if (!(shape.inputs().kind == ModelKind::encoder) || config.data.seq_len <= shape.max_seq_len)
+    return;
   log(LogLevel::info,
       concatenate("the model has ", shape.max_seq_len,
                   " positions, so data.seq_len is that and not ", config.data.seq_len));
@@ -103,7 +104,8 @@ std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>
   if (is_resumed && start) require_same_adapters(config, start->lora());
   if (config.lora.rank == 0) return std::nullopt;
   if (!start) config.reject("model.init_from", "must name the model that LoRA is to adapt");
-  blaming(config, "lora.targets", [&] { adapter_sites(config.model, config.lora.targets); });
+  blaming(config, "lora.targets",
+          [&] { adapter_sites(outline_of(config.model), config.lora.targets); });
   if (!is_resumed)
     return blaming(config, "model.init_from", [&] { return BaseReference::to(start->folder()); });
 
@@ -115,16 +117,6 @@ std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>
 }
 
 }  // namespace
-
-AnyModel load_model(Parameters& parameters, const SavedModel& saved,
-                    const TransformerConfig& config, const std::optional<LoraOptions>& lora) {
-  std::unique_ptr<AnyModel> model;
-  with_deferred_initialization(parameters, [&] {
-    model = std::make_unique<AnyModel>(make_model(parameters, config, lora));
-    saved.load_into(parameters);
-  });
-  return std::move(*model);
-}
 
 void log_mismatch(const SavedModel& saved, const Logger& log) {
   const auto [new_layers, left_out] = saved.mismatch();
@@ -138,8 +130,8 @@ ModelSource built_in_model(Config& config, const std::optional<Checkpoint>& resu
   const std::optional<BaseReference> base = lora_base(config, saved, resumed.has_value());
   const auto build = [saved](Parameters& parameters, const Config& settled, const TaskData& data) {
     const auto lora = settled.lora.rank > 0 ? std::optional{settled.lora} : std::nullopt;
-    const AnyModel model =
-        saved ? load_model(parameters, with_labels_of(data, *saved), settled.model, lora)
+    const std::shared_ptr<Backbone> model =
+        saved ? with_labels_of(data, *saved).load(parameters, settled.model, lora)
               : make_model(parameters, settled.model, lora);
     BuiltModel built = scored(model);
     built.samples = sample_maker(model, parameters.amp(), settled, data);

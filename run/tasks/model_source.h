@@ -1,7 +1,7 @@
 #pragma once
 
+#include "halfstep/backbone.h"
 #include "halfstep/saved_model.h"
-#include "models/transformer/any_model.h"
 #include "run/tasks/corpus.h"
 #include "run/tasks/job.h"
 
@@ -28,10 +28,6 @@ ModelSource built_in_model(Config& config, const std::optional<Checkpoint>& resu
 
 ModelSource own_model(const ModelBuilder& build, Config& config,
                       const std::optional<Checkpoint>& resumed, const Logger& log);
-
-/// Builds a model with the weights of `saved`. Only those that it lacks are drawn at random.
-AnyModel load_model(Parameters& parameters, const SavedModel& saved,
-                    const TransformerConfig& config, const std::optional<LoraOptions>& lora);
 
 /// Says which layers are new and which tensors are left out, if any.
 void log_mismatch(const SavedModel& saved, const Logger& log);

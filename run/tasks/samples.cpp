@@ -21,8 +21,8 @@ GenerateOptions likeliest(const Tokenizer& tokenizer) {
           .end_tokens = tokenizer.end_tokens()};
 }
 
-SampleMaker answers(const T5& model, Amp amp, const Config& config, const TaskData& data,
-                    const Tokenizer& tokenizer) {
+SampleMaker answers(const std::shared_ptr<Backbone>& model, Amp amp, const Config& config,
+                    const TaskData& data, const Tokenizer& tokenizer) {
   std::vector<std::vector<int32_t>> sources;
   sources.reserve(config.sample_prompts.size());
   for (const std::string& text : config.sample_prompts) {
@@ -31,8 +31,8 @@ SampleMaker answers(const T5& model, Amp amp, const Config& config, const TaskDa
   }
   if (sources.empty()) sources = data.sample_sources;
   return [=] {
-    const Autocast autocast{model.context(), amp};
-    const auto written = generate_answers(model, sources, likeliest(tokenizer));
+    const Autocast autocast{model->context(), amp};
+    const auto written = generate_answers(*model, sources, likeliest(tokenizer));
     std::vector<Sample> samples(sources.size());
     for (size_t i = 0; i < sources.size(); ++i) {
       samples[i] = {shown_text_of(sources[i], tokenizer), plain_text_of(written[i], tokenizer)};
@@ -41,7 +41,7 @@ SampleMaker answers(const T5& model, Amp amp, const Config& config, const TaskDa
   };
 }
 
-SampleMaker continuations(const TinyTransformer& model, Amp amp, const Config& config,
+SampleMaker continuations(const std::shared_ptr<Backbone>& model, Amp amp, const Config& config,
                           const TaskData& data, const Tokenizer& tokenizer) {
   const RecordEncoder encoder{tokenizer, TrainOn::answers, config.data.date};
   std::vector<std::pair<std::string, std::vector<int32_t>>> prompts;
@@ -53,12 +53,12 @@ SampleMaker continuations(const TinyTransformer& model, Amp amp, const Config& c
                          }));
   }
   return [=] {
-    const Autocast autocast{model.context(), amp};
+    const Autocast autocast{model->context(), amp};
     std::vector<Sample> samples;
     samples.reserve(prompts.size());
     for (const auto& [text, ids] : prompts) {
       samples.push_back(
-          {text, tokenizer.decode_continuation(generate(model, ids, likeliest(tokenizer)))});
+          {text, tokenizer.decode_continuation(generate(*model, ids, likeliest(tokenizer)))});
     }
     return samples;
   };
@@ -66,15 +66,15 @@ SampleMaker continuations(const TinyTransformer& model, Amp amp, const Config& c
 
 }  // namespace
 
-SampleMaker sample_maker(const AnyModel& model, Amp amp, const Config& config,
+SampleMaker sample_maker(const std::shared_ptr<Backbone>& model, Amp amp, const Config& config,
                          const TaskData& data) {
-  const T5* t5 = std::get_if<T5>(&model);
+  const bool t5 = model->start_token().has_value();
   if (config.sample_prompts.empty() && (!t5 || data.sample_sources.empty())) return nullptr;
   if (!data.tokenizer)
     config.reject(kKey, "needs a tokenizer, which this run's data does not have");
-  if (t5) return answers(*t5, amp, config, data, *data.tokenizer);
+  if (t5) return answers(model, amp, config, data, *data.tokenizer);
   if (!config.model.causal) config.reject(kKey, "needs a causal model");
-  return continuations(std::get<TinyTransformer>(model), amp, config, data, *data.tokenizer);
+  return continuations(model, amp, config, data, *data.tokenizer);
 }
 
 }  // namespace hs

@@ -24,29 +24,27 @@ std::map<std::string, float> figures_of(const std::vector<double>& counts) {
           {"macro_f1", static_cast<float>(f1_sum / labels)}};
 }
 
-Tally tally_of(const Bert& model) {
+Tally tally_of(const std::shared_ptr<Backbone>& model) {
   const auto add = [model](const Batch& batch, std::vector<double>& counts) {
-    const Tensor logits = model.logits(batch);
+    const Tensor logits = model->logits(batch);
     const std::vector<int32_t> chosen = hs::argmax(logits).to_ints();
     const std::vector<int32_t> labelled = batch.targets.to_ints();
     for (size_t row = 0; row < chosen.size(); ++row) {
-      if (labelled[row] < 0 || labelled[row] >= model.config().labels) continue;
+      if (labelled[row] < 0 || labelled[row] >= model->config().labels) continue;
       ++counts[(kCounts * labelled[row]) + kLabelled];
       ++counts[(kCounts * chosen[row]) + kChosen];
       if (chosen[row] == labelled[row]) ++counts[(kCounts * chosen[row]) + kBoth];
     }
     return cross_entropy(logits, batch.targets);
   };
-  return {kCounts * model.config().labels, add, figures_of};
+  return {kCounts * model->config().labels, add, figures_of};
 }
 
 }  // namespace
 
-BuiltModel scored(const AnyModel& model) {
-  BuiltModel built{{[model](const Batch& batch) {
-    return std::visit([&](const auto& one) { return one.loss(batch); }, model);
-  }}};
-  if (const Bert* bert = std::get_if<Bert>(&model)) built.tally = tally_of(*bert);
+BuiltModel scored(const std::shared_ptr<Backbone>& model) {
+  BuiltModel built{{[model](const Batch& batch) { return model->loss(batch); }}};
+  if (model->config().labels > 0) built.tally = tally_of(model);
   return built;
 }
 

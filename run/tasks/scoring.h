@@ -1,12 +1,12 @@
 // How each kind of model is trained and validated.
 #pragma once
 
-#include "models/transformer/any_model.h"
+#include "halfstep/backbone.h"
 #include "run/tasks/built_model.h"
 
 namespace hs {
 
 /// Its loss and, for a classifier, its accuracy and macro F1.
-BuiltModel scored(const AnyModel& model);
+BuiltModel scored(const std::shared_ptr<Backbone>& model);
 
 }  // namespace hs

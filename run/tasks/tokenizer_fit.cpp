@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "models/hugging_face/folder.h"
+#include "models/loading/folder.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"

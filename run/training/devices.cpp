@@ -3,7 +3,7 @@
 #include <iomanip>
 
 #include "halfstep/precision.h"
-#include "models/transformer/model_shape.h"
+#include "models/shared/model_shape.h"
 #include "src/base/require.h"
 #include "src/base/units.h"
 #include "src/distributed/agreement.h"

@@ -7,8 +7,8 @@
 #include "halfstep/autograd.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
-#include "src/data/batch_layout.h"
 #include "src/distributed/agreement.h"
+#include "src/tensor/batch_layout.h"
 
 namespace hs {
 namespace {

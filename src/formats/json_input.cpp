@@ -124,6 +124,8 @@ JsonInput JsonInput::operator[](const std::string& key) const {
   return member(key, found != value_->end() ? *found : document_->null);
 }
 
+bool JsonInput::has(const std::string& key) const { return value_->contains(key); }
+
 std::vector<JsonInput> JsonInput::items() const {
   if (!value_->is_array()) reject("but must be a list");
   std::vector<JsonInput> items;

@@ -24,6 +24,8 @@ class JsonInput {
   bool is_list() const;
 
   JsonInput operator[](const std::string& key) const;
+  /// Whether the object has that member, even if it is null.
+  bool has(const std::string& key) const;
   std::vector<JsonInput> items() const;
   std::vector<std::pair<std::string, JsonInput>> members() const;
 

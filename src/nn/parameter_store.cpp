@@ -58,6 +58,7 @@ Tensor ParameterStore::add(std::string name, const Tensor& initial) {
     all_ = outgrown_.back();
     all_.reserve(2 * all_.size() + 16);
   }
+  declared.push_back({{name, weight.shape(), weight}});
   all_.push_back({std::move(name), weight});
   return weight;
 }

@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "halfstep/parameters.h"
+#include "halfstep/scope.h"
 #include "src/nn/arena.h"
 
 namespace hs {
@@ -46,6 +46,14 @@ class ParameterStore {
   Amp amp() const { return amp_; }
   const std::vector<NamedTensor>& all() const { return all_; }
 
+  struct Declared {
+    Member member;
+    /// Of the scope that its model was made under.
+    std::string model_prefix{};
+  };
+
+  /// The module tree: one for each parameter, or for each that an outline would have.
+  std::vector<Declared> declared;
   /// Null except within `with_deferred_initialization`.
   std::vector<DeferredDraw>* deferred_draws = nullptr;
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "src/base/require.h"
-#include "src/data/batch_layout.h"
 #include "src/distributed/agreement.h"
+#include "src/tensor/batch_layout.h"
 
 namespace hs {
 namespace {

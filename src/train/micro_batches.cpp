@@ -6,7 +6,7 @@
 #include "kernels/target_shares.h"
 #include "src/autograd/gradient_loans.h"
 #include "src/base/require.h"
-#include "src/data/batch_layout.h"
+#include "src/tensor/batch_layout.h"
 #include "src/tensor/storage.h"
 
 namespace hs {

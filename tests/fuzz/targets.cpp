@@ -5,8 +5,9 @@
 #include <utility>
 
 #include "halfstep/halfstep.h"
-#include "models/adapters/lora_file.h"
-#include "models/transformer/model_shape.h"
+#include "models/loading/lora_file.h"
+#include "models/loading/model_file.h"
+#include "models/shared/model_shape.h"
 #include "run/config/config.h"
 #include "run/logs/metrics_log.h"
 #include "run/reports/run_report.h"

@@ -4,13 +4,12 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "models/t5/buckets.h"
-#include "models/transformer/any_model.h"
 #include "src/base/files.h"
 #include "tests/support/encoder_shapes.h"
 #include "tests/support/fixture.h"
+#include "tests/support/named_values.h"
 #include "tests/support/scratch_folder.h"
 
 namespace hs::test {
@@ -19,15 +18,13 @@ namespace {
 namespace fs = std::filesystem;
 
 using testing::ElementsAre;
+using Model = std::shared_ptr<Backbone>;
+using enum BertConfig::Variant;
 using TensorsByName = std::map<std::string, Tensor>;
 
 std::vector<double> values_of(const Tensor& tensor) {
   const std::vector<float> values = tensor.to_floats();
   return {values.begin(), values.end()};
-}
-
-Tensor logits_of(const AnyModel& model, const Batch& batch) {
-  return std::visit([&](const auto& one) { return one.logits(batch); }, model);
 }
 
 class EncoderTest : public DeviceTest {
@@ -45,14 +42,14 @@ class EncoderTest : public DeviceTest {
   }
 
   /// The last three, of the last row.
-  std::vector<double> last_logits(const AnyModel& model) const {
-    const std::vector<double> all = values_of(logits_of(model, one_record()));
+  std::vector<double> last_logits(const Model& model) const {
+    const std::vector<double> all = values_of(model->logits(one_record()));
     return {all.end() - 3, all.end()};
   }
 
-  AnyModel random_model(Parameters& parameters, const TransformerConfig& config,
-                        const std::optional<LoraOptions>& lora = {}) {
-    AnyModel model = make_model(parameters, config, lora);
+  Model random_model(Parameters& parameters, const TransformerConfig& config,
+                     const std::optional<LoraOptions>& lora = {}) {
+    Model model = make_model(parameters, config, lora);
     for (const auto& [name, weight] : parameters.all()) {
       weight.copy_from(
           scale(random(weight.shape()), 2 / static_cast<float>(std::sqrt(2 * config.dim))));
@@ -67,15 +64,7 @@ class EncoderTest : public DeviceTest {
     fs::remove_all(folder());
     export_to_hugging_face(folder(), parameters, config);
     change_tensors([&](TensorsByName& tensors) {
-      for (auto& [name, tensor] : tensors) {
-        std::vector<float> values(tensor.size());
-        const double phase = std::accumulate(name.begin(), name.end(), 0.0);
-        for (size_t i = 0; i < values.size(); ++i) {
-          values[i] =
-              static_cast<float>(0.7 * std::sin((0.37 * static_cast<double>(i * i)) + phase));
-        }
-        tensor = Tensor::from_floats(context(), tensor.shape(), values);
-      }
+      for (auto& [name, tensor] : tensors) tensor = named_values(context(), name, tensor.shape());
     });
   }
 
@@ -95,12 +84,7 @@ class EncoderTest : public DeviceTest {
     write_whole_file(folder() / "config.json", json.dump());
   }
 
-  AnyModel load(const SavedModel& saved) const {
-    Parameters parameters{context()};
-    AnyModel model = make_model(parameters, saved.config(), {});
-    saved.load_into(parameters);
-    return model;
-  }
+  Model load(const SavedModel& saved) const { return saved.load(Parameters{context()}); }
 
   std::vector<double> loaded_logits() const { return last_logits(load(SavedModel{folder()})); }
 
@@ -119,11 +103,11 @@ class EncoderTest : public DeviceTest {
   }
 
   /// The loss, and then every gradient.
-  static std::vector<double> gradients(Parameters& parameters, const AnyModel& model,
+  static std::vector<double> gradients(Parameters& parameters, const Model& model,
                                        const Batch& batch) {
     parameters.zero_grad();
     const Autocast autocast{parameters.context(), parameters.amp()};
-    const Tensor loss = std::visit([&](const auto& one) { return one.loss(batch); }, model);
+    const Tensor loss = model->loss(batch);
     backward(loss);
     std::vector<double> all = values_of(loss);
     for (const auto& [name, weight] : parameters.all()) {
@@ -154,8 +138,8 @@ HS_SUITE(EncodersInEachType, EncoderTest, kBackendsAndTypes);
 TEST_P(Encoders, GiveTheLogitsThatTransformersGivesForTheSameFolder) {
   const std::vector<std::pair<TransformerConfig, std::vector<double>>> cases{
       {small_bert(), {-1.0159338, 1.6499373, 0.1247760}},
-      {small_bert(Architecture::distilbert), {3.1121864, 0.7058848, 1.1505199}},
-      {small_bert(Architecture::roberta), {-1.4666976, 0.5450837, -0.0340643}},
+      {small_bert(distilbert), {3.1121864, 0.7058848, 1.1505199}},
+      {small_bert(roberta), {-1.4666976, 0.5450837, -0.0340643}},
       {small_t5(), {-0.4024030, -0.2733351, 0.1233700}},
       {small_flan_t5(), {0.3408880, 0.6290647, -0.7354687}}};
   for (const auto& [config, expected] : cases) {
@@ -167,13 +151,13 @@ TEST_P(Encoders, GiveTheLogitsThatTransformersGivesForTheSameFolder) {
 TEST_P(Encoders, PaddingAndRecomputationChangeNoLossAndNoGradient) {
   for (TransformerConfig config : {small_bert(), small_t5(), small_flan_t5()}) {
     Parameters parameters{context()};
-    const AnyModel model = random_model(parameters, config);
+    const Model model = random_model(parameters, config);
     const std::vector<double> expected = gradients(parameters, model, padded(config, 5, 0));
     EXPECT_TRUE(near(gradients(parameters, model, padded(config, 33, 10)), expected, 1e-5));
 
     config.recompute = true;
     Parameters same{context()};
-    const AnyModel recomputed = make_model(same, config, {});
+    const Model recomputed = make_model(same, config, {});
     for (const auto& [name, weight] : same.all()) weight.copy_from(parameters.at(name));
     EXPECT_TRUE(near(gradients(same, recomputed, padded(config, 5, 0)), expected, 1e-5));
   }
@@ -187,9 +171,9 @@ TEST_P(EncodersInEachType, FollowTheGradientsOfFp32) {
     // Rounding may move a value across the kink of ReLU, which changes its gradient whole.
     if (config.activation == Activation::relu) config.activation = Activation::gelu;
     Parameters exact{context()};
-    const AnyModel reference = make_model(exact, config, {});
+    const Model reference = make_model(exact, config, {});
     Parameters parameters{context(), precision()};
-    const AnyModel model = make_model(parameters, config, {});
+    const Model model = make_model(parameters, config, {});
     for (const auto& [name, weight] : parameters.all()) weight.copy_from(exact.at(name));
     const std::vector<double> expected = gradients(exact, reference, padded(config, 5, 0));
     const std::vector<double> found = gradients(parameters, model, padded(config, 64, 10));
@@ -199,7 +183,7 @@ TEST_P(EncodersInEachType, FollowTheGradientsOfFp32) {
 }
 
 TEST_P(Encoders, T5sBucketsAreThoseOfThePaper) {
-  const TransformerConfig config;
+  const T5Config config;
   EXPECT_EQ(position_bucket(-15, true, config), 15);
   EXPECT_EQ(position_bucket(-20, true, config), 17);
   EXPECT_EQ(position_bucket(-64, true, config), 26);
@@ -214,34 +198,36 @@ TEST_P(Encoders, T5sBucketsAreThoseOfThePaper) {
 
 TEST_P(Encoders, T5sDecoderGivesTheLogitsOfAWholePassAsItsCacheGrows) {
   Parameters parameters{context()};
-  const T5 model = std::get<T5>(random_model(parameters, small_flan_t5()));
+  const Model model = random_model(parameters, small_flan_t5());
   const std::vector<int32_t> ids = random_ids(66, 11);
   Batch batch{.inputs = ints({1, 3}, {9, 2, 6}),
               .extras = {{"decoder_inputs", ints({1, 66}, ids)}}};
-  const Tensor whole = reshape(model.logits(batch), {66, 11});
-  T5::Decoder decoder{model, padded(model.config(), 7, 10)};
+  const Tensor whole = reshape(model->logits(batch), {66, 11});
+  KvCache cache{40};
+  model->read_sources(padded(model->config(), 7, 10), cache);
   for (int64_t i = 0; i < 66; ++i) {
-    const Tensor logits = decoder.next_logits(ints({2}, {4, ids[i]}));
+    if (i == cache.capacity()) cache.grow(30);
+    const Tensor logits = model->next_logits(ints({2, 1}, {4, ids[i]}), cache);
     ASSERT_TRUE(near(values_of(slice(logits, 1, 2)), values_of(slice(whole, i, i + 1)), 1e-4)) << i;
   }
 }
 
 TEST_P(Encoders, T5AnswersEachSourceAsItWouldAlone) {
   Parameters parameters{context()};
-  const T5 model = std::get<T5>(random_model(parameters, small_flan_t5()));
+  const Model model = random_model(parameters, small_flan_t5());
   const std::vector<std::vector<int32_t>> sources{{3}, random_ids(20, 11), {5, 5, 8}};
   const GenerateOptions options{.max_tokens = 8, .temperature = 3, .seed = 1, .end_tokens = {1}};
-  const auto together = generate_answers(model, sources, options);
+  const auto together = generate_answers(*model, sources, options);
   EXPECT_FALSE(together[0].empty());
   for (size_t i = 0; i < sources.size(); ++i) {
-    EXPECT_EQ(together[i], generate_answers(model, {sources[i]}, options)[0]);
+    EXPECT_EQ(together[i], generate_answers(*model, {sources[i]}, options)[0]);
   }
 }
 
 TEST_P(Encoders, T5StaysRightInFp16WhenAnMlpGivesMoreThanFp16Holds) {
   for (const OptLevel level : {OptLevel::O1, OptLevel::O2}) {
     Parameters exact{context()};
-    const AnyModel reference = random_model(exact, small_t5());
+    const Model reference = random_model(exact, small_t5());
     // Each of the 12 hidden values is 8 * 64, and they add up to 66246.
     exact.at("encoder.blocks.0.norm2.weight").copy_from(Tensor::full(context(), {8}, 1));
     exact.at("tokens.weight").copy_from(add_scalar(exact.at("tokens.weight").detach(), 1000));
@@ -251,8 +237,7 @@ TEST_P(Encoders, T5StaysRightInFp16WhenAnMlpGivesMoreThanFp16Holds) {
     Parameters parameters{context(), {Precision::fp16, level}};
     const T5 model{parameters, small_t5()};
     for (const auto& [name, weight] : parameters.all()) weight.copy_from(exact.at(name));
-    const std::vector<double> expected =
-        values_of(std::get<T5>(reference).hidden_states(one_record()));
+    const std::vector<double> expected = values_of(reference->hidden_states(one_record()));
     const Autocast autocast{context(), parameters.amp()};
     EXPECT_TRUE(near(values_of(model.hidden_states(one_record())), expected, 2e-3));
   }
@@ -261,7 +246,8 @@ TEST_P(Encoders, T5StaysRightInFp16WhenAnMlpGivesMoreThanFp16Holds) {
 TEST_P(Encoders, AThousandForwardsOfT5LeaveMemoryAsTheFirstDid) {
   const Context own = fresh_context();
   TransformerConfig config = small_t5();
-  config.layers = config.decoder_layers = 1;
+  config.layers = 1;
+  config.family = t5_family({.decoder_layers = 1});
   Parameters parameters{own};
   const T5 model{parameters, config};
   const Tensor ids = Tensor::from_ints(own, {1, 2}, {3, 1});
@@ -280,7 +266,7 @@ TEST_P(Encoders, AdaptersMergeIntoTheSameLogits) {
     for (const LoraOptions& lora :
          {LoraOptions{.rank = 2}, LoraOptions{.rank = 2, .targets = {LoraTarget::qkv}}}) {
       Parameters parameters{context()};
-      const AnyModel model = random_model(parameters, config, lora);
+      const Model model = random_model(parameters, config, lora);
       EXPECT_FALSE(parameters.at("tokens.weight").requires_grad());
       fs::remove_all(folder());
       export_to_hugging_face(folder(), parameters, config, {.lora = lora});
@@ -350,7 +336,7 @@ TEST_P(Encoders, WhatWouldChangeTheResultIsRefusedByName) {
       {small_bert(), R"({"is_decoder": true})", "is_decoder is true"},
       {small_bert(), R"({"num_hidden_layers": 1})", "no use for bert.encoder.layer.1."},
       {small_bert(), R"({"id2label": {"3": "d"}})", "the classifier has 3 labels"},
-      {small_bert(Architecture::roberta), R"({"pad_token_id": 99})", "positions start at 100"},
+      {small_bert(roberta), R"({"pad_token_id": 99})", "positions start at 100"},
       {small_t5(), R"({"feed_forward_proj": "gated-relu"})", "not supported with a gate"},
       {small_t5(), R"({"tie_word_embeddings": false})", "no tensor lm_head.weight"},
       {small_t5(), R"({"relative_attention_max_distance": 999999999})", "over the limit"}};

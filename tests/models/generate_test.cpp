@@ -2,7 +2,7 @@
 #include <cmath>
 #include <map>
 
-#include "models/decoding/sampler.h"
+#include "src/generation/sampler.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {

@@ -13,18 +13,18 @@ namespace fs = std::filesystem;
 
 using Json = nlohmann::json;
 
-constexpr TransformerConfig kGpt2{
+const TransformerConfig kGpt2{
     .vocab_size = 11, .dim = 8, .layers = 2, .heads = 2, .max_seq_len = 6, .tie_embeddings = true};
-constexpr TransformerConfig kLlama{.vocab_size = 11,
-                                   .dim = 16,
-                                   .layers = 2,
-                                   .kv_heads = 2,
-                                   .mlp_dim = 5,
-                                   .norm = NormKind::rmsnorm,
-                                   .activation = Activation::swiglu,
-                                   .position = Position::rope,
-                                   .rope_base = 99,
-                                   .bias = false};
+const TransformerConfig kLlama{.vocab_size = 11,
+                               .dim = 16,
+                               .layers = 2,
+                               .kv_heads = 2,
+                               .mlp_dim = 5,
+                               .norm = NormKind::rmsnorm,
+                               .activation = Activation::swiglu,
+                               .position = Position::rope,
+                               .rope_base = 99,
+                               .bias = false};
 
 TransformerConfig qwen2() {
   TransformerConfig config = kLlama;
@@ -193,9 +193,18 @@ TEST_P(HuggingFace, NoParameterIsLeftOutOfALoadOrAnExport) {
   EXPECT_TRUE(throws([&] { load_into(other); }, "tokens.weight has shape [12, 16]"));
   EXPECT_TRUE(throws([&] { load_into(qwen2()); }, "the parameter blocks.0.attn.qkv.bias"));
 
+  other.vocab_size = kLlama.vocab_size;
+  other.layers = 1;
   const Parameters with_more = load_into(kLlama);
-  EXPECT_TRUE(throws([&] { export_to_hugging_face(model_folder() / "again", with_more, kLlama); },
-                     "no place for the parameter classifier.bias"));
+  const fs::path again = model_folder() / "again";
+  EXPECT_TRUE(throws([&] { export_to_hugging_face(again, with_more, other); },
+                     "no place for the parameter blocks.1."));
+  export_to_hugging_face(again, with_more, kLlama);
+  Parameters reloaded{context()};
+  const Linear own{reloaded, "classifier", kLlama.dim, 2};
+  SavedModel{again}.load_extra_tensors(reloaded);
+  EXPECT_EQ(own.weight.to_floats(), with_more.at("classifier.weight").to_floats());
+  EXPECT_EQ(SavedModel{again}.extra_tensors().size(), 2);
 }
 
 TEST_P(HuggingFace, KeysAreReadAsBothVersionsOfTransformersWriteThem) {

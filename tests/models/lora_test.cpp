@@ -115,16 +115,16 @@ TEST_P(AdaptedLinear, DropoutReachesOnlyTheAdapter) {
              "2 rows from row 1, but the weight has 2"));
 }
 
-constexpr TransformerConfig kAdaptedLlama{.vocab_size = 11,
-                                          .dim = 16,
-                                          .layers = 2,
-                                          .kv_heads = 2,
-                                          .mlp_dim = 12,
-                                          .norm = NormKind::rmsnorm,
-                                          .activation = Activation::swiglu,
-                                          .position = Position::rope,
-                                          .bias = false};
-constexpr TransformerConfig kAdaptedGpt2{
+const TransformerConfig kAdaptedLlama{.vocab_size = 11,
+                                      .dim = 16,
+                                      .layers = 2,
+                                      .kv_heads = 2,
+                                      .mlp_dim = 12,
+                                      .norm = NormKind::rmsnorm,
+                                      .activation = Activation::swiglu,
+                                      .position = Position::rope,
+                                      .bias = false};
+const TransformerConfig kAdaptedGpt2{
     .vocab_size = 11, .dim = 8, .layers = 1, .heads = 2, .tie_embeddings = true};
 
 class LoraTest : public DeviceTest {

@@ -3,8 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "halfstep/backbone.h"
 #include "halfstep/saved_model.h"
-#include "models/transformer/any_model.h"
 #include "src/base/files.h"
 #include "tests/support/encoder_shapes.h"
 #include "tests/support/scratch_folder.h"
@@ -31,7 +31,7 @@ inline Tokenizer templated_bytes(const std::filesystem::path& folder, bool is_t5
 
 inline void write_encoder(const ScratchFolder& scratch, const std::string& name,
                           TransformerConfig config, const std::vector<std::string>& labels = {}) {
-  const bool is_t5 = config.architecture == Architecture::t5;
+  const bool is_t5 = config.inputs().kind == ModelKind::encoder_decoder;
   config.vocab_size = 258;
   config.dim = config.mlp_dim = 32;
   config.layers = 1;

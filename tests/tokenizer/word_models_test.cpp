@@ -1,5 +1,5 @@
 // WordPiece and Unigram, and the folders of BERT, RoBERTa and T5.
-#include "models/hugging_face/folder.h"
+#include "models/loading/folder.h"
 #include "src/base/files.h"
 #include "tests/support/command_test.h"
 #include "tests/support/compare.h"

@@ -245,7 +245,7 @@ TEST(Labels, AreInOrderHoweverTheyAreTyped) {
 
 TEST(ExampleBatches, GiveNoPositionToAPaddingTokenInRobertasText) {
   const PaddedExamples examples{
-      {Example{.ids = {0, 7, 1, 8, 2}}}, small_bert(Architecture::roberta), 5};
+      {Example{.ids = {0, 7, 1, 8, 2}}}, small_bert(BertConfig::Variant::roberta), 5};
   const Batch batch =
       examples.batch(Context{Device::cpu()}, std::array<int64_t, 1>{}, examples.widest());
   EXPECT_THAT(batch.at("positions").to_ints(), ElementsAre(2, 3, 1, 4, 5));

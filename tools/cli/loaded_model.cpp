@@ -65,7 +65,8 @@ void require_fit(bool fits, const SavedModel& saved, const std::string& advice) 
 }
 
 void require_head(const SavedModel& saved) {
-  require(!is_bert(saved.config().architecture) || !saved.labels().empty(), saved.folder().native(),
+  require(!(saved.config().inputs().kind == ModelKind::encoder) || !saved.labels().empty(),
+          saved.folder().native(),
           "it has no head that chooses one label for a text; train one with classify.yaml, or get "
           "embeddings with predict --embed");
 }
@@ -85,7 +86,7 @@ LoadedModel::LoadedModel(const SavedModel& saved, const ModelArguments& argument
                          Adapters adapters)
     : context(device_with_room(saved, arguments, console), {.log = console.logger()}),
       parameters(context, chosen_precision(arguments.precision, context.device())),
-      model(load_model(parameters, saved, saved.config(),
+      model(saved.load(parameters, saved.config(),
                        adapters == Adapters::apart ? saved.lora() : std::nullopt)) {
   console.log(LogLevel::info,
               fmt::format("model: {}{}, {} parameters, on {} in {}", saved.folder().string(),

@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "halfstep/generate.h"
 #include "halfstep/saved_model.h"
-#include "models/transformer/any_model.h"
 #include "run/tasks/examples.h"
 #include "tools/cli/commands.h"
 
@@ -42,7 +42,7 @@ struct LoadedModel {
 
   Context context;
   Parameters parameters;
-  AnyModel model;
+  std::shared_ptr<Backbone> model;
 };
 
 /// Ends a message about a result that is not finite. It is empty unless fp16 may be the cause.

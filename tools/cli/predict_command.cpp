@@ -32,7 +32,7 @@ class Predictor {
     const Inference inference{loaded_.context};
     const Autocast autocast{loaded_.context, loaded_.parameters.amp()};
     if (arguments_.embed) return embed(indices);
-    return std::holds_alternative<Bert>(loaded_.model) ? classify(indices) : complete(indices);
+    return !loaded_.model->start_token() ? classify(indices) : complete(indices);
   }
 
   int64_t unfinished() const { return unfinished_; }
@@ -54,7 +54,7 @@ class Predictor {
   }
 
   std::vector<Json> classify(Indices indices) const {
-    const Tensor logits = std::get<Bert>(loaded_.model).logits(batch_of(indices));
+    const Tensor logits = loaded_.model->logits(batch_of(indices));
     const std::vector<float> all = softmax(cast(logits, DType::fp32)).to_floats();
     std::vector<Json> lines;
     for (size_t row = 0; row < indices.size(); ++row) {
@@ -67,8 +67,7 @@ class Predictor {
 
   std::vector<Json> embed(Indices indices) const {
     const Batch batch = batch_of(indices);
-    const Tensor states =
-        std::visit([&](const auto& model) { return model.hidden_states(batch); }, loaded_.model);
+    const Tensor states = loaded_.model->hidden_states(batch);
     const std::vector<float> all = states.to_floats();
     const int64_t width = states.dim(2);
     std::vector<Json> lines;
@@ -92,7 +91,7 @@ class Predictor {
     std::vector<std::vector<int32_t>> sources;
     for (const int64_t index : indices) sources.push_back(examples_[index].ids);
     std::vector<Json> lines;
-    for (const auto& answer : generate_answers(std::get<T5>(loaded_.model), sources, options)) {
+    for (const auto& answer : generate_answers(*loaded_.model, sources, options)) {
       unfinished_ += std::ssize(answer) == options.max_tokens ? 1 : 0;
       lines.push_back({{"completion", plain_text_of(answer, tokenizer_)}});
     }

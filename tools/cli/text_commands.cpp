@@ -51,10 +51,9 @@ std::vector<int32_t> print_generated(const LoadedModel& loaded, const Tokenizer&
     std::cout << stream.add(std::exchange(lead, {}) + text) << std::flush;
   };
   const Autocast autocast{loaded.context, loaded.parameters.amp()};
-  const T5* t5 = std::get_if<T5>(&loaded.model);
-  std::vector<int32_t> ids =
-      t5 ? generate_answers(*t5, {prompt}, options).front()
-         : generate(std::get<TinyTransformer>(loaded.model), prompt, options);
+  const Backbone* t5 = loaded.model->start_token() ? loaded.model.get() : nullptr;
+  std::vector<int32_t> ids = t5 ? generate_answers(*t5, {prompt}, options).front()
+                                : generate(*loaded.model, prompt, options);
   std::cout << stream.add(lead) << stream.finish() << '\n' << std::flush;
   return ids;
 }

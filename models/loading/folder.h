@@ -1,0 +1,47 @@
+// The files of a Hugging Face folder, and how they are read and written.
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+
+#include "halfstep/saved_model.h"
+#include "src/formats/json.h"
+
+namespace hs::hugging_face {
+
+inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kPeftConfigFile = "adapter_config.json";
+inline constexpr const char* kWeightsFile = "model.safetensors";
+/// Ours: the tensors that a program has added beside the model.
+inline constexpr const char* kHeadFile = "head.safetensors";
+
+/// The names of the folder's one safetensors file, or of its shards.
+std::set<std::string> weight_files(const std::filesystem::path& folder);
+
+/// Throws InputError unless the folder also has the tensors of that config, by their headers.
+TransformerConfig read_config(const std::filesystem::path& folder);
+
+/// What transformers calls a label that has no name.
+inline std::string unnamed_label(int64_t index) { return "LABEL_" + std::to_string(index); }
+
+/// The names of the `count` labels of the folder's head.
+std::vector<std::string> read_labels(const std::filesystem::path& folder, int64_t count);
+/// The `id2label` and `label2id` of a config.json. `names` may be empty.
+Json labels_json(const TransformerConfig& config, const std::vector<std::string>& names);
+
+WeightMismatch mismatch(const std::filesystem::path& folder, const TransformerConfig& config,
+                        bool has_new_labels);
+
+void load_weights(const std::filesystem::path& folder, const TransformerConfig& config,
+                  bool has_new_labels, const Scope& scope);
+
+/// With the files that came with it, and a tokenizer_config.json that makes transformers use it as
+/// it is.
+void write_tokenizer(const std::filesystem::path& folder, const Tokenizer& tokenizer,
+                     const TransformerConfig& config);
+/// What both kinds of export have beside the model: its tokenizer, and the program's own tensors.
+void write_companions(const std::filesystem::path& folder, const Scope& scope,
+                      const TransformerConfig& config, const ExportOptions& options);
+
+}  // namespace hs::hugging_face

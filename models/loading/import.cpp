@@ -1,0 +1,219 @@
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "halfstep/ops.h"
+#include "halfstep/safetensors.h"
+#include "models/loading/families.h"
+#include "models/loading/folder.h"
+#include "models/loading/links.h"
+#include "models/shared/config_fields.h"
+#include "models/shared/model_shape.h"
+#include "src/base/folders.h"
+#include "src/base/require.h"
+#include "src/formats/json_input.h"
+
+namespace hs::hugging_face {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kHead = "lm_head.weight";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+/// Constants that older releases of transformers stored among the weights.
+constexpr std::array kBuffers{".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq",
+                              "embeddings.position_ids", "embeddings.token_type_ids"};
+
+/// Further names of T5's token embedding.
+constexpr std::array kEmbeddingAliases{"encoder.embed_tokens.weight",
+                                       "decoder.embed_tokens.weight"};
+
+struct Stored {
+  SafetensorsFile file;
+  std::string name;
+};
+
+using StoredTensors = std::map<std::string, Stored>;
+
+StoredTensors stored_tensors(const fs::path& folder, const Family& family) {
+  StoredTensors tensors;
+  for (const std::string& file_name : weight_files(folder)) {
+    const SafetensorsFile file{folder / file_name};
+    for (const std::string& name : file.names()) {
+      if (std::ranges::any_of(kBuffers, [&](const char* end) { return name.ends_with(end); })) {
+        continue;
+      }
+      const std::string whole_name = family.whole_name(name);
+      require(tensors.emplace(whole_name, Stored{file, name}).second, folder.native(),
+              "it holds the tensor ", whole_name, " twice");
+    }
+  }
+  return tensors;
+}
+
+void require_linked(const Link& link, const StoredTensors& tensors, const fs::path& folder) {
+  const auto found = tensors.find(link.theirs);
+  require(found != tensors.end(), folder.native(), "there is no tensor ", link.theirs);
+  const Shape& shape = found->second.file.shape(found->second.name);
+  const Shape expected = link.transposed ? Shape{link.shape[1], link.shape[0]} : link.shape;
+  require(shape == expected, folder.native(), link.theirs, " has shape ", shape, ", but ",
+          kConfigFile, " makes it ", expected);
+}
+
+/// What loading would do. It is checked before anything is loaded, so that a refusal leaves the
+/// weights as they were.
+struct Plan {
+  std::vector<Link> links;
+  StoredTensors tensors;
+  /// Those that are tied to the token embedding, and yet stored beside it.
+  std::vector<Stored> copies;
+  WeightMismatch mismatch;
+};
+
+/// The token embedding goes by any of its names.
+void set_copies_apart(const std::string& embedding, const TransformerConfig& config, Plan& plan) {
+  std::vector<std::string> aliases{kEmbeddingAliases.begin(), kEmbeddingAliases.end()};
+  if (config.tie_embeddings) aliases.emplace_back(kHead);
+  for (const std::string& alias : aliases) {
+    const auto copy = plan.tensors.extract(alias);
+    if (copy && !plan.tensors.emplace(embedding, copy.mapped()).second) {
+      plan.copies.push_back(copy.mapped());
+    }
+  }
+}
+
+/// Their name of our classifier's weight; empty if the family has none.
+std::string their_classifier(const Family& family, const TransformerConfig& config) {
+  const NameMap names = family.names(config);
+  return names.layers.contains(kClassifier) ? names.layers.at(kClassifier) + ".weight" : "";
+}
+
+Plan plan_for(const fs::path& folder, const TransformerConfig& config, bool has_new_labels) {
+  const auto family = family_named(JsonInput::read(folder / kConfigFile)["model_type"]);
+  const std::vector<Link> links = links_of(*family, config);
+  Plan plan{.tensors = stored_tensors(folder, *family)};
+  set_copies_apart(links.front().theirs, config, plan);
+  StoredTensors unused = plan.tensors;
+  for (const Link& link : links) {
+    const bool is_new = has_new_labels && link.ours.owner == Owner::classifier &&
+                        (link.ours.layer() == kClassifier || !plan.tensors.contains(link.theirs));
+    if (!is_new) {
+      require_linked(link, plan.tensors, folder);
+      plan.links.push_back(link);
+      unused.erase(link.theirs);
+    } else if (link.ours.name.ends_with(".weight")) {
+      plan.mismatch.new_layers.push_back(link.ours.layer());
+    }
+  }
+  for (const auto& [name, stored] : unused) {
+    const bool is_replaced =
+        has_new_labels && (name == kHead || name == their_classifier(*family, config));
+    require(is_replaced || family->is_spare(name), folder.native(), "the model of ", kConfigFile,
+            " has no use for ", stored.name);
+    plan.mismatch.left_out.push_back(stored.name);
+  }
+  return plan;
+}
+
+/// The outputs of a head that gives a sequence one class or one number, or else 0. A head that
+/// labels tokens, or allows several labels, has the same name.
+int64_t count_labels(const JsonInput& json, const StoredShapes& stored, const std::string& weight) {
+  const auto found = stored.find(weight);
+  if (found == stored.end() || found->second.empty()) return 0;
+  const int64_t outputs = found->second[0];
+  const JsonInput problem = json["problem_type"];
+  if (problem && problem.text() != (outputs == 1 ? "regression" : "single_label_classification"))
+    return 0;
+  const auto classifies = [](const JsonInput& name) { return name.text().ends_with(kClassifies); };
+  const JsonInput classes = json["architectures"];
+  return !classes || std::ranges::any_of(classes.items(), classifies) ? outputs : 0;
+}
+
+/// Version 4 of transformers would ignore such a head, and version 5 would use it.
+void require_same(const Stored& tokens, const Stored& copy, const fs::path& folder) {
+  const Context host{Device::cpu()};
+  const auto values = [&](const Stored& one) { return one.file.read(host, one.name).to_floats(); };
+  require(copy.file.shape(copy.name) == tokens.file.shape(tokens.name) &&
+              values(copy) == values(tokens),
+          folder.native(), copy.name, " differs from ", tokens.name, ", but ", kConfigFile,
+          " ties them",
+          copy.name == kHead ? "; set tie_word_embeddings to false there to use both" : "");
+}
+
+}  // namespace
+
+std::set<std::string> weight_files(const fs::path& folder) {
+  if (fs::exists(folder / kWeightsFile)) return {kWeightsFile};
+  require(fs::exists(folder / kIndexFile), folder.native(), "it holds no ", kWeightsFile,
+          " and no ", kIndexFile, "; weights in any other format are not read");
+  std::set<std::string> files;
+  for (const auto& [name, file] : JsonInput::read(folder / kIndexFile)["weight_map"].members()) {
+    if (!is_plain_name(file.text())) {
+      file.reject("but must name a file of this folder");
+    }
+    files.insert(file.text());
+  }
+  return files;
+}
+
+TransformerConfig read_config(const fs::path& folder) {
+  const JsonInput json = JsonInput::read(folder / kConfigFile);
+  if (json["quantization_config"]) json["quantization_config"].reject("which is not supported");
+  const std::shared_ptr<Family> family = family_named(json["model_type"]);
+  TransformerConfig config = family->read_config(json);
+  if (!family->takes(config)) config.family = family;
+  require_flag(json["is_causal"], config.causal);
+  check_shape(config, folder / kConfigFile);  // before the tensors, and again with their labels
+  StoredShapes shapes;
+  for (const auto& [name, stored] : stored_tensors(folder, *family)) {
+    shapes[name] = stored.file.shape(stored.name);
+  }
+  family->fit_to_tensors(json, shapes, config);
+  config.labels = count_labels(json, shapes, their_classifier(*family, config));
+  check_shape(config, folder / kConfigFile);
+  plan_for(folder, config, false);
+  return config;
+}
+
+std::vector<std::string> read_labels(const fs::path& folder, int64_t count) {
+  const JsonInput names = JsonInput::read(folder / kConfigFile)["id2label"];
+  if (names && std::ssize(names.members()) != count) {
+    names.reject(concatenate("but the classifier has ", count, " labels"));
+  }
+  std::vector<std::string> labels(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const JsonInput name = names[std::to_string(i)];
+    if (!names) {
+      labels[i] = unnamed_label(i);
+    } else {  // Python keeps the numbers that a data set gave it.
+      labels[i] = name.is_text() ? name.text() : std::to_string(name.integer(INT32_MIN));
+    }
+  }
+  return labels;
+}
+
+WeightMismatch mismatch(const fs::path& folder, const TransformerConfig& config,
+                        bool has_new_labels) {
+  return plan_for(folder, config, has_new_labels).mismatch;
+}
+
+void load_weights(const fs::path& folder, const TransformerConfig& config, bool has_new_labels,
+                  const Scope& scope) {
+  const auto [links, tensors, copies, unloaded] = plan_for(folder, config, has_new_labels);
+  for (const Stored& copy : copies) require_same(tensors.at(links.front().theirs), copy, folder);
+  for (const Link& link : links) {
+    const auto& [file, name] = tensors.at(link.theirs);
+    const Tensor values = file.read(scope.context(), name);
+    require(values.dtype() != DType::int32, folder.native(), name, " holds integers");
+    slice(scope.at(link.ours.name).tensor.detach(), link.first_row, link.first_row + link.shape[0])
+        .copy_from(link.transposed ? transpose(values, 0, 1) : values);
+  }
+  for (const Member& member : scope.members()) {
+    if (member.name == kHeadBias && member.owner == Owner::body)
+      member.tensor.copy_from(Tensor::zeros(scope.context(), member.shape));
+  }
+}
+
+}  // namespace hs::hugging_face

@@ -1,0 +1,126 @@
+// peft has one adapter for each of transformers' linear layers. Where one of those spans several
+// of ours, as GPT-2's c_attn does, they stand side by side in an adapter of a higher rank.
+#include <algorithm>
+#include <set>
+
+#include "halfstep/autocast.h"
+#include "halfstep/safetensors.h"
+#include "halfstep/saved_model.h"
+#include "models/loading/families.h"
+#include "models/loading/folder.h"
+#include "models/loading/links.h"
+#include "models/shared/model_shape.h"
+#include "src/base/files.h"
+#include "src/base/folders.h"
+#include "src/base/require.h"
+
+namespace hs {
+namespace {
+
+using hugging_face::Link;
+
+struct Factors {
+  std::vector<Tensor> a;
+  std::vector<Tensor> b;
+};
+
+/// Those of the adapters that reach the link's rows, each b cut or padded to those rows.
+Factors factors_for(const Link& link, const std::vector<LoraAdapter>& adapters) {
+  Factors factors;
+  for (const LoraAdapter& adapter : adapters) {
+    const int64_t first = std::max(adapter.first_row, link.first_row);
+    const int64_t end =
+        std::min(adapter.first_row + adapter.b.dim(0), link.first_row + link.shape[0]);
+    if (first >= end) continue;
+    const Tensor b = Tensor::zeros(adapter.b.context(), {link.shape[0], adapter.b.dim(1)});
+    slice(b, first - link.first_row, end - link.first_row)
+        .copy_from(slice(adapter.b.detach(), first - adapter.first_row, end - adapter.first_row));
+    factors.a.push_back(cast(adapter.a.detach(), DType::fp32));
+    factors.b.push_back(b);
+  }
+  return factors;
+}
+
+/// peft selects layers by the ends of their names. GPT-2 has a c_proj in both halves of a block,
+/// and BERT calls most of its layers "dense", so they go by their whole names.
+std::string target_name(const std::string& layer, const TransformerConfig& config) {
+  if (config.inputs().kind == ModelKind::encoder) return layer;
+  size_t dot = layer.rfind('.');
+  if (layer.ends_with(".c_proj")) dot = layer.rfind('.', dot - 1);
+  return dot == std::string::npos ? layer : layer.substr(dot + 1);
+}
+
+const char* task_type(const TransformerConfig& config) {
+  const ModelKind kind = config.inputs().kind;
+  if (config.labels > 0) return "SEQ_CLS";
+  if (kind == ModelKind::encoder_decoder) return "SEQ_2_SEQ_LM";
+  return kind == ModelKind::decoder ? "CAUSAL_LM" : "FEATURE_EXTRACTION";
+}
+
+/// The module that peft saves whole for a tensor of the head, such as bert.pooler.dense.bias.
+std::string head_module(const std::string& tensor) {
+  return tensor.find(".pooler.") != std::string::npos ? "pooler"
+                                                      : tensor.substr(0, tensor.find('.'));
+}
+
+}  // namespace
+
+void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
+                    const TransformerConfig& config, const std::string& base,
+                    const ExportOptions& options) {
+  require(options.lora.has_value(), "export", "ExportOptions::lora must describe the adapters");
+  const LoraOptions lora = options.lora.value_or(LoraOptions{});
+  const std::shared_ptr<const Family> family = family_for_export(config);
+  family->write_config(config);  // refuses a model that transformers cannot build
+  require_outline(scope, outline_of(config, lora), "export",
+                  "the config has no place for the parameter ");
+  require(!config.bias || std::ranges::count(lora.targets, LoraTarget::head) == 0, "export",
+          "transformers has no head with a bias, so its adapter can only be merged");
+
+  const Autocast off{scope.context(), Precision::fp32};
+  std::vector<NamedTensor> tensors;
+  std::set<std::string> targets;
+  std::set<std::string> whole_modules;
+  Json json{{"peft_type", "LORA"},
+            {"task_type", task_type(config)},
+            {"base_model_name_or_path", base},
+            {"inference_mode", true},
+            {"r", lora.rank},
+            {"lora_alpha", number(lora.effective_alpha())},
+            {"lora_dropout", number(lora.dropout)},
+            {"bias", "none"}};
+  for (const Link& link : hugging_face::links_of(*family, config)) {
+    const Member ours = scope.at(link.ours.name);
+    if (ours.owner == Owner::classifier) {
+      tensors.push_back(
+          {"base_model.model." + link.theirs, cast(ours.tensor.detach(), options.dtype)});
+      whole_modules.insert(head_module(link.theirs));
+    }
+    const auto [a, b] = factors_for(link, *ours.adapters);
+    if (a.empty()) continue;
+    const std::string layer = link.their_layer();
+    const std::string name = "base_model.model." + layer;
+    tensors.push_back({name + ".lora_A.weight", cast(concat(a), options.dtype)});
+    tensors.push_back({name + ".lora_B.weight", cast(concat(b, 1), options.dtype)});
+    targets.insert(target_name(layer, config));
+    if (link.transposed) json["fan_in_fan_out"] = true;
+    if (a.size() == 1) continue;
+    json["rank_pattern"][target_name(layer, config)] = std::ssize(a) * lora.rank;
+    json["alpha_pattern"][target_name(layer, config)] =
+        number(static_cast<float>(a.size()) * lora.effective_alpha());
+  }
+  json["target_modules"] = targets;
+  if (!whole_modules.empty()) json["modules_to_save"] = whole_modules;
+
+  write_new_folder(folder, [&](const std::filesystem::path& staging) {
+    save_safetensors(staging / "adapter_model.safetensors", tensors);
+    write_whole_file(staging / hugging_face::kPeftConfigFile, to_document(json));
+    if (config.labels > 0) {
+      write_whole_file(staging / "labels.json",
+                       to_document(hugging_face::labels_json(config, options.labels)));
+    }
+    hugging_face::write_companions(staging, scope, config, options);
+  });
+}
+
+}  // namespace hs

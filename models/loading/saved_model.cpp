@@ -1,0 +1,235 @@
+#include "halfstep/saved_model.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <set>
+
+#include "halfstep/safetensors.h"
+#include "models/loading/checkpoint_files.h"
+#include "models/loading/folder.h"
+#include "models/loading/lora_file.h"
+#include "models/loading/model_file.h"
+#include "models/shared/model_shape.h"
+#include "src/base/limits.h"
+#include "src/base/require.h"
+#include "src/formats/checkpoint.h"
+#include "src/nn/initialization.h"
+
+namespace hs {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// For a path that looks like a name on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B.
+std::string advice_on_download(const fs::path& path) {
+  const std::string name = path.string();
+  const auto is_usual = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
+  };
+  std::error_code absent;
+  const bool could_be = !name.empty() && std::ranges::all_of(name, is_usual) &&
+                        std::ranges::count(name, '/') <= 1 && !fs::exists(*path.begin(), absent);
+  if (!could_be) return "";
+  return concatenate(". If this is a model on the Hub, download it first: hf download ", name,
+                     " --local-dir ", path.filename().string());
+}
+
+/// Null for a Hugging Face folder.
+std::shared_ptr<const Checkpoint> checkpoint_at(const fs::path& path, const Logger& log,
+                                                RunCheckpoint which) {
+  std::error_code unknown;
+  if (!fs::is_directory(path, unknown)) {
+    refuse(path.native(),
+           "there is no such folder; a model is a checkpoint, a run's folder or a downloaded "
+           "Hugging Face folder",
+           advice_on_download(path));
+  }
+  require_finished(path);
+  if (which == RunCheckpoint::best) return std::make_shared<Checkpoint>(best_checkpoint(path, log));
+  if (fs::exists(path / Checkpoint::kManifest)) return std::make_shared<Checkpoint>(path);
+  require(!fs::exists(path / hugging_face::kPeftConfigFile), path.native(),
+          "it holds adapters for peft, which are not read; name the run that trained them, or a "
+          "model that they were merged into");
+  if (fs::exists(path / hugging_face::kConfigFile)) return nullptr;
+  const std::optional<Checkpoint> newest = newest_whole_checkpoint(path, log);
+  if (!newest) {
+    refuse(path.native(), "it holds no ", Checkpoint::kManifest, ", no checkpoints and no ",
+           hugging_face::kConfigFile);
+  }
+  return std::make_shared<Checkpoint>(*newest);
+}
+
+TransformerConfig shape_in(const Checkpoint& checkpoint) {
+  require(checkpoint.has(Checkpoint::kShape), checkpoint.folder().native(), "it has no ",
+          Checkpoint::kShape,
+          ", so it is of a program's own model, which only that program can build");
+  return read_model_shape(checkpoint.file(Checkpoint::kShape));
+}
+
+/// What changes from a model with `stored_labels` to one of `config`, which has a new classifier.
+WeightMismatch change_of_head(TransformerConfig config, int64_t stored_labels) {
+  const std::vector<Member> wanted = outline_of(config).members();
+  config.labels = stored_labels;
+  std::set<std::string> unused;
+  for (const Member& member : outline_of(config).members()) unused.insert(member.name);
+  WeightMismatch mismatch;
+  for (const Member& member : wanted) {
+    const bool is_kept = member.layer() != kClassifier && unused.erase(member.name) > 0;
+    if (!is_kept && member.name.ends_with(".weight")) mismatch.new_layers.push_back(member.layer());
+  }
+  mismatch.left_out = {unused.begin(), unused.end()};
+  return mismatch;
+}
+
+void require_finite(const Scope& scope, const fs::path& folder) {
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  for (const Member& member : scope.members()) {
+    if (member.owner == Owner::other_model) continue;
+    require(std::ranges::all_of(member.tensor.to_floats(), is_finite), folder.native(),
+            "the weight ", member.name, " is not finite");
+  }
+}
+
+}  // namespace
+
+SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint which)
+    : checkpoint_(checkpoint_at(path, log, which)),
+      folder_(checkpoint_ ? checkpoint_->folder() : path),
+      config_(checkpoint_ ? shape_in(*checkpoint_) : hugging_face::read_config(folder_)),
+      stored_labels_(config_.labels) {
+  if (checkpoint_ && checkpoint_->has(kLoraFile)) {
+    lora_ = std::make_shared<LoraFile>(LoraFile::read(checkpoint_->file(kLoraFile)));
+  }
+  if (config_.labels > 0) {
+    labels_ = checkpoint_ ? read_model_labels(checkpoint_->file(Checkpoint::kShape))
+                          : hugging_face::read_labels(folder_, config_.labels);
+  }
+}
+
+void SavedModel::set_labels(const std::vector<std::string>& labels) {
+  require(labels.empty() || config_.inputs().kind != ModelKind::encoder_decoder, folder_.native(),
+          "only an encoder or a decoder can have labels");
+  require(std::ssize(labels) <= limits::kLabels, folder_.native(), "a classifier has up to ",
+          limits::kLabels, " labels, and not ", labels.size());
+  // A head that gives a number does so whatever the number is called.
+  has_new_labels_ |= labels != labels_ && (labels.size() != 1 || labels_.size() != 1);
+  labels_ = labels;
+  config_.labels = std::ssize(labels);
+}
+
+WeightMismatch SavedModel::mismatch() const {
+  if (!checkpoint_) return hugging_face::mismatch(folder_, config_, has_new_labels_);
+  return has_new_labels_ ? change_of_head(config_, stored_labels_) : WeightMismatch{};
+}
+
+std::optional<Tokenizer> SavedModel::tokenizer() const {
+  if (checkpoint_) return tokenizer_in(*checkpoint_);
+  if (!Tokenizer::is_in_folder(folder_)) return std::nullopt;
+  return Tokenizer::from_folder(folder_);
+}
+
+std::optional<LoraOptions> SavedModel::lora() const {
+  return lora_ ? std::optional{lora_->options} : std::nullopt;
+}
+
+fs::path SavedModel::base() const { return lora_ ? lora_->base.folder : fs::path{}; }
+
+void SavedModel::set_base(const fs::path& folder) {
+  require(lora_ != nullptr, folder_.native(), "it holds no adapters, so it has no base");
+  lora_ = std::make_shared<LoraFile>(
+      LoraFile{lora_->options, {SavedModel{folder}.folder(), lora_->base.checksums}});
+}
+
+std::shared_ptr<Backbone> SavedModel::load(const Scope& scope, const TransformerConfig& config,
+                                           const std::optional<LoraOptions>& lora) const {
+  std::shared_ptr<Backbone> model;
+  Parameters parameters = scope.parameters();
+  with_deferred_initialization(parameters, [&] {
+    model = make_model(scope, config, lora);
+    load_into(scope);
+  });
+  return model;
+}
+
+void SavedModel::load_into(const Scope& scope) const {
+  require_outline(scope, outline_of(config_), folder_.native(),
+                  "it has no tensor for the parameter ");
+  if (lora_) {
+    lora_->base.check();
+    SavedModel adapted{base()};
+    adapted.set_labels(labels_);
+    adapted.load_weights(scope);
+    load_adapters(scope);
+  } else {
+    load_weights(scope);
+  }
+  require_finite(scope, folder_);
+}
+
+void SavedModel::load_weights(const Scope& scope) const {
+  if (!checkpoint_) {
+    hugging_face::load_weights(folder_, config_, has_new_labels_, scope);
+    return;
+  }
+  std::vector<Member> weights = outline_of(config_).members();
+  for (Member& weight : weights) weight.tensor = scope.at(weight.name).tensor;
+  read_checkpoint(weights);
+}
+
+void SavedModel::load_adapters(const Scope& scope) const {
+  const LoraOptions& options = lora_->options;
+  const bool keeps_them = std::ranges::count(scope.members(), Owner::adapter, &Member::owner) > 0;
+  const Scope outline = outline_of(config_, options);
+  std::vector<Member> trained = outline.members();
+  std::erase_if(trained, [](const Member& member) { return member.owner == Owner::body; });
+  std::map<std::string, Tensor> read;
+  for (Member& member : trained) {
+    const bool is_merged = member.owner == Owner::adapter && !keeps_them;
+    read[member.name] = member.tensor =
+        is_merged ? Tensor::zeros(scope.context(), member.shape) : scope.at(member.name).tensor;
+  }
+  read_checkpoint(trained);
+  if (keeps_them) return;
+  for (const AdapterSite& site : adapter_sites(outline, options.targets)) {
+    merge_adapter(scope.at(site.weight.name).tensor,
+                  {read[site.a()], read[site.b()], site.projection.first_row, options.scale()});
+  }
+}
+
+std::map<std::string, Shape> SavedModel::extra_tensors() const {
+  const fs::path path = folder_ / (checkpoint_ ? Checkpoint::kWeights : hugging_face::kHeadFile);
+  if (!checkpoint_ && !fs::exists(path)) return {};
+  const SafetensorsFile file{path};
+  std::map<std::string, Shape> extra;
+  for (const std::string& name : file.names()) extra[name] = file.shape(name);
+  TransformerConfig stored = config_;
+  stored.labels = stored_labels_;
+  for (const Member& member : outline_of(stored, lora()).members()) extra.erase(member.name);
+  return extra;
+}
+
+void SavedModel::load_extra_tensors(const Scope& scope) const {
+  const std::map<std::string, Shape> extra = extra_tensors();
+  std::vector<NamedTensor> wanted;
+  for (const Member& member : scope.members()) {
+    if (extra.contains(member.name)) wanted.push_back({member.name, member.tensor});
+  }
+  if (wanted.empty()) return;
+  const fs::path path =
+      checkpoint_ ? checkpoint_->file(Checkpoint::kWeights) : folder_ / hugging_face::kHeadFile;
+  SafetensorsFile{path}.read_into(wanted);
+}
+
+void SavedModel::read_checkpoint(const std::vector<Member>& members) const {
+  const std::vector<std::string> new_layers = mismatch().new_layers;
+  std::vector<NamedTensor> weights;
+  for (const Member& member : members) {
+    const bool is_new =
+        member.owner == Owner::classifier && std::ranges::count(new_layers, member.layer()) > 0;
+    if (!is_new) weights.push_back({member.name, member.tensor});
+  }
+  SafetensorsFile{checkpoint_->file(Checkpoint::kWeights)}.read_into(weights);
+}
+
+}  // namespace hs

@@ -1,0 +1,91 @@
+#include "halfstep/backbone.h"
+
+#include "halfstep/autograd.h"
+#include "src/base/require.h"
+
+namespace hs {
+
+Backbone::Backbone(const Scope& scope, TransformerConfig config)
+    : config_(std::move(config)), context_(scope.context()), prefix_(scope.path("")) {}
+
+void Backbone::add_token_head(const Scope& scope, const Embedding& tokens, bool bias) {
+  if (config_.tie_embeddings) {
+    head_.emplace(tokens.weight);
+    return;
+  }
+  head_ = Linear{body_of(scope), "head", config_.dim, config_.vocab_size, {.bias = bias}};
+  scope.mark_as_table("head.weight");
+  scope.set_projections("head", {{LoraTarget::head, "head", 0, config_.vocab_size, false}});
+}
+
+void Backbone::add_classifier(const Scope& scope, bool bias) {
+  head_ = Linear{
+      scope.owned_by(Owner::classifier), kClassifier, config_.dim, config_.labels, {.bias = bias}};
+  scope.mark_as_table(concatenate(kClassifier, ".weight"));
+}
+
+const Linear& Backbone::head() const {
+  if (!head_) refuse("the model", "its config has no labels, so it has no head to classify with");
+  return *head_;
+}
+
+Tensor Backbone::logits(const Batch& batch) const { return head()(head_inputs(batch)); }
+
+Tensor Backbone::loss(const Batch& batch) const {
+  if (config_.labels == 1) return mse_loss(reshape(logits(batch), {-1}), batch.targets);
+  return head().loss(head_inputs(batch), batch.targets);
+}
+
+void Backbone::add_adapters(const Scope& scope, const LoraOptions& options) {
+  require(scope.path("") == prefix_, "LoRA", "the model was made under another scope");
+  attach_adapters(scope, options);
+  identity_ = std::make_shared<char>();  // a cache from before holds another model's keys
+}
+
+Tensor Backbone::decode(const Tensor& /*ids*/, const AttentionInputs& /*inputs*/) const {
+  refuse("next_logits", "only a causal model can continue a sequence");
+}
+
+void Backbone::read_sources(const Batch& sources, KvCache& cache) const {
+  const Inference inference{context_};
+  const Tensor source = hidden_states(sources);
+  cache.clear();
+  cache.contents_ = {identity_, source.dim(0), {}, source, sources.find("lengths")};
+}
+
+Tensor Backbone::logits_after(const Tensor& ids, const Tensor& positions, KvCache& cache) const {
+  require(config_.labels == 0, "next_logits", "a model with labels does not write tokens");
+  require(ids && (ids.rank() == 1 || ids.rank() == 2) && ids.size() > 0, "next_logits",
+          "the ids must have the shape [length] or [batch, length]");
+  const int64_t length = ids.dim(-1);
+  const int64_t rows = ids.size() / length;
+  KvCache::Contents& held = cache.contents_;
+  if (held.model != identity_ || held.rows != rows) {
+    require(cache.length() == 0, "next_logits", "the cache holds ",
+            held.model == identity_ ? "another batch's" : "another model's",
+            " keys and values; clear it first");
+    held = {identity_, rows};
+  }
+  const Inference inference{context_};
+  const Tensor states = decode(reshape(ids, {rows, length}),
+                               {.positions = positions ? reshape(positions, {rows, 1}) : Tensor{},
+                                .source = held.source,
+                                .source_lengths = held.source_lengths,
+                                .cache = &cache});
+  const Tensor last = length == 1 ? states : slice_axis(states, 1, length - 1, length);
+  return head()(reshape(last, ids.rank() == 1 ? Shape{-1} : Shape{rows, -1}));
+}
+
+Tensor Backbone::next_logits(const Tensor& ids, KvCache& cache) const {
+  Tensor logits = logits_after(ids, {}, cache);
+  cache.length_ += ids.dim(-1);
+  return logits;
+}
+
+Tensor Backbone::next_logits_at(const Tensor& ids, const Tensor& positions, KvCache& cache) const {
+  require(ids && positions && ids.rank() > 0 && ids.dim(-1) == 1 && positions.size() == ids.size(),
+          "next_logits_at", "each row needs one id and one position");
+  return logits_after(ids, positions, cache);
+}
+
+}  // namespace hs

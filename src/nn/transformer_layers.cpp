@@ -1,0 +1,169 @@
+#include "halfstep/transformer_layers.h"
+
+#include <utility>
+
+#include "halfstep/autograd.h"
+#include "src/tensor/storage.h"
+
+namespace hs {
+namespace {
+
+int64_t query_width(const AttentionLayerOptions& options) {
+  return options.attention.heads * options.head_width;
+}
+
+int64_t key_width(const AttentionLayerOptions& options) {
+  const int64_t kv_heads = options.attention.kv_heads;
+  return kv_heads != 0 ? kv_heads * options.head_width : query_width(options);
+}
+
+QkTransform make_transform(const Scope& scope, const AttentionLayerOptions& options) {
+  if (!options.qk_norm_eps) return {.rope = options.rope};
+  return {scope.add_full("q_norm.weight", {options.head_width}, 1),
+          scope.add_full("k_norm.weight", {options.head_width}, 1), *options.qk_norm_eps,
+          options.rope};
+}
+
+Tensor scaled(const Tensor& x, float factor) { return factor == 1 ? x : scale(x, factor); }
+
+FusedNorm make_norm(const Scope& scope, const std::string& name, const BlockOptions& options) {
+  return {options.norm_kind, scope, name, options.width, options.norm};
+}
+
+std::optional<PreNormBlock::Cross> make_cross(const Scope& scope, const BlockOptions& options) {
+  if (!options.cross_attention) return std::nullopt;
+  return PreNormBlock::Cross{make_norm(scope, "cross.norm", options),
+                             {scope, "cross", options.width, options.attention}};
+}
+
+}  // namespace
+
+KvCache::KvCache(const KvCache& other)
+    : capacity_(other.capacity_), length_(other.length_), contents_(other.contents_) {
+  for (Layer& layer : contents_.layers) {
+    layer.keys_and_values = copy_of(layer.keys_and_values, layer.keys_and_values.dtype());
+  }
+}
+
+void KvCache::grow(int64_t more) {
+  for (Layer& layer : contents_.layers) {
+    Tensor& held = layer.keys_and_values;
+    held = concat({held, Tensor::zeros(held.context(), {held.dim(0), more, held.dim(2)})}, 1);
+  }
+  capacity_ += more;
+}
+
+KvCache::Layer& KvCache::layer(size_t index, const Context& context, int64_t key_width) {
+  while (contents_.layers.size() <= index) {
+    contents_.layers.push_back(
+        {Tensor::zeros(context, {contents_.rows, capacity_, 2 * key_width})});
+  }
+  return contents_.layers[index];
+}
+
+Attention::Attention(const Scope& scope, const std::string& name, int64_t width,
+                     const AttentionLayerOptions& options)
+    : qkv(scope, name + ".qkv", width, query_width(options) + (2 * key_width(options)),
+          options.qkv),
+      transform(make_transform(scope / name, options)),
+      proj(scope, name + ".proj", query_width(options), width, options.proj),
+      settings(options) {
+  const int64_t queries = query_width(options);
+  const int64_t keys = key_width(options);
+  const bool apart = !options.one_qkv_adapter;
+  scope.set_projections(name + ".qkv", {{LoraTarget::q, "q", 0, queries, apart},
+                                        {LoraTarget::k, "k", queries, keys, apart},
+                                        {LoraTarget::v, "v", queries + keys, keys, apart},
+                                        {LoraTarget::qkv, "qkv", 0, queries + (2 * keys), !apart}});
+  scope.set_projections(name + ".proj", {{LoraTarget::o, "proj", 0, width}});
+}
+
+Tensor Attention::attend(const Tensor& x, const AttentionInputs& inputs) const {
+  if (!inputs.cache) {
+    QkTransform placed = transform;
+    placed.positions = inputs.positions;
+    return self_attention(x, qkv.operands(), placed, settings.attention, inputs.mask);
+  }
+  AttentionCache cache{
+      inputs.cache->layer(inputs.layer, x.context(), key_width(settings)).keys_and_values};
+  if (inputs.positions) {
+    cache.positions = reshape(inputs.positions, {-1});
+  } else {
+    cache.past = inputs.cache->length();
+  }
+  return cached_attention(qkv(x), cache, settings.attention, transform, inputs.mask.bias);
+}
+
+Tensor Attention::operator()(const Tensor& x, const AttentionInputs& inputs) const {
+  return proj(scaled(attend(x, inputs), settings.output_scale));
+}
+
+// The keys and the values come from a product each, since parting one product's would copy them.
+CrossAttention::CrossAttention(const Scope& scope, const std::string& name, int64_t width,
+                               const AttentionLayerOptions& options)
+    : q(scope, name + ".q", width, query_width(options), options.qkv),
+      k(scope, name + ".k", width, key_width(options), options.qkv),
+      v(scope, name + ".v", width, key_width(options), options.qkv),
+      proj(scope, name + ".proj", query_width(options), width, options.proj),
+      settings(options) {
+  settings.attention.causal = false;
+  scope.set_projections(name + ".q", {{LoraTarget::q, "q", 0, query_width(options)}});
+  scope.set_projections(name + ".k", {{LoraTarget::k, "k", 0, key_width(options)}});
+  scope.set_projections(name + ".v", {{LoraTarget::v, "v", 0, key_width(options)}});
+  scope.set_projections(name + ".proj", {{LoraTarget::o, "proj", 0, width}});
+}
+
+Tensor CrossAttention::operator()(const Tensor& x, const AttentionInputs& inputs) const {
+  KvCache::Layer unkept;
+  KvCache::Layer& seen =
+      inputs.cache ? inputs.cache->layer(inputs.layer, x.context(), key_width(settings)) : unkept;
+  if (!seen.source_keys) {
+    seen.source_keys = k(inputs.source);
+    seen.source_values = v(inputs.source);
+  }
+  const Tensor attended =
+      scaled_dot_product_attention(q(x), seen.source_keys, seen.source_values, settings.attention,
+                                   {.key_lengths = inputs.source_lengths});
+  return proj(scaled(attended, settings.output_scale));
+}
+
+PreNormBlock::PreNormBlock(const Scope& scope, const BlockOptions& options)
+    : norm1(make_norm(scope, "norm1", options)),
+      attention(scope, "attn", options.width, options.attention),
+      cross(make_cross(scope, options)),
+      norm2(make_norm(scope, "norm2", options)),
+      mlp(scope, "mlp", options.width, options.mlp_width, options.mlp),
+      dropout(options.dropout) {}
+
+// Each branch meets its dropout and joins the residual stream inside the next norm's kernel.
+BlockState PreNormBlock::operator()(const BlockState& state, const AttentionInputs& inputs) const {
+  Residual x = norm1(state[0], state[1], dropout);
+  Tensor branch = attention(x.normalized, inputs);
+  if (cross) {
+    x = cross->norm(x.sum, branch, dropout);
+    branch = cross->attention(x.normalized, inputs);
+  }
+  x = norm2(x.sum, std::exchange(branch, {}), dropout);
+  return {x.sum, mlp(x.normalized)};
+}
+
+Stack::Stack(const Scope& scope, int64_t layers, bool recomputes,
+             const std::function<Block(const Scope&, int64_t layer)>& make_block)
+    : recomputes_(recomputes) {
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    blocks_.push_back(
+        std::make_shared<Block>(make_block(scope / "blocks" / std::to_string(layer), layer)));
+  }
+}
+
+BlockState Stack::operator()(BlockState state, AttentionInputs inputs) const {
+  for (inputs.layer = 0; inputs.layer < blocks_.size(); ++inputs.layer) {
+    const auto run = [block = blocks_[inputs.layer], state, inputs] {
+      return (*block)(state, inputs);
+    };
+    state = recomputes_ ? recompute(state[0].context(), run) : run();
+  }
+  return state;
+}
+
+}  // namespace hs
