@@ -9,7 +9,8 @@ namespace {
 
 std::vector<std::filesystem::path> seed_files() {
   std::vector<std::filesystem::path> seeds;
-  for (const char* folder : {"fixtures", "fuzz/seeds"}) {
+  for (const char* folder :
+       {"fixtures/format-1", "fixtures/format-2", "fixtures/release-2/t5_run", "fuzz/seeds"}) {
     for (const auto& entry :
          std::filesystem::recursive_directory_iterator{tests_folder() / folder}) {
       if (entry.is_regular_file()) seeds.push_back(entry);
