@@ -24,6 +24,7 @@ static std::vector<std::shared_ptr<Family>> all_families() {
       HS_FAMILY(qwen3),
       HS_FAMILY(qwen2),
       HS_FAMILY(llama),
+      HS_FAMILY(mistral),
   };
   // clang-format on
 }
