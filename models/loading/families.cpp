@@ -25,6 +25,7 @@ static std::vector<std::shared_ptr<Family>> all_families() {
       HS_FAMILY(qwen2),
       HS_FAMILY(llama),
       HS_FAMILY(mistral),
+      HS_FAMILY(smollm3),
   };
   // clang-format on
 }
