@@ -26,6 +26,7 @@ static std::vector<std::shared_ptr<Family>> all_families() {
       HS_FAMILY(llama),
       HS_FAMILY(mistral),
       HS_FAMILY(smollm3),
+      HS_FAMILY(granite),
   };
   // clang-format on
 }
