@@ -9,7 +9,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "kernels/fused_matmul.h"
+#include "kernels/kernel.h"
 
 namespace hs::kernels {
 
@@ -72,74 +72,17 @@ struct CastToFp8 {
   const float* row_factors = nullptr;
 };
 
-/// A kernel whose product is of FP8 factors: [m, k] by [n, k], the second of them e4m3. Their
+/// Says that a product's factors are FP8: [m, k] by [n, k], the second of them e4m3. Their
 /// `Input::dtype` is bf16, the type that they stand for.
-template <class Args>
-struct InFp8 {
-  Args args;
-  Fp8Format a_format;
-  const float* a_scale;
-  const float* b_scale;
+struct Fp8Scales {
+  Fp8Format a_format = Fp8Format::e4m3;
+  const float* a = nullptr;
+  const float* b = nullptr;
 };
 
-/// What comes between the two layers of an MLP.
-struct HiddenActivation {
-  bool is_gated = false;
-  Nonlinearity f{};     // if it is not gated
-  GateFunction gate{};  // if it is
-
-  HS_HOST_DEVICE int parts() const { return is_gated ? 2 : 1; }
-};
-
-/// An MLP's first layer and its activation, straight to FP8. `product` has no `c`.
-struct Fp8ActivatedLinear {
-  InFp8<Matmul> product;
-  HiddenActivation activation;
-  Fp8Output hidden;
-  /// For backward, if wanted: the derivatives of `hidden` by the product, in e4m3 with a scale for
-  /// every 32. Their order is the back end's own.
-  std::byte* slopes;
-};
-
-/// The gradient of the second layer's input, times the slopes, straight to FP8.
-struct Fp8ActivatedLinearBackward {
-  InFp8<Matmul> product;
-  HiddenActivation activation;
-  const std::byte* slopes;
-  Fp8Output gradient;
-};
-
-int64_t slope_bytes(const Cpu&, const Fp8ActivatedLinear&);
-int64_t workspace_bytes(const Cpu&, const InFp8<Matmul>&);
-int64_t workspace_bytes(const Cpu&, const Fp8ActivatedLinear&);
-int64_t workspace_bytes(const Cpu&, const Fp8ActivatedLinearBackward&);
 void run(const Cpu&, const CastToFp8&);
-void run(const Cpu&, const InFp8<Matmul>&);
-void run(const Cpu&, const Fp8ActivatedLinear&);
-void run(const Cpu&, const Fp8ActivatedLinearBackward&);
-
-// All of these need Hopper.
-int64_t slope_bytes(const Cuda&, const Fp8ActivatedLinear&);
+// These need Hopper.
 int64_t workspace_bytes(const Cuda&, const CastToFp8&);
-int64_t workspace_bytes(const Cuda&, const InFp8<Matmul>&);
-int64_t workspace_bytes(const Cuda&, const InFp8<LinearLoss>&);
-int64_t workspace_bytes(const Cuda&, const Fp8ActivatedLinear&);
-int64_t workspace_bytes(const Cuda&, const Fp8ActivatedLinearBackward&);
 void run(const Cuda&, const CastToFp8&);
-void run(const Cuda&, const InFp8<Matmul>&);
-void run(const Cuda&, const InFp8<RotatedLinear>&);
-void run(const Cuda&, const InFp8<LinearLoss>&);
-void run(const Cuda&, const Fp8ActivatedLinear&);
-void run(const Cuda&, const Fp8ActivatedLinearBackward&);
-
-template <class Args>
-Description describe(const InFp8<Args>& scaled) {
-  return describe(scaled.args);
-}
-
-inline Description describe(const Fp8ActivatedLinear& args) { return describe(args.product); }
-inline Description describe(const Fp8ActivatedLinearBackward& args) {
-  return describe(args.product);
-}
 
 }  // namespace hs::kernels

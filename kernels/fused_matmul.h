@@ -1,58 +1,74 @@
-// Matmuls of our own, for half types on Hopper. They do to a result, while it is still on the chip,
-// what would otherwise take another pass through memory.
+// Matmuls of our own. Their epilogues do to a result, while it is still on the chip, what would
+// otherwise take another pass through memory. Each takes factors of a half type or of FP8.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "kernels/glu.h"
 #include "kernels/matmul.h"
 #include "kernels/random.h"
 #include "kernels/rope.h"
+#include "kernels/table.h"
 
 namespace hs::kernels {
 
-/// A linear layer with an activation. Its product is rounded to the half type first, as between two
-/// ops. Then c = f(product), and `slope`, if wanted, is f'(product). A
-/// dropout multiplies both.
+/// The thin factors of LoRA adapters, in a half type. `a` is [m, rank]. `b` is [n, rank] in a
+/// forward pass, and [rank, n] in a backward pass.
+struct LowRankUpdate {
+  Input a;
+  Input b;
+  int64_t rank = 0;  // 0 for no update
+};
+
+/// A product to which that of the update's factors is added, before the epilogue.
+struct AdaptedMatmul : Matmul {
+  LowRankUpdate update;
+};
+
+/// What comes between the two layers of an MLP. A gated first layer's rows are the gates and then
+/// the values, and it gives f(gate) * value.
+struct HiddenActivation {
+  bool is_gated = false;
+  Nonlinearity f{};     // if it is not gated
+  GateFunction gate{};  // if it is
+  float dropout = 0;
+  float scale = 1;
+  const RandomKey* dropout_key = nullptr;
+
+  HS_HOST_DEVICE int parts() const { return is_gated ? 2 : 1; }
+  HS_HOST_DEVICE bool is_masked() const { return dropout > 0 || scale != 1; }
+};
+
+/// An MLP's first layer and its activation.
 struct ActivatedLinear {
-  Matmul product;
-  Nonlinearity f;
-  Output slope;
-  const RandomKey* dropout_key;  // null without dropout
-  float dropout;
+  AdaptedMatmul product;
+  HiddenActivation activation;
+  bool is_training = false;
+  /// For backward, in training. A plain activation saves its derivative, and a gated one its gate
+  /// and its value. Only fp16 needs the value: bf16 has the range to divide c by f(gate) instead.
+  void* saved[2]{};
+  /// If this has a scale, the result goes here and not to c. That takes FP8 factors, no update and
+  /// no mask. It saves the derivatives by each part, in e4m3, in the back end's own order.
+  Fp8Output rounded{};
 };
 
-/// The gradient of a linear layer's input, and through the activation before it: c = a b * slope.
+/// The gradient of the second layer's input, and from that the gradient of the first layer's
+/// product. After a gate, c is therefore twice as wide as the product.
 struct ActivatedLinearBackward {
-  Matmul product;
-  Input slope;
+  AdaptedMatmul product;
+  HiddenActivation activation;
+  /// What forward saved, with its result in place of a value that it did not.
+  const void* saved[2]{};
+  Fp8Output rounded{};
 };
 
-/// A linear layer whose rows are gates and then values: c = f(gate) * value, of half the width.
-struct GatedLinear {
-  Matmul product;
-  GateFunction f;
-  /// For backward, if wanted. It takes the value from `value` in fp16. In bf16 it divides c by
-  /// f(gate), which loses nothing in that type's range and saves a third of the memory.
-  Output gate;
-  Output value;
-};
-
-/// The gradient of a linear layer's input, and through the gated unit before it. So c has twice the
-/// product's width.
-struct GatedLinearBackward {
-  Matmul product;
-  GateFunction f;
-  Input gate;
-  Input value_or_result;
-};
-
-/// A linear layer that gives packed Q, K and V, and then RoPE.
-struct RotatedLinear {
-  Matmul product;
+/// A linear layer that gives packed Q, K and V, and then the transform of its Q and K.
+struct QkvLinear {
+  AdaptedMatmul product;
   QkvShape shape;
-  RopeAngles angles;
+  QkTransform transform;
+  /// For the norm's backward, if wanted: each token's Q and K before the transform.
+  Output raw{};
 };
 
 /// A head in bf16 and its cross-entropy, with no pass over the logits. A row of c, if c is wanted,
@@ -67,6 +83,11 @@ struct LinearLoss {
   BadIndex* bad_target;
 };
 
+/// A linear layer on one row, as in generation. It takes as long as reading the weight does.
+struct MatrixVector {
+  Matmul product;
+};
+
 /// A linear layer's gradients, in fp32: c = a' b, and the sums of a's columns.
 struct LayerGradients {
   Matmul product;
@@ -74,38 +95,74 @@ struct LayerGradients {
 };
 
 /// Those of several layers in one launch. A small layer's alone would leave most of the GPU idle.
-struct GatheredGradients {
+struct GroupedGemm {
   std::vector<LayerGradients> layers;
 };
 
-bool can_run(const Cuda&, const ActivatedLinear&);
-bool can_run(const Cuda&, const ActivatedLinearBackward&);
-bool can_run(const Cuda&, const GatedLinear&);
-bool can_run(const Cuda&, const GatedLinearBackward&);
-bool can_run(const Cuda&, const RotatedLinear&);
-bool can_run(const Cuda&, const LinearLoss&);
-/// Not for layers so large that cuBLASLt is at its best on them.
-bool can_run(const Cuda&, const LayerGradients&);
-bool has_room(const Cuda&, const GatheredGradients&, const LayerGradients& next);
-/// Against cuBLASLt and a sum for each layer, which cut a long k into parts.
-bool is_faster(const Cuda&, const GatheredGradients&);
-int64_t workspace_bytes(const Cuda&, const LinearLoss&);
-void run(const Cuda&, const ActivatedLinear&);
-void run(const Cuda&, const ActivatedLinearBackward&);
-void run(const Cuda&, const GatedLinear&);
-void run(const Cuda&, const GatedLinearBackward&);
-void run(const Cuda&, const RotatedLinear&);
-void run(const Cuda&, const LinearLoss&);
-void run(const Cuda&, const GatheredGradients&);
+struct GroupedGemmKernel {
+  const char* name;
+  Generation generation;
+  Refusal (*refusal)(const Cuda&, const LayerGradients&);
+  bool (*has_room)(const Cuda&, const GroupedGemm&, const LayerGradients& next);
+  /// Against cuBLASLt and a sum for each layer, which cut a long k into parts.
+  bool (*is_faster)(const Cuda&, const GroupedGemm&);
+  Launcher<GroupedGemm> launcher;
+};
+
+namespace cuda {
+extern const Kernel<MatrixVector> kMatrixVector;
+extern const Kernel<ActivatedLinear> kGatedMatrixVector;
+}  // namespace cuda
+
+namespace hopper {
+extern const Kernel<ActivatedLinear> kActivatedLinear;
+extern const Kernel<ActivatedLinearBackward> kActivatedLinearBackward;
+extern const Kernel<QkvLinear> kQkvLinear;
+extern const Kernel<LinearLoss> kLinearLoss;
+extern const GroupedGemmKernel kGroupedGemm;
+}  // namespace hopper
+
+inline auto kernels_for(const ActivatedLinear& /*args*/) {
+  return std::array{&cuda::kGatedMatrixVector, &hopper::kActivatedLinear};
+}
+inline auto kernels_for(const ActivatedLinearBackward& /*args*/) {
+  return std::array{&hopper::kActivatedLinearBackward};
+}
+inline auto kernels_for(const QkvLinear& /*args*/) { return std::array{&hopper::kQkvLinear}; }
+inline auto kernels_for(const LinearLoss& /*args*/) { return std::array{&hopper::kLinearLoss}; }
+inline auto kernels_for(const MatrixVector& /*args*/) { return std::array{&cuda::kMatrixVector}; }
+inline auto kernels_for(const LayerGradients& /*args*/) {
+  return std::array{&hopper::kGroupedGemm};
+}
+
+// The CPU has only the forms that round to FP8, since those change the result.
+int64_t workspace_bytes(const Cpu&, const ActivatedLinear&);
+int64_t workspace_bytes(const Cpu&, const ActivatedLinearBackward&);
+void run(const Cpu&, const ActivatedLinear&);
+void run(const Cpu&, const ActivatedLinearBackward&);
+
+/// Of one part's derivatives for a `rounded` result. The CPU stores them as bf16, and a GPU in
+/// whole tiles with a byte of scale for every 32.
+inline int64_t derivative_bytes(const Cpu& /*cpu*/, int64_t rows, int64_t columns) {
+  return 2 * rows * columns;
+}
+constexpr int64_t derivative_bytes(const Cuda& /*cuda*/, int64_t rows, int64_t columns) {
+  return round_up(rows, 64) * round_up(columns, 64) / 32 * 33;
+}
 
 inline Description describe(const ActivatedLinear& args) { return describe(args.product); }
 inline Description describe(const ActivatedLinearBackward& args) { return describe(args.product); }
-inline Description describe(const GatedLinear& args) { return describe(args.product); }
-inline Description describe(const GatedLinearBackward& args) { return describe(args.product); }
-inline Description describe(const RotatedLinear& args) { return describe(args.product); }
+inline Description describe(const QkvLinear& args) { return describe(args.product); }
 inline Description describe(const LinearLoss& args) { return describe(args.product); }
+inline Description describe(const MatrixVector& args) { return describe(args.product); }
 
-inline Description describe(const GatheredGradients& args) {
+inline Description describe(const AdaptedMatmul& args) {
+  Description description = describe(static_cast<const Matmul&>(args));
+  description.flops += 2 * static_cast<double>(args.shape.m * args.shape.n * args.update.rank);
+  return description;
+}
+
+inline Description describe(const GroupedGemm& args) {
   Description all{"matmul"};
   for (const LayerGradients& layer : args.layers) all.flops += describe(layer.product).flops;
   return all;

@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "kernels/kernel.h"
+#include "kernels/fp8.h"
 
 namespace hs::kernels {
 
@@ -32,6 +32,9 @@ struct Matmul {
   Output c;
   bool tf32 = false;
   Blend blend{};
+  Fp8Scales scales{};
+
+  HS_HOST_DEVICE bool is_fp8() const { return scales.a != nullptr; }
 };
 
 int64_t workspace_bytes(const Cpu&, const Matmul&);

@@ -64,16 +64,6 @@ struct FeedForward {
 /// The same for layers that are plain tensors.
 Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation);
 
-namespace ops {
-
-/// `linear`, with `adapters` added to its weight.
-Tensor adapted_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                      const std::vector<LoraAdapter>& adapters);
-
-}  // namespace ops
-
-using namespace ops;
-
 #pragma GCC visibility pop
 
 }  // namespace hs

@@ -7,7 +7,9 @@
 
 #include "kernels/copy.h"
 #include "kernels/cpu/floats.h"
+#include "kernels/cpu/matmul_paths.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/fused_matmul.h"
 
 namespace hs::kernels {
 
@@ -129,26 +131,17 @@ Input decoded(Cpu& cpu, Input factor, int64_t size, Fp8Format format) {
   return as_input(wide);
 }
 
-/// Room for the result, and for all that `multiply` needs besides.
-int64_t product_bytes(const Cpu& cpu, const Matmul& product) {
-  const MatmulShape& s = product.shape;
-  return bytes_taken(s.m * s.n, DType::fp32) + bytes_taken(s.m * s.k, DType::bf16) +
-         bytes_taken(s.n * s.k, DType::bf16) +
-         workspace_bytes(cpu, Matmul{s, product.a, product.b});
-}
-
 /// With its bias, in fp32. The result is taken from the workspace, and the rest is free again.
-float* multiply(Cpu& cpu, const InFp8<Matmul>& fp8) {
-  const Matmul& product = fp8.args;
+float* widened_product(Cpu& cpu, const Matmul& product) {
   const MatmulShape& s = product.shape;
   const Output result = take(cpu, s.m * s.n, DType::fp32);
   Cpu rest = cpu;
-  const Input a = decoded(rest, product.a, s.m * s.k, fp8.a_format);
+  const Input a = decoded(rest, product.a, s.m * s.k, product.scales.a_format);
   const Input b = decoded(rest, product.b, s.n * s.k, Fp8Format::e4m3);
   run(rest, Matmul{s, a, b, {}, result});
 
   auto* sums = static_cast<float*>(result.data);
-  const float scale = *fp8.a_scale * *fp8.b_scale;
+  const float scale = *product.scales.a * *product.scales.b;
   parallel_for(cpu, s.m, s.n, [&](int64_t row) {
     Run bias{};
     for (int64_t first = 0; first < s.n; first += kRunSize) {
@@ -162,10 +155,10 @@ float* multiply(Cpu& cpu, const InFp8<Matmul>& fp8) {
 }
 
 /// In place. They are then stored as the bf16 values that they have become.
-void round_slopes(const Cpu& cpu, float* slopes, int64_t size) {
+void round_derivatives(const Cpu& cpu, float* derivatives, int64_t size) {
   const Codec& codec = codec_of(Fp8Format::e4m3);
   parallel_for(cpu, ceil_div(size, kShortRun), kShortRun, [&](int64_t index) {
-    float* values = slopes + index * kShortRun;
+    float* values = derivatives + index * kShortRun;
     const int64_t count = std::min(kShortRun, size - index * kShortRun);
     const float scale = scale_for(largest_in(values, count), Fp8Format::e4m3);
     for (int64_t i = 0; i < count; ++i) {
@@ -188,62 +181,63 @@ void run(const Cpu& cpu, const CastToFp8& args) {
                });
 }
 
-int64_t workspace_bytes(const Cpu& cpu, const InFp8<Matmul>& fp8) {
-  return product_bytes(cpu, fp8.args);
+int64_t cpu::fp8::scratch_bytes(const Cpu& cpu, const Matmul& product) {
+  const MatmulShape& s = product.shape;
+  return bytes_taken(s.m * s.n, DType::fp32) + bytes_taken(s.m * s.k, DType::bf16) +
+         bytes_taken(s.n * s.k, DType::bf16) +
+         workspace_bytes(cpu, Matmul{s, product.a, product.b});
 }
 
-void run(const Cpu& cpu, const InFp8<Matmul>& fp8) {
+void cpu::fp8::multiply(const Cpu& cpu, const Matmul& product) {
   Cpu rest = cpu;
-  run(cpu, Convert{{multiply(rest, fp8)}, fp8.args.c, fp8.args.shape.m * fp8.args.shape.n});
+  run(cpu, Convert{{widened_product(rest, product)}, product.c, product.shape.m * product.shape.n});
 }
 
-int64_t slope_bytes(const Cpu& /*cpu*/, const Fp8ActivatedLinear& args) {
-  return 2 * elements_of(args.hidden) * args.activation.parts();
+int64_t workspace_bytes(const Cpu& cpu, const ActivatedLinear& args) {
+  const int64_t hidden = bytes_taken(elements_of(args.rounded), DType::fp32);
+  return fp8::scratch_bytes(cpu, args.product) + (1 + args.activation.parts()) * hidden;
 }
 
-int64_t workspace_bytes(const Cpu& cpu, const Fp8ActivatedLinear& args) {
-  const int64_t hidden = bytes_taken(elements_of(args.hidden), DType::fp32);
-  return product_bytes(cpu, args.product.args) + (1 + args.activation.parts()) * hidden;
-}
-
-void run(const Cpu& cpu, const Fp8ActivatedLinear& args) {
-  const auto [is_gated, f, gate] = args.activation;
-  const int64_t rows = args.hidden.rows;
-  const int64_t width = args.hidden.columns;
+void run(const Cpu& cpu, const ActivatedLinear& args) {
+  const bool is_gated = args.activation.is_gated;
+  const Nonlinearity f = args.activation.f;
+  const GateFunction gate = args.activation.gate;
+  const int64_t rows = args.rounded.rows;
+  const int64_t width = args.rounded.columns;
   Cpu rest = cpu;
-  const Input product{multiply(rest, args.product)};
+  const Input product{widened_product(rest, args.product)};
   const Output hidden = take(rest, rows * width, DType::fp32);
   is_gated ? run(cpu, GluForward{gate, product, hidden, rows, width})
            : run(cpu, Activate{f, product, {}, hidden, rows * width});
-  run(cpu, CastToFp8{as_input(hidden), args.hidden});
-  if (!args.slopes) return;
+  run(cpu, CastToFp8{as_input(hidden), args.rounded});
+  if (!args.saved[0]) return;
 
   const int64_t size = rows * width * args.activation.parts();
-  const Output slopes = take(rest, size, DType::fp32);
+  const Output derivatives = take(rest, size, DType::fp32);
   run(cpu, Fill{hidden, rows * width, 1});
-  is_gated ? run(cpu, GluBackward{gate, product, as_input(hidden), slopes, rows, width})
-           : run(cpu, Activate{f, product, as_input(hidden), slopes, size});
-  round_slopes(cpu, static_cast<float*>(slopes.data), size);
-  run(cpu, Convert{as_input(slopes), {args.slopes, DType::bf16}, size});
+  is_gated ? run(cpu, GluBackward{gate, product, as_input(hidden), derivatives, rows, width})
+           : run(cpu, Activate{f, product, as_input(hidden), derivatives, size});
+  round_derivatives(cpu, static_cast<float*>(derivatives.data), size);
+  run(cpu, Convert{as_input(derivatives), {args.saved[0], DType::bf16}, size});
 }
 
-int64_t workspace_bytes(const Cpu& cpu, const Fp8ActivatedLinearBackward& args) {
-  return product_bytes(cpu, args.product.args) +
-         bytes_taken(elements_of(args.gradient), DType::fp32);
+int64_t workspace_bytes(const Cpu& cpu, const ActivatedLinearBackward& args) {
+  return fp8::scratch_bytes(cpu, args.product) +
+         bytes_taken(elements_of(args.rounded), DType::fp32);
 }
 
-void run(const Cpu& cpu, const Fp8ActivatedLinearBackward& args) {
+void run(const Cpu& cpu, const ActivatedLinearBackward& args) {
   const int parts = args.activation.parts();
-  const int64_t width = args.gradient.columns / parts;
+  const int64_t width = args.rounded.columns / parts;
   Cpu rest = cpu;
-  const float* product = multiply(rest, args.product);
-  auto* gradient = static_cast<float*>(take(rest, elements_of(args.gradient), DType::fp32).data);
-  parallel_for(cpu, int64_t{args.gradient.rows} * parts, width, [&](int64_t part) {
+  const float* product = widened_product(rest, args.product);
+  auto* gradient = static_cast<float*>(take(rest, elements_of(args.rounded), DType::fp32).data);
+  parallel_for(cpu, int64_t{args.rounded.rows} * parts, width, [&](int64_t part) {
     float* values = gradient + part * width;
-    widen({args.slopes, DType::bf16}, part * width, width, values);
+    widen({args.saved[0], DType::bf16}, part * width, width, values);
     cpu::multiply(width, product + part / parts * width, values);
   });
-  run(cpu, CastToFp8{{gradient}, args.gradient});
+  run(cpu, CastToFp8{{gradient}, args.rounded});
 }
 
 }  // namespace hs::kernels

@@ -16,6 +16,7 @@ struct Path {
 };
 
 Path choose_path([[maybe_unused]] const Cpu& cpu, const Matmul& args) {
+  if (args.is_fp8()) return {fp8::scratch_bytes, fp8::multiply};
   if (one_row::can_run(args)) return {one_row::scratch_bytes, one_row::multiply};
   if constexpr (kWithOnednn) {
     if (onednn::can_run(cpu, args)) return {onednn::scratch_bytes, onednn::multiply};

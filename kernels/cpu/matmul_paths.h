@@ -14,6 +14,14 @@ void multiply(const Cpu&, const Matmul&);
 
 }  // namespace one_row
 
+/// FP8 factors, which it widens and then gives to another path.
+namespace fp8 {
+
+int64_t scratch_bytes(const Cpu&, const Matmul&);
+void multiply(const Cpu&, const Matmul&);
+
+}  // namespace fp8
+
 /// Any product, in fp32.
 namespace tiled {
 

@@ -11,7 +11,6 @@
 
 #include "halfstep/error.h"
 #include "kernels/cuda/libraries.h"
-#include "kernels/fp8.h"
 
 namespace hs::kernels {
 namespace {
@@ -55,16 +54,13 @@ cudaDataType_t cuda_type(DType dtype) {
   return dtype == DType::fp16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-/// Its scales are null unless its factors are FP8.
-using Product = InFp8<Matmul>;
-
-cudaDataType_t type_of_a(const Product& p) {
-  if (!p.a_scale) return cuda_type(p.args.a.dtype);
-  return p.a_format == Fp8Format::e4m3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
+cudaDataType_t type_of_a(const Matmul& args) {
+  if (!args.is_fp8()) return cuda_type(args.a.dtype);
+  return args.scales.a_format == Fp8Format::e4m3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
 }
 
-cudaDataType_t type_of_b(const Product& p) {
-  return p.b_scale ? CUDA_R_8F_E4M3 : cuda_type(p.args.b.dtype);
+cudaDataType_t type_of_b(const Matmul& args) {
+  return args.is_fp8() ? CUDA_R_8F_E4M3 : cuda_type(args.b.dtype);
 }
 
 /// The layout of `batches` row-major [rows, columns] matrices, each stored transposed if so marked.
@@ -107,12 +103,12 @@ bool splits_wrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t k) {
 
 class Plan {
  public:
-  Plan(cublasLtHandle_t handle, const Product& product, const Matmul& args)
+  Plan(cublasLtHandle_t handle, const Matmul& args)
       : operation_(make(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy,
                         args.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F)),
-        a_(layout(type_of_a(product), args.shape.batches, args.shape.m, args.shape.k,
+        a_(layout(type_of_a(args), args.shape.batches, args.shape.m, args.shape.k,
                   args.shape.transpose_a)),
-        b_(layout(type_of_b(product), args.shape.batches, args.shape.k, args.shape.n,
+        b_(layout(type_of_b(args), args.shape.batches, args.shape.k, args.shape.n,
                   args.shape.transpose_b)),
         c_(layout(cuda_type(args.c.dtype), args.shape.batches, args.shape.m, args.shape.n)) {
     const auto as_stored = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
@@ -120,21 +116,20 @@ class Plan {
     set(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSB, as_stored(args.shape.transpose_a));
     if (args.bias.data)
       set(operation_.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    if (product.a_scale && args.shape.k <= kLongestFastSum) {
+    if (args.is_fp8() && args.shape.k <= kLongestFastSum) {
       set(operation_.get(), CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     }
-    point_at_bias_and_scales(product);
+    point_at_bias_and_scales(args);
     choose_algorithm(handle, args);
   }
 
   int64_t workspace_bytes() const { return static_cast<int64_t>(choice_.workspaceSize); }
 
-  void run(cublasLtHandle_t handle, const Cuda& cuda, const Product& product) {
-    const Matmul& args = product.args;
+  void run(cublasLtHandle_t handle, const Cuda& cuda, const Matmul& args) {
     const auto [alpha, beta, addend] =
         args.blend.addend.data ? args.blend
                                : Blend{1, args.c.accumulate ? 1.0F : 0.0F, as_input(args.c)};
-    point_at_bias_and_scales(product);
+    point_at_bias_and_scales(args);
     check(cublasLtMatmul(handle, operation_.get(), &alpha, args.b.data, b_.get(), args.a.data,
                          a_.get(), &beta, addend.data, c_.get(), args.c.data, c_.get(),
                          &choice_.algo, cuda.workspace, choice_.workspaceSize, cuda.stream),
@@ -142,12 +137,12 @@ class Plan {
   }
 
  private:
-  void point_at_bias_and_scales(const Product& product) {
-    const void* bias = product.args.bias.data;
+  void point_at_bias_and_scales(const Matmul& args) {
+    const void* bias = args.bias.data;
     if (bias) set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-    if (!product.a_scale) return;
-    set(operation_.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.b_scale);
-    set(operation_.get(), CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.a_scale);
+    if (!args.is_fp8()) return;
+    set(operation_.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, args.scales.b);
+    set(operation_.get(), CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, args.scales.a);
   }
 
   void choose_algorithm(cublasLtHandle_t handle, const Matmul& args) {
@@ -178,8 +173,7 @@ class Plan {
 };
 
 /// Everything about a matmul that its plan depends on.
-auto signature(const Product& product) {
-  const Matmul& args = product.args;
+auto signature(const Matmul& args) {
   const MatmulShape& s = args.shape;
   return std::tuple{s.batches,
                     s.m,
@@ -187,7 +181,7 @@ auto signature(const Product& product) {
                     s.k,
                     s.transpose_a,
                     s.transpose_b,
-                    type_of_a(product),
+                    type_of_a(args),
                     args.c.dtype,
                     args.tf32,
                     args.bias.data != nullptr,
@@ -202,8 +196,8 @@ class Cublas {
  public:
   cublasLtHandle_t handle() const { return handle_.get(); }
 
-  Plan& plan(const Product& product) {
-    return plans_.try_emplace(signature(product), handle(), product, product.args).first->second;
+  Plan& plan(const Matmul& args) {
+    return plans_.try_emplace(signature(args), handle(), args).first->second;
   }
 
  private:
@@ -213,18 +207,12 @@ class Cublas {
 
 std::shared_ptr<Cublas> open_cublas() { return std::make_shared<Cublas>(); }
 
-int64_t workspace_bytes(const Cuda& cuda, const InFp8<Matmul>& product) {
-  return cuda.cublas->plan(product).workspace_bytes();
-}
-
 int64_t workspace_bytes(const Cuda& cuda, const Matmul& args) {
-  return workspace_bytes(cuda, Product{args});
+  return cuda.cublas->plan(args).workspace_bytes();
 }
 
-void run(const Cuda& cuda, const InFp8<Matmul>& product) {
-  cuda.cublas->plan(product).run(cuda.cublas->handle(), cuda, product);
+void run(const Cuda& cuda, const Matmul& args) {
+  cuda.cublas->plan(args).run(cuda.cublas->handle(), cuda, args);
 }
-
-void run(const Cuda& cuda, const Matmul& args) { run(cuda, Product{args}); }
 
 }  // namespace hs::kernels

@@ -1,7 +1,7 @@
 // A warp works out one element of the result.
 #include "kernels/cuda/gate.cuh"
 #include "kernels/cuda/rows.cuh"
-#include "kernels/matrix_vector.h"
+#include "kernels/fused_matmul.h"
 
 namespace hs::kernels {
 
@@ -67,22 +67,43 @@ auto kernel_for(DType dtype) {
   return matrix_vector<WholePacksOf<fp32>, Parts>;
 }
 
-}  // namespace
-
-bool can_run(const Cuda& /*cuda*/, const MatrixVector& args) {
-  const Matmul& product = args.product;
+bool is_one_row(const Matmul& product) {
   const MatmulShape& s = product.shape;
-  return s.batches * s.m == 1 && s.transpose_b && s.n * s.k > 0 &&
+  return s.batches * s.m == 1 && s.transpose_b && s.n * s.k > 0 && !product.is_fp8() &&
          are_whole_packs_of(product.a.dtype, s.k, {product.a, product.b});
 }
 
-void run(const Cuda& cuda, const MatrixVector& args) {
-  const Matmul& product = args.product;
-  const auto blocks =
-      static_cast<unsigned>(ceil_div(product.shape.n / (args.gate ? 2 : 1), kWarps));
-  start(cuda, "matrix times vector",
-        args.gate ? kernel_for<2>(product.a.dtype) : kernel_for<1>(product.a.dtype),
-        {blocks, {kWarp, kWarps}}, product, args.gate.value_or(GateFunction{}));
+Refusal plain_refusal(const Cuda& /*cuda*/, const MatrixVector& args) {
+  return is_one_row(args.product) ? Refusal{} : "";
 }
+
+Refusal gated_refusal(const Cuda& /*cuda*/, const ActivatedLinear& args) {
+  const bool only_gates = args.activation.is_gated && !args.activation.is_masked() &&
+                          !args.is_training && args.product.update.rank == 0;
+  return only_gates && is_one_row(args.product) ? Refusal{} : "";
+}
+
+template <int Parts>
+void start_rows(const Cuda& cuda, const Matmul& product, GateFunction gate) {
+  const auto blocks = static_cast<unsigned>(ceil_div(product.shape.n / Parts, kWarps));
+  start(cuda, "matrix times vector", kernel_for<Parts>(product.a.dtype), {blocks, {kWarp, kWarps}},
+        product, gate);
+}
+
+void run_plain(const Cuda& cuda, const MatrixVector& args) {
+  start_rows<1>(cuda, args.product, {});
+}
+
+void run_gated(const Cuda& cuda, const ActivatedLinear& args) {
+  start_rows<2>(cuda, args.product, args.activation.gate);
+}
+
+constexpr const char* kName = "a warp for each result";
+
+}  // namespace
+
+const Kernel<MatrixVector> cuda::kMatrixVector{kName, Generation::any, plain_refusal, {run_plain}};
+const Kernel<ActivatedLinear> cuda::kGatedMatrixVector{
+    kName, Generation::any, gated_refusal, {run_gated}};
 
 }  // namespace hs::kernels

@@ -1,131 +1,108 @@
-#include "kernels/cuda/dropout.cuh"
-#include "kernels/cuda/nonlinearities.cuh"
-#include "kernels/fused_matmul.h"
-#include "kernels/hopper/ping_pong.cuh"
+// The matmuls on either side of an MLP's activation.
+#include "kernels/hopper/activation_epilogue.cuh"
+#include "kernels/hopper/fp8_activation_epilogue.cuh"
 
-namespace hs::kernels {
-
-using namespace cuda;
-using namespace hopper;
-
+namespace hs::kernels::hopper {
 namespace {
 
-template <DType Type, class F>
-struct Forward : EpilogueOf<ActivatedLinear, Sum::along> {
-  __device__ Forward(const Args& given, const Pieces& pieces, Corner at)
-      : EpilogueOf{given, pieces, at}, biases{given.product.bias.data, pieces.n, at.column} {}
+using enum Fp8Format;
+using enum Pass;
 
-  __device__ void finish(PieceSums& sums, Tile& scratch) const {
-    biases.add_to<Type>(sums);
-#pragma unroll
-    for (int across = 0; across < 2; ++across) {
-      const EpiloguePacks products{narrow<Type>(sums, across), scratch};
-      const TilePacks place = packs(across);
-      args.dropout_key ? activate<true>(products, place) : activate<false>(products, place);
-    }
-  }
-
-  /// Wholly unrolled, this would be more code than the instruction cache holds.
-  template <bool Drops>
-  __device__ void activate(const EpiloguePacks& products, const TilePacks& place) const {
-    const DropoutMask mask{Drops ? args.dropout_key : nullptr, args.dropout};
-#pragma unroll 2
-    for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
-      Pack values = widen<Type>(products[i]);
-      Pack slopes;
-#pragma unroll
-      for (int j = 0; j < kPack; ++j) {
-        const Tangent tangent = F::at(values[j]);
-        values[j] = tangent.value;
-        slopes[j] = tangent.slope;
-      }
-      if constexpr (Drops) {
-        const Pack kept = mask_at(mask, WholePacks::start(place.index(i)));
-        values = values * kept;
-        slopes = slopes * kept;
-      }
-      place.store(args.product.c.data, i, narrow<Type>(values));
-      if (args.slope.data) place.store(args.slope.data, i, narrow<Type>(slopes));
-    }
-  }
-
-  Biases biases;
-};
-
-/// It rounds as multiplying in fp32 does, in a seventh of the instructions.
-template <DType Type>
-__device__ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
-  uint32_t product = 0;
-  // NOLINTNEXTLINE(bugprone-branch-clone): it does not read the instructions
-  if constexpr (Type == DType::bf16) {
-    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
-  } else {
-    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
-  }
-  return product;
+/// Returns `choose(F{})` for the function that `f` names.
+template <class Choose>
+auto for_function(Nonlinearity f, const Choose& choose) {
+  if (f == Nonlinearity::relu) return choose(cuda::Relu{});
+  return f == Nonlinearity::gelu ? choose(cuda::Gelu{}) : choose(cuda::GeluTanh{});
 }
 
-template <DType Type>
-struct Backward : EpilogueOf<ActivatedLinearBackward, Sum::down> {
-  __device__ Backward(const Args& given, const Pieces& pieces, Corner at)
-      : EpilogueOf{given, pieces, at} {
-    fetch_slopes(0);
-    prefetch_place(args.slope.data, result, corner);
-  }
-
-  __device__ void finish(const PieceSums& sums, Tile& scratch) {
-    fetch_slopes(1);
-#pragma unroll
-    for (int across = 0; across < 2; ++across) {
-      const EpiloguePacks products{narrow<Type>(sums, across), scratch};
-#pragma unroll
-      for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
-        const uint4 a = products[i];
-        const uint4 b = slopes[across][i];
-        packs(across).store(args.product.c.data, i,
-                            {multiply_pairs<Type>(a.x, b.x), multiply_pairs<Type>(a.y, b.y),
-                             multiply_pairs<Type>(a.z, b.z), multiply_pairs<Type>(a.w, b.w)});
-      }
+auto forward_kernel(const ActivatedLinear& args) {
+  const HiddenActivation& activation = args.activation;
+  return for_type_of<forward>(args.product, [&]<auto Type>() {
+    constexpr DType kHalf = kHalfOf<Type>;
+    if (activation.is_gated) {
+      return activation.is_masked() ? linear_then<Type, ActivatedLinear, Gate<kHalf, true>>()
+                                    : linear_then<Type, ActivatedLinear, Gate<kHalf, false>>();
     }
-  }
+    return for_function(activation.f, []<class F>(F) {
+      return linear_then<Type, ActivatedLinear, Activate<kHalfOf<Type>, F>>();
+    });
+  });
+}
 
-  __device__ void fetch_slopes(int across) {
-#pragma unroll
-    for (int i = 0; i < EpiloguePacks::kPacks; ++i)
-      slopes[across][i] = packs(across).fetch(args.slope.data, i);
-  }
+auto rounding_forward_kernel(const HiddenActivation& activation) {
+  if (activation.is_gated) return linear_then<e4m3, RoundedActivation, GateToFp8>();
+  return for_function(activation.f, []<class F>(F) {
+    return linear_then<e4m3, RoundedActivation, ActivateToFp8<F>>();
+  });
+}
 
-  uint4 slopes[2][EpiloguePacks::kPacks];
-};
+template <auto Type, class Part>
+auto gradient_then() {
+  return ping_pong<Type, backward, ActivatedLinearBackward, Scale<Type>, Part>;
+}
 
-template <DType Type>
-auto forward_kernel(Nonlinearity f) {
-  if (f == Nonlinearity::relu) return ping_pong<Type, Forward<Type, Relu>>;
-  if (f == Nonlinearity::gelu) return ping_pong<Type, Forward<Type, Gelu>>;
-  return ping_pong<Type, Forward<Type, GeluTanh>>;
+auto backward_kernel(const ActivatedLinearBackward& args) {
+  return for_type_of<backward>(args.product, [&]<auto Type>() {
+    constexpr DType kHalf = kHalfOf<Type>;
+    if (!args.activation.is_gated) return gradient_then<Type, ActivateBackward<kHalf>>();
+    return args.activation.is_masked() ? gradient_then<Type, GateBackward<kHalf, true>>()
+                                       : gradient_then<Type, GateBackward<kHalf, false>>();
+  });
+}
+
+auto rounding_backward_kernel(const HiddenActivation& activation) {
+  return activation.is_gated ? ping_pong<e5m2, backward, RoundedActivation, BackwardToFp8<2>>
+                             : ping_pong<e5m2, backward, RoundedActivation, BackwardToFp8<1>>;
+}
+
+template <class Args>
+RoundedActivation rounding(const Args& args) {
+  const auto* derivatives = static_cast<const DerivativeTile*>(args.saved[0]);
+  return {
+      args.product, args.activation.gate, const_cast<DerivativeTile*>(derivatives), {args.rounded}};
+}
+
+template <class Args>
+int64_t survey_bytes(const Cuda& /*cuda*/, const Args& args) {
+  return args.rounded.scale ? sizeof(Survey) : 0;
+}
+
+Refusal forward_refusal(const Cuda& /*cuda*/, const ActivatedLinear& args) {
+  const MatmulShape& s = args.product.shape;
+  // For generation a tile of 128 rows would be nearly empty.
+  if (s.m == 1 && !args.is_training && !args.product.is_fp8()) return "";
+  if (Refusal refusal = ping_pong_refusal(args.product)) return refusal;
+  return s.n % (args.activation.parts() * kPack) == 0 ? Refusal{} : kNeedsWholePacks;
+}
+
+Refusal backward_refusal(const Cuda& /*cuda*/, const ActivatedLinearBackward& args) {
+  return ping_pong_refusal(args.product);
+}
+
+void run_forward(const Cuda& cuda, const ActivatedLinear& args) {
+  constexpr const char* kName = "activated linear";
+  Mainloop mainloop{args.product, forward};
+  if (args.activation.is_gated) mainloop.pair_halves();
+  if (!args.rounded.scale)
+    return start_ping_pong(cuda, kName, forward_kernel(args), mainloop, args);
+  start_with_fp8_result(cuda, kName, rounding_forward_kernel(args.activation), mainloop,
+                        rounding(args));
+}
+
+void run_backward(const Cuda& cuda, const ActivatedLinearBackward& args) {
+  constexpr const char* kName = "activated linear backward";
+  const Mainloop mainloop{args.product, backward};
+  if (!args.rounded.scale)
+    return start_ping_pong(cuda, kName, backward_kernel(args), mainloop, args);
+  start_with_fp8_result(cuda, kName, rounding_backward_kernel(args.activation), mainloop,
+                        rounding(args));
 }
 
 }  // namespace
 
-bool can_run(const Cuda& cuda, const ActivatedLinear& args) {
-  return is_plain_linear(cuda, args.product);
-}
+const Kernel<ActivatedLinear> kActivatedLinear{
+    "wgmma", Generation::hopper, forward_refusal, {run_forward, survey_bytes}};
+const Kernel<ActivatedLinearBackward> kActivatedLinearBackward{
+    "wgmma", Generation::hopper, backward_refusal, {run_backward, survey_bytes}};
 
-bool can_run(const Cuda& cuda, const ActivatedLinearBackward& args) {
-  return overwrites_halves(cuda, args.product) && !args.product.shape.transpose_b;
-}
-
-void run(const Cuda& cuda, const ActivatedLinear& args) {
-  using enum DType;
-  start_ping_pong(
-      cuda, "activated linear",
-      args.product.a.dtype == bf16 ? forward_kernel<bf16>(args.f) : forward_kernel<fp16>(args.f),
-      PingPongProduct{args.product}, args);
-}
-
-void run(const Cuda& cuda, const ActivatedLinearBackward& args) {
-  start_ping_pong(cuda, "activated linear backward", ping_pong_for<Backward>(args.product.a.dtype),
-                  PingPongProduct{args.product}, args);
-}
-
-}  // namespace hs::kernels
+}  // namespace hs::kernels::hopper

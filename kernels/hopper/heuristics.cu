@@ -2,7 +2,7 @@
 // shapes and the number of multiprocessors.
 #include <algorithm>
 
-#include "kernels/hopper/gathered_gradients.cuh"
+#include "kernels/hopper/grouped_gemm.cuh"
 
 namespace hs::kernels {
 
@@ -14,9 +14,9 @@ namespace {
 constexpr double kMostNarrowFlops = 30e9;
 
 /// The share of the GPU that these layers fill.
-double waves(const Cuda& cuda, const GatheredGradients& args) {
+double waves(const Cuda& cuda, const GroupedGemm& args) {
   int blocks = 0;
-  for (const LayerGradients& layer : args.layers) blocks += pieces_of<Narrow>(layer).count();
+  for (const LayerGradients& layer : args.layers) blocks += tiles_of<Narrow>(layer).count();
   return blocks / (2.0 * cuda.multiprocessors);
 }
 
@@ -24,26 +24,22 @@ bool is_deep(const LayerGradients& layer) { return layer.product.shape.k > 1024;
 
 /// Whether wide blocks are at least nine tenths full.
 bool suits_wide_blocks(const LayerGradients& layer) {
-  const Pieces pieces = pieces_of<Wide>(layer);
-  const int64_t covered = int64_t{pieces.count()} * pieces.size.row * pieces.size.column;
-  return is_deep(layer) && 10 * int64_t{pieces.m} * pieces.n >= 9 * covered;
+  const TileScheduler tiles = tiles_of<Wide>(layer);
+  const int64_t covered = int64_t{tiles.count()} * tiles.size.row * tiles.size.column;
+  return is_deep(layer) && 10 * int64_t{tiles.m} * tiles.n >= 9 * covered;
 }
 
-}  // namespace
-
-bool hopper::suit_wide_blocks(const GatheredGradients& args) {
-  return std::ranges::all_of(args.layers, suits_wide_blocks);
-}
-
-bool can_run(const Cuda& cuda, const LayerGradients& args) {
+/// It leaves out layers so large that cuBLASLt is at its best on them.
+Refusal refusal(const Cuda& cuda, const LayerGradients& args) {
   const Matmul& product = args.product;
-  return can_pipeline(cuda, product) && product.shape.transpose_a && !product.shape.transpose_b &&
-         product.c.dtype == DType::fp32 &&
-         (describe(product).flops < kMostNarrowFlops ||
-          (suits_wide_blocks(args) && waves(cuda, {{args}}) <= 1));
+  const bool takes = can_pipeline(product) && product.shape.transpose_a &&
+                     !product.shape.transpose_b && product.c.dtype == DType::fp32 &&
+                     (describe(product).flops < kMostNarrowFlops ||
+                      (suits_wide_blocks(args) && waves(cuda, {{args}}) <= 1));
+  return takes ? Refusal{} : "";
 }
 
-bool has_room(const Cuda& cuda, const GatheredGradients& args, const LayerGradients& next) {
+bool has_room(const Cuda& cuda, const GroupedGemm& args, const LayerGradients& next) {
   if (args.layers.empty()) return true;
   if (args.layers.size() >= kMostLayers || args.layers[0].product.a.dtype != next.product.a.dtype) {
     return false;
@@ -52,7 +48,7 @@ bool has_room(const Cuda& cuda, const GatheredGradients& args, const LayerGradie
   return !is_deep(next) || waves(cuda, args) + waves(cuda, {{next}}) <= 1;
 }
 
-bool is_faster(const Cuda& cuda, const GatheredGradients& args) {
+bool is_faster(const Cuda& cuda, const GroupedGemm& args) {
   // Both sides in microseconds. cuBLASLt's rate grows with the multiprocessors, since it splits the
   // sums among them. Ours takes as long as its longest sum, a stage at a time.
   constexpr double kLibraryLaunches = 7;
@@ -71,5 +67,14 @@ bool is_faster(const Cuda& cuda, const GatheredGradients& args) {
   }
   return longest < library;
 }
+
+}  // namespace
+
+bool hopper::suit_wide_blocks(const GroupedGemm& args) {
+  return std::ranges::all_of(args.layers, suits_wide_blocks);
+}
+
+const GroupedGemmKernel hopper::kGroupedGemm{
+    "gathered, on wgmma", Generation::hopper, refusal, has_room, is_faster, {run_grouped_gemm}};
 
 }  // namespace hs::kernels

@@ -4,11 +4,11 @@
 //
 // If a logit is so far above its target's that the range would not do, the epilogue notes by how
 // much, and a second launch of the matmul makes up for it. Otherwise that launch returns at once.
+#include "kernels/cuda/nonlinearities.cuh"
 #include "kernels/cuda/report.cuh"
 #include "kernels/cuda/rows.cuh"
-#include "kernels/fused_matmul.h"
+#include "kernels/hopper/epilogue.cuh"
 #include "kernels/hopper/fp8_tile.cuh"
-#include "kernels/hopper/ping_pong.cuh"
 
 namespace hs::kernels {
 
@@ -29,7 +29,7 @@ struct Problem {
   /// For each row, to base 2: the target's logit, and how far the largest is above it if too far.
   float* target_logits;
   int32_t* excess;
-  /// [pieces across, rows]: the sums of the exponentials, without the target's.
+  /// [tiles across, rows]: the sums of the exponentials, without the target's.
   float* sums;
   bool is_second_launch;
 };
@@ -41,7 +41,7 @@ __device__ bool is_class(const LinearLoss& loss, int32_t target) {
 /// Of the packs at two places in the factors, without their scales.
 template <auto Type>
 __device__ float dot_packs(const Matmul& product, int64_t in_a, int64_t in_b) {
-  if constexpr (std::is_same_v<decltype(Type), DType>) {
+  if constexpr (!kIsFp8<Type>) {
     return total(load<WholePacksOf<Type>>(product.a, in_a, kPack) *
                  load<WholePacksOf<Type>>(product.b, in_b, kPack));
   } else {
@@ -58,8 +58,7 @@ __device__ float dot_packs(const Matmul& product, int64_t in_a, int64_t in_b) {
 
 /// A warp takes a row. Where there is no target, an infinite logit makes all its exponentials 0.
 template <auto Type>
-__global__ void __launch_bounds__(kRowsOfABlock* kWarp)
-    find_target_logits(Problem p, const float* a_scale, const float* b_scale) {
+__global__ void __launch_bounds__(kRowsOfABlock* kWarp) find_target_logits(Problem p) {
   await_earlier_kernels();
   const Matmul& product = p.loss.product;
   const Row row{blockIdx.x, product.shape.m, product.shape.k};
@@ -71,7 +70,7 @@ __global__ void __launch_bounds__(kRowsOfABlock* kWarp)
     row.for_each_pack([&](int64_t column, int) {
       logit += dot_packs<Type>(product, row.offset + column, target * row.width + column);
     });
-    logit = warp_reduce(logit, Add{}) * (a_scale ? *a_scale * *b_scale : 1);
+    logit = warp_reduce(logit, Add{}) * (kIsFp8<Type> ? *product.scales.a * *product.scales.b : 1);
   }
   if (!row.leads()) return;
   p.target_logits[row.index] = logit * kLog2E;
@@ -79,48 +78,49 @@ __global__ void __launch_bounds__(kRowsOfABlock* kWarp)
   if (row.index == 0) *p.has_excess = 0;
 }
 
-struct Exponentiated : EpilogueOf<Problem, Sum::along> {
-  __device__ Exponentiated(const Args& given, const Pieces& pieces, Corner at)
-      : EpilogueOf{given, pieces, at} {
+struct Exponentiate {
+  __device__ Exponentiate(const Problem& given, const OutputTile& tile)
+      : args(given), corner(tile.corner), rows(tile.rows_of_result()) {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      const int row = min(row_of(side), result.m - 1);
+      const int row = min(row_of(side), rows - 1);
       targets[side] = args.loss.targets[row];
       shifts[side] = args.target_logits[row];
       if (args.is_second_launch) shifts[side] += static_cast<float>(args.excess[row]);
     }
   }
 
-  __device__ int row_of(int side) const { return corner.row + PieceSums::row(side); }
+  __device__ int row_of(int side) const { return corner.row + Accumulator::row(side); }
 
-  /// Takes the targets and the padding out of the logits. Most pieces have neither.
-  __device__ void hide(PieceSums& logits) const {
+  /// Takes the targets and the padding out of the logits. Most tiles have neither.
+  __device__ void hide(Accumulator& logits) const {
     const int classes = static_cast<int>(args.loss.classes) - corner.column;
     const auto place_of = [&](int side) {
       return static_cast<unsigned>(targets[side]) - corner.column;
     };
-    if (classes >= kPieceColumns && min(place_of(0), place_of(1)) >= kPieceColumns) return;
+    if (classes >= kBlockColumns && min(place_of(0), place_of(1)) >= kBlockColumns) return;
 #pragma unroll
-    for (int i = 0; i < PieceSums::kSize; ++i) {
-      const int column = PieceSums::column(i);
-      if (column >= classes || static_cast<unsigned>(column) == place_of(PieceSums::side(i)))
+    for (int i = 0; i < Accumulator::kSize; ++i) {
+      const int column = Accumulator::column(i);
+      if (column >= classes || static_cast<unsigned>(column) == place_of(Accumulator::side(i)))
         logits[i] = -INFINITY;
     }
   }
 
   /// Over the left or the right 64 columns.
-  __device__ void note_excess(const PieceSums& logits, int across, int side) const {
+  __device__ void note_excess(const Accumulator& logits, int across, int side) const {
     float highest = -INFINITY;
 #pragma unroll
     for (int i = 0; i < kTile / 2; ++i) {
-      if (PieceSums::side(i) == side) highest = fmaxf(highest, logits[across * kTile / 2 + i]);
+      if (Accumulator::side(i) == side) highest = fmaxf(highest, logits[across * kTile / 2 + i]);
     }
-    if (args.is_second_launch || row_of(side) >= result.m) return;
+    if (args.is_second_launch || row_of(side) >= rows) return;
     atomicMax(args.excess + row_of(side), __float2int_ru(fmaf(highest, kLog2E, -shifts[side])));
     *args.has_excess = 1;
   }
 
-  __device__ void finish(PieceSums& logits, Tile& scratch) const {
+  __device__ void apply(Accumulator& logits, const Problem& /*args*/,
+                        const OutputTile& tile) const {
     hide(logits);
     float sums[2]{};
 #pragma unroll
@@ -129,7 +129,7 @@ struct Exponentiated : EpilogueOf<Problem, Sum::along> {
       float parts[2]{};
 #pragma unroll
       for (int i = 0; i < kTile / 2; ++i) {
-        const int side = PieceSums::side(i);
+        const int side = Accumulator::side(i);
         exponentials[i] = fast_exp2(fmaf(logits[across * kTile / 2 + i], kLog2E, -shifts[side]));
         parts[side] += exponentials[i];
       }
@@ -140,24 +140,27 @@ struct Exponentiated : EpilogueOf<Problem, Sum::along> {
         if (parts[side] > kLargestSum) note_excess(logits, across, side);
         sums[side] += parts[side];
       }
-      packs(across).store(args.loss.product.c.data, halves, scratch);
+      TilePacks{tile, across}.store(args.loss.product.c.data, halves, tile.scratch);
     }
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       const float sum = sum_of_row(sums[side]);
-      if (threadIdx.x % 4 == 0 && row_of(side) < result.m) {
-        args.sums[int64_t{corner.column / kPieceColumns} * result.m + row_of(side)] = sum;
+      if (threadIdx.x % 4 == 0 && row_of(side) < rows) {
+        args.sums[int64_t{corner.column / kBlockColumns} * rows + row_of(side)] = sum;
       }
     }
   }
 
+  const Problem& args;
+  Corner corner;
+  int rows;
   // Of the thread's two rows.
   int32_t targets[2];
   float shifts[2];
 };
 
 /// A block has its rows along threadIdx.x. It also writes the targets' elements of c.
-__global__ void __launch_bounds__(kRowsOfABlock* kSummers) finish_rows(Problem p, int pieces) {
+__global__ void __launch_bounds__(kRowsOfABlock* kSummers) finish_rows(Problem p, int tiles) {
   __shared__ float partials[kSummers][kRowsOfABlock];
   await_earlier_kernels();
   const LinearLoss& loss = p.loss;
@@ -165,8 +168,8 @@ __global__ void __launch_bounds__(kRowsOfABlock* kSummers) finish_rows(Problem p
   const int64_t row = int64_t{blockIdx.x} * kRowsOfABlock + threadIdx.x;
   float others = 0;
 #pragma unroll 4
-  for (int64_t piece = threadIdx.y; piece < (row < rows ? pieces : 0); piece += kSummers) {
-    others += p.sums[piece * rows + row];
+  for (int64_t tile = threadIdx.y; tile < (row < rows ? tiles : 0); tile += kSummers) {
+    others += p.sums[tile * rows + row];
   }
   partials[threadIdx.y][threadIdx.x] = others;
   __syncthreads();
@@ -190,46 +193,42 @@ __global__ void __launch_bounds__(kRowsOfABlock* kSummers) finish_rows(Problem p
 }
 
 template <auto Type>
-void start_loss(const Cuda& cuda, const LinearLoss& args, PingPongProduct product) {
+void start_loss(const Cuda& cuda, const LinearLoss& args) {
+  const auto kernel = ping_pong<Type, Pass::forward, Problem, Scale<Type>, Exponentiate>;
+  Mainloop mainloop{args.product};
   const int64_t rows = args.product.shape.m;
   auto* sums = reinterpret_cast<float*>(cuda.workspace);
-  float* target_logits = sums + rows * product.pieces.across;
+  float* target_logits = sums + rows * mainloop.tiles.across;
   auto* excess = reinterpret_cast<int32_t*>(target_logits + rows);
   Problem problem{args, excess + rows, target_logits, excess, sums, false};
   const auto blocks = static_cast<unsigned>(ceil_div(rows, kRowsOfABlock));
 
-  start(cuda, "target logits", find_target_logits<Type>, {blocks, {kWarp, kRowsOfABlock}}, problem,
-        product.scales[0], product.scales[1]);
-  start_ping_pong(cuda, "linear loss", ping_pong<Type, Exponentiated>, product, problem);
-  product.is_wanted = problem.has_excess;
+  start(cuda, "target logits", find_target_logits<Type>, {blocks, {kWarp, kRowsOfABlock}}, problem);
+  start_ping_pong(cuda, "linear loss", kernel, mainloop, problem);
+  mainloop.is_wanted = problem.has_excess;
   problem.is_second_launch = true;
-  start_ping_pong(cuda, "linear loss again", ping_pong<Type, Exponentiated>, product, problem);
+  start_ping_pong(cuda, "linear loss again", kernel, mainloop, problem);
   start(cuda, "row losses", finish_rows, {blocks, {kRowsOfABlock, kSummers}}, problem,
-        product.pieces.across);
+        mainloop.tiles.across);
+}
+
+Refusal refusal(const Cuda& /*cuda*/, const LinearLoss& args) {
+  if (args.product.a.dtype != kType || args.product.bias.data) return "";
+  return ping_pong_refusal(args.product);
+}
+
+int64_t scratch_bytes(const Cuda& /*cuda*/, const LinearLoss& args) {
+  const MatmulShape& s = args.product.shape;
+  return 4 * (1 + s.m * (2 + ceil_div(s.n, kBlockColumns)));
+}
+
+void run_loss(const Cuda& cuda, const LinearLoss& args) {
+  args.product.is_fp8() ? start_loss<Fp8Format::e4m3>(cuda, args) : start_loss<kType>(cuda, args);
 }
 
 }  // namespace
 
-bool can_run(const Cuda& cuda, const LinearLoss& args) {
-  return is_plain_linear(cuda, args.product) && args.product.a.dtype == kType &&
-         !args.product.bias.data;
-}
-
-int64_t workspace_bytes(const Cuda& /*cuda*/, const LinearLoss& args) {
-  const MatmulShape& s = args.product.shape;
-  return 4 * (1 + s.m * (2 + ceil_div(s.n, kPieceColumns)));
-}
-
-int64_t workspace_bytes(const Cuda& cuda, const InFp8<LinearLoss>& fp8) {
-  return workspace_bytes(cuda, fp8.args);
-}
-
-void run(const Cuda& cuda, const LinearLoss& args) {
-  start_loss<kType>(cuda, args, PingPongProduct{args.product});
-}
-
-void run(const Cuda& cuda, const InFp8<LinearLoss>& fp8) {
-  start_loss<Fp8Format::e4m3>(cuda, fp8.args, {fp8.args.product, fp8});
-}
+const Kernel<LinearLoss> hopper::kLinearLoss{
+    "inside the matmul", Generation::hopper, refusal, {run_loss, scratch_bytes}};
 
 }  // namespace hs::kernels

@@ -1,5 +1,5 @@
-// The main loop of a matmul. One warp keeps TMA filling a ring of stages, each 64 terms
-// deep, and the other warpgroups multiply what arrives.
+// The main loop of a matmul. A producer keeps TMA filling a ring of stages, each 64 terms deep,
+// and the consumers multiply what arrives.
 #pragma once
 
 #include "kernels/hopper/tensor_cores.cuh"
@@ -18,12 +18,12 @@ struct Factors {
 
 /// Whether the pipeline can read the factors of `product`, and whole packs of its result be
 /// written.
-inline bool can_pipeline(const Cuda& cuda, const Matmul& product) {
+inline bool can_pipeline(const Matmul& product) {
   const MatmulShape& s = product.shape;
   const auto mappable = [](const void* data, int64_t rows, int64_t columns, bool transposed) {
     return transposed ? can_map(data, columns, rows) : can_map(data, rows, columns);
   };
-  return cuda.is_hopper && is_half(product.a.dtype) && s.batches == 1 && s.m * s.n * s.k > 0 &&
+  return is_half(product.a.dtype) && s.batches == 1 && s.m * s.n * s.k > 0 &&
          mappable(product.a.data, s.m, s.k, s.transpose_a) &&
          mappable(product.b.data, s.k, s.n, s.transpose_b) && can_map(product.c.data, s.m, s.n);
 }
@@ -35,28 +35,28 @@ inline Factors map_factors(const Matmul& product) {
       s.transpose_b ? map_tiles(product.b.data, s.n, s.k) : map_tiles(product.b.data, s.k, s.n)};
 }
 
-/// Where a piece of the result begins.
+/// Where a tile of the result begins.
 struct Corner {
   int row;
   int column;
 };
 
-/// Cuts a result into pieces. Those in work together lie side by side, so that they write long runs
+/// Cuts a result into tiles. Those in work together lie side by side, so that they write long runs
 /// of memory. They go down a band of columns, whose part of the second factor stays in the L2
 /// cache.
-struct Pieces {
-  Pieces() = default;
-  Pieces(const MatmulShape& s, int piece_rows, int piece_columns)
+struct TileScheduler {
+  TileScheduler() = default;
+  TileScheduler(const MatmulShape& s, int tile_rows, int tile_columns)
       : m(static_cast<int>(s.m)),
         n(static_cast<int>(s.n)),
         depth(static_cast<int>(ceil_div(s.k, kTile))),
-        size{piece_rows, piece_columns},
-        down(static_cast<int>(ceil_div(s.m, piece_rows))),
-        across(static_cast<int>(ceil_div(s.n, piece_columns))) {
+        size{tile_rows, tile_columns},
+        down(static_cast<int>(ceil_div(s.m, tile_rows))),
+        across(static_cast<int>(ceil_div(s.n, tile_columns))) {
     constexpr int64_t kBandBytes = 10 << 20;
     constexpr int64_t kNarrowestBand = 8;
-    const int64_t piece_bytes = 2 * s.k * std::max(piece_columns, 2 * kTile);
-    const int64_t bands = ceil_div(across, std::max(kBandBytes / piece_bytes, kNarrowestBand));
+    const int64_t tile_bytes = 2 * s.k * std::max(tile_columns, 2 * kTile);
+    const int64_t bands = ceil_div(across, std::max(kBandBytes / tile_bytes, kNarrowestBand));
     band = static_cast<int>(ceil_div(across, bands));
   }
 
@@ -75,7 +75,7 @@ struct Pieces {
   Corner size{};
   int down = 0;
   int across = 0;
-  int band = 0;  // in pieces
+  int band = 0;  // in tiles
 };
 
 /// For blocks of 128 x Columns. `ClusterSize` blocks, one above the other, form a cluster; each
@@ -101,13 +101,13 @@ struct Ring {
 };
 
 /// Each thread has one, and counts the stages that it has been through.
-template <class Ring, Sum A, Sum B>
+template <class Ring, Major A>
 class Pipeline {
  public:
   /// For stages that are read by `warpgroups`. The whole block must call it, and it returns once
   /// earlier kernels are done.
   __device__ Pipeline(const Factors& factors, Ring& ring, Ring::Barriers& barriers, int warpgroups)
-      : factors_(factors), ring_(ring), barriers_(barriers) {
+      : ring_(ring), barriers_(barriers) {
     if (threadIdx.x == 0) {
       prefetch(factors.a);
       prefetch(factors.b);
@@ -120,9 +120,11 @@ class Pipeline {
   }
 
   /// The factors of the block at `corner`.
-  __device__ void load(Corner corner, int depth) {
+  template <Major B, int Unroll = 4>
+  __device__ void load(const Factors& factors, Corner corner, int depth) {
     constexpr int kShare = Ring::kColumns / kTile / Ring::kClusterSize;
     const int first = static_cast<int>(blockIdx.x % Ring::kClusterSize) * kShare;
+#pragma unroll Unroll
     for (int k = 0; k < depth * kTile; k += kTile, advance()) {
       auto& stage = ring_.stages[slot_];
       Barrier& filled = barriers_.filled[slot_];
@@ -131,19 +133,19 @@ class Pipeline {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const Corner at = place<A>(corner.row + i * kTile, k);
-        load_tile(stage.a[i], filled, factors_.a, at.row, at.column);
+        load_tile(stage.a[i], filled, factors.a, at.row, at.column);
       }
 #pragma unroll
       for (int i = 0; i < kShare; ++i) {
-        const Corner at = place<B>(corner.column + (first + i) * factors_.tile_step, k);
-        load_tile<Ring::kClusterSize>(stage.b[first + i], filled, factors_.b, at.row, at.column);
+        const Corner at = place<B>(corner.column + (first + i) * factors.tile_step, k);
+        load_tile<Ring::kClusterSize>(stage.b[first + i], filled, factors.b, at.row, at.column);
       }
     }
   }
 
   /// Calls `products(a, b, step)` for each 16 terms of the next `depth` stages, at least one, where
   /// `a` is a stage's two tiles and `b` is located. The last products are left running.
-  template <class Products>
+  template <Major B, class Products>
   __device__ void multiply(int depth, const Products& products) {
     running_ = -1;
 #pragma unroll 1
@@ -180,9 +182,9 @@ class Pipeline {
     ++phase_;
   }
 
-  template <Sum Direction>
+  template <Major Layout>
   __device__ static Corner place(int at, int k) {
-    return Direction == Sum::along ? Corner{at, k} : Corner{k, at};
+    return Layout == Major::k ? Corner{at, k} : Corner{k, at};
   }
 
   __device__ void release() {
@@ -192,7 +194,6 @@ class Pipeline {
     Ring::kClusterSize > 1 ? emptied.arrive_in_block(lane) : emptied.arrive();
   }
 
-  const Factors& factors_;
   Ring& ring_;
   Ring::Barriers& barriers_;
   int slot_ = 0;

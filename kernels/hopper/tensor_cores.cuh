@@ -43,17 +43,17 @@ __device__ inline void store_pack(void* to, uint4 pack) {
       : "memory");
 }
 
-/// Whether a product sums along the rows of a factor's tiles, or down their columns.
-enum class Sum : uint8_t { along, down };
+/// The axis that is contiguous in a factor: the one that is summed, or the other.
+enum class Major : uint8_t { k, mn };
 
 /// How the tensor cores find the `step`-th 16 terms in consecutive tiles.
-template <Sum Direction>
+template <Major Layout>
 __device__ uint64_t locate(const Tile* tiles, int step) {
   constexpr uint64_t kNextTile = sizeof(Tile) / 16;
   constexpr uint64_t kEightRows = 8 * 8;
   constexpr uint64_t kSwizzled = 1;
   const uint32_t first = shared_address(tiles) / 16 % (1U << 14);
-  const int packs = Direction == Sum::along ? 2 : kDepth * 8;
+  const int packs = Layout == Major::k ? 2 : kDepth * 8;
   return (kSwizzled << 62 | kEightRows << 32) | (first + uint32_t{kNextTile << 16} + step * packs);
 }
 
@@ -79,10 +79,10 @@ __device__ uint64_t locate(const Tile* tiles, int step) {
     HS_WGMMA_OF(".f32.f16.f16 ", __VA_ARGS__);       \
   }
 #define HS_FACTORS "l"(a), "l"(b), "r"(int{adds}), "n"(static_cast<int>(A)), "n"(static_cast<int>(B))
-#define HS_HELD_FACTORS "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]), "l"(locate<Sum::down>(b, step))
+#define HS_HELD_FACTORS "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]), "l"(locate<Major::mn>(b, step))
 
 /// Starts d += a b, or d = a b, over 16 terms of factors that `locate` has found.
-template <DType Type, Sum A, Sum B, int Columns>
+template <DType Type, Major A, Major B, int Columns>
 __device__ void multiply_step(Fragment<Columns>& d, uint64_t a, uint64_t b, bool adds = true) {
   if constexpr (Columns == 8) {
     HS_WGMMA("m64n8k16", "%6", "{%0,%1,%2,%3}, %4, %5, adds, 1, 1, %7, %8;", : HS_SUMS_4(0) : HS_FACTORS)
@@ -101,9 +101,9 @@ __device__ void multiply_step(Fragment<Columns>& d, uint64_t a, uint64_t b, bool
 }
 
 /// The same over 32 terms of FP8, in tiles whose rows then hold 128. `b` is e4m3.
-template <Fp8Format Format, Sum A, Sum B>
+template <Fp8Format Format, Major A, Major B>
 __device__ void multiply_step(Fragment<128>& d, uint64_t a, uint64_t b) {
-  static_assert(A == Sum::along && B == Sum::along);
+  static_assert(A == Major::k && B == Major::k);
   if constexpr (Format == Fp8Format::e4m3) {
     HS_WGMMA_OF(".f32.e4m3.e4m3 ", "m64n128k32", "1", "{" HS_60 "%60,%61,%62,%63}, %64, %65, adds, 1, 1;",
                 : HS_SUMS_64(0) : "l"(a), "l"(b));
@@ -135,11 +135,11 @@ __device__ void add_product(Fragment<Columns>& d, const Halves& a, const Tile* b
 /// Starts d = a b', where each is tiles side by side.
 template <DType Type, int Tiles>
 __device__ void dot_rows(Fragment<kTile>& d, const Tile (&a)[Tiles], const Tile (&b)[Tiles]) {
-  using enum Sum;
+  using enum Major;
 #pragma unroll
   for (int i = 0; i < Tiles * kSteps; ++i) {
-    multiply_step<Type, along, along>(d, locate<along>(a + i / kSteps, i % kSteps),
-                                      locate<along>(b + i / kSteps, i % kSteps), i > 0);
+    multiply_step<Type, k, k>(d, locate<k>(a + i / kSteps, i % kSteps),
+                              locate<k>(b + i / kSteps, i % kSteps), i > 0);
   }
 }
 

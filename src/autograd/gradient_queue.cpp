@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/tensor/kernel_choice.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -13,15 +14,16 @@ constexpr int64_t kMostBytesHeld = 768 << 20;
 }  // namespace
 
 bool GradientQueue::takes(const kernels::LayerGradients& layer) const {
-  return context_.kernels().matmul == KernelChoice::fused &&
-         state_of(context_).executor.ask_gpu([&](const auto& gpu) { return can_run(gpu, layer); });
+  return context_.kernels().matmul == KernelChoice::fused && choose_kernel(context_, layer).kernel;
 }
 
 void GradientQueue::add(const kernels::LayerGradients& layer, const std::vector<Tensor>& operands) {
   const kernels::MatmulShape& s = layer.product.shape;
   const int64_t bytes = (s.m + s.n) * s.k * size_of(layer.product.a.dtype);
-  const auto fits = [&](const auto& gpu) { return has_room(gpu, gathered_, layer); };
+  const auto* kernel = choose_kernel(context_, layer).kernel;
+  const auto fits = [&](const auto& gpu) { return kernel->has_room(gpu, gathered_, layer); };
   if (bytes_ + bytes > kMostBytesHeld || !state_of(context_).executor.ask_gpu(fits)) flush();
+  kernel_ = kernel;
   gathered_.layers.push_back(layer);
   operands_.insert(operands_.end(), operands.begin(), operands.end());
   bytes_ += bytes;
@@ -46,7 +48,7 @@ bool GradientQueue::will_write(const Tensor& gradient) const {
 void GradientQueue::flush() {
   if (operands_.empty()) return;
   const std::vector<Tensor> operands = std::exchange(operands_, {});
-  const kernels::GatheredGradients gathered = std::exchange(gathered_, {});
+  const kernels::GroupedGemm gathered = std::exchange(gathered_, {});
   const kernels::GatheredSums sums = std::exchange(sums_, {});
   bytes_ = 0;
   const SideStream side{state_of(context_).streams};
@@ -55,13 +57,13 @@ void GradientQueue::flush() {
   if (!gathered.layers.empty()) launch_layers(gathered);
 }
 
-void GradientQueue::launch_layers(const kernels::GatheredGradients& gathered) const {
+void GradientQueue::launch_layers(const kernels::GroupedGemm& gathered) const {
   ContextState& state = state_of(context_);
   // In deterministic mode a layer's bits do not depend on which others wait with it.
   if (state.settings.deterministic ||
-      state.executor.ask_gpu([&](const auto& gpu) { return is_faster(gpu, gathered); })) {
-    state.log.note("weight gradients", "gathered, on wgmma");
-    state.executor.launch_on_gpu(gathered);
+      state.executor.ask_gpu([&](const auto& gpu) { return kernel_->is_faster(gpu, gathered); })) {
+    state.log.note("weight gradients", kernel_->name);
+    launch(context_, kernel_->launcher, gathered);
     return;
   }
   for (const auto& [product, dbias] : gathered.layers) {

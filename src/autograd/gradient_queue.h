@@ -22,10 +22,11 @@ class GradientQueue {
   void flush();
 
  private:
-  void launch_layers(const kernels::GatheredGradients& gathered) const;
+  void launch_layers(const kernels::GroupedGemm& gathered) const;
 
   Context context_;
-  kernels::GatheredGradients gathered_;
+  const kernels::GroupedGemmKernel* kernel_ = nullptr;
+  kernels::GroupedGemm gathered_;
   kernels::GatheredSums sums_;
   std::vector<Tensor> operands_;
   int64_t bytes_ = 0;

@@ -1,163 +1,198 @@
-// In the fused forms, the first product's epilogue applies the activation. The second product's
-// backward goes on through the activation, so the gradient that reaches the hidden tensor is that
-// of the first product. Each form returns nothing if its kernels do not take the tensors.
-#include "kernels/fused_matmul.h"
-#include "kernels/matrix_vector.h"
+// The activation is the epilogue of the first layer's product, and its derivative is the epilogue
+// of the product that gives the second layer's input its gradient. The hidden values never leave
+// the op, so it is one entry on the tape.
 #include "src/autograd/gradient_loans.h"
-#include "src/ops/activation.h"
-#include "src/ops/fp8_choice.h"
-#include "src/ops/fp8_linear.h"
+#include "src/ops/linear.h"
 
 namespace hs {
 namespace {
 
-using kernels::Nonlinearity;
+constexpr const char* kFeedForward = "feed_forward";
 
-Nonlinearity nonlinearity_of(Activation activation) {
-  if (activation == Activation::relu) return Nonlinearity::relu;
-  return activation == Activation::gelu ? Nonlinearity::gelu : Nonlinearity::gelu_tanh;
+Tensor activate(Activation activation, const Tensor& x) {
+  if (is_gated(activation)) return activation == Activation::swiglu ? swiglu(x) : geglu(x);
+  if (activation == Activation::relu) return relu(x);
+  return activation == Activation::gelu ? gelu(x) : gelu_tanh(x);
 }
 
-kernels::GateFunction gate_of(Activation activation) {
-  return activation == Activation::swiglu ? kernels::kSiluGate : kernels::kGeluTanhGate;
+kernels::HiddenActivation for_kernels(const Context& context, const FeedForwardOptions& options) {
+  using enum kernels::Nonlinearity;
+  const Activation activation = options.activation;
+  const auto curved = activation == Activation::gelu ? gelu : gelu_tanh;
+  return {is_gated(activation), activation == Activation::relu ? relu : curved,
+          activation == Activation::swiglu ? kernels::kSiluGate : kernels::kGeluTanhGate,
+          modes_of(context).dropout ? options.dropout : 0, options.hidden_scale};
 }
 
-bool trains(const Product& up) { return will_record({up.a, up.b, up.bias}); }
-
-Tensor room_for_hidden(const Product& up) {
-  return room_until_backward(up.b, up.result_shape(), up.a.dtype());
+/// The CPU has no table of kernels.
+template <class Args>
+void launch_activated(const Context& context, const Args& args) {
+  if (!context.device().is_cuda()) return state_of(context).executor.launch_on_cpu(args);
+  const auto [kernel, reason] = choose_kernel(context, args);
+  if (!kernel) throw Error{"feed_forward: this GPU has no kernel for the layer: " + reason};
+  launch(context, kernel->launcher, args);
 }
 
-Tensor room_for_gated(const Product& up) {
-  Shape shape = up.result_shape();
-  shape.back() /= 2;
-  return room_until_backward(up.b, std::move(shape), up.a.dtype());
-}
+class FusedMlp {
+ public:
+  /// With `rounds_hidden`, the hidden values and their gradient exist only in FP8.
+  FusedMlp(const Tensor& x, LinearOp up, LinearOp down, kernels::HiddenActivation activation,
+           bool rounds_hidden)
+      : context_(x.context()),
+        up_(std::move(up)),
+        down_(std::move(down)),
+        activation_(activation),
+        rounds_hidden_(rounds_hidden),
+        trains_up_(will_record({x}) || will_record(up_.parameters())),
+        rows_(leading_size(x)),
+        width_(down_.weight().values.dim(1)),
+        dtype_(x.dtype()) {}
 
-/// A stand-in for the product that gives the hidden tensor's gradient, to ask a kernel about.
-kernels::Matmul hidden_gradient(const Product& down) {
-  return {input_gradient(down.shape()), in(down.a), in(down.b), {}, out(down.a)};
-}
-
-Tensor fuse_activation(const Product& up, const FeedForward& weights, Nonlinearity f) {
-  const Context& context = up.a.context();
-  const Tensor hidden = room_for_hidden(up);
-  kernels::ActivatedLinear first{up.into(hidden), f};
-  if (!can_fuse(context, first)) return {};
-  Product down = linear_product(hidden, weights.down_weight, weights.down_bias);
-  if (!can_fuse(context, kernels::ActivatedLinearBackward{hidden_gradient(down)})) return {};
-
-  const Tensor slope = trains(up) ? room_for_hidden(up) : Tensor{};
-  const DropoutDraw draw{kDropout, context, weights.dropout};
-  first.slope = out(slope);
-  first.dropout_key = draw.key();
-  first.dropout = draw.rate();
-  state_of(context).executor.launch_on_gpu(first);
-  down.a = up.recorded(kLinear, hidden);
-  return down.compute(kLinear, [slope](const kernels::Matmul& product) {
-    state_of(slope.context())
-        .executor.launch_on_gpu(kernels::ActivatedLinearBackward{product, in(slope)});
-  });
-}
-
-Tensor fuse_gate(const Product& up, const FeedForward& weights, kernels::GateFunction f) {
-  const Context& context = up.a.context();
-  const Tensor hidden = room_for_gated(up);
-  kernels::GatedLinear first{up.into(hidden), f};
-  if (!can_fuse(context, first)) return {};
-  Product down = linear_product(hidden, weights.down_weight, weights.down_bias);
-  if (!can_fuse(context, kernels::GatedLinearBackward{hidden_gradient(down)})) return {};
-
-  const Tensor gate = trains(up) ? room_for_gated(up) : Tensor{};
-  const Tensor value = gate && gate.dtype() == DType::fp16 ? room_for_gated(up) : Tensor{};
-  first.gate = out(gate);
-  first.value = out(value);
-  state_of(context).executor.launch_on_gpu(first);
-  down.a = up.recorded(kLinear, hidden);
-  return down.compute(
-      kLinear, [f, gate, other = value ? value : hidden](const kernels::Matmul& product) {
-        state_of(gate.context())
-            .executor.launch_on_gpu(kernels::GatedLinearBackward{product, f, in(gate), in(other)});
-      });
-}
-
-/// For generation, where a tile of 128 rows would be nearly empty.
-Tensor gate_one_row(const Product& up, const FeedForward& weights, kernels::GateFunction f) {
-  if (up.shape().m != 1 || up.shape().n % 2 != 0 || trains(up)) return {};
-  const Tensor hidden = room_for_gated(up);
-  const kernels::MatrixVector first{up.into(hidden), f};
-  if (!can_fuse(hidden.context(), first)) return {};
-  state_of(hidden.context()).executor.launch_on_gpu(first);
-  return linear(dropout(hidden, weights.dropout), weights.down_weight, weights.down_bias);
-}
-
-/// `reason` says why it is not fused.
-Tensor layer_by_layer(const Tensor& product, const FeedForward& weights, Activation activation,
-                      std::string_view reason) {
-  state_of(product.context()).log.note("feed_forward", "activation between the matmuls", reason);
-  const Tensor hidden = dropout(activate(activation, product), weights.dropout);
-  return linear(hidden, weights.down_weight, weights.down_bias);
-}
-
-/// Returns nothing if the MLP stays in bf16, or is wrong in a way that `linear` will report.
-Tensor in_fp8(const Product& up, const FeedForward& weights, Activation activation) {
-  const kernels::HiddenActivation hidden{is_gated(activation), nonlinearity_of(activation),
-                                         gate_of(activation)};
-  if (!trains_in_fp8(up.a.context()) || up.shape().n % hidden.parts() != 0) return {};
-  Shape shape = up.result_shape();
-  shape.back() /= hidden.parts();
-  // A stand-in for the hidden tensor, of which only the shape and the type are read.
-  const Product down = linear_product(view_of(up.a, shape), weights.down_weight, weights.down_bias);
-  if (!mlp_takes_fp8(up.a, up.b, down.b)) return {};
-
-  ContextState& state = state_of(up.a.context());
-  std::string_view reason;
-  if (state.settings.kernels.matmul == KernelChoice::reference) {
-    reason = state.why_reference;
-  } else if (weights.dropout != 0 && modes_of(up.a.context()).dropout) {
-    reason = "the FP8 kernels take no dropout";
-  } else {
-    state.log.note("feed_forward", "activation inside the FP8 matmuls");
-    return fp8_feed_forward(up, down.b, down.bias, hidden);
+  /// Nothing if the kernels take it. The reason is empty where they would be no faster.
+  kernels::Refusal refusal(const Tensor& x) const {
+    if (rounds_hidden_ && context_.kernels().matmul == KernelChoice::fused) return {};
+    if (rounds_hidden_) return std::string{state_of(context_).why_reference};
+    const auto first = choose_matmul_kernel(
+        context_, kernels::ActivatedLinear{up_.forward_shape(x), activation_, trains_up_});
+    if (!first.kernel) return first.reason;
+    for (const LinearOp* layer : {&up_, &down_}) {
+      if (!layer->why_no_epilogue().empty()) return std::string{layer->why_no_epilogue()};
+    }
+    const auto second = choose_matmul_kernel(
+        context_, kernels::ActivatedLinearBackward{down_.backward_shape(x), activation_});
+    return second.kernel || !trains_up_ ? kernels::Refusal{} : second.reason;
   }
-  return layer_by_layer(linear(up.a, up.b, up.bias), weights, activation, reason);
-}
+
+  Tensor forward(const Tensor& x, float dropout) {
+    draw_.emplace(kDropout, context_, dropout);
+    const Product product = down_.forward(hidden_of(x));
+    Tensor y = uninitialized(context_, with_width(x, product.b.rows), dtype_);
+    product.run(out(y));
+    return y;
+  }
+
+  /// The node's inputs are x, and then the parameters of each layer.
+  void backward(const Backward& node) {
+    const Matrix dy = through_down(node);
+    if (!trains_up_) return;
+    if (const auto dx = up_.backward(node, 1, dy, node.needs(0))) dx->run(gradient_target(node, 0));
+  }
+
+ private:
+  kernels::HiddenActivation activation() const {
+    kernels::HiddenActivation with_key = activation_;
+    if (draw_) with_key.dropout_key = draw_->key();
+    return with_key;
+  }
+
+  Tensor allocate(Shape shape) const {
+    return room_until_backward(up_.weight().values, std::move(shape), dtype_);
+  }
+
+  Matrix hidden_of(const Tensor& x) {
+    const Product product = up_.forward(up_.round_input(x));
+    kernels::ActivatedLinear args{product.into({}), activation(), trains_up_};
+    if (rounds_hidden_) {
+      Matrix hidden =
+          Matrix::allocate(context_, rows_, width_, down_.recipe().values, down_.input_forms());
+      const int64_t bytes = state_of(context_).executor.with_target(
+          [&](const auto& target) { return derivative_bytes(target, rows_, width_); });
+      if (trains_up_) saved_[0] = allocate({activation_.parts(), bytes / size_of(dtype_)});
+      args.saved[0] = address_of(saved_[0]);
+      args.rounded = hidden.output();
+      launch_activated(context_, args);
+      return hidden;
+    }
+    const Tensor hidden = allocate({rows_, width_});
+    if (trains_up_) saved_[0] = allocate({rows_, width_});
+    if (trains_up_ && activation_.is_gated) {
+      saved_[1] = dtype_ == DType::fp16 ? allocate({rows_, width_}) : hidden;
+    }
+    args.product.c = out(hidden);
+    for (const int i : {0, 1}) args.saved[i] = address_of(saved_[i]);
+    launch_activated(context_, args);
+    return down_.round_input(hidden);
+  }
+
+  /// Returns the gradient of the first layer's product, and frees what only this step needs.
+  Matrix through_down(const Backward& node) {
+    const LinearOp down = std::move(down_);
+    const std::array<Tensor, 2> saved = std::move(saved_);
+    const size_t first = 1 + up_.parameters().size();
+    const Matrix dy = down.round_gradient(node, first, aligned(node.gradient()), trains_up_);
+    const std::optional<Product> product = down.backward(node, first, dy, trains_up_);
+    if (!product) return {};
+
+    kernels::ActivatedLinearBackward args{
+        product->into({}), activation(), {address_to_read(saved[0]), address_to_read(saved[1])}};
+    const int64_t columns = activation_.parts() * width_;
+    if (rounds_hidden_) {
+      Matrix gradient = Matrix::allocate(context_, rows_, columns, up_.recipe().gradients,
+                                         LinearOp::gradient_forms(node, 1, node.needs(0)));
+      args.rounded = gradient.output();
+      launch_activated(context_, args);
+      return gradient;
+    }
+    const Tensor gradient = uninitialized(context_, {rows_, columns}, dtype_);
+    args.product.c = out(gradient);
+    launch_activated(context_, args);
+    return up_.round_gradient(node, 1, gradient, node.needs(0));
+  }
+
+  Context context_;
+  LinearOp up_;
+  LinearOp down_;
+  kernels::HiddenActivation activation_;
+  bool rounds_hidden_;
+  bool trains_up_;
+  int64_t rows_;
+  int64_t width_;
+  DType dtype_;
+  std::optional<DropoutDraw> draw_;
+  std::array<Tensor, 2> saved_;
+};
 
 }  // namespace
 
-Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation) {
-  const Product up = linear_product(x, weights.up_weight, weights.up_bias);
-  if (Tensor y = in_fp8(up, weights, activation)) return y;
-  ContextState& state = state_of(x.context());
-  const bool has_kernels = is_half(up.a.dtype()) && (up.shape().m > 1 || trains(up)) &&
-                           state.executor.ask_gpu([](const auto& gpu) { return gpu.is_hopper; });
-  Tensor y = is_gated(activation) ? gate_one_row(up, weights, gate_of(activation)) : Tensor{};
-  std::string_view reason;
-  if (has_kernels && state.settings.kernels.matmul == KernelChoice::reference) {
-    reason = state.why_reference;
-  } else if (has_kernels && is_gated(activation) && weights.dropout != 0 &&
-             modes_of(x.context()).dropout) {
-    reason = "the fused kernels take no dropout after a gated activation";
-  } else if (has_kernels && x.size() > 0) {
-    y = is_gated(activation) ? fuse_gate(up, weights, gate_of(activation))
-                             : fuse_activation(up, weights, nonlinearity_of(activation));
-    reason = "the fused kernels need widths that are multiples of 8, and aligned tensors";
-  }
-  if (y) {
-    state.log.note("feed_forward", "activation inside the matmuls");
-    return y;
-  }
-  return layer_by_layer(up.compute(kLinear), weights, activation, reason);
-}
-
 Tensor feed_forward(const Tensor& x, const Weight& up, const Weight& down,
                     const FeedForwardOptions& options) {
-  const auto [activation, rate, hidden_scale] = options;
-  if (up.adapters.empty() && down.adapters.empty() && hidden_scale == 1) {
-    return feed_forward(x, {up.values, up.bias, down.values, down.bias, rate}, activation);
+  const Tensor input = autocast_to(x, check_linear(x, up));
+  const Context& context = x.context();
+  const kernels::HiddenActivation activation = for_kernels(context, options);
+  require(up.values.dim(0) % activation.parts() == 0, kFeedForward, "the first weight has ",
+          up.values.dim(0), " rows, but they must be even: the gates, then the values");
+  // A stand-in for the hidden values, of which only the shape and the type are read.
+  const Tensor hidden = view_of(input, with_width(x, up.values.dim(0) / activation.parts()));
+  check_linear(hidden, down);
+
+  // Adapters read the hidden values in the half type, and only its kernels apply a mask.
+  const bool is_plain = up.adapters.empty() && down.adapters.empty() && !activation.is_masked();
+  const Recipe recipe =
+      is_plain ? mlp_recipe(input, up.values, down.values) : linear_recipe(input, up.values);
+  const LinearOp first{input, up, recipe};
+  const LinearOp second{hidden, down, is_plain ? recipe : linear_recipe(hidden, down.values)};
+  FusedMlp mlp{input, first, second, activation, is_plain && recipe.is_fp8()};
+
+  ImplementationLog& log = state_of(context).log;
+  if (const kernels::Refusal refusal = mlp.refusal(input)) {
+    log.note(kFeedForward, "activation between the matmuls", *refusal);
+    const Tensor values = dropout(activate(options.activation, first(input)), options.dropout);
+    return second(activation.scale == 1 ? values : scale(values, activation.scale));
   }
-  const Tensor hidden = dropout(activate(activation, linear(x, up)), rate);
-  return linear(hidden_scale == 1 ? hidden : scale(hidden, hidden_scale), down);
+  log.note(kFeedForward,
+           recipe.is_fp8() ? "activation inside the FP8 matmuls" : "activation inside the matmuls");
+  const Tensor y = mlp.forward(input, options.dropout);
+  std::vector inputs{input};
+  for (const LinearOp* layer : {&first, &second}) {
+    std::ranges::copy(layer->parameters(), std::back_inserter(inputs));
+  }
+  return record(kFeedForward, inputs, y,
+                [mlp](const Backward& node) mutable { mlp.backward(node); });
+}
+
+Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation) {
+  return feed_forward(x, {weights.up_weight, weights.up_bias},
+                      {weights.down_weight, weights.down_bias}, {activation, weights.dropout});
 }
 
 }  // namespace hs

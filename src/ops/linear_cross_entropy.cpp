@@ -3,13 +3,10 @@
 // weight's gradient cannot be scaled row by row, so for Reduction::none backward remakes each
 // chunk.
 #include <algorithm>
-#include <array>
 
 #include "kernels/copy.h"
 #include "src/autograd/tape.h"
-#include "src/ops/adapted_linear.h"
-#include "src/ops/fp8_choice.h"
-#include "src/ops/fp8_linear.h"
+#include "src/ops/linear.h"
 #include "src/ops/row_losses.h"
 #include "src/ops/strided.h"
 
@@ -91,26 +88,31 @@ enum HeadInput : uint8_t { kHeadX, kHeadWeight, kHeadBias };
 /// The rows' factors go onto x and its gradient, which are far smaller than the logits.
 Tensor fused_loss(const RowLosses& rows) {
   const Head& head = rows.head();
-  const Product product = rows.product(0, rows.rows());
-  const Tensor dlogits = will_record({head.x, head.weight}) ? product.room_for_result() : Tensor{};
-  rows.find(product, 0, dlogits);
+  const Matrix x = Matrix::of(head.x);
+  const Matrix weight = Matrix::of(head.weight);
+  const Tensor dlogits =
+      will_record({head.x, head.weight})
+          ? uninitialized(rows.context(), {rows.rows(), rows.width()}, head.x.dtype())
+          : Tensor{};
+  rows.find(Product::of(x, weight, {}), 0, dlogits);
   const TotalLoss total = rows.total();
-  return record(kHeadLoss, {head.x, head.weight}, total.loss,
-                [product, dlogits, row_factors = rows.factors(),
-                 row_weight = total.row_weight](const Backward& node) {
-                  const Tensor factors = mul(row_factors, row_gradients(node, row_weight));
-                  if (node.needs(kHeadWeight)) {
-                    const Tensor x = scaled_rows(product.a, factors);
-                    const SideStream side = side_stream_if_leaves(node, {kHeadWeight});
-                    product.recipe.parameter_gradients(product.shape(), x, dlogits,
-                                                       gradient_target(node, kHeadWeight), {});
-                  }
-                  if (!node.needs(kHeadX)) return;
-                  const Tensor dx =
-                      uninitialized(dlogits.context(), product.a.shape(), DType::fp32);
-                  product.recipe(input_gradient(product.shape()), dlogits, product.b, out(dx));
-                  write_scaled(dx, factors, gradient_target(node, kHeadX));
-                });
+  return record(
+      kHeadLoss, {head.x, head.weight}, total.loss,
+      [x, weight, dlogits, row_factors = rows.factors(),
+       row_weight = total.row_weight](const Backward& node) {
+        const Tensor factors = mul(row_factors, row_gradients(node, row_weight));
+        const Matrix dy = Matrix::of(dlogits);
+        const Shape shape{x.plain.rows, x.plain.depth};
+        if (node.needs(kHeadWeight)) {
+          const Matrix scaled = Matrix::of(scaled_rows(view_of(x.source, shape), factors));
+          const SideStream side = side_stream_if_leaves(node, {kHeadWeight});
+          Product{dy.transposed, scaled.transposed}.run(gradient_target(node, kHeadWeight));
+        }
+        if (!node.needs(kHeadX)) return;
+        const Tensor dx = uninitialized(dlogits.context(), shape, DType::fp32);
+        Product{dy.plain, weight.transposed}.run(out(dx));
+        write_scaled(dx, factors, gradient_target(node, kHeadX));
+      });
 }
 
 /// Where a chunk's gradients go, in fp32. Each may be absent.
@@ -120,60 +122,46 @@ struct ChunkGradients {
   kernels::Output bias;
 };
 
-void add_gradients(const RowLosses& rows, const Product& chunk, int64_t first,
+/// For the rows `inputs`, from `first` on. The softmax must be complete before it is rounded to
+/// FP8, so that takes a pass. It applies the rows' factors too, after which no value is above 1.
+void add_gradients(const RowLosses& rows, const Tensor& inputs, const Matrix& weight, int64_t first,
                    const Tensor& dlogits, const ChunkGradients& to) {
-  const kernels::MatmulShape s = chunk.shape();
-  rows.find(chunk, first, dlogits);
-  if (to.x.data) chunk.recipe(input_gradient(s), dlogits, chunk.b, to.x);
-  const Tensor x =
-      rows.factors() && to.weight.data ? scaled_rows(chunk.a, rows.factors(first, s.m)) : chunk.a;
-  chunk.recipe.parameter_gradients(s, x, dlogits, to.weight, to.bias);
+  const Recipe& recipe = rows.recipe();
+  const Forms wanted{to.x.data != nullptr, to.weight.data != nullptr};
+  Matrix x = Matrix::of(inputs, recipe.values, {true, wanted.transposed});
+  rows.find(Product::of(x, weight, rows.head().bias), first, dlogits);
+
+  const Tensor factors = rows.factors(first, inputs.dim(0));
+  const std::vector scale{(factors ? 1 : kGradientScale) / largest_of(kernels::Fp8Format::e5m2)};
+  const Tensor known =
+      recipe.is_fp8() ? constant(rows.context(), {}, scale, DType::fp32) : Tensor{};
+  const Matrix dy = Matrix::of(dlogits, recipe.gradients, wanted, known, factors);
+  if (to.x.data) Product{dy.plain, weight.transposed}.run(to.x);
+  if (to.weight.data && factors && !recipe.is_fp8()) x = Matrix::of(scaled_rows(inputs, factors));
+  if (to.weight.data) Product{dy.transposed, x.transposed}.run(to.weight);
+  if (to.bias.data) sum_columns(dlogits, to.bias);
 }
 
-/// The softmax must be complete before it is rounded, so that takes a pass. It applies the rows'
-/// factors too, after which no value is above 1.
-void add_gradients_in_fp8(const RowLosses& rows, const Product& chunk, const Fp8Matrix& weight,
-                          int64_t first, const Tensor& dlogits, const ChunkGradients& to) {
-  using enum Fp8Format;
-  const Context& context = rows.context();
-  const Fp8Matrix x = Fp8Matrix::of(chunk.a, e4m3, {true, to.weight.data != nullptr});
-  const Tensor bias = chunk.bias ? aligned(chunk.bias) : Tensor{};
-  rows.find(Fp8Product{factor(x.plain), factor(weight.plain), bias}, first, dlogits);
-
-  const std::array scale{(rows.factors() ? 1 : kGradientScale) / largest_of(e5m2)};
-  const Fp8Matrix dy =
-      Fp8Matrix::of(view_of(dlogits, {x.rows, rows.width()}), e5m2,
-                    {to.x.data != nullptr, to.weight.data != nullptr},
-                    DeviceArray<float>::constant(context, scale), rows.factors(first, x.rows));
-  if (dy.plain) launch(context, Fp8Product{*dy.plain, factor(weight.transposed)}.into(to.x));
-  if (dy.transposed) {
-    launch(context, Fp8Product{*dy.transposed, factor(x.transposed)}.into(to.weight));
-  }
-  chunk.recipe.parameter_gradients(chunk.shape(), {}, dlogits, {}, to.bias);
-}
-
-Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size, bool in_fp8) {
+Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size) {
   const Head& head = rows.head();
   const int64_t features = head.weight.dim(1);
   const Head gradients = room_for_gradients(head);
   const Tensor dlogits = uninitialized(rows.context(), {chunk_size, rows.width()}, head.x.dtype());
-  std::optional<Fp8Matrix> rounded_weight;
-  if (in_fp8) {
-    rounded_weight = Fp8Matrix::of(head.weight, Fp8Format::e4m3, {true, will_record({head.x})});
-  }
+  const Matrix weight =
+      Matrix::of(head.weight, rows.recipe().values, {true, will_record({head.x})});
 
   for (int64_t first = 0; first < rows.rows(); first += chunk_size) {
-    const Product chunk = rows.product(first, std::min(chunk_size, rows.rows() - first));
+    const int64_t count = std::min(chunk_size, rows.rows() - first);
     const auto added_to = [&](const Tensor& sum) {
       return kernels::Output{data<float>(sum), DType::fp32, first > 0};
     };
     const ChunkGradients to{gradients.x ? advance(out(gradients.x), first * features) : out({}),
                             added_to(gradients.weight), added_to(gradients.bias)};
-    rounded_weight ? add_gradients_in_fp8(rows, chunk, *rounded_weight, first, dlogits, to)
-                   : add_gradients(rows, chunk, first, dlogits, to);
+    add_gradients(rows, view_of(head.x, {count, features}, first * features), weight, first,
+                  view_of(dlogits, {count, rows.width()}), to);
   }
   const float unscale = rows.factors() ? 1 : 1 / kGradientScale;
-  const Tensor factors = in_fp8 ? Tensor{} : rows.factors();
+  const Tensor factors = rows.recipe().is_fp8() ? Tensor{} : rows.factors();
   const TotalLoss total = rows.total();
   return record(
       kHeadLoss, {head.x, head.weight, head.bias}, total.loss,
@@ -190,23 +178,23 @@ Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size, bool in_fp8) {
 }
 
 /// For logits that may be held whole until backward.
-Tensor whole_loss(const RowLosses& rows, bool in_fp8) {
-  if (rows.factors() && !in_fp8) return fused_loss(rows);
-  const Product product{rows.head().x, rows.head().weight, rows.head().bias};
-  return rows.loss_of(in_fp8 ? fp8_linear(product) : product.compute(kLinear));
+Tensor whole_loss(const RowLosses& rows) {
+  if (rows.factors() && !rows.recipe().is_fp8()) return fused_loss(rows);
+  const auto& [x, weight, bias] = rows.head();
+  return rows.loss_of(LinearOp{x, {weight, bias}, rows.recipe()}(x));
 }
 
 /// Each row's loss, with no chunk's logits kept: backward makes them again.
 Tensor recomputed_losses(const Head& head, int64_t classes, const Tensor& targets,
-                         const CrossEntropyOptions& options, int64_t chunk_size, bool in_fp8) {
+                         const CrossEntropyOptions& options, int64_t chunk_size, Recipe recipe) {
   std::vector<int64_t> sizes(kernels::ceil_div(targets.size(), chunk_size), chunk_size);
   sizes.back() = (targets.size() - 1) % chunk_size + 1;
   std::vector<Tensor> losses;
   for (const Tensor& x : split(reshape(head.x, {targets.size(), -1}), sizes, 0)) {
     const Tensor own_targets = view_of(targets, {x.dim(0)}, std::ssize(losses) * chunk_size);
     losses.push_back(recompute(x.context(), [=] {
-      const RowLosses rows{{x, head.weight, head.bias}, classes, own_targets, options};
-      return std::vector{whole_loss(rows, in_fp8)};
+      const RowLosses rows{{x, head.weight, head.bias}, recipe, classes, own_targets, options};
+      return std::vector{whole_loss(rows)};
     })[0]);
   }
   return reshape(concat(losses, 0), targets.shape());
@@ -220,7 +208,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Weight& weight, const Tensor&
     return linear_cross_entropy(x, weight.values, weight.bias, targets, options);
   }
   // The adapters join the one product as further columns, so the logits are still never held whole.
-  check_linear(x, weight.values, weight.bias);
+  check_linear(x, weight);
   const LowRankFactors update = low_rank_factors(x, weight.values, weight.adapters);
   return linear_cross_entropy(concat({x, update.inputs}, -1),
                               concat({weight.values, update.weight}, 1), weight.bias, targets,
@@ -229,7 +217,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Weight& weight, const Tensor&
 
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& bias,
                             const Tensor& targets, const LinearCrossEntropyOptions& options) {
-  const DType dtype = check_linear(x, weight, bias);
+  const DType dtype = check_linear(x, {weight, bias});
   const int64_t rows = check_targets(x, targets);
   const int64_t classes = weight.dim(0);
   const int64_t max_bytes = options.max_logit_bytes.value_or(default_logit_bytes(rows, classes));
@@ -241,29 +229,30 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const Head head{autocast_to(x, dtype), padded(weight, width, dtype), padded(bias, width, dtype)};
   const CrossEntropyOptions loss{options.ignored_target, options.reduction};
 
-  const bool in_fp8 = head_takes_fp8(head.x, head.weight);
+  const Recipe recipe = head_recipe(head.x, head.weight);
+  const bool in_fp8 = recipe.is_fp8();
   const int64_t bytes_of_logit = size_of(dtype) + (in_fp8 ? kFp8Copies : 0);
   const int64_t chunk = chunk_rows(rows, width * bytes_of_logit, max_bytes);
-  const RowLosses row_losses{head, classes, targets, loss};
+  const RowLosses row_losses{head, recipe, classes, targets, loss};
   ImplementationLog& log = state_of(x.context()).log;
   const bool is_reference = x.context().kernels().matmul == KernelChoice::reference;
   if (loss.reduction == Reduction::none && will_record({head.weight, head.bias}) && !is_reference) {
     log.note(kHeadLoss, chunk < rows ? "in chunks of rows, made again in backward" : "whole");
-    return chunk < rows ? recomputed_losses(head, classes, targets, loss, chunk, in_fp8)
-                        : whole_loss(row_losses, in_fp8);
+    return chunk < rows ? recomputed_losses(head, classes, targets, loss, chunk, recipe)
+                        : whole_loss(row_losses);
   }
   if (in_fp8) {
     log.note(kHeadLoss, row_losses.factors() ? "inside the FP8 matmul" : "after the FP8 matmul");
-    return loss_in_chunks(row_losses, chunk, true);
+    return loss_in_chunks(row_losses, chunk);
   }
   if (row_losses.factors()) {
     const bool is_whole = chunk == rows || !will_record({head.x, head.weight});
     log.note(kHeadLoss, is_whole ? "inside the matmul" : "inside the matmul, in chunks of rows");
-    return is_whole ? fused_loss(row_losses) : loss_in_chunks(row_losses, chunk, false);
+    return is_whole ? fused_loss(row_losses) : loss_in_chunks(row_losses, chunk);
   }
-  if (chunk == rows || is_reference) return whole_loss(row_losses, false);
+  if (chunk == rows || is_reference) return whole_loss(row_losses);
   log.note(kHeadLoss, "in chunks of rows");
-  return loss_in_chunks(row_losses, chunk, false);
+  return loss_in_chunks(row_losses, chunk);
 }
 
 }  // namespace hs

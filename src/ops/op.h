@@ -40,9 +40,6 @@ Tensor constant(const Context& context, Shape shape, const std::vector<T>& value
                      dtype);
 }
 
-/// Checks the arguments of `linear`, and returns the type of its result.
-DType check_linear(const Tensor& x, const Tensor& weight, const Tensor& bias);
-
 /// The type that autocast gives to matmuls here, if it is a half type.
 std::optional<DType> autocast_half(const Context& context);
 

@@ -103,15 +103,20 @@ Tensor QkPass::operator()(const Tensor& x, DType dtype) const {
                 });
 }
 
-Tensor QkPass::allocate_raw(const Tensor& qkv) const {
-  if (!normalizes() || !will_record({qkv, transform_.q_norm, transform_.k_norm})) return {};
-  return uninitialized(qkv.context(), {shape_.tokens(), shape_.qk_width()}, qkv.dtype());
+Tensor QkPass::allocate_raw(const Tensor& x, bool qkv_needs_gradient) const {
+  if (!normalizes() || !(qkv_needs_gradient || will_record(weights()))) return {};
+  return uninitialized(x.context(), {shape_.tokens(), shape_.qk_width()}, x.dtype());
 }
 
-void QkPass::forward(const Tensor& x, const Tensor& y, const Tensor& raw) const {
-  ImplementationLog& log = state_of(x.context()).log;
-  if (normalizes()) log.note(kQkNorm, "fused");
-  if (transform_.rope) log.note(kRope.name, "fused");
+void QkPass::note(const Context& context, std::string_view way, std::string_view reason) const {
+  ImplementationLog& log = state_of(context).log;
+  if (normalizes()) log.note(kQkNorm, way, reason);
+  if (transform_.rope) log.note(kRope.name, way, reason);
+}
+
+void QkPass::forward(const Tensor& x, const Tensor& y, const Tensor& raw,
+                     std::string_view reason) const {
+  note(x.context(), "fused", reason);
   if (is_identity() || x.size() == 0) return;
   launch(x.context(), kernels::QkTransformForward{shape_, args(), data<int32_t>(offsets_), in(x),
                                                   out(y), out(raw)});

@@ -23,10 +23,13 @@ class QkPass {
   /// A transformed copy of `x`, in `dtype`. Only RoPE alone has a backward here.
   Tensor operator()(const Tensor& x, DType dtype) const;
 
-  /// Memory for the queries and keys as they were, if the backward pass of `qkv` will need them.
-  Tensor allocate_raw(const Tensor& qkv) const;
-  /// `y` may be `x`, and `raw` may be absent.
-  void forward(const Tensor& x, const Tensor& y, const Tensor& raw) const;
+  /// Memory of `x`'s type for the queries and keys as they were, if backward will need them.
+  Tensor allocate_raw(const Tensor& x, bool qkv_needs_gradient) const;
+  /// Logs how each part runs.
+  void note(const Context& context, std::string_view way, std::string_view reason = {}) const;
+  /// `y` may be `x`, and `raw` may be absent. `reason` says why no matmul has done it.
+  void forward(const Tensor& x, const Tensor& y, const Tensor& raw,
+               std::string_view reason = {}) const;
   /// `dx` may be `dy`. The `weights` are the node's inputs from `first_weight` on.
   void backward(const Backward& node, size_t first_weight, const Tensor& raw, const Tensor& dy,
                 kernels::Output dx) const;

@@ -9,43 +9,28 @@ constexpr int64_t kLeastFusedBytes = 24 << 20;
 
 }  // namespace
 
-RowLosses::RowLosses(Head head, int64_t classes, Tensor targets, const CrossEntropyOptions& options)
+RowLosses::RowLosses(Head head, Recipe recipe, int64_t classes, Tensor targets,
+                     const CrossEntropyOptions& options)
     : head_(std::move(head)),
+      recipe_(recipe),
       classes_(classes),
       targets_(std::move(targets)),
       options_(options),
       losses_(uninitialized(context(), {rows()}, DType::fp32)) {
   const int64_t logit_bytes = rows() * width() * size_of(head_.x.dtype());
-  if (logit_bytes >= kLeastFusedBytes &&
-      can_fuse(context(), fused(product(0, rows()).into({}), 0))) {
-    factors_ = uninitialized(context(), {rows(), 1}, DType::fp32);
-  }
+  if (logit_bytes < kLeastFusedBytes) return;
+  const Product whole = Product::of(Matrix::of(head_.x), Matrix::of(head_.weight), head_.bias);
+  kernel_ = choose_matmul_kernel(context(), fused(whole.into({}), 0)).kernel;
+  if (kernel_) factors_ = uninitialized(context(), {rows(), 1}, DType::fp32);
 }
 
 Tensor RowLosses::factors(int64_t first, int64_t count) const {
   return factors_ ? view_of(factors_, {count, 1}, first) : Tensor{};
 }
 
-Product RowLosses::product(int64_t first, int64_t count) const {
-  const int64_t features = head_.weight.dim(1);
-  return {view_of(head_.x, {count, features}, first * features), head_.weight, head_.bias};
-}
-
 void RowLosses::find(const Product& chunk, int64_t first, const Tensor& dlogits) const {
-  if (factors_) {
-    state_of(context()).executor.launch_on_gpu(fused(chunk.into(dlogits), first));
-    return;
-  }
-  chunk.recipe(chunk.shape(), chunk.a, chunk.b, out(dlogits), chunk.bias);
-  differentiate(dlogits, first, chunk.shape().m);
-}
-
-void RowLosses::find(const Fp8Product& chunk, int64_t first, const Tensor& dlogits) const {
-  if (factors_) {
-    state_of(context()).executor.launch_on_gpu(chunk.inside(fused({.c = out(dlogits)}, first)));
-    return;
-  }
-  launch(context(), chunk.into(out(dlogits)));
+  if (kernel_) return launch(context(), kernel_->launcher, fused(chunk.into(out(dlogits)), first));
+  chunk.run(out(dlogits));
   differentiate(dlogits, first, chunk.a.rows);
 }
 

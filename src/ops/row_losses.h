@@ -1,7 +1,6 @@
 #pragma once
 
 #include "src/ops/cross_entropy.h"
-#include "src/ops/fp8_matrix.h"
 #include "src/ops/product.h"
 
 namespace hs {
@@ -19,10 +18,12 @@ struct Head {
 /// Finds the losses of a head's rows, and the gradients of their logits, a chunk at a time.
 class RowLosses {
  public:
-  RowLosses(Head head, int64_t classes, Tensor targets, const CrossEntropyOptions& options);
+  RowLosses(Head head, Recipe recipe, int64_t classes, Tensor targets,
+            const CrossEntropyOptions& options);
 
   const Context& context() const { return head_.x.context(); }
   const Head& head() const { return head_; }
+  const Recipe& recipe() const { return recipe_; }
   int64_t rows() const { return targets_.size(); }
   int64_t width() const { return head_.weight.dim(0); }
   TotalLoss total() const { return total_loss(losses_, targets_, options_); }
@@ -37,12 +38,9 @@ class RowLosses {
   /// The part of them for `count` rows from `first` on.
   Tensor factors(int64_t first, int64_t count) const;
 
-  Product product(int64_t first, int64_t count) const;
-
-  /// For the `product` of the rows from `first` on, or for that product in FP8. The fused loss
-  /// needs no room for `dlogits` if they are not wanted.
+  /// For the `product` of the rows from `first` on. The fused loss needs no `dlogits` if they are
+  /// not wanted.
   void find(const Product& chunk, int64_t first, const Tensor& dlogits) const;
-  void find(const Fp8Product& chunk, int64_t first, const Tensor& dlogits) const;
 
  private:
   kernels::BadIndex* bad_target() const;
@@ -51,10 +49,12 @@ class RowLosses {
   void differentiate(const Tensor& logits, int64_t first, int64_t count) const;
 
   Head head_;
+  Recipe recipe_;
   int64_t classes_;
   Tensor targets_;
   CrossEntropyOptions options_;
   Tensor losses_;
+  const kernels::Kernel<kernels::LinearLoss>* kernel_ = nullptr;
   Tensor factors_;
 };
 

@@ -30,6 +30,12 @@ class Executor {
     if constexpr (kWithCuda) launch_on(gpu_target(), args);
   }
 
+  /// The same for a kernel of the CPU whose GPU versions come from a table.
+  template <class Args>
+  void launch_on_cpu(const Args& args) {
+    launch_on(kernels::Cpu{.threads = threads_}, args);
+  }
+
   /// What `question` says of this GPU's kernels::Cuda; false on the CPU.
   template <class Question>
   bool ask_gpu(const Question& question) const {

@@ -83,7 +83,7 @@ TEST_P(AdaptedLinear, MatchesFloat64WhetherOrNotItMergesTheWeight) {
                             variable(random({part.rows, part.rank}, dtype())), part.first_row,
                             0.5F});
       }
-      const Tensor y = adapted_linear(x, weight, bias, adapters);
+      const Tensor y = linear(x, {weight, bias, adapters});
       backward(y, dy);
 
       const AdaptedReference expected{x, weight, bias, adapters, dy};
@@ -97,22 +97,22 @@ TEST_P(AdaptedLinear, MatchesFloat64WhetherOrNotItMergesTheWeight) {
   }
   std::vector<std::string> ran;
   for (const Implementation& used : context().implementations()) {
-    if (used.op == "adapted_linear") ran.push_back(used.name);
+    if (used.op == "adapters") ran.push_back(used.name);
   }
-  EXPECT_EQ(ran, (std::vector<std::string>{"as separate products", "through a merged weight"}));
+  EXPECT_EQ(ran,
+            (std::vector<std::string>{"as further terms of the sums", "through a merged weight"}));
 }
 
 TEST_P(AdaptedLinear, DropoutReachesOnlyTheAdapter) {
   const auto ones = [&](const Shape& shape) { return Tensor::full(context(), shape, 1, dtype()); };
   const Tensor y =
-      adapted_linear(ones({400, 1}), ones({1, 1}), {}, {{ones({1, 1}), ones({1, 1}), 0, 1, 0.5F}});
+      linear(ones({400, 1}), {ones({1, 1}), {}, {{ones({1, 1}), ones({1, 1}), 0, 1, 0.5F}}});
   const std::vector<float> values = y.to_floats();
   EXPECT_EQ(std::ranges::count(values, 1) + std::ranges::count(values, 3), 400);
   EXPECT_NEAR(static_cast<double>(std::ranges::count(values, 3)), 200, 50);
-  EXPECT_NE(chosen_for("adapted_linear").reason, "");
-  EXPECT_TRUE(
-      throws([&] { adapted_linear(y, ones({2, 1}), {}, {{ones({1, 1}), ones({2, 1}), 1}}); },
-             "2 rows from row 1, but the weight has 2"));
+  EXPECT_NE(chosen_for("adapters").reason, "");
+  EXPECT_TRUE(throws([&] { linear(y, {ones({2, 1}), {}, {{ones({1, 1}), ones({2, 1}), 1}}}); },
+                     "2 rows from row 1, but the weight has 2"));
 }
 
 const TransformerConfig kAdaptedLlama{.vocab_size = 11,

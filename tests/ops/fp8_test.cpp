@@ -4,12 +4,13 @@
 
 #include <cmath>
 
-#include "src/ops/fp8_matrix.h"
+#include "src/ops/product.h"
 #include "tests/support/op_test.h"
 
 namespace hs::test {
 namespace {
 
+using kernels::Fp8Format;
 using enum Fp8Format;
 using testing::Each;
 
@@ -150,8 +151,8 @@ class Fp8Test : public DeviceTest {
   void check_mlp(const Tensor& x, int64_t width, Activation activation, const Tensor& dy);
 
   /// `op` gives its result and then its leaves, on this device and on the CPU.
-  void expect_as_on_the_cpu(const Tensors& inputs,
-                            const std::function<Tensor(const Tensors&)>& op) const {
+  void expect_as_on_the_cpu(const Tensors& inputs, const std::function<Tensor(const Tensors&)>& op,
+                            double of_result = kTolerance) const {
     const auto outcome = [&](const Context& where) {
       Tensors leaves;
       for (const Tensor& x : inputs) {
@@ -160,26 +161,35 @@ class Fp8Test : public DeviceTest {
       const Autocast autocast{where, kAllInFp8};
       Tensors results{op(leaves)};
       backward(results[0], results[0].detach());
-      for (const Tensor& x : leaves) results.push_back(x.grad());
+      for (const Tensor& x : leaves) {
+        if (x.grad()) results.push_back(x.grad());
+      }
       results[0] = reshape(results[0], {1, -1});
       return results;
     };
     const Tensors expected = outcome(Context{Device::cpu(), {.log = nullptr}});
     const Tensors actual = outcome(context());
+    ASSERT_EQ(actual.size(), expected.size());
     for (size_t i = 0; i < actual.size(); ++i) {
       // The two round to bf16 at different places, which moves more values across a tie.
-      EXPECT_LT(error_of(actual[i], Matrix{expected[i]}), i == 0 ? kTolerance : 0.04) << i;
+      EXPECT_LT(error_of(actual[i], Matrix{expected[i]}), i == 0 ? of_result : 0.04) << i;
     }
   }
 };
 
 void Fp8Test::check_cast(const Tensor& x, Fp8Format format) const {
-  const Fp8Matrix matrix = Fp8Matrix::of(x, format, {true, true, format == e5m2});
-  const double scale = matrix.scale.read();
+  const auto matrix = hs::Matrix::of(x, format == e4m3 ? Rounding::e4m3 : Rounding::e5m2,
+                                     {true, true, format == e5m2});
+  const auto codes_of = [&](const Factor& factor) {
+    std::vector<uint8_t> codes(factor.rows * factor.depth);
+    state_of(context()).host.download(codes.data(), address_of(factor.values), std::ssize(codes));
+    return codes;
+  };
+  const double scale = matrix.plain.scale.item();
   const double smallest_step = decoded(1, format) * scale;
-  const std::vector<uint8_t> plain = factor(matrix.plain).values.read_all();
-  const std::vector<uint8_t> transposed = factor(matrix.transposed).values.read_all();
-  const int64_t depth = factor(matrix.transposed).depth;
+  const std::vector<uint8_t> plain = codes_of(matrix.plain);
+  const std::vector<uint8_t> transposed = codes_of(matrix.transposed);
+  const int64_t depth = matrix.transposed.depth;
   Matrix exact{x};
   Matrix stored = exact;
   int64_t wrong = 0;
@@ -373,7 +383,7 @@ TEST_P(Fp8Op, AdaptersAreMergedBeforeTheWeightIsRounded) {
   const LoraAdapter adapter{variable(quarters({4, 32}, DType::fp32)),
                             variable(quarters({48, 4}, DType::fp32))};
   const Tensor dy = random({300, 48}, DType::bf16);
-  const Tensor y = in_fp8([&] { return adapted_linear(x, weight, {}, {adapter}); });
+  const Tensor y = in_fp8([&] { return linear(x, {weight, {}, {adapter}}); });
   backward(y, dy);
   Matrix merged = Matrix{adapter.b}.times(Matrix{adapter.a}.transposed());
   const Matrix frozen{weight};
@@ -439,6 +449,36 @@ TEST_P(Fp8OnGpu, EachRowsLossInChunks) {
                                 Tensor::from_ints(x[0].context(), {300}, targets),
                                 {.reduction = Reduction::none, .max_logit_bytes = 500'000});
   });
+}
+
+TEST_P(Fp8OnGpu, AdaptersInsideEachEpilogue) {
+  const auto weight = [](const Tensors& x, size_t at) {
+    return Weight{x[at].detach(), {}, {{x[at + 1], x[at + 2], 0, 0.5F}}};
+  };
+  const auto add_layer = [&](Tensors& all, int64_t inputs, int64_t outputs) {
+    all.insert(all.end(), {layer(inputs, outputs).weight, layer(inputs, 16).weight,
+                           layer(16, outputs).weight});
+  };
+  Tensors mlp{leaf({1000, 528})};
+  add_layer(mlp, 528, 9248);
+  add_layer(mlp, 4624, 528);
+  // The CPU rounds the gates and values to bf16 twice, and the GPU not at all, which moves about
+  // one hidden value in thirty across a tie.
+  constexpr double kWithHiddenTies = 0.02;
+  expect_as_on_the_cpu(
+      mlp,
+      [&](const Tensors& x) {
+        return feed_forward(x[0], weight(x, 1), weight(x, 4), {Activation::swiglu});
+      },
+      kWithHiddenTies);
+
+  Tensors qkv{leaf({10, 100, 528}), leaf({128}, 0.5F)};
+  add_layer(qkv, 528, 36 * 128);
+  expect_as_on_the_cpu(qkv, [&](const Tensors& x) {
+    return self_attention(x[0], weight(x, 2), {x[1], x[1], 1e-6F, RopeOptions{}}, {24, true, 0, 6});
+  });
+  EXPECT_EQ(to_string(chosen_for("feed_forward")), "activation inside the FP8 matmuls");
+  EXPECT_EQ(to_string(chosen_for("qk_norm")), "inside the matmul");
 }
 
 TEST_P(Fp8OnGpu, TheLossInsideTheMatmul) {

@@ -113,6 +113,21 @@ TEST_P(LargeOnGpu, FeedForwardWithAGate) {
   }
 }
 
+// Of these two sizes the first is too short to merge its adapters.
+TEST_P(LargeOnGpu, AdaptersWithSeveralTilesForEachBlock) {
+  for (const int64_t length : {1000, 3000}) {
+    const Shape x{1, length, 520};
+    const auto weight = [](const Tensors& t, size_t at) {
+      return Weight{t[at], {}, {{t[at + 1], t[at + 2], 0, 0.5F}}};
+    };
+    expect_as_on_the_cpu(
+        {x, {9232, 520}, {16, 520}, {9232, 16}, {520, 4616}, {72, 4616}, {520, 72}},
+        [&](const Tensors& t) {
+          return feed_forward(t[0], weight(t, 1), weight(t, 4), {Activation::swiglu});
+        });
+  }
+}
+
 TEST_P(LargeOnGpu, LossInsideTheMatmul) {
   HS_NEEDS(Precision::bf16);
   constexpr int64_t kRows = 1300;

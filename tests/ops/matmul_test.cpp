@@ -118,13 +118,6 @@ TEST_P(MatmulOp, NoInputFeaturesLeaveTheBias) {
   EXPECT_TRUE(close(linear(none, none, floats({1, 2}, dtype())), {1, 2, 1, 2}, 0));
 }
 
-ref::Array activate(Activation activation, const ref::Array& x, int64_t width) {
-  if (activation == Activation::swiglu) return ref::swiglu(x, width);
-  if (activation == Activation::geglu) return ref::geglu(x, width);
-  if (activation == Activation::relu) return ref::map(x, ref::relu);
-  return ref::map(x, activation == Activation::gelu ? ref::gelu : ref::gelu_tanh);
-}
-
 TEST_P(FeedForwardOp, EachActivation) {
   using enum Activation;
   for (const Sizes s : {Sizes{7, 5, 3}, {131, 136, 16}, {3, 8, 456}, {1, 24, 16}}) {
@@ -140,7 +133,7 @@ TEST_P(FeedForwardOp, EachActivation) {
                const ref::Array scaled = ref::map(
                    x[0], [&](ref::Real value) { return value * (s.k > 100 ? 0x1p-4 : 0.25); });
                const ref::Array hidden =
-                   activate(activation, ref::linear(scaled, x[1], x[2], s.k), s.n);
+                   ref::activate(activation, ref::linear(scaled, x[1], x[2], s.k), s.n);
                return Arrays{ref::linear(hidden, x[3], x[4], s.n)};
              }});
     }
@@ -154,7 +147,8 @@ TEST_P(FeedForwardOp, ReluWithoutBiases) {
                feed_forward(x[0], {.up_weight = x[1], .down_weight = x[2]}, Activation::relu)};
          },
          [](const Arrays& x) {
-           const ref::Array hidden = activate(Activation::relu, ref::linear(x[0], x[1], {}, 8), 16);
+           const ref::Array hidden =
+               ref::activate(Activation::relu, ref::linear(x[0], x[1], {}, 8), 16);
            return Arrays{ref::linear(hidden, x[2], {}, 16)};
          }});
 }
@@ -168,7 +162,8 @@ TEST_P(FeedForwardOp, DropoutIsThatOfTheOp) {
                x[0], {.up_weight = x[1], .down_weight = x[2], .dropout = 0.5F}, Activation::gelu)};
          },
          [&](const Arrays& x) {
-           const ref::Array hidden = activate(Activation::gelu, ref::linear(x[0], x[1], {}, 8), 72);
+           const ref::Array hidden =
+               ref::activate(Activation::gelu, ref::linear(x[0], x[1], {}, 8), 72);
            return Arrays{ref::linear(ref::zip(hidden, ref::variables(mask), std::multiplies{}),
                                      x[2], {}, 72)};
          }});
@@ -189,7 +184,7 @@ TEST_P(FeedForwardOp, AGateOfZeroOrFarBelowKeepsItsGradient) {
         filled({2, 8}, 0x1p-4F));
     ref::Trace::get().clear();
     const ref::Array exact = ref::variables(biases);
-    const ref::Real total = ref::sum(activate(activation, exact, 8), 8, 1)[0];
+    const ref::Real total = ref::sum(ref::activate(activation, exact, 8), 8, 1)[0];
     std::vector<double> expected = ref::gradient_of(exact, ref::Trace::get().derivatives(total.id));
     expected.resize(8);
     // Float64's own exponential overflows for the gate of -1024.

@@ -24,15 +24,8 @@ QkTransform transform_of(TransformParts has, const Tensor& q_norm, const Tensor&
 ref::Array reference_transform(ref::Array qkv, const ref::AttentionShape& s, TransformParts has,
                                const ref::Array& q_norm, const ref::Array& k_norm,
                                const std::vector<int32_t>& positions = {}) {
-  for (int64_t at = 0; at < std::ssize(qkv); at += s.head_size) {
-    const int64_t head = at % s.packed_width() / s.head_size;
-    const bool is_query = head < s.heads;
-    if (head >= s.heads + s.kv_heads || !(is_query ? has.q_norm : has.k_norm)) continue;
-    const auto first = qkv.begin() + at;
-    std::ranges::copy(ref::norm({first, first + s.head_size}, is_query ? q_norm : k_norm, {},
-                                s.head_size, false, kNormEps),
-                      first);
-  }
+  qkv = ref::qk_norm(qkv, s, has.q_norm ? q_norm : ref::Array{}, has.k_norm ? k_norm : ref::Array{},
+                     kNormEps);
   return has.rope ? ref::rope(qkv, s, kRopeBase, 0, positions) : qkv;
 }
 

@@ -142,6 +142,13 @@ Array softmax(const Array& x, int64_t width) {
   });
 }
 
+Array activate(Activation activation, const Array& x, int64_t width) {
+  if (activation == Activation::swiglu) return swiglu(x, width);
+  if (activation == Activation::geglu) return geglu(x, width);
+  if (activation == Activation::relu) return map(x, relu);
+  return map(x, activation == Activation::gelu ? gelu : gelu_tanh);
+}
+
 Array embedding(const std::vector<int32_t>& ids, const Array& table, int64_t width) {
   Array y(ids.size() * width);
   for (int64_t i = 0; i < std::ssize(y); ++i) y[i] = table[ids[i / width] * width + i % width];
@@ -229,6 +236,19 @@ Array geglu(const Array& x, int64_t width) {
     return zip(part(row, 0, width), part(row, width, width),
                [](Real gate, Real value) { return gelu_tanh(gate) * value; });
   });
+}
+
+Array qk_norm(Array qkv, const AttentionShape& s, const Array& q_norm, const Array& k_norm,
+              double eps) {
+  for (int64_t at = 0; at < std::ssize(qkv); at += s.head_size) {
+    const int64_t head = at % s.packed_width() / s.head_size;
+    const Array& weight = head < s.heads ? q_norm : k_norm;
+    if (head >= s.heads + s.kv_heads || weight.empty()) continue;
+    const auto first = qkv.begin() + at;
+    std::ranges::copy(norm({first, first + s.head_size}, weight, {}, s.head_size, false, eps),
+                      first);
+  }
+  return qkv;
 }
 
 Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position,

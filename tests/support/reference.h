@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "halfstep/linear.h"
 #include "tests/support/real.h"
 
 namespace hs::reference {
@@ -37,6 +38,7 @@ Array softmax(const Array& x, int64_t width);
 /// Rows of `width` gates and `width` values.
 Array swiglu(const Array& x, int64_t width);
 Array geglu(const Array& x, int64_t width);
+Array activate(Activation activation, const Array& x, int64_t width);
 Array embedding(const std::vector<int32_t>& ids, const Array& table, int64_t width);
 /// Batches of [m, k] x [k, n]. A `b` of one matrix serves them all.
 Array matmul(const Array& a, const Array& b, int64_t m, int64_t n, int64_t k, bool transpose_b);
@@ -61,6 +63,10 @@ struct AttentionShape {
 /// `mask`, if given, multiplies the weights [batch, heads, query, key].
 Array attention(const Array& qkv, const AttentionShape& shape,
                 const std::vector<double>& mask = {});
+
+/// An RMSNorm over each head of the queries, and of the keys, unless its weight is empty.
+Array qk_norm(Array qkv, const AttentionShape& s, const Array& q_norm, const Array& k_norm,
+              double eps);
 
 /// `positions`, if given, has one for each token.
 Array rope(const Array& qkv, const AttentionShape& shape, double base, int64_t first_position = 0,

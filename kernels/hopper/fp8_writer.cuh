@@ -1,4 +1,4 @@
-// A matmul whose epilogue writes FP8 is launched three times. The first does only a few pieces, and
+// A matmul whose epilogue writes FP8 is launched three times. The first does only a few tiles, and
 // writes nothing but their size. The second rounds with the scale that this suggests, and reports
 // any value that did not fit. The third returns at once unless there was one.
 #pragma once
@@ -10,9 +10,9 @@
 namespace hs::kernels::hopper {
 
 inline constexpr int kSampledEachWay = 2;
-inline constexpr int kTeamWarps = kTeamWarpgroups * kWarpgroup / cuda::kWarp;
+inline constexpr int kConsumerWarps = kConsumerWarpgroups * kWarpgroup / cuda::kWarp;
 inline constexpr int kSampledWarps =
-    kSampledEachWay * kSampledEachWay * kPingPongCluster * kTeamWarps;
+    kSampledEachWay * kSampledEachWay * kPingPongCluster * kConsumerWarps;
 
 /// What the launches tell each other.
 struct Survey {
@@ -30,11 +30,13 @@ struct Fp8Result {
   Launch launch;
 };
 
-/// An epilogue's way to its part of the result.
+/// The base of a part that rounds to FP8. Its arguments have an Fp8Result `result`.
 template <Fp8Format Format>
 class Fp8Writer {
  public:
-  __device__ explicit Fp8Writer(const Fp8Result& result) : result_(result), scale_(find_scale()) {}
+  template <class Args>
+  __device__ Fp8Writer(const Args& args, const OutputTile& /*tile*/)
+      : result_(args.result), scale_(find_scale()) {}
 
   __device__ bool is_sampling() const { return result_.launch == Fp8Result::Launch::sample; }
 
@@ -65,13 +67,13 @@ class Fp8Writer {
     if (!is_sampling()) Fp8Tile{scratch}.write<Format, Columns>(result_.y, scale_, corner, end);
   }
 
-  /// Once all of the piece at `corner` has been rounded.
+  /// Once all of the tile at `corner` has been rounded.
   __device__ void report(Corner corner) const {
     Survey& survey = *result_.survey;
     if (is_sampling()) {
       const float typical = warp_sum(largest_) / cuda::kWarp;
       if (threadIdx.x % cuda::kWarp != 0) return;
-      survey.typical[blockIdx.x * kTeamWarps + threadIdx.x / cuda::kWarp] = typical;
+      survey.typical[blockIdx.x * kConsumerWarps + threadIdx.x / cuda::kWarp] = typical;
       survey.overflow = 0;
       return;
     }
@@ -84,7 +86,8 @@ class Fp8Writer {
 
  private:
   __device__ static void sync_warpgroup() {
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + kTeams + threadIdx.x / kWarpgroup), "n"(kWarpgroup)
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + kConsumers + threadIdx.x / kWarpgroup),
+                 "n"(kWarpgroup)
                  : "memory");
   }
 
@@ -109,9 +112,9 @@ class Fp8Writer {
   float largest_ = 0;
 };
 
-/// A few of the pieces, evenly spread.
-inline Pieces sample_of(Pieces all) {
-  Pieces some = all;
+/// A few of the tiles, evenly spread.
+inline TileScheduler sample_of(TileScheduler all) {
+  TileScheduler some = all;
   some.down = std::min(all.down, kSampledEachWay);
   some.across = some.band = std::min(all.across, kSampledEachWay);
   some.size = {all.down / some.down * all.size.row, all.across / some.across * all.size.column};
@@ -120,22 +123,21 @@ inline Pieces sample_of(Pieces all) {
 
 /// For `args` whose member `result` has its `y`. The workspace is a Survey.
 template <class Args>
-void start_with_fp8_result(const Cuda& cuda, const char* name,
-                           void (*kernel)(PingPongProduct, Args), PingPongProduct product,
-                           Args args) {
+void start_with_fp8_result(const Cuda& cuda, const char* name, void (*kernel)(Mainloop, Args),
+                           Mainloop mainloop, Args args) {
   using enum Fp8Result::Launch;
-  PingPongProduct sampled = product;
-  sampled.pieces = sample_of(product.pieces);
+  Mainloop sampled = mainloop;
+  sampled.tiles = sample_of(mainloop.tiles);
   Fp8Result& result = args.result;
   result.survey = reinterpret_cast<Survey*>(cuda.workspace);
-  result.sampled_warps = sampled.pieces.count() * kPingPongCluster * kTeamWarps;
+  result.sampled_warps = sampled.tiles.count() * kPingPongCluster * kConsumerWarps;
   result.launch = sample;
   start_ping_pong(cuda, name, kernel, sampled, args);
   result.launch = write;
-  start_ping_pong(cuda, name, kernel, product, args);
+  start_ping_pong(cuda, name, kernel, mainloop, args);
   result.launch = rewrite;
-  product.is_wanted = &result.survey->overflow;
-  start_ping_pong(cuda, name, kernel, product, args);
+  mainloop.is_wanted = &result.survey->overflow;
+  start_ping_pong(cuda, name, kernel, mainloop, args);
 }
 
 }  // namespace hs::kernels::hopper

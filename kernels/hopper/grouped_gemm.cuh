@@ -14,10 +14,11 @@ using Narrow = Ring<128, 3, 1>;
 using Wide = Ring<256, 4, 2>;
 
 template <class Stages>
-Pieces pieces_of(const LayerGradients& layer) {
+TileScheduler tiles_of(const LayerGradients& layer) {
   return {layer.product.shape, Stages::kClusterSize * kBlockRows, Stages::kColumns};
 }
 
-bool suit_wide_blocks(const GatheredGradients& args);
+bool suit_wide_blocks(const GroupedGemm& args);
+void run_grouped_gemm(const Cuda& cuda, const GroupedGemm& args);
 
 }  // namespace hs::kernels::hopper

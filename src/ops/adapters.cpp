@@ -1,0 +1,122 @@
+// A thin product costs a pass over its layer's inputs or outputs, however low the rank. So for many
+// rows the adapters are first added to a copy of the weight. The layer then costs what a frozen one
+// does, and only the adapters' own gradients read those tensors again, beside the main stream.
+#include "src/ops/adapters.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/copy.h"
+#include "src/ops/strided.h"
+
+namespace hs {
+
+void check_adapters(const Tensor& x, const Tensor& weight,
+                    const std::vector<LoraAdapter>& adapters) {
+  for (const auto& [a, b, first_row, scale, dropout] : adapters) {
+    result_type(kLinear, {x, a, b});
+    require(a.rank() == 2 && b.rank() == 2 && a.dim(0) > 0 && a.dim(1) == weight.dim(1) &&
+                b.dim(1) == a.dim(0),
+            kLinear.name, "an adapter has the shapes ", a.shape(), " and ", b.shape(),
+            ", but needs [rank, ", weight.dim(1), "] and [rows, rank]");
+    require(first_row >= 0 && first_row + b.dim(0) <= weight.dim(0), kLinear.name,
+            "an adapter has ", b.dim(0), " rows from row ", first_row, ", but the weight has ",
+            weight.dim(0));
+  }
+}
+
+StackedAdapters::StackedAdapters(const Weight& weight, const Tensor& x)
+    : rounding_(plain_recipe(x.context(), x.dtype()).values), x_(x) {
+  constexpr int64_t kAlignedRank = 8;  // tensor cores need rows of whole 16-byte units
+  const Context& context = x.context();
+  const int64_t width = x.dim(-1);
+  int64_t ranks = 0;
+  for (const LoraAdapter& adapter : weight.adapters) ranks += adapter.a.dim(0);
+  const int64_t rank = kernels::round_up(ranks, kAlignedRank);
+  a_ = uninitialized(context, {rank, width}, x.dtype());
+  b_ = uninitialized(context, {weight.values.dim(0), rank}, x.dtype());
+  if (rank > ranks) launch(context, kernels::Fill{out(a_), a_.size(), 0});
+  if (weight.adapters[0].b.size() < b_.size())
+    launch(context, kernels::Fill{out(b_), b_.size(), 0});
+
+  const auto place = [&](const Tensor& from, const Tensor& to, int64_t offset, float scale) {
+    blocks_.push_back({from.shape(), offset, to.dim(1), scale});
+    launch_elementwise(context, {kernels::functions::Mul{},
+                                 from.shape(),
+                                 {broadcast_input(from, from.shape()), {.constant = scale}},
+                                 {advance(out(to), offset), {to.dim(1), 1}}});
+  };
+  int64_t first_rank = 0;
+  for (const LoraAdapter& adapter : weight.adapters) {
+    place(adapter.a, a_, first_rank * width, 1);
+    place(adapter.b, b_, (adapter.first_row * rank) + first_rank, adapter.scale);
+    first_rank += adapter.a.dim(0);
+  }
+}
+
+Factor StackedAdapters::multiply(const Factor& a, const Factor& b) const {
+  const Tensor c = uninitialized(x_.context(), {a.rows, b.rows}, x_.dtype());
+  Product{a, b}.run(out(c));
+  return matrix_of(c).plain;
+}
+
+Tensor StackedAdapters::added_to(const Tensor& weight) const {
+  Tensor sum = copy_of(weight, weight.dtype());
+  Product{matrix_of(b_).plain, matrix_of(a_).transposed}.run({address_of(sum), sum.dtype(), true});
+  return sum;
+}
+
+void StackedAdapters::extend_forward(Product& y) {
+  y.thin_a = thin_ = multiply(matrix_of(x_).plain, matrix_of(a_).plain);
+  y.thin_b = matrix_of(b_).plain;
+}
+
+void StackedAdapters::extend_backward(Product& dx, const Tensor& dy) const {
+  dx.thin_a = multiply(matrix_of(dy).plain, matrix_of(b_).transposed);
+  dx.thin_b = matrix_of(a_).transposed;
+}
+
+void StackedAdapters::backward(const Backward& node, size_t first, const Tensor& dy,
+                               const Factor& dthin) const {
+  std::vector<size_t> inputs(blocks_.size());
+  std::iota(inputs.begin(), inputs.end(), first);
+  if (std::ranges::none_of(inputs, [&](size_t input) { return node.needs(input); })) return;
+  const SideStream side = side_stream_if_leaves(node, inputs);
+  const Matrix x = matrix_of(x_);
+  const Matrix gradient = matrix_of(dy);
+  const Tensor da = uninitialized(dy.context(), a_.shape(), DType::fp32);
+  const Tensor db = uninitialized(dy.context(), b_.shape(), DType::fp32);
+  Factor thin = thin_.values ? thin_ : multiply(x.plain, matrix_of(a_).plain);
+  Product{gradient.transposed, thin.transposed()}.run(out(db));
+  thin = dthin.values ? dthin : multiply(gradient.plain, matrix_of(b_).transposed);
+  Product{thin.transposed(), x.transposed}.run(out(da));
+
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    if (!node.needs(inputs[i])) continue;
+    const auto& [shape, offset, row_stride, scale] = blocks_[i];
+    const StridedInput values{advance(in(i % 2 == 0 ? da : db), offset), {row_stride, 1}};
+    launch_elementwise(dy.context(), {kernels::functions::Mul{},
+                                      shape,
+                                      {values, {.constant = scale}},
+                                      {gradient_target(node, inputs[i])}});
+  }
+}
+
+LowRankFactors low_rank_factors(const Tensor& x, const Tensor& weight,
+                                const std::vector<LoraAdapter>& adapters) {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> columns;
+  for (const LoraAdapter& adapter : adapters) {
+    const auto zeros = [&](int64_t rows) {
+      Tensor block = uninitialized(x.context(), {rows, adapter.b.dim(1)}, adapter.b.dtype());
+      launch(x.context(), kernels::Fill{out(block), block.size(), 0});
+      return block;
+    };
+    const int64_t rows_after = weight.dim(0) - adapter.first_row - adapter.b.dim(0);
+    inputs.push_back(scale(linear(dropout(x, adapter.dropout), adapter.a), adapter.scale));
+    columns.push_back(concat({zeros(adapter.first_row), adapter.b, zeros(rows_after)}));
+  }
+  return {concat(inputs, -1), concat(columns, 1)};
+}
+
+}  // namespace hs

@@ -1,0 +1,167 @@
+#include "src/ops/linear.h"
+
+#include <algorithm>
+
+#include "src/autograd/tape.h"
+
+namespace hs {
+namespace {
+
+// The order of `LinearOp::parameters`.
+enum LinearParameter : uint8_t { kValues, kBias, kAdapters };
+
+/// Merging reads and writes the weight twice in each pass. Not merging does so once to x or y.
+bool merging_pays(const Tensor& x, const Tensor& weight) {
+  return leading_size(x) * (weight.dim(0) + weight.dim(1)) > 4 * weight.size();
+}
+
+/// Empty if they can share the layer's op.
+std::string_view why_adapters_run_apart(const Weight& weight) {
+  if (weight.adapters.empty()) return "";
+  const Context& context = weight.values.context();
+  if (context.kernels().matmul == KernelChoice::reference) return state_of(context).why_reference;
+  const auto drops = [](const LoraAdapter& adapter) { return adapter.dropout != 0; };
+  return modes_of(context).dropout && std::ranges::any_of(weight.adapters, drops)
+             ? "with dropout, the adapters read other values than the layer does"
+             : "";
+}
+
+}  // namespace
+
+DType check_linear(const Tensor& x, const Weight& weight) {
+  const auto& [values, bias, adapters] = weight;
+  const DType dtype = result_type(kLinear, {x, values}, {bias});
+  require(x.rank() > 0 && values.rank() == 2 && values.dim(1) == x.dim(-1), kLinear.name,
+          "weight has shape ", values.shape(), ", but must be [out, in] for x of shape ",
+          x.shape());
+  if (bias) {
+    require(bias.shape() == Shape{values.dim(0)}, kLinear.name, "bias has shape ", bias.shape(),
+            ", but weight has ", values.dim(0), " rows");
+  }
+  check_adapters(x, values, adapters);
+  return dtype;
+}
+
+LinearOp::LinearOp(const Tensor& x, const Weight& weight, Recipe recipe)
+    : weight_{autocast_to(weight.values, x.dtype()), autocast_to(weight.bias, x.dtype()),
+              weight.adapters},
+      recipe_(recipe),
+      merges_adapters_(merging_pays(x, weight.values)),
+      obstacle_(why_adapters_run_apart(weight)) {
+  if (weight.adapters.empty()) return;
+  const char* way = merges_adapters_ ? "through a merged weight" : "as further terms of the sums";
+  state_of(x.context())
+      .log.note("adapters", obstacle_.empty() ? way : "as separate ops", obstacle_);
+  if (!obstacle_.empty()) return;  // those ops keep the adapters' gradients in fp32
+  for (LoraAdapter& adapter : weight_.adapters) {
+    adapter.a = autocast_to(adapter.a, x.dtype());
+    adapter.b = autocast_to(adapter.b, x.dtype());
+  }
+}
+
+kernels::AdaptedMatmul LinearOp::forward_shape(const Tensor& x) const {
+  const Factor thin{.depth = std::ssize(weight_.adapters)};  // only whether there are any
+  return Product{Matrix::of(x).plain, Matrix::of(weight_.values).plain, weight_.bias, thin}.into(
+      {});
+}
+
+kernels::AdaptedMatmul LinearOp::backward_shape(const Tensor& x) const {
+  const Factor dy{weight_.values, leading_size(x), weight_.values.dim(0)};
+  return Product{dy, Matrix::of(weight_.values).transposed}.into({});
+}
+
+std::vector<Tensor> LinearOp::parameters() const {
+  std::vector tensors{weight_.values, weight_.bias};
+  for (const LoraAdapter& one : weight_.adapters) tensors.insert(tensors.end(), {one.a, one.b});
+  return tensors;
+}
+
+// Backward makes it again, since keeping a merged or rounded copy would take memory.
+Matrix LinearOp::weight_matrix(Forms forms) const {
+  const bool merges = adapters_ && merges_adapters_;
+  return Matrix::of(merges ? adapters_->added_to(weight_.values) : weight_.values, recipe_.values,
+                    forms, weight_scale_);
+}
+
+Forms LinearOp::input_forms() const {
+  return {.plain = true, .transposed = will_record({weight_.values})};
+}
+
+Product LinearOp::forward(const Matrix& x) {
+  if (!weight_.adapters.empty()) adapters_.emplace(weight_, x.source);
+  if (input_forms().transposed) transposed_input_ = x.transposed;  // a frozen layer keeps no input
+  Product product = Product::of(x, weight_matrix({.plain = true}), weight_.bias);
+  weight_scale_ = product.b.scale;
+  if (adapters_ && !merges_adapters_) adapters_->extend_forward(product);
+  return product;
+}
+
+Forms LinearOp::gradient_forms(const Backward& node, size_t first, bool needs_input) {
+  return {needs_input, node.needs(first + kValues), node.needs(first + kBias)};
+}
+
+Matrix LinearOp::round_gradient(const Backward& node, size_t first, const Tensor& dy,
+                                bool needs_input) const {
+  const Forms forms = gradient_forms(node, first, needs_input);
+  const bool is_read = forms.plain || forms.transposed || forms.column_sums;
+  return is_read ? Matrix::of(dy, recipe_.gradients, forms) : Matrix{dy};
+}
+
+void LinearOp::weight_gradients(const Backward& node, size_t first, const Matrix& dy) const {
+  const size_t values = first + kValues;
+  const size_t bias = first + kBias;
+  const Product product{dy.transposed, transposed_input_};
+  if (node.needs(values) && !recipe_.is_fp8() &&
+      queue_gradients(node, values, bias, product.into({}), {dy.source, product.b.values})) {
+    return;
+  }
+  if (node.needs(values) || node.needs(bias)) {
+    const SideStream side = side_stream_if_leaves(node, {values, bias});
+    if (node.needs(values)) product.run(gradient_target(node, values));
+    if (node.needs(bias) && !dy.column_sums) sum_columns(dy.source, gradient_target(node, bias));
+  }
+  if (dy.column_sums) add_parts(node, bias, dy.column_sums);
+}
+
+std::optional<Product> LinearOp::backward(const Backward& node, size_t first, const Matrix& dy,
+                                          bool needs_input) const {
+  weight_gradients(node, first, dy);
+  Product product{dy.plain};
+  if (adapters_ && needs_input && !merges_adapters_) adapters_->extend_backward(product, dy.source);
+  if (adapters_) adapters_->backward(node, first + kAdapters, dy.source, product.thin_a);
+  if (!needs_input) return std::nullopt;
+  product.b = weight_matrix({.transposed = true}).transposed;
+  return product;
+}
+
+Tensor LinearOp::operator()(const Tensor& x, const Epilogue& epilogue) const {
+  if (!obstacle_.empty()) {
+    const LowRankFactors update = low_rank_factors(x, weight_.values, weight_.adapters);
+    const LinearOp base{x, {weight_.values, weight_.bias}, recipe_};
+    return add(base(x), linear(update.inputs, update.weight));
+  }
+  LinearOp saved = *this;
+  const Product product = saved.forward(round_input(x));
+  const Tensor y = uninitialized(x.context(), with_width(x, product.b.rows), x.dtype());
+  epilogue ? epilogue(product, y) : product.run(out(y));
+
+  std::vector<Tensor> inputs = parameters();
+  inputs.insert(inputs.begin(), x);
+  return record(kLinear.name, inputs, y, [saved](const Backward& node) {
+    const Matrix dy = saved.round_gradient(node, 1, node.gradient(), node.needs(0));
+    if (const auto dx = saved.backward(node, 1, dy, node.needs(0))) {
+      dx->run(gradient_target(node, 0));
+    }
+  });
+}
+
+Tensor linear(const Tensor& x, const Weight& weight) {
+  const Tensor input = autocast_to(x, check_linear(x, weight));
+  return LinearOp{input, weight, linear_recipe(input, weight.values)}(input);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return linear(x, Weight{weight, bias});
+}
+
+}  // namespace hs
