@@ -36,7 +36,7 @@ lora:
   targets: all            # the blocks' linear layers | a list such as [q, v]
 data:
   path: null              # a file of text, records or tokens, a folder or a glob; null: synthetic
-  format: auto            # records if every file is .jsonl, .json, .csv or .tsv | text | records
+  format: auto            # records if every file is .jsonl, .json, .csv or .tsv | text | records | bytes
   fields: {}              # records: ours and theirs, such as {prompt: question, completion: answer}
   train_on: answers       # records | all
   date: auto              # records: the day that a chat template writes; auto: today

@@ -37,9 +37,7 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
   if (stored) {
     const Config before = load_config(*stored);
     require_same_program(before, options);
-    keep_reading(config, before);
-  } else if (!config.origins.contains("data.reading")) {
-    config.data.reading = Reading::current;  // a new run, even if from release 1's config
+    if (!config.origins.contains("data.format")) config.data.format = before.data.format;
   }
   note_place(config, earlier ? earlier->folder : config.out_dir.value_or("runs/new"));
 
@@ -55,10 +53,6 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
 void warn_of_doubts(const Job& job, bool is_resumed, const RunOptions& options) {
   const Config& config = job.config;
   for (const std::string& doubt : doubts_about(config)) options.log(LogLevel::warning, doubt);
-  if (config.data.path && config.data.reading == Reading::release1) {
-    options.log(is_resumed ? LogLevel::info : LogLevel::warning,
-                "data.reading is release1, so text is not checked, and may keep its CR LF");
-  }
   if (is_resumed || options.model || !config.init_from || !job.data.tokenizer) return;
   warn_of_misfit(
       *job.data.tokenizer,

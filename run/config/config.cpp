@@ -47,7 +47,16 @@ class Reader {
       : config_(config), keys_(config::keys_of(config)), input_(std::move(input)) {}
 
   /// Takes the text as the value of the key or section `name`; "" is the whole config.
-  void read(const std::string& name) { assign(name, input_.root(), input_.root().Mark()); }
+  void read(const std::string& name) {
+    assign(name, input_.root(), input_.root().Mark());
+    if (old_reading_ && !(name.empty() && has_every_key(config_))) {
+      input_.fail(
+          old_reading_->second,
+          "data.reading is no longer a key; for files that are not text, set data.format: bytes");
+    }
+  }
+
+  bool reads_as_release_1() const { return old_reading_ && old_reading_->first == "release1"; }
 
  private:
   bool is_section(const std::string& name) const {
@@ -72,6 +81,10 @@ class Reader {
     }
     if (name.starts_with(kFieldPrefix)) {
       assign_field(name, value, mark);
+      return;
+    }
+    if (name == "data.reading") {  // which release 2 stored
+      old_reading_ = {config::word(value), mark};
       return;
     }
     const auto key = std::ranges::find(keys_, name, &config::Key::name);
@@ -117,6 +130,7 @@ class Reader {
   std::vector<config::Key> keys_;
   config::YamlInput input_;
   std::set<std::string> given_;
+  std::optional<std::pair<std::string, YAML::Mark>> old_reading_;
 };
 
 std::string text_of(const std::string& name) {
@@ -244,9 +258,10 @@ void Config::reject(const std::string& key, const std::string& problem) const {
 
 Config load_config(const std::string& name, const std::vector<std::string>& overrides) {
   Config config{.name = name};
-  Reader{config, {text_of(name), name, true}}.read("");
+  Reader reader{config, {text_of(name), name, true}};
+  reader.read("");
   config.is_blank = config.origins.empty();
-  adapt_if_stored(config, with_home(name));
+  adapt_if_stored(config, with_home(name), reader.reads_as_release_1());
   for (const std::string& assignment : overrides) apply_override(config, assignment);
   settle_model(config);
   settle_length(config);

@@ -21,7 +21,7 @@ enum class Synthetic : uint8_t { markov, fixed_batch };
 
 enum class Task : uint8_t { lm, classify, seq2seq };
 
-enum class DataFormat : uint8_t { text, records };
+enum class DataFormat : uint8_t { text, records, bytes };
 
 struct DataConfig {
   std::optional<std::filesystem::path> path;
@@ -33,7 +33,6 @@ struct DataConfig {
   int64_t batch_size = 32;
   bool shuffle = true;
   std::optional<DataFormat> format;
-  Reading reading = Reading::current;
   RecordFields fields;
   TrainOn train_on = TrainOn::answers;
   bool packing = true;

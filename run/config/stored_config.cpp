@@ -1,7 +1,9 @@
 #include "run/config/stored_config.h"
 
+#include "halfstep/error.h"
 #include "src/data/data_files.h"
 #include "src/formats/checkpoint.h"
+#include "src/formats/text_file.h"
 
 namespace hs {
 namespace {
@@ -36,32 +38,45 @@ void follow_move(Config& config, const fs::path& from, const fs::path& to) {
   }
 }
 
+/// Release 1 gave the byte tokenizer any file, where only text is taken now.
+bool needs_bytes(const DataConfig& data) {
+  if (data.tokenizer && data.tokenizer->kind != Tokenizer::Kind::bytes) return false;
+  for (const std::optional<fs::path>& path : {data.path, data.val_path}) {
+    if (!path || InputFile::is_pipe(*path) || !names_any_file(*path)) continue;
+    const DataFiles files = find_data_files(*path, [](LogLevel, std::string_view) {});
+    if (files.are_tokens) continue;
+    try {
+      for (const InputFile& file : files.inputs) stream_text(file, [](std::string_view) {});
+    } catch (const InputError&) {
+      return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 void note_place(Config& config, const fs::path& run) {
   config.stored_in = input_paths(config).empty() ? std::nullopt : std::optional{folder_above(run)};
 }
 
-void adapt_if_stored(Config& config, const fs::path& file) {
-  const std::optional<fs::path> run = run_that_stored(file);
-  if (!run) return;
-  const auto has = [&](const char* key) { return config.origins.contains(key); };
-  // A stored config has every key of its release, which a user's own hardly has.
-  if (!has("data.format") && has("data.synthetic") && has("kernels.norm")) {
-    config.data.format = DataFormat::text;
-    if (!has("data.reading")) config.data.reading = Reading::release1;
-  }
-  if (config.stored_in && *config.stored_in != folder_above(*run)) {
-    follow_move(config, *config.stored_in, folder_above(*run));
-  }
-  note_place(config, *run);
+bool has_every_key(const Config& config) {
+  return config.origins.contains("data.synthetic") && config.origins.contains("kernels.norm");
 }
 
-void keep_reading(Config& config, const Config& stored) {
-  if (!config.data.format && stored.data.reading == Reading::release1) {
-    config.data.format = stored.data.format;
+void adapt_if_stored(Config& config, const fs::path& file, bool reads_as_release_1) {
+  const std::optional<fs::path> run = run_that_stored(file);
+  if (run && config.stored_in && *config.stored_in != folder_above(*run)) {
+    follow_move(config, *config.stored_in, folder_above(*run));
   }
-  if (!config.origins.contains("data.reading")) config.data.reading = stored.data.reading;
+  if (run) note_place(config, *run);
+  // Release 1 knew no records.
+  const bool is_of_release_1 =
+      run && has_every_key(config) && !config.origins.contains("data.format");
+  if (is_of_release_1) config.data.format = DataFormat::text;
+  if ((is_of_release_1 || reads_as_release_1) && needs_bytes(config.data)) {
+    config.data.format = DataFormat::bytes;
+  }
 }
 
 }  // namespace hs

@@ -10,11 +10,11 @@ namespace hs {
 /// Notes where the run's folder is, so that its data can be found after both have moved.
 void note_place(Config& config, const std::filesystem::path& run);
 
-/// If a run stored `file`, gives a config of release 1 the meaning that it had, and points paths
-/// that are gone at the files that have moved with the run.
-void adapt_if_stored(Config& config, const std::filesystem::path& file);
+/// A stored config has every key of its release, which a user's own hardly has.
+bool has_every_key(const Config& config);
 
-/// For a run that is resumed with another config: it reads its data as before, unless that says.
-void keep_reading(Config& config, const Config& stored);
+/// If a run stored `file`, points paths that are gone at the files that have moved with the run. A
+/// run that read its files as release 1 did gets the `data.format` that reads them now.
+void adapt_if_stored(Config& config, const std::filesystem::path& file, bool reads_as_release_1);
 
 }  // namespace hs

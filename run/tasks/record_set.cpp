@@ -103,7 +103,7 @@ DataFormat format_of(const DataFiles& files, std::optional<DataFormat> format, c
   if (format == DataFormat::records && files.are_tokens) {
     throw InputError{"it holds token files, which are no records"};
   }
-  if (format) return *format;
+  if (format) return format == DataFormat::records ? DataFormat::records : DataFormat::text;
   const auto holds_records = [](const InputFile& file) { return is_records_file(file.path()); };
   const auto records = std::ranges::find_if(files.inputs, holds_records);
   const auto text = std::ranges::find_if_not(files.inputs, holds_records);

@@ -13,7 +13,9 @@ DataFiles find(const Config& config, const std::string& key, const std::optional
   if (config.ranks.count() > 1 && InputFile::is_pipe(*path)) {
     config.reject(key, "is a pipe, which only one rank could read; save it to a file");
   }
-  return blaming(config, key, [&] { return find_data_files(*path, log, {config.data.reading}); });
+  return blaming(config, key, [&] {
+    return find_data_files(*path, log, {config.data.format == DataFormat::bytes});
+  });
 }
 
 fs::path real_path(const InputFile& file) {

@@ -182,9 +182,11 @@ DataFiles find_data_files(const fs::path& path, const Logger& log, const FindOpt
   Paths paths = files_at(path, options.output);
   require(!paths.empty(), path.native(), "no file is there, or matches that");
   std::ranges::sort(paths);
-  DataFiles tokens{.are_tokens = true, .reading = options.reading};
-  DataFiles others{.reading = options.reading};
-  for (const InputFile file : paths) (is_token_file(file) ? tokens : others).inputs.push_back(file);
+  DataFiles tokens{.are_tokens = true};
+  DataFiles others{.are_bytes = options.as_bytes};
+  for (const InputFile file : paths) {
+    (!options.as_bytes && is_token_file(file) ? tokens : others).inputs.push_back(file);
+  }
 
   const auto unused = std::ranges::find_if_not(others.inputs, is_tokenizer_file, &InputFile::path);
   if (!tokens.inputs.empty() && unused != others.inputs.end()) {

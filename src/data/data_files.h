@@ -10,19 +10,17 @@
 
 namespace hs {
 
-/// A run that release 1 began must go on with the same tokens, so it keeps that release's reading.
-enum class Reading : uint8_t { current, release1 };
-
 /// Text files or token files, never both, in the order of their paths. Pipes have been read, so
 /// read these and not their paths.
 struct DataFiles {
   std::vector<InputFile> inputs;
   bool are_tokens = false;
-  Reading reading = Reading::current;
+  /// Each byte is a token, and the files are neither unpacked nor decoded.
+  bool are_bytes = false;
 };
 
 struct FindOptions {
-  Reading reading = Reading::current;
+  bool as_bytes = false;
   /// A folder to leave out, since the command writes to it.
   std::filesystem::path output{};
 };

@@ -19,13 +19,8 @@ namespace fs = std::filesystem;
 
 using TakeIds = std::function<void(std::span<const int32_t>)>;
 
-FileBytes text_of(const InputFile& file, Reading reading) {
-  return reading == Reading::release1 ? read_text_as_release_1(file) : read_text(file);
-}
-
 /// Adds the file's name to what `take` complains of.
-void for_each_document(const InputFile& file, Reading reading, const DocumentReader& read,
-                       const TakeText& take) {
+void for_each_document(const InputFile& file, const DocumentReader& read, const TakeText& take) {
   const auto take_or_blame = [&](std::string_view text) {
     try {
       take(text);
@@ -36,7 +31,7 @@ void for_each_document(const InputFile& file, Reading reading, const DocumentRea
   if (read) {
     read(file, take_or_blame);
   } else {
-    take_or_blame(text_of(file, reading).view());
+    take_or_blame(read_text(file).view());
   }
 }
 
@@ -44,7 +39,7 @@ std::string alphabet_of(const DataFiles& texts, const DocumentReader& read) {
   std::vector<bool> seen(0x110000);
   std::string alphabet;
   for (const InputFile& file : texts.inputs) {
-    for_each_document(file, texts.reading, read, [&](std::string_view text) {
+    for_each_document(file, read, [&](std::string_view text) {
       for_each_character(text, [&](char32_t code, size_t /*offset*/) {
         if (!seen[code]) alphabet += to_utf8(code);
         seen[code] = true;
@@ -77,17 +72,6 @@ std::vector<fs::path> tokenizer_paths(const DataFiles& files) {
 
 std::optional<Tokenizer> tokenizer_at(const fs::path& path, const Logger& log) {
   return if_supported([&] { return Tokenizer::from_file(path); }, log);
-}
-
-/// A run that release 1 began is only warned of what that release let pass.
-void check_unless_release_1(Reading reading, const Logger& log,
-                            const std::function<void()>& check) {
-  try {
-    check();
-  } catch (const InputError& error) {
-    if (reading != Reading::release1) throw;
-    log(LogLevel::warning, error.what());
-  }
 }
 
 void check_made_with(const Tokenizer& tokenizer, const fs::path& theirs_path, const Logger& log) {
@@ -123,21 +107,21 @@ void check_tokenizers(const DataFiles& files, const std::optional<Tokenizer>& to
   const std::vector<fs::path> paths = tokenizer_paths(files);
   if (paths.empty()) return;
   for (const fs::path& other : std::span{paths}.subspan(1)) {
-    check_unless_release_1(files.reading, log, [&] { check_same_tokenizer(paths.front(), other); });
+    check_same_tokenizer(paths.front(), other);
   }
   if (tokenizer) check_made_with(*tokenizer, paths.front(), log);
 }
 
-Tokens ids_in(const InputFile& file, Reading reading, const Logger& log) {
+Tokens ids_in(const InputFile& file) {
   const FileBytes bytes = file.bytes();
-  check_unless_release_1(reading, log, [&] { check_plausible_ids(bytes.view(), file.path()); });
+  check_plausible_ids(bytes.view(), file.path());
   return MappedTokens::of_ids(file.path(), bytes, token_layout(bytes.view(), file.path()));
 }
 
 /// Bytes need no encoding, so the file itself can be mapped.
-Tokens bytes_in(const InputFile& file, Reading reading, const Logger& log) {
+Tokens bytes_in(const InputFile& file, const Logger& log) {
   constexpr size_t kSample = 1 << 16;
-  const FileBytes text = text_of(file, reading);
+  const FileBytes text = read_text(file);
   if (text.view().substr(0, kSample).find('\0') != std::string_view::npos) {
     log(LogLevel::warning,
         file.path().string() +
@@ -190,14 +174,18 @@ Tokens read_tokens(const DataFiles& files, const std::optional<Tokenizer>& token
   std::vector<Tokens> parts;
   for (const InputFile& file : files.inputs) {
     if (files.are_tokens) {
-      parts.push_back(ids_in(file, files.reading, log));
+      parts.push_back(ids_in(file));
+    } else if (files.are_bytes) {
+      require(tokenizer && tokenizer->kind() == Tokenizer::Kind::bytes, file.path().native(),
+              "the format bytes needs the tokenizer byte");
+      parts.push_back(MappedTokens::of_bytes(file.path(), file.bytes()));
     } else if (!tokenizer) {
       refuse(file.path().native(), "this is text, and there is no tokenizer for it; name one");
     } else if (tokenizer->kind() == Tokenizer::Kind::bytes) {
-      parts.push_back(bytes_in(file, files.reading, log));
+      parts.push_back(bytes_in(file, log));
     } else {
       std::vector<int32_t> ids;
-      for_each_document(file, files.reading, {}, [&](std::string_view text) {
+      for_each_document(file, {}, [&](std::string_view text) {
         encode_document(text, parts.empty(), *tokenizer, [&](std::span<const int32_t> run) {
           ids.insert(ids.end(), run.begin(), run.end());
         });
@@ -230,7 +218,7 @@ int64_t write_token_folder(const fs::path& folder, const DataFiles& texts,
     bool first = true;
     bool has_text = false;
     for (const InputFile& file : texts.inputs) {
-      for_each_document(file, texts.reading, read, [&](std::string_view text) {
+      for_each_document(file, read, [&](std::string_view text) {
         encode_document(text, std::exchange(first, false), tokenizer, add);
         has_text = has_text || !text.empty();
       });

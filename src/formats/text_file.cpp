@@ -153,33 +153,6 @@ void stream_bytes(const FileBytes& bytes, std::string_view name, const TakePiece
   text.finish();
 }
 
-bool release_1_refused(std::string_view bytes) {
-  const std::array<std::string_view, 8> starts{
-      "\x1F\x8B\x08", "\x28\xB5\x2F\xFD", "\xFD\x37zXZ", "PK\x03\x04",
-      "\x93NUMPY",    "PAR1\x15",         "%PDF-1.",     "version https://git-lfs"};
-  return std::ranges::any_of(starts, [&](auto start) { return bytes.starts_with(start); });
-}
-
-Encoding release_1_encoding(std::string_view bytes) {
-  const auto starts_in_ascii = [&](size_t low_byte) {
-    for (size_t at = 0; at + 2 <= std::min<size_t>(bytes.size(), 16); at += 2) {
-      const char c = bytes[at + low_byte];
-      const bool is_plain = (c >= ' ' && c <= '~') || c == '\t' || c == '\r' || c == '\n';
-      if (!is_plain || bytes[at + 1 - low_byte] != '\0') return false;
-    }
-    return bytes.size() >= 4;
-  };
-  if (starts_in_ascii(0)) return {"UTF-16LE"};
-  if (starts_in_ascii(1)) return {"UTF-16BE"};
-  return marked_encoding(bytes);
-}
-
-bool first_line_ends_in_return(std::string_view text) {
-  const std::string_view start = text.substr(0, 1 << 20);
-  const size_t end = start.find('\n');
-  return end != std::string_view::npos && start.substr(0, end).ends_with('\r');
-}
-
 }  // namespace
 
 void stream_text(const InputFile& file, const std::function<void(std::string_view)>& take) {
@@ -202,25 +175,6 @@ FileBytes read_text(const InputFile& file) {
   return unchanged == bytes.view().size()
              ? bytes
              : FileBytes::holding(std::string{bytes.view().substr(0, unchanged)});
-}
-
-FileBytes read_text_as_release_1(const InputFile& file) {
-  FileBytes bytes = file.bytes();
-  const std::string_view view = bytes.view();
-  if (release_1_refused(view)) return read_text(file);
-  const Encoding encoding = release_1_encoding(view);
-  std::string text;
-  if (encoding.name == kUtf8) {
-    if (encoding.mark_bytes == 0 && !first_line_ends_in_return(view)) return bytes;
-    text = view.substr(encoding.mark_bytes);
-  } else {
-    Decoder decoder{encoding, file.path().native()};
-    for (size_t at = 0; at < view.size(); at += kPieceBytes) {
-      text += decoder.decode(view.substr(at, kPieceBytes), at + kPieceBytes >= view.size());
-    }
-  }
-  if (first_line_ends_in_return(text)) drop_carriage_returns(text);
-  return FileBytes::holding(std::move(text));
 }
 
 std::string read_document(const std::filesystem::path& path, int64_t most_bytes) {

@@ -19,11 +19,6 @@ void stream_text(const InputFile& file, const std::function<void(std::string_vie
 /// All that `stream_text` gives. A file that needs no change is not copied.
 FileBytes read_text(const InputFile& file);
 
-/// For the runs that release 1 began. It lets any bytes pass for UTF-8, takes UTF-16 with no mark
-/// if that starts in ASCII, and keeps \r\n unless the first line ends in it. What release 1 refused
-/// goes to `read_text`.
-FileBytes read_text_as_release_1(const InputFile& file);
-
 /// A config or the like, which is not unpacked. Throws InputError for one of over `most_bytes`.
 std::string read_document(const std::filesystem::path& path, int64_t most_bytes);
 

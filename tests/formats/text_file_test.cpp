@@ -137,19 +137,5 @@ TEST_F(TextFiles, ALargeCleanFileIsMappedAndNotCopied) {
   EXPECT_EQ(text.view().substr(0, 2), "ba");
 }
 
-TEST_F(TextFiles, CanBeReadAsRelease1ReadThem) {
-  const auto as_release_1 = [&](const std::string& bytes) {
-    return std::string{read_text_as_release_1(file(bytes)).view()};
-  };
-  for (const std::string& kept :
-       {"a\nb\r\n"s, "caf\xE9"s, "a\0"s, packed("a", ARCHIVE_FILTER_BZIP2)}) {
-    EXPECT_EQ(as_release_1(kept), kept);
-  }
-  EXPECT_EQ(as_release_1("\uFEFFz\r\n\xE9\r\n"), "z\n\xE9\n");
-  EXPECT_EQ(as_release_1("a\0\r\0\n\0"s), "a\n");
-  EXPECT_EQ(as_release_1("\0a\0\n\0\r\0\n"s), "a\n\r\n");
-  EXPECT_EQ(as_release_1("\xFE\xFF\0\xE9"s), "é");
-}
-
 }  // namespace
 }  // namespace hs::test

@@ -122,7 +122,6 @@ void data(const std::string& bytes, const fs::path& folder) {
     });
   });
   if (text_bytes > kMostText) return;
-  may_refuse([&] { read_text_as_release_1(path); });
   for (const auto open : {Tokens::from_text_file, Tokens::from_token_file}) {
     may_refuse([&] {
       const Tokens tokens = open(path);

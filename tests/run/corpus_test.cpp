@@ -237,8 +237,15 @@ TEST_F(Corpora, TokenFilesOfTwoTokenizersAreNotMixed) {
     write_token_folder(at("ids/3"), files_at("a"), Tokenizer::characters(alphabet), 9);
     EXPECT_TRUE(throws([&] { corpus_at("ids/*/*.bin"); }, "ids/3/tokenizer.json: it differs from"));
   }
-  EXPECT_EQ(corpus_at("ids", {"data.reading=release1", "model.vocab_size=9"}).training.size(), 9);
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("made with different tokenizers")));
+}
+
+TEST_F(Corpora, TheFormatBytesTakesFilesAsTheyAre) {
+  const std::string bytes = "\xEF\xBB\xBFz\r\ncaf\xE9";
+  folder.write("raw.bin", bytes);
+  EXPECT_EQ(text_at("raw.bin", {"data.format=bytes"}), bytes);
+  folder.write("text", "abc");
+  EXPECT_TRUE(throws([&] { corpus_at("text", {"data={format: bytes, tokenizer: char}"}); },
+                     "the format bytes needs the tokenizer byte"));
 }
 
 TEST_F(Corpora, TheFingerprintFollowsNamesAndContentsButNotThePlace) {

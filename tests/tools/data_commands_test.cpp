@@ -109,22 +109,28 @@ TEST_P(DataCommands, AProjectResumesWhateverItsNameAndAfterAMove) {
   resumes("new/name", "3");
 }
 
-TEST_P(DataCommands, ARunOfRelease1KeepsItsReadingThroughEveryResume) {
+TEST_P(DataCommands, ARunThatReadAsRelease1GetsTheFormatThatReadsItsFiles) {
   folder().write("old.csv", "first\n" + text("story.txt") + "\r\ncaf\xE9\r\n");
   const std::string settings = "--set model.vocab_size=256 --set data.path=old.csv ";
-  const std::string start = train(settings + "--set data.format=text ");
-  EXPECT_THAT(refusal(start), HasSubstr("old.csv: the text is not UTF-8"));
-  const std::string old = start + "--set data.reading=release1 ";
-  ASSERT_TRUE(succeeds(old + "--set train.steps=4 --set train.out_dir=unbroken"));
-  ASSERT_TRUE(succeeds(old + "--set train.steps=1"));
-  ASSERT_TRUE(succeeds("sed -i '/^  format:/d; /^  reading:/d; /^  stored_in:/d' run/config.yaml"));
-
-  ASSERT_TRUE(succeeds("train --resume run --set train.steps=2"));
-  EXPECT_THAT(text("stderr"), HasSubstr("4063 tokens"));
-  ASSERT_TRUE(succeeds(train(settings + "--resume run --set train.steps=3")));
-  ASSERT_TRUE(succeeds("train --resume run --set train.steps=4"));
-  EXPECT_EQ(metrics().back(), metrics("unbroken").back());
-  EXPECT_EQ(evaluation("run --data old.csv"), evaluation("unbroken --data old.csv"));
+  EXPECT_THAT(refusal(train(settings + "--set data.format=text")),
+              HasSubstr("old.csv: the text is not UTF-8"));
+  EXPECT_THAT(refusal(train(settings + "--set data.reading=release1")),
+              HasSubstr("set data.format: bytes"));
+  const std::string start = train(settings + "--set data.format=bytes ");
+  ASSERT_TRUE(succeeds(start + "--set train.steps=4 --set train.out_dir=unbroken"));
+  // As release 1 stored it, and as release 2 did.
+  for (const std::string edit : {"/^  format:/d; /^  stored_in:/d",
+                                 "s/^  format:.*/  format: text\\n  reading: release1/"}) {
+    ASSERT_TRUE(succeeds("rm -rf run && " + start + "--set train.steps=1"));
+    ASSERT_TRUE(succeeds("sed -i '" + edit + "' run/config.yaml"));
+    ASSERT_TRUE(succeeds("train --resume run --set train.steps=2"));
+    EXPECT_THAT(text("stderr"), HasSubstr("4063 tokens"));
+    EXPECT_THAT(text("run/config.yaml"), Not(HasSubstr("reading")));
+    ASSERT_TRUE(succeeds(train(settings + "--resume run --set train.steps=3")));
+    ASSERT_TRUE(succeeds("train --resume run --set train.steps=4"));
+    EXPECT_EQ(metrics().back(), metrics("unbroken").back());
+    EXPECT_EQ(evaluation("run --data old.csv"), evaluation("unbroken --data old.csv"));
+  }
 }
 
 TEST_P(DataCommands, AHalfFinishedFolderIsRefusedAndCanBeRedone) {

@@ -162,6 +162,8 @@ TEST_P(FineTuning, ALoraRunOfFormatTwoGoesOnAsItDid) {
       << text("stderr");
   EXPECT_THAT(text("stderr"), HasSubstr("from moved/run/checkpoints/step-4"));
   EXPECT_THAT(text("stderr"), Not(HasSubstr("the data has changed")));
+  EXPECT_THAT(text("whole/run/config.yaml"), HasSubstr("reading: current"));
+  EXPECT_THAT(text("moved/run/config.yaml"), Not(HasSubstr("reading")));
   const std::vector<Json> expected = metrics("whole/run");
   const std::vector<Json> resumed = metrics("moved/run");
   ASSERT_EQ(resumed.size(), expected.size());

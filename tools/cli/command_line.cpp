@@ -128,9 +128,10 @@ void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
   eval.add_option("--data", arguments.data,
                   "Files of text, records or tokens; by default the run's validation data")
       ->transform(expanded);
-  add_choice_flag<DataFormat>(eval, "--format", arguments.format,
-                              {{"text", DataFormat::text}, {"records", DataFormat::records}},
-                              "By default, from the names of the files");
+  add_choice_flag<DataFormat>(
+      eval, "--format", arguments.format,
+      {{"text", DataFormat::text}, {"records", DataFormat::records}, {"bytes", DataFormat::bytes}},
+      "By default, from the names of the files");
   add_choice_flag<TrainOn>(eval, "--train-on", arguments.train_on,
                            {{"answers", TrainOn::answers}, {"all", TrainOn::all}},
                            "What counts of a record; by default the run's, or answers");

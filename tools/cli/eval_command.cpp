@@ -118,7 +118,7 @@ class DataFinder {
 
   DataToScore named_data() const {
     const DataFiles files =
-        find_data_files(arguments_.data, log_, {run_ ? run_->data.reading : Reading::current});
+        find_data_files(arguments_.data, log_, {named_format() == DataFormat::bytes});
     if (task() != Task::lm) return named_examples(files);
     if (format_of(files, named_format(), log_) == DataFormat::records) return named_records(files);
     const auto load = [this] { return tokenizer(); };
