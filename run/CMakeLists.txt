@@ -28,7 +28,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(halfstep_run_objects OBJECT EXCLUDE_FROM_ALL ${sources} ${CMAKE_CURRENT_BINARY_DIR}/shipped_configs.cpp)
 target_compile_options(halfstep_run_objects PRIVATE ${HALFSTEP_LIGHT_OPTIMIZATION})
 # It draws millions of tokens at the start of every run without data.
-set_source_files_properties(tasks/synthetic.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(data/synthetic.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 halfstep_compile_by_folder(halfstep_run_objects)
 halfstep_precompile(halfstep_run_objects <nlohmann/json.hpp>)
 halfstep_fuzzed(config/*.cpp folder/*.cpp logs/*.cpp)

@@ -5,9 +5,8 @@
 #include "halfstep/error.h"
 #include "run/config/doubts.h"
 #include "run/config/stored_config.h"
-#include "run/tasks/job.h"
-#include "run/tasks/tokenizer_fit.h"
 #include "run/training/dry_run.h"
+#include "run/training/job.h"
 #include "run/training/new_decay.h"
 #include "run/training/stop_signals.h"
 #include "run/training/trainer.h"
@@ -37,7 +36,13 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
   if (stored) {
     const Config before = load_config(*stored);
     require_same_program(before, options);
-    if (!config.origins.contains("data.format")) config.data.format = before.data.format;
+    if (!config.data.format && !options.config.empty()) config.data.format = before.data.format;
+    if (options.task) config.task = options.task->name;
+    if (before.task && config.task.value_or(*before.task) != *before.task) {
+      config.reject("task",
+                    "is " + *config.task + ", but the run that is resumed has " + *before.task);
+    }
+    if (!config.task) config.task = before.task;
   }
   note_place(config, earlier ? earlier->folder : config.out_dir.value_or("runs/new"));
 
@@ -48,16 +53,6 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
                   "is not the folder that is resumed; to branch off, resume a copy of it");
   }
   return config;
-}
-
-void warn_of_doubts(const Job& job, bool is_resumed, const RunOptions& options) {
-  const Config& config = job.config;
-  for (const std::string& doubt : doubts_about(config)) options.log(LogLevel::warning, doubt);
-  if (is_resumed || options.model || !config.init_from || !job.data.tokenizer) return;
-  warn_of_misfit(
-      *job.data.tokenizer,
-      config.data.tokenizer ? TokenizerOrigin::elsewhere : TokenizerOrigin::models_folder,
-      SavedModel{*config.init_from, nullptr}, options.log);
 }
 
 /// With `train.epochs`, a wsd schedule's length is known only once the data has been read.
@@ -84,7 +79,8 @@ PreparedRun prepare(const RunOptions& options, Resident resident) {
     }
     run.job =
         make_job(config, resident, options, run.earlier ? run.earlier->checkpoint : std::nullopt);
-    warn_of_doubts(run.job, run.earlier.has_value(), options);
+    for (const std::string& doubt : doubts_about(run.job.config))
+      options.log(LogLevel::warning, doubt);
   });
   const TaskData& data = run.job.data;
   require_same(ranks, run.earlier ? run.earlier->progress.step : 0, "the step to resume from");

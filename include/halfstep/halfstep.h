@@ -25,6 +25,7 @@
 #include "halfstep/parameters.h"
 #include "halfstep/precision.h"
 #include "halfstep/ranks.h"
+#include "halfstep/records.h"
 #include "halfstep/safetensors.h"
 #include "halfstep/saved_model.h"
 #include "halfstep/scope.h"

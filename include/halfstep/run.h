@@ -9,33 +9,15 @@
 #include <vector>
 
 #include "halfstep/dataset.h"
+#include "halfstep/inference.h"
+#include "halfstep/task.h"
 #include "halfstep/train_step.h"
-#include "halfstep/transformer_config.h"
 
 namespace hs {
 
 #pragma GCC visibility push(default)
 
-/// One batch's part in a figure of validation, which is the sum of all totals over that of all
-/// counts.
-struct Metric {
-  /// Of letters, digits and underscores. The logs call it val_NAME.
-  std::string name{};
-  /// Each has one floating-point element.
-  Tensor total{};
-  Tensor count{};
-};
-
-/// What a run needs of a model.
-struct Objective {
-  /// A mean over the int32 targets that are not kIgnoredTarget or, without such targets, over rows.
-  LossFunction loss{};
-  /// Called for each batch of validation, under Inference. It may be absent.
-  std::function<std::vector<Metric>(const Batch&)> metrics{};
-};
-
 /// Adds a model's tensors to the parameters. It gets the config's `model` keys, to use as it likes.
-/// The objective outlives this call, so it captures the model by value.
 using ModelBuilder = std::function<Objective(Parameters&, const TransformerConfig&)>;
 
 struct Validation {
@@ -63,7 +45,9 @@ struct RunOptions {
   /// The folder of a run to go on with.
   std::filesystem::path resume{};
 
-  /// In place of the TinyTransformer.
+  /// In place of the key `task`. The model is still that of the config.
+  std::optional<Task> task{};
+  /// In place of the config's model, and of any task.
   ModelBuilder model{};
   /// In place of the config's tokens. Without `validation_data`, the last `data.val_fraction` of
   /// the examples is held out.

@@ -40,6 +40,14 @@ struct EncodedInput {
   bool truncated = false;
 };
 
+/// One turn of a chat. The role is system, user, assistant or tool.
+struct Message {
+  std::string role{};
+  std::string content{};
+
+  bool operator==(const Message&) const = default;
+};
+
 /// Turns text into token ids and back. It never changes, so copies and threads may share one.
 class Tokenizer {
  public:

@@ -9,19 +9,15 @@
 #include <vector>
 
 #include "halfstep/context.h"
+#include "halfstep/inference.h"
 #include "halfstep/optimizer.h"
 #include "halfstep/tokenizer.h"
 #include "halfstep/transformer_config.h"
-#include "src/data/record_options.h"
 #include "src/data/text_encoding.h"
 
 namespace hs {
 
 enum class Synthetic : uint8_t { markov, fixed_batch };
-
-enum class Task : uint8_t { lm, classify, seq2seq };
-
-enum class DataFormat : uint8_t { text, records, bytes };
 
 struct DataConfig {
   std::optional<std::filesystem::path> path;
@@ -42,7 +38,7 @@ struct DataConfig {
 enum class OptimizerKind : uint8_t { adamw, sgd, muon };
 
 /// What a program may bring in place of what the config says.
-enum class ProgramPart : uint8_t { model, data, update_rule };
+enum class ProgramPart : uint8_t { model, data, update_rule, task };
 
 struct DynamicScale {};
 using LossScaleChoice = std::variant<DynamicScale, float>;
@@ -60,7 +56,7 @@ struct Config {
 
   int64_t seed = 0;
   std::optional<Device> device;
-  std::optional<Task> task;
+  std::optional<std::string> task;
   TransformerConfig model;
   std::optional<int64_t> max_seq_len;  // as given; `model` has what it comes to
   std::optional<std::filesystem::path> init_from;

@@ -41,10 +41,7 @@ std::vector<Key> keys_of(Config& c) {
   return {
       key("seed", c.seed, integer(0, INT64_MAX)),
       key("device", c.device, or_absent(Absent::automatic, device())),
-      key("task", c.task,
-          or_absent(Absent::automatic, one_of<Task>({{"lm", Task::lm},
-                                                     {"classify", Task::classify},
-                                                     {"seq2seq", Task::seq2seq}}))),
+      key("task", c.task, or_absent(Absent::automatic, task_name())),
 
       key("model.vocab_size", model.vocab_size, or_auto_up_to(limits::kVocabulary)),
       key("model.dim", model.dim, width),

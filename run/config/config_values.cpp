@@ -295,6 +295,14 @@ Codec<std::vector<LoraTarget>> lora_targets() {
           }};
 }
 
+Codec<std::string> task_name() {
+  return {"the name of a task, such as lm or classify",
+          [](const YAML::Node& node) {
+            return is_identifier(word(node)) ? std::optional{word(node)} : std::nullopt;
+          },
+          [](const std::string& name) { return YAML::Node{name}; }};
+}
+
 Codec<RecordFields> record_fields() {
   return {"pairs of our name and the file's, such as {prompt: question, completion: answer}",
           [](const YAML::Node& node) -> std::optional<RecordFields> {
@@ -316,8 +324,8 @@ Codec<RecordFields> record_fields() {
 
 Codec<std::vector<ProgramPart>> program_parts() {
   using enum ProgramPart;
-  const auto part =
-      one_of<ProgramPart>({{"model", model}, {"data", data}, {"update_rule", update_rule}});
+  const auto part = one_of<ProgramPart>(
+      {{"model", model}, {"data", data}, {"update_rule", update_rule}, {"task", task}});
   return list_of(part, "a list of " + part.expected);
 }
 

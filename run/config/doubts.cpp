@@ -86,4 +86,11 @@ class Doubts {
 
 std::vector<std::string> doubts_about(const Config& config) { return Doubts{config}.all(); }
 
+void warn_of_idle_keys(const std::vector<std::pair<std::string, bool>>& keys, const char* why,
+                       const Logger& log) {
+  for (const auto& [key, is_set] : keys) {
+    if (is_set) log(LogLevel::warning, key + ' ' + why);
+  }
+}
+
 }  // namespace hs

@@ -43,12 +43,13 @@ bool needs_bytes(const DataConfig& data) {
   if (data.tokenizer && data.tokenizer->kind != Tokenizer::Kind::bytes) return false;
   for (const std::optional<fs::path>& path : {data.path, data.val_path}) {
     if (!path || InputFile::is_pipe(*path) || !names_any_file(*path)) continue;
-    const DataFiles files = find_data_files(*path, [](LogLevel, std::string_view) {});
-    if (files.are_tokens) continue;
+    DataFiles files;
     try {
+      files = find_data_files(*path, [](LogLevel, std::string_view) {});
+      if (files.are_tokens) continue;
       for (const InputFile& file : files.inputs) stream_text(file, [](std::string_view) {});
     } catch (const InputError&) {
-      return true;
+      return !files.inputs.empty();  // or else the run will say why there are none
     }
   }
   return false;

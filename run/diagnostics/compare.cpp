@@ -56,7 +56,7 @@ class Workload {
   const Context& context() const { return setup_.context; }
 
   void operator()() {
-    const Batch batch = setup_.batches->next();
+    const Batch batch = setup_.next_batch();
     if (training_) {
       (*training_)(batch);
     } else if (context().kernels().graph) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "run/diagnostics/comparison.h"
-#include "run/tasks/job.h"
+#include "run/training/job.h"
 
 namespace hs {
 

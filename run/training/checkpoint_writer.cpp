@@ -22,7 +22,7 @@ using namespace std::chrono_literals;
 std::vector<NamedTensor> saved_weights(const Setup& setup) {
   std::vector<NamedTensor> weights;
   for (const auto& [name, weight] : setup.parameters.all()) {
-    if (setup.job.saves_weight(name)) weights.push_back({name, weight.detach()});
+    if (!setup.model.unsaved.contains(name)) weights.push_back({name, weight.detach()});
   }
   return weights;
 }

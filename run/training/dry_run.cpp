@@ -19,7 +19,7 @@ DryRunResult dry_run(const Job& job, const Logger& log) {
   const Context context = ContextState::dry_run_of(make_context(config, log));
   const ContextState& state = state_of(context);
 
-  const Setup setup{context, job.in_one_shape(), log};
+  Setup setup{context, job.in_one_shape(), log};
   TrainStep step = setup.make_train_step(nullptr);
   DryRunResult result{.device = context.device(),
                       .device_name = context.device_name(),
@@ -28,12 +28,14 @@ DryRunResult dry_run(const Job& job, const Logger& log) {
                       .tokens_per_step = job.tokens_per_step(),
                       .state_bytes = context.memory().live_bytes,
                       .free_bytes = state.backend->free_bytes()};
-  step(setup.batches->next());
+  step(setup.next_batch());
   result.flops_per_step = state.executor.flops();
-  step(setup.batches->next());  // with what the first one left behind
+  step(setup.next_batch());  // with what the first one left behind
   if (job.data.validation.count > 0) {
-    const auto after_one_batch = [asked = false]() mutable { return std::exchange(asked, true); };
-    evaluate(setup.parameters, setup.model, job.data.validation, after_one_batch);
+    // It is stopped after one batch, since what it would read back means nothing.
+    const auto first = [&](const Context& on, int64_t) { return job.data.validation.make(on, 0); };
+    evaluate(setup.parameters, setup.model.objective, {INT32_MAX, first},
+             [asked = false]() mutable { return std::exchange(asked, true); });
   }
   result.memory = context.memory();
   result.checkpoint_copy_bytes = checkpoint_copy_bytes(setup, step, log);

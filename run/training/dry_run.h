@@ -1,6 +1,6 @@
 #pragma once
 
-#include "run/tasks/job.h"
+#include "run/training/job.h"
 
 namespace hs {
 

@@ -1,6 +1,7 @@
 #include "run/training/evaluate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <sstream>
 
 #include "halfstep/autocast.h"
@@ -13,17 +14,26 @@
 namespace hs {
 namespace {
 
-struct WeightedMean {
+/// The sums of one metric over the batches.
+struct MetricSums {
   /// Every rank calls it.
-  float over(const Ranks& ranks) const {
-    return static_cast<float>(ranks.sum(total) / ranks.sum(count));
+  float figure(const Ranks& ranks) const {
+    double sum = 0;
+    double ratios = 0;
+    for (const auto& [total, count] : elements) {
+      const double whole = ranks.sum(total);
+      const double counted = ranks.sum(count);
+      if (counted == 0) continue;
+      sum += whole / counted;
+      ++ratios;
+    }
+    return static_cast<float>(sum / ratios);
   }
 
-  double total = 0;
-  double count = 0;
+  std::vector<std::pair<double, double>> elements;  // each a total and a count
 };
 
-using Means = std::map<std::string, WeightedMean>;
+using Sums = std::map<std::string, MetricSums>;
 
 /// As a TrainStep weighs its micro-batches.
 int64_t counted_in(const Batch& batch) {
@@ -31,62 +41,71 @@ int64_t counted_in(const Batch& batch) {
   return batch.targets.size() - std::ranges::count(batch.targets.to_ints(), kIgnoredTarget);
 }
 
-void add_metrics(const std::vector<Metric>& metrics, Means& means) {
-  for (const auto& [name, total, count] : metrics) {
-    require(is_identifier(name) && name != "loss", "Metric", "the name is \"", name,
-            "\", but must be of letters, digits and underscores, and not be loss");
-    require(total && count && total.size() == 1 && count.size() == 1, "Metric", name,
-            " needs a total and a count of one element each");
-    means[name].total += total.item();
-    means[name].count += count.item();
+void add_metric(const Metric& metric, Sums& sums) {
+  const auto& [name, total, count] = metric;
+  require(is_identifier(name), "Metric", "the name is \"", name,
+          "\", but must be of letters, digits and underscores");
+  auto& elements = sums[name].elements;
+  if (elements.empty() && total) elements.resize(total.size());
+  require(total && count && total.size() == std::ssize(elements) && count.size() == total.size(),
+          "Metric", name, " needs a total and a count, of one size in every batch");
+  const std::vector<float> totals = total.to_floats();
+  const std::vector<float> counts = count.to_floats();
+  for (size_t i = 0; i < elements.size(); ++i) {
+    if (name == "loss" && counts[i] == 0) continue;  // a mean over nothing is not a number
+    elements[i].first += totals[i];
+    elements[i].second += counts[i];
   }
 }
 
+void add_batch(const Objective& objective, const Batch& batch, Sums& sums) {
+  const std::vector<Metric> metrics =
+      objective.metrics ? objective.metrics(batch) : std::vector<Metric>{};
+  for (const Metric& metric : metrics) add_metric(metric, sums);
+  if (std::ranges::count(metrics, "loss", &Metric::name) > 0) return;
+  const auto counted = static_cast<double>(counted_in(batch));
+  auto& [total, count] = sums.at("loss").elements.front();
+  if (counted > 0) total += counted * objective.loss(batch).item();
+  count += counted;
+}
+
 /// A rank that had no batch has not heard of the metrics, but must join in their sums.
-void share_names(const Ranks& ranks, Means& means) {
+void share_names(const Ranks& ranks, Sums& sums) {
   std::string own;
-  for (const auto& [name, mean] : means) own += name + ' ';
+  for (const auto& [name, sum] : sums) own += concatenate(name, ' ', sum.elements.size(), ' ');
   for (int root = 0; root < ranks.count(); ++root) {
     std::istringstream names{broadcast(ranks, root, own)};
-    for (std::string name; names >> name;) means.try_emplace(name);
+    size_t size = 0;
+    for (std::string name; names >> name >> size;) sums[name].elements.resize(size);
   }
 }
 
 }  // namespace
 
-Evaluation evaluate(const Parameters& parameters, const BuiltModel& model,
+Evaluation evaluate(const Parameters& parameters, const Objective& objective,
                     const ValidationBatches& batches, const std::function<bool()>& should_stop) {
   const Context& context = parameters.context();
   const Ranks& ranks = context.ranks();
   const Inference inference{context};
   const Autocast autocast{context, parameters.amp()};
 
-  const Objective& objective = model.objective;
-  const std::optional<Tally>& tally = model.tally;
-  std::vector<double> counts(tally ? tally->size : 0);
-  WeightedMean loss;
-  Means metrics;
+  Sums sums;
+  sums["loss"].elements.resize(1);
   int64_t next = ranks.rank();
   run_collectively(ranks, [&] {
     for (; next < batches.count && !(should_stop && should_stop()); next += ranks.count()) {
-      const Batch batch = batches.make(context, next);
-      if (const auto counted = static_cast<double>(counted_in(batch)); counted > 0) {
-        loss.total += counted * (tally ? tally->add(batch, counts) : objective.loss(batch)).item();
-        loss.count += counted;
-      }
-      if (objective.metrics) add_metrics(objective.metrics(batch), metrics);
+      add_batch(objective, batches.make(context, next), sums);
     }
   });
   if (on_any_rank(ranks, next < batches.count)) return {};
 
-  Evaluation result{loss.over(ranks), static_cast<int64_t>(ranks.sum(loss.count))};
+  const MetricSums loss = sums.extract("loss").mapped();
+  Evaluation result{loss.figure(ranks), std::llround(ranks.sum(loss.elements.front().second))};
   run_collectively(ranks, [&] {
     require(result.counted > 0, "validation", "every target is ignored, so there is no loss");
   });
-  for (double& count : counts) count = ranks.sum(count);
-  if (tally) result.metrics = tally->figures(counts);
-  if (objective.metrics) share_names(ranks, metrics);
-  for (const auto& [name, mean] : metrics) result.metrics[name] = mean.over(ranks);
+  if (objective.metrics) share_names(ranks, sums);
+  for (const auto& [name, sum] : sums) result.metrics[name] = sum.figure(ranks);
   return result;
 }
 

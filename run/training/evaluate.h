@@ -1,7 +1,6 @@
 #pragma once
 
-#include "run/tasks/built_model.h"
-#include "run/tasks/task_data.h"
+#include "run/data/task_data.h"
 
 namespace hs {
 
@@ -14,7 +13,7 @@ struct Evaluation {
 
 /// The loss and the metrics over all batches, each weighted by what it counts. Ranks share out the
 /// batches. `should_stop`, if given, is asked before each.
-Evaluation evaluate(const Parameters& parameters, const BuiltModel& model,
+Evaluation evaluate(const Parameters& parameters, const Objective& objective,
                     const ValidationBatches& batches,
                     const std::function<bool()>& should_stop = {});
 

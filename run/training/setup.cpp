@@ -1,6 +1,7 @@
 #include "run/training/setup.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "run/training/devices.h"
 #include "src/base/nearest.h"
@@ -67,6 +68,10 @@ Setup::Setup(Context on_device, Job to_run, const Logger& log)
   freeze(job.config, parameters);
 }
 
+Batch Setup::next_batch() {
+  return batches(std::exchange(position, position + job.config.sequences_per_step()));
+}
+
 TrainStep Setup::make_train_step(std::function<void(const StepMetrics&)> on_step) const {
   const Config& config = job.config;
   if (count_trainable() == 0) config.reject("train.freeze", "leaves no parameter to train");
@@ -76,6 +81,19 @@ TrainStep Setup::make_train_step(std::function<void(const StepMetrics&)> on_step
            .on_step = std::move(on_step),
            .micro_batches = config.grad_accum,
            .max_graphs = config.max_graphs}};
+}
+
+std::vector<Sample> Setup::write_samples() const {
+  constexpr int64_t kSampleTokens = 64;
+  Questions questions{.generation = likeliest_tokens(job.data.tokenizer.value(), kSampleTokens)};
+  for (const auto& [text, example] : job.data.sample_prompts) questions.examples.push_back(example);
+  questions.batch = pad_batch(context, questions.examples, job.config.model);
+  std::vector<Sample> samples;
+  for (const Prediction& written : answer(model.objective, parameters, questions)) {
+    samples.push_back(
+        {job.data.sample_prompts[samples.size()].first, written.at<std::string>("completion")});
+  }
+  return samples;
 }
 
 int64_t Setup::count_trainable() const {

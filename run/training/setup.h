@@ -1,6 +1,7 @@
 #pragma once
 
-#include "run/tasks/job.h"
+#include "run/logs/sample.h"
+#include "run/training/job.h"
 
 namespace hs {
 
@@ -8,7 +9,11 @@ namespace hs {
 struct Setup {
   Setup(Context on_device, Job to_run, const Logger& log);
 
+  Batch next_batch();
   TrainStep make_train_step(std::function<void(const StepMetrics&)> on_step) const;
+
+  /// The likeliest answer to each of the data's sample prompts.
+  std::vector<Sample> write_samples() const;
 
   /// The elements of the parameters that are not frozen.
   int64_t count_trainable() const;
@@ -17,7 +22,9 @@ struct Setup {
   Context context;
   Parameters parameters;
   BuiltModel model;
-  std::unique_ptr<BatchStream> batches;
+  BatchAt batches;
+  /// The rows that all ranks have taken so far.
+  int64_t position = 0;
 };
 
 }  // namespace hs

@@ -122,7 +122,7 @@ class Trainer {
     }
     RunProgress progress = earlier.progress;
     step_.load_state(earlier.checkpoint->file(Checkpoint::kStepState));
-    setup_.batches->seek(progress.data_position);
+    setup_.position = progress.data_position;
     info("resuming from " + earlier.checkpoint->folder().string());
     if (progress.ranks != ranks_.count()) {
       warn(
@@ -200,7 +200,7 @@ class Trainer {
     Batch batch;
     run_collectively(ranks_, [&] {
       writer_.poll(progress_.trend);
-      batch = setup_.batches->next();
+      batch = setup_.next_batch();
     });
     step_started_ = Clock::now();
     try {
@@ -211,7 +211,7 @@ class Trainer {
     flops_under_way_.push(TrainStepParts::flops(step_));
     if (is_about_to_decay()) progress_.decay_start = progress_.step;
     ++progress_.step;
-    progress_.data_position = setup_.batches->position();
+    progress_.data_position = setup_.position;
     unsaved_ = true;
     return true;
   }
@@ -290,7 +290,7 @@ class Trainer {
       return;
     }
     pause();
-    const Evaluation result = evaluate(setup_.parameters, setup_.model, data_.validation,
+    const Evaluation result = evaluate(setup_.parameters, setup_.model.objective, data_.validation,
                                        [this] { return should_stop(); });
     if (result.counted == 0) return;
 
@@ -312,10 +312,10 @@ class Trainer {
   }
 
   void show_samples() {
-    if (!setup_.model.samples) return;
+    if (data_.sample_prompts.empty()) return;
     pause();
     write([&](RunFolder& folder) {
-      const std::vector<Sample> samples = setup_.model.samples();
+      const std::vector<Sample> samples = setup_.write_samples();
       for (const auto& [prompt, text] : samples) {
         info(on_one_line(fmt::format("sample: {} «{}»", prompt, text)));
       }

@@ -1,5 +1,3 @@
-#include "src/data/records.h"
-
 #include <algorithm>
 #include <array>
 #include <iterator>
@@ -7,52 +5,15 @@
 
 #include "src/base/require.h"
 #include "src/base/utf8.h"
+#include "src/data/data_files.h"
+#include "src/data/record_files.h"
 #include "src/data/rows.h"
 
 namespace hs {
 namespace {
 
 using Names = std::vector<std::string>;
-
-struct Format {
-  Names needed;
-  Names optional{};
-};
-
-const Format kText{{"text"}};
-const Format kCompletion{{"prompt", "completion"}};
-const Format kAlpaca{{"instruction", "output"}, {"input"}};
-const Format kMessages{{"messages"}, {"role", "content"}};
-const Format kShareGpt{{"conversations"}, {"role", "content"}};
-
-const Format kLabelled{{"text", "label"}, {"text_pair"}};
-const Format kUnlabelled{{"text"}, {"text_pair"}};
-const Format kPrompt{{"prompt"}};
-const Format kInstruction{{"instruction"}, {"input"}};
-
-/// What the records of one use may be.
-struct Choices {
-  std::vector<const Format*> formats;
-  Names our_names;
-  /// Of `data.fields`, for advice.
-  const char* example = "{prompt: question, completion: answer}";
-};
-
-Choices choices_for(RecordUse use) {
-  const Names of_texts{"text", "text_pair", "label"};
-  const Names of_prompts{"prompt", "completion", "instruction", "input", "output", "system"};
-  switch (use) {
-    case RecordUse::classify: return {{&kLabelled}, of_texts, "{text: sentence, label: category}"};
-    case RecordUse::texts: return {{&kUnlabelled}, of_texts, "{text: sentence}"};
-    case RecordUse::seq2seq: return {{&kCompletion, &kAlpaca}, of_prompts};
-    case RecordUse::prompts:
-      return {{&kText, &kPrompt, &kInstruction}, of_prompts, "{prompt: question}"};
-    case RecordUse::language_model: break;
-  }
-  return {{&kText, &kCompletion, &kAlpaca, &kMessages, &kShareGpt},
-          {"text", "prompt", "completion", "instruction", "input", "output", "messages",
-           "conversations", "role", "content", "system"}};
-}
+using Formats = std::vector<RecordFormat>;
 
 /// To leave one of these out would change what a record teaches.
 const Names kUnsupported{"tools",  "functions", "tool_calls", "function_call", "history", "image",
@@ -89,86 +50,30 @@ std::string names_in(const Field& object) {
   return names.empty() ? "no fields" : joined(names, ", ");
 }
 
-/// The formats that `fields` names a part of, or all if it names none.
-std::vector<const Format*> formats_for(const RecordFields& fields, const Choices& choices) {
-  for (const auto& [ours, theirs] : fields) {
-    if (std::ranges::count(choices.our_names, ours) > 0) continue;
-    refuse("data.fields", in_quotes(ours), " is not one of ", joined(choices.our_names, ", "),
-           "; our name comes first, as in ", choices.example);
-  }
-  const auto is_named = [&](const std::string& name) { return fields.contains(name); };
-  const std::vector<const Format*>& all = choices.formats;
-  std::vector<const Format*> named;
-  std::ranges::copy_if(all, std::back_inserter(named), [&](const Format* format) {
-    return std::ranges::any_of(format->needed, is_named) ||
-           std::ranges::any_of(format->optional, is_named);
-  });
-  return named.empty() ? all : named;
+template <class... Parts>
+[[noreturn]] void reject(const Parts&... parts) {
+  throw InputError{concatenate(parts...)};
 }
 
-/// Makes records of one file's rows.
-class RecordMaker {
- public:
-  RecordMaker(std::string file, const RecordFields& fields, RecordUse use)
-      : file_(std::move(file)),
-        fields_(fields),
-        use_(use),
-        choices_(choices_for(use)),
-        formats_(formats_for(fields, choices_)) {
-    for (const char* ours : {"input", "system", "text_pair"}) {
-      if (fields.contains(ours)) unseen_.push_back(fields.at(ours));
-    }
-  }
+}  // namespace
 
-  bool is_header(const Names& cells) const {
-    const auto is_there = [&](const std::string& ours) {
-      return std::ranges::any_of(cells,
-                                 [&](auto& cell) { return is_same_name(cell, theirs(ours)); });
-    };
-    return std::ranges::any_of(formats_, [&](const Format* format) {
-      return std::ranges::all_of(format->needed, is_there);
-    });
-  }
-
-  Record make(const Field& row, int64_t line) {
-    line_ = line;
-    for (const Field& field : row.items) {
-      std::erase_if(unseen_,
-                    [&](const std::string& name) { return is_same_name(name, field.name); });
-    }
-    std::vector<const Format*> fitting = formats_of(row);
-    // Data sets often carry, beside a record's parts, a text that was put together from them.
-    const bool has_text_too = fitting.size() == 2 && fitting.front() == &kText;
-    if (fitting.size() > 1 && !has_text_too) reject_as_ambiguous(fitting);
-    Record record = make_as(*fitting.back(), row);
-    const std::string& answer =
-        record.messages.empty() ? record.completion : record.messages.back().content;
-    if (has_text_too && text_at(row, "text").find(answer) == std::string::npos) {
-      reject_as_ambiguous(fitting);
-    }
-    record.line = line;
-    return record;
-  }
-
-  void finish() const {
-    require(line_ > 0, file_, "it holds no records");
-    if (unseen_.empty()) return;
-    refuse(file_, "data.fields names ", in_quotes(unseen_.front()), ", which no record has");
-  }
-
- private:
-  template <class... Parts>
-  [[noreturn]] void reject(const Parts&... parts) const {
-    refuse(concatenate(file_, ':', line_), parts...);
-  }
-
+/// What the records of one file share.
+struct RecordSource {
   const std::string& theirs(const std::string& ours) const {
-    const auto renamed = fields_.find(ours);
-    return renamed == fields_.end() ? ours : renamed->second;
+    const auto renamed = fields.find(ours);
+    return renamed == fields.end() ? ours : renamed->second;
   }
+
+  std::string file;
+  RecordFields fields;
+};
+
+class RecordRow {
+ public:
+  const std::string& theirs(const std::string& ours) const { return source->theirs(ours); }
 
   /// Null if it is absent or null. A name that is spelled exactly so comes before any other.
-  const Field* find(const Field& object, const std::string& name) const {
+  static const Field* find(const Field& object, const std::string& name) {
     const bool exactly = std::ranges::count(object.items, name, &Field::name) > 0;
     const Field* found = nullptr;
     for (const Field& field : object.items) {
@@ -194,70 +99,15 @@ class RecordMaker {
     return field ? field->text : "";
   }
 
-  std::string describe(const std::vector<const Format*>& formats, std::string_view between) const {
-    Names descriptions;
-    for (const Format* format : formats) {
-      Names names;
-      for (const std::string& ours : format->needed) names.push_back(in_quotes(theirs(ours)));
-      descriptions.push_back(joined(names, " with "));
+  /// A table's cell holds a list as JSON.
+  Field list_at(const std::string& ours) const {
+    const Field* field = at(values, ours);
+    if (!field || field->text.empty()) return field ? *field : Field{};
+    const std::string name = in_quotes(field->name);
+    if (field->text.starts_with("[{'") || field->text.starts_with("['")) {
+      reject(name, " holds a list as Python prints it; write it with json.dumps, or save as JSONL");
     }
-    return joined(descriptions, between);
-  }
-
-  [[noreturn]] void reject_as_ambiguous(const std::vector<const Format*>& formats) const {
-    const std::string& name = formats.back()->needed.front();
-    reject("the record fits more than one format: ", describe(formats, ", and "),
-           "; choose one with data.fields, such as {", name, ": ", theirs(name), "}");
-  }
-
-  /// At least one. A table has every column in every row, so those that are empty do not count.
-  std::vector<const Format*> formats_of(const Field& row) const {
-    std::vector<const Format*> fitting;
-    std::vector<const Format*> filled;
-    for (const Format* format : formats_) {
-      const auto is_there = [&](const std::string& ours) { return at(row, ours) != nullptr; };
-      const auto is_empty = [&](const std::string& ours) { return at(row, ours)->is_empty(); };
-      if (!std::ranges::all_of(format->needed, is_there)) continue;
-      fitting.push_back(format);
-      if (!std::ranges::all_of(format->needed, is_empty)) filled.push_back(format);
-    }
-    if (fitting.empty()) {
-      reject("the record has ", names_in(row), ", but needs ", describe(formats_, ", or "),
-             "; data.fields gives other names, as in ", choices_.example);
-    }
-    return filled.empty() ? std::vector{fitting.front()} : filled;
-  }
-
-  Record to_classify(const Field& row) const {
-    Record record{.text = text_at(row, "text"), .text_pair = text_at(row, "text_pair")};
-    if (use_ != RecordUse::classify) return record;
-    if (at(row, "label")->kind != Field::Kind::text) {
-      reject(in_quotes(theirs("label")),
-             " must be one name or number; a record cannot have several labels");
-    }
-    record.label = text_at(row, "label");
-    return record;
-  }
-
-  Record make_as(const Format& format, const Field& row) const {
-    if (&format == &kText) return {.kind = Record::Kind::text, .text = text_at(row, "text")};
-    if (&format == &kLabelled || &format == &kUnlabelled) return to_classify(row);
-    reject_any(row, kUnsupported, kCannotTrain);
-    const auto is_list = [&](auto& ours) { return at(row, ours)->kind == Field::Kind::list; };
-    if (use_ == RecordUse::language_model &&
-        (format.needed.size() == 1 || std::ranges::all_of(format.needed, is_list))) {
-      return {.kind = Record::Kind::messages, .messages = conversation(row, format.needed)};
-    }
-    const auto paragraph = [&](const std::string& ours) {
-      const std::string text = text_at(row, ours);
-      return text.empty() ? text : text + "\n\n";
-    };
-    const std::string prompt = format.needed.front() == "instruction"
-                                   ? text_at(row, "instruction") + "\n\n" + paragraph("input")
-                                   : text_at(row, "prompt");
-    return {.kind = Record::Kind::completion,
-            .prompt = paragraph("system") + prompt,
-            .completion = use_ == RecordUse::prompts ? "" : text_at(row, format.needed.back())};
+    return parse_json_field(field->text, source->file, line, name);
   }
 
   void reject_any(const Field& object, const Names& names, std::string_view why) const {
@@ -265,40 +115,10 @@ class RecordMaker {
       if (field.is_empty() || field.text == "[]") continue;
       const auto is_it = [&](const std::string& name) { return is_same_name(field.name, name); };
       const auto is_read = [&](const auto& renamed) { return is_it(renamed.second); };
-      if (std::ranges::any_of(names, is_it) && std::ranges::none_of(fields_, is_read)) {
+      if (std::ranges::any_of(names, is_it) && std::ranges::none_of(source->fields, is_read)) {
         reject("the record has ", in_quotes(field.name), ", ", why);
       }
     }
-  }
-
-  /// The messages of each of those fields in turn, after the row's system prompt.
-  std::vector<Message> conversation(const Field& row, const Names& parts) const {
-    std::vector<Message> messages;
-    for (const std::string& ours : parts) add_messages(*at(row, ours), messages);
-    const Message system{"system", text_at(row, "system")};
-    if (system.content.empty() || messages.front() == system) return messages;
-    if (messages.front().role == system.role) {
-      reject(in_quotes(theirs("system")),
-             " and the first message give two system prompts; keep one");
-    }
-    messages.insert(messages.begin(), system);
-    return messages;
-  }
-
-  void add_messages(const Field& field, std::vector<Message>& messages) const {
-    const std::string name = in_quotes(field.name);
-    if (field.text.starts_with("[{'")) {
-      reject(name, " holds a list as Python prints it; write it with json.dumps, or save as JSONL");
-    }
-    const Field parsed =
-        field.text.empty() ? Field{} : parse_json_field(field.text, file_, line_, name);
-    const Field& list = field.text.empty() ? field : parsed;
-    const auto is_object = [](const Field& item) { return item.kind == Field::Kind::object; };
-    if (list.kind != Field::Kind::list || list.is_empty() ||
-        !std::ranges::all_of(list.items, is_object)) {
-      reject(name, R"( must be a list of messages, such as [{"role": "user", "content": "Hi"}])");
-    }
-    for (const Field& item : list.items) messages.push_back(message(item, messages.size() + 1));
   }
 
   Message message(const Field& object, size_t number) const {
@@ -320,7 +140,7 @@ class RecordMaker {
     return {role_of(*role, number), content_of(*content, number)};
   }
 
-  std::string role_of(const Field& role, size_t number) const {
+  static std::string role_of(const Field& role, size_t number) {
     Names known;
     for (const auto& [name, ours] : kRoles) {
       if (is_same_name(role.text, name)) return std::string{ours};
@@ -330,7 +150,7 @@ class RecordMaker {
            joined(known, ", "));
   }
 
-  std::string content_of(const Field& content, size_t number) const {
+  static std::string content_of(const Field& content, size_t number) {
     if (content.kind == Field::Kind::object) {
       reject("the content of message ", number,
              " is an object, but must be text or a list of parts");
@@ -349,27 +169,270 @@ class RecordMaker {
     return text;
   }
 
-  std::string file_;
-  const RecordFields& fields_;
-  RecordUse use_;
-  Choices choices_;
-  std::vector<const Format*> formats_;
-  Names unseen_;  // of the optional fields that `fields_` names, where a typo would go unnoticed
-  int64_t line_ = 0;
+  std::shared_ptr<const RecordSource> source;
+  Field values;
+  int64_t line = 0;
+  RecordFormat format{};
+};
+
+namespace {
+
+/// Each once, in the schema's order.
+Names our_names(const RecordSchema& schema) {
+  Names names;
+  const auto add = [&](const Names& more) {
+    std::ranges::copy_if(more, std::back_inserter(names), [&](const std::string& name) {
+      return std::ranges::count(names, name) == 0;
+    });
+  };
+  for (const Formats* formats : {&schema.formats, &schema.questions}) {
+    for (const RecordFormat& format : *formats) {
+      add(format.needed);
+      add(format.optional);
+    }
+  }
+  add(schema.shared);
+  return names;
+}
+
+/// The formats that the options' `fields` name a part of, or all if they name none.
+Formats formats_for(const RecordOptions& options) {
+  const RecordSchema& schema = options.schema;
+  const Names known = our_names(schema);
+  for (const auto& [ours, theirs] : options.fields) {
+    require(std::ranges::count(known, ours) > 0, "data.fields", in_quotes(ours), " is not one of ",
+            joined(known, ", "), "; our name comes first, as in ", schema.example);
+  }
+  const auto is_named = [&](const std::string& name) { return options.fields.contains(name); };
+  const Formats& all =
+      options.with_answers || schema.questions.empty() ? schema.formats : schema.questions;
+  require(!all.empty() && std::ranges::none_of(all, &Names::empty, &RecordFormat::needed),
+          "RecordSchema", "it needs a format, and each format needs a field");
+  Formats named;
+  std::ranges::copy_if(all, std::back_inserter(named), [&](const RecordFormat& format) {
+    return std::ranges::any_of(format.needed, is_named) ||
+           std::ranges::any_of(format.optional, is_named);
+  });
+  return named.empty() ? all : named;
+}
+
+/// Makes records of one file's rows.
+class RecordMaker {
+ public:
+  RecordMaker(const std::string& file, const RecordOptions& options)
+      : source_(std::make_shared<RecordSource>(RecordSource{file, options.fields})),
+        options_(options),
+        formats_(formats_for(options)) {
+    Names optional = options.schema.shared;
+    for (const RecordFormat& format : formats_)
+      std::ranges::copy(format.optional, std::back_inserter(optional));
+    for (const std::string& ours : optional) {
+      const bool is_of_a_message = ours == "role" || ours == "content";
+      if (options.fields.contains(ours) && !is_of_a_message)
+        unseen_.push_back(options.fields.at(ours));
+    }
+  }
+
+  bool is_header(const Names& cells) const {
+    const auto is_there = [&](const std::string& ours) {
+      return std::ranges::any_of(
+          cells, [&](auto& cell) { return is_same_name(cell, source_->theirs(ours)); });
+    };
+    return std::ranges::any_of(formats_, [&](const RecordFormat& format) {
+      return std::ranges::all_of(format.needed, is_there);
+    });
+  }
+
+  Record make(const Field& values, int64_t line) {
+    has_records_ = true;
+    for (const Field& field : values.items) {
+      std::erase_if(unseen_,
+                    [&](const std::string& name) { return is_same_name(name, field.name); });
+    }
+    const auto row = std::make_shared<RecordRow>(RecordRow{source_, values, line});
+    const Formats fitting = formats_of(*row);
+    row->format = fitting.back();
+    Record record{row};
+    if (fitting.size() > 1 && !is_text_spare(record, fitting)) {
+      const std::string& name = fitting.back().needed.front();
+      reject("the record fits more than one format: ", describe(fitting, ", and "),
+             "; choose one with data.fields, such as {", name, ": ", source_->theirs(name), "}");
+    }
+    return record;
+  }
+
+  void finish() const {
+    require(has_records_, source_->file, "it holds no records");
+    if (unseen_.empty()) return;
+    refuse(source_->file, "data.fields names ", in_quotes(unseen_.front()),
+           ", which no record has");
+  }
+
+ private:
+  /// Data sets often carry, beside a record's parts, a text that was put together from them.
+  bool is_text_spare(const Record& record, const Formats& fitting) const {
+    if (fitting.size() > 2 || fitting.front().needed != Names{"text"}) return false;
+    if (!options_.with_answers) return true;
+    const Document parts = record.document();
+    const std::string& answer =
+        parts.messages.empty() ? parts.completion : parts.messages.back().content;
+    return record.text("text").find(answer) != std::string::npos;
+  }
+
+  std::string describe(const Formats& formats, std::string_view between) const {
+    Names descriptions;
+    for (const RecordFormat& format : formats) {
+      Names names;
+      for (const std::string& ours : format.needed)
+        names.push_back(in_quotes(source_->theirs(ours)));
+      descriptions.push_back(joined(names, " with "));
+    }
+    return joined(descriptions, between);
+  }
+
+  /// At least one. A table has every column in every row, so those that are empty do not count.
+  Formats formats_of(const RecordRow& row) const {
+    const auto is_there = [&](const std::string& ours) {
+      return row.at(row.values, ours) != nullptr;
+    };
+    const auto is_empty = [&](const std::string& ours) {
+      return row.at(row.values, ours)->is_empty();
+    };
+    Formats fitting;
+    Formats filled;
+    for (const RecordFormat& format : formats_) {
+      if (!std::ranges::all_of(format.needed, is_there)) continue;
+      fitting.push_back(format);
+      if (!std::ranges::all_of(format.needed, is_empty)) filled.push_back(format);
+    }
+    if (fitting.empty()) {
+      reject("the record has ", names_in(row.values), ", but needs ", describe(formats_, ", or "),
+             "; data.fields gives other names, as in ", options_.schema.example);
+    }
+    return filled.empty() ? Formats{fitting.front()} : filled;
+  }
+
+  std::shared_ptr<const RecordSource> source_;
+  const RecordOptions& options_;
+  Formats formats_;
+  Names unseen_;  // of the optional fields that the options name, where a typo would go unnoticed
+  bool has_records_ = false;
 };
 
 }  // namespace
 
-bool is_records_file(const std::filesystem::path& path) { return has_rows_extension(path); }
+RecordSchema Document::schema() {
+  const RecordFormat text{{"text"}};
+  const RecordFormat messages{{"messages"}, {"role", "content"}};
+  const RecordFormat share_gpt{{"conversations"}, {"role", "content"}};
+  return {.formats = {text,
+                      {.needed = {"prompt", "completion"}},
+                      {.needed = {"instruction", "output"}, .optional = {"input"}},
+                      messages,
+                      share_gpt},
+          .questions = {text,
+                        {.needed = {"prompt"}},
+                        {.needed = {"instruction"}, .optional = {"input"}},
+                        messages,
+                        share_gpt},
+          .shared = {"system"},
+          .example = "{prompt: question, completion: answer}"};
+}
 
-void read_records(const InputFile& file, const RecordFields& fields,
-                  const std::function<void(const Record&)>& take, RecordUse use) {
-  RecordMaker maker{file.path(), fields, use};
+int64_t Record::line() const { return row_->line; }
+
+std::string Record::place() const { return row_->source->file + ':' + std::to_string(line()); }
+
+const RecordFormat& Record::format() const { return row_->format; }
+
+bool Record::is_list(const std::string& name) const {
+  const Field* field = row_->at(row_->values, name);
+  return field && field->kind == Field::Kind::list;
+}
+
+std::string Record::text(const std::string& name) const {
+  return row_->text_at(row_->values, name);
+}
+
+Names Record::texts(const std::string& name) const {
+  const Field list = row_->list_at(name);
+  Names texts;
+  for (const Field& item : list.items) {
+    if (item.kind == Field::Kind::text) texts.push_back(item.text);
+  }
+  if (list.kind != Field::Kind::list || texts.size() != list.items.size()) {
+    reject(in_quotes(row_->theirs(name)), R"( must be a list of texts, such as ["a", "b"])");
+  }
+  return texts;
+}
+
+std::vector<Message> Record::messages(const Names& names) const {
+  const auto is_object = [](const Field& item) { return item.kind == Field::Kind::object; };
+  std::vector<Message> messages;
+  for (const std::string& name : names) {
+    const Field list = row_->list_at(name);
+    if (list.kind != Field::Kind::list || list.is_empty() ||
+        !std::ranges::all_of(list.items, is_object)) {
+      reject(in_quotes(row_->theirs(name)),
+             R"( must be a list of messages, such as [{"role": "user", "content": "Hi"}])");
+    }
+    for (const Field& item : list.items)
+      messages.push_back(row_->message(item, messages.size() + 1));
+  }
+  const Message system{"system", text("system")};
+  if (system.content.empty() || (!messages.empty() && messages.front() == system)) return messages;
+  if (!messages.empty() && messages.front().role == system.role) {
+    reject(in_quotes(row_->theirs("system")),
+           " and the first message give two system prompts; keep one");
+  }
+  messages.insert(messages.begin(), system);
+  return messages;
+}
+
+Document Record::document() const {
+  const Names& needed = format().needed;
+  const std::string& first = needed.front();
+  if (first == "text") return {.text = text("text")};
+  row_->reject_any(row_->values, kUnsupported, kCannotTrain);
+  if (first == "messages" || first == "conversations" ||
+      std::ranges::all_of(needed, [&](const std::string& name) { return is_list(name); })) {
+    return {.kind = Document::Kind::messages, .messages = messages(needed)};
+  }
+  const auto paragraph = [&](const std::string& name) {
+    const std::string words = text(name);
+    return words.empty() ? words : words + "\n\n";
+  };
+  const std::string prompt =
+      first == "instruction" ? text(first) + "\n\n" + paragraph("input") : text(first);
+  return {.kind = Document::Kind::completion,
+          .prompt = paragraph("system") + prompt,
+          .completion = needed.size() > 1 ? text(needed.back()) : ""};
+}
+
+void read_record_file(const InputFile& file, const RecordOptions& options,
+                      const std::function<void(const Record&)>& take) {
+  const std::string name = file.path();
+  RecordMaker maker{name, options};
+  const auto take_or_blame = [&](const Field& values, int64_t line) {
+    try {
+      take(maker.make(values, line));
+    } catch (const InputError& error) {
+      if (std::string_view{error.what()}.starts_with(name + ':')) throw;
+      refuse(concatenate(name, ':', line), error.what());
+    }
+  };
   read_rows(file, {.is_header = [&](const Names& cells) { return maker.is_header(cells); },
-                   .take = [&](const Field& row, int64_t line) { take(maker.make(row, line)); },
+                   .take = take_or_blame,
                    // Predictions are matched to their records by counting.
-                   .takes_empty_values = use == RecordUse::texts || use == RecordUse::prompts});
+                   .takes_empty_values = !options.with_answers});
   maker.finish();
+}
+
+void read_records(const std::filesystem::path& path, const RecordOptions& options,
+                  const std::function<void(const Record&)>& take, const Logger& log) {
+  const DataFiles files = find_data_files(path, log ? log : [](LogLevel, std::string_view) {});
+  require(!files.are_tokens, path.native(), "it holds token files, which are no records");
+  for (const InputFile& file : files.inputs) read_record_file(file, options, take);
 }
 
 }  // namespace hs

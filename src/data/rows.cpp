@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/data/data_files.h"
+#include "src/data/record_files.h"
 #include "src/formats/text_file.h"
 
 namespace hs {
@@ -38,7 +39,7 @@ bool is_same_name(std::string_view a, std::string_view b) {
   return std::ranges::equal(bare(a), bare(b), {}, lower_case, lower_case);
 }
 
-bool has_rows_extension(const std::filesystem::path& path) {
+bool is_records_file(const std::filesystem::path& path) {
   const std::string extension = data_extension(path);
   return is_json(extension) || is_table(extension);
 }

@@ -57,8 +57,6 @@ std::unique_ptr<RowParser> csv_rows(std::string file, char usual_delimiter,
 Field parse_json_field(std::string_view text, const std::string& file, int64_t line,
                        std::string_view subject);
 
-bool has_rows_extension(const std::filesystem::path& path);
-
 /// A file of another extension, such as a pipe, is JSON if it starts as JSON does, and else a
 /// table.
 void read_rows(const InputFile& file, const RowConsumer& consumer);

@@ -7,18 +7,13 @@
 #include <string>
 #include <string_view>
 
+#include "halfstep/tokenizer.h"
+
 namespace hs {
 
 namespace jinja {
 class Template;
 }
-
-struct Message {
-  std::string role;
-  std::string content;
-
-  bool operator==(const Message&) const = default;
-};
 
 /// A model's Jinja template, which lays out a conversation as text, run as transformers runs it.
 /// Copies share what was parsed, and several threads may render at once.

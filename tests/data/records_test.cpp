@@ -1,9 +1,10 @@
-#include "src/data/records.h"
+#include "halfstep/records.h"
 
 #include <gmock/gmock.h>
 
 #include "halfstep/error.h"
 #include "src/base/limits.h"
+#include "src/data/record_files.h"
 #include "tests/support/scratch_folder.h"
 
 namespace hs::test {
@@ -18,8 +19,11 @@ std::vector<Record> read(const std::string& name, const std::string& text,
                          const RecordFields& fields = {}) {
   const ScratchFolder folder;
   std::vector<Record> records;
-  read_records(InputFile{folder.write(name, text)}, fields,
-               [&](const Record& r) { records.push_back(r); });
+  read_record_file(InputFile{folder.write(name, text)}, {.fields = fields},
+                   [&](const Record& record) {
+                     record.document();  // which refuses what it cannot hold
+                     records.push_back(record);
+                   });
   return records;
 }
 
@@ -27,10 +31,11 @@ std::vector<Record> read(const std::string& name, const std::string& text,
 Texts shown(const std::string& name, const std::string& text, const RecordFields& fields = {}) {
   Texts texts;
   for (const Record& record : read(name, text, fields)) {
-    texts.push_back(record.kind == Record::Kind::completion
-                        ? record.prompt + '>' + record.completion
-                        : record.text);
-    for (const auto& [role, content] : record.messages) {
+    const Document document = record.document();
+    texts.push_back(document.kind == Document::Kind::completion
+                        ? document.prompt + '>' + document.completion
+                        : document.text);
+    for (const auto& [role, content] : document.messages) {
       texts.back().append("[").append(role).append("]").append(content);
     }
   }
@@ -39,7 +44,7 @@ Texts shown(const std::string& name, const std::string& text, const RecordFields
 
 std::vector<int64_t> lines(const std::string& name, const std::string& text) {
   std::vector<int64_t> found;
-  for (const Record& record : read(name, text)) found.push_back(record.line);
+  for (const Record& record : read(name, text)) found.push_back(record.line());
   return found;
 }
 
@@ -170,6 +175,24 @@ TEST(Records, BeforeABadOneAreGivenWithoutReadingToTheEnd) {
       folder.write("a.json", R"([{"text": "a"}, {"text": "b"}, {"te)");
   EXPECT_THROW(read_records(path, {}, [&](const Record&) { ++taken; }), InputError);
   EXPECT_EQ(taken, 2);
+}
+
+TEST(Records, FollowAProgramsOwnSchemaAndItsErrorsGetTheirPlace) {
+  const ScratchFolder folder;
+  folder.write("data/a.jsonl", R"({"words": ["Ada", "left"], "tags": ["B", "O"]})");
+  folder.write("data/b.csv", "words,tags\n\"[\"\"Hi\"\"]\",[0]\n[],{}\n");
+  const RecordOptions options{.schema = {{{.needed = {"tokens", "tags"}}}},
+                              .fields = {{"tokens", "words"}}};
+  std::vector<Texts> lists;
+  try {
+    read_records(folder.path() / "data", options, [&](const Record& record) {
+      for (const char* name : {"tags", "tokens"}) lists.push_back(record.texts(name));
+    });
+    FAIL();
+  } catch (const InputError& error) {
+    EXPECT_THAT(error.what(), HasSubstr("b.csv:3: \"tags\" must be a list of texts"));
+  }
+  EXPECT_THAT(lists, ElementsAre(Texts{"B", "O"}, Texts{"Ada", "left"}, Texts{"0"}, Texts{"Hi"}));
 }
 
 TEST(Records, BadJsonIsNamedByFileAndLine) {

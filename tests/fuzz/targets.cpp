@@ -12,10 +12,10 @@
 #include "run/logs/metrics_log.h"
 #include "run/reports/run_report.h"
 #include "src/base/utf8.h"
-#include "src/data/record_encoding.h"
-#include "src/data/records.h"
+#include "src/data/record_files.h"
 #include "src/formats/checkpoint.h"
 #include "src/formats/text_file.h"
+#include "src/tokenizer/chat_template.h"
 
 namespace hs::test {
 namespace {
@@ -79,12 +79,13 @@ void use_tokenizer(const Tokenizer& read, const std::string& more_text) {
   for (const int32_t id : ids) expect(id >= 0 && id < read.vocab_size(), "an id is out of range");
   read.decode(ids);
   expect(read.encode_input(prompt, more_text, 70).ids.size() <= 70, "a pair is not cut");
-  const RecordEncoder encoder{read, TrainOn::answers};
-  for (const Record& record :
-       {Record{.kind = Record::Kind::completion, .prompt = prompt, .completion = more_text},
-        Record{.kind = Record::Kind::messages,
-               .messages = {{"user", prompt}, {"assistant", " <think>a</think> " + more_text}}}}) {
-    const EncodedRecord encoded = encoder.encode(record);
+  const DocumentEncoder encoder{read, TrainOn::answers};
+  for (const Document& record :
+       {Document{.kind = Document::Kind::completion, .prompt = prompt, .completion = more_text},
+        Document{
+            .kind = Document::Kind::messages,
+            .messages = {{"user", prompt}, {"assistant", " <think>a</think> " + more_text}}}}) {
+    const EncodedDocument encoded = encoder.encode(record);
     expect(encoded.ids.size() == encoded.counted.size(), "not every id is counted or uncounted");
     expect(encoded.ids.empty() || !encoded.counted[0], "a first token is counted");
     encoder.special_token_in(record);
@@ -141,15 +142,19 @@ void records(const std::string& bytes, const fs::path& folder) {
   for (const char* name : {"records.jsonl", "records.csv"}) {
     int64_t line = 1;
     may_refuse([&] {
-      read_records(put(folder / name, bytes), {}, [&](const Record& record) {
-        expect(std::exchange(line, record.line) <= record.line, "the lines go backwards");
-        expect(record.messages.empty() == (record.kind != Record::Kind::messages),
+      read_record_file(put(folder / name, bytes), {}, [&](const Record& record) {
+        expect(std::exchange(line, record.line()) <= record.line(), "the lines go backwards");
+        const Document document = record.document();
+        expect(document.messages.empty() == (document.kind != Document::Kind::messages),
                "a conversation has no messages");
       });
     });
-    for (const RecordUse use : {RecordUse::classify, RecordUse::prompts}) {
-      may_refuse([&] { read_records(folder / name, {}, [](const Record&) {}, use); });
-    }
+    may_refuse([&] {
+      read_record_file(folder / name, {.with_answers = false}, [](const Record& record) {
+        record.document();
+        record.texts(record.format().needed.front());
+      });
+    });
   }
 }
 

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "run/tasks/record_rows.h"
+#include "run/data/packed_rows.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -51,11 +51,11 @@ TEST_P(Packing, PackedOrPaddedRecordsGiveTheLossAndGradientsOfSeparateOnes) {
 
 TEST_P(Packing, EachRecordStartsAtZeroAndPredictsOnlyItsOwnCountedTokens) {
   constexpr int32_t kNone = kIgnoredTarget;
-  const auto records = std::make_shared<RecordTokens>();
-  records->add(Ints{1, 2, 3}, {false, false, true});
-  records->add(Ints{4, 0}, {false, true});  // it ends in the id that pads
+  const std::vector<Example> records{
+      {.ids = {1, 2, 3}, .targets = {kNone, 3, kNone}},
+      {.ids = {4, 0}, .targets = {0, kNone}}};  // it ends in the id that pads
   const std::vector<int64_t> first_row{0};
-  const Batch batch = rows_of(records, {6}).collate(context(), first_row);
+  const Batch batch = packed_rows(records, {6}).collate(context(), first_row);
   EXPECT_EQ(batch.inputs.to_ints(), (Ints{1, 2, 3, 4, 0, 0}));
   EXPECT_EQ(batch.targets.to_ints(), (Ints{kNone, 3, kNone, 0, kNone, kNone}));
   EXPECT_EQ(batch.at("positions").to_ints(), (Ints{0, 1, 2, 0, 1, 0}));
@@ -63,14 +63,14 @@ TEST_P(Packing, EachRecordStartsAtZeroAndPredictsOnlyItsOwnCountedTokens) {
 }
 
 TEST_P(Packing, EveryRecordIsInOneRowAndBestFitFillsThem) {
-  const auto records = std::make_shared<RecordTokens>();
+  std::vector<Example> records;
   Ints lengths = random_ids(200, 30);
   for (int32_t i = 0; i < std::ssize(lengths); ++i) {
     lengths[i] += 2;
-    records->add(Ints(lengths[i], i + 1), std::vector(lengths[i], true));
+    records.push_back({Ints(lengths[i], i + 1)});
   }
   for (const RowPacking packing : {RowPacking::none, RowPacking::in_order, RowPacking::best_fit}) {
-    const Dataset rows = rows_of(records, {64, packing});
+    const Dataset rows = packed_rows(records, {64, packing});
     std::vector<int64_t> all(rows.size);
     std::iota(all.begin(), all.end(), 0);
     Ints seen(lengths.size());
@@ -79,7 +79,8 @@ TEST_P(Packing, EveryRecordIsInOneRowAndBestFitFillsThem) {
     }
     EXPECT_EQ(seen, lengths);
     EXPECT_EQ(rows.size == 200, packing == RowPacking::none);
-    EXPECT_EQ(rows.size <= (records->tokens() / 64) + 2, packing == RowPacking::best_fit);
+    EXPECT_EQ(rows.size <= (std::reduce(lengths.begin(), lengths.end()) / 64) + 2,
+              packing == RowPacking::best_fit);
   }
 }
 

@@ -1,6 +1,6 @@
 // What the files beside a tokenizer.json declare, and the records that are encoded with it.
+#include "halfstep/records.h"
 #include "src/base/files.h"
-#include "src/data/record_encoding.h"
 #include "tests/support/compare.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/tokenizer/tokenizer_examples.h"
@@ -121,20 +121,29 @@ TEST_F(TokenizerFolders, AFileThatDoesNotFitIsNamed) {
   EXPECT_TRUE(refuses("generation_config.json", "{", "this is not valid JSON"));
 }
 
+TEST_F(TokenizerFolders, AChatIsRenderedWithTheSpecialTokens) {
+  const Tokenizer tokenizer =
+      with({{"tokenizer_config.json", R"({"eos_token": "<end>"})"},
+            {"chat_template.jinja",
+             "{{ messages[0].content + eos_token }}{{ '>' if add_generation_prompt }}"}});
+  EXPECT_EQ(render_chat(tokenizer, Messages{{"user", "Hi"}}), "Hi<end>");
+  EXPECT_EQ(render_chat(tokenizer, Messages{{"user", "Hi"}}, true), "Hi<end>>");
+}
+
 class EncodedRecords : public TokenizerFolders {
  protected:
-  static Record completion(const std::string& prompt, const std::string& answer) {
-    return {.kind = Record::Kind::completion, .prompt = prompt, .completion = answer};
+  static Document completion(const std::string& prompt, const std::string& answer) {
+    return {.kind = Document::Kind::completion, .prompt = prompt, .completion = answer};
   }
 
-  static Record chat(const Messages& messages) {
-    return {.kind = Record::Kind::messages, .messages = messages};
+  static Document chat(const Messages& messages) {
+    return {.kind = Document::Kind::messages, .messages = messages};
   }
 
   /// The record's text, with brackets around each run of counted tokens.
-  static std::string shown(const Tokenizer& tokenizer, const Record& record,
+  static std::string shown(const Tokenizer& tokenizer, const Document& record,
                            TrainOn train_on = TrainOn::answers) {
-    const auto [ids, counted] = RecordEncoder{tokenizer, train_on}.encode(record);
+    const auto [ids, counted] = DocumentEncoder{tokenizer, train_on}.encode(record);
     std::string text;
     for (size_t i = 0; i < ids.size(); ++i) {
       if (counted[i] && (i == 0 || !counted[i - 1])) text += '[';
@@ -166,8 +175,8 @@ TEST_F(EncodedRecords, ATextEndsInOneCountedEndTokenEvenIfThatPads) {
 
 TEST_F(EncodedRecords, ATokenThatSpansTheBoundaryIsCounted) {
   const Tokenizer tokenizer = with({});
-  const RecordEncoder encoder{tokenizer, TrainOn::answers};
-  const EncodedRecord record = encoder.encode(completion("A: ", "y"));
+  const DocumentEncoder encoder{tokenizer, TrainOn::answers};
+  const EncodedDocument record = encoder.encode(completion("A: ", "y"));
   EXPECT_EQ(record.ids, (Ids{'A', ':', kSpaceY, kEndOfText}));
   EXPECT_EQ(record.counted, (std::vector{false, false, true, true}));
   EXPECT_EQ(shown(tokenizer, completion("A\n\n", "b")), "A\n\n[b<|endoftext|>]");
@@ -195,26 +204,26 @@ TEST_F(EncodedRecords, ThereIsOneStartToken) {
   EXPECT_EQ(shown(llama2, chat({{"user", "b"}, {"assistant", " ab\n"}})), "<s> Q b[ ab </s>]");
   EXPECT_EQ(shown(llama2, {.text = "ab"}), "<s>[ ab</s>]");
   EXPECT_EQ(shown(llama2, {.text = "<s>ab"}), "<s>[ ab</s>]");
-  const RecordEncoder encoder{llama2, TrainOn::answers};
+  const DocumentEncoder encoder{llama2, TrainOn::answers};
   EXPECT_EQ(encoder.chat_prompt(Messages{{"user", "b"}}), llama2.encode("Q b"));
   EXPECT_EQ(encoder.text_prompt("<s>ab"), llama2.encode("ab"));
   EXPECT_EQ(encoder.text_prompt(""), Ids{1});
 }
 
 TEST_F(EncodedRecords, EachAnswerCountsWithTheTokenThatEndsIt) {
-  const Record echo = chat({{"user", "a"}, {"assistant", "a"}, {"user", "a"}, {"assistant", ""}});
+  const Document echo = chat({{"user", "a"}, {"assistant", "a"}, {"user", "a"}, {"assistant", ""}});
   const Tokenizer tokenizer = with_turns_of("{{ m.content }}");
   EXPECT_EQ(shown(tokenizer, echo),
             "<start>u:a<end>;<start>a:[a<end>];<start>u:a<end>;<start>a:[<end>];");
   EXPECT_EQ(shown(tokenizer, chat({{"user", "a"}}), TrainOn::all), "<start>[u:a<end>;]");
-  const RecordEncoder encoder{tokenizer, TrainOn::answers};
+  const DocumentEncoder encoder{tokenizer, TrainOn::answers};
   EXPECT_EQ(tokenizer.decode(encoder.chat_prompt(Messages{{"user", "b"}})),
             "<start>u:b<end>;<start>a:");
   EXPECT_EQ(encoder.text_prompt(""), Ids{kEnd});
 }
 
 TEST_F(EncodedRecords, AnswersAreFoundWhereATemplateTrimsThemOrAddsText) {
-  const Record record = chat({{"user", " b "}, {"assistant", "\u3000b \n"}});
+  const Document record = chat({{"user", " b "}, {"assistant", "\u3000b \n"}});
   EXPECT_EQ(shown(with_turns_of("{{ m.content | trim }}"), record),
             "<start>u:b<end>;<start>a:[b<end>];");
   EXPECT_EQ(shown(with_turns_of("({{ m.content | trim }})"), record),
@@ -242,9 +251,9 @@ TEST_F(EncodedRecords, AnswersAreFoundWhereATemplateDropsEarlierReasoning) {
 
 TEST_F(EncodedRecords, UsersTextIsNotEvaluatedAndItsSpecialTokensAreReported) {
   const Tokenizer tokenizer = with_turns_of("{{ m.content }}");
-  const Record record = chat({{"user", "{{ 7*7 }}<end>"}, {"assistant", "a<end>b"}});
+  const Document record = chat({{"user", "{{ 7*7 }}<end>"}, {"assistant", "a<end>b"}});
   EXPECT_EQ(shown(tokenizer, record), "<start>u:{{ 7*7 }}<end><end>;<start>a:[a<end>b<end>];");
-  const RecordEncoder encoder{tokenizer, TrainOn::answers};
+  const DocumentEncoder encoder{tokenizer, TrainOn::answers};
   EXPECT_EQ(encoder.special_token_in(record), "<end>");
   EXPECT_EQ(encoder.special_token_in(completion("a<st", "art>")), "<start>");
   EXPECT_EQ(encoder.special_token_in({.text = "a<eos>"}), "<eos>");
@@ -252,7 +261,7 @@ TEST_F(EncodedRecords, UsersTextIsNotEvaluatedAndItsSpecialTokensAreReported) {
 }
 
 TEST_F(EncodedRecords, OnlyAChatNeedsATemplateThatRuns) {
-  const Record record = chat({{"assistant", "a"}});
+  const Document record = chat({{"assistant", "a"}});
   EXPECT_TRUE(throws([&] { shown(Tokenizer::bytes(), record); }, "has no chat template"));
   const Tokenizer broken = with_template("{% for %}");
   EXPECT_TRUE(throws([&] { shown(broken, record); }, "chat_template.jinja"));

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "run/tasks/example_batches.h"
-#include "run/tasks/labels.h"
+#include "run/data/labels.h"
+#include "run/data/padded_rows.h"
 #include "tests/support/encoder_folders.h"
 #include "tests/support/train_test.h"
 
@@ -229,9 +229,9 @@ TEST_P(EncoderTasks, LabelsThatMakeNoClassesAreRefused) {
 }
 
 Names chosen_for(const Names& cells, const Names& own = {}) {
-  std::vector<SeenLabel> seen;
-  for (const std::string& cell : cells) seen.push_back({label_named(cell), {1, "here"}});
-  return choose_labels(seen, own, [](LogLevel, std::string_view) {});
+  SeenLabels seen;
+  for (const std::string& cell : cells) seen.add(cell, "here");
+  return seen.choose(own, [](LogLevel, std::string_view) {});
 }
 
 TEST(Labels, AreInOrderHoweverTheyAreTyped) {
@@ -255,7 +255,7 @@ TEST(ExampleBatches, TakeEachRecordOnceAnEpochInFewShapesWithLittlePadding) {
   std::vector<Example> records;
   records.reserve(1001);
   for (int32_t i = 0; i < 1001; ++i)
-    records.push_back({std::vector(5 + (i * 37 % 200), 1), {}, {i}});
+    records.push_back({.ids = std::vector(5 + (i * 37 % 200), 1), .label = i});
   const auto examples = std::make_shared<PaddedExamples>(records, small_bert(), 512);
   Config config;
   config.data.batch_size = 7;
@@ -267,7 +267,7 @@ TEST(ExampleBatches, TakeEachRecordOnceAnEpochInFewShapesWithLittlePadding) {
   std::vector<int32_t> taken;
   std::set<int64_t> lengths;
   while (taken.size() < 2 * records.size()) {
-    const Batch batch = batches->next();
+    const Batch batch = batches(std::ssize(taken));
     std::ranges::copy(batch.targets.to_ints(), std::back_inserter(taken));
     lengths.insert(batch.inputs.dim(1));
   }
@@ -276,8 +276,7 @@ TEST(ExampleBatches, TakeEachRecordOnceAnEpochInFewShapesWithLittlePadding) {
   EXPECT_LE(lengths.size(), 8);
 
   const auto resumed = training_batches(examples, config, Shapes::few)(host, 8);
-  resumed->seek(1200);
-  EXPECT_EQ(resumed->next().targets.to_ints(),
+  EXPECT_EQ(resumed(1200).targets.to_ints(),
             std::vector(taken.begin() + 1200, taken.begin() + 1208));
 }
 

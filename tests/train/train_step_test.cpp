@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <future>
 
-#include "run/tasks/language_model.h"
+#include "run/data/corpus.h"
 #include "run/training/evaluate.h"
 #include "tests/support/fixture.h"
 
@@ -47,7 +47,7 @@ class TrainStepTest : public DeviceTest {
       step(batches.next());
       if (i % 7 != 0) continue;
       evaluations.push_back(evaluate(parameters,
-                                     {{[&](const Batch& batch) { return model.loss(batch); }}},
+                                     {[&](const Batch& batch) { return model.loss(batch); }},
                                      consecutive_sequences(tokens, {8, length}))
                                 .loss);
     }
@@ -210,8 +210,8 @@ TEST_P(StepControl, EvaluationWeighsEveryTokenAlike) {
     return cross_entropy(embedding(b.inputs, table), b.targets);
   };
   const Tokens tokens{random_ids(4 * 7 + 1, 5)};
-  EXPECT_NEAR(evaluate(parameters, {{loss}}, consecutive_sequences(tokens, {3, 4})).loss,
-              evaluate(parameters, {{loss}}, consecutive_sequences(tokens, {1, 99})).loss, 1e-6);
+  EXPECT_NEAR(evaluate(parameters, {loss}, consecutive_sequences(tokens, {3, 4})).loss,
+              evaluate(parameters, {loss}, consecutive_sequences(tokens, {1, 99})).loss, 1e-6);
 }
 
 }  // namespace

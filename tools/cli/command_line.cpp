@@ -2,12 +2,12 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <iostream>
 
 #include "halfstep/error.h"
 #include "src/base/files.h"
 #include "src/distributed/launcher.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/common.h"
 #include "tools/cli/failures.h"
 #include "tools/cli/signals.h"
 
@@ -79,22 +79,27 @@ void add_train_flags(CLI::App& train, TrainArguments& arguments) {
                              "Print parameters, FLOPs a step and peak memory, and do not train"));
 }
 
-void add_model_flags(CLI::App& command, ModelArguments& model) {
-  command
-      .add_option("model", model.folder, "A checkpoint, a run's folder or a Hugging Face folder")
-      ->required()
-      ->transform(expanded);
+CLI::Option* add_path_flag(CLI::App& command, const std::string& name, std::filesystem::path& path,
+                           const std::string& description) {
+  const auto set = [&path](const std::string& given) { path = expanded(given); };
+  return command.add_option_function<std::string>(name, set, description);
+}
+
+void add_model_flags(CLI::App& command, ModelOptions& model) {
+  add_path_flag(command, "model", model.folder,
+                "A checkpoint, a run's folder or a Hugging Face folder")
+      ->required();
   command.add_option("--tokenizer", model.tokenizer,
                      "byte or a tokenizer.json, instead of the model's");
   command.add_flag("--best", model.best, "Take the run's best checkpoint, not its newest");
-  command.add_option("--base", model.base, "Where the model that a LoRA run adapts has moved to")
-      ->transform(expanded);
+  add_path_flag(command, "--base", model.base,
+                "Where the model that a LoRA run adapts has moved to");
 }
 
-void add_inference_flags(CLI::App& command, ModelArguments& model) {
+void add_inference_flags(CLI::App& command, ModelOptions& model, std::string& device) {
   using enum Precision;
   add_model_flags(command, model);
-  add_device_flag(command, model.device);
+  add_device_flag(command, device);
   add_precision_flag(command, model.precision, {fp32, tf32, fp16, bf16},
                      "By default bf16 on a GPU that has it, else fp16; fp32 on the CPU");
 }
@@ -112,11 +117,10 @@ void add_field_flag(CLI::App& command, RecordFields& fields) {
       ->each(add_field);
 }
 
-void add_predict_flags(CLI::App& predict, PredictArguments& arguments) {
-  predict.add_option("--data", arguments.data, "Files of records")->required()->transform(expanded);
+void add_predict_flags(CLI::App& predict, PredictOptions& arguments) {
+  add_path_flag(predict, "--data", arguments.data, "Files of records")->required();
   add_field_flag(predict, arguments.fields);
-  predict.add_flag("--embed", arguments.embed,
-                   "Print the mean of the encoder's last hidden states");
+  predict.add_flag("--embed", arguments.embed, "Print the mean of the last hidden states");
   add_size_flag(predict, "--seq-len", arguments.seq_len,
                 "Longer records are cut; by default the run's, or the model's");
   add_size_flag(predict, "--batch", arguments.batch_size, "Records at once");
@@ -124,10 +128,9 @@ void add_predict_flags(CLI::App& predict, PredictArguments& arguments) {
                 "The most tokens of a completion; by default 200");
 }
 
-void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
-  eval.add_option("--data", arguments.data,
-                  "Files of text, records or tokens; by default the run's validation data")
-      ->transform(expanded);
+void add_eval_flags(CLI::App& eval, EvaluateOptions& arguments) {
+  add_path_flag(eval, "--data", arguments.data,
+                "Files of text, records or tokens; by default the run's validation data");
   add_choice_flag<DataFormat>(
       eval, "--format", arguments.format,
       {{"text", DataFormat::text}, {"records", DataFormat::records}, {"bytes", DataFormat::bytes}},
@@ -139,7 +142,6 @@ void add_eval_flags(CLI::App& eval, EvalArguments& arguments) {
   add_size_flag(eval, "--seq-len", arguments.seq_len,
                 "By default the run's, or the model's up to 1024");
   add_size_flag(eval, "--batch", arguments.batch_size, "Sequences at once");
-  add_json_flag(eval, arguments.json);
 }
 
 void add_sampling_flags(CLI::App& command, GenerateOptions& options) {
@@ -261,7 +263,8 @@ int run_command_line(std::vector<std::string> arguments) {
     return *app.add_subcommand(name, description)->callback([&chosen, run] { chosen = run; });
   };
   ConfigArguments config;
-  ModelArguments model;
+  ModelOptions model{.log = console.logger()};
+  std::string device = "auto";
 
   TrainArguments training;
   CLI::App& train = command("train", "Train or fine-tune a model from a YAML config",
@@ -269,30 +272,32 @@ int run_command_line(std::vector<std::string> arguments) {
   add_config_flags(train, config, false);
   add_train_flags(train, training);
 
-  EvalArguments evaluating;
+  EvaluateOptions evaluating;
+  bool as_json = false;
   CLI::App& eval = command("eval", "Measure a model's loss, and its perplexity or accuracy",
-                           [&] { return eval_command(model, evaluating, console); });
-  add_inference_flags(eval, model);
+                           [&] { return eval_command(model, evaluating, as_json); });
+  add_inference_flags(eval, model, device);
   add_eval_flags(eval, evaluating);
+  add_json_flag(eval, as_json);
 
-  PredictArguments predicting;
+  PredictOptions predicting;
   CLI::App& predict =
       command("predict", "Print a label, a completion or an embedding for each record",
-              [&] { return predict_command(model, predicting, console); });
-  add_inference_flags(predict, model);
+              [&] { return predict_command(model, predicting); });
+  add_inference_flags(predict, model, device);
   add_predict_flags(predict, predicting);
 
   GenerateArguments generating;
   CLI::App& generate = command("generate", "Sample text from a model",
-                               [&] { return generate_command(model, generating, console); });
-  add_inference_flags(generate, model);
+                               [&] { return generate_command(model, generating); });
+  add_inference_flags(generate, model, device);
   generate.add_option("--prompt", generating.prompt, "The text to continue");
   add_sampling_flags(generate, generating.options);
 
   ChatArguments chatting;
   CLI::App& chat = command("chat", "Talk with a model, one turn a line",
-                           [&] { return chat_command(model, chatting, console); });
-  add_inference_flags(chat, model);
+                           [&] { return chat_command(model, chatting); });
+  add_inference_flags(chat, model, device);
   chat.add_option("--system", chatting.system, "A system prompt, in place of the template's own");
   add_sampling_flags(chat, chatting.options);
 
@@ -303,7 +308,7 @@ int run_command_line(std::vector<std::string> arguments) {
 
   ExportArguments exporting;
   CLI::App& exporter = command("export", "Write a model as a Hugging Face folder",
-                               [&] { return export_command(model, exporting, console); });
+                               [&] { return export_command(model, exporting); });
   add_model_flags(exporter, model);
   add_export_flags(exporter, exporting);
 
@@ -344,8 +349,9 @@ int run_command_line(std::vector<std::string> arguments) {
     if (!train.parsed() && !doctor.parsed()) refuse_launcher(app.get_subcommands()[0]->get_name());
     if (ranks.rank() > 0) console.show_only_errors();
     report_silent_deaths();
+    model.device = parse_device(device);
     const int code = chosen();
-    if (!std::cout.flush()) throw Error{"cannot write the results to standard output"};
+    flush_results();
     return code;
   });
 }

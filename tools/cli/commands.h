@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "halfstep/generate.h"
+#include "halfstep/inference.h"
 #include "run/diagnostics/bench.h"
 #include "run/diagnostics/compare.h"
 #include "tools/cli/console.h"
@@ -23,34 +23,6 @@ struct TrainArguments {
   bool json = false;
 };
 
-struct ModelArguments {
-  std::string folder;
-  std::string tokenizer;  // empty for the model's own
-  std::string device = "auto";
-  std::optional<Precision> precision;
-  bool best = false;
-  std::string base;  // empty for where a LoRA run left it
-};
-
-struct EvalArguments {
-  std::optional<DataFormat> format;
-  RecordFields fields;
-  std::optional<TrainOn> train_on;
-  std::string data;
-  std::optional<int64_t> seq_len;
-  std::optional<int64_t> batch_size;
-  bool json = false;
-};
-
-struct PredictArguments {
-  std::string data;
-  RecordFields fields;
-  bool embed = false;
-  std::optional<int64_t> seq_len;
-  std::optional<int64_t> batch_size;
-  std::optional<int64_t> max_tokens;
-};
-
 struct GenerateArguments {
   std::string prompt;
   GenerateOptions options;
@@ -64,7 +36,7 @@ struct ChatArguments {
 struct ExportArguments {
   bool adapter = false;
   std::string out;
-  std::optional<Precision> precision;
+  Precision precision = Precision::fp32;
 };
 
 struct TokenizeArguments {
@@ -106,13 +78,11 @@ struct DoctorArguments {
 
 int train_command(const ConfigArguments& config, const TrainArguments& arguments,
                   const Ranks& ranks, Console& console);
-int eval_command(const ModelArguments& model, const EvalArguments& arguments, Console& console);
-int predict_command(const ModelArguments& model, const PredictArguments& arguments,
-                    Console& console);
-int generate_command(const ModelArguments& model, const GenerateArguments& arguments,
-                     Console& console);
-int chat_command(const ModelArguments& model, const ChatArguments& arguments, Console& console);
-int export_command(const ModelArguments& model, const ExportArguments& arguments, Console& console);
+int eval_command(const ModelOptions& model, const EvaluateOptions& options, bool as_json);
+int predict_command(const ModelOptions& model, PredictOptions options);
+int export_command(const ModelOptions& model, const ExportArguments& arguments);
+int generate_command(const ModelOptions& model, const GenerateArguments& arguments);
+int chat_command(const ModelOptions& model, const ChatArguments& arguments);
 int tokenize_command(const TokenizeArguments& arguments, Console& console);
 int report_command(const ReportArguments& arguments, Console& console);
 int compare_command(const ConfigArguments& config, const CompareArguments& arguments,

@@ -12,6 +12,10 @@ void print_row(const std::string& name, const std::string& value) {
   std::cout << fmt::format("{:<17}{}\n", name, printable(value));
 }
 
+void flush_results() {
+  if (!std::cout.flush()) throw Error{"cannot write the results to standard output"};
+}
+
 std::optional<Device> parse_device(const std::string& name) {
   if (name == "auto") return std::nullopt;
   if (const std::optional<Device> device = device_named(name)) return device;

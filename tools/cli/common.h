@@ -14,6 +14,9 @@ namespace hs {
 /// A line of results on standard output.
 void print_row(const std::string& name, const std::string& value);
 
+/// Throws Error if standard output does not take them.
+void flush_results();
+
 /// The value of --device; nothing for auto.
 std::optional<Device> parse_device(const std::string& name);
 

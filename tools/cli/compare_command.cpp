@@ -4,7 +4,7 @@
 #include "halfstep/error.h"
 #include "run/reports/compare_tables.h"
 #include "run/reports/html_report.h"
-#include "run/tasks/job.h"
+#include "run/training/job.h"
 #include "src/base/files.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"

@@ -2,7 +2,7 @@
 
 #include "src/base/folders.h"
 #include "src/base/require.h"
-#include "src/data/records.h"
+#include "src/data/record_files.h"
 #include "src/data/text_encoding.h"
 #include "src/formats/text_file.h"
 #include "tools/cli/commands.h"
@@ -29,11 +29,12 @@ DataFiles find_texts(const TokenizeArguments& arguments, const Logger& log) {
 void read_texts_of_records(const InputFile& file, const RecordFields& fields,
                            const TakeText& take) {
   try {
-    read_records(file, fields, [&](const Record& record) {
+    read_record_file(file, {.fields = fields}, [&](const Record& record) {
+      const Document document = record.document();
       require(
-          record.kind == Record::Kind::text, concatenate(file.path().native(), ':', record.line),
+          document.kind == Document::Kind::text, record.place(),
           "token files cannot tell a prompt from its answer, so give train the records themselves");
-      take(record.text);
+      take(document.text);
     });
   } catch (const InputError& error) {
     throw InputError{concatenate(error.what(), ". For tokenize, --text-field names the field to ",

@@ -1,0 +1,104 @@
+// What the commands eval, predict and export call. Link halfstep::run.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/dataset.h"
+#include "halfstep/task.h"
+
+namespace hs {
+
+#pragma GCC visibility push(default)
+
+/// As the key `data.format`.
+enum class DataFormat : uint8_t { text, records, bytes };
+
+/// A saved model, and where it runs.
+struct ModelOptions {
+  /// A checkpoint, a run's folder or a Hugging Face folder.
+  std::filesystem::path folder{};
+  /// Takes the run's best checkpoint, and not its newest.
+  bool best = false;
+  /// Where the model that a LoRA run adapts has moved to.
+  std::filesystem::path base{};
+  /// "byte" or a tokenizer.json, in place of the model's.
+  std::string tokenizer{};
+  /// By default the best that there are.
+  std::optional<Device> device{};
+  std::optional<Precision> precision{};
+  /// By default that of the run, or else the model's natural one.
+  std::optional<Task> task{};
+  Logger log = print_warnings;
+};
+
+/// What is absent or empty is as in the model's run.
+struct EvaluateOptions {
+  /// Files of text, records or tokens, in place of the run's validation data.
+  std::filesystem::path data{};
+  /// Or batches of the program's own.
+  std::optional<Dataset> dataset{};
+  std::optional<DataFormat> format{};
+  RecordFields fields{};
+  std::optional<TrainOn> train_on{};
+  std::optional<int64_t> seq_len{};
+  /// By default about 4096 tokens, or 32 examples of a Dataset.
+  std::optional<int64_t> batch_size{};
+};
+
+struct EvaluateResult {
+  /// For a run's folder, the checkpoint that was chosen.
+  std::filesystem::path folder{};
+  Device device{};
+  Precision precision{};
+  int64_t seq_len = 0;
+  float loss = 0;
+  std::map<std::string, float> metrics{};
+  /// The targets, or else the rows, that the loss is a mean over.
+  int64_t counted = 0;
+  /// Whether those are tokens of a text, so that the loss has a perplexity.
+  bool counts_tokens = false;
+  /// For next-token prediction, all that were read, counted or not; 0 if that is not known.
+  int64_t tokens = 0;
+};
+
+/// The loss and the metrics of the model's task.
+EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& options = {});
+
+struct PredictOptions {
+  /// Files of records. Any answers in them are ignored.
+  std::filesystem::path data{};
+  /// These three are as in EvaluateOptions.
+  RecordFields fields{};
+  std::optional<int64_t> seq_len{};
+  std::optional<int64_t> batch_size{};
+  /// The longest completion; by default 200 tokens.
+  std::optional<int64_t> max_tokens{};
+  /// Gives the mean of the last hidden states as "embedding", in place of the task's prediction.
+  bool embed = false;
+  /// If present, it gets the predictions as they come, and none is returned.
+  std::function<void(const Prediction&)> on_prediction{};
+};
+
+/// One for each record, in their order.
+std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions& options);
+
+struct ExportModelOptions {
+  /// A new folder.
+  std::filesystem::path out{};
+  DType dtype = DType::fp32;
+  /// Writes only a LoRA run's adapters, for peft, and does not merge them.
+  bool adapter = false;
+};
+
+/// Writes a Hugging Face folder, on the CPU. The tensors that a task added go to head.safetensors
+/// there, with no need of the task.
+void export_model(const ModelOptions& model, const ExportModelOptions& options);
+
+#pragma GCC visibility pop
+
+}  // namespace hs

@@ -1,0 +1,176 @@
+// What a model is trained for. Link halfstep::run.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "halfstep/backbone.h"
+#include "halfstep/error.h"
+#include "halfstep/generate.h"
+#include "halfstep/records.h"
+
+namespace hs {
+
+#pragma GCC visibility push(default)
+
+/// A record as a model takes it. The comments say where each member goes in a padded batch. All
+/// the examples of a task fill the same ones, and not both `targets` and `label`.
+struct Example {
+  /// The inputs [rows, length]. The extra "lengths" is absent if no row of the data is padded.
+  std::vector<int32_t> ids{};
+  /// The extra "token_types". Empty if all are 0.
+  std::vector<int32_t> token_types{};
+  /// The targets [rows, length]: one for each id or, for an encoder-decoder, the tokens to write,
+  /// which also give the extra "decoder_inputs".
+  std::vector<int32_t> targets{};
+  /// The targets [rows]. Validation holds out the same share of each label.
+  std::optional<int32_t> label{};
+  /// The fp32 extra "values" [rows, count], padded with 0.
+  std::vector<float> values{};
+  /// Further sequences of the record, such as a rejected answer. `part_of` gives their batch.
+  std::vector<Example> parts{};
+};
+
+/// One row for each example, as a model of that config reads it. It always has "lengths".
+Batch pad_batch(const Context& context, std::span<const Example> examples,
+                const TransformerConfig& config);
+
+/// The batch of each example's `parts[index]`, which is padded to the same length.
+Batch part_of(const Batch& batch, int64_t index);
+
+/// What a task makes its examples with. It knows the run's tokenizer and keys, cuts what is too
+/// long, and counts the records that the log must warn of.
+class ExampleEncoder {
+ public:
+  virtual ~ExampleEncoder() = default;
+
+  /// A text or a pair in the tokenizer's template, such as [CLS] text [SEP] pair [SEP].
+  virtual Example input(const std::string& text, const std::string& pair = {}) = 0;
+  /// The targets of an encoder-decoder that is to write `text`.
+  virtual std::vector<int32_t> completion(const std::string& text) = 0;
+  /// With each next token that counts as a target. It has no ids if none counts.
+  virtual Example next_tokens(const Document& document) = 0;
+  /// What a model needs to write the document's last answer, or to go on with its text.
+  virtual Example prompt(const Document& document) = 0;
+  /// Its index in `labels`. Throws InputError if it is none of them.
+  virtual int32_t label(const std::string& name) const = 0;
+  /// The log will say how many records, and the first of them, "had no verb", or the like.
+  virtual void warn(const std::string& problem) = 0;
+
+  virtual const Tokenizer& tokenizer() const = 0;
+  virtual const std::vector<std::string>& labels() const = 0;
+  /// The most ids that an example may have.
+  virtual int64_t seq_len() const = 0;
+};
+
+/// One batch's part in a figure of validation, which is the sum of all totals over that of all
+/// counts. With several elements, as macro F1 has one for each label, the figure is the mean of
+/// those ratios that have a count.
+struct Metric {
+  /// Of letters, digits and underscores. The logs call it val_NAME. One that is named "loss" is
+  /// taken for the loss, which saves validation a second forward pass.
+  std::string name{};
+  /// Floating-point, and of one size.
+  Tensor total{};
+  Tensor count{};
+};
+
+/// What a model says of one record: the members of a line of `halfstep predict`.
+struct Prediction {
+  using Value = std::variant<int64_t, float, std::string, std::vector<float>,
+                             std::vector<std::string>, std::vector<Prediction>>;
+
+  /// Throws InputError unless it has a field of that name and type.
+  template <class T>
+  const T& at(std::string_view name) const {
+    for (const auto& [key, value] : fields) {
+      if (const T* found = std::get_if<T>(&value); found && key == name) return *found;
+    }
+    throw InputError{"the prediction has no field " + std::string{name} + " of that type"};
+  }
+  /// On one line.
+  std::string to_json() const;
+
+  std::vector<std::pair<std::string, Value>> fields{};
+  /// False for a text that reached `max_tokens`.
+  bool finished = true;
+};
+
+/// Examples whose answers are wanted.
+struct Questions {
+  std::vector<Example> examples{};
+  Batch batch{};
+  /// For a task that writes text. It has the tokenizer's size and end tokens.
+  GenerateOptions generation{};
+};
+
+/// What a run needs of a model. The functions are kept, so they capture the model by value.
+struct Objective {
+  /// A mean over the int32 targets that are not kIgnoredTarget or, without such targets, over rows.
+  LossFunction loss{};
+  /// Called for each batch of validation, under Inference. It may be absent.
+  std::function<std::vector<Metric>(const Batch&)> metrics{};
+  /// One for each example, under Inference. It may be absent.
+  std::function<std::vector<Prediction>(const Questions&)> predict{};
+};
+
+/// What a task builds on.
+struct TaskModel {
+  /// The tensors that a task adds here are trained, even with LoRA. They are saved, exported and
+  /// loaded with the model. Those that it freezes are not, so it must load them itself each time.
+  Parameters parameters;
+  /// With its weights loaded, and any adapters.
+  std::shared_ptr<const Backbone> backbone{};
+  /// The names of the outputs of its head for labels.
+  std::vector<std::string> labels{};
+  std::optional<Tokenizer> tokenizer{};
+  /// False if only `predict` will be called, which needs no teacher or the like.
+  bool needs_loss = true;
+};
+
+/// How well a model suits a task. A model's natural task is the one that it was saved for.
+enum class Fit : uint8_t { none, possible, natural };
+
+/// A task's records, head, loss, metrics and prediction. A run does all else: it loads the model,
+/// reads, holds out and batches the records, and saves.
+struct Task {
+  /// Of lower-case letters, digits and underscores. A run stores it as the key `task`.
+  std::string name{};
+  RecordSchema schema{};
+  /// If absent, any model is possible.
+  std::function<Fit(const TransformerConfig&)> fit{};
+  /// For errors: the models that fit.
+  std::string models = "model";
+
+  /// It predicts each next token. So its examples share rows, which keep only their ids and
+  /// targets, and plain text can take the place of its records.
+  bool is_next_token = false;
+  /// Its predictions have a "completion", which samples and `generate` show.
+  bool writes_text = false;
+  /// Gives the model a head with an output for each label that the records have.
+  std::function<std::vector<std::string>(const Record&)> labels_of{};
+  /// Or a head with this many outputs. With neither, the model keeps the head that it has.
+  int64_t outputs = 0;
+  /// For `task: auto`: false for a record that fits the schema but is meant for another task.
+  std::function<bool(const Record&)> accepts{};
+
+  /// The example of a record with its answer. One with no ids is dropped.
+  std::function<Example(const Record&, ExampleEncoder&)> encode{};
+  /// That of a record whose answer is to be predicted. It may be absent.
+  std::function<Example(const Record&, ExampleEncoder&)> ask{};
+  /// Called for each context that the model is put on.
+  std::function<Objective(const TaskModel&)> build{};
+};
+
+/// A value of the key `task`, to use or to change. Throws InputError for any other name.
+Task task_named(const std::string& name);
+
+#pragma GCC visibility pop
+
+}  // namespace hs

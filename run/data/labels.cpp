@@ -1,0 +1,130 @@
+#include "run/data/labels.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "src/base/limits.h"
+#include "src/base/utf8.h"
+
+namespace hs {
+namespace {
+
+using Labels = std::vector<std::string>;
+
+template <class Number>
+std::optional<Number> as(std::string_view text) {
+  Number number{};
+  const char* end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number);
+  return stop == end && error == std::errc{} ? std::optional{number} : std::nullopt;
+}
+
+std::string in_lower_case(std::string name) {
+  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return name;
+}
+
+void refuse_scores(const std::map<std::string, RecordTally>& seen) {
+  const auto is_number = [](const auto& label) { return number_in(label.first).has_value(); };
+  if (!std::ranges::all_of(seen, is_number)) return;
+  for (const auto& [name, records] : seen) {
+    require(
+        is_whole_number(name), records.first, "the label ", shown_label(name),
+        " is no whole number. A model is trained to choose a class, and not to give a score; round "
+        "the labels, or give them names");
+  }
+}
+
+/// Of the spellings that differ only in letter case, the commonest stands for all.
+Labels distinct_names(const std::map<std::string, RecordTally>& seen, const Logger& log) {
+  std::vector<std::pair<std::string, RecordTally>> by_count{seen.begin(), seen.end()};
+  std::ranges::stable_sort(by_count, {}, [](const auto& label) { return -label.second.count; });
+  std::map<std::string, std::string> names;
+  for (const auto& [name, records] : by_count) {
+    const std::string& kept = names.emplace(in_lower_case(name), name).first->second;
+    if (kept == name) continue;
+    log(LogLevel::warning, concatenate(records.describe(), " had the label ", shown_label(name),
+                                       ", which is taken for ", shown_label(kept)));
+  }
+  Labels labels;
+  for (const auto& [lower, name] : names) labels.push_back(name);
+  return labels;
+}
+
+}  // namespace
+
+std::string label_named(std::string_view cell) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  cell.remove_prefix(std::min(cell.find_first_not_of(kSpace), cell.size()));
+  cell = cell.substr(0, cell.find_last_not_of(kSpace) + 1);
+  const size_t point = std::min(cell.find('.'), cell.size());
+  const std::string_view whole = cell.substr(0, point);
+  const bool is_whole = cell.find_first_not_of('0', point + 1) == std::string_view::npos;
+  return std::string{is_whole && as<int64_t>(whole) ? whole : cell};
+}
+
+std::optional<double> number_in(const std::string& name) { return as<double>(name); }
+
+bool is_whole_number(const std::string& name) { return as<int64_t>(name).has_value(); }
+
+void SeenLabels::add(std::string_view cell, const std::string& place) {
+  const std::string name = label_named(cell);
+  if (name.empty()) throw InputError{"the label is empty; give the record one, or remove it"};
+  records_[name].add(place);
+  if (std::ssize(name) > limits::kLabelBytes || std::ssize(records_) > limits::kLabels) {
+    throw InputError{concatenate("there may be up to ", limits::kLabels, " labels of up to ",
+                                 limits::kLabelBytes, " bytes; is data.fields right?")};
+  }
+}
+
+Labels SeenLabels::choose(const Labels& own, const Logger& log) const {
+  const LabelFinder find{own};
+  const auto is_own = [&](const auto& label) { return find(label.first).has_value(); };
+  if (own.size() > 1 && std::ranges::all_of(records_, is_own)) return own;
+  refuse_scores(records_);
+  Labels labels = distinct_names(records_, log);
+  if (labels.size() < 2) {
+    throw InputError{"every record has " +
+                     (labels.empty() ? "no label" : "the label " + shown_label(labels.front())) +
+                     ", but there must be two or more to choose from"};
+  }
+  const bool are_numbers = std::ranges::all_of(labels, is_whole_number);
+  std::ranges::sort(labels, {}, [&](const std::string& name) {
+    return std::pair{are_numbers ? as<int64_t>(name) : std::nullopt, name};
+  });
+  return labels;
+}
+
+LabelFinder::LabelFinder(const Labels& labels)
+    : indexed_(std::ranges::any_of(labels, is_whole_number) ? 0 : std::ssize(labels)) {
+  for (size_t i = 0; i < labels.size(); ++i) {
+    exact_.emplace(label_named(labels[i]), i);
+    any_case_.emplace(in_lower_case(label_named(labels[i])), i);
+  }
+}
+
+std::optional<int32_t> LabelFinder::operator()(const std::string& name) const {
+  if (exact_.contains(name)) return exact_.at(name);
+  if (const std::string lower = in_lower_case(name); any_case_.count(lower) == 1) {
+    return any_case_.find(lower)->second;
+  }
+  const std::optional<int32_t> index = as<int32_t>(name);
+  return index && *index >= 0 && *index < indexed_ ? index : std::nullopt;
+}
+
+std::string shown_label(const std::string& name) {
+  return '"' + on_one_line(shortened(name)) + '"';
+}
+
+std::string describe_labels(const Labels& labels) {
+  constexpr size_t kMostShown = 12;
+  std::string text;
+  for (size_t i = 0; i < std::min(labels.size(), kMostShown); ++i) {
+    text += concatenate(i > 0 ? ", " : "", i, " is ", shown_label(labels[i]));
+  }
+  return labels.size() > kMostShown
+             ? concatenate(text, ", and ", labels.size() - kMostShown, " more")
+             : text;
+}
+
+}  // namespace hs

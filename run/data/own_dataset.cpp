@@ -1,0 +1,74 @@
+#include "run/data/own_dataset.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "kernels/kernel.h"
+#include "src/base/require.h"
+
+namespace hs {
+namespace {
+
+void refuse_data_keys(const Config& config) {
+  const auto refuse_if = [&](bool is_set, const char* key) {
+    if (is_set) config.reject(key, "is set, but the program brings its own data; leave it out");
+  };
+  refuse_if(config.data.path.has_value(), "data.path");
+  refuse_if(config.data.val_path.has_value(), "data.val_path");
+  refuse_if(config.data.tokenizer.has_value(), "data.tokenizer");
+}
+
+int64_t held_out_of(const Config& config, int64_t size) {
+  const int64_t count = std::llround(static_cast<double>(size) * config.data.val_fraction);
+  if (config.data.val_fraction > 0 && (count == 0 || count == size)) {
+    config.reject("data.val_fraction", concatenate("would hold out ", count, " of the ", size,
+                                                   " examples; change it, or set it to 0"));
+  }
+  return count;
+}
+
+}  // namespace
+
+void require_examples(const char* options, const char* name, const Dataset& dataset) {
+  require(dataset.size > 0 && dataset.collate, options, name,
+          " needs at least one example, and a collate function");
+}
+
+ValidationBatches batches_in_order(const Dataset& dataset, int64_t first, int64_t count,
+                                   int64_t rows) {
+  return {kernels::ceil_div(count, rows), [=](const Context& context, int64_t index) {
+            std::vector<int64_t> indices(std::min(rows, count - index * rows));
+            std::iota(indices.begin(), indices.end(), first + index * rows);
+            return dataset.collate(context, indices);
+          }};
+}
+
+TrainingBatches shuffled_batches(const Dataset& dataset, const Config& config) {
+  return batches_from<DatasetBatches>(
+      dataset, DatasetBatchOptions{.shuffle = config.data.shuffle,
+                                   .seed = static_cast<uint64_t>(config.seed)});
+}
+
+TaskData own_dataset_data(const Config& config, const Dataset& training,
+                          const std::optional<Dataset>& validation) {
+  refuse_data_keys(config);
+  require_examples("RunOptions", "training_data", training);
+  if (validation) require_examples("RunOptions", "validation_data", *validation);
+
+  const int64_t rows = config.data.batch_size;
+  const int64_t held_out = validation ? 0 : held_out_of(config, training.size);
+  const Dataset kept{training.size - held_out, training.collate};
+  int64_t validated = validation ? validation->size : held_out;
+  if (config.eval_batches > 0) validated = std::min(validated, config.eval_batches * rows);
+
+  return {.description = "the program's own",
+          .unit = "examples",
+          .training_size = kept.size,
+          .validation_size = validated,
+          .rows_per_epoch = kept.size,
+          .training = shuffled_batches(kept, config),
+          .validation = validation ? batches_in_order(*validation, 0, validated, rows)
+                                   : batches_in_order(training, kept.size, validated, rows)};
+}
+
+}  // namespace hs

@@ -1,0 +1,30 @@
+// The one way from files of records to batches, for every task.
+#pragma once
+
+#include "run/data/examples.h"
+#include "run/data/task_data.h"
+#include "run/data/tokenizer_choice.h"
+
+namespace hs {
+
+/// Whether `task` takes the files as records, if `format` is asked for. It warns of records that
+/// would be read as text.
+bool are_records(const DataFiles& files, const Task& task, std::optional<DataFormat> format,
+                 const Logger& log);
+
+/// As the config's keys have them.
+ExampleOptions example_options(const Config& config, const Task& task, const Tokenizer& tokenizer,
+                               const std::vector<std::string>& labels);
+
+/// Reads, encodes, holds out and batches. `labels` are those of the model's head. They are kept if
+/// `tokenizer` is binding, and else only if they fit the data. It settles `model.vocab_size` and
+/// `data.date`.
+TaskData record_data(Config& config, const Task& task, const RunFiles& files,
+                     const ModelsTokenizer& tokenizer, const std::vector<std::string>& labels,
+                     const Logger& log);
+
+/// Each of the examples once, or as many as `train.eval_batches` allows.
+ValidationBatches batches_to_score(std::vector<Example> examples, const Task& task,
+                                   const Config& config);
+
+}  // namespace hs

@@ -1,0 +1,40 @@
+#include "halfstep/inference.h"
+#include "run/inference/loaded_model.h"
+#include "run/training/devices.h"
+#include "src/formats/checkpoint.h"
+
+namespace hs {
+
+void export_model(const ModelOptions& model, const ExportModelOptions& options) {
+  const OpenedModel opened{model};
+  const SavedModel& saved = opened.saved;
+  if (options.adapter && !saved.lora()) {
+    throw InputError{"--adapter: " + saved.folder().string() +
+                     " has no adapters; they come from a run with a lora.rank above 0"};
+  }
+  const ExportOptions contents{.tokenizer = opened.tokenizer(),
+                               .dtype = options.dtype,
+                               .lora = options.adapter ? saved.lora() : std::nullopt,
+                               .labels = saved.labels()};
+  if (!contents.tokenizer) opened.warn("the model has no tokenizer; --tokenizer adds one");
+
+  require_room(Device::cpu(), saved.config(), sizeof(float));
+  const Context host{Device::cpu(), {.log = opened.options.log}};
+  Parameters parameters{host};
+  saved.load(parameters, saved.config(), contents.lora);
+  for (const auto& [name, shape] : saved.extra_tensors()) {
+    parameters.add(name, Tensor::zeros(host, shape));
+  }
+  saved.load_extra_tensors(parameters);
+  log_mismatch(saved, opened.options.log);
+  if (!options.adapter) {
+    export_to_hugging_face(options.out, parameters, saved.config(), contents);
+    return;
+  }
+  if (exists(saved.base() / Checkpoint::kManifest)) {
+    opened.warn("peft needs an export of the base, " + saved.base().string());
+  }
+  export_to_peft(options.out, parameters, saved.config(), saved.base(), contents);
+}
+
+}  // namespace hs

@@ -1,0 +1,131 @@
+#include "run/inference/loaded_model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "halfstep/precision.h"
+#include "run/data/record_data.h"
+#include "run/training/devices.h"
+#include "run/training/task_choice.h"
+#include "src/base/require.h"
+#include "src/formats/checkpoint.h"
+
+namespace hs {
+namespace {
+
+ModelOptions with_a_log(ModelOptions options) {
+  if (!options.log) options.log = [](LogLevel, std::string_view) {};
+  return options;
+}
+
+Device device_with_room(const OpenedModel& model) {
+  const ModelOptions& options = model.options;
+  const Device device = options.device ? *options.device : chosen_device({}, options.log);
+  require_room(device, model.saved.config(), sizeof(float));
+  return device;
+}
+
+Tokenizer named_tokenizer(const std::string& name) {
+  const TokenizerChoice choice = tokenizer_named(name);
+  if (choice.kind == Tokenizer::Kind::characters) {
+    throw InputError{
+        "--tokenizer char needs the text that the model was trained on; name a tokenizer.json"};
+  }
+  return make_tokenizer(choice, {});
+}
+
+}  // namespace
+
+OpenedModel::OpenedModel(const ModelOptions& asked)
+    : options(with_a_log(asked)),
+      saved(options.folder, options.log,
+            options.best ? RunCheckpoint::best : RunCheckpoint::newest) {
+  if (!options.base.empty()) saved.set_base(options.base);
+  if (std::filesystem::exists(saved.folder() / Checkpoint::kManifest)) {
+    run = load_config(Checkpoint{saved.folder()}.file(Checkpoint::kConfig));
+  }
+  if (options.task) {
+    task = *options.task;
+    require(task.build != nullptr, "Task", "it needs a build function");
+    require_fit(fit_of(task, saved.config()) != Fit::none,
+                "the task " + task.name + " needs a " + task.models);
+  } else {
+    const bool is_named = run && run->task && !is_from_program(ProgramPart::task);
+    task = is_named ? task_named(*run->task) : natural_task(saved.config());
+  }
+}
+
+bool OpenedModel::is_from_program(ProgramPart part) const {
+  return run && std::ranges::count(run->from_program, part) > 0;
+}
+
+std::optional<Tokenizer> OpenedModel::tokenizer() const {
+  const bool is_own = options.tokenizer.empty();
+  std::optional<Tokenizer> found = is_own ? saved.tokenizer() : named_tokenizer(options.tokenizer);
+  if (found) {
+    warn_of_misfit(*found, is_own ? TokenizerOrigin::models_folder : TokenizerOrigin::elsewhere,
+                   saved, options.log);
+  }
+  return found;
+}
+
+ExampleOptions OpenedModel::example_options(const RecordFields& fields,
+                                            std::optional<int64_t> seq_len) const {
+  require_positions(seq_len);
+  const std::optional<Tokenizer> found = tokenizer();
+  if (!found) throw InputError{saved.folder().string() + " has no tokenizer; pass --tokenizer"};
+  ExampleOptions reading =
+      hs::example_options(run.value_or(Config{}), task, *found, saved.labels());
+  reading.model = saved.config();
+  if (!fields.empty()) reading.fields = fields;
+  reading.seq_len = seq_len.value_or(run ? run->data.seq_len : saved.config().max_seq_len);
+  reading.seq_len_name = "--seq-len";
+  return reading;
+}
+
+void OpenedModel::require_positions(std::optional<int64_t> seq_len) const {
+  const TransformerConfig& shape = saved.config();
+  require(seq_len.value_or(1) > 0, "--seq-len", "it must be positive");
+  if (!seq_len || shape.position != Position::learned || *seq_len <= shape.max_seq_len) return;
+  throw InputError{
+      fmt::format("--seq-len is {}, but the model has {} positions", *seq_len, shape.max_seq_len)};
+}
+
+void OpenedModel::require_fit(bool fits, const std::string& advice) const {
+  if (!fits) refuse(saved.folder().native(), "it is ", describe_kind(saved.config()), "; ", advice);
+}
+
+void OpenedModel::require_head() const {
+  const std::string& folder = saved.folder().native();
+  require(options.task || !is_from_program(ProgramPart::task), folder,
+          "it was trained for a program's own task, which only that program can evaluate or "
+          "predict with");
+  require(has_head_for(task, saved.config()), folder, "it has no head ",
+          task.labels_of ? "that chooses one label for a text" : "for the task " + task.name,
+          "; train one with task: ", task.name, ", or get embeddings with predict --embed");
+}
+
+LoadedModel::LoadedModel(const OpenedModel& model, const std::optional<Tokenizer>& tokenizer,
+                         ModelUse use)
+    : context(device_with_room(model), {.log = model.options.log}),
+      parameters(context, chosen_precision(model.options.precision, context.device())) {
+  const SavedModel& saved = model.saved;
+  const TaskModel base{parameters, saved.load(parameters), saved.labels(), tokenizer,
+                       use == ModelUse::evaluation};
+  model.options.log(
+      LogLevel::info,
+      fmt::format("model: {}{}, {} parameters, on {} in {}", saved.folder().string(),
+                  saved.lora() ? " over " + saved.base().string() : "", parameters.count(),
+                  to_string(context.device()), name_of(parameters.amp().precision())));
+  log_mismatch(saved, model.options.log);
+  objective = build_task(model.task, base, saved, true).objective;
+}
+
+std::string LoadedModel::advice_on_overflow() const {
+  if (parameters.amp().dtype() != DType::fp16) return "";
+  return fmt::format("; the model's values may be too large for fp16, so try --precision {}",
+                     why_unsupported(context, Precision::bf16) ? "fp32" : "bf16");
+}
+
+}  // namespace hs

@@ -1,0 +1,55 @@
+// What all that starts from a saved model does alike.
+#pragma once
+
+#include "halfstep/inference.h"
+#include "run/config/config.h"
+#include "run/data/examples.h"
+#include "run/training/task_model.h"
+
+namespace hs {
+
+/// How many tokens go through a model at once, unless a batch size is given.
+inline constexpr int64_t kDefaultBatchTokens = 4096;
+
+/// A saved model with its task. No weight has been read, so bad input can still be refused at once.
+struct OpenedModel {
+  explicit OpenedModel(const ModelOptions& asked);
+
+  void warn(const std::string& message) const { options.log(LogLevel::warning, message); }
+  bool is_from_program(ProgramPart part) const;
+
+  /// That of the options, or else the model's own.
+  std::optional<Tokenizer> tokenizer() const;
+  /// How records are read: as the arguments say, or else as in the run. Throws InputError if there
+  /// is no tokenizer.
+  ExampleOptions example_options(const RecordFields& fields = {},
+                                 std::optional<int64_t> seq_len = {}) const;
+  /// Throws InputError if the model has fewer positions.
+  void require_positions(std::optional<int64_t> seq_len) const;
+
+  /// Throws InputError, which says what the model is, unless `fits`.
+  void require_fit(bool fits, const std::string& advice) const;
+  /// Throws InputError unless the model has been trained for `task`, as far as can be told.
+  void require_head() const;
+
+  ModelOptions options;
+  SavedModel saved;
+  /// The config of the run that wrote the model, unless it is a Hugging Face folder.
+  std::optional<Config> run;
+  Task task;
+};
+
+enum class ModelUse : uint8_t { evaluation, prediction };
+
+struct LoadedModel {
+  LoadedModel(const OpenedModel& model, const std::optional<Tokenizer>& tokenizer, ModelUse use);
+
+  /// Ends a message about a result that is not finite. It is empty unless fp16 may be the cause.
+  std::string advice_on_overflow() const;
+
+  Context context;
+  Parameters parameters;
+  Objective objective;
+};
+
+}  // namespace hs

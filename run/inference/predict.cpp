@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cmath>
+
+#include "halfstep/inference.h"
+#include "run/data/padded_rows.h"
+#include "run/inference/loaded_model.h"
+#include "src/base/require.h"
+#include "src/formats/json.h"
+
+namespace hs {
+namespace {
+
+/// This many records at a time are sorted by length, predicted, and given out in their own order.
+constexpr int64_t kWindow = 4096;
+
+Json json_of(float value) { return number(value); }
+Json json_of(int64_t value) { return value; }
+Json json_of(const std::string& value) { return value; }
+Json json_of(const Prediction& prediction);
+
+template <class T>
+Json json_of(const std::vector<T>& items) {
+  Json list = Json::array();
+  for (const T& item : items) list.push_back(json_of(item));
+  return list;
+}
+
+Json json_of(const Prediction& prediction) {
+  Json object = Json::object();
+  for (const auto& [name, value] : prediction.fields) {
+    object[name] = std::visit([](const auto& held) { return json_of(held); }, value);
+  }
+  return object;
+}
+
+bool has_only_finite_numbers(const Prediction& prediction) {
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  return std::ranges::all_of(prediction.fields, [&](const auto& field) {
+    const auto* one = std::get_if<float>(&field.second);
+    const auto* many = std::get_if<std::vector<float>>(&field.second);
+    return (!one || is_finite(*one)) && (!many || std::ranges::all_of(*many, is_finite));
+  });
+}
+
+Objective mean_states(const TaskModel& model) {
+  return {.predict = [model](const Questions& questions) {
+    const Tensor states = model.backbone->hidden_states(questions.batch);
+    const std::vector<float> all = states.to_floats();
+    const int64_t width = states.dim(2);
+    std::vector<Prediction> answers;
+    for (int64_t row = 0; row < states.dim(0); ++row) {
+      const int64_t tokens = std::ssize(questions.examples[row].ids);
+      std::vector<double> mean(width);
+      for (int64_t i = 0; i < tokens * width; ++i) {
+        mean[i % width] += all[(row * states.dim(1) * width) + i] / static_cast<double>(tokens);
+      }
+      answers.push_back({{{"embedding", std::vector<float>(mean.begin(), mean.end())}}});
+    }
+    return answers;
+  }};
+}
+
+/// For the examples from `first` on, in their order.
+std::vector<Prediction> predict_window(const LoadedModel& loaded, const PaddedExamples& examples,
+                                       int64_t first, int64_t rows,
+                                       const GenerateOptions& generation) {
+  const std::vector<int64_t> order =
+      examples.by_length(first, std::min(first + kWindow, examples.size()));
+  std::vector<Prediction> window(order.size());
+  for (std::span rest{order}; !rest.empty();) {
+    const std::span some = rest.first(std::min(rows, std::ssize(rest)));
+    rest = rest.subspan(some.size());
+    Questions questions{
+        {}, examples.batch(loaded.context, some, examples.lengths_for(some)), generation};
+    for (const int64_t index : some) questions.examples.push_back(examples[index]);
+    std::vector<Prediction> answers = answer(loaded.objective, loaded.parameters, questions);
+    if (!std::ranges::all_of(answers, has_only_finite_numbers)) {
+      throw Error{"the model's result is not finite" + loaded.advice_on_overflow()};
+    }
+    for (size_t i = 0; i < some.size(); ++i) window[some[i] - first] = std::move(answers[i]);
+  }
+  return window;
+}
+
+}  // namespace
+
+std::string Prediction::to_json() const {
+  return json_of(*this).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions& options) {
+  require(!options.data.empty() && options.batch_size.value_or(1) > 0, "PredictOptions",
+          "data must name the records, and any batch_size must be positive");
+  OpenedModel opened{model};
+  if (options.embed) {
+    opened.task.build = mean_states;
+  } else {
+    opened.require_head();
+  }
+  if (options.max_tokens && (options.embed || !opened.task.writes_text)) {
+    opened.warn("--max-tokens has no effect, since no completion is written");
+  }
+  ExampleOptions reading = opened.example_options(options.fields, options.seq_len);
+  reading.with_answers = false;
+  const Logger& log = opened.options.log;
+  const PaddedExamples examples{
+      read_examples(find_data_files(options.data, log), reading, log).examples, reading.model,
+      reading.seq_len};
+  const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};
+  const int64_t rows = options.batch_size.value_or(
+      std::max<int64_t>(1, kDefaultBatchTokens / examples.widest().inputs));
+  const GenerateOptions generation = likeliest_tokens(
+      reading.tokenizer, options.max_tokens.value_or(GenerateOptions{}.max_tokens));
+
+  std::vector<Prediction> kept;
+  int64_t unfinished = 0;
+  for (int64_t first = 0; first < examples.size(); first += kWindow) {
+    for (Prediction& prediction : predict_window(loaded, examples, first, rows, generation)) {
+      unfinished += prediction.finished ? 0 : 1;
+      options.on_prediction ? options.on_prediction(prediction)
+                            : kept.push_back(std::move(prediction));
+    }
+  }
+  if (unfinished > 0) {
+    opened.warn(
+        concatenate(unfinished, " of the completions had not ended; --max-tokens allows more"));
+  }
+  return kept;
+}
+
+}  // namespace hs

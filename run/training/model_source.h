@@ -1,0 +1,42 @@
+#pragma once
+
+#include "models/loading/lora_file.h"
+#include "run/data/tokenizer_choice.h"
+#include "run/training/job.h"
+
+namespace hs {
+
+/// How a run gets its task and its model, with the weights of `resumed` or else of
+/// `model.init_from`.
+class ModelSource {
+ public:
+  /// Unless the program brings its own model, it gives `config` the shape of those weights.
+  ModelSource(Config& config, const RunOptions& program, const RunFiles& files,
+              const std::optional<Checkpoint>& resumed);
+
+  const Task& task() const { return task_; }
+  ModelsTokenizer tokenizer() const;
+  /// Those of its head, which the data's may replace.
+  std::vector<std::string> labels() const;
+  /// Gives it the data's labels. It logs what of the model is then new, what of its weights is left
+  /// out, and whether the tokenizer seems to be another's.
+  void fit_to(const TaskData& data, const Config& config, const Logger& log);
+
+  // The config that these take has the model's shape settled.
+
+  BuiltModel build(Parameters& parameters, const Config& config, const TaskData& data) const;
+  /// Writes into a checkpoint what it takes to build the model again.
+  void describe(const std::filesystem::path& folder, const Config& config,
+                const TaskData& data) const;
+
+ private:
+  bool is_resumed_;
+  Task task_;
+  std::optional<SavedModel> saved_;
+  std::optional<BaseReference> lora_base_;
+  // These two take the place of `saved_` for a program's own model.
+  ModelBuilder own_model_;
+  std::optional<Checkpoint> own_weights_;
+};
+
+}  // namespace hs

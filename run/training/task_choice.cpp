@@ -1,0 +1,117 @@
+#include "run/training/task_choice.h"
+
+#include <algorithm>
+
+#include "run/data/record_data.h"
+#include "run/tasks/registry.h"
+#include "src/base/require.h"
+#include "src/base/utf8.h"
+
+namespace hs {
+namespace {
+
+/// Of the first records, the most fields that `task` needs in one. It is 0 if it refuses any.
+size_t fields_used(const Task& task, const DataFiles& files, const DataConfig& data) {
+  constexpr int64_t kRecordsTried = 1000;
+  struct Enough {};
+  size_t most = 0;
+  int64_t tried = 0;
+  try {
+    if (!are_records(files, task, data.format, [](LogLevel, std::string_view) {})) return 0;
+    for_each_record(files, {task.schema, data.fields}, [&](const Record& record) {
+      if (task.accepts && !task.accepts(record)) throw InputError{"it is for another task"};
+      most = std::max(most, record.format().needed.size());
+      if (++tried == kRecordsTried) throw Enough{};
+    });
+  } catch (const InputError&) {
+    return 0;  // the task that is chosen will say what is wrong
+  } catch (const Enough&) {
+    return most;
+  }
+  return most;
+}
+
+/// The model's natural task, unless another uses more of the records' fields.
+Task task_for_records(Config& config, const TransformerConfig& model, const DataFiles& files,
+                      const Logger& log) {
+  Task best = natural_task(model);
+  if (!are_records(files, best, config.data.format, [](LogLevel, std::string_view) {})) return best;
+  size_t most = fields_used(best, files, config.data);
+  for (const Task& task : built_in_tasks()) {
+    const size_t used =
+        fit_of(task, model) == Fit::possible ? fields_used(task, files, config.data) : 0;
+    if (used <= most) continue;
+    most = used;
+    best = task;
+    config.task = task.name;
+  }
+  if (config.task) {
+    log(LogLevel::info,
+        "the task is " + best.name + ", by the records' fields; the key task can choose another");
+  }
+  return best;
+}
+
+}  // namespace
+
+Task task_named(const std::string& name) {
+  std::string names;
+  for (const Task& task : built_in_tasks()) {
+    if (task.name == name) return task;
+    names += (names.empty() ? "" : ", ") + task.name;
+  }
+  throw InputError{"there is no task " + shortened(name) + "; those that are built in are " +
+                   names};
+}
+
+Fit fit_of(const Task& task, const TransformerConfig& model) {
+  return task.fit ? task.fit(model) : Fit::possible;
+}
+
+bool has_head_for(const Task& task, const TransformerConfig& model) {
+  return task.labels_of ? model.labels > 1 : task.outputs == 0 || task.outputs == model.labels;
+}
+
+Task natural_task(const TransformerConfig& model) {
+  return std::ranges::max(built_in_tasks(), {},
+                          [&](const Task& task) { return fit_of(task, model); });
+}
+
+std::string describe_kind(const TransformerConfig& model) {
+  const ModelKind kind = model.inputs().kind;
+  const char* decoder = model.labels > 0 ? "a decoder with a head for labels" : "a language model";
+  const char* other = kind == ModelKind::encoder ? "of the BERT family" : "a T5";
+  return concatenate(kind == ModelKind::decoder ? decoder : other, ", for the task ",
+                     natural_task(model).name);
+}
+
+Task choose_task(Config& config, const std::optional<Task>& own,
+                 const std::optional<SavedModel>& start, const DataFiles& records,
+                 const Logger& log) {
+  const TransformerConfig& model = start ? start->config() : config.model;
+  if (own) {
+    const std::string& name = own->name;
+    require(is_identifier(name) && name != "auto" && std::ranges::none_of(name, ::isupper) &&
+                own->build,
+            "Task",
+            "it needs a build function, and a name of lower-case letters, digits and underscores");
+    config.task = name;
+  }
+  if (!config.task) {
+    if (!start || records.inputs.empty()) return natural_task(model);
+    return blaming(config, "data.path",
+                   [&] { return task_for_records(config, model, records, log); });
+  }
+  Task task = own ? *own : blaming(config, "task", [&] { return task_named(*config.task); });
+  const Fit fit = fit_of(task, model);
+  if (!start && fit < (own ? Fit::possible : Fit::natural)) {
+    config.reject("model.init_from", "must name the " + task.models + " to fine-tune");
+  }
+  if (start && fit == Fit::none) {
+    config.reject("task", concatenate("does not fit ", start->folder().string(), ", which is ",
+                                      describe_kind(model)));
+  }
+  return task;
+}
+
+}  // namespace hs

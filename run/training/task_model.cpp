@@ -1,0 +1,74 @@
+#include "run/training/task_model.h"
+
+#include <algorithm>
+
+#include "halfstep/autocast.h"
+#include "halfstep/autograd.h"
+#include "src/base/require.h"
+#include "src/base/utf8.h"
+
+namespace hs {
+namespace {
+
+std::string listed(const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 12;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i)
+    text += (i > 0 ? ", " : "") + printable(shortened(names[i]));
+  return names.size() > kMostShown ? concatenate(text, " and ", names.size() - kMostShown, " more")
+                                   : text;
+}
+
+}  // namespace
+
+BuiltModel build_task(const Task& task, const TaskModel& model,
+                      const std::optional<SavedModel>& saved, bool is_trained) {
+  BuiltModel built;
+  const size_t of_backbone = model.parameters.all().size();
+  for (const auto& [name, weight] : model.parameters.all()) {
+    if (!weight.requires_grad()) built.unsaved.insert(name);
+  }
+  built.objective = task.build(model);
+  require(built.objective.loss || !model.needs_loss, "Task", task.name,
+          " has built an objective with no loss");
+
+  const std::map<std::string, Shape> stored =
+      saved ? saved->extra_tensors() : std::map<std::string, Shape>{};
+  for (const auto& [name, weight] : std::span{model.parameters.all()}.subspan(of_backbone)) {
+    if (stored.contains(name)) continue;
+    if (!weight.requires_grad()) {
+      built.unsaved.insert(name);
+    } else if (saved && is_trained) {
+      refuse(saved->folder().native(), "it has no tensor ", name, ", which the task ", task.name,
+             " needs");
+    }
+  }
+  if (saved && !stored.empty()) saved->load_extra_tensors(model.parameters);
+  return built;
+}
+
+void log_mismatch(const SavedModel& saved, const Logger& log) {
+  const auto [new_layers, left_out] = saved.mismatch();
+  if (!new_layers.empty()) log(LogLevel::info, "new, with random weights: " + listed(new_layers));
+  if (!left_out.empty()) log(LogLevel::info, "left out of the saved weights: " + listed(left_out));
+}
+
+GenerateOptions likeliest_tokens(const Tokenizer& tokenizer, int64_t max_tokens) {
+  return {.max_tokens = max_tokens,
+          .temperature = 0,
+          .vocab_size = tokenizer.vocab_size(),
+          .end_tokens = tokenizer.end_tokens()};
+}
+
+std::vector<Prediction> answer(const Objective& objective, const Parameters& parameters,
+                               const Questions& questions) {
+  require(objective.predict != nullptr, "Task", "its objective has no predict function");
+  const Inference inference{parameters.context()};
+  const Autocast autocast{parameters.context(), parameters.amp()};
+  std::vector<Prediction> answers = objective.predict(questions);
+  require(answers.size() == questions.examples.size(), "Task", "it gave ", answers.size(),
+          " predictions for ", questions.examples.size(), " examples");
+  return answers;
+}
+
+}  // namespace hs
