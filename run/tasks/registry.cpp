@@ -12,6 +12,7 @@ std::vector<Task> built_in_tasks() {
   HS_TASK(lm_task);
   HS_TASK(seq2seq_task);
   HS_TASK(classify_task);
+  HS_TASK(regress_task);
   return tasks;
 }
 
