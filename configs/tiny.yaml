@@ -2,7 +2,7 @@
 # These values are also the defaults, so a config of your own states only what differs.
 seed: 0
 device: auto              # auto | cpu | cuda | cuda:N
-task: auto                # from the model and the records | lm | classify | seq2seq
+task: auto                # from the model and the records | lm | classify | regress | seq2seq
 model:
   vocab_size: 2000        # auto: from the tokenizer or the data
   dim: 256

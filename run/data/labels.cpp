@@ -28,10 +28,9 @@ void refuse_scores(const std::map<std::string, RecordTally>& seen) {
   const auto is_number = [](const auto& label) { return number_in(label.first).has_value(); };
   if (!std::ranges::all_of(seen, is_number)) return;
   for (const auto& [name, records] : seen) {
-    require(
-        is_whole_number(name), records.first, "the label ", shown_label(name),
-        " is no whole number. A model is trained to choose a class, and not to give a score; round "
-        "the labels, or give them names");
+    require(is_whole_number(name), records.first, "the label ", shown_label(name),
+            " is no whole number. For a score, set task: regress; for classes, round "
+            "the labels, or give them names");
   }
 }
 

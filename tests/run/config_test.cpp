@@ -179,7 +179,7 @@ TEST_F(Configs, MalformedTextIsRefused) {
              "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
              "char_muon.yaml, "
              "classify.yaml, finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, "
-             "pretrain.yaml, seq2seq.yaml, tiny.yaml"));
+             "pretrain.yaml, regress.yaml, seq2seq.yaml, tiny.yaml"));
 }
 
 }  // namespace

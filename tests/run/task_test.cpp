@@ -94,6 +94,49 @@ TEST_P(Tasks, ADecoderLearnsToClassifyInFullOrWithLora) {
   }
 }
 
+TEST_P(Tasks, FractionsAreScoresWhoseErrorsAreThoseOfThePredictions) {
+  std::string records = "text,text_pair,label\n";
+  std::vector<double> wanted;
+  for (int i = 0; i < 20; ++i) {
+    wanted.push_back(i % 2 == 0 ? 3 : -1.5);
+    records += "q," + std::string(1 + i, i % 2 == 0 ? '+' : '-') + ',' +
+               std::to_string(wanted.back()) + '\n';
+  }
+  folder().write("scores.csv", records);
+  for (const std::string base : {"bert", "qwen"}) {
+    const std::string run = base + "-run";
+    const std::string out = base + "-out";
+    hs::train(tune(base, "scores.csv", run,
+                   {"train.steps=60", base == "bert" ? "lora.rank=2" : "lora.rank=0"}));
+    EXPECT_THAT(text(run + "/config.yaml"), HasSubstr("task: regress"));
+    export_model(model_at(run), {at(out)});
+    const std::vector<Prediction> scores = predict(model_at(out), {at("scores.csv")});
+    double squares = 0;
+    double distances = 0;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const double error = scores.at(i).at<float>("score") - wanted[i];
+      squares += error * error;
+      distances += std::abs(error);
+    }
+    EXPECT_LT(distances / 20, 0.5);
+    const EvaluateResult result =
+        evaluate(model_at(run), {.data = at("scores.csv"), .batch_size = 7});
+    EXPECT_NEAR(result.loss, squares / 20, 1e-5);
+    EXPECT_NEAR(result.metrics.at("mae"), distances / 20, 1e-5);
+  }
+
+  // Whole numbers are scores too for a model that gives one, whose head is kept.
+  folder().write("whole.csv", "text,label\na,0\nb,1\n");
+  hs::train(tune("bert-out", "whole.csv", "kept", {"train.steps=0"}));
+  EXPECT_EQ(predict(model_at("kept"), {at("whole.csv")}).at(0).to_json(),
+            predict(model_at("bert-out"), {at("whole.csv")}).at(0).to_json());
+  for (const std::string label : {"good", "nan", "1e39", ""}) {
+    folder().write("bad.csv", "text,label\na,0.5\nb," + label + '\n');
+    EXPECT_TRUE(throws([&] { evaluate(model_at("kept"), {at("bad.csv")}); },
+                       "bad.csv:3: the label \"" + label + "\" is no finite number"));
+  }
+}
+
 TEST_P(Tasks, ARunOfNextTokensOnLabelledTextsStaysOne) {
   hs::train(tune("qwen", "reviews.csv", "run", {"task=lm", "train.steps=2"}));
   ASSERT_EQ(shell("sed -i 's/^task:.*/task: auto/' run/config.yaml && train --resume run --set "

@@ -71,10 +71,10 @@ class FineTuningTest : public TrainTest {
            to_string(device()) + " --set train.out_dir=" + run + ' ' + more;
   }
 
-  Json evaluate(const std::string& arguments) const {
-    EXPECT_EQ(shell("halfstep eval --json --precision fp32 --device " + to_string(device()) + ' ' +
-                    arguments),
-              0)
+  Json evaluate(const std::string& arguments, Device on = device()) const {
+    EXPECT_EQ(
+        shell("halfstep eval --json --precision fp32 --device " + to_string(on) + ' ' + arguments),
+        0)
         << text("stderr");
     return Json::parse(text("stdout"));
   }
@@ -107,8 +107,9 @@ TEST_P(FineTuning, LoraLearnsToChatAndItsExportKeepsWhatTheBaseHad) {
     ASSERT_EQ(shell("printf 'cat\\r\\n\\n' | halfstep chat " + model), 0) << text("stderr");
     EXPECT_EQ(text("stdout"), "miaow\n");
   }
-  EXPECT_EQ(evaluate("merged --data chats.jsonl --seq-len 32")["loss"],
-            evaluate("run --data chats.jsonl")["loss"]);
+  // An export merges on the CPU, so only there does eval merge to the same bits.
+  EXPECT_EQ(evaluate("merged --data chats.jsonl --seq-len 32", Device::cpu())["loss"],
+            evaluate("run --data chats.jsonl", Device::cpu())["loss"]);
   for (const char* file : {"chat_template.jinja", "generation_config.json", "config.json"}) {
     EXPECT_EQ(text(std::string{"merged/"} + file), text(std::string{"base/"} + file));
   }
