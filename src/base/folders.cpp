@@ -45,19 +45,6 @@ FolderLock claim_staging(const fs::path& staging) {
   return lock;
 }
 
-/// Calls `use` with `staging` as an empty folder of its own, and then removes what is there.
-void with_staging(const fs::path& staging, const FolderWriter& use) {
-  const FolderLock lock = claim_staging(staging);
-  std::error_code error;
-  try {
-    use(staging);
-  } catch (...) {
-    fs::remove_all(staging, error);
-    throw;
-  }
-  fs::remove_all(staging, error);
-}
-
 /// The same for all the shards of one output.
 std::string name_without_digits(const fs::path& path) {
   std::string name = path.filename();
@@ -102,14 +89,21 @@ void sync_name(const fs::path& path) {
 }
 
 void write_whole_folder(const fs::path& path, const FolderWriter& write) {
-  with_staging(hidden_twin(path), [&](const fs::path& staging) {
+  const fs::path staging = hidden_twin(path);
+  const FolderLock lock = claim_staging(staging);
+  std::error_code left_for_later;
+  try {
     write(staging);
     if (renameat2(AT_FDCWD, staging.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) != 0) {
       fs::remove_all(path);  // there is none, or the file system cannot exchange
       fs::rename(staging, path);
     }
     sync_name(path);
-  });
+  } catch (...) {
+    fs::remove_all(staging, left_for_later);
+    throw;
+  }
+  fs::remove_all(staging, left_for_later);
 }
 
 // The folder itself is never replaced, since it may be a mount point or the working directory.

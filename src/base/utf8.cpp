@@ -2,6 +2,7 @@
 
 #include <unicode/utf8.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -35,6 +36,38 @@ std::string to_utf8(char32_t code) {
   return {reinterpret_cast<const char*>(bytes.data()), size};
 }
 
+int64_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, starts_character);
+}
+
+std::string_view last_character(std::string_view text) {
+  size_t begin = text.size() - 1;
+  while (begin > 0 && !starts_character(text[begin])) --begin;
+  return text.substr(begin);
+}
+
+std::string_view strip_left(std::string_view text, const CharacterSet& set) {
+  while (!text.empty() && set(first_unit(text).code)) text.remove_prefix(first_unit(text).size);
+  return text;
+}
+
+std::string_view strip_right(std::string_view text, const CharacterSet& set) {
+  while (!text.empty() && set(first_unit(last_character(text)).code)) {
+    text.remove_suffix(last_character(text).size());
+  }
+  return text;
+}
+
+std::string replace_all(std::string_view text, std::string_view old, std::string_view with) {
+  std::string replaced;
+  for (size_t at = text.find(old); at != std::string_view::npos; at = text.find(old)) {
+    replaced.append(text.substr(0, at)).append(with);
+    text.remove_prefix(at + old.size());
+  }
+  replaced += text;
+  return replaced;
+}
+
 std::string printable(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string shown;
@@ -52,11 +85,7 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
-std::string on_one_line(std::string_view text) {
-  std::string line;
-  for (const char c : text) line += c == '\n' ? std::string{"\\n"} : std::string{c};
-  return printable(line);
-}
+std::string on_one_line(std::string_view text) { return printable(replace_all(text, "\n", "\\n")); }
 
 std::string shortened(const std::string& text) {
   constexpr size_t kLongest = 80;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -34,6 +35,20 @@ void for_each_character(std::string_view text, const Visit& visit) {
 }
 
 std::string to_utf8(char32_t code);
+
+inline bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
+int64_t count_characters(std::string_view text);
+
+/// What a text that is not empty ends with.
+std::string_view last_character(std::string_view text);
+
+using CharacterSet = std::function<bool(char32_t)>;
+
+std::string_view strip_left(std::string_view text, const CharacterSet& set);
+std::string_view strip_right(std::string_view text, const CharacterSet& set);
+
+/// `old` is not empty.
+std::string replace_all(std::string_view text, std::string_view old, std::string_view with);
 
 /// One line that a terminal only shows: control characters and bytes that are not UTF-8 become
 /// \xNN.

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <utility>
 
 #include "src/base/limits.h"
 #include "src/base/require.h"
@@ -13,32 +12,8 @@
 namespace hs {
 namespace {
 
-/// Goes through a file once, and keeps little of it in memory.
-class BlockReader {
- public:
-  explicit BlockReader(FileBytes file) : file_(std::move(file)) {}
-
-  /// Empty at the end.
-  std::string_view next() {
-    constexpr size_t kBlockBytes = 1 << 20;
-    file_.evict(offset_, size_);
-    offset_ += size_;
-    const std::string_view block = file_.view().substr(offset_, kBlockBytes);
-    size_ = std::ssize(block);
-    return block;
-  }
-
- private:
-  FileBytes file_;
-  int64_t offset_ = 0;
-  int64_t size_ = 0;
-};
-
-la_ssize_t next_block(archive* /*reader*/, void* blocks, const void** start) {
-  const std::string_view block = static_cast<BlockReader*>(blocks)->next();
-  *start = block.data();
-  return std::ssize(block);
-}
+/// A file is gone through in blocks, and each is evicted once read, so little of it is in memory.
+constexpr int64_t kBlockBytes = 1 << 20;
 
 /// libarchive skips the checksums of gzip, and so takes most damaged files for whole ones.
 bool gzip_checksums_hold(const FileBytes& file) {
@@ -46,8 +21,8 @@ bool gzip_checksums_hold(const FileBytes& file) {
   isal_inflate_init(state.get());
   state->crc_flag = ISAL_GZIP;
   std::vector<uint8_t> discarded(kPieceBytes);
-  BlockReader blocks{file};
-  for (std::string_view block = blocks.next(); !block.empty(); block = blocks.next()) {
+  for (int64_t offset = 0; offset < std::ssize(file.view()); offset += kBlockBytes) {
+    const std::string_view block = file.view().substr(offset, kBlockBytes);
     state->next_in = reinterpret_cast<uint8_t*>(const_cast<char*>(block.data()));
     state->avail_in = block.size();
     do {
@@ -57,6 +32,7 @@ bool gzip_checksums_hold(const FileBytes& file) {
       if (isal_inflate(state.get()) != ISAL_DECOMP_OK) return false;
     } while (state->avail_in > 0 ||
              (state->avail_out == 0 && state->block_state != ISAL_BLOCK_FINISH));
+    file.evict(offset, std::ssize(block));
   }
   return state->block_state == ISAL_BLOCK_FINISH;
 }
@@ -64,7 +40,7 @@ bool gzip_checksums_hold(const FileBytes& file) {
 }  // namespace
 
 void unpack(const FileBytes& file, std::string_view name, const TakePiece& take) {
-  BlockReader blocks{file};
+  const std::string_view bytes = file.view();
   const std::unique_ptr<archive, int (*)(archive*)> owner{archive_read_new(), archive_read_free};
   archive* const reader = owner.get();
   const auto require_whole = [&](bool whole) {
@@ -75,7 +51,8 @@ void unpack(const FileBytes& file, std::string_view name, const TakePiece& take)
                              archive_read_support_format_raw, archive_read_support_format_empty}) {
     support(reader);
   }
-  require_whole(archive_read_open(reader, &blocks, nullptr, next_block, nullptr) == ARCHIVE_OK);
+  require_whole(archive_read_open_memory2(reader, bytes.data(), bytes.size(), kBlockBytes) ==
+                ARCHIVE_OK);
   const int outermost = archive_filter_count(reader) - 2;  // the last filter is the file itself
   if (archive_filter_code(reader, outermost) == ARCHIVE_FILTER_GZIP) {
     require_whole(gzip_checksums_hold(file));
@@ -85,11 +62,16 @@ void unpack(const FileBytes& file, std::string_view name, const TakePiece& take)
   const int found = archive_read_next_header(reader, &entry);
   require_whole(found == ARCHIVE_OK || found == ARCHIVE_EOF);
   std::string piece(kPieceBytes, '\0');
-  int64_t room =
-      std::max(limits::kUnpackedBytes, limits::kCompressionRatio * std::ssize(file.view()));
+  int64_t room = std::max(limits::kUnpackedBytes, limits::kCompressionRatio * std::ssize(bytes));
+  int64_t evicted = 0;
   while (found == ARCHIVE_OK) {
     const la_ssize_t size = archive_read_data(reader, piece.data(), piece.size());
     require_whole(size >= 0);
+    const int64_t read = archive_filter_bytes(reader, -1);
+    if (size == 0 || read - evicted >= kBlockBytes) {
+      file.evict(evicted, read - evicted);
+      evicted = read;
+    }
     if (size == 0) break;
     room -= size;
     require(room >= 0, name, "it unpacks to over ", limits::kCompressionRatio,
@@ -97,7 +79,7 @@ void unpack(const FileBytes& file, std::string_view name, const TakePiece& take)
     take({piece.data(), static_cast<size_t>(size)});
   }
   // Where the start of a later stream is damaged, libarchive stops as if at the end.
-  require_whole(archive_filter_bytes(reader, -1) == std::ssize(file.view()));
+  require_whole(archive_filter_bytes(reader, -1) == std::ssize(bytes));
 }
 
 }  // namespace hs

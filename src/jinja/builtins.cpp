@@ -101,23 +101,9 @@ std::string format_time(std::string_view format, std::time_t now) {
   return text;
 }
 
-Value run_function(const Call& call, std::time_t now) {
-  if (call.name == "range") return make_range(call);
-  if (call.name == "strftime_now") {
-    const std::string format = call.bind({{"format"}})[0].as_string();
-    call.budget.spend(format.size() * 64);  // A directive takes far longer than a byte.
-    return Value::string(format_time(format, now));
-  }
-  if (call.name == "raise_exception") {
-    constexpr size_t kLongest = 1000;
-    fail("it rejects the conversation: ", to_text(call.bind({{"message"}})[0]).substr(0, kLongest));
-  }
-  return make_dict(call);
-}
-
 }  // namespace
 
-std::vector<std::optional<Value>> Call::match(std::span<const std::string_view> parameters) const {
+std::vector<std::optional<Value>> Call::match(std::span<const Parameter> parameters) const {
   if (positional.size() > parameters.size()) {
     unsupported(name, " with more than ", parameters.size(), " arguments");
   }
@@ -125,23 +111,12 @@ std::vector<std::optional<Value>> Call::match(std::span<const std::string_view> 
   values.resize(parameters.size());
   for (const auto& [keyword, value] : named) {
     budget.spend(parameters.size() * keyword.size());
-    const size_t at = std::ranges::find(parameters, keyword) - parameters.begin();
+    const size_t at = std::ranges::find(parameters, keyword, &Parameter::name) - parameters.begin();
     if (at == parameters.size()) unsupported("the argument ", keyword, " of ", name);
     if (values[at]) fail("the argument ", keyword, " of ", name, " is given twice");
     values[at] = value;
   }
   return values;
-}
-
-void Call::bind_into(std::span<const Parameter> parameters, std::span<Value> values) const {
-  std::vector<std::string_view> names;
-  for (const Parameter& parameter : parameters) names.push_back(parameter.name);
-  const std::vector<std::optional<Value>> given = match(names);
-  for (size_t i = 0; i < values.size(); ++i) {
-    const std::optional<Value>& value = given[i] ? given[i] : parameters[i].fallback;
-    if (!value) fail(name, " lacks its argument ", names[i]);
-    values[i] = *value;
-  }
 }
 
 size_t Call::weight() const {
@@ -176,10 +151,17 @@ bool is_function(std::string_view name) {
 }
 
 Value call_function(const Call& call, std::time_t now) {
-  call.budget.spend(call.weight());
-  Value result = run_function(call, now);
-  call.budget.spend(result.weight());
-  return result;
+  if (call.name == "range") return make_range(call);
+  if (call.name == "strftime_now") {
+    const std::string format = call.bind({{"format"}})[0].as_string();
+    call.budget.spend(format.size() * 64);  // A directive takes far longer than a byte.
+    return Value::string(format_time(format, now));
+  }
+  if (call.name == "raise_exception") {
+    constexpr size_t kLongest = 1000;
+    fail("it rejects the conversation: ", to_text(call.bind({{"message"}})[0]).substr(0, kLongest));
+  }
+  return make_dict(call);
 }
 
 }  // namespace hs::jinja

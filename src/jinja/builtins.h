@@ -27,25 +27,28 @@ struct Call {
   std::vector<std::pair<std::string_view, Value>> named{};
 
   /// One value for each parameter, or nothing where the call gives none.
-  std::vector<std::optional<Value>> match(std::span<const std::string_view> parameters) const;
+  std::vector<std::optional<Value>> match(std::span<const Parameter> parameters) const;
 
   /// One value for each parameter: `const auto [a, b] = call.bind({{"a"}, {"b", Value::none()}});`
   template <size_t Count>
   std::array<Value, Count> bind(const Parameter (&parameters)[Count]) const {
+    const std::vector<std::optional<Value>> given = match(parameters);
     std::array<Value, Count> values;
-    bind_into(parameters, values);
+    for (size_t i = 0; i < Count; ++i) {
+      const std::optional<Value>& value = given[i] ? given[i] : parameters[i].fallback;
+      if (!value) fail(name, " lacks its argument ", parameters[i].name);
+      values[i] = *value;
+    }
     return values;
   }
 
   void expect_no_arguments() const { match({}); }
   size_t weight() const;
-
- private:
-  void bind_into(std::span<const Parameter> parameters, std::span<Value> values) const;
 };
 
 Value apply_filter(const Value& value, const Call& call);
 bool apply_test(const Value& value, const Call& call);
+/// The caller pays for the arguments and the result of a method or a function.
 Value call_method(const Value& value, const Call& call);
 
 /// `namespace` is one of them too, but gives only the dict of its members.

@@ -215,9 +215,13 @@ Value tojson(const Value& value, const Call& call) {
   return Value::string(to_json(value, style));
 }
 
-/// For a string that is no plain number. Python reads more forms, in any script's digits.
-Value fallback_for(const Value& string, const Call& call, const Value& fallback) {
-  const std::string& text = string.as_string();
+/// Python reads more forms of a number than the plain one, in any script's digits.
+template <class Number>
+Value number_in(const Value& value, const Call& call, Value (*make)(Number), Value fallback) {
+  if (!value.is(Kind::string)) return fallback;
+  const std::string& text = value.as_string();
+  const auto number = parse_number<Number>(strip_left(strip_right(text, is_space), is_space));
+  if (number) return make(*number);
   const auto may_be_number = [](uint8_t c) {
     return (c >= '0' && c <= '9') || c == '+' || c >= 0x80;
   };
@@ -234,19 +238,13 @@ Value to_integer(const Value& value, const Call& call) {
     if (std::abs(value.as_double()) >= 0x1p63) unsupported("an integer of over 63 bits");
     return Value::integer(static_cast<int64_t>(value.as_double()));
   }
-  if (!value.is(Kind::string)) return fallback;
-  const std::optional<int64_t> number =
-      parse_number<int64_t>(strip_left(strip_right(value.as_string())));
-  return number ? Value::integer(*number) : fallback_for(value, call, fallback);
+  return number_in(value, call, Value::integer, fallback);
 }
 
 Value to_float(const Value& value, const Call& call) {
   const auto [fallback] = call.bind({{"default", Value::floating(0)}});
   if (value.is_number() || value.is(Kind::undefined)) return Value::floating(value.as_double());
-  if (!value.is(Kind::string)) return fallback;
-  const std::optional<double> number =
-      parse_number<double>(strip_left(strip_right(value.as_string())));
-  return number ? Value::floating(*number) : fallback_for(value, call, fallback);
+  return number_in(value, call, Value::floating, fallback);
 }
 
 Value end_of(const Value& value, const Call& call) {

@@ -17,7 +17,7 @@ bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 /// Jinja reads every kind of line end as \n, and drops the last.
 std::string with_plain_line_ends(std::string_view source) {
-  std::string text = replace(source, "\r\n", "\n", -1);
+  std::string text = replace_all(source, "\r\n", "\n");
   std::ranges::replace(text, '\r', '\n');
   if (text.ends_with('\n')) text.pop_back();
   return text;
@@ -83,7 +83,7 @@ class Lexer {
     return true;
   }
 
-  void skip_spaces() { advance(rest_.size() - strip_left(rest_).size()); }
+  void skip_spaces() { advance(rest_.size() - strip_left(rest_, is_space).size()); }
 
   /// Emits the text up to a tag, without the whitespace that the tag removes.
   void text_before(size_t tag_at) {
@@ -92,9 +92,10 @@ class Lexer {
     const std::string_view opening = rest_.substr(size, 3);
     const size_t last_line = text.rfind('\n') + 1;
     if (opening.ends_with('-')) {
-      text = strip_right(text);
+      text = strip_right(text, is_space);
     } else if (!opening.empty() && !opening.starts_with("{{") && !opening.ends_with('+') &&
-               (last_line > 0 || starts_line_) && strip_left(text.substr(last_line)).empty()) {
+               (last_line > 0 || starts_line_) &&
+               strip_left(text.substr(last_line), is_space).empty()) {
       text = text.substr(0, last_line);
     }
     if (!text.empty())
@@ -119,9 +120,9 @@ class Lexer {
   static size_t opening_size(std::string_view text, std::string_view word) {
     if (!text.starts_with("{%")) return 0;
     const bool has_sign = text.starts_with("{%-") || text.starts_with("{%+");
-    std::string_view after = strip_left(text.substr(has_sign ? 3 : 2));
+    std::string_view after = strip_left(text.substr(has_sign ? 3 : 2), is_space);
     if (!after.starts_with(word)) return 0;
-    after = strip_left(after.substr(word.size()));
+    after = strip_left(after.substr(word.size()), is_space);
     const bool ends =
         after.starts_with("%}") || after.starts_with("-%}") || after.starts_with("+%}");
     return ends ? text.size() - after.size() : 0;

@@ -168,31 +168,24 @@ const std::map<std::string_view, Value (*)(const std::string&, const Call&)> kSt
     {"title", change_case<title>},
     {"upper", change_case<upper>}};
 
-Value run_method(const Value& value, const Call& call) {
-  if (value.is(Kind::string)) {
-    const auto method = kStringMethods.find(call.name);
-    if (method != kStringMethods.end()) return method->second(value.as_string(), call);
-  } else if (value.is(Kind::dict) && call.name == "get") {
-    const auto [key, fallback] = call.bind({{"key"}, {"default", Value::none()}});
-    const Value* found = value.find(key);
-    return found ? *found : fallback;
-  } else if (value.is(Kind::dict)) {
-    if (call.name == "keys" || call.name == "values" || call.name == "items") {
-      call.expect_no_arguments();
-      if (call.name == "items") return Value::sequence(Kind::view, value.pairs());
-      return Value::sequence(Kind::view, call.name == "keys" ? value.items() : value.values());
-    }
-  }
-  unsupported("the method ", call.name, " of ", value.describe());
-}
-
 }  // namespace
 
 Value call_method(const Value& value, const Call& call) {
-  call.budget.spend(value.weight() + call.weight());
-  Value result = run_method(value, call);
-  call.budget.spend(result.weight());
-  return result;
+  if (value.is(Kind::string) && kStringMethods.contains(call.name)) {
+    return kStringMethods.at(call.name)(value.as_string(), call);
+  }
+  if (value.is(Kind::dict) && call.name == "get") {
+    const auto [key, fallback] = call.bind({{"key"}, {"default", Value::none()}});
+    const Value* found = value.find(key);
+    return found ? *found : fallback;
+  }
+  if (value.is(Kind::dict) &&
+      (call.name == "keys" || call.name == "values" || call.name == "items")) {
+    call.expect_no_arguments();
+    if (call.name == "items") return Value::sequence(Kind::view, value.pairs());
+    return Value::sequence(Kind::view, call.name == "keys" ? value.items() : value.values());
+  }
+  unsupported("the method ", call.name, " of ", value.describe());
 }
 
 }  // namespace hs::jinja

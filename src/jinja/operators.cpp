@@ -11,40 +11,30 @@ namespace {
 
 bool is_repeatable(const Value& value) { return value.is(Kind::string, Kind::list, Kind::tuple); }
 
-/// Python rounds a quotient down, and gives a remainder the divisor's sign.
-int64_t divide(std::string_view op, int64_t a, int64_t b) {
-  const bool was_rounded_up = a % b != 0 && (a < 0) != (b < 0);
-  if (op == "//") return a / b - (was_rounded_up ? 1 : 0);
-  return a % b + (was_rounded_up ? b : 0);
-}
-
-Value on_integers(std::string_view op, int64_t a, int64_t b) {
-  int64_t result = 0;
-  bool overflows = false;
-  if (op == "+") {
-    overflows = __builtin_add_overflow(a, b, &result);
-  } else if (op == "-") {
-    overflows = __builtin_sub_overflow(a, b, &result);
-  } else if (op == "*") {
-    overflows = __builtin_mul_overflow(a, b, &result);
+template <class Number>
+Number calculate(std::string_view op, Number a, Number b) {
+  if (op == "+") return a + b;
+  if (op == "-") return a - b;
+  if (op == "*") return a * b;
+  if constexpr (std::is_floating_point_v<Number>) {
+    if (op != "/") unsupported(op, " on floats");
+    return a / b;
   } else {
-    result = divide(op, a, b);
+    // Python rounds a quotient down, and gives a remainder the divisor's sign.
+    const Number quotient = a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+    return op == "//" ? quotient : a - quotient * b;
   }
-  // Without the least, every integer can be negated and divided by -1.
-  if (overflows || result == INT64_MIN) unsupported("an integer of over 63 bits");
-  return Value::integer(result);
 }
 
 Value on_numbers(std::string_view op, const Value& a, const Value& b) {
   if ((op == "/" || op == "//" || op == "%") && !b.is_true()) fail("a division by zero");
-  if (a.is_integral() && b.is_integral() && op != "/") {
-    return on_integers(op, a.as_integer(), b.as_integer());
+  if (!a.is_integral() || !b.is_integral() || op == "/") {
+    return Value::floating(calculate(op, a.as_double(), b.as_double()));
   }
-  if (op == "+") return Value::floating(a.as_double() + b.as_double());
-  if (op == "-") return Value::floating(a.as_double() - b.as_double());
-  if (op == "*") return Value::floating(a.as_double() * b.as_double());
-  if (op == "/") return Value::floating(a.as_double() / b.as_double());
-  unsupported(op, " on floats");
+  const auto result = calculate<__int128_t>(op, a.as_integer(), b.as_integer());
+  // Without the least, every integer can be negated and divided by -1.
+  if (result <= INT64_MIN || result > INT64_MAX) unsupported("an integer of over 63 bits");
+  return Value::integer(static_cast<int64_t>(result));
 }
 
 Value concatenated(const Value& a, const Value& b) {
@@ -91,8 +81,7 @@ bool contains(const Value& whole, const Value& part) {
 std::string_view python_attributes(const Value& value) {
   if (value.is_number()) {
     return " as_integer_ratio bit_count bit_length conjugate denominator from_bytes fromhex hex "
-           "imag "
-           "is_integer numerator real to_bytes ";
+           "imag is_integer numerator real to_bytes ";
   }
   switch (value.kind()) {
     case Kind::string:
@@ -186,12 +175,8 @@ bool compare(std::string_view op, const Value& a, const Value& b, Budget& budget
 }
 
 bool is_python_attribute(const Value& value, std::string_view name) {
-  const std::string_view names = python_attributes(value);
-  if (!is_identifier(name)) return false;
-  for (size_t at = names.find(name); at != kNowhere; at = names.find(name, at + 1)) {
-    if (names[at - 1] == ' ' && names[at + name.size()] == ' ') return true;
-  }
-  return false;
+  return is_identifier(name) &&
+         python_attributes(value).find(' ' + std::string{name} + ' ') != kNowhere;
 }
 
 Value item_of(const Value& value, const Value& key, Budget& budget) {

@@ -262,15 +262,16 @@ class Parser {
     return node;
   }
 
+  Node prefixed(Type type, Words operators, Node (Parser::*operand)()) {
+    if (!at(operators)) return (this->*operand)();
+    const auto level = descend();
+    const Token& op = take();
+    return make(type, op, prefixed(type, operators, operand));
+  }
+
   Node disjunction() { return chain(Type::logical, {"or"}, &Parser::conjunction); }
   Node conjunction() { return chain(Type::logical, {"and"}, &Parser::negation); }
-
-  Node negation() {
-    if (!at({"not"})) return comparison();
-    const auto level = descend();
-    const Token& word = take();
-    return make(Type::negation, word, negation());
-  }
+  Node negation() { return prefixed(Type::negation, {"not"}, &Parser::comparison); }
 
   bool at_comparison() const {
     return at({"==", "!=", "<", "<=", ">", ">=", "in"}) || (at({"not"}) && at({"in"}, 1));
@@ -294,7 +295,7 @@ class Parser {
   Node power() { return chain(Type::binary, {"**"}, &Parser::filtered); }
 
   Node filtered() {
-    Node node = signed_value();
+    Node node = prefixed(Type::sign, {"-", "+"}, &Parser::postfixed);
     while (at({"|", "is"})) node = accept("|") ? filter(std::move(node)) : test(std::move(node));
     return node;
   }
@@ -331,13 +332,6 @@ class Parser {
       }
       adopt(call, expression());
     });
-  }
-
-  Node signed_value() {
-    if (!at({"-", "+"})) return postfixed();
-    const auto level = descend();
-    const Token& sign = take();
-    return make(Type::sign, sign, signed_value());
   }
 
   Node postfixed() {
@@ -388,12 +382,9 @@ class Parser {
     }
     if (peek().type == Token::Type::name) return make(Type::variable, take());
     if (peek().type != Token::Type::literal) expected("a value");
-    if (!peek().value.is(Kind::string)) {
-      const Token& number = take();
-      return literal(number, number.value);
-    }
-    const Token& first = peek();
-    std::string text;
+    const Token& first = take();
+    if (!first.value.is(Kind::string)) return literal(first, first.value);
+    std::string text = first.value.as_string();
     while (peek().value.is(Kind::string)) text += take().value.as_string();
     return literal(first, Value::string(std::move(text)));
   }

@@ -31,8 +31,8 @@ std::string hex_escape(char letter, char32_t code, int digits) {
 
 /// `escape` returns nothing for a character that stands for itself.
 template <class Escape>
-void append_quoted(std::string& out, std::string_view text, char quote, const Escape& escape) {
-  out += quote;
+std::string in_quotes(std::string_view text, char quote, const Escape& escape) {
+  std::string out{quote};
   while (!text.empty()) {
     const Utf8Unit unit = first_unit(text);
     const size_t usual = std::u32string_view{U"\\\n\r\t"}.find(unit.code);
@@ -44,7 +44,7 @@ void append_quoted(std::string& out, std::string_view text, char quote, const Es
     }
     text.remove_prefix(unit.size);
   }
-  out += quote;
+  return std::move(out) + quote;
 }
 
 std::string python_escape(char32_t code) {
@@ -60,105 +60,76 @@ std::string json_escape(char32_t code, bool ensure_ascii) {
   return hex_escape('u', 0xD7C0 + (code >> 10), 4) + hex_escape('u', 0xDC00 + (code & 0x3FF), 4);
 }
 
-void append_repr(std::string& out, const Value& value) {
-  if (value.is(Kind::string)) {
-    const std::string& text = value.as_string();
-    const bool has_only_single = text.find('\'') != kNowhere && text.find('"') == kNowhere;
-    append_quoted(out, text, has_only_single ? '"' : '\'', python_escape);
-  } else if (value.is(Kind::undefined)) {
-    append(out, "Undefined");
-  } else {
-    append_text(out, value);
-  }
-}
-
-void append_container(std::string& out, const Value& value, char open, char close) {
-  out += open;
-  for (size_t i = 0; i < value.items().size(); ++i) {
-    if (i > 0) out += ", ";
-    append_repr(out, value.items()[i]);
-    if (value.is(Kind::dict)) append_repr(out += ": ", value.values()[i]);
-  }
-  if (value.is(Kind::tuple) && value.length() == 1) out += ',';
-  out += close;
-}
-
-class JsonWriter {
- public:
-  explicit JsonWriter(const JsonStyle& style) : style_(style) {}
-
-  std::string take() { return std::move(out_); }
-
-  void write(const Value& value) {
-    if (value.is(Kind::string)) {
-      write_string(value.as_string());
-    } else if (value.is(Kind::list, Kind::tuple, Kind::dict)) {
-      write_container(value);
-    } else {
-      append(out_, scalar(value));
+/// Python's `repr` of a value that holds no others.
+std::string scalar_repr(const Value& value) {
+  switch (value.kind()) {
+    case Kind::undefined: return "Undefined";
+    case Kind::none: return "None";
+    case Kind::boolean: return value.is_true() ? "True" : "False";
+    case Kind::integer: return std::to_string(value.as_integer());
+    case Kind::floating: return float_text(value.as_double());
+    case Kind::string: {
+      const std::string& text = value.as_string();
+      const bool has_only_single = text.find('\'') != kNowhere && text.find('"') == kNowhere;
+      return in_quotes(text, has_only_single ? '"' : '\'', python_escape);
     }
+    default: unsupported("printing ", value.describe());
   }
+}
 
- private:
-  static std::string scalar(const Value& value) {
-    if (value.is(Kind::none)) return "null";
-    if (value.is(Kind::boolean)) return value.is_true() ? "true" : "false";
-    if (!value.is_number()) value.reject("a value that JSON has");
-    return to_text(value);
-  }
+std::string scalar_json(const Value& value, bool ensure_ascii) {
+  if (value.is(Kind::none)) return "null";
+  if (value.is(Kind::boolean)) return value.is_true() ? "true" : "false";
+  if (value.is_number()) return scalar_repr(value);
+  if (!value.is(Kind::string)) value.reject("a value that JSON has");
+  return in_quotes(value.as_string(), '"',
+                   [&](char32_t c) { return json_escape(c, ensure_ascii); });
+}
 
-  void write_string(std::string_view text) {
-    append_quoted(out_, text, '"', [&](char32_t c) { return json_escape(c, style_.ensure_ascii); });
-  }
+/// Writes JSON, or else Python's `repr`, whose layout is JSON's default one.
+struct Printer {
+  std::string& out;
+  bool is_json = false;
+  JsonStyle style{};
 
-  void write_container(const Value& value) {
+  void print(const Value& value, int level = 0) {
+    if (!value.is(Kind::list, Kind::tuple, Kind::dict)) {
+      return append(out, is_json ? scalar_json(value, style.ensure_ascii) : scalar_repr(value));
+    }
     const bool is_dict = value.is(Kind::dict);
+    const bool is_tuple = value.is(Kind::tuple) && !is_json;
+    const char* brackets = is_dict ? "{}" : (is_tuple ? "()" : "[]");
     Items items = is_dict ? value.pairs() : value.items();
-    if (is_dict && style_.sort_keys) std::ranges::sort(items, less);
-    out_ += is_dict ? '{' : '[';
-    ++level_;
+    if (is_dict && style.sort_keys) std::ranges::sort(items, less);
+    out += brackets[0];
     for (const Value& item : items) {
-      if (&item != items.data()) append(out_, style_.after_item);
-      start_line();
-      if (is_dict) write_key(item.items().front());
-      write(is_dict ? item.items().back() : item);
+      if (&item != items.data()) append(out, style.after_item);
+      start_line(level + 1);
+      if (is_dict) print_key(item.items().front());
+      print(is_dict ? item.items().back() : item, level + 1);
     }
-    --level_;
-    if (!items.empty()) start_line();
-    out_ += is_dict ? '}' : ']';
+    if (is_tuple && items.size() == 1) out += ',';
+    if (!items.empty()) start_line(level);
+    out += brackets[1];
   }
 
-  void write_key(const Value& key) {
-    write_string(key.is(Kind::string) ? key.as_string() : scalar(key));
-    append(out_, style_.after_key);
+  void print_key(const Value& key) {
+    print(is_json && !key.is(Kind::string) ? Value::string(scalar_json(key, false)) : key);
+    append(out, style.after_key);
   }
 
-  void start_line() {
-    if (!style_.indent) return;
-    out_ += '\n';
-    for (int i = 0; i < level_; ++i) append(out_, *style_.indent);
+  void start_line(int level) {
+    if (!style.indent) return;
+    out += '\n';
+    for (int i = 0; i < level; ++i) append(out, *style.indent);
   }
-
-  const JsonStyle& style_;
-  std::string out_;
-  int level_ = 0;
 };
 
 }  // namespace
 
 void append_text(std::string& out, const Value& value) {
-  switch (value.kind()) {
-    case Kind::undefined: return;
-    case Kind::none: return append(out, "None");
-    case Kind::boolean: return append(out, value.is_true() ? "True" : "False");
-    case Kind::integer: return append(out, std::to_string(value.as_integer()));
-    case Kind::floating: return append(out, float_text(value.as_double()));
-    case Kind::string: return append(out, value.as_string());
-    case Kind::list: return append_container(out, value, '[', ']');
-    case Kind::tuple: return append_container(out, value, '(', ')');
-    case Kind::dict: return append_container(out, value, '{', '}');
-    default: unsupported("printing ", value.describe());
-  }
+  if (value.is(Kind::string)) return append(out, value.as_string());
+  if (!value.is(Kind::undefined)) Printer{out}.print(value);
 }
 
 std::string to_text(const Value& value) {
@@ -168,9 +139,9 @@ std::string to_text(const Value& value) {
 }
 
 std::string to_json(const Value& value, const JsonStyle& style) {
-  JsonWriter writer{style};
-  writer.write(value);
-  return writer.take();
+  std::string text;
+  Printer{text, true, style}.print(value);
+  return text;
 }
 
 }  // namespace hs::jinja

@@ -4,8 +4,8 @@
 #include <unicode/casemap.h>
 #include <unicode/uchar.h>
 
-#include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "src/base/utf8.h"
 #include "src/jinja/fault.h"
@@ -13,19 +13,10 @@
 namespace hs::jinja {
 namespace {
 
-bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
-
-/// Removes the characters at the start of `text` that are in `set`, or are not, and returns them.
-std::string_view take_run(std::string_view& text, const CharacterSet& set, bool in_set) {
-  size_t size = 0;
-  while (size < text.size()) {
-    const Utf8Unit unit = first_unit(text.substr(size));
-    if (set(unit.code) != in_set) break;
-    size += unit.size;
-  }
-  const std::string_view run = text.substr(0, size);
-  text.remove_prefix(size);
-  return run;
+/// Removes the characters at the start of `text` that are in `set`, and returns them.
+std::string_view take_run(std::string_view& text, const CharacterSet& set) {
+  const std::string_view whole = std::exchange(text, strip_left(text, set));
+  return whole.substr(0, whole.size() - text.size());
 }
 
 bool ends_line(char32_t code) {
@@ -59,30 +50,11 @@ bool is_printable(char32_t code) {
          (U_GET_GC_MASK(static_cast<UChar32>(code)) & (U_GC_C_MASK | U_GC_Z_MASK)) == 0;
 }
 
-int64_t count_characters(std::string_view text) {
-  return std::ranges::count_if(text, starts_character);
-}
-
 size_t find_text(std::string_view text, std::string_view part) {
   if (part.empty()) return 0;
   if (text.empty()) return kNowhere;
   const void* found = memmem(text.data(), text.size(), part.data(), part.size());
   return found ? static_cast<const char*>(found) - text.data() : kNowhere;
-}
-
-std::string_view strip_left(std::string_view text, const CharacterSet& set) {
-  take_run(text, set, true);
-  return text;
-}
-
-std::string_view strip_right(std::string_view text, const CharacterSet& set) {
-  while (!text.empty()) {
-    size_t last = text.size() - 1;
-    while (last > 0 && !starts_character(text[last])) --last;
-    if (!set(first_unit(text.substr(last)).code)) break;
-    text = text.substr(0, last);
-  }
-  return text;
 }
 
 void split(std::string_view text, std::string_view separator, int64_t most, const TakeText& take) {
@@ -96,17 +68,17 @@ void split(std::string_view text, std::string_view separator, int64_t most, cons
 }
 
 void split_at_spaces(std::string_view text, int64_t most, const TakeText& take) {
-  text = strip_left(text);
+  text = strip_left(text, is_space);
   for (int64_t cuts = 0; cuts != most && !text.empty(); ++cuts) {
-    take(take_run(text, is_space, false));
-    text = strip_left(text);
+    take(take_run(text, std::not_fn(is_space)));
+    text = strip_left(text, is_space);
   }
   if (!text.empty()) take(text);
 }
 
 void split_lines(std::string_view text, const TakeText& take) {
   while (!text.empty()) {
-    take(take_run(text, ends_line, false));
+    take(take_run(text, std::not_fn(ends_line)));
     if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : first_unit(text).size);
   }
 }
@@ -146,8 +118,8 @@ std::string capitalize(std::string_view text) {
 std::string title(std::string_view text) {
   std::string titled;
   while (!text.empty()) {
-    titled += take_run(text, has_case, false);
-    titled += capitalize(take_run(text, has_case, true));
+    titled += take_run(text, std::not_fn(has_case));
+    titled += capitalize(take_run(text, has_case));
   }
   return titled;
 }
@@ -155,8 +127,8 @@ std::string title(std::string_view text) {
 std::string title_words(std::string_view text) {
   std::string titled;
   while (!text.empty()) {
-    titled += take_run(text, parts_words, true);
-    const std::string_view word = take_run(text, parts_words, false);
+    titled += take_run(text, parts_words);
+    const std::string_view word = take_run(text, std::not_fn(parts_words));
     if (word.empty()) break;
     const size_t first = first_unit(word).size;
     titled += upper(word.substr(0, first));

@@ -9,20 +9,14 @@
 namespace hs::jinja {
 
 using TakeText = std::function<void(std::string_view)>;
-using CharacterSet = std::function<bool(char32_t)>;
 
 inline constexpr size_t kNowhere = std::string_view::npos;
 
 bool is_space(char32_t code);
 bool is_printable(char32_t code);
 
-int64_t count_characters(std::string_view text);
-
 /// Unlike std::string::find, it takes linear time.
 size_t find_text(std::string_view text, std::string_view part);
-
-std::string_view strip_left(std::string_view text, const CharacterSet& set = is_space);
-std::string_view strip_right(std::string_view text, const CharacterSet& set = is_space);
 
 /// Each cuts at most `most` times, if that is not negative. `separator` is not empty.
 void split(std::string_view text, std::string_view separator, int64_t most, const TakeText& take);

@@ -99,7 +99,7 @@ class Interpreter {
         scope().variables[node.name] = Value::handle(Kind::macro, macros_.size());
         macros_.push_back({&node, scope().id});
         break;
-      default: print(evaluate(children[0]), out);
+      default: append_text(out, paid_for(evaluate(children[0])));
     }
     return Flow::onward;
   }
@@ -115,9 +115,9 @@ class Interpreter {
     return Flow::onward;
   }
 
-  void print(const Value& value, std::string& out) {
+  Value paid_for(Value value) {
     budget_.spend(value.weight());
-    append_text(out, value);
+    return value;
   }
 
   Items iterate(const Value& value) {
@@ -321,13 +321,17 @@ class Interpreter {
     if (!is_python_attribute(object, callee.name)) {
       return call_value(member_of(object, callee.value), node);
     }
-    return call_method(object, arguments_of(node, callee.name));
+    const Call method = arguments_of(node, callee.name);
+    budget_.spend(object.weight() + method.weight());
+    return paid_for(call_method(object, method));
   }
 
   Value call_value(const Value& callee, const Node& node) {
     if (callee.is(Kind::macro)) return call_macro(macros_[callee.as_handle()], node);
     if (!callee.is(Kind::function)) callee.reject("a macro or a function");
-    Value result = call_function(arguments_of(node, callee.name()), now_);
+    const Call function = arguments_of(node, callee.name());
+    budget_.spend(function.weight());
+    Value result = paid_for(call_function(function, now_));
     if (callee.name() != "namespace") return result;
     auto& members = namespaces_.emplace_back();
     for (const Value& pair : result.pairs()) {
@@ -338,8 +342,9 @@ class Interpreter {
 
   Value call_macro(Closure closure, const Node& node) {
     const Node& macro = *closure.node;
-    const std::vector<std::string_view> names(macro.words.begin(), macro.words.end());
-    const std::vector<std::optional<Value>> given = arguments_of(node, macro.name).match(names);
+    const std::vector<std::string>& names = macro.words;
+    const std::vector<Parameter> parameters(names.begin(), names.end());
+    const auto given = arguments_of(node, macro.name).match(parameters);
     return in_new_scope(scope_of(closure), [&] {
       // A default may use any parameter, so all are there before the first is worked out.
       for (size_t i = 0; i < names.size(); ++i)

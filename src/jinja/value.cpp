@@ -6,7 +6,6 @@
 
 #include "src/base/utf8.h"
 #include "src/jinja/fault.h"
-#include "src/jinja/strings.h"
 
 namespace hs::jinja {
 namespace {

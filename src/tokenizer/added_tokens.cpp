@@ -22,7 +22,7 @@ bool is_of_a_word(const Utf8Unit& unit) {
 }
 
 bool stands_alone(std::string_view before, std::string_view after) {
-  return (before.empty() || !is_of_a_word(last_unit(before))) &&
+  return (before.empty() || !is_of_a_word(first_unit(last_character(before)))) &&
          (after.empty() || !is_of_a_word(first_unit(after)));
 }
 
@@ -77,12 +77,12 @@ void AddedTokenFinder::split(std::string_view text, const TakePiece& take) const
     if (token->lstrip) {
       // The token before it may have taken this one's white space already.
       if (at <= done) continue;
-      begin =
-          begin <= done ? done : done + without_last_spaces(text.substr(done, begin - done)).size();
+      begin = done +
+              strip_right(text.substr(done, std::max(begin, done) - done), is_white_space).size();
     }
     if (begin > done) take(text.substr(done, begin - done), nullptr);
     done = token->rstrip
-               ? text.size() - without_first_spaces(text.substr(std::max(at, done))).size()
+               ? text.size() - strip_left(text.substr(std::max(at, done)), is_white_space).size()
                : at;
     take(text.substr(begin, done - begin), token);
   }

@@ -18,58 +18,16 @@ constexpr int64_t kMostTokens = 1 << 20;
 /// Longer words are learned from in parts, so that a text with no spaces makes no endless tokens.
 constexpr size_t kLongestToken = 256;
 
-/// How often each text was seen. std::unordered_map would spend most of its time on cache misses.
-class Counts {
- public:
-  /// `text` is not empty.
-  void add(std::string_view text, int64_t count) {
-    const size_t hash = std::hash<std::string_view>{}(text);
-    Slot& slot = slot_of(text, hash);
-    slot.count += count;
-    if (slot.size > 0) return;
-    slot = {hash, store_.size(), text.size(), count};
-    store_ += text;
-    if (2 * ++texts_ > slots_.size()) grow();
+/// How often each text was seen.
+using Counts = TextTable<int64_t>;
+
+void add_count(Counts& counts, std::string_view text, int64_t count) {
+  if (const auto seen = counts.find(text)) {
+    seen->front() += count;
+  } else {
+    counts.add(text, {&count, 1});
   }
-
-  /// Of the distinct texts.
-  size_t bytes() const { return store_.size(); }
-
-  template <class Visit>
-  void for_each(const Visit& visit) const {
-    for (const Slot& slot : slots_) {
-      if (slot.size > 0) visit(text_in(slot), slot.count);
-    }
-  }
-
- private:
-  struct Slot {
-    size_t hash = 0;
-    size_t offset = 0;
-    size_t size = 0;  // 0 in a free slot
-    int64_t count = 0;
-  };
-
-  std::string_view text_in(const Slot& slot) const { return {&store_[slot.offset], slot.size}; }
-
-  Slot& slot_of(std::string_view text, size_t hash) {
-    const size_t mask = slots_.size() - 1;
-    for (size_t place = hash & mask;; place = (place + 1) & mask) {
-      Slot& slot = slots_[place];
-      if (slot.size == 0 || (slot.hash == hash && text_in(slot) == text)) return slot;
-    }
-  }
-
-  void grow() {
-    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
-      if (slot.size > 0) slot_of(text_in(slot), slot.hash) = slot;
-    }
-  }
-
-  std::vector<Slot> slots_ = std::vector<Slot>(16);  // open addressing, at most half full
-  std::string store_;
-  size_t texts_ = 0;
-};
+}
 
 Counts count_phrases(const ReadTexts& read) {
   const Pattern end_of_text = Pattern::literal(std::string{kEndOfTextName});
@@ -79,7 +37,7 @@ Counts count_phrases(const ReadTexts& read) {
     end_of_text.split(text, [&](std::string_view rest, bool is_end) {
       while (!is_end && !rest.empty()) {
         const size_t size = first_phrase_size(rest);
-        phrases.add(rest.substr(0, size), 1);
+        add_count(phrases, rest.substr(0, size), 1);
         rest.remove_prefix(size);
       }
     });
@@ -94,7 +52,7 @@ Counts count_words(const Counts& phrases) {
   phrases.for_each([&](std::string_view phrase, int64_t count) {
     pattern.split(phrase, [&](std::string_view word, bool /*matched*/) {
       for (size_t at = 0; at < word.size(); at += kLongestToken) {
-        words.add(word.substr(at, kLongestToken), count);
+        add_count(words, word.substr(at, kLongestToken), count);
       }
     });
   });
@@ -108,9 +66,11 @@ using Pair = std::pair<int32_t, int32_t>;
 class Corpus {
  public:
   explicit Corpus(const Counts& words) {
-    require(words.bytes() <= INT32_MAX, "BPE",
+    size_t bytes = 0;
+    words.for_each([&](std::string_view word, int64_t /*count*/) { bytes += word.size(); });
+    require(bytes <= INT32_MAX, "BPE",
             "the text's distinct words are over 2 GiB, the limit; learn from a part of it");
-    symbols_.reserve(words.bytes());
+    symbols_.reserve(bytes);
     words.for_each([this](std::string_view word, int64_t count) { add_word(word, count); });
     queue_new_pairs();
   }

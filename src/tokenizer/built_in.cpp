@@ -1,8 +1,12 @@
 // The tokenizer.json files that are made here. The byte and character tokenizers are BPEs with no
 // merges, so the tokenizers package reads them too.
+#include <set>
+
+#include "src/base/limits.h"
+#include "src/base/require.h"
 #include "src/base/utf8.h"
 #include "src/formats/json.h"
-#include "src/tokenizer/rules.h"
+#include "src/tokenizer/bpe_trainer.h"
 
 namespace hs {
 namespace {
@@ -35,12 +39,14 @@ std::string byte_tokenizer_json() {
   return tokenizer_json(tokens, byte_level, byte_level);
 }
 
-std::string byte_level_bpe_json(const std::vector<MergedBytes>& merges) {
+Tokenizer Tokenizer::bytes() { return Tokenizer{parse_tokenizer(byte_tokenizer_json(), "byte")}; }
+
+Tokenizer Tokenizer::train_bpe(int64_t vocab_size, const ReadTexts& read) {
   // An ordered object would take quadratic time to fill.
   auto json = nlohmann::json::parse(byte_tokenizer_json());
   json["pre_tokenizer"]["use_regex"] = json["decoder"]["use_regex"] = true;
   nlohmann::json& vocabulary = json["model"]["vocab"];
-  for (const auto& [left, right] : merges) {
+  for (const auto& [left, right] : learn_merges(vocab_size, read)) {
     vocabulary.emplace(spelling_of_bytes(left + right), vocabulary.size());
     json["model"]["merges"].push_back(spelling_of_bytes(left) + ' ' + spelling_of_bytes(right));
   }
@@ -52,11 +58,18 @@ std::string byte_level_bpe_json(const std::vector<MergedBytes>& merges) {
                                   {"rstrip", false},
                                   {"normalized", false}});
   vocabulary.emplace(kEndOfTextName, vocabulary.size());
-  return json.dump(1) + '\n';
+  std::string text = json.dump(1) + '\n';
+  require(std::ssize(text) <= limits::kTokenizerBytes, "BPE", "a tokenizer.json of these ",
+          vocab_size, " tokens would be over ", limits::kTokenizerBytes >> 20,
+          " MiB, the limit; ask for fewer");
+  return Tokenizer{parse_tokenizer(std::move(text), "BPE")};
 }
 
-std::string character_tokenizer_json(const std::set<char32_t>& alphabet) {
-  return tokenizer_json({alphabet.begin(), alphabet.end()}, nullptr, {{"type", "Fuse"}});
+Tokenizer Tokenizer::characters(std::string_view alphabet) {
+  std::set<char32_t> codes;
+  for_each_character(alphabet, [&](char32_t code, size_t /*offset*/) { codes.insert(code); });
+  std::string text = tokenizer_json({codes.begin(), codes.end()}, nullptr, {{"type", "Fuse"}});
+  return Tokenizer{parse_tokenizer(std::move(text), "char")};
 }
 
 }  // namespace hs

@@ -1,5 +1,5 @@
-#include "src/tokenizer/classes.h"
-
+// What transformers' tokenizer classes make of a folder. Those of BERT, RoBERTa and T5 build their
+// own tokenizer from its vocabulary and its options, whatever else a tokenizer.json says.
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
@@ -68,56 +68,42 @@ void name_in_config(const Class& tokenizer_class, Companions& companions) {
   text = config.dump(2) + '\n';
 }
 
-/// After JsonInput has checked it, whose messages name the file.
-Document parse_checked(const std::string& text, const fs::path& path) {
-  JsonInput::parse(text, path).members();
-  return Document::parse(text);
-}
-
 std::vector<std::string> lines_of(const fs::path& path) {
   std::istringstream text{read_document(path, limits::kTokenizerBytes)};
   std::vector<std::string> lines;
   for (std::string line; std::getline(text, line);) {
     require(std::ssize(lines) < limits::kVocabulary, path.native(), "it has over ",
             limits::kVocabulary, " lines, the limit");
-    lines.emplace_back(without_last_spaces(line));
+    lines.emplace_back(strip_right(line, is_white_space));
   }
   return lines;
 }
 
 /// Finds a class's special tokens in its vocabulary, and lists them as added tokens.
-class SpecialNames {
- public:
-  SpecialNames(const TokenizerConfig& config, const Document& vocabulary, const fs::path& path)
-      : config_(config), vocabulary_(vocabulary), path_(path) {}
+struct SpecialNames {
+  const TokenizerConfig& config;
+  const Document& vocabulary;
+  const fs::path& path;
+  Document added = Document::array();
 
   /// The name and the id of a token that the class cannot do without.
   Document needed(const char* key, const char* usual) {
     const std::string name = add(key, usual);
-    require(vocabulary_.contains(name), path_.native(), "it lacks the ", key, ", ",
-            shortened(name));
-    return Document::array({name, vocabulary_[name]});
+    require(vocabulary.contains(name), path.native(), "it lacks the ", key, ", ", shortened(name));
+    return Document::array({name, vocabulary[name]});
   }
 
   std::string add(const char* key, const char* usual) {
-    std::string name = config_.name_at(key) ? config_.name_at(key).text() : usual;
-    if (!vocabulary_.contains(name)) return name;
-    const JsonInput options = config_[key];
-    Document token{{"id", vocabulary_[name]}, {"content", name}, {"special", true}};
+    std::string name = config.name_at(key) ? config.name_at(key).text() : usual;
+    if (!vocabulary.contains(name)) return name;
+    const JsonInput options = config[key];
+    Document token{{"id", vocabulary[name]}, {"content", name}, {"special", true}};
     for (const char* option : {"single_word", "lstrip", "rstrip", "normalized"}) {
       token[option] = !options.is_text() && options[option].flag();
     }
-    added_.push_back(token);
+    added.push_back(token);
     return name;
   }
-
-  const Document& added() const { return added_; }
-
- private:
-  const TokenizerConfig& config_;
-  const Document& vocabulary_;
-  const fs::path& path_;
-  Document added_ = Document::array();
 };
 
 Document bert_normalizer(const TokenizerConfig& config) {
@@ -146,7 +132,7 @@ Document bert_from(const fs::path& path, const TokenizerConfig& config) {
   special.add("pad_token", "[PAD]");
   special.add("mask_token", "[MASK]");
   return {{"version", "1.0"},
-          {"added_tokens", special.added()},
+          {"added_tokens", special.added},
           {"normalizer", bert_normalizer(config)},
           {"pre_tokenizer", {{"type", "BertPreTokenizer"}}},
           {"post_processor", {{"type", "BertProcessing"}, {"cls", cls}, {"sep", sep}}},
@@ -160,7 +146,9 @@ Document bert_from(const fs::path& path, const TokenizerConfig& config) {
 }
 
 Document roberta_from(const fs::path& path, const TokenizerConfig& config) {
-  const Document vocabulary = parse_checked(read_document(path, limits::kTokenizerBytes), path);
+  const std::string text = read_document(path, limits::kTokenizerBytes);
+  JsonInput::parse(text, path).members();  // it checks the file, and its messages name it
+  const Document vocabulary = Document::parse(text);
   std::vector<std::string> merges = lines_of(path.parent_path() / kBpeMerges);
   std::erase_if(
       merges, [](const std::string& line) { return line.empty() || line.starts_with("#version"); });
@@ -173,7 +161,7 @@ Document roberta_from(const fs::path& path, const TokenizerConfig& config) {
   Document post_processor = byte_level(config);
   post_processor.update({{"type", "RobertaProcessing"}, {"cls", cls}, {"sep", sep}});
   return {{"version", "1.0"},
-          {"added_tokens", special.added()},
+          {"added_tokens", special.added},
           {"pre_tokenizer", byte_level(config)},
           {"post_processor", post_processor},
           {"decoder", byte_level(config)},
@@ -222,13 +210,9 @@ Document stages_of(Kind kind, const JsonInput& root, const TokenizerConfig& conf
   return Document::object();
 }
 
-}  // namespace
-
-bool has_tokenizer(const fs::path& folder) {
-  return fs::exists(folder / kTokenizerJson) ||
-         fs::exists(folder / class_of(read_companions(folder)).older_file);
-}
-
+/// The folder's tokenizer.json with the class's changes, or one made from the older files. It gives
+/// the same ids alone, so it is the one that is saved. A class that only config.json implies is
+/// added to the tokenizer's config, since config.json is not saved with it.
 std::string build_as_class(Companions& companions) {
   const TokenizerConfig config{companions};
   const Class chosen = class_of(companions);
@@ -249,6 +233,20 @@ std::string build_as_class(Companions& companions) {
     changed |= std::exchange(tokenizer[name], stage) != stage;
   }
   return changed ? tokenizer.dump() : text;
+}
+
+}  // namespace
+
+bool Tokenizer::is_in_folder(const fs::path& folder) {
+  return fs::exists(folder / kTokenizerJson) ||
+         fs::exists(folder / class_of(read_companions(folder)).older_file);
+}
+
+Tokenizer Tokenizer::from_folder(const fs::path& folder) {
+  Companions companions = read_companions(folder);
+  std::string json = build_as_class(companions);
+  return Tokenizer{
+      parse_tokenizer(std::move(json), folder / kTokenizerJson, std::move(companions))};
 }
 
 }  // namespace hs

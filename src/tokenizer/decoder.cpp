@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "src/base/utf8.h"
-#include "src/tokenizer/pattern.h"
 #include "src/tokenizer/steps.h"
 
 namespace hs {
@@ -19,29 +18,13 @@ std::string from_fallback(const std::string& token, bool /*is_first*/) {
   return {static_cast<char>(byte)};
 }
 
-std::string replaced(const std::string& text, const char* old, const char* replacement) {
-  return text.find(old) == std::string::npos ? text
-                                             : Pattern::literal(old).replace(text, replacement);
-}
-
-/// A token continues a word if it starts with `mark`, and else follows a space.
-struct JoinWordPieces {
-  std::string mark;
-  bool cleans_up;
-
-  std::string operator()(std::string token, bool is_first) const {
-    if (!is_first) token = token.starts_with(mark) ? token.substr(mark.size()) : ' ' + token;
-    return cleans_up ? replaced(cleaned_up(std::move(token)), " do not", " don't") : token;
-  }
-};
-
 }  // namespace
 
 std::string cleaned_up(std::string text) {
-  for (const char* spaced : {" .", " ?", " !", " ,"}) text = replaced(text, spaced, spaced + 1);
-  text = replaced(text, " ' ", "'");
+  for (const char* spaced : {" .", " ?", " !", " ,"}) text = replace_all(text, spaced, spaced + 1);
+  text = replace_all(text, " ' ", "'");
   for (const char* spaced : {" n't", " 'm", " 's", " 've", " 're"}) {
-    text = replaced(text, spaced, spaced + 1);
+    text = replace_all(text, spaced, spaced + 1);
   }
   return text;
 }
@@ -104,17 +87,21 @@ void TokenDecoder::read_step(const JsonInput& step) {
       step["content"].reject("but must be no longer than a pattern that is not empty");
     }
     steps_.emplace_back(
-        [pattern = Pattern::literal(text), content](const std::string& token, bool) {
-          return pattern.replace(token, content);
-        });
+        [=](const std::string& token, bool) { return replace_all(token, text, content); });
   } else if (type == "Metaspace") {
-    steps_.emplace_back(
-        [mark = Pattern::literal(one_character(step["replacement"])),
-         prepends = prepend_scheme(step) != "never"](const std::string& token, bool is_first) {
-          return mark.replace(token, is_first && prepends ? "" : " ");
-        });
+    const std::string& mark = one_character(step["replacement"]);
+    const bool prepends = prepend_scheme(step) != "never";
+    steps_.emplace_back([=](const std::string& token, bool is_first) {
+      return replace_all(token, mark, is_first && prepends ? "" : " ");
+    });
   } else if (type == "WordPiece") {
-    steps_.emplace_back(JoinWordPieces{step["prefix"].text(), step["cleanup"].flag(true)});
+    const std::string& mark = step["prefix"].text();
+    const bool cleans_up = step["cleanup"].flag(true);
+    // A token continues a word if it starts with the mark, and else follows a space.
+    steps_.emplace_back([=](std::string token, bool is_first) {
+      if (!is_first) token = token.starts_with(mark) ? token.substr(mark.size()) : ' ' + token;
+      return cleans_up ? replace_all(cleaned_up(std::move(token)), " do not", " don't") : token;
+    });
   } else {
     step["type"].reject(
         "but only ByteFallback, Fuse, Metaspace, Replace, Strip and WordPiece are supported");

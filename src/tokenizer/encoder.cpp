@@ -31,6 +31,7 @@ class Encoder {
         take_(std::move(take)),
         merger_(model_.merges, out),
         cache_(rules.cache->borrow()) {}
+  ~Encoder() { rules_.cache->give_back(std::move(cache_)); }
 
   /// `before_section` is called as AddedTokenFinder would call it.
   void encode(std::string_view text, const AddedTokenFinder::TakePiece& before_section = nullptr) {
@@ -57,11 +58,11 @@ class Encoder {
     }
   }
 
-  /// Not after an exception, which may have left the cache half changed.
-  void keep_cache() && { rules_.cache->give_back(std::move(cache_)); }
-
  private:
   static constexpr size_t kRun = 1 << 16;
+  static constexpr size_t kLongestCached = 96;
+  static constexpr size_t kMostCachedWords = 1 << 18;
+  static constexpr size_t kMostCachedBytes = 16 << 20;
 
   void hand_over_if_many() {
     if (out_.size() < kRun || !take_ || caching_) return;
@@ -113,12 +114,17 @@ class Encoder {
 
   template <class Encode>
   void cached(std::string_view text, const Encode& encode_anew) {
-    if (text.size() > WordCache::kLongestWord) {
+    if (text.size() > kLongestCached) {
       encode_anew();
-    } else if (!cache_->append_to(out_, text)) {
+    } else if (const auto known = cache_->find(text)) {
+      for (const int32_t id : *known) out_.push_back(id);
+    } else {
       const ScopedValue hold_ids{caching_, true};
       const size_t first = out_.size();
       encode_anew();
+      if (cache_->size() == kMostCachedWords || cache_->stored_bytes() > kMostCachedBytes) {
+        cache_->clear();
+      }
       cache_->add(text, std::span{out_}.subspan(first));
     }
     hand_over_if_many();
@@ -186,20 +192,16 @@ class Encoder {
 
 void encode_in_runs(const TokenizerRules& rules, std::string_view text, const TakeIds& take) {
   Ids ids;
-  Encoder encoder{rules, ids, take};
-  encoder.encode(text);
-  std::move(encoder).keep_cache();
+  Encoder{rules, ids, take}.encode(text);
   take(ids);
 }
 
 EncodedText::EncodedText(const TokenizerRules& rules, std::string_view text)
     : rules_(rules), text_(text) {
-  Encoder encoder{rules, ids_};
-  encoder.encode(text, [&](std::string_view section, const AddedToken* token) {
+  Encoder{rules, ids_}.encode(text, [&](std::string_view section, const AddedToken* token) {
     sections_.push_back(
         {static_cast<size_t>(section.data() - text.data()), ids_.size(), token != nullptr});
   });
-  std::move(encoder).keep_cache();
 }
 
 EncodedText::Boundary EncodedText::boundary_at(size_t offset) const {
@@ -213,10 +215,8 @@ EncodedText::Boundary EncodedText::boundary_at(size_t offset) const {
   // The section's start, encoded alone, may be cut otherwise. But its tokens stand for as many
   // bytes, whatever the normalizer has added or taken.
   Ids start;
-  Encoder encoder{rules_, start};
-  encoder.encode_section(
+  Encoder{rules_, start}.encode_section(
       {text_.substr(section.offset, offset - section.offset), section.offset == 0});
-  std::move(encoder).keep_cache();
   size_t bytes = 0;
   for (const int32_t id : start) bytes += rules_.texts[id].size();
   for (; token < ids_.size() && bytes > 0; ++token) {

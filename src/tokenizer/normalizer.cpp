@@ -5,17 +5,12 @@
 #include <utility>
 
 #include "src/base/utf8.h"
-#include "src/tokenizer/character_map.h"
 #include "src/tokenizer/pattern.h"
 #include "src/tokenizer/steps.h"
 #include "src/tokenizer/unicode.h"
 
 namespace hs {
 namespace {
-
-Normalized nfc(std::string_view text, size_t /*most_bytes*/) {
-  return {in_normal_form(text, NormalForm::nfc)};
-}
 
 /// The blocks of Han characters, with the gap at U+2B820 that the tokenizers package has.
 bool is_chinese(char32_t code) {
@@ -69,75 +64,71 @@ class BertNormalizer {
   bool strips_accents_;
 };
 
-struct Precompiled {
-  CharacterMap map;
+NormalizerStep stripping(bool left, bool right) {
+  return [=](std::string_view text, size_t /*most_bytes*/) -> Normalized {
+    const std::string_view rest = left ? strip_left(text, is_white_space) : text;
+    return {std::string{right ? strip_right(rest, is_white_space) : rest},
+            rest.size() == text.size()};
+  };
+}
 
-  Normalized operator()(std::string_view text, size_t most_bytes) const {
-    return {map.apply(text, most_bytes)};
-  }
-};
+NormalizerStep prepending(const std::string& start) {
+  return [=](std::string_view text, size_t /*most_bytes*/) {
+    return text.empty() ? Normalized{} : Normalized{std::move(std::string{start}.append(text))};
+  };
+}
 
-struct Strip {
-  bool left;
-  bool right;
+NormalizerStep replacing(const JsonInput& step) {
+  return [pattern = Pattern::read(step["pattern"]), content = short_text(step["content"])](
+             std::string_view text, size_t most_bytes) -> Normalized {
+    std::string result;
+    result.reserve(text.size());
+    bool keeps_start = true;
+    pattern.split(text, [&](std::string_view piece, bool matched) {
+      result += matched ? content : piece;
+      check_growth(result, most_bytes);
+      // To the tokenizers package, a replacement comes from the last character of its match.
+      const bool replaces_start = matched && !piece.empty() && piece.data() == text.data();
+      if (replaces_start) keeps_start = !content.empty() && count_characters(piece) == 1;
+    });
+    return {std::move(result), keeps_start};
+  };
+}
 
-  Normalized operator()(std::string_view text, size_t /*most_bytes*/) const {
-    const std::string_view rest = left ? without_first_spaces(text) : text;
-    return {std::string{right ? without_last_spaces(rest) : rest}, rest.size() == text.size()};
-  }
-};
+Normalized nfc(std::string_view text, size_t /*most_bytes*/) {
+  return {in_normal_form(text, NormalForm::nfc)};
+}
 
-struct Prepend {
-  std::string start;
-
-  Normalized operator()(std::string_view text, size_t /*most_bytes*/) const {
-    if (text.empty()) return {};
-    std::string result = start;
-    result += text;
-    return {std::move(result)};
-  }
-};
-
-struct Replace {
-  Pattern pattern;
-  std::string content;
-
-  Normalized operator()(std::string_view text, size_t most_bytes) const {
-    // To the tokenizers package, a replacement comes from the last character of its match.
-    const std::string_view first = pattern.match_at_start(text);
-    return {pattern.replace(text, content, most_bytes),
-            first.empty() || (!content.empty() && first_unit(first).size == first.size())};
-  }
-};
+NormalizerStep read_normalizer(const JsonInput& step) {
+  const std::string& type = step["type"].text();
+  if (type == "NFC") return nfc;
+  if (type == "BertNormalizer") return BertNormalizer{step};
+  if (type == "Precompiled") return character_map(step["precompiled_charsmap"]);
+  if (type == "Strip") return stripping(step["strip_left"].flag(), step["strip_right"].flag());
+  if (type == "Prepend") return prepending(short_text(step["prepend"]));
+  if (type == "Replace") return replacing(step);
+  step["type"].reject(
+      "but only BertNormalizer, NFC, Precompiled, Prepend, Replace and Strip are supported");
+}
 
 }  // namespace
 
+void check_growth(const std::string& result, size_t most_bytes) {
+  if (result.size() <= most_bytes) return;
+  throw PatternError{"the tokenizer's replacements make a text over " +
+                     std::to_string(limits::kNormalizerGrowth) + " times as long, the limit"};
+}
+
 Normalizer::Normalizer(const JsonInput& stage) {
-  for (const JsonInput& step : steps_of(stage, "normalizers")) {
-    const std::string& type = step["type"].text();
-    if (type == "NFC") {
-      steps_.emplace_back(nfc);
-    } else if (type == "BertNormalizer") {
-      steps_.emplace_back(BertNormalizer{step});
-    } else if (type == "Precompiled") {
-      steps_.emplace_back(Precompiled{CharacterMap{step["precompiled_charsmap"]}});
-    } else if (type == "Strip") {
-      steps_.emplace_back(Strip{step["strip_left"].flag(), step["strip_right"].flag()});
-    } else if (type == "Prepend") {
-      steps_.emplace_back(Prepend{short_text(step["prepend"])});
-    } else if (type == "Replace") {
-      steps_.emplace_back(Replace{Pattern::read(step["pattern"]), short_text(step["content"])});
-    } else {
-      step["type"].reject(
-          "but only BertNormalizer, NFC, Precompiled, Prepend, Replace and Strip are supported");
-    }
-  }
+  for (const JsonInput& step : steps_of(stage, "normalizers"))
+    steps_.push_back(read_normalizer(step));
 }
 
 Normalized Normalizer::apply(std::string_view text) const {
+  const size_t most_bytes = limits::kNormalizerGrowth * text.size() + limits::kTokenBytes;
   Normalized result;
-  for (const Step& step : steps_) {
-    Normalized next = step(result.text ? *result.text : text, most_bytes_from(text.size()));
+  for (const NormalizerStep& step : steps_) {
+    Normalized next = step(result.text ? *result.text : text, most_bytes);
     if (next.text) result.text = std::move(next.text);
     result.keeps_start &= next.keeps_start;
   }

@@ -17,6 +17,15 @@ struct Normalized {
   bool keeps_start = true;
 };
 
+using NormalizerStep = std::function<Normalized(std::string_view text, size_t most_bytes)>;
+
+/// Throws PatternError if replacements have made `result` longer than `most_bytes`.
+void check_growth(const std::string& result, size_t most_bytes);
+
+/// SentencePiece's precompiled normalization, mostly NFKC, as the tokenizers package applies it,
+/// which is not quite as SentencePiece does.
+NormalizerStep character_map(const JsonInput& base64);
+
 /// The "normalizer" of a tokenizer.json.
 class Normalizer {
  public:
@@ -29,9 +38,7 @@ class Normalizer {
   Normalized apply(std::string_view text) const;
 
  private:
-  using Step = std::function<Normalized(std::string_view text, size_t most_bytes)>;
-
-  std::vector<Step> steps_;
+  std::vector<NormalizerStep> steps_;
 };
 
 }  // namespace hs

@@ -177,8 +177,7 @@ class Parser {
   void read_character_symbols() {
     BpeModel& model = rules_.model;
     for (const auto& [token, id] : rules_.ids) {
-      if (token.empty() || first_unit(token).size != token.size()) continue;
-      model.character_ids[first_unit(token).code] = id;
+      if (count_characters(token) == 1) model.character_ids[first_unit(token).code] = id;
     }
     const bool falls_back = model_["byte_fallback"].flag();
     for (int byte = 0; byte < 256; ++byte) {

@@ -28,7 +28,7 @@ const OnigUChar* bytes_of(std::string_view text) {
 }
 
 bool is_between_characters(std::string_view text, size_t offset) {
-  return offset == text.size() || (static_cast<uint8_t>(text[offset]) & 0xC0) != 0x80;
+  return offset == text.size() || starts_character(text[offset]);
 }
 
 struct Match {
@@ -85,12 +85,6 @@ class Search {
 
 }  // namespace
 
-void check_growth(const std::string& result, size_t most_bytes) {
-  if (result.size() <= most_bytes) return;
-  throw PatternError{"the tokenizer's replacements make a text over " +
-                     std::to_string(limits::kNormalizerGrowth) + " times as long, the limit"};
-}
-
 Pattern Pattern::regex(std::string_view expression) {
   // Oniguruma's set-up and its compiler use global tables. Matching does not.
   static std::mutex compiling;
@@ -126,10 +120,7 @@ Pattern Pattern::read(const JsonInput& pattern) {
 
 void Pattern::split(std::string_view text, const TakePiece& take) const {
   if (text.empty()) return;
-  regex_ ? split_at_regex(text, take) : split_at_literal(text, take);
-}
-
-void Pattern::split_at_literal(std::string_view text, const TakePiece& take) const {
+  if (regex_) return split_at_regex(text, take);
   for (size_t at = text.find(literal_); at != std::string_view::npos; at = text.find(literal_)) {
     if (at > 0) take(text.substr(0, at), false);
     take(text.substr(at, literal_.size()), true);
@@ -161,23 +152,6 @@ void Pattern::split_at_regex(std::string_view text, const TakePiece& take) const
     last_end = from = match->end;
   }
   if (last_end != text.size()) take(text.substr(last_end.value_or(0)), false);
-}
-
-std::string_view Pattern::match_at_start(std::string_view text) const {
-  if (!regex_) return text.substr(0, text.starts_with(literal_) ? literal_.size() : 0);
-  const std::optional<Match> match = Search{regex_.get(), text}.next(0);
-  return text.substr(0, match && match->begin == 0 ? match->end : 0);
-}
-
-std::string Pattern::replace(std::string_view text, std::string_view replacement,
-                             size_t most_bytes) const {
-  std::string result;
-  result.reserve(text.size());
-  split(text, [&](std::string_view piece, bool matched) {
-    result += matched ? replacement : piece;
-    check_growth(result, most_bytes);
-  });
-  return result;
 }
 
 }  // namespace hs

@@ -1,6 +1,7 @@
 #include "src/tokenizer/post_processor.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "src/base/require.h"
@@ -35,14 +36,9 @@ PostProcessor::PostProcessor(const JsonInput& stage, int64_t vocab_size) {
     read_step(step, vocab_size);
     if (++templates > 1) step["type"].reject("but only one step may add tokens");
   }
-  std::vector<int32_t>* side = &prefix_;
-  for (const Part& part : single_) {
-    if (part.id == kText) {
-      side = &suffix_;
-    } else {
-      side->push_back(part.id);
-    }
-  }
+  const auto text = std::ranges::find(single_, kText, &Part::id);
+  std::ranges::transform(single_.begin(), text, std::back_inserter(prefix_), &Part::id);
+  std::ranges::transform(text + 1, single_.end(), std::back_inserter(suffix_), &Part::id);
 }
 
 void PostProcessor::read_step(const JsonInput& step, int64_t vocab_size) {
@@ -86,22 +82,22 @@ PostProcessor::Template PostProcessor::read_template(const JsonInput& step, cons
 }
 
 EncodedInput PostProcessor::apply(Ids text, std::optional<Ids> pair,
-                                  const Truncation& truncation) const {
+                                  std::optional<int64_t> max_length, bool cuts_start) const {
   const Template& parts = pair ? pair_ : single_;
   require(!pair || (std::ranges::count(parts, kText, &Part::id) == 1 &&
                     std::ranges::count(parts, kPair, &Part::id) == 1),
           "Tokenizer", "its template for a pair does not have each of the two texts once");
   Ids second = pair.value_or(Ids{});
   EncodedInput input;
-  if (truncation.max_length) {
+  if (max_length) {
     const int64_t added = std::ssize(parts) - (pair ? 2 : 1);
-    require(*truncation.max_length >= added, "Tokenizer", "a length of ", *truncation.max_length,
-            " cannot hold the ", added, " special tokens of its template");
+    require(*max_length >= added, "Tokenizer", "a length of ", *max_length, " cannot hold the ",
+            added, " special tokens of its template");
     const auto [first_size, second_size] =
-        longest_first(text.size(), second.size(), *truncation.max_length - added);
+        longest_first(text.size(), second.size(), *max_length - added);
     input.truncated = first_size < text.size() || second_size < second.size();
-    text = truncation.cuts_start ? text.last(first_size) : text.first(first_size);
-    second = truncation.cuts_start ? second.last(second_size) : second.first(second_size);
+    text = cuts_start ? text.last(first_size) : text.first(first_size);
+    second = cuts_start ? second.last(second_size) : second.first(second_size);
   }
   for (const Part& part : parts) {
     Ids ids{&part.id, 1};

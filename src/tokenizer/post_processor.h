@@ -11,12 +11,6 @@ namespace hs {
 
 class JsonInput;
 
-/// How a text or a pair is cut to a length, which counts the template's tokens too.
-struct Truncation {
-  std::optional<int64_t> max_length;
-  bool cuts_start = false;
-};
-
 /// The "post_processor" of a tokenizer.json: a template for one text, and one for a pair.
 class PostProcessor {
  public:
@@ -29,7 +23,9 @@ class PostProcessor {
   const std::vector<int32_t>& prefix() const { return prefix_; }
   const std::vector<int32_t>& suffix() const { return suffix_; }
 
-  EncodedInput apply(Ids text, std::optional<Ids> pair, const Truncation& truncation) const;
+  /// `max_length` counts the template's tokens too.
+  EncodedInput apply(Ids text, std::optional<Ids> pair, std::optional<int64_t> max_length,
+                     bool cuts_start) const;
 
  private:
   static constexpr int32_t kText = -1;

@@ -61,72 +61,55 @@ bool is_digit(char32_t code) {
   return (U_GET_GC_MASK(static_cast<UChar32>(code)) & U_GC_N_MASK) != 0;
 }
 
-struct Digits {
-  bool individual;
+enum class Role : uint8_t { in_word, in_number, alone, dropped };
 
-  void operator()(const TextPiece& piece, const TakePiece& take) const {
+/// Cuts wherever the role changes, and around each character that stands alone.
+template <class RoleOf>
+auto cutting_by(RoleOf role_of) {
+  return [=](const TextPiece& piece, const TakePiece& take) {
     size_t begin = 0;
-    bool after_digit = false;
-    for_each_character(piece.text, [&](char32_t code, size_t offset) {
-      const bool digit = is_digit(code);
-      if (offset > 0 && (digit != after_digit || (digit && individual))) {
-        take(piece.narrowed_to(piece.text.substr(begin, offset - begin)));
-        begin = offset;
-      }
-      after_digit = digit;
-    });
-    take(piece.narrowed_to(piece.text.substr(begin)));
-  }
-};
-
-/// Drops white space. BERT's also makes each punctuation mark a word.
-struct WhitespaceSplit {
-  bool isolates_punctuation;
-
-  void operator()(const TextPiece& piece, const TakePiece& take) const {
-    size_t begin = 0;
-    const auto take_up_to = [&](size_t end) {
-      if (end > begin) take(piece.narrowed_to(piece.text.substr(begin, end - begin)));
+    Role last = Role::dropped;
+    const auto cut_at = [&](size_t end) {
+      if (last != Role::dropped) take(piece.narrowed_to(piece.text.substr(begin, end - begin)));
       begin = end;
     };
     for_each_character(piece.text, [&](char32_t code, size_t offset) {
-      const bool space = is_white_space(code);
-      if (!space && !(isolates_punctuation && is_punctuation(code))) return;
-      take_up_to(offset);
-      const size_t end = offset + first_unit(piece.text.substr(offset)).size;
-      if (space) begin = end;
-      take_up_to(end);
+      const Role role = role_of(code);
+      if (role != last || role == Role::alone) cut_at(offset);
+      last = role;
     });
-    take_up_to(piece.text.size());
-  }
-};
+    cut_at(piece.text.size());
+  };
+}
+
+auto digit_split(bool individual) {
+  const Role digit = individual ? Role::alone : Role::in_number;
+  return cutting_by([=](char32_t code) { return is_digit(code) ? digit : Role::in_word; });
+}
+
+/// Drops white space. BERT's also makes each punctuation mark a word.
+auto whitespace_split(bool isolates_punctuation) {
+  return cutting_by([=](char32_t code) {
+    if (is_white_space(code)) return Role::dropped;
+    return isolates_punctuation && is_punctuation(code) ? Role::alone : Role::in_word;
+  });
+}
 
 /// Spells spaces with a mark, as SentencePiece does.
-class Metaspace {
- public:
-  explicit Metaspace(const JsonInput& step)
-      : mark_(one_character(step["replacement"])),
-        scheme_(prepend_scheme(step)),
-        splits_(step["split"].flag(true)) {}
-
-  void operator()(const TextPiece& piece, const TakePiece& take) const {
-    std::string marked = space_.replace(piece.text, mark_);
-    const bool prepends = scheme_ == "always" || (scheme_ == "first" && piece.is_first);
-    if (prepends && !marked.starts_with(mark_)) marked.insert(0, mark_);
+auto marking_spaces(const JsonInput& step) {
+  return [mark = one_character(step["replacement"]), scheme = prepend_scheme(step),
+          splits = step["split"].flag(true)](const TextPiece& piece, const TakePiece& take) {
+    std::string marked = replace_all(piece.text, " ", mark);
+    const bool prepends = scheme == "always" || (scheme == "first" && piece.is_first);
+    if (prepends && !marked.starts_with(mark)) marked.insert(0, mark);
     const TextPiece whole{marked, piece.is_first};
     for (std::string_view rest = marked; !rest.empty();) {
-      const std::string_view word = splits_ ? rest.substr(0, rest.find(mark_, 1)) : rest;
+      const std::string_view word = splits ? rest.substr(0, rest.find(mark, 1)) : rest;
       take(whole.narrowed_to(word));
       rest.remove_prefix(word.size());
     }
-  }
-
- private:
-  Pattern space_ = Pattern::literal(" ");
-  std::string mark_;
-  std::string scheme_;
-  bool splits_;
-};
+  };
+}
 
 /// What a byte says of the character that it is in.
 enum ByteClass : uint8_t { kAlphanumeric = 1, kSpace = 2, kOtherAscii = 4, kNotAscii = 8 };
@@ -160,7 +143,7 @@ size_t first_phrase_size(std::string_view text) {
   for (size_t i = 0; i < text.size(); ++i) {
     const auto byte = static_cast<uint8_t>(text[i]);
     if ((kByteRoles[byte].is & ends_before) != 0) return i;
-    if ((byte & 0xC0) != 0x80) ends_before = kByteRoles[byte].ends_before;
+    if (starts_character(text[i])) ends_before = kByteRoles[byte].ends_before;
   }
   return text.size();
 }
@@ -182,11 +165,11 @@ void PreTokenizer::read_step(const JsonInput& step) {
     if (step["add_prefix_space"].flag(true)) add(with_first_space);
     if (step["use_regex"].flag(true)) add_usual(gpt2_words());
   } else if (type == "Digits") {
-    add(Digits{step["individual_digits"].flag()});
+    add(digit_split(step["individual_digits"].flag()));
   } else if (type == "Metaspace") {
-    add(Metaspace{step});
+    add(marking_spaces(step));
   } else if (type == "WhitespaceSplit" || type == "BertPreTokenizer") {
-    add(WhitespaceSplit{.isolates_punctuation = type == "BertPreTokenizer"});
+    add(whitespace_split(type == "BertPreTokenizer"));
   } else if (type == "Split") {
     if (step["behavior"].text() != "Isolated") {
       step["behavior"].reject("but only Isolated is supported");

@@ -3,8 +3,8 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -19,7 +19,7 @@
 #include "src/tokenizer/post_processor.h"
 #include "src/tokenizer/pre_tokenizer.h"
 #include "src/tokenizer/segmenter.h"
-#include "src/tokenizer/word_cache.h"
+#include "src/tokenizer/text_table.h"
 
 namespace hs {
 
@@ -44,6 +44,27 @@ struct BpeModel {
 
 /// SentencePiece's spelling of a space.
 inline constexpr std::string_view kSpaceMark = "\u2581";
+
+/// The ids of short words that were encoded before, as most words of a text were.
+using WordCache = TextTable<int32_t>;
+
+/// Keeps a cache from one text to the next. A thread that finds it lent out gets a new one.
+class SpareWordCache {
+ public:
+  std::unique_ptr<WordCache> borrow() {
+    const std::scoped_lock lock{mutex_};
+    return idle_ ? std::move(idle_) : std::make_unique<WordCache>();
+  }
+
+  void give_back(std::unique_ptr<WordCache> cache) {
+    const std::scoped_lock lock{mutex_};
+    idle_ = std::move(cache);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unique_ptr<WordCache> idle_;
+};
 
 /// What a tokenizer.json and the files beside it say.
 struct TokenizerRules {
@@ -104,8 +125,5 @@ using MergedBytes = std::pair<std::string, std::string>;
 inline constexpr std::string_view kEndOfTextName = "<|endoftext|>";
 
 std::string byte_tokenizer_json();
-/// GPT-2's kind: the bytes, a token for each merge, and `kEndOfTextName`.
-std::string byte_level_bpe_json(const std::vector<MergedBytes>& merges);
-std::string character_tokenizer_json(const std::set<char32_t>& alphabet);
 
 }  // namespace hs

@@ -42,51 +42,21 @@ class Trie {
   Ids ids_{kNoToken};                            // by node
 };
 
-class WordPiece {
- public:
-  WordPiece(const JsonInput& model, const TokenIds& ids, int32_t unk)
-      : most_characters_(model["max_input_chars_per_word"].integer()), unk_(unk) {
-    const std::string& mark = model["continuing_subword_prefix"].text();
-    for (const auto& [token, id] : ids) {
-      starts_.add(token, id);
-      if (token.starts_with(mark)) continuations_.add(token.substr(mark.size()), id);
-    }
+/// Appends the longest token that fits, again and again. False if it meets a gap.
+bool append_pieces(std::string_view word, const Trie& starts, const Trie& continuations, Ids& out) {
+  for (const Trie* tokens = &starts; !word.empty(); tokens = &continuations) {
+    size_t longest = 0;
+    int32_t piece = 0;
+    tokens->for_each_prefix(word, [&](size_t size, int32_t id) {
+      longest = size;
+      piece = id;
+    });
+    if (longest == 0) return false;
+    out.push_back(piece);
+    word.remove_prefix(longest);
   }
-
-  void operator()(std::string_view word, Ids& out) const {
-    const size_t first = out.size();
-    if (is_short_enough(word) && append_pieces(word, out)) return;
-    out.resize(first);
-    out.push_back(unk_);
-  }
-
- private:
-  bool is_short_enough(std::string_view word) const {
-    int64_t characters = 0;
-    for_each_character(word, [&](char32_t /*code*/, size_t /*offset*/) { ++characters; });
-    return characters <= most_characters_;
-  }
-
-  bool append_pieces(std::string_view word, Ids& out) const {
-    for (const Trie* tokens = &starts_; !word.empty(); tokens = &continuations_) {
-      size_t longest = 0;
-      int32_t piece = 0;
-      tokens->for_each_prefix(word, [&](size_t size, int32_t id) {
-        longest = size;
-        piece = id;
-      });
-      if (longest == 0) return false;
-      out.push_back(piece);
-      word.remove_prefix(longest);
-    }
-    return true;
-  }
-
-  Trie starts_;
-  Trie continuations_;  // without their mark
-  int64_t most_characters_;
-  int32_t unk_;
-};
+  return true;
+}
 
 class Unigram {
  public:
@@ -143,7 +113,22 @@ class Unigram {
 }  // namespace
 
 Segmenter word_piece(const JsonInput& model, const TokenIds& ids, int32_t unk) {
-  return WordPiece{model, ids, unk};
+  const int64_t most_characters = model["max_input_chars_per_word"].integer();
+  const std::string& mark = model["continuing_subword_prefix"].text();
+  Trie starts;
+  Trie continuations;  // without their mark
+  for (const auto& [token, id] : ids) {
+    starts.add(token, id);
+    if (token.starts_with(mark)) continuations.add(token.substr(mark.size()), id);
+  }
+  return [=, starts = std::move(starts), continuations = std::move(continuations)](
+             std::string_view word, Ids& out) {
+    const size_t first = out.size();
+    const bool is_short = count_characters(word) <= most_characters;
+    if (is_short && append_pieces(word, starts, continuations, out)) return;
+    out.resize(first);
+    out.push_back(unk);
+  };
 }
 
 Segmenter unigram(const TokenIds& ids, std::vector<double> scores, int32_t unk) {

@@ -36,10 +36,8 @@ inline const std::string& short_text(const JsonInput& value) {
 }
 
 inline const std::string& one_character(const JsonInput& value) {
-  const std::string& text = value.text();
-  if (text.empty() || first_unit(text).size != text.size())
-    value.reject("but must be one character");
-  return text;
+  if (count_characters(value.text()) != 1) value.reject("but must be one character");
+  return value.text();
 }
 
 /// Of a Metaspace step: "always", "first" or "never". Older files say `add_prefix_space`.
@@ -51,11 +49,6 @@ inline std::string prepend_scheme(const JsonInput& step) {
     scheme.reject("but must be always, first or never");
   }
   return scheme.text();
-}
-
-/// The most that replacements may make of a text of this size.
-inline size_t most_bytes_from(size_t size) {
-  return limits::kNormalizerGrowth * size + limits::kTokenBytes;
 }
 
 }  // namespace hs

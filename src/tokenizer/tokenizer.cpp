@@ -4,10 +4,7 @@
 
 #include "src/base/limits.h"
 #include "src/base/require.h"
-#include "src/base/utf8.h"
 #include "src/formats/text_file.h"
-#include "src/tokenizer/bpe_trainer.h"
-#include "src/tokenizer/classes.h"
 #include "src/tokenizer/encoder.h"
 #include "src/tokenizer/rules.h"
 
@@ -30,34 +27,9 @@ void check_id(int32_t id, int64_t vocab_size) {
 Tokenizer::Tokenizer(TokenizerRules rules)
     : rules_(std::make_shared<const TokenizerRules>(std::move(rules))) {}
 
-Tokenizer Tokenizer::bytes() { return Tokenizer{parse_tokenizer(byte_tokenizer_json(), "byte")}; }
-
-Tokenizer Tokenizer::characters(std::string_view alphabet) {
-  std::set<char32_t> codes;
-  for_each_character(alphabet, [&](char32_t code, size_t /*offset*/) { codes.insert(code); });
-  return Tokenizer{parse_tokenizer(character_tokenizer_json(codes), "char")};
-}
-
 Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
   if (path.filename() == kTokenizerJson) return from_folder(path.parent_path());
   return Tokenizer{parse_tokenizer(read_document(path, limits::kTokenizerBytes), path)};
-}
-
-Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
-  Companions companions = read_companions(folder);
-  std::string json = build_as_class(companions);
-  return Tokenizer{
-      parse_tokenizer(std::move(json), folder / kTokenizerJson, std::move(companions))};
-}
-
-bool Tokenizer::is_in_folder(const std::filesystem::path& folder) { return has_tokenizer(folder); }
-
-Tokenizer Tokenizer::train_bpe(int64_t vocab_size, const ReadTexts& read) {
-  std::string json = byte_level_bpe_json(learn_merges(vocab_size, read));
-  require(std::ssize(json) <= limits::kTokenizerBytes, "BPE", "a tokenizer.json of these ",
-          vocab_size, " tokens would be over ", limits::kTokenizerBytes >> 20,
-          " MiB, the limit; ask for fewer");
-  return Tokenizer{parse_tokenizer(std::move(json), "BPE")};
 }
 
 void Tokenizer::save(const std::filesystem::path& path) const {
@@ -115,7 +87,7 @@ EncodedInput Tokenizer::encode_input(std::string_view text, std::optional<std::s
   const Ids second = pair ? encode_plain(*pair) : Ids{};
   return rules_->post_processor.apply(encode_plain(text),
                                       pair ? std::optional{std::span{second}} : std::nullopt,
-                                      {max_length, rules_->truncates_start});
+                                      max_length, rules_->truncates_start);
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {

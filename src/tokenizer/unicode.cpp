@@ -54,32 +54,6 @@ size_t first_run_size(std::string_view text) {
   return text.size();
 }
 
-class Graphemes {
- public:
-  Graphemes()
-      : breaks_(icu::BreakIterator::createCharacterInstance(icu::Locale::getRoot(), status_)) {
-    check(status_);
-  }
-
-  void cut(std::string_view text, const std::function<void(std::string_view)>& take) {
-    require(text.size() <= INT32_MAX, "Tokenizer",
-            "a run of text outside ASCII is over 2 GiB, the limit");
-    const icu::LocalUTextPointer utf8{
-        utext_openUTF8(nullptr, text.data(), static_cast<int64_t>(text.size()), &status_)};
-    breaks_->setText(utf8.getAlias(), status_);
-    check(status_);
-    for (int32_t begin = 0; begin < std::ssize(text);) {
-      const int32_t end = breaks_->next();
-      take(text.substr(begin, end - begin));
-      begin = end;
-    }
-  }
-
- private:
-  UErrorCode status_ = U_ZERO_ERROR;
-  std::unique_ptr<icu::BreakIterator> breaks_;
-};
-
 }  // namespace
 
 std::optional<std::string> in_normal_form(std::string_view text, NormalForm form) {
@@ -122,25 +96,7 @@ bool is_punctuation(char32_t code) {
   return has(set, code);
 }
 
-Utf8Unit last_unit(std::string_view text) {
-  size_t begin = text.size() - 1;
-  while (begin > 0 && (static_cast<uint8_t>(text[begin]) & 0xC0) == 0x80) --begin;
-  return first_unit(text.substr(begin));
-}
-
 bool is_white_space(char32_t code) { return u_isUWhiteSpace(static_cast<UChar32>(code)) != 0; }
-
-std::string_view without_first_spaces(std::string_view text) {
-  while (!text.empty() && is_white_space(first_unit(text).code))
-    text.remove_prefix(first_unit(text).size);
-  return text;
-}
-
-std::string_view without_last_spaces(std::string_view text) {
-  while (!text.empty() && is_white_space(last_unit(text).code))
-    text.remove_suffix(last_unit(text).size);
-  return text;
-}
 
 std::string lower_case_of(char32_t code) {
   if (code == U'\u0130') return "i\u0307";  // the only one that becomes two
@@ -148,15 +104,27 @@ std::string lower_case_of(char32_t code) {
 }
 
 void for_each_grapheme(std::string_view text, const std::function<void(std::string_view)>& take) {
-  std::optional<Graphemes> graphemes;  // most English needs none
+  std::unique_ptr<icu::BreakIterator> breaks;  // most English needs none
+  UErrorCode status = U_ZERO_ERROR;
   while (!text.empty()) {
     const std::string_view run = text.substr(0, first_run_size(text));
+    text.remove_prefix(run.size());
     if (run.size() == 1) {
       take(run);
-    } else {
-      (graphemes ? *graphemes : graphemes.emplace()).cut(run, take);
+      continue;
     }
-    text.remove_prefix(run.size());
+    require(run.size() <= INT32_MAX, "Tokenizer",
+            "a run of text outside ASCII is over 2 GiB, the limit");
+    if (!breaks)
+      breaks.reset(icu::BreakIterator::createCharacterInstance(icu::Locale::getRoot(), status));
+    const icu::LocalUTextPointer utf8{
+        utext_openUTF8(nullptr, run.data(), std::ssize(run), &status)};
+    check(status);
+    breaks->setText(utf8.getAlias(), status);
+    check(status);
+    for (int32_t begin = 0; begin < std::ssize(run); begin = breaks->current()) {
+      take(run.substr(begin, breaks->next() - begin));
+    }
   }
 }
 

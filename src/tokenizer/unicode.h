@@ -20,12 +20,7 @@ bool is_control(char32_t code);  // or for formatting or private use
 bool is_nonspacing_mark(char32_t code);
 bool is_punctuation(char32_t code);  // or any symbol of ASCII
 
-/// What a text that is not empty ends with.
-Utf8Unit last_unit(std::string_view text);
-
 bool is_white_space(char32_t code);
-std::string_view without_first_spaces(std::string_view text);
-std::string_view without_last_spaces(std::string_view text);
 
 /// Of the character alone, so that a final sigma is like any other.
 std::string lower_case_of(char32_t code);
