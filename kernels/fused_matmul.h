@@ -12,6 +12,9 @@
 
 namespace hs::kernels {
 
+/// Forward multiplies by the weight's transpose, and backward by the weight.
+enum class Pass : uint8_t { forward, backward };
+
 /// The thin factors of LoRA adapters, in a half type. `a` is [m, rank]. `b` is [n, rank] in a
 /// forward pass, and [rank, n] in a backward pass.
 struct LowRankUpdate {
@@ -39,26 +42,18 @@ struct HiddenActivation {
   HS_HOST_DEVICE bool is_masked() const { return dropout > 0 || scale != 1; }
 };
 
-/// An MLP's first layer and its activation.
+/// Forward, an MLP's first layer and its activation. Backward, the gradient of the second layer's
+/// input times the activation's derivative, which after a gate makes c twice as wide.
 struct ActivatedLinear {
   AdaptedMatmul product;
   HiddenActivation activation;
+  Pass pass = Pass::forward;
   bool is_training = false;
-  /// For backward, in training. A plain activation saves its derivative, and a gated one its gate
-  /// and its value. Only fp16 needs the value: bf16 has the range to divide c by f(gate) instead.
+  /// From forward for backward: a plain activation's derivative, or the gate and the value. In bf16
+  /// backward is given the result in place of the value, since it has the range to divide that.
   void* saved[2]{};
   /// If this has a scale, the result goes here and not to c. That takes FP8 factors, no update and
   /// no mask. It saves the derivatives by each part, in e4m3, in the back end's own order.
-  Fp8Output rounded{};
-};
-
-/// The gradient of the second layer's input, and from that the gradient of the first layer's
-/// product. After a gate, c is therefore twice as wide as the product.
-struct ActivatedLinearBackward {
-  AdaptedMatmul product;
-  HiddenActivation activation;
-  /// What forward saved, with its result in place of a value that it did not.
-  const void* saved[2]{};
   Fp8Output rounded{};
 };
 
@@ -83,11 +78,6 @@ struct LinearLoss {
   BadIndex* bad_target;
 };
 
-/// A linear layer on one row, as in generation. It takes as long as reading the weight does.
-struct MatrixVector {
-  Matmul product;
-};
-
 /// A linear layer's gradients, in fp32: c = a' b, and the sums of a's columns.
 struct LayerGradients {
   Matmul product;
@@ -110,13 +100,13 @@ struct GroupedGemmKernel {
 };
 
 namespace cuda {
-extern const Kernel<MatrixVector> kMatrixVector;
+// These take one row, as in generation, in as long as reading the weight takes.
+extern const Kernel<Matmul> kMatrixVector;
 extern const Kernel<ActivatedLinear> kGatedMatrixVector;
 }  // namespace cuda
 
 namespace hopper {
 extern const Kernel<ActivatedLinear> kActivatedLinear;
-extern const Kernel<ActivatedLinearBackward> kActivatedLinearBackward;
 extern const Kernel<QkvLinear> kQkvLinear;
 extern const Kernel<LinearLoss> kLinearLoss;
 extern const GroupedGemmKernel kGroupedGemm;
@@ -125,21 +115,16 @@ extern const GroupedGemmKernel kGroupedGemm;
 inline auto kernels_for(const ActivatedLinear& /*args*/) {
   return std::array{&cuda::kGatedMatrixVector, &hopper::kActivatedLinear};
 }
-inline auto kernels_for(const ActivatedLinearBackward& /*args*/) {
-  return std::array{&hopper::kActivatedLinearBackward};
-}
 inline auto kernels_for(const QkvLinear& /*args*/) { return std::array{&hopper::kQkvLinear}; }
 inline auto kernels_for(const LinearLoss& /*args*/) { return std::array{&hopper::kLinearLoss}; }
-inline auto kernels_for(const MatrixVector& /*args*/) { return std::array{&cuda::kMatrixVector}; }
+inline auto kernels_for(const Matmul& /*args*/) { return std::array{&cuda::kMatrixVector}; }
 inline auto kernels_for(const LayerGradients& /*args*/) {
   return std::array{&hopper::kGroupedGemm};
 }
 
 // The CPU has only the forms that round to FP8, since those change the result.
 int64_t workspace_bytes(const Cpu&, const ActivatedLinear&);
-int64_t workspace_bytes(const Cpu&, const ActivatedLinearBackward&);
 void run(const Cpu&, const ActivatedLinear&);
-void run(const Cpu&, const ActivatedLinearBackward&);
 
 /// Of one part's derivatives for a `rounded` result. The CPU stores them as bf16, and a GPU in
 /// whole tiles with a byte of scale for every 32.
@@ -151,10 +136,8 @@ constexpr int64_t derivative_bytes(const Cuda& /*cuda*/, int64_t rows, int64_t c
 }
 
 inline Description describe(const ActivatedLinear& args) { return describe(args.product); }
-inline Description describe(const ActivatedLinearBackward& args) { return describe(args.product); }
 inline Description describe(const QkvLinear& args) { return describe(args.product); }
 inline Description describe(const LinearLoss& args) { return describe(args.product); }
-inline Description describe(const MatrixVector& args) { return describe(args.product); }
 
 inline Description describe(const AdaptedMatmul& args) {
   Description description = describe(static_cast<const Matmul&>(args));

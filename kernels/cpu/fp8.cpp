@@ -169,6 +169,43 @@ void round_derivatives(const Cpu& cpu, float* derivatives, int64_t size) {
 
 int64_t elements_of(const Fp8Output& y) { return int64_t{y.rows} * y.columns; }
 
+void activate(const Cpu& cpu, const ActivatedLinear& args) {
+  const bool is_gated = args.activation.is_gated;
+  const Nonlinearity f = args.activation.f;
+  const GateFunction gate = args.activation.gate;
+  const int64_t rows = args.rounded.rows;
+  const int64_t width = args.rounded.columns;
+  Cpu rest = cpu;
+  const Input product{widened_product(rest, args.product)};
+  const Output hidden = take(rest, rows * width, DType::fp32);
+  is_gated ? run(cpu, GluForward{gate, product, hidden, rows, width})
+           : run(cpu, Activate{f, product, {}, hidden, rows * width});
+  run(cpu, CastToFp8{as_input(hidden), args.rounded});
+  if (!args.saved[0]) return;
+
+  const int64_t size = rows * width * args.activation.parts();
+  const Output derivatives = take(rest, size, DType::fp32);
+  run(cpu, Fill{hidden, rows * width, 1});
+  is_gated ? run(cpu, GluBackward{gate, product, as_input(hidden), derivatives, rows, width})
+           : run(cpu, Activate{f, product, as_input(hidden), derivatives, size});
+  round_derivatives(cpu, static_cast<float*>(derivatives.data), size);
+  run(cpu, Convert{as_input(derivatives), {args.saved[0], DType::bf16}, size});
+}
+
+void differentiate(const Cpu& cpu, const ActivatedLinear& args) {
+  const int parts = args.activation.parts();
+  const int64_t width = args.rounded.columns / parts;
+  Cpu rest = cpu;
+  const float* product = widened_product(rest, args.product);
+  auto* gradient = static_cast<float*>(take(rest, elements_of(args.rounded), DType::fp32).data);
+  parallel_for(cpu, int64_t{args.rounded.rows} * parts, width, [&](int64_t part) {
+    float* values = gradient + part * width;
+    widen({args.saved[0], DType::bf16}, part * width, width, values);
+    cpu::multiply(width, product + part / parts * width, values);
+  });
+  run(cpu, CastToFp8{{gradient}, args.rounded});
+}
+
 }  // namespace
 
 void run(const Cpu& cpu, const CastToFp8& args) {
@@ -194,50 +231,13 @@ void cpu::fp8::multiply(const Cpu& cpu, const Matmul& product) {
 }
 
 int64_t workspace_bytes(const Cpu& cpu, const ActivatedLinear& args) {
-  const int64_t hidden = bytes_taken(elements_of(args.rounded), DType::fp32);
-  return fp8::scratch_bytes(cpu, args.product) + (1 + args.activation.parts()) * hidden;
+  const int64_t results = args.pass == Pass::forward ? 1 + args.activation.parts() : 1;
+  return fp8::scratch_bytes(cpu, args.product) +
+         results * bytes_taken(elements_of(args.rounded), DType::fp32);
 }
 
 void run(const Cpu& cpu, const ActivatedLinear& args) {
-  const bool is_gated = args.activation.is_gated;
-  const Nonlinearity f = args.activation.f;
-  const GateFunction gate = args.activation.gate;
-  const int64_t rows = args.rounded.rows;
-  const int64_t width = args.rounded.columns;
-  Cpu rest = cpu;
-  const Input product{widened_product(rest, args.product)};
-  const Output hidden = take(rest, rows * width, DType::fp32);
-  is_gated ? run(cpu, GluForward{gate, product, hidden, rows, width})
-           : run(cpu, Activate{f, product, {}, hidden, rows * width});
-  run(cpu, CastToFp8{as_input(hidden), args.rounded});
-  if (!args.saved[0]) return;
-
-  const int64_t size = rows * width * args.activation.parts();
-  const Output derivatives = take(rest, size, DType::fp32);
-  run(cpu, Fill{hidden, rows * width, 1});
-  is_gated ? run(cpu, GluBackward{gate, product, as_input(hidden), derivatives, rows, width})
-           : run(cpu, Activate{f, product, as_input(hidden), derivatives, size});
-  round_derivatives(cpu, static_cast<float*>(derivatives.data), size);
-  run(cpu, Convert{as_input(derivatives), {args.saved[0], DType::bf16}, size});
-}
-
-int64_t workspace_bytes(const Cpu& cpu, const ActivatedLinearBackward& args) {
-  return fp8::scratch_bytes(cpu, args.product) +
-         bytes_taken(elements_of(args.rounded), DType::fp32);
-}
-
-void run(const Cpu& cpu, const ActivatedLinearBackward& args) {
-  const int parts = args.activation.parts();
-  const int64_t width = args.rounded.columns / parts;
-  Cpu rest = cpu;
-  const float* product = widened_product(rest, args.product);
-  auto* gradient = static_cast<float*>(take(rest, elements_of(args.rounded), DType::fp32).data);
-  parallel_for(cpu, int64_t{args.rounded.rows} * parts, width, [&](int64_t part) {
-    float* values = gradient + part * width;
-    widen({args.saved[0], DType::bf16}, part * width, width, values);
-    cpu::multiply(width, product + part / parts * width, values);
-  });
-  run(cpu, CastToFp8{{gradient}, args.rounded});
+  args.pass == Pass::forward ? activate(cpu, args) : differentiate(cpu, args);
 }
 
 }  // namespace hs::kernels

@@ -73,8 +73,8 @@ bool is_one_row(const Matmul& product) {
          are_whole_packs_of(product.a.dtype, s.k, {product.a, product.b});
 }
 
-Refusal plain_refusal(const Cuda& /*cuda*/, const MatrixVector& args) {
-  return is_one_row(args.product) ? Refusal{} : "";
+Refusal plain_refusal(const Cuda& /*cuda*/, const Matmul& product) {
+  return is_one_row(product) ? Refusal{} : "";
 }
 
 Refusal gated_refusal(const Cuda& /*cuda*/, const ActivatedLinear& args) {
@@ -90,9 +90,7 @@ void start_rows(const Cuda& cuda, const Matmul& product, GateFunction gate) {
         product, gate);
 }
 
-void run_plain(const Cuda& cuda, const MatrixVector& args) {
-  start_rows<1>(cuda, args.product, {});
-}
+void run_plain(const Cuda& cuda, const Matmul& product) { start_rows<1>(cuda, product, {}); }
 
 void run_gated(const Cuda& cuda, const ActivatedLinear& args) {
   start_rows<2>(cuda, args.product, args.activation.gate);
@@ -102,7 +100,7 @@ constexpr const char* kName = "a warp for each result";
 
 }  // namespace
 
-const Kernel<MatrixVector> cuda::kMatrixVector{kName, Generation::any, plain_refusal, {run_plain}};
+const Kernel<Matmul> cuda::kMatrixVector{kName, Generation::any, plain_refusal, {run_plain}};
 const Kernel<ActivatedLinear> cuda::kGatedMatrixVector{
     kName, Generation::any, gated_refusal, {run_gated}};
 

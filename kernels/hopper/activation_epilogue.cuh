@@ -20,9 +20,7 @@ __device__ inline Pack mask_of(const HiddenActivation& activation, const TilePac
 
 /// The sums are rounded to the half type first, as they would be between two ops.
 template <DType Type, class F>
-struct Activate : Stateless {
-  using Stateless::Stateless;
-
+struct Activate {
   __device__ static void apply(const Accumulator& sums, const ActivatedLinear& args,
                                const OutputTile& tile) {
 #pragma unroll
@@ -75,12 +73,12 @@ __device__ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
 template <DType Type>
 class ActivateBackward {
  public:
-  __device__ ActivateBackward(const ActivatedLinearBackward& args, const OutputTile& tile) {
+  __device__ ActivateBackward(const ActivatedLinear& args, const OutputTile& tile) {
     fetch(args, tile, 0);
     prefetch_tile(args.saved[0], tile);
   }
 
-  __device__ void apply(const Accumulator& sums, const ActivatedLinearBackward& args,
+  __device__ void apply(const Accumulator& sums, const ActivatedLinear& args,
                         const OutputTile& tile) {
     fetch(args, tile, 1);
 #pragma unroll
@@ -99,7 +97,7 @@ class ActivateBackward {
   }
 
  private:
-  __device__ void fetch(const ActivatedLinearBackward& args, const OutputTile& tile, int across) {
+  __device__ void fetch(const ActivatedLinear& args, const OutputTile& tile, int across) {
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
       derivatives_[across][i] = TilePacks{tile, across}.fetch(args.saved[0], i);
@@ -111,9 +109,7 @@ class ActivateBackward {
 
 /// A tile is 64 gates and their 64 values, so a thread holds both of a pair.
 template <DType Type, bool IsMasked>
-struct Gate : Stateless {
-  using Stateless::Stateless;
-
+struct Gate {
   __device__ static void apply(Accumulator& sums, const ActivatedLinear& args,
                                const OutputTile& tile) {
     constexpr int kValues = kTile / 2;
@@ -148,12 +144,12 @@ struct Gate : Stateless {
 template <DType Type, bool IsMasked>
 class GateBackward {
  public:
-  __device__ GateBackward(const ActivatedLinearBackward& args, const OutputTile& tile) {
+  __device__ GateBackward(const ActivatedLinear& args, const OutputTile& tile) {
     prefetch_tile(args.saved[0], tile);
     prefetch_tile(args.saved[1], tile);
   }
 
-  __device__ void apply(const Accumulator& sums, const ActivatedLinearBackward& args,
+  __device__ void apply(const Accumulator& sums, const ActivatedLinear& args,
                         const OutputTile& tile) {
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) fetch(args, tile, i);
@@ -165,7 +161,7 @@ class GateBackward {
   static constexpr int kAhead = IsMasked ? 1 : 2;
 
   template <class F>
-  __device__ void apply_with(F f, const Accumulator& sums, const ActivatedLinearBackward& args,
+  __device__ void apply_with(F f, const Accumulator& sums, const ActivatedLinear& args,
                              const OutputTile& tile) {
     const int width = tile.columns_of_result();
 #pragma unroll
@@ -193,7 +189,7 @@ class GateBackward {
     }
   }
 
-  __device__ void fetch(const ActivatedLinearBackward& args, const OutputTile& tile, int pack) {
+  __device__ void fetch(const ActivatedLinear& args, const OutputTile& tile, int pack) {
     const TilePacks place{tile, pack / kPacks};
     gates_[pack % kAhead] = place.fetch(args.saved[0], pack % kPacks);
     others_[pack % kAhead] = place.fetch(args.saved[1], pack % kPacks);

@@ -79,17 +79,9 @@ __device__ inline int column_of_lane(const OutputTile& tile, int across) {
          2 * static_cast<int>(threadIdx.x % cuda::kWarp);
 }
 
-/// The base of a part that prefetches nothing.
-struct Stateless {
-  template <class Args>
-  __device__ Stateless(const Args& /*args*/, const OutputTile& /*tile*/) {}
-};
-
 /// Applies the scales of FP8 factors.
 template <auto Type>
-struct Scale : Stateless {
-  using Stateless::Stateless;
-
+struct Scale {
   template <class Args>
   __device__ static void apply(Accumulator& sums, const Args& /*args*/, const OutputTile& tile) {
     if constexpr (kIsFp8<Type>) cuda::scale(sums, tile.scale);
@@ -127,9 +119,7 @@ class Bias {
 
 /// Rounds the sums into the product's `c`.
 template <DType Type>
-struct Store : Stateless {
-  using Stateless::Stateless;
-
+struct Store {
   template <class Args>
   __device__ static void apply(const Accumulator& sums, const Args& args, const OutputTile& tile) {
 #pragma unroll

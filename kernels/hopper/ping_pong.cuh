@@ -3,9 +3,9 @@
 // hides the epilogue's waits for memory, but its instructions still slow the tensor cores, so each
 // one counts.
 //
-// An epilogue is a list of parts, which work on a warpgroup's 64 rows in turn. Each is constructed
-// from (args, tile) before the mainloop, so that it can prefetch, and its `apply(sums, args, tile)`
-// comes after it.
+// An epilogue is a list of parts, which work on a warpgroup's 64 rows in turn. One with members is
+// constructed from (args, tile) before the mainloop, so that it can prefetch, and its `apply(sums,
+// args, tile)` comes after it.
 #pragma once
 
 #include <algorithm>
@@ -24,9 +24,6 @@ inline constexpr int kMathWarpgroups = kConsumers * kConsumerWarpgroups;
 inline constexpr int kPingPongThreads = (kMathWarpgroups + 1) * kWarpgroup;
 
 using Accumulator = Fragment<kBlockColumns>;
-
-/// Forward multiplies by the weight's transpose, and backward by the weight.
-enum class Pass : uint8_t { forward, backward };
 
 // A kernel's `Type` is its factors' half type, or the Fp8Format of the first.
 template <auto Type>
@@ -105,11 +102,18 @@ struct OutputTile {
   float scale;
 };
 
+/// A part that prefetches nothing needs no constructor.
+template <class Part, class Args>
+__device__ Part make_part(const Args& args, const OutputTile& tile) {
+  if constexpr (std::is_empty_v<Part>) {
+    return {};
+  } else {
+    return {args, tile};
+  }
+}
+
 template <class... Parts>
 struct Epilogue : Parts... {
-  template <class Args>
-  __device__ Epilogue(const Args& args, const OutputTile& tile) : Parts(args, tile)... {}
-
   template <class Args>
   __device__ __forceinline__ void apply(Accumulator& sums, const Args& args,
                                         const OutputTile& tile) {
@@ -175,7 +179,7 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
          index += kConsumers * clusters) {
       const Corner corner = corner_of(index);
       OutputTile tile{p, {corner.row + down * kTile, corner.column}, shared.scratch[group]};
-      Epilogue<Parts...> epilogue{args, tile};
+      Epilogue<Parts...> epilogue{make_part<Parts>(args, tile)...};
       tile.scale = kIsFp8<Type> ? *p.scales.a * *p.scales.b : 1;
       Accumulator sums{};
       if (index != first) wait_for_tensor_cores(consumer);

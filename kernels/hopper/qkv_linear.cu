@@ -68,9 +68,7 @@ class HeadNorm {
   float odd_weights_[2];
 };
 
-struct Rope : Stateless {
-  using Stateless::Stateless;
-
+struct Rope {
   __device__ static void apply(Accumulator& sums, const QkvLinear& args, const OutputTile& tile) {
     const int columns = static_cast<int>(args.shape.qk_width()) - tile.corner.column;
     if (columns <= 0 || !args.transform.rotates()) return;

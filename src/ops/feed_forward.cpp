@@ -24,15 +24,6 @@ kernels::HiddenActivation for_kernels(const Context& context, const FeedForwardO
           modes_of(context).dropout ? options.dropout : 0, options.hidden_scale};
 }
 
-/// The CPU has no table of kernels.
-template <class Args>
-void launch_activated(const Context& context, const Args& args) {
-  if (!context.device().is_cuda()) return state_of(context).executor.launch_on_cpu(args);
-  const auto [kernel, reason] = choose_kernel(context, args);
-  if (!kernel) throw Error{"feed_forward: this GPU has no kernel for the layer: " + reason};
-  launch(context, kernel->launcher, args);
-}
-
 class FusedMlp {
  public:
   /// With `rounds_hidden`, the hidden values and their gradient exist only in FP8.
@@ -50,16 +41,17 @@ class FusedMlp {
 
   /// Nothing if the kernels take it. The reason is empty where they would be no faster.
   kernels::Refusal refusal(const Tensor& x) const {
+    using enum kernels::Pass;
     if (rounds_hidden_ && context_.kernels().matmul == KernelChoice::fused) return {};
     if (rounds_hidden_) return std::string{state_of(context_).why_reference};
     const auto first = choose_matmul_kernel(
-        context_, kernels::ActivatedLinear{up_.forward_shape(x), activation_, trains_up_});
+        context_, kernels::ActivatedLinear{up_.forward_shape(x), activation_, forward, trains_up_});
     if (!first.kernel) return first.reason;
     for (const LinearOp* layer : {&up_, &down_}) {
       if (!layer->why_no_epilogue().empty()) return std::string{layer->why_no_epilogue()};
     }
     const auto second = choose_matmul_kernel(
-        context_, kernels::ActivatedLinearBackward{down_.backward_shape(x), activation_});
+        context_, kernels::ActivatedLinear{down_.backward_shape(x), activation_, backward, true});
     return second.kernel || !trains_up_ ? kernels::Refusal{} : second.reason;
   }
 
@@ -79,64 +71,63 @@ class FusedMlp {
   }
 
  private:
-  kernels::HiddenActivation activation() const {
-    kernels::HiddenActivation with_key = activation_;
-    if (draw_) with_key.dropout_key = draw_->key();
-    return with_key;
-  }
-
   Tensor allocate(Shape shape) const {
     return room_until_backward(up_.weight().values, std::move(shape), dtype_);
   }
 
+  /// Launches a product with its epilogue, and returns the result as the next products read it.
+  /// That goes through `halves`, unless the kernel rounds it to FP8 itself.
+  Matrix activated(kernels::Pass pass, const Product& product, const Tensor& halves,
+                   Rounding rounding, Forms forms) const {
+    const int64_t columns = pass == kernels::Pass::forward ? width_ : activation_.parts() * width_;
+    const Matrix rounded =
+        rounds_hidden_ ? Matrix::allocate(context_, rows_, columns, rounding, forms) : Matrix{};
+    kernels::ActivatedLinear args{product.into(out(halves)),
+                                  activation_,
+                                  pass,
+                                  trains_up_,
+                                  {address_of(saved_[0]), address_of(saved_[1])},
+                                  rounded.output()};
+    if (draw_) args.activation.dropout_key = draw_->key();
+    if (const auto* kernel = choose_kernel(context_, args).kernel) {
+      launch(context_, kernel->launcher, args);
+    } else {
+      require(!context_.device().is_cuda(), kFeedForward, "this GPU has no kernel for the layer");
+      state_of(context_).executor.launch_on_cpu(args);
+    }
+    return rounds_hidden_ ? rounded : Matrix::of(halves, rounding, forms);
+  }
+
   Matrix hidden_of(const Tensor& x) {
     const Product product = up_.forward(up_.round_input(x));
-    kernels::ActivatedLinear args{product.into({}), activation(), trains_up_};
-    if (rounds_hidden_) {
-      Matrix hidden =
-          Matrix::allocate(context_, rows_, width_, down_.recipe().values, down_.input_forms());
+    const Tensor hidden = rounds_hidden_ ? Tensor{} : allocate({rows_, width_});
+    if (trains_up_ && rounds_hidden_) {
       const int64_t bytes = state_of(context_).executor.with_target(
           [&](const auto& target) { return derivative_bytes(target, rows_, width_); });
-      if (trains_up_) saved_[0] = allocate({activation_.parts(), bytes / size_of(dtype_)});
-      args.saved[0] = address_of(saved_[0]);
-      args.rounded = hidden.output();
-      launch_activated(context_, args);
-      return hidden;
+      saved_[0] = allocate({activation_.parts(), bytes / size_of(dtype_)});
+    } else if (trains_up_) {
+      saved_[0] = allocate(hidden.shape());
+      if (activation_.is_gated)
+        saved_[1] = dtype_ == DType::fp16 ? allocate(hidden.shape()) : hidden;
     }
-    const Tensor hidden = allocate({rows_, width_});
-    if (trains_up_) saved_[0] = allocate({rows_, width_});
-    if (trains_up_ && activation_.is_gated) {
-      saved_[1] = dtype_ == DType::fp16 ? allocate({rows_, width_}) : hidden;
-    }
-    args.product.c = out(hidden);
-    for (const int i : {0, 1}) args.saved[i] = address_of(saved_[i]);
-    launch_activated(context_, args);
-    return down_.round_input(hidden);
+    return activated(kernels::Pass::forward, product, hidden, down_.recipe().values,
+                     down_.input_forms());
   }
 
   /// Returns the gradient of the first layer's product, and frees what only this step needs.
   Matrix through_down(const Backward& node) {
     const LinearOp down = std::move(down_);
-    const std::array<Tensor, 2> saved = std::move(saved_);
     const size_t first = 1 + up_.parameters().size();
-    const Matrix dy = down.round_gradient(node, first, aligned(node.gradient()), trains_up_);
+    const Matrix dy = Matrix::of(aligned(node.gradient()), down.recipe().gradients,
+                                 LinearOp::gradient_forms(node, first, trains_up_));
     const std::optional<Product> product = down.backward(node, first, dy, trains_up_);
     if (!product) return {};
-
-    kernels::ActivatedLinearBackward args{
-        product->into({}), activation(), {address_to_read(saved[0]), address_to_read(saved[1])}};
-    const int64_t columns = activation_.parts() * width_;
-    if (rounds_hidden_) {
-      Matrix gradient = Matrix::allocate(context_, rows_, columns, up_.recipe().gradients,
-                                         LinearOp::gradient_forms(node, 1, node.needs(0)));
-      args.rounded = gradient.output();
-      launch_activated(context_, args);
-      return gradient;
-    }
-    const Tensor gradient = uninitialized(context_, {rows_, columns}, dtype_);
-    args.product.c = out(gradient);
-    launch_activated(context_, args);
-    return up_.round_gradient(node, 1, gradient, node.needs(0));
+    const Shape shape{rows_, activation_.parts() * width_};
+    const Tensor halves = rounds_hidden_ ? Tensor{} : uninitialized(context_, shape, dtype_);
+    Matrix gradient = activated(kernels::Pass::backward, *product, halves, up_.recipe().gradients,
+                                LinearOp::gradient_forms(node, 1, node.needs(0)));
+    saved_ = {};
+    return gradient;
   }
 
   Context context_;

@@ -100,13 +100,6 @@ Forms LinearOp::gradient_forms(const Backward& node, size_t first, bool needs_in
   return {needs_input, node.needs(first + kValues), node.needs(first + kBias)};
 }
 
-Matrix LinearOp::round_gradient(const Backward& node, size_t first, const Tensor& dy,
-                                bool needs_input) const {
-  const Forms forms = gradient_forms(node, first, needs_input);
-  const bool is_read = forms.plain || forms.transposed || forms.column_sums;
-  return is_read ? Matrix::of(dy, recipe_.gradients, forms) : Matrix{dy};
-}
-
 void LinearOp::weight_gradients(const Backward& node, size_t first, const Matrix& dy) const {
   const size_t values = first + kValues;
   const size_t bias = first + kBias;
@@ -148,7 +141,8 @@ Tensor LinearOp::operator()(const Tensor& x, const Epilogue& epilogue) const {
   std::vector<Tensor> inputs = parameters();
   inputs.insert(inputs.begin(), x);
   return record(kLinear.name, inputs, y, [saved](const Backward& node) {
-    const Matrix dy = saved.round_gradient(node, 1, node.gradient(), node.needs(0));
+    const Matrix dy = Matrix::of(node.gradient(), saved.recipe_.gradients,
+                                 gradient_forms(node, 1, node.needs(0)));
     if (const auto dx = saved.backward(node, 1, dy, node.needs(0))) {
       dx->run(gradient_target(node, 0));
     }

@@ -41,8 +41,6 @@ class LinearOp {
   Product forward(const Matrix& x);
 
   static Forms gradient_forms(const Backward& node, size_t first, bool needs_input);
-  Matrix round_gradient(const Backward& node, size_t first, const Tensor& dy,
-                        bool needs_input) const;
   /// Launches the parameters' gradients, and returns the product for the input's if it is needed.
   std::optional<Product> backward(const Backward& node, size_t first, const Matrix& dy,
                                   bool needs_input) const;

@@ -13,10 +13,9 @@ void launch_matmul(const Context& context, const kernels::Matmul& product) {
   const kernels::MatmulShape& s = product.shape;
   const int64_t rows = s.batches * s.m;
   if (rows * s.n == 0) return;
-  const kernels::MatrixVector one_row{product};
-  if (const auto* kernel = choose_matmul_kernel(context, one_row).kernel) {
+  if (const auto* kernel = choose_matmul_kernel(context, product).kernel) {
     state_of(context).log.note("matmul of one row", kernel->name);
-    launch(context, kernel->launcher, one_row);
+    launch(context, kernel->launcher, product);
   } else if (s.k > 0) {
     launch(context, product);
   } else if (product.bias.data) {
@@ -32,6 +31,7 @@ Matrix Matrix::of(const Tensor& x, Rounding rounding, Forms forms, const Tensor&
                   const Tensor& row_factors) {
   const Factor rows{x, leading_size(x), x.dim(-1), rounding};
   if (!is_fp8(rounding)) return {x, rows, rows.transposed()};
+  if (!forms.plain && !forms.transposed && !forms.column_sums) return {x};
   Matrix matrix = allocate(x.context(), rows.rows, rows.depth, rounding, forms, known_scale);
   matrix.source = aligned(x);
   launch(x.context(), kernels::CastToFp8{in(matrix.source), matrix.output(),
