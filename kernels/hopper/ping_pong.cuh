@@ -150,6 +150,27 @@ __device__ __forceinline__ void accumulate(Accumulator& sums, Pipeline& pipeline
   });
 }
 
+/// Sums one tile, and calls `release` once its last products have started.
+template <auto Type, Major Weights, Major Update, class Pipeline, class Release>
+__device__ __forceinline__ void run_mainloop(Accumulator& sums, Pipeline& pipeline,
+                                             OutputTile& tile, int update_depth, int down,
+                                             const Release& release) {
+  const Mainloop& p = tile.mainloop;
+  accumulate<Type, Weights>(sums, pipeline, kIsFp8<Type> ? p.tiles.depth : p.depth, down);
+  // The update is not in FP8, so it needs other instructions, and sums that have been scaled.
+  const bool updates_apart = kIsFp8<Type> && update_depth > 0;
+  if (!updates_apart) release();
+  pipeline.finish(sums);
+  if (updates_apart) {
+    cuda::scale(sums, tile.scale);
+    tile.scale = 1;
+    accumulate<DType::bf16, Update>(sums, pipeline, update_depth, down);
+    release();
+    pipeline.finish(sums);
+  }
+  pipeline.skip(p.depth);
+}
+
 template <auto Type, Pass Which, class Args, class... Parts>
 __global__ void __launch_bounds__(kPingPongThreads, 1)
     ping_pong(const __grid_constant__ Mainloop p, const __grid_constant__ Args args) {
@@ -183,20 +204,9 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
       tile.scale = kIsFp8<Type> ? *p.scales.a * *p.scales.b : 1;
       Accumulator sums{};
       if (index != first) wait_for_tensor_cores(consumer);
-      accumulate<Type, kWeights>(sums, pipeline, kIsFp8<Type> ? p.tiles.depth : p.depth, down);
-      // The update is not in FP8, so it needs other instructions, and sums that have been scaled.
-      const bool updates_apart = kIsFp8<Type> && update_depth > 0;
-      const bool is_last = index + clusters >= p.tiles.count();
-      if (!updates_apart && !is_last) release_tensor_cores(consumer);
-      pipeline.finish(sums);
-      if (updates_apart) {
-        cuda::scale(sums, tile.scale);
-        tile.scale = 1;
-        accumulate<DType::bf16, kHalves>(sums, pipeline, update_depth, down);
-        if (!is_last) release_tensor_cores(consumer);
-        pipeline.finish(sums);
-      }
-      pipeline.skip(p.depth);
+      run_mainloop<Type, kWeights, kHalves>(sums, pipeline, tile, update_depth, down, [&] {
+        if (index + clusters < p.tiles.count()) release_tensor_cores(consumer);
+      });
       epilogue.apply(sums, args, tile);
     }
   } else {

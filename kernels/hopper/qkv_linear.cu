@@ -48,13 +48,13 @@ class HeadNorm {
 #pragma unroll
     for (int first = 0; first < Accumulator::kSize; first += kShare) {
       if (2 * first >= columns) continue;
-      float factors[2]{};
+      float squares[2]{};
 #pragma unroll
-      for (int i = first; i < first + kShare; ++i) factors[sums.side(i)] += sums[i] * sums[i];
-#pragma unroll
-      for (int side = 0; side < 2; ++side) {
-        factors[side] = rsqrtf(cuda::sum_of_row(factors[side]) * (1.0F / HeadSize) + eps);
-      }
+      for (int i = first; i < first + kShare; ++i) squares[sums.side(i)] += sums[i] * sums[i];
+      const auto inverse_rms = [&](float own) {
+        return rsqrtf(cuda::sum_of_row(own) * (1.0F / HeadSize) + eps);
+      };
+      const float factors[2]{inverse_rms(squares[0]), inverse_rms(squares[1])};
 #pragma unroll
       for (int i = first; i < first + kShare; i += 4) {
         const float weights[2]{of_columns(even_weights_, i), of_columns(odd_weights_, i)};

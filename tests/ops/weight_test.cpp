@@ -264,7 +264,7 @@ TEST_P(WeightOp, AnMlpWithDropoutOrAScale) {
     if (one.op != "feed_forward" || !uses_wgmma()) continue;
     EXPECT_TRUE(one.name.starts_with("activation inside") ||
                 one.reason.ends_with("aligned tensors"))
-        << to_string(one);
+        << one.reason;
   }
 }
 
