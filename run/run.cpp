@@ -5,11 +5,9 @@
 #include "halfstep/error.h"
 #include "run/config/doubts.h"
 #include "run/config/stored_config.h"
-#include "run/training/dry_run.h"
 #include "run/training/job.h"
 #include "run/training/new_decay.h"
 #include "run/training/stop_signals.h"
-#include "run/training/trainer.h"
 #include "src/distributed/agreement.h"
 
 namespace hs {

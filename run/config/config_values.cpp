@@ -146,9 +146,7 @@ Codec<std::vector<T>> list_of(const Codec<T>& item, std::string expected) {
 }  // namespace
 
 std::string word(const YAML::Node& node) {
-  std::string text = node.IsScalar() ? node.Scalar() : "";
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
+  return node.IsScalar() ? in_lower_case(node.Scalar()) : "";
 }
 
 Codec<int64_t> integer(int64_t least, int64_t most) {

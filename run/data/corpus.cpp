@@ -6,7 +6,6 @@
 #include "halfstep/ops.h"
 #include "kernels/kernel.h"
 #include "run/config/doubts.h"
-#include "run/data/synthetic.h"
 #include "src/base/require.h"
 #include "src/data/text_encoding.h"
 #include "src/data/token_epochs.h"
@@ -39,111 +38,82 @@ std::string names_of(const DataFiles& files) {
   return more == 0 ? first : concatenate(first, " and ", more, " more file", more == 1 ? "" : "s");
 }
 
-class CorpusLoader {
- public:
-  CorpusLoader(const Config& config, const RunFiles& files, const Logger& log)
-      : config_(config),
-        data_(config.data),
-        log_(log),
-        training_(files.training),
-        validation_(files.validation) {}
-
-  Corpus load(const std::optional<Tokenizer>& tokenizer) const {
-    Corpus corpus =
-        data_.path
-            ? split(read("data.path", training_, tokenizer))
-            : synthetic_corpus(config_, named_vocabulary(tokenizer).value_or(kSyntheticCharacters));
-    corpus.tokenizer = tokenizer;
-    if (data_.val_path) {
-      corpus.validation = read("data.val_path", validation_, tokenizer);
-      if (corpus.validation.size() < 2) {
-        config_.reject("data.val_path", "has under 2 tokens, in " + names_of(validation_));
-      }
-    }
-    settle_vocabulary(corpus);
-    limit_validation(corpus.validation);
-    if (!config_.model.causal && (data_.path || data_.synthetic == Synthetic::markov)) {
-      warn(
-          "model.causal is false, so each position can see the token that it must predict; the "
-          "loss will look better than the model is");
-    }
-    return corpus;
+Corpus split_tokens(const Tokens& all, const Config& config, const DataFiles& files) {
+  const DataConfig& data = config.data;
+  const double fraction = data.val_path ? 0 : data.val_fraction;
+  const int64_t kept = all.size() - std::llround(static_cast<double>(all.size()) * fraction);
+  if (kept <= data.seq_len) {
+    config.reject("data.path",
+                  concatenate("gives ", kept, " tokens to train on, but one sequence takes ",
+                              data.seq_len + 1, "; use more text than ", names_of(files),
+                              ", or a lower data.seq_len"));
   }
-
- private:
-  void warn(const std::string& message) const { log_(LogLevel::warning, message); }
-
-  Tokens read(const std::string& key, const DataFiles& files,
-              const std::optional<Tokenizer>& tokenizer) const {
-    return blaming(config_, key, [&] { return read_tokens(files, tokenizer, log_); });
+  if (fraction > 0 && all.size() - kept < 2) {
+    config.reject("data.val_fraction", "leaves under 2 tokens of " + names_of(files) +
+                                           " to validate on; raise it, or set it to 0");
   }
+  const size_t count = files.inputs.size();
+  return {.training = all.slice(0, kept),
+          .validation = all.slice(kept, all.size()),
+          .shuffle = data.shuffle,
+          .description =
+              concatenate(count, files.are_tokens ? " token file" : " text file",
+                          count == 1 ? "" : "s", ", from ", files.inputs.front().path().string())};
+}
 
-  Corpus split(const Tokens& all) const {
-    const double fraction = data_.val_path ? 0 : data_.val_fraction;
-    const int64_t kept = all.size() - std::llround(static_cast<double>(all.size()) * fraction);
-    if (kept <= data_.seq_len) {
-      config_.reject("data.path",
-                     concatenate("gives ", kept, " tokens to train on, but one sequence takes ",
-                                 data_.seq_len + 1, "; use more text than ", names_of(training_),
-                                 ", or a lower data.seq_len"));
+std::optional<int64_t> named_vocabulary(const Config& config,
+                                        const std::optional<Tokenizer>& tokenizer) {
+  if (config.model.vocab_size != Config::kAuto) return config.model.vocab_size;
+  return tokenizer ? std::optional{tokenizer->vocab_size()} : std::nullopt;
+}
+
+void settle_vocabulary(Corpus& corpus, const Config& config) {
+  const std::optional<int64_t> named =
+      config.data.path ? named_vocabulary(config, corpus.tokenizer) : corpus.vocab_size;
+  int32_t largest = 0;
+  try {
+    for (const Tokens* tokens : {&corpus.training, &corpus.validation}) {
+      const int64_t count = named ? std::min(tokens->size(), kMostCheckedAtStart) : tokens->size();
+      largest = std::max(largest, largest_id(*tokens, count, named.value_or(INT32_MAX)));
     }
-    if (fraction > 0 && all.size() - kept < 2) {
-      config_.reject("data.val_fraction", "leaves under 2 tokens of " + names_of(training_) +
-                                              " to validate on; raise it, or set it to 0");
-    }
-    const size_t files = training_.inputs.size();
-    return {.training = all.slice(0, kept),
-            .validation = all.slice(kept, all.size()),
-            .shuffle = data_.shuffle,
-            .description = concatenate(files, training_.are_tokens ? " token file" : " text file",
-                                       files == 1 ? "" : "s", ", from ",
-                                       training_.inputs.front().path().string())};
+  } catch (const InputError& error) {
+    const bool free = config.model.vocab_size != Config::kAuto && !config.init_from;
+    config.reject("model.vocab_size",
+                  concatenate("is too small: ", error.what(), free ? "; try auto" : ""));
   }
-
-  std::optional<int64_t> named_vocabulary(const std::optional<Tokenizer>& tokenizer) const {
-    if (config_.model.vocab_size != Config::kAuto) return config_.model.vocab_size;
-    return tokenizer ? std::optional{tokenizer->vocab_size()} : std::nullopt;
-  }
-
-  void settle_vocabulary(Corpus& corpus) const {
-    const std::optional<int64_t> named =
-        data_.path ? named_vocabulary(corpus.tokenizer) : corpus.vocab_size;
-    int32_t largest = 0;
-    try {
-      for (const Tokens* tokens : {&corpus.training, &corpus.validation}) {
-        const int64_t count =
-            named ? std::min(tokens->size(), kMostCheckedAtStart) : tokens->size();
-        largest = std::max(largest, largest_id(*tokens, count, named.value_or(INT32_MAX)));
-      }
-    } catch (const InputError& error) {
-      const bool free = config_.model.vocab_size != Config::kAuto && !config_.init_from;
-      config_.reject("model.vocab_size",
-                     concatenate("is too small: ", error.what(), free ? "; try auto" : ""));
-    }
-    corpus.vocab_size = named.value_or(largest + 1);
-  }
-
-  void limit_validation(Tokens& validation) const {
-    const int64_t batch = data_.batch_size * data_.seq_len;
-    if (config_.eval_batches > 0 && (validation.size() - 1) / batch >= config_.eval_batches) {
-      validation = validation.slice(0, config_.eval_batches * batch + 1);
-    }
-  }
-
-  const Config& config_;
-  const DataConfig& data_;
-  const Logger& log_;
-  const DataFiles& training_;
-  const DataFiles& validation_;
-};
+  corpus.vocab_size = named.value_or(largest + 1);
+}
 
 }  // namespace
 
 Corpus load_corpus(const Config& config, const RunFiles& files, const Logger& log,
                    const ModelsTokenizer& models) {
+  const DataConfig& data = config.data;
+  const std::optional<Tokenizer> tokenizer = choose_tokenizer(config, files, models, nullptr, log);
+  const auto read = [&](const char* key, const DataFiles& some) {
+    return blaming(config, key, [&] { return read_tokens(some, tokenizer, log); });
+  };
   Corpus corpus =
-      CorpusLoader{config, files, log}.load(choose_tokenizer(config, files, models, nullptr, log));
+      data.path ? split_tokens(read("data.path", files.training), config, files.training)
+                : synthetic_corpus(
+                      config, named_vocabulary(config, tokenizer).value_or(kSyntheticCharacters));
+  corpus.tokenizer = tokenizer;
   corpus.fingerprint = files.fingerprint();
+  Tokens& validation = corpus.validation;
+  if (data.val_path) validation = read("data.val_path", files.validation);
+  if (data.val_path && validation.size() < 2) {
+    config.reject("data.val_path", "has under 2 tokens, in " + names_of(files.validation));
+  }
+  settle_vocabulary(corpus, config);
+  const int64_t batch = data.batch_size * data.seq_len;
+  if (config.eval_batches > 0 && (validation.size() - 1) / batch >= config.eval_batches) {
+    validation = validation.slice(0, config.eval_batches * batch + 1);
+  }
+  if (!config.model.causal && (data.path || data.synthetic == Synthetic::markov)) {
+    log(LogLevel::warning,
+        "model.causal is false, so each position can see the token that it must predict; the "
+        "loss will look better than the model is");
+  }
   return corpus;
 }
 

@@ -39,4 +39,10 @@ struct SequenceOptions {
 /// The consecutive whole sequences of `tokens`, or one shorter if they make none.
 ValidationBatches consecutive_sequences(const Tokens& tokens, const SequenceOptions& options);
 
+/// The entropy of the synthetic Markov chain, in nats a token: no loss on unseen data is lower.
+inline constexpr double kMarkovEntropy = 1.75 * 0.6931471805599453;
+
+/// The data that `data.synthetic` names, over `vocab_size` tokens.
+Corpus synthetic_corpus(const Config& config, int64_t vocab_size);
+
 }  // namespace hs

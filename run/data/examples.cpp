@@ -1,6 +1,6 @@
 #include "run/data/examples.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

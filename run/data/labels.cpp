@@ -1,10 +1,13 @@
 #include "run/data/labels.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 
 #include "src/base/limits.h"
 #include "src/base/utf8.h"
+#include "src/data/data_files.h"
 
 namespace hs {
 namespace {
@@ -17,11 +20,6 @@ std::optional<Number> as(std::string_view text) {
   const char* end = std::to_address(text.end());
   const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number);
   return stop == end && error == std::errc{} ? std::optional{number} : std::nullopt;
-}
-
-std::string in_lower_case(std::string name) {
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return name;
 }
 
 void refuse_scores(const std::map<std::string, RecordTally>& seen) {
@@ -115,15 +113,19 @@ std::string shown_label(const std::string& name) {
   return '"' + on_one_line(shortened(name)) + '"';
 }
 
-std::string describe_labels(const Labels& labels) {
+std::string listed(const std::vector<std::string>& items) {
   constexpr size_t kMostShown = 12;
-  std::string text;
-  for (size_t i = 0; i < std::min(labels.size(), kMostShown); ++i) {
-    text += concatenate(i > 0 ? ", " : "", i, " is ", shown_label(labels[i]));
-  }
-  return labels.size() > kMostShown
-             ? concatenate(text, ", and ", labels.size() - kMostShown, " more")
-             : text;
+  const std::span shown = std::span{items}.first(std::min(items.size(), kMostShown));
+  return fmt::format("{}", fmt::join(shown, ", ")) +
+         (items.size() > kMostShown ? concatenate(" and ", items.size() - kMostShown, " more")
+                                    : "");
+}
+
+std::string describe_labels(const Labels& labels) {
+  Labels items;
+  for (const std::string& name : labels)
+    items.push_back(concatenate(items.size(), " is ", shown_label(name)));
+  return listed(items);
 }
 
 }  // namespace hs

@@ -7,9 +7,25 @@
 #include <vector>
 
 #include "halfstep/log.h"
-#include "run/data/record_tally.h"
+#include "src/base/require.h"
 
 namespace hs {
+
+/// The records that one thing happened to.
+struct RecordTally {
+  void add(const std::string& place) {
+    if (count++ == 0) first = place;
+  }
+
+  /// The subject of a sentence.
+  std::string describe() const {
+    return count == 1 ? "1 record, at " + first + ','
+                      : concatenate(count, " records, the first at ", first, ',');
+  }
+
+  int64_t count = 0;
+  std::string first;
+};
 
 /// Without the spaces around it, and with 1 for 1.0, as a table with a gap in it writes that.
 std::string label_named(std::string_view cell);
@@ -48,6 +64,9 @@ class LabelFinder {
 
 /// Shortened, on one line and in quotes.
 std::string shown_label(const std::string& name);
+
+/// For the log: the first dozen, and how many more there are.
+std::string listed(const std::vector<std::string>& items);
 
 /// Such as "0 is bad, 1 is good".
 std::string describe_labels(const std::vector<std::string>& labels);

@@ -1,9 +1,8 @@
-#include "run/data/synthetic.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 
+#include "run/data/corpus.h"
 #include "src/base/host_random.h"
 #include "src/base/require.h"
 

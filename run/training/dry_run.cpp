@@ -1,5 +1,3 @@
-#include "run/training/dry_run.h"
-
 #include <utility>
 
 #include "run/training/checkpoint_writer.h"

@@ -3,8 +3,8 @@
 #include "halfstep/run.h"
 #include "run/config/config.h"
 #include "run/data/task_data.h"
+#include "run/folder/run_folder.h"
 #include "run/training/task_model.h"
-#include "src/formats/checkpoint.h"
 
 namespace hs {
 
@@ -37,5 +37,15 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
 /// Throws InputError unless `program` brings the very parts that the run of `stored` had from its
 /// own.
 void require_same_program(const Config& stored, const RunOptions& program);
+
+/// Trains, validates and writes the run's folder. It speaks only through the log and the callbacks
+/// of `options`. With `earlier`, the job's model must have the weights of its checkpoint.
+RunResult run_training(const Job& job, const std::optional<EarlierRun>& earlier,
+                       const RunOptions& options);
+
+DryRunResult dry_run(const Job& job, const Logger& log);
+
+/// What to change in a job that does not fit.
+std::string advice_on_memory(const Config& config, const DryRunResult& result);
 
 }  // namespace hs

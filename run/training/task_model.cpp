@@ -1,25 +1,12 @@
 #include "run/training/task_model.h"
 
-#include <algorithm>
-
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
+#include "run/data/labels.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
 
 namespace hs {
-namespace {
-
-std::string listed(const std::vector<std::string>& names) {
-  constexpr size_t kMostShown = 12;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i)
-    text += (i > 0 ? ", " : "") + printable(shortened(names[i]));
-  return names.size() > kMostShown ? concatenate(text, " and ", names.size() - kMostShown, " more")
-                                   : text;
-}
-
-}  // namespace
 
 BuiltModel build_task(const Task& task, const TaskModel& model,
                       const std::optional<SavedModel>& saved, bool is_trained) {
@@ -48,7 +35,8 @@ BuiltModel build_task(const Task& task, const TaskModel& model,
 }
 
 void log_mismatch(const SavedModel& saved, const Logger& log) {
-  const auto [new_layers, left_out] = saved.mismatch();
+  auto [new_layers, left_out] = saved.mismatch();
+  for (std::string& name : left_out) name = printable(shortened(name));
   if (!new_layers.empty()) log(LogLevel::info, "new, with random weights: " + listed(new_layers));
   if (!left_out.empty()) log(LogLevel::info, "left out of the saved weights: " + listed(left_out));
 }

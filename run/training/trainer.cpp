@@ -1,5 +1,3 @@
-#include "run/training/trainer.h"
-
 #include <fmt/format.h>
 
 #include <chrono>

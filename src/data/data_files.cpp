@@ -212,11 +212,14 @@ bool is_run_folder(const fs::path& folder) {
          (fs::exists(folder / kMetricsFile, absent) || !checkpoint_steps(folder).empty());
 }
 
+std::string in_lower_case(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
+}
+
 std::string data_extension(const fs::path& path) {
   constexpr std::array kCompressed{".gz", ".zst", ".zstd", ".bz2", ".xz"};
-  std::string name = path.filename();
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  const fs::path lower = name;
+  const fs::path lower = in_lower_case(path.filename());
   const bool compressed = std::ranges::count(kCompressed, lower.extension().string()) > 0;
   return (compressed ? lower.stem() : lower).extension();
 }

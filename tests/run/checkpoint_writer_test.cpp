@@ -4,7 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "run/training/trainer.h"
+#include "run/training/job.h"
 #include "tests/support/own_task.h"
 #include "tests/support/train_test.h"
 

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "run/data/synthetic.h"
+#include "run/data/corpus.h"
 #include "src/base/utf8.h"
 #include "src/data/text_encoding.h"
 #include "src/tokenizer/rules.h"

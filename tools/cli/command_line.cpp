@@ -9,7 +9,6 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"
 #include "tools/cli/failures.h"
-#include "tools/cli/signals.h"
 
 namespace hs {
 namespace {

@@ -1,7 +1,10 @@
 #include "tools/cli/failures.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <system_error>
 
 #include "halfstep/error.h"
@@ -57,6 +60,16 @@ bool report_unknown_command(const std::vector<std::string>& arguments,
   console.error("there is no command " + typed + "; the nearest is " + nearest(typed, commands) +
                 ", and halfstep --help lists them all");
   return true;
+}
+
+void report_silent_deaths() {
+  std::signal(SIGXFSZ, SIG_IGN);  // the write fails instead
+  std::signal(SIGBUS, [](int /*signal*/) {
+    constexpr std::string_view kMessage =
+        "error: a file that is in use has shrunk, or its disk has failed\n";
+    [[maybe_unused]] const auto written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+    _exit(1);
+  });
 }
 
 }  // namespace hs

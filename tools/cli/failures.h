@@ -20,4 +20,7 @@ int reporting_errors(const Ranks& ranks, Console& console, const std::function<i
 bool report_unknown_command(const std::vector<std::string>& arguments,
                             const std::vector<std::string>& commands, Console& console);
 
+/// Turns the signals of a file that is too large, or has shrunk, into errors with a cause.
+void report_silent_deaths();
+
 }  // namespace hs
