@@ -61,44 +61,54 @@ __device__ float2 inverse_rms(const CachedAttention& args, const CachedAttention
           rsqrtf(squares.y / static_cast<float>(d) + args.transform.eps)};
 }
 
+/// Element `i` of a lone token's query, key and value, after the transform. `factors` are from
+/// `inverse_rms`.
+template <class Access>
+__device__ Pack transformed(const CachedAttention& args, const CachedAttention::Query& query,
+                            int64_t past, float2 factors, int i) {
+  const QkTransform& t = args.transform;
+  const auto half = static_cast<int>(args.problem.head_size) / 2;
+  const int other = i < half ? i + half : i - half;
+  const auto read = [&](int64_t at) { return element<Access>(args.qkv, at); };
+  const auto normalize = [&](Pack& heads, int at) {
+    if (t.q_norm.data) heads[0] *= factors.x * element<AnyPacks>(t.q_norm, at);
+    if (t.k_norm.data) heads[1] *= factors.y * element<AnyPacks>(t.k_norm, at);
+  };
+  Pack own{{read(query.offset + i), read(query.new_key + i),
+            read(query.new_key + args.problem.kv_width() + i)}};
+  Pack others{{read(query.offset + other), read(query.new_key + other)}};
+  if (t.normalizes()) {
+    normalize(own, i);
+    normalize(others, other);
+  }
+  if (t.rotates()) {
+    const float position =
+        t.rope.positions ? t.rope.position(query.sequence) : static_cast<float>(past);
+    const auto [cosine, sine] = cosine_and_sine(position * t.rope.frequencies(min(i, other)));
+    for (int j = 0; j < 2; ++j) own[j] = own[j] * cosine + others[j] * (i < other ? -sine : sine);
+  }
+  const DType dtype = Access::type(args.qkv.dtype);
+  return unpack(repack(own, dtype), dtype);  // as a separate pass would leave them
+}
+
 /// Fills `q` with the scaled query, in whole packs. A lone token is transformed and appended here
 /// too, which saves launches: each block that will read its key and value writes the same numbers.
 template <class T>
 __device__ void prepare(const CachedAttention& args, const CachedAttention::Query& query,
                         int64_t past, float* q) {
+  using Qkv = T::Qkv;
   const AttentionProblem& p = args.problem;
-  const QkTransform& t = args.transform;
   const auto d = static_cast<int>(p.head_size);
-  const DType dtype = T::Qkv::type(args.qkv.dtype);
   const Output cache{args.cache.data, T::Cache::type(args.cache.dtype)};
-  const auto read = [&](int64_t at) { return element<typename T::Qkv>(args.qkv, at); };
-  const float2 factors = t.normalizes() ? inverse_rms<typename T::Qkv>(args, query) : float2{};
-  const auto normalize = [&](Pack& heads, int i) {
-    if (t.q_norm.data) heads[0] *= factors.x * element<AnyPacks>(t.q_norm, i);
-    if (t.k_norm.data) heads[1] *= factors.y * element<AnyPacks>(t.k_norm, i);
-  };
+  const float2 factors = args.transform.normalizes() ? inverse_rms<Qkv>(args, query) : float2{};
   for (auto i = static_cast<int>(threadIdx.x); i < round_up(d, kPack); i += kThreads) {
     q[i] = 0;
     if (i >= d) break;
     if (p.queries > 1) {
-      q[i] = read(query.offset + i) * p.scale;
+      q[i] = element<Qkv>(args.qkv, query.offset + i) * p.scale;
       continue;
     }
-    const int other = i < d / 2 ? i + d / 2 : i - d / 2;
-    Pack own{
-        {read(query.offset + i), read(query.new_key + i), read(query.new_key + p.kv_width() + i)}};
-    Pack others{{read(query.offset + other), read(query.new_key + other)}};
-    if (t.normalizes()) {
-      normalize(own, i);
-      normalize(others, other);
-    }
-    if (t.rotates()) {
-      const float position =
-          t.rope.positions ? t.rope.position(query.sequence) : static_cast<float>(past);
-      const auto [cosine, sine] = cosine_and_sine(position * t.rope.frequencies(min(i, other)));
-      for (int j = 0; j < 2; ++j) own[j] = own[j] * cosine + others[j] * (i < other ? -sine : sine);
-    }
-    own = unpack(repack(own, dtype), dtype);  // as a separate pass would leave them
+    const Pack own = transformed<Qkv>(args, query, past, factors, i);
     q[i] = own[0] * p.scale;
     store(cache, query.keys + past * p.key_stride + i, 1, {{own[1]}});
     store(cache, query.values + past * p.key_stride + i, 1, {{own[2]}});
@@ -151,6 +161,12 @@ struct RunningMix {
   Pack mixed{};
 };
 
+template <class T>
+__device__ float with_bias(const CachedAttention& args, const CachedAttention::Query& query,
+                           int64_t key, float score) {
+  return T::kMayHaveBias && args.bias ? score + args.bias_of(query, key) : score;
+}
+
 /// Over this block's split of the keys, of which `lanes` threads take one at a time.
 template <class T>
 __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAttention::Query& query,
@@ -191,8 +207,8 @@ __device__ RunningMix mix_own_keys(const CachedAttention& args, const CachedAtte
 #pragma unroll
     for (int i = 0; i < kKeysInFlight; ++i) {
       if (key_of(i) >= end) continue;
-      if (T::kMayHaveBias && args.bias) scores[i] += args.bias_of(query, key_of(i));
-      running.add(scores[i], unpack(values[i], Access::type(args.cache.dtype)));
+      running.add(with_bias<T>(args, query, key_of(i), scores[i]),
+                  unpack(values[i], Access::type(args.cache.dtype)));
     }
   }
   return running;
