@@ -3,7 +3,7 @@
 #include "halfstep/autograd.h"
 #include "halfstep/ops.h"
 #include "kernels/copy.h"
-#include "kernels/target_shares.h"
+#include "kernels/reduce.h"
 #include "src/autograd/gradient_loans.h"
 #include "src/base/require.h"
 #include "src/tensor/batch_layout.h"
@@ -154,15 +154,15 @@ Tensor MicroBatches::shares_of(const Batch& batch) const {
   Tensor shares = room_for_parts();
   const Tensor& targets = batch.targets;
   if (targets && targets.dtype() == DType::int32 && targets.size() >= count_) {
-    launch(context_, kernels::CountTargets{data<int32_t>(targets), count_, targets.size() / count_,
-                                           ignored_target_, data<float>(own_of(shares))});
+    const Tensor counted = ne(targets, ignored_target_);
+    launch(context_,
+           kernels::Sum{in(counted), out(own_of(shares)), {count_, targets.size() / count_}});
   } else {
     launch(context_,
            kernels::Fill{out(own_of(shares)), count_, static_cast<float>(count_rows(batch))});
   }
   exchange(kernels::Collective::Kind::all_gather, shares);
-  launch(context_, kernels::CountsToShares{data<float>(shares), shares.size()});
-  return shares;
+  return div(shares, maximum(sum(shares), 1));  // zeros if nothing counts
 }
 
 }  // namespace hs
