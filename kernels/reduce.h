@@ -21,14 +21,6 @@ struct Sum {
   float scale = 1;
 };
 
-/// y[o, l, i] = scale * x[o, i]
-struct Broadcast {
-  Input x;
-  Output y;
-  Axis axis;
-  float scale = 1;
-};
-
 /// y[i] = the sum of parts[p, i], in a fixed order, for a few hundred parts.
 struct PartSum {
   const float* parts;
@@ -45,11 +37,9 @@ struct GatheredSums {
 };
 
 void run(const Cpu&, const Sum&);
-void run(const Cpu&, const Broadcast&);
 void run(const Cpu&, const GatheredSums&);
 int64_t workspace_bytes(const Cuda&, const Sum&);
 void run(const Cuda&, const Sum&);
-void run(const Cuda&, const Broadcast&);
 void run(const Cuda&, const GatheredSums&);
 
 inline Description describe(const Sum&) { return {"reduction"}; }

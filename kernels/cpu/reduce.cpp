@@ -64,26 +64,6 @@ void run(const Cpu& cpu, const Sum& args) {
   }
 }
 
-void run(const Cpu& cpu, const Broadcast& args) {
-  const Axis& axis = args.axis;
-  const int64_t plane = axis.length * axis.inner;
-  for_each_run(cpu, axis.outer * plane, [&](int64_t offset, int64_t count) {
-    Run y;
-    // One step covers what shares a source element, or else the rest of a source row.
-    for (int64_t done = 0; done < count;) {
-      const int64_t at = offset + done;
-      const int64_t source = at / plane * axis.inner + at % axis.inner;
-      const int64_t period = axis.inner == 1 ? plane : axis.inner;
-      const int64_t step = std::min(count - done, period - at % period);
-      widen(args.x, source, axis.inner == 1 ? 1 : step, &y[done]);
-      if (axis.inner == 1) std::fill_n(&y[done], step, float{y[done]});
-      done += step;
-    }
-    scale(count, args.scale, y.data());
-    store(args.y, offset, count, y.data());
-  });
-}
-
 void run(const Cpu& cpu, const GatheredSums& args) {
   for (const PartSum& one : args.sums) {
     run(cpu, Sum{{one.parts}, one.y, {.length = one.count, .inner = one.width}});

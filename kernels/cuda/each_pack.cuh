@@ -34,12 +34,4 @@ void on_one_thread(const Cuda& cuda, const char* name, Body body) {
   start(cuda, name, once<Body>, {1, 1}, body);
 }
 
-/// Elements `source(index)` to `source(index + count - 1)` of `from`. If `consecutive`, they are
-/// known to follow each other, and move as one pack.
-template <class Source>
-__device__ Pack gather(Input from, int64_t index, int count, bool consecutive, Source source) {
-  if (consecutive) return load(from, source(index), count);
-  return generate([&](int i) { return i < count ? load(from, source(index + i), 1)[0] : 0; });
-}
-
 }  // namespace hs::kernels::cuda

@@ -2,7 +2,6 @@
 // no atomics, so the order of additions is fixed.
 #include <algorithm>
 
-#include "kernels/cuda/each_pack.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/reduce.h"
 
@@ -139,17 +138,6 @@ void run(const Cuda& cuda, const Sum& args) {
   sum_segments(cuda,
                {{cuda.workspace}, args.y, {args.axis.outer, segments, args.axis.inner}, args.scale},
                1);
-}
-
-void run(const Cuda& cuda, const Broadcast& args) {
-  const int64_t inner = args.axis.inner;
-  const int64_t plane = args.axis.length * inner;
-  const int64_t size = args.axis.outer * plane;
-  for_each_pack(cuda, "broadcast", size, [=] __device__(int64_t index, int count) {
-    const Pack x = gather(args.x, index, count, inner % kPack == 0,
-                          [&](int64_t i) { return i / plane * inner + i % inner; });
-    store(args.y, index, count, x * args.scale);
-  });
 }
 
 void run(const Cuda& cuda, const GatheredSums& args) {

@@ -1,6 +1,6 @@
 #include "src/ops/product.h"
 
-#include "kernels/copy.h"
+#include "src/ops/strided.h"
 
 namespace hs {
 namespace {
@@ -18,10 +18,9 @@ void launch_matmul(const Context& context, const kernels::Matmul& product) {
     launch(context, kernel->launcher, product);
   } else if (s.k > 0) {
     launch(context, product);
-  } else if (product.bias.data) {
-    launch(context, kernels::Broadcast{product.bias, product.c, {.length = rows, .inner = s.n}});
-  } else {
-    launch(context, kernels::Fill{product.c, rows * s.n, 0});
+  } else {  // the bias alone, or zeros
+    launch_elementwise(
+        context, {kernels::functions::Copy{}, {rows, s.n}, {{product.bias, {0, 1}}}, {product.c}});
   }
 }
 

@@ -1,7 +1,7 @@
 #include "kernels/reduce.h"
 
 #include "kernels/argmax.h"
-#include "src/ops/op.h"
+#include "src/ops/strided.h"
 
 namespace hs {
 namespace {
@@ -25,7 +25,10 @@ Tensor reduce(const Op& op, const Tensor& x, std::optional<int> axis, Reduction 
 
   return record(op.name, {x}, y, [place, factor](const Backward& node) {
     const Tensor& dy = node.gradient();
-    launch(dy.context(), kernels::Broadcast{in(dy), gradient_target(node, 0), place, factor});
+    launch_elementwise(dy.context(), {kernels::functions::Mul{},
+                                      {place.outer, place.length, place.inner},
+                                      {{in(dy), {place.inner, 0, 1}}, {.constant = factor}},
+                                      {gradient_target(node, 0)}});
   });
 }
 
@@ -52,19 +55,14 @@ Tensor ops::argmax(const Tensor& x, int axis) {
 }
 
 Tensor repeat(const Tensor& x, int axis, int64_t count) {
-  const DType dtype = result_type(kRepeat, {x});
+  result_type(kRepeat, {x});
   require(axis >= -x.rank() - 1 && axis <= x.rank(), kRepeat.name, "cannot put a new axis ", axis,
           " into shape ", x.shape());
   Shape shape = x.shape();
-  shape.insert(shape.begin() + (axis < 0 ? axis + x.rank() + 1 : axis), count);
-  const Tensor y = uninitialized(x.context(), shape, dtype);
-  const kernels::Axis place = remove_axis(kRepeat, shape, axis);
-  launch(x.context(), kernels::Broadcast{in(x), out(y), place});
-
-  return record(kRepeat.name, {x}, y, [place](const Backward& node) {
-    const Tensor& dy = node.gradient();
-    launch(dy.context(), kernels::Sum{in(dy), gradient_target(node, 0), place});
-  });
+  const auto added = shape.insert(shape.begin() + (axis < 0 ? axis + x.rank() + 1 : axis), 1);
+  const Tensor once = reshape(x, shape);
+  *added = count;
+  return broadcast_to(once, shape);
 }
 
 }  // namespace hs
