@@ -39,12 +39,6 @@ struct Copy : Function<1> {
   HS_HOST_DEVICE float operator()(float x) const { return x; }
 };
 
-struct Neg : Function<1> {
-  static constexpr bool reads(int /*gradient_of*/, int /*input*/) { return false; }
-  HS_HOST_DEVICE float operator()(float x) const { return -x; }
-  HS_HOST_DEVICE Gradients backward(float dy, float /*x*/) const { return {-dy}; }
-};
-
 struct Abs : Function<1> {
   HS_HOST_DEVICE float operator()(float x) const { return std::fabs(x); }
   HS_HOST_DEVICE Gradients backward(float dy, float x) const { return {dy * sign_of(x)}; }
@@ -212,7 +206,7 @@ struct Where : Function<3> {
 };
 
 using Any =
-    std::variant<Copy, Neg, Abs, Sign, Exp, Log, Sqrt, Rsqrt, Sin, Cos, Sigmoid, Tanh, Silu, Clamp,
+    std::variant<Copy, Abs, Sign, Exp, Log, Sqrt, Rsqrt, Sin, Cos, Sigmoid, Tanh, Silu, Clamp,
                  IntToFloat, FloatToInt, Add, Sub, Mul, Div, Pow, Maximum, Minimum, Compare, Where>;
 
 }  // namespace hs::kernels::functions

@@ -9,34 +9,21 @@ using namespace cuda;
 namespace {
 
 template <class F>
-struct Forward {
-  Activate args;
-
-  __device__ void operator()(int64_t index, int count) const {
-    const Pack x = load(args.x, index, count);
-    store(args.y, index, count, generate([&](int i) { return F::at(x[i]).value; }));
-  }
-};
-
-template <class F>
-struct Backward {
-  Activate args;
-
-  __device__ void operator()(int64_t index, int count) const {
-    const RawPack dy = fetch(args.dy, index, count);
-    const Pack x = load(args.x, index, count);
-    const Pack slope = generate([&](int i) { return F::at(x[i]).slope; });
-    store(args.y, index, count, slope * unpack(dy, args.dy.dtype));
-  }
-};
-
-template <class F>
 void activate(const Cuda& cuda, const Activate& args) {
-  if (args.dy.data) {
-    for_each_pack(cuda, "activation backward", args.size, Backward<F>{args});
-  } else {
-    for_each_pack(cuda, "activation", args.size, Forward<F>{args});
+  if (!args.dy.data) {
+    for_each_pack(cuda, "activation", args.size, [args] __device__(int64_t index, int count) {
+      const Pack x = load(args.x, index, count);
+      store(args.y, index, count, generate([&](int i) { return F::at(x[i]).value; }));
+    });
+    return;
   }
+  for_each_pack(cuda, "activation backward", args.size,
+                [args] __device__(int64_t index, int count) {
+                  const RawPack dy = fetch(args.dy, index, count);
+                  const Pack x = load(args.x, index, count);
+                  const Pack slope = generate([&](int i) { return F::at(x[i]).slope; });
+                  store(args.y, index, count, slope * unpack(dy, args.dy.dtype));
+                });
 }
 
 }  // namespace

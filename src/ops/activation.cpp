@@ -25,10 +25,10 @@ Tensor activate(const Op& op, Nonlinearity f, const Tensor& x) {
 
 }  // namespace
 
-Tensor relu(const Tensor& x) { return activate(kRelu, Nonlinearity::relu, x); }
+Tensor relu(const Tensor& x) { return activate({"relu"}, Nonlinearity::relu, x); }
 
-Tensor gelu(const Tensor& x) { return activate(kGelu, Nonlinearity::gelu, x); }
+Tensor gelu(const Tensor& x) { return activate({"gelu"}, Nonlinearity::gelu, x); }
 
-Tensor gelu_tanh(const Tensor& x) { return activate(kGeluTanh, Nonlinearity::gelu_tanh, x); }
+Tensor gelu_tanh(const Tensor& x) { return activate({"gelu_tanh"}, Nonlinearity::gelu_tanh, x); }
 
 }  // namespace hs

@@ -16,7 +16,7 @@ enum class Cast : uint8_t {
 
 struct Op {
   std::string_view name;
-  Cast cast;
+  Cast cast = Cast::widest;
 };
 
 // clang-format off
@@ -41,32 +41,12 @@ inline constexpr Op kLogSoftmax      {"log_softmax",      Cast::fp32};
 inline constexpr Op kCrossEntropy    {"cross_entropy",    Cast::fp32};
 inline constexpr Op kMseLoss         {"mse_loss",         Cast::fp32};
 
-// These follow their inputs, which keeps an fp32 residual stream in fp32.
+// These follow their inputs, which keeps an fp32 residual stream in fp32. That is the default, so an
+// op that is named in only one place needs no row.
 inline constexpr Op kAdd             {"add",              Cast::widest};
-inline constexpr Op kSub             {"sub",              Cast::widest};
-inline constexpr Op kMul             {"mul",              Cast::widest};
-inline constexpr Op kScale           {"scale",            Cast::widest};
-inline constexpr Op kDiv             {"div",              Cast::widest};
-inline constexpr Op kNeg             {"neg",              Cast::widest};
-inline constexpr Op kAbs             {"abs",              Cast::widest};
-inline constexpr Op kSign            {"sign",             Cast::widest};
-inline constexpr Op kSqrt            {"sqrt",             Cast::widest};
-inline constexpr Op kSin             {"sin",              Cast::widest};
-inline constexpr Op kCos             {"cos",              Cast::widest};
-inline constexpr Op kTanh            {"tanh",             Cast::widest};
-inline constexpr Op kSigmoid         {"sigmoid",          Cast::widest};
-inline constexpr Op kSilu            {"silu",             Cast::widest};
-inline constexpr Op kMinimum         {"minimum",          Cast::widest};
-inline constexpr Op kMaximum         {"maximum",          Cast::widest};
 inline constexpr Op kClamp           {"clamp",            Cast::widest};
 inline constexpr Op kWhere           {"where",            Cast::widest};
-inline constexpr Op kRelu            {"relu",             Cast::widest};
-inline constexpr Op kGelu            {"gelu",             Cast::widest};
-inline constexpr Op kGeluTanh        {"gelu_tanh",        Cast::widest};
-inline constexpr Op kSwiglu          {"swiglu",           Cast::widest};
-inline constexpr Op kGeglu           {"geglu",            Cast::widest};
 inline constexpr Op kRope            {"rope",             Cast::widest};
-inline constexpr Op kRsqrt           {"rsqrt",            Cast::widest};
 inline constexpr Op kRepeat          {"repeat",           Cast::widest};
 inline constexpr Op kTranspose       {"transpose",        Cast::widest};
 inline constexpr Op kPermute         {"permute",          Cast::widest};

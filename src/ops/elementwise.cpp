@@ -149,35 +149,37 @@ Tensor compare(std::string_view name, f::Compare relation, const Operand& a, con
 }  // namespace
 
 Tensor add(const Tensor& a, const Tensor& b) { return sum_of(a, b); }
-Tensor sub(const Tensor& a, const Tensor& b) { return elementwise(kSub, f::Sub{}, {a, b}); }
-Tensor mul(const Tensor& a, const Tensor& b) { return elementwise(kMul, f::Mul{}, {a, b}); }
-Tensor scale(const Tensor& x, float factor) { return elementwise(kScale, f::Mul{}, {x, factor}); }
-Tensor rsqrt(const Tensor& x) { return elementwise(kRsqrt, f::Rsqrt{}, {x}); }
+Tensor sub(const Tensor& a, const Tensor& b) { return elementwise({"sub"}, f::Sub{}, {a, b}); }
+Tensor mul(const Tensor& a, const Tensor& b) { return elementwise({"mul"}, f::Mul{}, {a, b}); }
+Tensor scale(const Tensor& x, float factor) {
+  return elementwise({"scale"}, f::Mul{}, {x, factor});
+}
+Tensor rsqrt(const Tensor& x) { return elementwise({"rsqrt"}, f::Rsqrt{}, {x}); }
 
 namespace ops {
 
 Tensor add_scalar(const Tensor& x, float number) { return sum_of(x, number); }
-Tensor neg(const Tensor& x) { return elementwise(kNeg, f::Neg{}, {x}); }
-Tensor abs(const Tensor& x) { return elementwise(kAbs, f::Abs{}, {x}); }
-Tensor sign(const Tensor& x) { return elementwise(kSign, f::Sign{}, {x}); }
+Tensor neg(const Tensor& x) { return elementwise({"neg"}, f::Mul{}, {x, -1}); }
+Tensor abs(const Tensor& x) { return elementwise({"abs"}, f::Abs{}, {x}); }
+Tensor sign(const Tensor& x) { return elementwise({"sign"}, f::Sign{}, {x}); }
 Tensor exp(const Tensor& x) { return elementwise(kExp, f::Exp{}, {x}); }
 Tensor log(const Tensor& x) { return elementwise(kLog, f::Log{}, {x}); }
-Tensor sqrt(const Tensor& x) { return elementwise(kSqrt, f::Sqrt{}, {x}); }
-Tensor sin(const Tensor& x) { return elementwise(kSin, f::Sin{}, {x}); }
-Tensor cos(const Tensor& x) { return elementwise(kCos, f::Cos{}, {x}); }
-Tensor tanh(const Tensor& x) { return elementwise(kTanh, f::Tanh{}, {x}); }
-Tensor sigmoid(const Tensor& x) { return elementwise(kSigmoid, f::Sigmoid{}, {x}); }
-Tensor silu(const Tensor& x) { return elementwise(kSilu, f::Silu{}, {x}); }
+Tensor sqrt(const Tensor& x) { return elementwise({"sqrt"}, f::Sqrt{}, {x}); }
+Tensor sin(const Tensor& x) { return elementwise({"sin"}, f::Sin{}, {x}); }
+Tensor cos(const Tensor& x) { return elementwise({"cos"}, f::Cos{}, {x}); }
+Tensor tanh(const Tensor& x) { return elementwise({"tanh"}, f::Tanh{}, {x}); }
+Tensor sigmoid(const Tensor& x) { return elementwise({"sigmoid"}, f::Sigmoid{}, {x}); }
+Tensor silu(const Tensor& x) { return elementwise({"silu"}, f::Silu{}, {x}); }
 
-Tensor div(const Operand& a, const Operand& b) { return elementwise(kDiv, f::Div{}, {a, b}); }
+Tensor div(const Operand& a, const Operand& b) { return elementwise({"div"}, f::Div{}, {a, b}); }
 Tensor pow(const Operand& a, const Operand& b) { return elementwise(kPow, f::Pow{}, {a, b}); }
 
 Tensor minimum(const Operand& a, const Operand& b) {
-  return elementwise(kMinimum, f::Minimum{}, {a, b});
+  return elementwise({"minimum"}, f::Minimum{}, {a, b});
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
-  return elementwise(kMaximum, f::Maximum{}, {a, b});
+  return elementwise({"maximum"}, f::Maximum{}, {a, b});
 }
 
 Tensor clamp(const Tensor& x, float low, float high) {

@@ -23,8 +23,8 @@ Tensor glu(const Op& op, kernels::GateFunction f, const Tensor& x) {
 
 }  // namespace
 
-Tensor swiglu(const Tensor& x) { return glu(kSwiglu, kernels::kSiluGate, x); }
+Tensor swiglu(const Tensor& x) { return glu({"swiglu"}, kernels::kSiluGate, x); }
 
-Tensor ops::geglu(const Tensor& x) { return glu(kGeglu, kernels::kGeluTanhGate, x); }
+Tensor ops::geglu(const Tensor& x) { return glu({"geglu"}, kernels::kGeluTanhGate, x); }
 
 }  // namespace hs
