@@ -13,11 +13,6 @@ enum Buffer : uint8_t { kRow, kRaw, kWeight, kAngles, kBuffers };
 
 ThreadScratch scratch_for(const QkvShape& shape) { return {kBuffers, shape.packed_width()}; }
 
-/// The elements of a token that a pass reads and writes.
-int64_t moved_width(const QkvShape& s, Input from, Output to) {
-  return from.data == to.data ? s.qk_width() : s.packed_width();
-}
-
 /// Rotates the queries and keys of one token. A negative `position` undoes that.
 void rotate(const Cpu& cpu, const QkvShape& s, const RopeAngles& rope, float position, float* row) {
   const int64_t half = s.head_size / 2;
@@ -37,18 +32,6 @@ void rotate(const Cpu& cpu, const QkvShape& s, const RopeAngles& rope, float pos
   }
 }
 
-/// Calls `body(column, weight)` for each head of a token that has a norm.
-template <class Body>
-void for_each_norm(const Cpu& cpu, const QkvShape& s, const QkTransform& t, const Body& body) {
-  const auto visit = [&](Input norm, int64_t first, int64_t end) {
-    if (!norm.data) return;
-    const float* weight = load(norm, 0, s.head_size, scratch_for(s).get(cpu, kWeight));
-    for (int64_t column = first; column < end; column += s.head_size) body(column, weight);
-  };
-  visit(t.q_norm, 0, s.width());
-  visit(t.k_norm, s.width(), s.qk_width());
-}
-
 float inverse_rms(int64_t d, const float* x, float eps) {
   return 1 / std::sqrt(dot(d, x, x) / static_cast<float>(d) + eps);
 }
@@ -63,59 +46,54 @@ void norm_backward(int64_t d, const float* x, const float* weight, float eps, fl
   each(d, [=](int64_t i) { g[i] = (g[i] - x[i] * along) * r; });
 }
 
-void token_backward(const Cpu& cpu, const QkTransformBackward& args, int64_t token, int64_t part) {
+/// The norm of one token's queries or keys, or its backward. `dweight` may be null.
+void normalize(const Cpu& cpu, const TransformHeads& args, int64_t token, bool is_keys, float* row,
+               float* dweight) {
   const QkvShape& s = args.shape;
   const QkTransform& t = args.transform;
+  const Input norm = is_keys ? t.k_norm : t.q_norm;
+  if (!norm.data) return;
   const int64_t d = s.head_size;
-  const int64_t width = moved_width(s, args.dy, args.dx);
-  float* row = scratch_for(s).get(cpu, kRow);
-  widen(args.dy, token * s.packed_width(), width, row);
-  if (t.rotates()) rotate(cpu, s, t.rope, -t.rope.position(token), row);
-  for_each_norm(cpu, s, t, [&](int64_t column, const float* weight) {
-    const float* x =
-        load(args.raw, token * s.qk_width() + column, d, scratch_for(s).get(cpu, kRaw));
-    float* parts = column < s.width() ? args.dq_norm_parts : args.dk_norm_parts;
-    norm_backward(d, x, weight, t.eps, row + column, parts ? parts + part * d : nullptr);
-  });
-  store(args.dx, token * s.packed_width(), width, row);
+  const float* weight = load(norm, 0, d, scratch_for(s).get(cpu, kWeight));
+  for (int64_t at = is_keys ? s.width() : 0; at < (is_keys ? s.qk_width() : s.width()); at += d) {
+    if (args.is_backward) {
+      const float* x =
+          load(as_input(args.raw), token * s.qk_width() + at, d, scratch_for(s).get(cpu, kRaw));
+      norm_backward(d, x, weight, t.eps, row + at, dweight);
+    } else {
+      scale(d, inverse_rms(d, row + at, t.eps), row + at);
+      multiply(d, weight, row + at);
+    }
+  }
+}
+
+float* zeroed_part(float* parts, int64_t part, int64_t size) {
+  return parts ? std::fill_n(parts + part * size, size, 0.0F) - size : nullptr;
 }
 
 }  // namespace
 
-int64_t workspace_bytes(const Cpu& cpu, const QkTransformForward& args) {
+int64_t workspace_bytes(const Cpu& cpu, const TransformHeads& args) {
   return scratch_for(args.shape).bytes(cpu);
 }
 
-int64_t workspace_bytes(const Cpu& cpu, const QkTransformBackward& args) {
-  return scratch_for(args.shape).bytes(cpu);
-}
-
-void run(const Cpu& cpu, const QkTransformForward& args) {
+void run(const Cpu& cpu, const TransformHeads& args) {
   const QkvShape& s = args.shape;
   const QkTransform& t = args.transform;
-  const int64_t width = moved_width(s, args.x, args.y);
-  parallel_for(cpu, s.tokens(), width, [&](int64_t token) {
+  const int64_t width = args.x.data == args.y.data ? s.qk_width() : s.packed_width();
+  parallel_for(cpu, args.parts, s.tokens() / args.parts * width, [&](int64_t part) {
     float* row = scratch_for(s).get(cpu, kRow);
-    widen(args.x, token * s.packed_width(), width, row);
-    store(args.raw, token * s.qk_width(), s.qk_width(), row);
-    for_each_norm(cpu, s, t, [&](int64_t column, const float* weight) {
-      scale(s.head_size, inverse_rms(s.head_size, row + column, t.eps), row + column);
-      multiply(s.head_size, weight, row + column);
-    });
-    if (t.rotates()) rotate(cpu, s, t.rope, args.position(token), row);
-    store(args.y, token * s.packed_width(), width, row);
-  });
-}
-
-void run(const Cpu& cpu, const QkTransformBackward& args) {
-  const QkvShape& s = args.shape;
-  parallel_for(cpu, args.parts, s.tokens() / args.parts * s.qk_width(), [&](int64_t part) {
-    for (float* parts : {args.dq_norm_parts, args.dk_norm_parts}) {
-      if (parts) std::fill_n(parts + part * s.head_size, s.head_size, 0.0F);
-    }
+    float* dq_norm = zeroed_part(args.dq_norm_parts, part, s.head_size);
+    float* dk_norm = zeroed_part(args.dk_norm_parts, part, s.head_size);
     const int64_t end = s.tokens() * (part + 1) / args.parts;
     for (int64_t token = s.tokens() * part / args.parts; token < end; ++token) {
-      token_backward(cpu, args, token, part);
+      widen(args.x, token * s.packed_width(), width, row);
+      if (!args.is_backward) store(args.raw, token * s.qk_width(), s.qk_width(), row);
+      if (args.is_backward && t.rotates()) rotate(cpu, s, t.rope, args.position(token), row);
+      normalize(cpu, args, token, false, row, dq_norm);
+      normalize(cpu, args, token, true, row, dk_norm);
+      if (!args.is_backward && t.rotates()) rotate(cpu, s, t.rope, args.position(token), row);
+      store(args.y, token * s.packed_width(), width, row);
     }
   });
 }

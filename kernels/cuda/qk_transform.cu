@@ -90,111 +90,94 @@ struct Section {
   bool rotates;
 };
 
-/// Calls `body(token, column, exists, rotation)` for each head of this thread's rows. The whole
-/// block makes the same number of calls, so `body` may reduce.
-template <class Position, class Body>
-__device__ void for_each_head(const Section& section, const Columns& own, const RopeAngles& rope,
-                              const Position& position, const Body& body) {
+/// One thread's work. The whole block takes the same number of heads, so that it can reduce. Those
+/// that do not exist are zeros.
+template <class Access>
+struct Worker {
+  __device__ void forward(int64_t at, int64_t raw_at, bool exists) {
+    Halves x = own.read<Access>(args.x, at, exists);
+    if (exists && blockIdx.z < 2) own.write<Access>(args.raw, raw_at, x);
+    if (section.norm.data) x = x * inverse_rms(row_sum(x.dot(x))) * weight;
+    if (exists) own.write<Access>(args.y, at, section.rotates ? rotation(x) : x);
+  }
+
+  __device__ void backward(int64_t at, int64_t raw_at, bool exists) {
+    const Halves x =
+        own.read<Access>({args.raw.data, args.raw.dtype}, raw_at, exists && section.norm.data);
+    Halves g = own.read<Access>(args.x, at, exists);
+    if (section.rotates) g = rotation(g);
+    if (section.norm.data) {
+      const Halves weighted = g * weight;
+      const float2 sums = row_sum(float2{x.dot(x), x.dot(weighted)});
+      const float r = exists ? inverse_rms(sums.x) : 0;
+      dweight = dweight + g * x * r;
+      g = (weighted + x * (-sums.y * share * r * r)) * r;
+    }
+    if (exists) own.write<Access>(args.y, at, g);
+  }
+
+  __device__ float inverse_rms(float squares) const {
+    return rsqrtf(squares * share + args.transform.eps);
+  }
+
+  const TransformHeads& args;
+  const Section section{args.shape, args.transform, blockIdx.z};
+  const Columns own{args.shape.head_size};
+  const float share = 1 / static_cast<float>(own.size);
+  const Halves weight = own.read(section.norm, 0);
+  Rotation rotation{};
+  Halves dweight{};
+};
+
+template <class Access, bool Backward>
+__global__ void __launch_bounds__(kRowBlockThreads, 2)
+    transform_heads(const __grid_constant__ TransformHeads args) {
+  await_earlier_kernels();
+  const QkvShape& s = args.shape;
+  Worker<Access> worker{args};
+  const Section& section = worker.section;
   const int64_t stride = int64_t{gridDim.x} * blockDim.y;
   for (int64_t first = int64_t{blockIdx.x} * blockDim.y; first < section.rows; first += stride) {
     const int64_t row = min(first + threadIdx.y, section.rows - 1);
     const int64_t token = row / section.groups;
     const int first_head = static_cast<int>(row - token * section.groups) * kHeadsPerRow;
-    Rotation rotation{};
-    if (section.rotates) rotation.set(position(token), rope.frequencies, own.first);
+    if (section.rotates)
+      worker.rotation.set(args.position(token), args.transform.rope.frequencies, worker.own.first);
 #pragma unroll 1
     for (int i = 0; i < min(kHeadsPerRow, section.heads); ++i) {
       const bool exists = first + threadIdx.y == row && first_head + i < section.heads;
-      body(token, section.column + int64_t{first_head + i} * own.size, exists, rotation);
+      const int64_t column = section.column + (first_head + i) * s.head_size;
+      const int64_t at = token * s.packed_width() + column;
+      const int64_t raw_at = token * s.qk_width() + column;
+      Backward ? worker.backward(at, raw_at, exists) : worker.forward(at, raw_at, exists);
     }
   }
-}
-
-template <class Access>
-__global__ void __launch_bounds__(kRowBlockThreads, 2) transform_heads(QkTransformForward args) {
-  await_earlier_kernels();
-  const QkvShape& s = args.shape;
-  const Section section{s, args.transform, blockIdx.z};
-  const Columns own{s.head_size};
-  const Halves weight = own.read(section.norm, 0);
-  for_each_head(
-      section, own, args.transform.rope, [&](int64_t token) { return args.position(token); },
-      [&](int64_t token, int64_t column, bool exists, const Rotation& rotation) {
-        const int64_t at = token * s.packed_width() + column;
-        Halves x = own.read<Access>(args.x, at, exists);
-        if (exists && blockIdx.z < 2) own.write<Access>(args.raw, token * s.qk_width() + column, x);
-        if (section.norm.data) {
-          const float mean_square = row_sum(x.dot(x)) / static_cast<float>(own.size);
-          x = x * rsqrtf(mean_square + args.transform.eps) * weight;
-        }
-        if (exists) own.write<Access>(args.y, at, section.rotates ? rotation(x) : x);
-      });
-}
-
-template <class Access>
-__global__ void __launch_bounds__(kRowBlockThreads, 2) head_gradients(QkTransformBackward args) {
-  await_earlier_kernels();
-  const QkvShape& s = args.shape;
-  const RopeAngles& rope = args.transform.rope;
-  const Section section{s, args.transform, blockIdx.z};
-  const Columns own{s.head_size};
-  const Halves weight = own.read(section.norm, 0);
-  Halves dweight{};
-  for_each_head(
-      section, own, rope, [&](int64_t token) { return -rope.position(token); },
-      [&](int64_t token, int64_t column, bool exists, const Rotation& rotation) {
-        const int64_t at = token * s.packed_width() + column;
-        const Halves x =
-            own.read<Access>(args.raw, token * s.qk_width() + column, exists && section.norm.data);
-        Halves g = own.read<Access>(args.dy, at, exists);
-        if (section.rotates) g = rotation(g);
-        if (section.norm.data) {
-          const Halves weighted = g * weight;
-          const float2 sums = row_sum(float2{x.dot(x), x.dot(weighted)});
-          const float share = 1 / static_cast<float>(own.size);
-          const float r = exists ? rsqrtf(sums.x * share + args.transform.eps) : 0;
-          dweight = dweight + g * x * r;
-          g = (weighted + x * (-sums.y * share * r * r)) * r;
-        }
-        if (exists) own.write<Access>(args.dx, at, g);
-      });
   float* parts = blockIdx.z == 0 ? args.dq_norm_parts : args.dk_norm_parts;
-  if (!section.norm.data || !parts) return;
-  dweight = {column_sum(dweight.first), column_sum(dweight.second)};
-  if (threadIdx.y == 0) own.write({parts}, int64_t{blockIdx.x} * own.size, dweight);
+  if (!Backward || !section.norm.data || !parts) return;
+  const Halves sums{column_sum(worker.dweight.first), column_sum(worker.dweight.second)};
+  if (threadIdx.y == 0) worker.own.write({parts}, blockIdx.x * s.head_size, sums);
 }
 
-/// With a block for every blockDim.y rows of the queries, which are the largest section.
-Grid grid_for(const QkvShape& s, bool is_in_place) {
+}  // namespace
+
+void run(const Cuda& cuda, const TransformHeads& args) {
+  const QkvShape& s = args.shape;
   const int64_t packs = ceil_div(s.head_size, 2 * kPack);
   const unsigned threads =
       std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(packs, kRowBlockThreads)));
   const dim3 block{threads, kRowBlockThreads / threads};
-  return {{row_grid(Section{s, {}, 0}.rows, block), static_cast<unsigned>(ceil_div(packs, threads)),
-           is_in_place ? 2U : 3U},
-          block};
-}
-
-/// Both halves of a head are whole packs only if it has an even size.
-int64_t half_width(const QkvShape& s) { return s.head_size % 2 == 0 ? s.head_size / 2 : 1; }
-
-}  // namespace
-
-void run(const Cuda& cuda, const QkTransformForward& args) {
-  const Grid grid = grid_for(args.shape, args.x.data == args.y.data);
-  with_access(half_width(args.shape), {args.x, as_input(args.y), as_input(args.raw)},
-              [&]<class Access>(Access) {
-                start(cuda, "qk transform", transform_heads<Access>, grid, args);
-              });
-}
-
-void run(const Cuda& cuda, const QkTransformBackward& args) {
-  Grid grid = grid_for(args.shape, args.dy.data == args.dx.data);
-  if (args.transform.normalizes()) grid.blocks.x = static_cast<unsigned>(args.parts);
-  with_access(half_width(args.shape), {args.dy, as_input(args.dx), args.raw},
-              [&]<class Access>(Access) {
-                start(cuda, "qk transform backward", head_gradients<Access>, grid, args);
-              });
+  // Without parts to write, there are blocks for all the rows of the queries, the largest section.
+  const bool has_parts = args.dq_norm_parts || args.dk_norm_parts;
+  const dim3 blocks(has_parts ? args.parts : row_grid(Section{s, {}, 0}.rows, block),
+                    ceil_div(packs, threads), args.x.data == args.y.data ? 2 : 3);
+  // Both halves of a head are whole packs only if it has an even size.
+  with_access(
+      s.head_size % 2 == 0 ? s.head_size / 2 : 1, {args.x, as_input(args.y), as_input(args.raw)},
+      [&]<class Access>(Access) {
+        start(cuda, "qk transform",
+              args.is_backward ? transform_heads<Access, true> : transform_heads<Access, false>,
+              {blocks, block}, args);
+      });
 }
 
 }  // namespace hs::kernels

@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kQkNorm = "qk_norm";
 
 // Enough blocks for any GPU, and few enough rows for one launch to add up.
-constexpr int64_t kMostWeightParts = 512;
+int64_t parts_for(const kernels::QkvShape& shape) { return std::min<int64_t>(shape.tokens(), 512); }
 
 void require_positions(const Tensor& positions, const Context& context,
                        const kernels::QkvShape& s) {
@@ -118,22 +118,23 @@ void QkPass::forward(const Tensor& x, const Tensor& y, const Tensor& raw,
                      std::string_view reason) const {
   note(x.context(), "fused", reason);
   if (is_identity() || x.size() == 0) return;
-  launch(x.context(), kernels::QkTransformForward{shape_, args(), data<int32_t>(offsets_), in(x),
-                                                  out(y), out(raw)});
+  launch(x.context(), kernels::TransformHeads{shape_, args(), data<int32_t>(offsets_), in(x),
+                                              out(y), out(raw), false, parts_for(shape_)});
 }
 
 void QkPass::backward(const Backward& node, size_t first_weight, const Tensor& raw,
                       const Tensor& dy, kernels::Output dx) const {
   if (is_identity() || dy.size() == 0) return;
-  const int64_t parts = std::min(shape_.tokens(), kMostWeightParts);
+  const int64_t parts = parts_for(shape_);
   const auto parts_of = [&](size_t input) {
     return node.needs(input) ? uninitialized(dy.context(), {parts, shape_.head_size}, DType::fp32)
                              : Tensor{};
   };
   const Tensor dq_norm = parts_of(first_weight);
   const Tensor dk_norm = parts_of(first_weight + 1);
-  launch(dy.context(), kernels::QkTransformBackward{shape_, args(), in(raw), in(dy), dx, parts,
-                                                    data<float>(dq_norm), data<float>(dk_norm)});
+  launch(dy.context(),
+         kernels::TransformHeads{shape_, args(), data<int32_t>(offsets_), in(dy), dx, out(raw),
+                                 true, parts, data<float>(dq_norm), data<float>(dk_norm)});
   if (dq_norm) add_parts(node, first_weight, dq_norm);
   if (dk_norm) add_parts(node, first_weight + 1, dk_norm);
 }
