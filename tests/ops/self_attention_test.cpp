@@ -49,16 +49,20 @@ class SelfAttentionTest : public OpTest {
     std::vector<Shape> inputs{{s.batch, s.length, 8}, {s.packed_width(), 8}, {s.packed_width()}};
     inputs.insert(inputs.end(), int{has.q_norm} + int{has.k_norm}, {s.head_size});
     const size_t q_norm = has.q_norm ? 3 : 0;
+    // A large bias is a part that all keys and values share. The norms' gradients would magnify
+    // the rounding of attention's result by it, since a GPU's backward pass reads that result.
+    const float bias = inputs.size() > 3 ? 0.125F : 1;
     check({inputs,
            [&](const Tensors& x) {
              return Tensors{self_attention(
-                 scale(x[0], 0.25F), {x[1], x[2]},
+                 scale(x[0], 0.25F), {x[1], scale(x[2], bias)},
                  transform_of(has, norm_weight(x[q_norm]), norm_weight(x.back()), positions),
                  {s.heads, s.causal, 0, s.kv_heads})};
            },
            [&](const Arrays& x) {
              const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
-             const ref::Array qkv = ref::linear(scaled, x[1], x[2], 8);
+             const ref::Array qkv = ref::linear(
+                 scaled, x[1], ref::map(x[2], [&](ref::Real value) { return value * bias; }), 8);
              return Arrays{ref::attention(reference_transform(qkv, s, has, norm_weight(x[q_norm]),
                                                               norm_weight(x.back()), ids),
                                           s)};
@@ -86,9 +90,9 @@ TEST_P(SelfAttentionOp, WithQkNormAndRope) {
   for (const ref::AttentionShape s : {ref::AttentionShape{2, 19, 6, 32, true, 2},
                                       {1, 67, 2, 64, true, 1},
                                       {2, 5, 1, 128, false},
-                                      {1, 9, 2, 80, true},
-                                      {1, 3, 1, 600, true},
-                                      {175, 3, 1, 22, true}}) {
+                                      {1, 24, 2, 80, true},
+                                      {1, 12, 1, 600, true},
+                                      {33, 16, 1, 22, true}}) {
     check_self_attention(s, {});
   }
 }
