@@ -11,7 +11,6 @@
 
 #include <fstream>
 #include <iostream>
-#include <random>
 
 #include "device_argument.h"
 
@@ -111,11 +110,10 @@ Paths make_small_models(const fs::path& folder, const std::string& device) {
   publish(paths.student, 32);
   std::ofstream texts{paths.texts};
   texts << "text,label\n";
-  std::mt19937 random;
   for (int i = 0; i < 800; ++i) {
-    for (auto left = 9 + (random() % 8); left > 0; --left) {
+    for (int left = 9 + (i / 2 % 8); left > 0; --left) {
       const bool is_letter = (i % 2 == 0) != (left % 4 == 0);
-      texts << static_cast<char>((is_letter ? 'a' : '0') + (random() % 6));
+      texts << static_cast<char>((is_letter ? 'a' : '0') + ((i / (left + 1)) % 6));
     }
     texts << (i % 2 == 0 ? ",letters\n" : ",digits\n");
   }

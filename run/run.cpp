@@ -36,11 +36,11 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
     require_same_program(before, options);
     if (!config.data.format && !options.config.empty()) config.data.format = before.data.format;
     if (options.task) config.task = options.task->name;
-    if (before.task && config.task.value_or(*before.task) != *before.task) {
+    if (!config.task) config.task = before.task;
+    if (config.task && before.task && config.task != before.task) {
       config.reject("task",
                     "is " + *config.task + ", but the run that is resumed has " + *before.task);
     }
-    if (!config.task) config.task = before.task;
   }
   note_place(config, earlier ? earlier->folder : config.out_dir.value_or("runs/new"));
 

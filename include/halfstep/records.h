@@ -19,6 +19,7 @@
 namespace hs {
 
 class RecordRow;
+struct DocumentRules;
 
 #pragma GCC visibility push(default)
 
@@ -130,14 +131,12 @@ class DocumentEncoder {
   std::vector<int32_t> chat_prompt(std::span<const Message> messages) const;
 
  private:
-  struct Prepared;
-
   EncodedDocument encode_text(const std::string& text, size_t counted_from) const;
   EncodedDocument encode_chat(std::span<const Message> messages) const;
 
   Tokenizer tokenizer_;
   TrainOn train_on_;
-  std::shared_ptr<const Prepared> prepared_;
+  std::shared_ptr<const DocumentRules> prepared_;
 };
 
 #pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "halfstep/ops.h"
 
@@ -25,10 +26,14 @@ Rows pack_in_order(std::vector<Example> examples, int64_t seq_len, bool shares_r
 }
 
 Rows pack_best_fit(std::vector<Example> examples, int64_t seq_len) {
-  std::ranges::stable_sort(examples, std::greater{}, [](const Example& e) { return e.ids.size(); });
+  std::vector<int64_t> order(examples.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {},
+                    [&](int64_t i) { return std::pair{-std::ssize(examples[i].ids), i}; });
   Rows rows;
   std::multimap<int64_t, size_t> by_room;
-  for (Example& example : examples) {
+  for (const int64_t index : order) {
+    Example& example = examples[index];
     auto fullest = by_room.lower_bound(std::ssize(example.ids));
     if (fullest == by_room.end()) {
       fullest = by_room.emplace(seq_len, rows.size());

@@ -85,7 +85,8 @@ TrainStep Setup::make_train_step(std::function<void(const StepMetrics&)> on_step
 
 std::vector<Sample> Setup::write_samples() const {
   constexpr int64_t kSampleTokens = 64;
-  Questions questions{.generation = likeliest_tokens(job.data.tokenizer.value(), kSampleTokens)};
+  if (!job.data.tokenizer) return {};
+  Questions questions{.generation = likeliest_tokens(*job.data.tokenizer, kSampleTokens)};
   for (const auto& [text, example] : job.data.sample_prompts) questions.examples.push_back(example);
   questions.batch = pad_batch(context, questions.examples, job.config.model);
   std::vector<Sample> samples;

@@ -83,7 +83,7 @@ std::string render_chat(const Tokenizer& tokenizer, std::span<const Message> mes
   return template_of(tokenizer, std::time(nullptr)).render(messages, add_generation_prompt);
 }
 
-struct [[gnu::visibility("hidden")]] DocumentEncoder::Prepared {
+struct DocumentRules {
   const ChatTemplate& layout() const {
     if (!chat_template) throw InputError{why_no_template};
     return *chat_template;
@@ -97,14 +97,14 @@ struct [[gnu::visibility("hidden")]] DocumentEncoder::Prepared {
 DocumentEncoder::DocumentEncoder(Tokenizer tokenizer, TrainOn train_on,
                                  std::optional<std::time_t> date)
     : tokenizer_(std::move(tokenizer)), train_on_(train_on) {
-  Prepared prepared{special_tokens_of(rules_of(tokenizer_))};
+  DocumentRules prepared{special_tokens_of(rules_of(tokenizer_))};
   // Only a chat needs the template, so only a chat is refused for it.
   try {
     prepared.chat_template = template_of(tokenizer_, date.value_or(std::time(nullptr)));
   } catch (const InputError& error) {
     prepared.why_no_template = error.what();
   }
-  prepared_ = std::make_shared<Prepared>(std::move(prepared));
+  prepared_ = std::make_shared<DocumentRules>(std::move(prepared));
 }
 
 EncodedDocument DocumentEncoder::encode(const Document& document) const {

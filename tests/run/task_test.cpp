@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "halfstep/run.h"
+#include "src/base/require.h"
 #include "tests/support/encoder_folders.h"
 #include "tests/support/train_test.h"
 
@@ -231,7 +232,8 @@ TEST_P(Tasks, AProgramsOwnKeepsLoraResumingEvaluationPredictionAndExport) {
     EXPECT_NEAR(evaluate(model_at(run, task)).loss, whole.latest.value_or(Validation{}).loss, 1e-5);
     const std::vector<float> ranks = predicted(model_at(run, task), "asked.csv", "rank");
     EXPECT_GT(ranks.at(0), ranks.at(1) + 1);
-    ASSERT_EQ(shell("halfstep export " + run + " --out " + run + "-out"), 0) << text("stderr");
+    ASSERT_EQ(shell(concatenate("halfstep export ", run, " --out ", run, "-out")), 0)
+        << text("stderr");
     EXPECT_THAT(SafetensorsFile{at(run + "-out/head.safetensors")}.names(),
                 ElementsAre("ranker.bias", "ranker.weight"));
     EXPECT_THAT(predicted(model_at(run + "-out", task), "asked.csv", "rank"), near_to(ranks));
