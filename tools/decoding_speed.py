@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from shapes import LLAMAS
-from timing import Halfstep, Table, output_of
+from timing import Halfstep, Table
 
 DECODED_TOKENS = 1024
 FIRST_LETTER = 0x20000
@@ -35,15 +35,8 @@ def random_smol(ours: Halfstep) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
         text, model = Path(name, "letters.txt"), Path(name, "model")
         text.write_text("".join(chr(FIRST_LETTER + i) for i in range(LLAMAS["smol"].vocab)), "utf-8")
-        settings = [
-            *LLAMAS["smol"].settings(),
-            f"data={{path: {text}, tokenizer: char, batch_size: 1, val_fraction: 0}}",
-            "optimizer={kind: sgd, momentum: 0}",
-            f"train={{steps: 0, out_dir: {model}}}",
-            f"device={ours.device}",
-        ]
-        flags = [word for setting in settings for word in ("--set", setting)]
-        output_of([ours.program, "train", "--config", "llama.yaml", *flags])
+        data = f"data={{path: {text}, tokenizer: char, batch_size: 1}}"
+        ours.write_model("llama.yaml", model, *LLAMAS["smol"].settings(), data)
         yield model
 
 

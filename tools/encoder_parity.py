@@ -1,26 +1,22 @@
 #!/usr/bin/env python3
 """Check BERT and T5 models against the transformers and peft packages, in fp32.
 
-For each model: token ids on 1 MB of mixed text are equal; embeddings, scores and losses are within 1e-4;
-greedy text is the same; twenty steps of fine-tuning follow transformers' losses; and exports, merged or for
-peft, give our results there. transformers sees each record alone, so it has no padding. A T5 must also come
-close in fp16. Needs those packages, torch and `tools/run build`.
+For each model: embeddings, scores and losses are within 1e-4; greedy text is the same; twenty steps of
+fine-tuning follow transformers' losses; and exports, merged or for peft, give our results there.
+transformers sees each record alone, so it has no padding. A T5 must also come close in fp16. Needs those
+packages, torch and `tools/run build`.
 """
 
-import argparse
 import json
-import sys
-import tempfile
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import peft
 import torch
 import transformers
-from transformers_parity import PROSE, TOKEN_FILE_HEADER, Checks, Result, local_folder, mixed_text
+from parity import PROSE, Checks, Record, Result, load, main, metrics_of, within
 
 MODELS = [
     "google-bert/bert-base-uncased",
@@ -30,14 +26,12 @@ MODELS = [
     "google-t5/t5-small",
     "google/flan-t5-small",
 ]
-TOLERANCE = 1e-4
 FP16_TOLERANCE = 1e-2
 STEPS = 20
 BATCH = 2
 RATE = 2e-5
 NEW_TOKENS = 12
 
-Record = dict[str, Any]
 Model: TypeAlias = transformers.PreTrainedModel
 Tokenizer: TypeAlias = transformers.PreTrainedTokenizerBase
 LABELLED: list[Record] = [
@@ -56,11 +50,6 @@ PAIRS: list[Record] = [
 LONG = "summarize: " + 4 * PROSE
 
 
-def within(ours: object, theirs: torch.Tensor, what: str, tolerance: float = TOLERANCE) -> Result:
-    worst = (torch.tensor(ours) - theirs).abs().max().item()
-    return worst <= tolerance, f"{what} within {worst:.1e}"
-
-
 class EncoderChecks(Checks):
     @cached_property
     def is_t5(self) -> bool:
@@ -71,30 +60,8 @@ class EncoderChecks(Checks):
         return PAIRS if self.is_t5 else LABELLED
 
     def load(self, folder: Path, is_whole: bool = True) -> tuple[Model, Tokenizer]:
-        auto = (
-            transformers.AutoModelForSeq2SeqLM
-            if self.is_t5
-            else transformers.AutoModelForSequenceClassification
-        )
-        model, report = auto.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
-        if is_whole and (report["missing_keys"] or report["unexpected_keys"]):
-            sys.exit(f"{folder}: {report}")
-        return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
-
-    def token_ids(self, text: str) -> Result:
-        """By transformers' class, which may overrule tokenizer.json, or have only a vocab.txt."""
-        self.halfstep(
-            "tokenize", self.write("mixed.txt", text), "--tokenizer", self.model, "--out", self.work / "ids"
-        )
-        theirs = transformers.AutoTokenizer.from_pretrained(self.model)
-        width = np.uint16 if len(theirs) <= 1 << 16 else np.uint32
-        ours = np.fromfile(self.work / "ids/tokens-000000.bin", width, offset=TOKEN_FILE_HEADER).tolist()
-        return ours == theirs(
-            text.replace("\r\n", "\n")
-        ).input_ids, f"{len(ours)} token ids of {len(text.encode())} bytes"
-
-    def file_of(self, records: list[Record]) -> Path:
-        return self.write("records.jsonl", "".join(json.dumps(record) + "\n" for record in records))
+        auto = "AutoModelForSeq2SeqLM" if self.is_t5 else "AutoModelForSequenceClassification"
+        return load(folder, auto, is_whole), transformers.AutoTokenizer.from_pretrained(folder)
 
     def predict(self, model: Path, records: list[Record], key: str, *flags: object) -> list[Any]:
         lines = self.in_fp32("predict", model, "--data", self.file_of(records), *flags)
@@ -142,27 +109,18 @@ class EncoderChecks(Checks):
         data = self.file_of([*PAIRS, {"prompt": LONG, "completion": PROSE}])
         flags = ("eval", self.model, "--data", data, "--json", "--device", self.device, "--precision")
         half, exact = (json.loads(self.halfstep(*flags, type_))["loss"] for type_ in ("fp16", "fp32"))
-        return within(half, torch.tensor(exact), "loss in fp16", FP16_TOLERANCE)
+        return within(half, exact, "loss in fp16", FP16_TOLERANCE)
 
-    def train(self, name: str, start: Path, steps: int, *more: str) -> Path:
+    def tune(self, name: str, start: Path, steps: int, *more: str) -> Path:
         keys = [
             f"model={{init_from: {start}, dropout: 0}}",
-            f"device={self.device}",
-            "amp.precision=fp32",
             f"optimizer={{lr: {RATE}, weight_decay: 0}}",
             "schedule.kind=constant",
             f"data.path={self.file_of(self.records)}",
             f"data={{val_fraction: 0, shuffle: false, batch_size: {BATCH}}}",
-            f"train={{steps: {steps}, eval_every: 0, out_dir: {self.work / name}}}",
-            *more,
+            f"train={{steps: {steps}, eval_every: 0}}",
         ]
-        config = "seq2seq.yaml" if self.is_t5 else "classify.yaml"
-        self.halfstep("train", "--config", config, *(part for key in keys for part in ("--set", key)))
-        return self.work / name
-
-    def export(self, run: Path, *flags: str) -> Path:
-        self.halfstep("export", run, "--out", f"{run}-export", *flags)
-        return Path(f"{run}-export")
+        return self.train(name, "seq2seq.yaml" if self.is_t5 else "classify.yaml", *keys, *more)
 
     def their_losses(self, start: Path) -> Iterator[float]:
         model, tokenizer = self.load(start, is_whole=False)
@@ -178,52 +136,29 @@ class EncoderChecks(Checks):
             yield loss.item()
 
     def fine_tuning(self, start: Path) -> Iterator[Result]:
-        run = self.train("run", start, STEPS)
-        losses = [json.loads(line)["loss"] for line in (run / "metrics.jsonl").read_text().splitlines()]
-        yield within(losses, torch.tensor(list(self.their_losses(start))), f"{STEPS} steps' losses")
+        run = self.tune("run", start, STEPS)
+        losses = [line["loss"] for line in metrics_of(run)]
+        yield within(losses, list(self.their_losses(start)), f"{STEPS} steps' losses")
         yield from self.same_results(run, *self.load(self.export(run)), "export")
 
     def lora(self) -> Iterator[Result]:
-        run = self.train("lora", self.model, 2, "lora.rank=4", "optimizer.lr=1e-3")
+        run = self.tune("lora", self.model, 2, "lora.rank=4", "optimizer.lr=1e-3")
         base, tokenizer = self.load(self.model, is_whole=False)
         adapted = peft.PeftModel.from_pretrained(base, self.export(run, "--adapter")).eval()
         yield from self.same_results(run, adapted, tokenizer, "peft")
 
-    def all(self, text: str) -> Iterator[Result]:
-        yield self.token_ids(text)
+    def all(self) -> Iterator[Result]:
         model, tokenizer = self.load(self.model, is_whole=False)
         yield self.same_embeddings(model, tokenizer)
         if self.is_t5:
             yield self.close_in_fp16()
         # A new head is random, so both sides start from an export of ours.
         has_head = self.is_t5 or model.config.architectures[0].endswith("ForSequenceClassification")
-        start = self.model if has_head else self.export(self.train("start", self.model, 0))
+        start = self.model if has_head else self.export(self.tune("start", self.model, 0))
         yield from self.same_results(start, *self.load(start, is_whole=not has_head), "start")
         yield from self.fine_tuning(start)
         yield from self.lora()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS, help="folders, or names on the Hugging Face hub")
-    parser.add_argument("--halfstep", type=Path, default=Path(__file__).parents[1] / "build/bin/halfstep")
-    parser.add_argument("--device", default="auto")
-    args = parser.parse_args()
-    torch.set_grad_enabled(False)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    text = mixed_text(1 << 20)
-    failures = 0
-    for model in args.models:
-        print(model)
-        with tempfile.TemporaryDirectory() as work:
-            for passed, what in EncoderChecks(
-                args.halfstep, args.device, local_folder(model), Path(work)
-            ).all(text):
-                print(f"  {'ok' if passed else 'FAILED':7}{what}", flush=True)
-                failures += not passed
-    sys.exit(1 if failures else 0)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, EncoderChecks, MODELS)

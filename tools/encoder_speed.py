@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from timing import (
     NO_CHECKPOINTS,
-    TOOLS,
+    PROGRAM,
     Halfstep,
     Json,
     Table,
@@ -174,7 +174,7 @@ def encoder_table(ours: Halfstep, cases: list[Case], folder: Path) -> Table:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--halfstep", default=str(TOOLS.parent / "build/bin/halfstep"))
+    parser.add_argument("--halfstep", default=str(PROGRAM))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--folder", type=Path, help="keeps the models and records there, as for `compare`")
     parser.add_argument("--tiny", action="store_true", help="tiny models, to try the script")

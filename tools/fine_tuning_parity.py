@@ -6,29 +6,22 @@ answers are the same, twenty steps of LoRA follow peft's, and both kinds of expo
 Small random models stand in for each family. Needs those packages, torch and `tools/run build`.
 """
 
-import argparse
 import json
-import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import peft
 import torch
 import transformers
-from transformers_parity import Checks, Result, load, local_folder
+from parity import CHAT_MODEL, Checks, Record, Result, load, main, metrics_of, random_decoders, within
 
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TOLERANCE = 1e-4
 STEPS = 20
 RATE = 3e-4
 NEW_TOKENS = 16
 IGNORED = -100
 
-Record = dict[str, Any]
 PAIRS = [("What freezes in January? ", "The harbour."), ("Où est 東京?\nA:", " Au Japon."), ("2+", "2=4")]
 TURNS = [[("user", question), ("assistant", answer.strip())] for question, answer in PAIRS]
 CHATS = [[("system", "Be brief."), *TURNS[0]], TURNS[1] + TURNS[2]]
@@ -40,41 +33,6 @@ FORMATS: dict[str, list[Record]] = {
     "messages": [{"messages": [{"role": r, "content": c} for r, c in chat]} for chat in CHATS],
     "sharegpt": [{"conversations": [{"from": SPEAKERS[r], "value": c} for r, c in chat]} for chat in CHATS],
 }
-
-
-def random_models(folder: Path, tokenizer: Path) -> Iterator[Path]:
-    common = {
-        "vocab_size": 49152,
-        "hidden_size": 48,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "initializer_range": 0.2,
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-    }
-    gated = {**common, "num_key_value_heads": 2, "intermediate_size": 80}
-    llama3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "low_freq_factor": 1.0}
-    llama3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
-    configs = {
-        "llama-linear": transformers.LlamaConfig(
-            **gated, rope_parameters={"rope_type": "linear", "factor": 4.0}
-        ),
-        "llama3": transformers.LlamaConfig(
-            **gated, head_dim=32, rope_parameters=llama3, tie_word_embeddings=True
-        ),
-        "qwen2": transformers.Qwen2Config(**gated),
-        "qwen3": transformers.Qwen3Config(**gated, head_dim=16),
-        "gpt2": transformers.GPT2Config(**common),
-    }
-    torch.manual_seed(0)
-    for name, config in configs.items():
-        model = transformers.AutoModelForCausalLM.from_config(config)
-        for weight in model.parameters():
-            if weight.dim() == 1:  # biases and norms start at values that would hide a fault
-                weight.data += 0.2 * torch.randn_like(weight)
-        model.save_pretrained(folder / name)
-        transformers.AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder / name)
-        yield folder / name
 
 
 @dataclass
@@ -127,20 +85,16 @@ class FineTuningChecks(Checks):
         return self.completion(record.get("prompt", ""), record.get("completion") or record["text"])
 
     def records(self, name: str) -> tuple[Path, list[Example]]:
-        path = self.write(f"{name}.jsonl", "".join(json.dumps(record) + "\n" for record in FORMATS[name]))
-        return path, [self.example(record) for record in FORMATS[name]]
+        return self.file_of(FORMATS[name]), [self.example(record) for record in FORMATS[name]]
 
     def same_loss(self, ours: Path, theirs: torch.nn.Module, name: str, what: str) -> Result:
         path, examples = self.records(name)
         report = json.loads(self.in_fp32("eval", ours, "--data", path, "--json"))
         counted = sum(label != IGNORED for example in examples for label in example.labels[1:])
-        with torch.no_grad():
-            loss = mean_loss(theirs, examples).item()
-        passed = report["tokens"] == counted and abs(report["loss"] - loss) <= TOLERANCE
-        return (
-            passed,
-            f"{what}: {report['tokens']} and {counted} tokens, loss {report['loss']:.6f} and {loss:.6f}",
-        )
+        is_close, figure = within(report["loss"], mean_loss(theirs, examples), "loss")
+        return report[
+            "tokens"
+        ] == counted and is_close, f"{what}: {report['tokens']} and {counted} tokens, {figure}"
 
     def same_answers(self, theirs: transformers.PreTrainedModel) -> Result:
         questions = ["What freezes in January?", "And in 東京?"]
@@ -157,23 +111,15 @@ class FineTuningChecks(Checks):
         return ours == "".join(message["content"] + "\n" for message in messages[1::2]), f"chat {ours[:70]!r}"
 
     def train_lora(self, name: str, steps: int, data: str) -> Path:
-        path, _ = self.records("completion")
-        keys = [
-            f"model.init_from={self.model}",
-            f"device={self.device}",
-            "amp.precision=fp32",
-            "lora.rank=8",
-            f"optimizer={{lr: {RATE}, weight_decay: 0}}",
-            f"data={{path: {path}, val_fraction: 0, {data}}}",
-            f"train={{steps: {steps}, out_dir: {self.work / name}}}",
-        ]
-        self.halfstep("train", "--config", "tiny.yaml", *(part for key in keys for part in ("--set", key)))
-        return self.work / name
+        keys = ["lora.rank=8", f"optimizer={{lr: {RATE}, weight_decay: 0}}", f"train.steps={steps}"]
+        path = self.file_of(FORMATS["completion"])
+        return self.train(name, "tiny.yaml", *keys, f"data={{path: {path}, val_fraction: 0, {data}}}")
 
     def in_peft(self, run: Path) -> torch.nn.Module:
-        self.halfstep("export", run, "--adapter", "--out", f"{run}-adapter")
-        return peft.PeftModel.from_pretrained(load(self.model), f"{run}-adapter", is_trainable=True).eval()
+        adapter = self.export(run, "--adapter")
+        return peft.PeftModel.from_pretrained(load(self.model), adapter, is_trainable=True).eval()
 
+    @torch.enable_grad()
     def peft_losses(self) -> Iterator[float]:
         model = self.in_peft(self.train_lora("start", 0, "seq_len: 64"))
         optimizer = torch.optim.AdamW(
@@ -195,17 +141,12 @@ class FineTuningChecks(Checks):
         }
         for name, data in layouts.items():
             run = self.train_lora(name, STEPS, data)
-            losses = [json.loads(line)["loss"] for line in (run / "metrics.jsonl").read_text().splitlines()]
-            worst = max(abs(ours - theirs) for ours, theirs in zip(losses, expected, strict=True))
-            yield (
-                worst <= TOLERANCE,
-                f"LoRA, {name}: {losses[0]:.4f} to {losses[-1]:.4f}, within {worst:.1e} of peft",
-            )
+            losses = [line["loss"] for line in metrics_of(run)]
+            yield within(losses, expected, f"LoRA, {name}: {losses[0]:.4f} to {losses[-1]:.4f}, of peft")
         yield self.same_loss(run, self.in_peft(run), "completion", "adapter")
-        self.halfstep("export", run, "--out", self.work / "merged")
-        yield self.same_loss(run, load(self.work / "merged"), "completion", "merged")
+        yield self.same_loss(run, load(self.export(run)), "completion", "merged")
 
-    def fine_tuning(self) -> Iterator[Result]:
+    def all(self) -> Iterator[Result]:
         theirs = load(self.model)
         for name in FORMATS:
             yield self.same_loss(self.model, theirs, name, name)
@@ -213,31 +154,5 @@ class FineTuningChecks(Checks):
         yield from self.lora()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--chat-model", default=CHAT_MODEL, help="the folder of that model, or its name")
-    parser.add_argument("--only", help="check just the models whose name holds this")
-    parser.add_argument("--halfstep", type=Path, default=Path(__file__).parents[1] / "build/bin/halfstep")
-    parser.add_argument("--device", default="auto")
-    args = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    chat_model = local_folder(args.chat_model)
-    failures = 0
-    with tempfile.TemporaryDirectory() as name:
-        folders = {path.name: path for path in random_models(Path(name), chat_model)}
-        for label, model in (folders | {args.chat_model: chat_model}).items():
-            if args.only and args.only not in label:
-                continue
-            print(label)
-            with tempfile.TemporaryDirectory() as work:
-                for passed, what in FineTuningChecks(
-                    args.halfstep, args.device, model, Path(work)
-                ).fine_tuning():
-                    print(f"  {'ok' if passed else 'FAILED':7}{what}", flush=True)
-                    failures += not passed
-    sys.exit(1 if failures else 0)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, FineTuningChecks, [CHAT_MODEL], random_decoders)

@@ -12,7 +12,7 @@ import string
 import tempfile
 from pathlib import Path
 
-from timing import MIB, TOOLS, Halfstep, Workload, output_of
+from timing import MIB, PROGRAM, Halfstep, Workload
 
 SHAPE = (
     "{vocab_size: 151936, dim: 896, layers: 24, heads: 14, kv_heads: 2, mlp_dim: 4864, norm: rmsnorm, "
@@ -33,27 +33,20 @@ def write_data(folder: Path) -> None:
     (folder / "plain.txt").write_text("".join("".join(record.values()) for record in records))
 
 
-def write_base(program: str, device: str, folder: Path) -> None:
-    keys = [f"model={SHAPE}", f"device={device}", "optimizer={kind: sgd, momentum: 0}"]
-    keys += ["data={tokenizer: byte, val_fraction: 0}", f"train={{steps: 0, out_dir: {folder}}}"]
-    output_of([program, "train", "--config", "tiny.yaml", *(word for key in keys for word in ("--set", key))])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--halfstep", default=str(TOOLS.parent / "build/bin/halfstep"))
+    parser.add_argument("--halfstep", default=str(PROGRAM))
     parser.add_argument("--device", default="cuda")
     args = parser.parse_args()
+    ours = Halfstep(args.halfstep, args.device)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_data(folder)
-        write_base(args.halfstep, args.device, folder / "base")
+        ours.write_model("tiny.yaml", folder / "base", f"model={SHAPE}", "data.tokenizer=byte")
         settings = (f"model.init_from={folder}/base", "data={format: auto, seq_len: 1024, batch_size: 16}")
         print("| data | step ms | tokens/s | peak MiB |\n|---|---|---|---|")
         for data in ("plain.txt", "records.jsonl"):
-            run = Halfstep(args.halfstep, args.device).train(
-                Workload("lora", "bf16", 20, settings), f"data.path={folder / data}"
-            )
+            run = ours.train(Workload("lora", "bf16", 20, settings), f"data.path={folder / data}")
             figures = f"{run['step_ms']:.1f} | {run['tokens_per_s']:.0f} | {run['peak_memory_bytes'] // MIB}"
             print(f"| {data} | {figures} |", flush=True)
 

@@ -26,7 +26,7 @@ from timing import (
     CHARACTERS,
     MIB,
     NO_CHECKPOINTS,
-    TOOLS,
+    PROGRAM,
     Halfstep,
     Json,
     Table,
@@ -300,7 +300,7 @@ def compare_on_gpu(ours: Halfstep, tables: list[str], chart: Path | None) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--halfstep", default=str(TOOLS.parent / "build" / "bin" / "halfstep"))
+    parser.add_argument("--halfstep", default=str(PROGRAM))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--chart", type=Path, help="an SVG file for a chart of the GPU's steps")
     parser.add_argument(

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 TOOLS = Path(__file__).resolve().parent
+PROGRAM = TOOLS.parent / "build/bin/halfstep"
 MIB = 1 << 20
 NO_CHECKPOINTS = "train.checkpoints=false"
 CHARACTERS = ("model.vocab_size=65", "data.tokenizer=auto")
@@ -34,11 +35,15 @@ class Workload:
         return f"{self.shape or self.config}, {self.precision}"
 
 
-def output_of(command: list[str], environment: dict[str, str] | None = None) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+def output_of(command: list[str], environment: dict[str, str] | None = None, typed: str = "") -> str:
+    done = subprocess.run(command, input=typed.encode(), capture_output=True, env=environment)
     if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return done.stdout
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr.decode()}")
+    return done.stdout.decode()
+
+
+def set_flags(settings: list[str]) -> list[str]:
+    return [word for setting in settings for word in ("--set", setting)]
 
 
 @dataclass(frozen=True)
@@ -58,11 +63,17 @@ class Halfstep:
                 *workload.settings,
                 *more,
             ]
-            flags = [word for setting in settings for word in ("--set", setting)]
+            flags = set_flags(settings)
             environment = {**os.environ, "HALFSTEP_EMULATE_ARCH": self.emulated} if self.emulated else None
             output_of([self.program, "train", "--config", f"{workload.config}.yaml", *flags], environment)
             summary: Json = json.loads(Path(folder, "run", "summary.json").read_text())
             return summary
+
+    def write_model(self, config: str, folder: Path, *settings: str) -> None:
+        """With random weights, and no optimizer state."""
+        keys = [*settings, "optimizer={kind: sgd, momentum: 0}", f"train={{steps: 0, out_dir: {folder}}}"]
+        flags = set_flags([*keys, "data.val_fraction=0", f"device={self.device}"])
+        output_of([self.program, "train", "--config", config, *flags])
 
     def bench(self, name: str, *flags: str) -> dict[str, Json]:
         command = [self.program, "bench", "--device", self.device, "--json", "--seconds", "0.1"]

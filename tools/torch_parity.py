@@ -10,7 +10,6 @@ import argparse
 import json
 import math
 import random
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +19,7 @@ import torch
 import torch.nn.functional as F
 import yaml
 from safetensors.torch import load_file
+from timing import output_of, set_flags
 from torch import Tensor
 
 Config = dict[str, Any]
@@ -159,10 +159,7 @@ def run_halfstep(args: argparse.Namespace, out_dir: Path, *overrides: str) -> li
         "model.dropout=0",
     ]
     keys = [*args.set, *same_inputs, f"train.out_dir={out_dir}", f"train.steps={args.steps}", *overrides]
-    command = [args.train, "--config", args.config, *(part for key in keys for part in ("--set", key))]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        sys.exit(result.stderr)
+    output_of([str(args.train), "--config", args.config, *set_flags(keys)])
     lines = map(json.loads, (out_dir / "metrics.jsonl").read_text().splitlines())
     return [math.inf if line["loss"] is None else line["loss"] for line in lines if "loss" in line]
 
