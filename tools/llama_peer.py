@@ -5,10 +5,7 @@
 
 A case is WORKLOAD:PRECISION:MODE.
   precision  bf16 (autocast over fp32 weights), fp8 (torchao's tensorwise recipe, in the blocks)
-  mode       best     torch.compile, fused AdamW and the whole step in one CUDA graph
-             lora     best, with frozen bf16 weights and rank-16 adapters on every linear of a block
-             hf       transformers' own model, eager, with fused AdamW: what its Trainer runs
-             hf_lora  the same with bf16 weights and peft's rank-16 adapters
+  mode       best: torch.compile, fused AdamW and the whole step in one CUDA graph
 Each block is compiled by itself. It takes the branch that is still to be added, so that the add
 fuses with the norm as it would in a whole-model compile.
 """
@@ -23,19 +20,6 @@ import torch.nn.functional as F
 from timing import add_peer_flags, await_turn
 from torch import Tensor, nn
 from torch_peer import Step, captured, median_ms
-
-RANK = 16
-
-
-class Adapted(nn.Module):
-    def __init__(self, base: nn.Linear) -> None:
-        super().__init__()
-        self.base = base
-        self.a = nn.Linear(base.in_features, RANK, bias=False)
-        self.b = nn.Linear(RANK, base.out_features, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.base(x) + 2 * self.b(self.a(x))
 
 
 def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -88,16 +72,8 @@ class Llama(nn.Module):
         return self.loss(x, branch, targets)
 
 
-def own_model(s: shapes.Llama, precision: str, lora: bool) -> nn.Module:
+def own_model(s: shapes.Llama, precision: str) -> nn.Module:
     model = Llama(s)
-    if lora:
-        model.requires_grad_(False)
-        for module in model.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                module.bfloat16()
-        for block in model.blocks:
-            for name in ("qkv", "proj", "up", "down"):
-                setattr(block, name, Adapted(getattr(block, name)))
     if precision == "fp8":
         from torchao.float8 import convert_to_float8_training
 
@@ -107,47 +83,22 @@ def own_model(s: shapes.Llama, precision: str, lora: bool) -> nn.Module:
     return model
 
 
-def transformers_model(s: shapes.Llama, lora: bool) -> nn.Module:
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    model = LlamaForCausalLM(
-        LlamaConfig(
-            vocab_size=s.vocab,
-            hidden_size=s.width,
-            num_hidden_layers=s.layers,
-            num_attention_heads=s.heads,
-            num_key_value_heads=s.kv_heads,
-            intermediate_size=s.mlp,
-            tie_word_embeddings=True,
-            use_cache=False,
-        )
-    )
-    if not lora:
-        return model
-    from peft import LoraConfig, get_peft_model
-
-    return get_peft_model(
-        model.bfloat16(), LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
-    )
-
-
-def build(s: shapes.Llama, precision: str, mode: str) -> Step:
-    theirs, lora = mode.startswith("hf"), mode.endswith("lora")
+def build(s: shapes.Llama, precision: str) -> Step:
     with torch.device("cuda"):
-        model = transformers_model(s, lora) if theirs else own_model(s, precision, lora)
+        model = own_model(s, precision)
         ids, targets = torch.randint(s.vocab, (2, s.batch, s.seq))
-    trained = [p for p in model.parameters() if p.requires_grad]
+    trained = list(model.parameters())
     optimizer = torch.optim.AdamW(trained, lr=3e-4, fused=True, capturable=True)
 
     def step() -> None:
         optimizer.zero_grad(set_to_none=True)
         with torch.autocast("cuda", torch.bfloat16):
-            loss = model(input_ids=ids, labels=ids).loss if theirs else model(ids, targets)
+            loss = model(ids, targets)
         loss.backward()
         nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
 
-    return step if theirs else captured(step)
+    return captured(step)
 
 
 def main() -> None:
@@ -157,10 +108,12 @@ def main() -> None:
     add_peer_flags(parser)
     args = parser.parse_args()
     workload, precision, mode = args.case.split(":")
+    if mode != "best":
+        parser.error("the mode must be best")
     # The blocks share one compiled graph, and little memory is left when many cases warm at once.
     s = replace(shapes.LLAMAS[workload], layers=2) if args.warm else shapes.LLAMAS[workload]
     torch.manual_seed(0)
-    step = build(s, precision, mode)
+    step = build(s, precision)
     await_turn(args)
     ms = median_ms(step, "cuda", 0.05 if args.warm else args.seconds)
     print(
