@@ -7,7 +7,6 @@
 #include "halfstep/error.h"
 #include "halfstep/graph.h"
 #include "halfstep/precision.h"
-#include "run/diagnostics/verdict.h"
 #include "run/training/devices.h"
 #include "run/training/setup.h"
 #include "src/tensor/batch_layout.h"
@@ -21,16 +20,16 @@ constexpr int kProfiledRounds = 5;
 
 std::vector<Variant> variants_for(const Config& config, Device device,
                                   const CompareOptions& options) {
-  const bool opt_levels = options.opt_levels;
   std::vector<Variant> variants{{"vanilla", Precision::fp32, Kernels::reference()},
                                 {"fp32", Precision::fp32, config.kernels}};
   if (device.is_cuda()) variants.push_back({"tf32", Precision::tf32, config.kernels});
-  const std::vector levels = opt_levels ? std::vector{OptLevel::O1, OptLevel::O2, OptLevel::O3}
-                                        : std::vector{std::max(config.opt_level, OptLevel::O1)};
+  const std::vector levels = options.opt_levels
+                                 ? std::vector{OptLevel::O1, OptLevel::O2, OptLevel::O3}
+                                 : std::vector{std::max(config.opt_level, OptLevel::O1)};
   for (const Precision precision : {Precision::fp16, Precision::bf16}) {
     for (const OptLevel level : levels) {
       std::string name{name_of(precision)};
-      if (opt_levels || level != OptLevel::O1) name += ' ' + std::string{name_of(level)};
+      if (options.opt_levels || level != OptLevel::O1) name += ' ' + std::string{name_of(level)};
       variants.push_back({name, {precision, level}, config.kernels});
     }
   }
@@ -161,13 +160,12 @@ class Comparer {
   std::shared_ptr<Workload> workload(
       const Variant& variant,
       std::function<void(const StepMetrics&)> on_step = [](const StepMetrics&) {}) const {
-    Config config = config_;
+    Job job = job_;
+    Config& config = job.config = config_;
     config.precision = variant.amp.precision();
     config.opt_level = variant.amp.level();
     config.kernels = variant.kernels;
     if (!is_half(variant.amp.dtype())) config.loss_scale.reset();
-    Job job = job_;
-    job.config = config;
     return std::make_shared<Workload>(job, options_.forward_only, std::move(on_step));
   }
 

@@ -7,7 +7,7 @@
 
 #include "halfstep/context.h"
 #include "kernels/kernel.h"
-#include "run/diagnostics/turns.h"
+#include "run/diagnostics/timing.h"
 
 namespace hs {
 

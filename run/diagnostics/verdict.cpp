@@ -1,11 +1,10 @@
-#include "run/diagnostics/verdict.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
 
+#include "run/diagnostics/compare.h"
 #include "src/tensor/context_state.h"
 
 namespace hs {
@@ -67,8 +66,7 @@ Verdict apportion(const ProfiledMeasurement& half) {
 std::string breakdown(const Verdict& verdict, const ProfiledMeasurement& half) {
   return fmt::format(
       "The {} step is {}: {:.0f}% of it is matmuls and attention, {:.0f}% is kernels that stream "
-      "memory, "
-      "and {:.0f}% is the cost of starting {} launches.",
+      "memory, and {:.0f}% is the cost of starting {} launches.",
       half.variant.name, name_of(verdict.bound), 100 * verdict.matmul_share,
       100 * verdict.memory_share, 100 * verdict.launch_share, half.profile.total().launches);
 }
@@ -79,8 +77,7 @@ std::string gains(const ProfiledMeasurement& fp32, const ProfiledMeasurement& ha
   };
   return fmt::format(
       "In {}, matmuls and attention run at {:.2f}x their fp32 speed (matmuls: {:.3g} against "
-      "{:.3g} TFLOP/s), "
-      "and the other kernels at {:.2f}x.",
+      "{:.3g} TFLOP/s), and the other kernels at {:.2f}x.",
       half.variant.name, speedup(multiplies), teraflops(half.profile.cost("matmul")),
       teraflops(fp32.profile.cost("matmul")), speedup(std::not_fn(multiplies)));
 }
@@ -131,8 +128,7 @@ std::vector<std::string> awkward_sizes(const Config& config, const Profile& prof
         profile.cost([size](const Description& what) { return what.awkward_size == size; });
     findings.push_back(fmt::format(
         "{} is {}, not a multiple of 8, which misses the fast tensor-core kernels: its {} matmuls "
-        "take {:.0f}% "
-        "of the kernel time, at {:.3g} TFLOP/s{}; try {}.",
+        "take {:.0f}% of the kernel time, at {:.3g} TFLOP/s{}; try {}.",
         name_size(config, size), size, cost.launches,
         100 * ratio(cost.seconds, profile.total().seconds), teraflops(cost),
         aligned.launches > 0 ? fmt::format(" against {:.3g} for the others", teraflops(aligned))
@@ -181,8 +177,8 @@ Verdict judge(const Config& config, const std::vector<Measurement>& rows,
               const ProfiledMeasurement& fp32, const ProfiledMeasurement& half) {
   Verdict verdict = apportion(half);
   verdict.speedup_over_fp32 = speedup_in_turns(half.step, fp32.step);
-  std::vector<std::string> findings{headline(rows, fp32, half), breakdown(verdict, half),
-                                    gains(fp32, half)};
+  std::vector<std::string>& findings = verdict.findings;
+  findings = {headline(rows, fp32, half), breakdown(verdict, half), gains(fp32, half)};
   if (const auto advice = remedy(config, verdict.bound, half)) findings.push_back(*advice);
   for (const Measurement& row : rows) {
     if (row.variant.amp.precision() == Precision::fp8 && !row.failure) {
@@ -201,7 +197,6 @@ Verdict judge(const Config& config, const std::vector<Measurement>& rows,
     findings.push_back(
         fmt::format("In place of its fast kernel, {} got: {}.", used.op, to_string(used)));
   }
-  verdict.findings = findings;
   return verdict;
 }
 

@@ -6,9 +6,14 @@
 #include "halfstep/train_step.h"
 #include "run/folder/run_progress.h"
 #include "run/logs/event_file.h"
-#include "run/logs/sample.h"
 
 namespace hs {
+
+/// What the model wrote for one of `train.sample_prompts`.
+struct Sample {
+  std::string prompt;
+  std::string text;
+};
 
 /// A run's metrics.jsonl, the same numbers for TensorBoard, its samples, and how long its steps
 /// took. The times stand apart because they are all that differs when a run is repeated.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "run/config/config.h"
-#include "run/logs/sample.h"
+#include "run/logs/metrics_log.h"
 
 namespace hs {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "run/logs/sample.h"
+#include "run/logs/metrics_log.h"
 #include "run/training/job.h"
 
 namespace hs {

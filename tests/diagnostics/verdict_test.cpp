@@ -1,5 +1,5 @@
 // The verdict from measurements that the test dictates, so that nothing here depends on a clock.
-#include "run/diagnostics/verdict.h"
+#include "run/diagnostics/compare.h"
 
 #include <gmock/gmock.h>
 

@@ -2,8 +2,7 @@
 #include <iostream>
 
 #include "halfstep/error.h"
-#include "run/reports/compare_tables.h"
-#include "run/reports/html_report.h"
+#include "run/reports/compare_report.h"
 #include "run/training/job.h"
 #include "src/base/files.h"
 #include "tools/cli/commands.h"
@@ -63,13 +62,6 @@ Json comparison_json(const Comparison& comparison) {
           {"verdict", comparison.analysis ? verdict_json(*comparison.analysis) : Json(nullptr)}};
 }
 
-std::string comparison_text(const Comparison& comparison) {
-  std::string text = describe_run(comparison) + "\n\n" + to_text(results_table(comparison)) + '\n';
-  if (comparison.analysis) text += to_text(profile_table(*comparison.analysis)) + '\n';
-  for (const std::string& sentence : conclusions(comparison)) text += wrapped("- ", sentence);
-  return text;
-}
-
 }  // namespace
 
 int compare_command(const ConfigArguments& config, const CompareArguments& arguments,
@@ -82,8 +74,7 @@ int compare_command(const ConfigArguments& config, const CompareArguments& argum
                arguments.options.forward_only ? Resident::weights : Resident::training_state,
                {.log = console.logger()}),
       arguments.options, console.logger());
-  std::cout << (arguments.json ? to_document(comparison_json(comparison))
-                               : comparison_text(comparison))
+  std::cout << (arguments.json ? to_document(comparison_json(comparison)) : text_report(comparison))
             << std::flush;
   if (!arguments.report.empty()) {
     write_whole_file(arguments.report, html_report(comparison));
