@@ -21,6 +21,8 @@ struct BertConfig {
 
 /// The `family` of a TransformerConfig, for a BERT that is not loaded from a folder.
 std::shared_ptr<const Family> bert_family(const BertConfig& config);
+/// Throws InputError for the config of another family.
+BertConfig bert_config_of(const TransformerConfig& config);
 
 /// BERT, DistilBERT or RoBERTa: a post-norm encoder. With `labels`, its head reads the first token
 /// of each row. It always has LayerNorm, biases and learned positions, and is never causal.

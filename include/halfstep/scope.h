@@ -89,7 +89,7 @@ class Scope {
 
  private:
   Tensor add(const std::string& name, const Shape& shape,
-             const std::function<void(Parameters&)>& make) const;
+             const std::function<Tensor()>& initial) const;
 
   Parameters parameters_;
   std::string prefix_;  // empty, or ending in a dot

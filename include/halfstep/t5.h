@@ -23,6 +23,8 @@ struct T5Config {
 
 /// The `family` of a TransformerConfig, for a T5 that is not loaded from a folder.
 std::shared_ptr<const Family> t5_family(const T5Config& config);
+/// Throws InputError for the config of another family.
+T5Config t5_config_of(const TransformerConfig& config);
 
 /// T5 or Flan-T5: a pre-norm encoder and decoder. It always has RMSNorm, no biases in its layers,
 /// and a bias on attention's scores in place of positions.

@@ -1,6 +1,5 @@
 #include "halfstep/bert.h"
 
-#include "models/bert/bert_family.h"
 #include "src/base/require.h"
 
 namespace hs {

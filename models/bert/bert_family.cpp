@@ -1,7 +1,6 @@
-#include "models/bert/bert_family.h"
-
 #include <algorithm>
 
+#include "halfstep/bert.h"
 #include "models/shared/config_fields.h"
 #include "models/shared/family.h"
 #include "src/base/require.h"

@@ -1,7 +1,5 @@
 #include "models/loading/lora_file.h"
 
-#include <algorithm>
-
 #include "models/loading/folder.h"
 #include "models/shared/model_shape.h"
 #include "src/base/files.h"
@@ -15,19 +13,6 @@ namespace hs {
 namespace {
 
 namespace fs = std::filesystem;
-
-using Named = Names<LoraTarget>::value_type;
-
-std::vector<LoraTarget> read_targets(const JsonInput& json) {
-  const Names<LoraTarget> names = names_of(LoraTarget{});
-  std::vector<LoraTarget> targets;
-  for (const JsonInput& item : json.items()) {
-    const auto found = std::ranges::find(names, item.text(), &Named::first);
-    if (found == names.end()) item.reject("which this Halfstep does not know");
-    targets.push_back(found->second);
-  }
-  return targets;
-}
 
 fs::path find_base(const JsonInput& json, const fs::path& checkpoint) {
   std::error_code absent;
@@ -62,9 +47,11 @@ void BaseReference::check() const {
 LoraFile LoraFile::read(const fs::path& path) {
   const JsonInput json = JsonInput::read(path);
   LoraFile file{{.rank = json["rank"].integer(1, limits::kLoraRank),
-                 .alpha = json["alpha"].positive_number(),
-                 .targets = read_targets(json["targets"])},
+                 .alpha = json["alpha"].positive_number()},
                 {find_base(json["base"], path.parent_path())}};
+  for (const JsonInput& target : json["targets"].items()) {
+    file.options.targets.push_back(read_named<LoraTarget>(target));
+  }
   for (const auto& [name, checksum] : json["base"]["xxh64"].members()) {
     file.base.checksums[name] = checksum.text();
   }
@@ -72,11 +59,8 @@ LoraFile LoraFile::read(const fs::path& path) {
 }
 
 void LoraFile::write(const fs::path& path) const {
-  const Names<LoraTarget> names = names_of(LoraTarget{});
   Json targets = Json::array();
-  for (const LoraTarget target : options.targets) {
-    targets.push_back(std::ranges::find(names, target, &Named::second)->first);
-  }
+  for (const LoraTarget target : options.targets) targets.push_back(name_in_files(target));
   const Json reference{{"folder", base.folder.string()},
                        {"relative_folder", fs::relative(base.folder, path.parent_path()).string()},
                        {"xxh64", base.checksums}};

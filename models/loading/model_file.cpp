@@ -1,6 +1,5 @@
 #include "models/loading/model_file.h"
 
-#include <algorithm>
 #include <type_traits>
 
 #include "models/loading/families.h"
@@ -51,10 +50,7 @@ void read_field(const JsonInput& json, bool& field) { field = json.flag(field); 
 
 template <class Enum>
 void read_field(const JsonInput& json, Enum& field) {
-  const Names<Enum> names = names_of(field);
-  const auto found = std::ranges::find(names, json.text(), &Names<Enum>::value_type::first);
-  if (found == names.end()) json.reject("which this Halfstep does not know");
-  field = found->second;
+  field = read_named<Enum>(json);
 }
 
 }  // namespace
@@ -67,8 +63,7 @@ void write_model_shape(const std::filesystem::path& path, TransformerConfig conf
   Json json;
   const auto write = [&]<class T>(const char* key, T field) {
     if constexpr (std::is_enum_v<T>) {
-      const Names<T> names = names_of(field);
-      json[key] = std::ranges::find(names, field, &Names<T>::value_type::second)->first;
+      json[key] = name_in_files(field);
     } else if constexpr (std::is_same_v<T, float>) {
       json[key] = number(field);
     } else {

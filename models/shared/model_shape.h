@@ -1,12 +1,14 @@
 // A model's shape: the fields of its TransformerConfig that its weights were trained for.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "halfstep/transformer_config.h"
+#include "src/formats/json_input.h"
 
 namespace hs {
 
@@ -19,6 +21,20 @@ Names<Activation> names_of(Activation);
 Names<Position> names_of(Position);
 Names<RopeScaling::Kind> names_of(RopeScaling::Kind);
 Names<LoraTarget> names_of(LoraTarget);
+
+template <class Enum>
+std::string name_in_files(Enum value) {
+  const Names<Enum> names = names_of(value);
+  return std::ranges::find(names, value, &Names<Enum>::value_type::second)->first;
+}
+
+template <class Enum>
+Enum read_named(const JsonInput& json) {
+  for (const auto& [name, value] : names_of(Enum{})) {
+    if (name == json.text()) return value;
+  }
+  json.reject("which this Halfstep does not know");
+}
 
 /// `shape`, with the fields of `settings` that are no part of a shape.
 TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape);

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "models/t5/buckets.h"
-#include "models/t5/t5_family.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
 

@@ -1,5 +1,4 @@
-#include "models/t5/t5_family.h"
-
+#include "halfstep/t5.h"
 #include "models/shared/config_fields.h"
 #include "models/shared/family.h"
 #include "src/base/require.h"

@@ -7,9 +7,9 @@
 #include "kernels/copy.h"
 #include "src/autograd/gradient_loans.h"
 #include "src/autograd/gradient_queue.h"
-#include "src/autograd/saved_tensor_check.h"
 #include "src/autograd/state.h"
 #include "src/base/require.h"
+#include "src/base/scoped_value.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -17,6 +17,26 @@ namespace hs {
 class BackwardPass;
 
 using Slot = std::shared_ptr<GradientSlot>;
+
+/// Throws for a tensor that was overwritten after `entry` was recorded. It sees every read, so ops
+/// need not declare what they save. The `gradients` of the entry's outputs are newer by nature.
+std::function<void(const Tensor&)> saved_tensor_check(const ContextState& state,
+                                                      const Tape::Entry& entry,
+                                                      const std::vector<Tensor>& gradients) {
+  // The forward pass of an earlier capture runs again at each replay, so it has no one time.
+  if (entry.capture != 0 && entry.capture != state.recorder.capture_number()) return nullptr;
+
+  return [&state, &entry, &gradients, until = state.overwrites.now()](const Tensor& tensor) {
+    const ByteRange range = range_of(tensor);
+    if (!state.overwrites.was_overwritten(range, entry.recorded_at, until)) return;
+    const bool is_gradient = std::ranges::any_of(gradients, [&](const Tensor& gradient) {
+      return gradient && range_of(gradient).overlaps(range);
+    });
+    require(is_gradient, entry.op, "backward needs a tensor of shape ", tensor.shape(),
+            " that was overwritten after the forward pass, by copy_from, an optimizer's step or a "
+            "replay; call backward first, or give the op a copy");
+  };
+}
 
 struct Backward::Frame {
   BackwardPass& pass;
@@ -204,7 +224,8 @@ class BackwardPass {
     for (const Slot& input : entry->inputs) take_back_loans(input);
     const Backward::Frame frame{*this, *entry, collect_last_gradients(entry->outputs)};
     const TraceRange range{entry->op.c_str()};
-    const SavedTensorCheck check{context_, *entry, frame.gradients};
+    ContextState& state = state_of(context_);
+    const ScopedValue check{state.before_read, saved_tensor_check(state, *entry, frame.gradients)};
     entry->backward(Backward{frame});
   }
 

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "halfstep/graph.h"
+#include "src/base/host_random.h"
 #include "src/base/require.h"
-#include "src/generation/sampler.h"
 
 namespace hs {
 namespace {
@@ -28,13 +28,18 @@ class Writer {
   Writer(const Backbone& model, int64_t rows, int64_t capacity, const GenerateOptions& options)
       : model_(model),
         options_(options),
-        samplers_(rows, Sampler{options}),
+        random_(rows, HostRandom{options.seed, RandomUse::sampling}),
         written_(rows),
         has_ended_(rows),
         cache_(capacity),
         ids_(Tensor::zeros(model.context(), {rows, 1}, DType::int32)),
         positions_(Tensor::zeros(model.context(), {rows}, DType::int32)) {
-    require(options.max_tokens >= 0, "generate", "max_tokens must be at least 0");
+    require(options.temperature >= 0, "generate", "temperature is ", options.temperature,
+            ", but must be at least 0");
+    require(options.top_p > 0 && options.top_p <= 1, "generate", "top_p is ", options.top_p,
+            ", but must be above 0 and at most 1");
+    require(options.max_tokens >= 0 && options.top_k >= 0 && options.vocab_size > 0, "generate",
+            "max_tokens and top_k must be at least 0, and vocab_size at least 1");
   }
 
   const std::vector<Ids>& written() const { return written_; }
@@ -78,7 +83,7 @@ class Writer {
   Tensor read_newest() {
     positions_.copy_from(reshape(slice(counting_, length_, length_ + 1), {-1}));
     ++length_;
-    // A failed draw is -1. The sampler is to report that, and not the embedding.
+    // A failed draw is -1. `take` is to report that, and not the embedding.
     const auto step = [this] {
       logits_ = model_.next_logits_at(where(lt(ids_, 0), 0, ids_), positions_, cache_);
     };
@@ -87,11 +92,15 @@ class Writer {
     return logits_;
   }
 
+  /// Tokens are drawn where their logits are, with no wait for them.
   std::vector<Tensor> draw(const Tensor& logits) {
+    const int64_t classes = std::min(logits.dim(1), options_.vocab_size);
     std::vector<Tensor> tokens(written_.size());
     for (int64_t row = 0; row < rows(); ++row) {
       if (has_ended_[row]) continue;
-      tokens[row] = samplers_[row].draw(reshape(slice(logits, row, row + 1), {-1}));
+      tokens[row] = sample_class(slice(reshape(slice(logits, row, row + 1), {-1}), 0, classes),
+                                 random_[row].fraction(),
+                                 {options_.temperature, options_.top_k, options_.top_p});
       reshape(slice(ids_, row, row + 1), {1}).copy_from(tokens[row]);
     }
     return tokens;
@@ -101,7 +110,8 @@ class Writer {
     ++steps_;
     for (size_t row = 0; row < tokens.size(); ++row) {
       if (has_ended_[row]) continue;
-      const int32_t id = Sampler::read(tokens[row]);
+      const int32_t id = tokens[row].to_ints()[0];
+      if (id < 0) throw Error{"generate: the model's logits are not finite"};
       has_ended_[row] = std::ranges::count(options_.end_tokens, id) > 0;
       if (has_ended_[row]) continue;
       written_[row].push_back(id);
@@ -111,7 +121,7 @@ class Writer {
 
   const Backbone& model_;
   const GenerateOptions& options_;
-  std::vector<Sampler> samplers_;
+  std::vector<HostRandom> random_;
   std::vector<Ids> written_;
   std::vector<bool> has_ended_;
   int64_t steps_ = 0;

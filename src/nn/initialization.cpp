@@ -13,14 +13,13 @@ struct DeferredDraw {
   kernels::RandomState generator;  // as it was when the weight was added
 };
 
-Tensor add_normal(Parameters& parameters, std::string name, const Shape& shape, float deviation) {
-  const Context& context = parameters.context();
-  std::vector<DeferredDraw>* deferred = ParameterStore::of(parameters).deferred_draws;
-  if (!deferred) return parameters.add(std::move(name), randn(context, shape, deviation));
+Tensor Scope::add_normal(const std::string& name, const Shape& shape, float deviation) const {
+  std::vector<DeferredDraw>* deferred = ParameterStore::of(parameters_).deferred_draws;
+  if (!deferred) return add(name, shape, [&] { return randn(context(), shape, deviation); });
 
-  const kernels::RandomState generator = state_of(context).random.read();
-  state_of(context).random.write({generator.seed, generator.draws + 1});
-  Tensor weight = parameters.add(std::move(name), Tensor::zeros(context, shape));
+  const kernels::RandomState generator = state_of(context()).random.read();
+  state_of(context()).random.write({generator.seed, generator.draws + 1});
+  Tensor weight = add_full(name, shape, 0);
   deferred->push_back({weight.detach(), deviation, generator});
   return weight;
 }

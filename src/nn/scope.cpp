@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "src/base/require.h"
-#include "src/nn/initialization.h"
 #include "src/nn/parameter_store.h"
 
 namespace hs {
@@ -50,21 +49,18 @@ Scope Scope::owned_by(Owner owner) const {
   return scope;
 }
 
-Tensor Scope::add_normal(const std::string& name, const Shape& shape, float deviation) const {
-  return add(name, shape,
-             [&](Parameters& all) { hs::add_normal(all, path(name), shape, deviation); });
-}
-
 Tensor Scope::add_full(const std::string& name, const Shape& shape, float value) const {
-  return add(name, shape,
-             [&](Parameters& all) { all.add(path(name), Tensor::full(context(), shape, value)); });
+  return add(name, shape, [&] { return Tensor::full(context(), shape, value); });
 }
 
 Tensor Scope::add(const std::string& name, const Shape& shape,
-                  const std::function<void(Parameters&)>& make) const {
-  Parameters all = parameters_;
-  auto& declared = ParameterStore::of(all).declared;
-  is_outline_ ? declared.push_back({{path(name), shape}}) : make(all);
+                  const std::function<Tensor()>& initial) const {
+  auto& declared = ParameterStore::of(parameters_).declared;
+  if (is_outline_) {
+    declared.push_back({{path(name), shape}});
+  } else {
+    parameters().add(path(name), initial());
+  }
   declared.back().member.owner = owner_;
   declared.back().model_prefix = model_prefix_;
   return declared.back().member.tensor;

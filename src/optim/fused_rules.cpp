@@ -33,6 +33,15 @@ class FusedRule final : public Rule {
 
 }  // namespace
 
+void require_fraction(const char* rule, const char* name, float value) {
+  require(value >= 0 && value < 1, rule, name, " is ", value,
+          ", but must be at least 0 and under 1");
+}
+
+const std::vector<std::string>& UpdateRule::state_names() const {
+  return rule_->description().state;
+}
+
 UpdateRule UpdateRule::adam(const AdamRuleOptions& options) {
   for (const float beta : options.betas) require_fraction("Adam", "a beta", beta);
   require(options.eps > 0, "Adam", "eps is ", options.eps, ", but must be positive");

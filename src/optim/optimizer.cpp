@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "halfstep/adam.h"
 #include "src/autograd/tape.h"
 #include "src/base/require.h"
 #include "src/optim/engine.h"
@@ -36,5 +37,17 @@ void Optimizer::set_lr(float lr) { engine_->set_lr(lr); }
 int64_t Optimizer::steps() const { return engine_->step().optimizer.read().steps; }
 
 const Parameters& Optimizer::parameters() const { return engine_->parameters(); }
+
+FusedAdam::FusedAdam(const Parameters& parameters, const AdamOptions& options)
+    : Optimizer(
+          parameters,
+          UpdateRule::adam({options.betas, options.eps, options.mode, options.bias_correction}),
+          {.lr = options.lr,
+           .weight_decay = options.weight_decay,
+           .decay = options.decay,
+           .clip_norm = options.clip_norm,
+           .schedule = options.schedule,
+           .groups = options.groups,
+           .parallel = options.parallel}) {}
 
 }  // namespace hs

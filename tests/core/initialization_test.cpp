@@ -12,8 +12,8 @@ TEST_P(DeferredInitialization, GivesTheNumbersOfDrawingAtOnce) {
     const Context own = fresh_context();
     Parameters parameters{own, precision()};
     const auto build_and_load = [&] {
-      const Tensor loaded = add_normal(parameters, "loaded", {5, 3}, 1);
-      add_normal(parameters, "new", {4, 3}, 0.5F);
+      const Tensor loaded = Scope{parameters}.add_normal("loaded", {5, 3}, 1);
+      Scope{parameters}.add_normal("new", {4, 3}, 0.5F);
       loaded.copy_from(Tensor::full(own, {5, 3}, 7));
     };
     deferred ? with_deferred_initialization(parameters, build_and_load) : build_and_load();

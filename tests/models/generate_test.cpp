@@ -2,7 +2,6 @@
 #include <cmath>
 #include <map>
 
-#include "src/generation/sampler.h"
 #include "tests/support/fixture.h"
 
 namespace hs::test {
@@ -61,8 +60,12 @@ TEST_P(Sampling, KeepsTheFirstOfEqualLogitsInALargeVocabulary) {
 }
 
 TEST_P(Sampling, RefusesBadOptionsAndLogits) {
+  Parameters parameters{context()};
+  const TinyTransformer model{parameters, {.vocab_size = 3, .dim = 4, .layers = 1}};
+  parameters.at("head.weight").copy_from(Tensor::zeros(context(), {3, 4}));
   const auto draw = [&](const GenerateOptions& options, float last) {
-    return Sampler::read(Sampler{options}.draw(floats({1, 2, last})));
+    parameters.at("head.bias").copy_from(floats({1, 2, last}));
+    return generate(model, {0}, options).at(0);
   };
   EXPECT_TRUE(throws([&] { draw({.temperature = -1}, 0); }, "temperature is -1"));
   EXPECT_TRUE(throws([&] { draw({.top_p = 0}, 0); }, "top_p is 0"));

@@ -2,12 +2,24 @@
 
 #include <cuda_runtime_api.h>
 
+#include "kernels/cuda/libraries.h"
 #include "kernels/cuda/probe.h"
 #include "src/runtime/cuda/emulation.h"
-#include "src/runtime/cuda/versions.h"
 
 namespace hs {
 namespace {
+
+/// As CUDA numbers itself: 13000 is 13.0.
+std::string cuda_version(int number) {
+  return std::to_string(number / 1000) + '.' + std::to_string(number % 1000 / 10);
+}
+
+/// 0 without a driver.
+int driver_version() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version;
+}
 
 CudaStatus failure(cudaError_t error, const std::optional<GpuProperties>& gpu = {}) {
   cudaGetLastError();  // or a later launch would report it
@@ -56,6 +68,16 @@ CudaStatus cuda_status(int index) {
   if (const cudaError_t error = cudaSetDevice(index)) return failure(error, gpu);
   if (const cudaError_t error = kernels::cuda::probe_kernels()) return failure(error, gpu);
   return {"ok", "usable", gpu};
+}
+
+CudaVersions cuda_versions() {
+  const int driver = driver_version();
+  int runtime = CUDART_VERSION;
+  if (driver != 0 && cudaRuntimeGetVersion(&runtime) != cudaSuccess) cudaGetLastError();
+  return {.driver = driver == 0 ? std::nullopt : std::optional{cuda_version(driver)},
+          .runtime = cuda_version(runtime),
+          .cublaslt = kernels::library_version(kernels::cublas_version()),
+          .cudnn = kernels::library_version(kernels::cudnn_version())};
 }
 
 }  // namespace hs
