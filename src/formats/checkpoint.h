@@ -15,7 +15,7 @@ namespace hs {
 
 class Checkpoint {
  public:
-  static constexpr int64_t kFormat = 2;
+  static constexpr int64_t kFormat = 3;
 
   static constexpr const char* kManifest = "checkpoint.json";
   static constexpr const char* kWeights = "model.safetensors";

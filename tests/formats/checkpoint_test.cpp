@@ -63,8 +63,8 @@ TEST_F(Checkpoints, DamagedOnesArePassedOverUntilNoneIsLeft) {
 
 TEST_F(Checkpoints, ALaterFormatIsNotTakenForDamage) {
   save(1, "one");
-  run.write("checkpoints/step-2/checkpoint.json", "{\"format\": 3}");
-  EXPECT_TRUE(throws([&] { newest(); }, "is of format 3"));
+  run.write("checkpoints/step-2/checkpoint.json", "{\"format\": 4}");
+  EXPECT_TRUE(throws([&] { newest(); }, "is of format 4"));
 }
 
 TEST_F(Checkpoints, MetricsAreCutBackToOne) {
