@@ -41,7 +41,6 @@ struct Cuda {
   int multiprocessors = 0;
   /// The most that a block may ask for.
   int shared_bytes = 0;
-  bool is_hopper = false;
   /// Programmatic dependent launch: a kernel may start before the one ahead of it ends.
   bool dependent_launch = false;
   Cublas* cublas = nullptr;

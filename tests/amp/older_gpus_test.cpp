@@ -31,7 +31,7 @@ TEST_P(AsTuring, AContextHasThatCardsLimits) {
   const kernels::Cuda gpu = state_of(old).gpu->target(Stream::main);
   EXPECT_EQ(gpu.architecture, 75);
   EXPECT_EQ(gpu.shared_bytes, 64 << 10);
-  EXPECT_FALSE(gpu.is_hopper || gpu.dependent_launch);
+  EXPECT_FALSE(gpu.dependent_launch);
   EXPECT_EQ(best_precision(device()), Precision::fp16);
 
   const Tensor x = Tensor::full(old, {2, 2}, 3, DType::bf16);

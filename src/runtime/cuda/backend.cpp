@@ -176,7 +176,6 @@ class Gpu final : public CudaBackend {
             .architecture = architecture(),
             .multiprocessors = properties_.multiProcessorCount,
             .shared_bytes = static_cast<int>(properties_.sharedMemPerBlockOptin),
-            .is_hopper = properties_.major == 9,
             .dependent_launch = dependent_launch_,
             .cublas = cublas_.get(),
             .cudnn = cudnn_.get()};
