@@ -124,8 +124,8 @@ __global__ void __launch_bounds__(kMatmulThreads, Stages::kColumns == Narrow::kC
     sum_block<Type, Stages::kColumns>(layer, corner, pipeline, shared.ones);
   } else if (threadIdx.x == kConsumerThreads) {
     pipeline.template load<Major::mn>(layer.factors, corner, layer.tiles.depth);
+    pipeline.await_releases();
   }
-  if constexpr (Stages::kClusterSize > 1) leave_cluster();
 }
 
 template <class Stages>

@@ -211,14 +211,14 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
     }
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    const bool produces = threadIdx.x % kWarpgroup == 0;
-    for (int index = first; produces && index < p.tiles.count(); index += clusters) {
+    if (threadIdx.x % kWarpgroup > 0) return;
+    for (int index = first; index < p.tiles.count(); index += clusters) {
       const Corner corner = corner_of(index);
       pipeline.template load<kWeights>(p.factors, corner, p.tiles.depth);
       pipeline.template load<kHalves, 1>(p.update, corner, update_depth);
     }
+    pipeline.await_releases();
   }
-  leave_cluster();
 }
 
 template <class Args>

@@ -143,6 +143,14 @@ class Pipeline {
     }
   }
 
+  /// The producer's last call, since a block must outlast the releases that its neighbours send it.
+  /// A cluster barrier would not do without a fence: it can overtake them.
+  __device__ void await_releases() {
+    if (Ring::kClusterSize == 1) return;
+#pragma unroll 1
+    for (int i = 0; i < Ring::kCount; ++i, advance()) barriers_.emptied[slot_].wait(phase_ - 1);
+  }
+
   /// Calls `products(a, b, step)` for each 16 terms of the next `depth` stages, at least one, where
   /// `a` is a stage's two tiles and `b` is located. The last products are left running.
   template <Major B, class Products>

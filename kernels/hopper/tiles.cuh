@@ -78,11 +78,6 @@ __device__ inline void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-/// A block's shared memory must outlast what its neighbours send there.
-__device__ inline void leave_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
-
 /// Starts to copy the tile whose first element is at `row` and `column`. With several `Blocks`, it
 /// goes to the same place in each of the cluster's, and completes each one's barrier.
 template <int Blocks = 1>
