@@ -5,7 +5,7 @@
 #include "src/base/files.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
-#include "src/formats/checksum.h"
+#include "src/formats/checkpoint.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
 

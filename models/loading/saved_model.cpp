@@ -9,7 +9,6 @@
 #include "models/loading/checkpoint_files.h"
 #include "models/loading/folder.h"
 #include "models/loading/lora_file.h"
-#include "models/loading/model_file.h"
 #include "models/shared/model_shape.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"

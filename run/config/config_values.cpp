@@ -18,11 +18,7 @@ namespace {
 template <class T>
 std::optional<T> parse(std::string text) {
   std::erase(text, '_');
-  T value{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] =
-      std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, value);
-  return error == std::errc{} && stop == end ? std::optional{value} : std::nullopt;
+  return number_spelled<T>(text.substr(text.starts_with('+') ? 1 : 0));
 }
 
 std::optional<int64_t> parse_integer(const std::string& text) {

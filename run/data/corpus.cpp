@@ -8,7 +8,7 @@
 #include "run/config/doubts.h"
 #include "src/base/require.h"
 #include "src/data/text_encoding.h"
-#include "src/data/token_epochs.h"
+#include "src/data/tokens.h"
 
 namespace hs {
 namespace {

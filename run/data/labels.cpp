@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "src/base/limits.h"
 #include "src/base/utf8.h"
@@ -13,14 +12,6 @@ namespace hs {
 namespace {
 
 using Labels = std::vector<std::string>;
-
-template <class Number>
-std::optional<Number> as(std::string_view text) {
-  Number number{};
-  const char* end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number);
-  return stop == end && error == std::errc{} ? std::optional{number} : std::nullopt;
-}
 
 void refuse_scores(const std::map<std::string, RecordTally>& seen) {
   const auto is_number = [](const auto& label) { return number_in(label.first).has_value(); };
@@ -35,8 +26,9 @@ void refuse_scores(const std::map<std::string, RecordTally>& seen) {
 /// Of the spellings that differ only in letter case, the commonest stands for all.
 Labels distinct_names(const std::map<std::string, RecordTally>& seen, const Logger& log) {
   std::vector<std::pair<std::string, RecordTally>> by_count{seen.begin(), seen.end()};
-  std::ranges::sort(by_count, {},
-                    [](const auto& label) { return std::pair{-label.second.count, label.first}; });
+  std::ranges::sort(by_count, {}, [](const auto& label) {
+    return std::pair{-label.second.count, label.first};
+  });
   std::map<std::string, std::string> names;
   for (const auto& [name, records] : by_count) {
     const std::string& kept = names.emplace(in_lower_case(name), name).first->second;
@@ -58,12 +50,12 @@ std::string label_named(std::string_view cell) {
   const size_t point = std::min(cell.find('.'), cell.size());
   const std::string_view whole = cell.substr(0, point);
   const bool is_whole = cell.find_first_not_of('0', point + 1) == std::string_view::npos;
-  return std::string{is_whole && as<int64_t>(whole) ? whole : cell};
+  return std::string{is_whole && number_spelled<int64_t>(whole) ? whole : cell};
 }
 
-std::optional<double> number_in(const std::string& name) { return as<double>(name); }
+std::optional<double> number_in(const std::string& name) { return number_spelled<double>(name); }
 
-bool is_whole_number(const std::string& name) { return as<int64_t>(name).has_value(); }
+bool is_whole_number(const std::string& name) { return number_spelled<int64_t>(name).has_value(); }
 
 void SeenLabels::add(std::string_view cell, const std::string& place) {
   const std::string name = label_named(cell);
@@ -88,7 +80,7 @@ Labels SeenLabels::choose(const Labels& own, const Logger& log) const {
   }
   const bool are_numbers = std::ranges::all_of(labels, is_whole_number);
   std::ranges::sort(labels, {}, [&](const std::string& name) {
-    return std::pair{are_numbers ? as<int64_t>(name) : std::nullopt, name};
+    return std::pair{are_numbers ? number_spelled<int64_t>(name) : std::nullopt, name};
   });
   return labels;
 }
@@ -106,7 +98,7 @@ std::optional<int32_t> LabelFinder::operator()(const std::string& name) const {
   if (const std::string lower = in_lower_case(name); any_case_.count(lower) == 1) {
     return any_case_.find(lower)->second;
   }
-  const std::optional<int32_t> index = as<int32_t>(name);
+  const std::optional<int32_t> index = number_spelled<int32_t>(name);
   return index && *index >= 0 && *index < indexed_ ? index : std::nullopt;
 }
 

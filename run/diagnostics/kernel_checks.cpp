@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include <cmath>
+#include <utility>
 #include "halfstep/autocast.h"
+#include "halfstep/autograd.h"
 #include "halfstep/error.h"
 #include "halfstep/precision.h"
 #include "halfstep/train_step.h"
-#include "run/diagnostics/trials.h"
 
 namespace hs {
 namespace {
@@ -36,12 +38,12 @@ Precision precision_of(DType dtype) {
 
 /// With fp32 weights, as parameters are, which brings in the kernel for their gradients.
 std::vector<Tensor> run_feed_forward(const Context& context, DType stored, DType dtype) {
-  return make_trial(context, {{300, 72}, {200, 72}, {200}, {72, 200}, {72}}, {300, 72}, stored,
-                    DType::fp32, [&](const auto& x) {
-                      const Autocast autocast{context, precision_of(dtype)};
-                      return feed_forward(scale(x[0], 0.125F), {x[1], x[2], x[3], x[4]},
-                                          Activation::gelu);
-                    })();
+  return make_trial(
+      context, {{300, 72}, {200, 72}, {200}, {72, 200}, {72}}, {300, 72}, stored, DType::fp32,
+      [&](const auto& x) {
+        const Autocast autocast{context, precision_of(dtype)};
+        return feed_forward(scale(x[0], 0.125F), {x[1], x[2], x[3], x[4]}, Activation::gelu);
+      })();
 }
 
 /// Three whole steps, and then the weights as autocast reads them. The gradients do not depend on
@@ -80,6 +82,57 @@ KernelCheck check_kernel(Device device, const std::string& op, Subject subject, 
 }
 
 }  // namespace
+
+Trial make_trial(const Context& context, const std::vector<Shape>& shapes, const Shape& output,
+                 DType stored, DType dtype, std::function<Tensor(const std::vector<Tensor>&)> op) {
+  context.set_seed(0);
+  const auto draw = [&](const Shape& shape) {
+    return cast(randn(context, shape, 1, stored), dtype);
+  };
+  std::vector<Tensor> values(shapes.size());
+  std::ranges::transform(shapes, values.begin(), draw);
+  return [values, dy = draw(output), op = std::move(op)] {
+    std::vector<Tensor> inputs(values.size());
+    std::ranges::transform(values, inputs.begin(), variable);
+    std::vector results{op(inputs)};
+    backward(results[0], dy);
+    for (const Tensor& input : inputs) results.push_back(input.grad());
+    return results;
+  };
+}
+
+Trial norm_trial(const Context& context, NormKind kind, const Shape& shape, DType stored,
+                 DType dtype) {
+  const Shape row{shape.back()};
+  if (kind == NormKind::rmsnorm) {
+    return make_trial(context, {shape, row}, shape, stored, dtype,
+                      [](const auto& x) { return rms_norm(x[0], x[1]); });
+  }
+  return make_trial(context, {shape, row, row}, shape, stored, dtype,
+                    [](const auto& x) { return layer_norm(x[0], x[1], x[2]); });
+}
+
+double largest_difference(const std::vector<Tensor>& results,
+                          const std::vector<Tensor>& references) {
+  double worst = 0;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::vector<float> actual = results[i].to_floats();
+    const std::vector<float> expected = references[i].to_floats();
+    float difference = 0;
+    float largest = 0;
+    for (size_t j = 0; j < actual.size(); ++j) {
+      if (!std::isfinite(actual[j] - expected[j])) return INFINITY;
+      difference = std::max(difference, std::abs(actual[j] - expected[j]));
+      largest = std::max(largest, std::abs(expected[j]));
+    }
+    worst = std::max<double>(worst, largest > 0 ? difference / largest : difference);
+  }
+  return worst;
+}
+
+Context context_with(Device device, KernelChoice choice, bool graph) {
+  return Context{device, {.kernels = {choice, choice, choice, choice, graph}, .log = nullptr}};
+}
 
 std::vector<KernelCheck> check_kernels(Device device) {
   const std::vector<std::pair<std::string, Subject>> subjects{

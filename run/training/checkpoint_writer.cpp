@@ -12,7 +12,7 @@
 #include "src/data/widened_safetensors.h"
 #include "src/distributed/agreement.h"
 #include "src/optim/engine.h"
-#include "src/train/train_step_parts.h"
+#include "src/train/step_state.h"
 
 namespace hs {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "models/loading/checkpoint_files.h"
-#include "models/loading/model_file.h"
 #include "models/shared/model_shape.h"
 #include "run/data/labels.h"
 #include "run/training/task_choice.h"

@@ -14,7 +14,7 @@
 #include "run/training/stop_signals.h"
 #include "src/base/utf8.h"
 #include "src/distributed/agreement.h"
-#include "src/train/train_step_parts.h"
+#include "src/train/step_state.h"
 
 namespace hs {
 namespace {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <charconv>
 #include <locale>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -28,6 +30,15 @@ std::string concatenate(const Parts&... parts) {
   text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
+}
+
+/// Nothing unless all of `text` is one number, whatever the locale.
+template <class Number>
+std::optional<Number> number_spelled(std::string_view text) {
+  Number number{};
+  const char* end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number);
+  return stop == end && error == std::errc{} ? std::optional{number} : std::nullopt;
 }
 
 /// Throws InputError "who: parts...".

@@ -7,7 +7,7 @@
 
 #include "src/base/require.h"
 #include "src/base/utf8.h"
-#include "src/data/mapped_tokens.h"
+#include "src/data/tokens.h"
 #include "src/formats/checkpoint.h"
 #include "src/formats/text_file.h"
 #include "src/formats/token_file.h"

@@ -4,7 +4,7 @@
 #include "halfstep/data.h"
 #include "src/base/host_random.h"
 #include "src/base/require.h"
-#include "src/data/token_epochs.h"
+#include "src/data/tokens.h"
 #include "src/tensor/storage.h"
 
 namespace hs {

@@ -5,7 +5,7 @@
 
 #include "halfstep/data.h"
 #include "src/base/require.h"
-#include "src/data/mapped_tokens.h"
+#include "src/data/tokens.h"
 #include "src/formats/text_file.h"
 #include "src/formats/token_file.h"
 

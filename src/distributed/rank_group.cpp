@@ -1,8 +1,51 @@
 #include "src/distributed/rank_group.h"
 
+#include <unistd.h>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
 #include "src/runtime/cuda_status.h"
 
 namespace hs {
+namespace {
+
+/// 0 if it is not set.
+int number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  int number = 0;
+  if (text) std::from_chars(text, text + std::strlen(text), number);
+  return number;
+}
+
+/// Whether this was started by hand from the shell of `srun --pty`. The step's variables then tell
+/// of that shell, and no other task runs this program.
+bool is_under_sruns_shell() {
+  if (!std::getenv("SLURM_PTY_PORT") || number_in("SLURM_PROCID") != 0) return false;
+  // The tasks of an srun that is typed there inherit the port, but their input is a pipe.
+  const int task = number_in("SLURM_TASK_PID");
+  std::error_code unknown;
+  return task != getpid() &&
+         !std::filesystem::is_fifo("/proc/" + std::to_string(task) + "/fd/0", unknown);
+}
+
+struct Sign {
+  const char* launcher;
+  const char* count;  // the variable that holds the number of processes
+  int fewest;
+  bool srun_sets_it = false;
+};
+
+// The innermost launcher comes first, since mpirun starts its daemons with srun. One task of srun
+// may well be a shell, where MPI would not start. Scripts export WORLD_SIZE under any launcher, so
+// it counts only where there is no other sign.
+constexpr std::array kSigns{
+    Sign{"mpirun", "OMPI_COMM_WORLD_SIZE", 1},     Sign{"torchrun", "LOCAL_WORLD_SIZE", 2},
+    Sign{"an MPI launcher", "PMI_SIZE", 2, true},  Sign{"srun", "SLURM_STEP_NUM_TASKS", 2, true},
+    Sign{"an MPI launcher", "MPI_LOCALNRANKS", 2}, Sign{"torchrun or its like", "WORLD_SIZE", 2}};
+
+}  // namespace
 
 Ranks RankGroup::make(RankGroup group) {
   Ranks ranks;
@@ -25,6 +68,21 @@ Device own_gpu(const Ranks& ranks, Device first) {
   // A launcher that binds GPUs shows each rank only its own.
   if (ranks.count() == 1 || count_gpus() <= 1) return first;
   return Device::cuda(first.index + RankGroup::of(ranks)->local_rank);
+}
+
+std::optional<Launcher> Launcher::find() {
+  const bool is_by_hand = is_under_sruns_shell();
+  for (const auto& [launcher, count, fewest, srun_sets_it] : kSigns) {
+    if (is_by_hand && srun_sets_it) continue;
+    if (const int processes = number_in(count); processes >= fewest) {
+      return Launcher{launcher, count, processes};
+    }
+  }
+  return std::nullopt;
+}
+
+std::string Launcher::describe() const {
+  return name + " started " + std::to_string(processes) + " processes";
 }
 
 }  // namespace hs

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "halfstep/device.h"
 #include "halfstep/ranks.h"
 #include "kernels/collective.h"
@@ -35,5 +36,18 @@ Ranks disconnected(const Ranks& ranks);
 
 /// The GPU of this rank, if `first` is that of its machine's first rank.
 Device own_gpu(const Ranks& ranks, Device first);
+
+/// What the environment says of the program that started this one.
+struct Launcher {
+  /// Nothing if none did.
+  static std::optional<Launcher> find();
+
+  /// Such as "mpirun started 4 processes".
+  std::string describe() const;
+
+  std::string name;
+  std::string variable;  // that says so
+  int processes;
+};
 
 }  // namespace hs

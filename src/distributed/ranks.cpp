@@ -4,7 +4,7 @@
 
 #include "halfstep/error.h"
 #include "src/distributed/agreement.h"
-#include "src/distributed/launcher.h"
+#include "src/distributed/rank_group.h"
 #include "src/distributed/transports.h"
 
 namespace hs {

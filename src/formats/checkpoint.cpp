@@ -8,10 +8,11 @@
 #include <charconv>
 #include <utility>
 
+#include <xxhash.h>
+#include <iomanip>
 #include "src/base/files.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
-#include "src/formats/checksum.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
 
@@ -163,6 +164,12 @@ Checkpoint best_checkpoint(const fs::path& run, const Logger& log) {
               checkpoints_of(run).string());
     }
   }
+}
+
+std::string file_checksum(const std::filesystem::path& path) {
+  const FileBytes file{path};
+  return concatenate(std::hex, std::setfill('0'), std::setw(16),
+                     XXH64(file.view().data(), file.view().size(), 0));
 }
 
 }  // namespace hs

@@ -66,4 +66,7 @@ std::optional<Checkpoint> newest_whole_checkpoint(const std::filesystem::path& r
 /// did not keep it.
 Checkpoint best_checkpoint(const std::filesystem::path& run, const Logger& log);
 
+/// The file's XXH64, as xxh64sum prints it.
+std::string file_checksum(const std::filesystem::path& path);
+
 }  // namespace hs

@@ -1,6 +1,5 @@
 // Jinja's filters, and `tojson` as transformers defines it.
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -21,11 +20,8 @@ Value as_generator(Items items) { return Value::sequence(Kind::generator, std::m
 
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const bool is_whole_text = error == std::errc{} && end == text.data() + text.size();
-  if (!is_whole_text || number == std::numeric_limits<Number>::lowest()) return {};
-  return number;
+  const std::optional<Number> number = number_spelled<Number>(text);
+  return number == std::numeric_limits<Number>::lowest() ? std::nullopt : number;
 }
 
 /// Follows a path such as "function.name" or "parts.0". None is the empty path.

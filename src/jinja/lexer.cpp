@@ -1,4 +1,4 @@
-#include "src/jinja/lexer.h"
+#include "src/jinja/syntax.h"
 
 #include <algorithm>
 #include <charconv>

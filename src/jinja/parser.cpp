@@ -4,7 +4,6 @@
 
 #include "src/base/scoped_value.h"
 #include "src/jinja/fault.h"
-#include "src/jinja/lexer.h"
 #include "src/jinja/syntax.h"
 
 namespace hs::jinja {

@@ -1,5 +1,5 @@
 #include "halfstep/autocast.h"
-#include "src/ops/cross_entropy.h"
+#include "src/ops/row_losses.h"
 
 namespace hs {
 

@@ -1,9 +1,26 @@
 #pragma once
 
-#include "src/ops/cross_entropy.h"
+#include "kernels/cross_entropy.h"
+#include "src/ops/op.h"
 #include "src/ops/product.h"
 
 namespace hs {
+
+/// Checks that there is a target for each row of `x`, and returns the number of rows.
+int64_t check_targets(const Tensor& x, const Tensor& targets);
+
+struct TotalLoss {
+  Tensor loss;
+  /// What each row's loss counts for in it. It is absent for Reduction::none.
+  Tensor row_weight;
+};
+
+TotalLoss total_loss(const Tensor& row_losses, const Tensor& targets,
+                     const CrossEntropyOptions& options);
+
+/// Over the first `classes` of each row of logits.
+Tensor classification_loss(const Tensor& logits, int64_t classes, const Tensor& targets,
+                           const CrossEntropyOptions& options);
 
 // Stands in for the loss scale, which forward does not know: it puts softmax - one_hot, which is at
 // most 1, at the top of fp16's range.

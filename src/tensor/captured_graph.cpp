@@ -1,6 +1,7 @@
 #include "src/tensor/captured_graph.h"
 
 #include <algorithm>
+#include "halfstep/graph.h"
 
 namespace hs {
 namespace {
@@ -44,5 +45,15 @@ void CapturedGraph::replay() const {
   }
   compiled_();
 }
+
+Graph::Graph(const Context& context, const std::function<void()>& work)
+    : captured_(std::make_unique<CapturedGraph>(context, state_of(context).allocator.make_pool(),
+                                                work)) {}
+
+Graph::Graph(Graph&& other) noexcept = default;
+Graph& Graph::operator=(Graph&& other) noexcept = default;
+Graph::~Graph() = default;
+
+void Graph::replay() const { captured_->replay(); }
 
 }  // namespace hs

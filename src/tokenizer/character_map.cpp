@@ -1,8 +1,8 @@
 #include <cstring>
 
 #include "src/formats/json_input.h"
-#include "src/tokenizer/normalizer.h"
 #include "src/tokenizer/pattern.h"
+#include "src/tokenizer/stages.h"
 #include "src/tokenizer/unicode.h"
 
 namespace hs {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <set>
 
 #include "src/base/files.h"
@@ -46,10 +45,8 @@ std::optional<int32_t> first_given(std::initializer_list<std::optional<int32_t>>
 }
 
 std::optional<int64_t> id_spelled(const std::string& digits) {
-  int64_t id = -1;
-  const char* end = digits.data() + digits.size();
-  const bool whole = std::from_chars(digits.data(), end, id).ptr == end;
-  return whole && id >= 0 && id < limits::kVocabulary ? std::optional{id} : std::nullopt;
+  const int64_t id = number_spelled<int64_t>(digits).value_or(-1);
+  return id >= 0 && id < limits::kVocabulary ? std::optional{id} : std::nullopt;
 }
 
 const char* model_config_name(const Companions& companions) {

@@ -1,4 +1,4 @@
-#include "src/tokenizer/decoder.h"
+#include "src/tokenizer/stages.h"
 
 #include <array>
 #include <charconv>

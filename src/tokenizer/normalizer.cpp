@@ -1,4 +1,4 @@
-#include "src/tokenizer/normalizer.h"
+#include "src/tokenizer/stages.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "src/tokenizer/post_processor.h"
+#include "src/tokenizer/stages.h"
 
 #include <algorithm>
 #include <iterator>

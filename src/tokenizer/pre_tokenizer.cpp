@@ -1,4 +1,4 @@
-#include "src/tokenizer/pre_tokenizer.h"
+#include "src/tokenizer/stages.h"
 
 #include <unicode/uchar.h>
 

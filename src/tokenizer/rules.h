@@ -13,12 +13,8 @@
 #include "halfstep/tokenizer.h"
 #include "src/tokenizer/added_tokens.h"
 #include "src/tokenizer/companions.h"
-#include "src/tokenizer/decoder.h"
 #include "src/tokenizer/merges.h"
-#include "src/tokenizer/normalizer.h"
-#include "src/tokenizer/post_processor.h"
-#include "src/tokenizer/pre_tokenizer.h"
-#include "src/tokenizer/segmenter.h"
+#include "src/tokenizer/stages.h"
 #include "src/tokenizer/text_table.h"
 
 namespace hs {

@@ -1,4 +1,4 @@
-#include "src/tokenizer/segmenter.h"
+#include "src/tokenizer/stages.h"
 
 #include <algorithm>
 #include <utility>

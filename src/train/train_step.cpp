@@ -8,7 +8,7 @@
 #include "src/train/graph_cache.h"
 #include "src/train/metrics_ring.h"
 #include "src/train/micro_batches.h"
-#include "src/train/train_step_parts.h"
+#include "src/train/step_state.h"
 
 namespace hs {
 namespace {

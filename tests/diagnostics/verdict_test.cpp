@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "run/diagnostics/trials.h"
+#include "run/diagnostics/kernel_checks.h"
 
 namespace hs::test {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "halfstep/halfstep.h"
+#include "models/loading/checkpoint_files.h"
 #include "models/loading/lora_file.h"
-#include "models/loading/model_file.h"
 #include "models/shared/model_shape.h"
 #include "run/config/config.h"
 #include "run/logs/metrics_log.h"
@@ -82,9 +82,8 @@ void use_tokenizer(const Tokenizer& read, const std::string& more_text) {
   const DocumentEncoder encoder{read, TrainOn::answers};
   for (const Document& record :
        {Document{.kind = Document::Kind::completion, .prompt = prompt, .completion = more_text},
-        Document{
-            .kind = Document::Kind::messages,
-            .messages = {{"user", prompt}, {"assistant", " <think>a</think> " + more_text}}}}) {
+        Document{.kind = Document::Kind::messages,
+        .messages = {{"user", prompt}, {"assistant", " <think>a</think> " + more_text}}}}) {
     const EncodedDocument encoded = encoder.encode(record);
     expect(encoded.ids.size() == encoded.counted.size(), "not every id is counted or uncounted");
     expect(encoded.ids.empty() || !encoded.counted[0], "a first token is counted");

@@ -1,7 +1,7 @@
 // The families that are a Llama with a difference. tools/transformers_parity.py checks larger ones.
 #include <nlohmann/json.hpp>
 
-#include "models/loading/model_file.h"
+#include "models/loading/checkpoint_files.h"
 #include "src/base/files.h"
 #include "tests/support/fixture.h"
 #include "tests/support/named_values.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "src/train/train_step_parts.h"
+#include "src/train/step_state.h"
 #include "tests/support/op_test.h"
 
 namespace hs::test {

@@ -5,10 +5,10 @@
 
 #include "halfstep/error.h"
 #include "src/base/files.h"
-#include "src/distributed/launcher.h"
+#include "src/distributed/rank_group.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"
-#include "tools/cli/failures.h"
+#include "tools/cli/console.h"
 
 namespace hs {
 namespace {

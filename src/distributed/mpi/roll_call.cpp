@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <thread>
@@ -28,10 +27,8 @@ Seconds chosen_timeout() {
   const char* variable = std::getenv(kVariable);
   const std::string_view text = variable ? variable : "";
   if (text.empty()) return kDefaultTimeout;
-  double seconds = 0;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), seconds).ptr;
-  require(end == text.data() + text.size() && seconds > 0, kVariable, "it is \"", text,
-          "\", but must be a number of seconds above 0");
+  const double seconds = number_spelled<double>(text).value_or(0);
+  require(seconds > 0, kVariable, "it is \"", text, "\", but must be a number of seconds above 0");
   return Seconds{seconds};
 }
 

@@ -1,4 +1,4 @@
-#include "src/runtime/device_errors.h"
+#include "src/runtime/host_link.h"
 
 #include <array>
 #include <atomic>
