@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from timing import add_peer_flags, await_turn
 from torch import Tensor, nn
-from torch_peer import Step, captured, median_ms
+from torch_peer import Step, captured, median_ms, training_step
 
 
 def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -72,33 +72,17 @@ class Llama(nn.Module):
         return self.loss(x, branch, targets)
 
 
-def own_model(s: shapes.Llama, precision: str) -> nn.Module:
-    model = Llama(s)
-    if precision == "fp8":
-        from torchao.float8 import convert_to_float8_training
-
-        convert_to_float8_training(model.blocks)
-    for block in model.blocks:
-        block.compile(dynamic=False)
-    return model
-
-
 def build(s: shapes.Llama, precision: str) -> Step:
     with torch.device("cuda"):
-        model = own_model(s, precision)
+        model = Llama(s)
         ids, targets = torch.randint(s.vocab, (2, s.batch, s.seq))
-    trained = list(model.parameters())
-    optimizer = torch.optim.AdamW(trained, lr=3e-4, fused=True, capturable=True)
+        if precision == "fp8":
+            from torchao.float8 import convert_to_float8_training
 
-    def step() -> None:
-        optimizer.zero_grad(set_to_none=True)
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = model(ids, targets)
-        loss.backward()
-        nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-
-    return captured(step)
+            convert_to_float8_training(model.blocks)
+    for block in model.blocks:
+        block.compile(dynamic=False)
+    return captured(training_step(model, (ids, targets), "bf16", "graph", clip=True))
 
 
 def main() -> None:
@@ -116,16 +100,8 @@ def main() -> None:
     step = build(s, precision)
     await_turn(args)
     ms = median_ms(step, "cuda", 0.05 if args.warm else args.seconds)
-    print(
-        json.dumps(
-            {
-                "case": args.case,
-                "ms": round(ms, 3),
-                "tokens_per_s": round(s.batch * s.seq / ms * 1e3),
-                "peak_mib": torch.cuda.max_memory_allocated() >> 20,
-            }
-        )
-    )
+    peak_mib = torch.cuda.max_memory_allocated() >> 20
+    print(json.dumps({"case": args.case, "ms": round(ms, 3), "peak_mib": peak_mib}))
 
 
 if __name__ == "__main__":

@@ -5,9 +5,7 @@
 
 #include "halfstep/optimizer.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// Those of OptimizerOptions and AdamRuleOptions together.
 struct AdamOptions {
@@ -30,7 +28,5 @@ class FusedAdam : public Optimizer {
  public:
   explicit FusedAdam(const Parameters& parameters, const AdamOptions& options = {});
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

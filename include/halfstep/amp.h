@@ -6,9 +6,7 @@
 
 #include "halfstep/dtype.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// How much of a model is in the half type, as in Apex.
 enum class OptLevel : uint8_t {
@@ -51,7 +49,5 @@ class Amp {
   OptLevel level_;
   Fp8Options fp8_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

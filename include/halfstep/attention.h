@@ -6,9 +6,7 @@
 
 #include "halfstep/linear.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 struct AttentionOptions {
   int64_t heads = 1;
@@ -124,7 +122,5 @@ inline constexpr auto& masked_attention = attention;  // NOLINT(readability-iden
 }  // namespace ops
 
 using namespace ops;
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -3,9 +3,7 @@
 #include "halfstep/amp.h"
 #include "halfstep/context.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// While one exists, matmuls and attention run in the precision of `amp` and the ops that need
 /// range run in fp32. Scopes nest, and `Precision::fp32` switches autocast off.
@@ -20,7 +18,5 @@ class Autocast {
   Context context_;
   Amp outer_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

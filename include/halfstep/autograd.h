@@ -8,10 +8,10 @@
 #include "halfstep/tensor.h"
 
 namespace hs {
-
 class BackwardPass;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The same elements, as a tensor that collects its gradient in `grad()`.
 Tensor variable(const Tensor& values);
@@ -83,7 +83,5 @@ Tensor record(std::string_view op, const std::vector<Tensor>& inputs, const Tens
 /// The same for an op with several outputs.
 std::vector<Tensor> record(std::string_view op, const std::vector<Tensor>& inputs,
                            std::vector<Tensor> outputs, BackwardFunction backward);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

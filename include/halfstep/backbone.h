@@ -9,9 +9,7 @@
 #include "halfstep/transformer_config.h"
 #include "halfstep/transformer_layers.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// A model of any family: tokens in, hidden states out. Its head gives a logit for each token of
 /// the vocabulary or, if the config has `labels`, for each of those. Copies share their weights.
@@ -78,7 +76,5 @@ inline constexpr const char* kClassifier = "classifier";
 /// A new model of the config's family, with random weights.
 std::shared_ptr<Backbone> make_model(const Scope& scope, const TransformerConfig& config,
                                      const std::optional<LoraOptions>& lora = {});
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -9,9 +9,7 @@
 
 #include "halfstep/tensor.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// What a step is given: named tensors, whose first axis counts the examples. Halfstep only copies
 /// them, and cuts all but scalars along that axis. `auto [inputs, targets] = batch` works too.
@@ -47,8 +45,6 @@ struct Batch {
 
 /// Returns one element.
 using LossFunction = std::function<Tensor(const Batch&)>;
-
-#pragma GCC visibility pop
 
 }  // namespace hs
 

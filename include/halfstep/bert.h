@@ -5,9 +5,7 @@
 
 #include "halfstep/backbone.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 struct BertConfig {
   enum class Variant : uint8_t { bert, distilbert, roberta, xlm_roberta };
@@ -49,7 +47,5 @@ class Bert : public Backbone {
   Stack blocks_;
   std::optional<Linear> pooler_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

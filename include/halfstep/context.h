@@ -13,10 +13,10 @@
 #include "halfstep/ranks.h"
 
 namespace hs {
-
 struct ContextState;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The first GPU if it can be used, else the CPU. The ranks of one machine get one GPU each.
 Device best_device(const Ranks& ranks = {});
@@ -96,7 +96,5 @@ class Context {
 
   std::shared_ptr<ContextState> state_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

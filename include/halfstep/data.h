@@ -10,10 +10,10 @@
 #include "halfstep/batch.h"
 
 namespace hs {
-
 struct MappedTokens;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// A read-only sequence of token ids on the host. Copies and slices share it. Large files are
 /// mapped, so they may be larger than memory, and must not change while they are in use.
@@ -94,7 +94,5 @@ class TokenBatches {
   std::vector<int64_t> starts_;  // of this epoch's sequences
   int64_t prefetched_ = 0;       // the end of those that the disk has been asked for
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

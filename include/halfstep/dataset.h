@@ -6,9 +6,7 @@
 
 #include "halfstep/batch.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// Examples of your own, numbered from 0.
 struct Dataset {
@@ -48,7 +46,5 @@ class DatasetBatches {
   int64_t epoch_ = -1;
   std::vector<int64_t> order_;  // of this epoch
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -4,9 +4,7 @@
 #include <optional>
 #include <string>
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The CPU, or a GPU by CUDA's numbering.
 struct Device {
@@ -34,7 +32,5 @@ struct MemoryStats {
   int64_t peak_bytes = 0;      ///< the most that was live at once
   int64_t reserved_bytes = 0;  ///< taken from the device: live, cached, or owned by a Graph
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -3,9 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// How a tensor's elements are stored.
 enum class DType : uint8_t { fp32, fp16, bf16, int32 };
@@ -37,7 +35,5 @@ constexpr std::string_view name_of(Precision precision) {
   if (precision == Precision::fp8) return "fp8";
   return precision == Precision::tf32 ? "tf32" : name_of(dtype_of(precision));
 }
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -2,9 +2,7 @@
 
 #include <stdexcept>
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The base of everything that the library throws.
 class Error : public std::runtime_error {
@@ -29,7 +27,5 @@ class Divergence : public Error {
  public:
   using Error::Error;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

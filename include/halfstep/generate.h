@@ -6,9 +6,7 @@
 
 #include "halfstep/backbone.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 struct GenerateOptions {
   int64_t max_tokens = 200;
@@ -37,7 +35,5 @@ std::vector<int32_t> generate(const Backbone& model, const std::vector<int32_t>&
 std::vector<std::vector<int32_t>> generate_answers(const Backbone& model,
                                                    const std::vector<std::vector<int32_t>>& sources,
                                                    const GenerateOptions& options = {});
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -7,10 +7,10 @@
 #include "halfstep/tensor.h"
 
 namespace hs {
-
 class LossScaler;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 struct GradScalerOptions {
   /// Dynamic scaling for fp16 at O1 and O2; otherwise a scale of 1.
@@ -63,7 +63,5 @@ class GradScaler {
 
   std::shared_ptr<LossScaler> scaler_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -6,10 +6,10 @@
 #include "halfstep/context.h"
 
 namespace hs {
-
 class CapturedGraph;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// Work that is recorded once and replayed: a CUDA graph on a GPU, a list of calls on the CPU.
 ///
@@ -33,7 +33,5 @@ class Graph {
  private:
   std::unique_ptr<CapturedGraph> captured_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

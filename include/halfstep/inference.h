@@ -11,9 +11,7 @@
 #include "halfstep/dataset.h"
 #include "halfstep/task.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// As the key `data.format`.
 enum class DataFormat : uint8_t { text, records, bytes };
@@ -98,7 +96,5 @@ struct ExportModelOptions {
 /// Writes a Hugging Face folder, on the CPU. The tensors that a task added go to head.safetensors
 /// there, with no need of the task.
 void export_model(const ModelOptions& model, const ExportModelOptions& options);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

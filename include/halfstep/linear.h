@@ -6,9 +6,7 @@
 
 #include "halfstep/tensor.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// A LoRA adapter. It adds scale * b a to the rows of a linear layer's weight from `first_row` on.
 struct LoraAdapter {
@@ -63,7 +61,5 @@ struct FeedForward {
 
 /// The same for layers that are plain tensors.
 Tensor feed_forward(const Tensor& x, const FeedForward& weights, Activation activation);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

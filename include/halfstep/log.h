@@ -5,9 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 enum class LogLevel : uint8_t { info, warning };
 
@@ -22,7 +20,5 @@ struct Implementation {
   std::string name{};
   std::string reason{};
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -5,9 +5,7 @@
 
 #include "halfstep/scope.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The `lora` keys of a config.
 struct LoraOptions {
@@ -41,7 +39,5 @@ void attach_adapters(const Scope& scope, const LoraOptions& options);
 
 /// Adds an adapter to its rows of `weight`, in place.
 void merge_adapter(const Tensor& weight, const LoraAdapter& adapter);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

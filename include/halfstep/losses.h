@@ -6,9 +6,7 @@
 
 #include "halfstep/linear.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// A loss is fp32: a scalar, or with `none` one number for each target, which is 0 where that is
 /// ignored.
@@ -45,7 +43,5 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
 /// The squared differences.
 Tensor mse_loss(const Tensor& prediction, const Tensor& target,
                 Reduction reduction = Reduction::mean);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -10,9 +10,7 @@
 #include "halfstep/ops.h"
 #include "halfstep/scope.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 struct LinearOptions {
   bool bias = true;
@@ -114,7 +112,5 @@ struct FusedRMSNorm : FusedNorm {
                const FusedNormOptions& options = {})
       : FusedNorm(NormKind::rmsnorm, scope, name, width, options) {}
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -11,9 +11,7 @@
 #include "halfstep/losses.h"
 #include "halfstep/tensor.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// Normal values with mean 0, from the context's random numbers.
 Tensor randn(const Context& context, Shape shape, float deviation = 1, DType dtype = DType::fp32);
@@ -193,8 +191,6 @@ Tensor sample_class(const Tensor& logits, double fraction, const SampleOptions& 
 }  // namespace ops
 
 using namespace ops;
-
-#pragma GCC visibility pop
 
 }  // namespace hs
 

@@ -9,10 +9,10 @@
 #include "halfstep/update_rule.h"
 
 namespace hs {
-
 class OptimizerEngine;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The learning rate rises linearly over `warmup_steps`; then it stays, or falls to `min_lr` at
 /// `total_steps`. It is never above `lr`, even if `min_lr` is. Skipped steps are not counted.
@@ -94,7 +94,5 @@ class Optimizer {
 
   std::shared_ptr<OptimizerEngine> engine_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

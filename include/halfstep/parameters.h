@@ -9,10 +9,10 @@
 #include "halfstep/tensor.h"
 
 namespace hs {
-
 class ParameterStore;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// A model's trainable tensors. Each is an fp32 master with, in a half precision, a shadow that
 /// autocast reads instead of casting; at O3 there is only the half tensor. Gradients are always
@@ -60,7 +60,5 @@ class Parameters {
 
   std::shared_ptr<ParameterStore> store_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -3,10 +3,10 @@
 #include <memory>
 
 namespace hs {
-
 struct RankGroup;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The processes that train one model together, each on its own part of every batch. Copies refer
 /// to the same ones. All ranks must make the same contexts, optimizers, graphs and steps, in the
@@ -33,7 +33,5 @@ class Ranks {
 
   std::shared_ptr<const RankGroup> group_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -17,11 +17,11 @@
 #include "halfstep/tokenizer.h"
 
 namespace hs {
-
 class RecordRow;
 struct DocumentRules;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// From our name of a field to the name that a file gives it.
 using RecordFields = std::map<std::string, std::string>;
@@ -138,7 +138,5 @@ class DocumentEncoder {
   TrainOn train_on_;
   std::shared_ptr<const DocumentRules> prepared_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -13,9 +13,7 @@
 #include "halfstep/task.h"
 #include "halfstep/train_step.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// Adds a model's tensors to the parameters. It gets the config's `model` keys, to use as it likes.
 using ModelBuilder = std::function<Objective(Parameters&, const TransformerConfig&)>;
@@ -119,7 +117,5 @@ struct DryRunResult {
 /// library plans, but with no memory behind the addresses and no kernel started. It writes nothing,
 /// and logs a warning if the run would not fit.
 DryRunResult dry_run(const RunOptions& options);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

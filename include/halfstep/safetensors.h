@@ -8,9 +8,7 @@
 
 #include "halfstep/tensor.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 using Metadata = std::map<std::string, std::string>;
 
@@ -38,7 +36,5 @@ class SafetensorsFile {
   struct Contents;
   std::shared_ptr<const Contents> contents_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

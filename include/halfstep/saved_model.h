@@ -11,11 +11,11 @@
 #include "halfstep/tokenizer.h"
 
 namespace hs {
-
 class Checkpoint;
 struct LoraFile;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The newest that is whole, or that of the lowest validation loss.
 enum class RunCheckpoint : uint8_t { newest, best };
@@ -106,7 +106,5 @@ void export_to_hugging_face(const std::filesystem::path& folder, const Scope& sc
 void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
                     const TransformerConfig& config, const std::string& base,
                     const ExportOptions& options);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -11,9 +11,7 @@
 #include "halfstep/linear.h"
 #include "halfstep/parameters.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The linear layers of a Transformer, or the parts of a fused one, that can take an adapter.
 enum class LoraTarget : uint8_t { q, k, v, qkv, o, gate, up, down, head };
@@ -99,7 +97,5 @@ class Scope {
 };
 
 Scope operator/(Scope parent, std::string_view name);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

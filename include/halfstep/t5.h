@@ -5,9 +5,7 @@
 #include "halfstep/backbone.h"
 #include "halfstep/generate.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 struct T5Config {
   /// The TransformerConfig's `layers` counts those of the encoder.
@@ -60,7 +58,5 @@ class T5 : public Backbone {
   Half encoder_;
   Half decoder_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

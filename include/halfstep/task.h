@@ -15,9 +15,7 @@
 #include "halfstep/generate.h"
 #include "halfstep/records.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// A record as a model takes it. The comments say where each member goes in a padded batch. All
 /// the examples of a task fill the same ones, and not both `targets` and `label`.
@@ -170,7 +168,5 @@ struct Task {
 
 /// A value of the key `task`, to use or to change. Throws InputError for any other name.
 Task task_named(const std::string& name);
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -9,12 +9,12 @@
 #include "halfstep/dtype.h"
 
 namespace hs {
-
 struct GradientSlot;
 struct TensorParts;
 struct View;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// Sizes, outermost first. A scalar has none.
 using Shape = std::vector<int64_t>;
@@ -80,7 +80,5 @@ struct NamedTensor {
   std::string name{};
   Tensor tensor{};
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -4,9 +4,7 @@
 
 #include "halfstep/backbone.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// A pre-norm Transformer over token ids, initialized as GPT-2 is. It builds every family of
 /// decoders. With `labels`, its head reads the last real token of each row.
@@ -32,7 +30,5 @@ class TinyTransformer : public Backbone {
   Stack blocks_;
   FusedNorm norm_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

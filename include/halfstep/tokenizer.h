@@ -11,10 +11,10 @@
 #include <vector>
 
 namespace hs {
-
 struct TokenizerRules;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 struct SpecialTokens {
   std::optional<int32_t> bos{};
@@ -126,7 +126,5 @@ class Tokenizer {
 
   std::shared_ptr<const TokenizerRules> rules_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -12,11 +12,11 @@
 #include "halfstep/ops.h"
 
 namespace hs {
-
 class StepRunner;
 struct TrainStepParts;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 struct StepMetrics {
   int64_t step = 0;  ///< from 1
@@ -77,7 +77,5 @@ class TrainStep {
 
   std::unique_ptr<StepRunner> runner_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

@@ -7,10 +7,10 @@
 #include "halfstep/nn.h"
 
 namespace hs {
-
 class Family;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 enum class Position : uint8_t { learned, none, rope };
 
@@ -73,7 +73,5 @@ struct TransformerConfig {
   /// Of all the keys of one token, or all its values.
   int64_t kv_width() const { return head_width() * kv_head_count(); }
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

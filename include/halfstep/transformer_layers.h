@@ -9,9 +9,7 @@
 
 #include "halfstep/nn.h"
 
-namespace hs {
-
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 /// The keys and values of the tokens that a model has read so far, for each row of a batch. A copy
 /// has its own, so the two can go on differently. Until it is cleared, no other model can use it.
@@ -165,7 +163,5 @@ class Stack {
   std::vector<std::shared_ptr<const Block>> blocks_;
   bool recomputes_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

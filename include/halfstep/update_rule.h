@@ -9,11 +9,11 @@
 #include "halfstep/tensor.h"
 
 namespace hs {
-
 class OptimizerEngine;
 class Rule;
+}  // namespace hs
 
-#pragma GCC visibility push(default)
+namespace [[gnu::visibility("default")]] hs {
 
 enum class AdamMode : uint8_t {
   adamw,  ///< weight decay shrinks the weights
@@ -93,7 +93,5 @@ class UpdateRule {
 
   std::shared_ptr<const Rule> rule_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace hs

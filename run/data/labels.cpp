@@ -26,9 +26,8 @@ void refuse_scores(const std::map<std::string, RecordTally>& seen) {
 /// Of the spellings that differ only in letter case, the commonest stands for all.
 Labels distinct_names(const std::map<std::string, RecordTally>& seen, const Logger& log) {
   std::vector<std::pair<std::string, RecordTally>> by_count{seen.begin(), seen.end()};
-  std::ranges::sort(by_count, {}, [](const auto& label) {
-    return std::pair{-label.second.count, label.first};
-  });
+  std::ranges::sort(by_count, {},
+                    [](const auto& label) { return std::pair{-label.second.count, label.first}; });
   std::map<std::string, std::string> names;
   for (const auto& [name, records] : by_count) {
     const std::string& kept = names.emplace(in_lower_case(name), name).first->second;

@@ -16,8 +16,7 @@ Timing time_work(const BenchOptions& options, const Context& context,
                  const std::function<void()>& work) {
   if (!options.graph) return time_calls(context, work, options.seconds);
   const Graph graph{context, work};
-  return time_calls(
-      context, [&] { graph.replay(); }, options.seconds);
+  return time_calls(context, [&] { graph.replay(); }, options.seconds);
 }
 
 BenchRow side_by_side(std::string name, const BenchOptions& options,
@@ -54,8 +53,7 @@ BenchSide time_adam(const BenchOptions& options, const AdamBench& shape, const C
   };
   if (whole_step) {
     TrainStep step{adam, loss};
-    return {time_calls(
-        context, [&] { step(batch); }, options.seconds)};
+    return {time_calls(context, [&] { step(batch); }, options.seconds)};
   }
   backward(loss(batch));
   return {time_work(options, context, [&] { adam.step(); })};
@@ -95,9 +93,7 @@ BenchSide time_mlp(const BenchOptions& options, const AmpBench& shape, const Con
   for (int64_t i = 0; i < shape.steps; ++i) step(batch);
   step.finish();
   adam.set_lr(0);  // or the timed steps would drive the gradients to denormals
-  return {time_calls(
-              context, [&] { step(batch); }, options.seconds),
-          outcome};
+  return {time_calls(context, [&] { step(batch); }, options.seconds), outcome};
 }
 
 }  // namespace
@@ -106,8 +102,7 @@ double copy_bandwidth(const BenchOptions& options) {
   const Context context = context_with(options.device, KernelChoice::fused);
   const Tensor from = randn(context, {options.device.is_cuda() ? 1 << 28 : 1 << 25});
   const Tensor to = Tensor::zeros(context, from.shape());
-  const Timing timing = time_calls(
-      context, [&] { to.copy_from(from); }, options.seconds);
+  const Timing timing = time_calls(context, [&] { to.copy_from(from); }, options.seconds);
   return 8 * static_cast<double>(from.size()) / timing.median;
 }
 

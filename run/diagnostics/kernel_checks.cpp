@@ -38,12 +38,12 @@ Precision precision_of(DType dtype) {
 
 /// With fp32 weights, as parameters are, which brings in the kernel for their gradients.
 std::vector<Tensor> run_feed_forward(const Context& context, DType stored, DType dtype) {
-  return make_trial(
-      context, {{300, 72}, {200, 72}, {200}, {72, 200}, {72}}, {300, 72}, stored, DType::fp32,
-      [&](const auto& x) {
-        const Autocast autocast{context, precision_of(dtype)};
-        return feed_forward(scale(x[0], 0.125F), {x[1], x[2], x[3], x[4]}, Activation::gelu);
-      })();
+  return make_trial(context, {{300, 72}, {200, 72}, {200}, {72, 200}, {72}}, {300, 72}, stored,
+                    DType::fp32, [&](const auto& x) {
+                      const Autocast autocast{context, precision_of(dtype)};
+                      return feed_forward(scale(x[0], 0.125F), {x[1], x[2], x[3], x[4]},
+                                          Activation::gelu);
+                    })();
 }
 
 /// Three whole steps, and then the weights as autocast reads them. The gradients do not depend on

@@ -1,7 +1,7 @@
 #include "src/distributed/communicator.h"
 
 #include "halfstep/error.h"
-#include "src/distributed/transports.h"
+#include "src/distributed/rank_group.h"
 
 namespace hs {
 namespace {

@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 
+#include "src/base/require.h"
 #include "src/base/utf8.h"
 #include "src/jinja/builtins.h"
 #include "src/jinja/operators.h"

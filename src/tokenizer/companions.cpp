@@ -6,6 +6,7 @@
 
 #include "src/base/files.h"
 #include "src/base/limits.h"
+#include "src/base/require.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
 #include "src/formats/text_file.h"

@@ -82,8 +82,9 @@ void use_tokenizer(const Tokenizer& read, const std::string& more_text) {
   const DocumentEncoder encoder{read, TrainOn::answers};
   for (const Document& record :
        {Document{.kind = Document::Kind::completion, .prompt = prompt, .completion = more_text},
-        Document{.kind = Document::Kind::messages,
-        .messages = {{"user", prompt}, {"assistant", " <think>a</think> " + more_text}}}}) {
+        Document{
+            .kind = Document::Kind::messages,
+            .messages = {{"user", prompt}, {"assistant", " <think>a</think> " + more_text}}}}) {
     const EncodedDocument encoded = encoder.encode(record);
     expect(encoded.ids.size() == encoded.counted.size(), "not every id is counted or uncounted");
     expect(encoded.ids.empty() || !encoded.counted[0], "a first token is counted");

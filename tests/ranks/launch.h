@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/distributed/transports.h"
+#include "src/distributed/rank_group.h"
 #include "src/runtime/cuda_status.h"
 #include "tests/support/train_test.h"
 

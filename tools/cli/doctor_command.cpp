@@ -8,7 +8,7 @@
 #include "kernels/cpu/processor.h"
 #include "run/diagnostics/kernel_checks.h"
 #include "run/reports/table.h"
-#include "src/distributed/transports.h"
+#include "src/distributed/rank_group.h"
 #include "src/runtime/cuda_status.h"
 #include "src/tensor/context_state.h"
 #include "src/tensor/precision.h"

@@ -9,7 +9,7 @@
 #include "halfstep/error.h"
 #include "kernels/cpu/floats.h"
 #include "src/distributed/mpi/roll_call.h"
-#include "src/distributed/transports.h"
+#include "src/distributed/rank_group.h"
 
 namespace hs {
 namespace {

@@ -9,7 +9,7 @@
 #include "halfstep/error.h"
 #include "kernels/cuda/libraries.h"
 #include "src/distributed/agreement.h"
-#include "src/distributed/transports.h"
+#include "src/distributed/rank_group.h"
 
 namespace hs {
 namespace {
