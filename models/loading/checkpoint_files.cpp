@@ -1,8 +1,8 @@
 #include "models/loading/checkpoint_files.h"
 
 #include <set>
-
 #include <type_traits>
+
 #include "halfstep/safetensors.h"
 #include "models/loading/families.h"
 #include "models/loading/folder.h"

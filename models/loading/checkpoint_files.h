@@ -2,11 +2,11 @@
 // family's own settings, and its labels.
 #pragma once
 
+#include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include <filesystem>
-#include <string>
 #include "halfstep/tensor.h"
 #include "halfstep/tokenizer.h"
 #include "halfstep/transformer_config.h"

@@ -1,9 +1,9 @@
 #include "run/diagnostics/kernel_checks.h"
 
 #include <algorithm>
-
 #include <cmath>
 #include <utility>
+
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
 #include "halfstep/error.h"

@@ -1,10 +1,10 @@
 // Ops run forward and backward on seeded inputs, so that two contexts can be compared.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
-#include <functional>
 #include "halfstep/context.h"
 #include "halfstep/dtype.h"
 #include "halfstep/nn.h"

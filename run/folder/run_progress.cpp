@@ -1,8 +1,8 @@
 #include "run/folder/run_progress.h"
 
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
 #include "src/base/files.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"

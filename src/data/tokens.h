@@ -1,8 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
-#include <algorithm>
 #include "halfstep/data.h"
 #include "src/base/files.h"
 #include "src/formats/token_file.h"

@@ -1,12 +1,14 @@
 #include "src/distributed/rank_group.h"
 
 #include <unistd.h>
+
 #include <array>
 #include <bit>
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+
 #include "halfstep/error.h"
 #include "halfstep/ranks.h"
 #include "src/distributed/agreement.h"

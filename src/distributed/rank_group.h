@@ -4,11 +4,11 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "halfstep/device.h"
 #include "halfstep/ranks.h"
 #include "kernels/collective.h"
@@ -50,6 +50,7 @@ struct Launcher {
   int processes;
 };
 
+// MPI and NCCL are optional, and only the functions of one that is built in are defined.
 inline constexpr bool kWithMpi = HALFSTEP_WITH_MPI;
 inline constexpr bool kWithNccl = HALFSTEP_WITH_NCCL;
 

@@ -2,14 +2,15 @@
 
 #include <dirent.h>
 #include <sys/file.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <iomanip>
 #include <utility>
 
-#include <xxhash.h>
-#include <iomanip>
 #include "src/base/files.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"

@@ -1,6 +1,7 @@
 #include "src/tensor/captured_graph.h"
 
 #include <algorithm>
+
 #include "halfstep/graph.h"
 
 namespace hs {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <unordered_map>
 #include <vector>
+
 #include "halfstep/tokenizer.h"
 #include "src/tokenizer/pattern.h"
 

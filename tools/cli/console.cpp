@@ -5,14 +5,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
-#include <cerrno>
-#include <csignal>
-#include <system_error>
 #include "halfstep/error.h"
 #include "src/base/nearest.h"
 #include "src/base/utf8.h"

@@ -3,10 +3,10 @@
 #include <spdlog/logger.h>
 
 #include <chrono>
-
 #include <functional>
 #include <string>
 #include <vector>
+
 #include "halfstep/run.h"
 #include "run/reports/progress_line.h"
 
