@@ -146,9 +146,10 @@ class Pipeline {
   /// The producer's last call, since a block must outlast the releases that its neighbours send it.
   /// A cluster barrier would not do without a fence: it can overtake them.
   __device__ void await_releases() {
-    if (Ring::kClusterSize == 1) return;
+    if constexpr (Ring::kClusterSize > 1) {
 #pragma unroll 1
-    for (int i = 0; i < Ring::kCount; ++i, advance()) barriers_.emptied[slot_].wait(phase_ - 1);
+      for (int i = 0; i < Ring::kCount; ++i, advance()) barriers_.emptied[slot_].wait(phase_ - 1);
+    }
   }
 
   /// Calls `products(a, b, step)` for each 16 terms of the next `depth` stages, at least one, where

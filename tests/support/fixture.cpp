@@ -66,8 +66,8 @@ int DeviceTest::architecture() const {
 }
 
 bool DeviceTest::is_hopper() const {
-  return state_of(context()).executor.ask_gpu([](const auto& gpu) { return gpu.architecture; }) ==
-         90;
+  return state_of(context()).executor.ask_gpu(
+      [](const auto& gpu) { return gpu.architecture == 90; });
 }
 
 }  // namespace hs::test
