@@ -1,4 +1,4 @@
-// Runs that release 2 wrote. Every later release must pass these with the files as they are.
+// Runs that earlier builds wrote. Every later release must pass these with the files as they are.
 #include <gmock/gmock.h>
 
 #include "tests/support/train_test.h"
@@ -6,15 +6,30 @@
 namespace hs::test {
 namespace {
 
-/// Each stopped at step 4 of 8. Its metrics.jsonl goes on to the end, as release 2 ran it.
-constexpr std::array kStoredRuns{"lora_run", "bert_run", "bert_lora_run", "t5_run", "t5_lora_run"};
+/// It stopped at step 4 of 8. Its metrics.jsonl goes on to the end, as its own build ran it.
+struct StoredRun {
+  const char* folder;
+  const char* data;
+};
+
+constexpr std::array<StoredRun, 9> kStoredRuns{{
+    {"release-2/lora_run", "release-2/sounds.csv"},
+    {"release-2/bert_run", "release-2/animals.csv"},
+    {"release-2/bert_lora_run", "release-2/animals.csv"},
+    {"release-2/t5_run", "release-2/sounds.csv"},
+    {"release-2/t5_lora_run", "release-2/sounds.csv"},
+    {"format-3/granite_lora_run", "format-3/sounds.csv"},
+    {"format-3/qwen3_regress_run", "format-3/scores.csv"},
+    {"format-3/bert_run", "format-3/animals.csv"},
+    {"format-3/t5_run", "format-3/sounds.csv"},
+}};
 
 class StoredRunTest : public TrainTest {
  protected:
   void SetUp() override {
     TrainTest::SetUp();
-    const std::string fixture = tests_folder() / "fixtures/release-2";
-    ASSERT_EQ(shell("cp -r '" + fixture + "' moved && cp -r moved whole"), 0);
+    const std::string fixtures = tests_folder() / "fixtures";
+    ASSERT_EQ(shell("cp -r '" + fixtures + "' moved && cp -r moved whole"), 0);
   }
 
   double loss_of(const std::string& arguments) const {
@@ -29,7 +44,8 @@ class StoredRunTest : public TrainTest {
 HS_SUITE(StoredRuns, StoredRunTest, kBackends);
 
 TEST_P(StoredRuns, GoOnAsTheyDid) {
-  for (const std::string run : kStoredRuns) {
+  for (const StoredRun& stored : kStoredRuns) {
+    const std::string run = stored.folder;
     SCOPED_TRACE(run);
     ASSERT_EQ(shell("train --resume moved/" + run + " --set device=" + to_string(device())), 0)
         << text("stderr");
@@ -48,14 +64,15 @@ TEST_P(StoredRuns, GoOnAsTheyDid) {
 }
 
 TEST_P(StoredRuns, ScoreAndExportAsTheyDid) {
-  for (const std::string run : kStoredRuns) {
+  for (const StoredRun& stored : kStoredRuns) {
+    const std::string run = stored.folder;
     SCOPED_TRACE(run);
     const std::string folder = "whole/" + run;
     EXPECT_NEAR(loss_of(folder), metrics(folder).at(4)["val_loss"], 1e-4);
-    ASSERT_EQ(shell("halfstep export " + folder + " --out " + run), 0) << text("stderr");
-    const std::string data = run.starts_with("bert") ? "animals.csv" : "sounds.csv";
-    const std::string flags = " --seq-len 16 --data whole/" + data;
-    EXPECT_NEAR(loss_of(run + flags), loss_of(folder + flags), 1e-5);
+    const std::string exported = folder + "_export";
+    ASSERT_EQ(shell("halfstep export " + folder + " --out " + exported), 0) << text("stderr");
+    const std::string flags = std::string{" --seq-len 16 --data whole/"} + stored.data;
+    EXPECT_NEAR(loss_of(exported + flags), loss_of(folder + flags), 1e-5);
   }
 }
 
