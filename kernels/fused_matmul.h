@@ -135,15 +135,15 @@ constexpr int64_t derivative_bytes(const Cuda& /*cuda*/, int64_t rows, int64_t c
   return round_up(rows, 64) * round_up(columns, 64) / 32 * 33;
 }
 
-inline Description describe(const ActivatedLinear& args) { return describe(args.product); }
-inline Description describe(const QkvLinear& args) { return describe(args.product); }
-inline Description describe(const LinearLoss& args) { return describe(args.product); }
-
 inline Description describe(const AdaptedMatmul& args) {
   Description description = describe(static_cast<const Matmul&>(args));
   description.flops += 2 * static_cast<double>(args.shape.m * args.shape.n * args.update.rank);
   return description;
 }
+
+inline Description describe(const ActivatedLinear& args) { return describe(args.product); }
+inline Description describe(const QkvLinear& args) { return describe(args.product); }
+inline Description describe(const LinearLoss& args) { return describe(args.product); }
 
 inline Description describe(const GroupedGemm& args) {
   Description all{"matmul"};

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "kernels/fused_matmul.h"
 #include "kernels/table.h"
 
 namespace hs::kernels {
@@ -37,6 +38,17 @@ TEST(KernelTable, GivesTheFirstEntryThatAcceptsAndEachReasonOnce) {
 TEST(KernelTable, PassesOverAnotherGenerationWithoutAWarning) {
   EXPECT_EQ(choice_for(80, 4), "paired: ");
   EXPECT_EQ(choice_for(100, 400), "paired: ");
+}
+
+TEST(KernelTable, AFusedMatmulCountsItsProductAndItsUpdate) {
+  AdaptedMatmul product{};
+  product.shape = {.m = 3, .n = 5, .k = 7};
+  product.update.rank = 2;
+  for (const Description& description :
+       {describe(ActivatedLinear{.product = product}), describe(QkvLinear{.product = product})}) {
+    EXPECT_STREQ(description.kind, "matmul");
+    EXPECT_EQ(description.flops, 2 * 3 * 5 * (7 + 2));
+  }
 }
 
 }  // namespace
