@@ -15,13 +15,15 @@ struct GraniteConfig {
   float logits_scaling = 1;
 };
 
-struct GraniteBlock : PreNormBlock {
+struct GraniteBlock {
   BlockState operator()(const BlockState& state, const AttentionInputs& inputs) const {
+    const auto& [norm1, attention, cross, norm2, mlp, dropout] = layers;
     Residual x = norm1(state[0], state[1], dropout);
     x = norm2(x.sum, scale(attention(x.normalized, inputs), residual_multiplier), dropout);
     return {x.sum, scale(mlp(x.normalized), residual_multiplier)};
   }
 
+  PreNormBlock layers;
   float residual_multiplier;
 };
 

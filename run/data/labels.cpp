@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <span>
 
 #include "src/base/limits.h"
 #include "src/base/utf8.h"
