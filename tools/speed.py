@@ -211,7 +211,8 @@ Measurement = Callable[[Halfstep], dict[str, float]]
 
 
 def step_ms(workload: Workload, settings: tuple[str, ...], ours: Halfstep) -> dict[str, float]:
-    return {" ".join([workload.name, *settings[:1]]): ours.train(workload, *settings)["step_ms"]}
+    name = " ".join([workload.name, *settings[:1]])
+    return {name: ours.train(workload, *settings, NO_CHECKPOINTS)["step_ms"]}
 
 
 def bench_ms(name: str, flags: list[str], ours: Halfstep) -> dict[str, float]:
@@ -222,15 +223,15 @@ def bench_ms(name: str, flags: list[str], ours: Halfstep) -> dict[str, float]:
 
 
 def measurements(device: str) -> Iterator[Measurement]:
-    """Halfstep's times in the other tables, for the shipped configs and the kernels."""
+    """Halfstep's times in the tables of steps and kernels."""
     if device == "cpu":
         for workload in CPU_WORKLOADS:
             for precision in ("fp32", "fp16", "bf16"):
                 yield partial(step_ms, workload, (f"amp.precision={precision}",))
         return
-    for workload in (workload for workload in GPU_WORKLOADS if not workload.shape):
+    for workload in GPU_WORKLOADS:
         yield partial(step_ms, workload, ())
-        if workload.precision != "fp32":
+        if workload.precision != "fp32" and not workload.shape:
             yield partial(step_ms, workload, O2)
     yield partial(step_ms, GPT2, RECOMPUTED)
     for setting in GROWTHS.values():
