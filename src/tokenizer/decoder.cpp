@@ -18,6 +18,38 @@ std::string from_fallback(const std::string& token, bool /*is_first*/) {
   return {static_cast<char>(byte)};
 }
 
+std::function<std::string(const std::string&, bool is_first)> token_step(const JsonInput& step) {
+  const std::string& type = step["type"].text();
+  if (type == "ByteFallback") return from_fallback;
+  if (type == "Replace") {
+    if (step["pattern"]["Regex"]) step["pattern"]["Regex"].reject("but only a String is supported");
+    const std::string& content = step["content"].text();
+    const std::string& text = step["pattern"]["String"].text();
+    if (text.empty() || content.size() > text.size()) {
+      step["content"].reject("but must be no longer than a pattern that is not empty");
+    }
+    return [=](const std::string& token, bool) { return replace_all(token, text, content); };
+  }
+  if (type == "Metaspace") {
+    const std::string& mark = one_character(step["replacement"]);
+    const bool prepends = prepend_scheme(step) != "never";
+    return [=](const std::string& token, bool is_first) {
+      return replace_all(token, mark, is_first && prepends ? "" : " ");
+    };
+  }
+  if (type != "WordPiece") {
+    step["type"].reject(
+        "but only ByteFallback, Fuse, Metaspace, Replace, Strip and WordPiece are supported");
+  }
+  const std::string& mark = step["prefix"].text();
+  const bool cleans_up = step["cleanup"].flag(true);
+  // A token continues a word if it starts with the mark, and else follows a space.
+  return [=](std::string token, bool is_first) {
+    if (!is_first) token = token.starts_with(mark) ? token.substr(mark.size()) : ' ' + token;
+    return cleans_up ? replace_all(cleaned_up(std::move(token)), " do not", " don't") : token;
+  };
+}
+
 }  // namespace
 
 std::string cleaned_up(std::string text) {
@@ -77,34 +109,8 @@ void TokenDecoder::read_step(const JsonInput& step) {
     most_stripped_ = step["start"].integer();
   } else if (fused_) {
     step["type"].reject("but only Strip is supported after Fuse");
-  } else if (type == "ByteFallback") {
-    steps_.emplace_back(from_fallback);
-  } else if (type == "Replace") {
-    if (step["pattern"]["Regex"]) step["pattern"]["Regex"].reject("but only a String is supported");
-    const std::string& content = step["content"].text();
-    const std::string& text = step["pattern"]["String"].text();
-    if (text.empty() || content.size() > text.size()) {
-      step["content"].reject("but must be no longer than a pattern that is not empty");
-    }
-    steps_.emplace_back(
-        [=](const std::string& token, bool) { return replace_all(token, text, content); });
-  } else if (type == "Metaspace") {
-    const std::string& mark = one_character(step["replacement"]);
-    const bool prepends = prepend_scheme(step) != "never";
-    steps_.emplace_back([=](const std::string& token, bool is_first) {
-      return replace_all(token, mark, is_first && prepends ? "" : " ");
-    });
-  } else if (type == "WordPiece") {
-    const std::string& mark = step["prefix"].text();
-    const bool cleans_up = step["cleanup"].flag(true);
-    // A token continues a word if it starts with the mark, and else follows a space.
-    steps_.emplace_back([=](std::string token, bool is_first) {
-      if (!is_first) token = token.starts_with(mark) ? token.substr(mark.size()) : ' ' + token;
-      return cleans_up ? replace_all(cleaned_up(std::move(token)), " do not", " don't") : token;
-    });
   } else {
-    step["type"].reject(
-        "but only ByteFallback, Fuse, Metaspace, Replace, Strip and WordPiece are supported");
+    steps_.push_back(token_step(step));
   }
 }
 

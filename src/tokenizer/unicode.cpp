@@ -118,7 +118,7 @@ void for_each_grapheme(std::string_view text, const std::function<void(std::stri
     if (!breaks)
       breaks.reset(icu::BreakIterator::createCharacterInstance(icu::Locale::getRoot(), status));
     const icu::LocalUTextPointer utf8{
-        utext_openUTF8(nullptr, run.data(), std::ssize(run), &status)};
+        utext_openUTF8(nullptr, run.data(), static_cast<int64_t>(run.size()), &status)};
     check(status);
     breaks->setText(utf8.getAlias(), status);
     check(status);

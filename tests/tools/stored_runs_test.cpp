@@ -69,10 +69,10 @@ TEST_P(StoredRuns, ScoreAndExportAsTheyDid) {
     SCOPED_TRACE(run);
     const std::string folder = "whole/" + run;
     EXPECT_NEAR(loss_of(folder), metrics(folder).at(4)["val_loss"], 1e-4);
-    const std::string exported = folder + "_export";
-    ASSERT_EQ(shell("halfstep export " + folder + " --out " + exported), 0) << text("stderr");
+    ASSERT_EQ(shell("rm -rf exported && halfstep export " + folder + " --out exported"), 0)
+        << text("stderr");
     const std::string flags = std::string{" --seq-len 16 --data whole/"} + stored.data;
-    EXPECT_NEAR(loss_of(exported + flags), loss_of(folder + flags), 1e-5);
+    EXPECT_NEAR(loss_of("exported" + flags), loss_of(folder + flags), 1e-5);
   }
 }
 
