@@ -13,10 +13,10 @@
 namespace hs {
 namespace {
 
-/// With its ranks settled, and a log that can always be called.
+/// With its ranks settled. Only the first has a log.
 RunOptions settled(RunOptions options) {
   if (!options.ranks) options.ranks = Ranks::from_launcher();
-  if (!options.log || options.ranks->rank() > 0) options.log = [](LogLevel, std::string_view) {};
+  if (options.ranks->rank() > 0) options.log = nullptr;
   return options;
 }
 
@@ -26,7 +26,7 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
   if (options.config.empty() && !earlier)
     throw InputError{"a run needs a config, or one to resume"};
   if (options.config.empty() && !stored) {
-    throw InputError{"cannot resume: " + earlier->folder.string() + " holds no run"};
+    throw input_error("cannot resume: ", earlier->folder.string(), " holds no run");
   }
   Config config = load_config(
       options.config.empty() ? stored.value_or("").string() : options.config, options.overrides);
@@ -38,8 +38,8 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
     if (options.task) config.task = options.task->name;
     if (!config.task) config.task = before.task;
     if (config.task && before.task && config.task != before.task) {
-      config.reject("task",
-                    "is " + *config.task + ", but the run that is resumed has " + *before.task);
+      config.reject("task", "is ", *config.task, ", but the run that is resumed has ",
+                    *before.task);
     }
   }
   note_place(config, earlier ? earlier->folder : config.out_dir.value_or("runs/new"));
@@ -57,7 +57,7 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
 Schedule schedule_of(const Config& config, const EarlierRun& earlier, RunOptions options) {
   const Schedule& schedule = config.optimizer.schedule;
   if (!config.epochs || schedule.kind != Schedule::Kind::wsd) return schedule;
-  options.log = [](LogLevel, std::string_view) {};
+  options.log = nullptr;
   return make_job(config, Resident::nothing, options, earlier.checkpoint).config.optimizer.schedule;
 }
 
@@ -77,8 +77,7 @@ PreparedRun prepare(const RunOptions& options, Resident resident) {
     }
     run.job =
         make_job(config, resident, options, run.earlier ? run.earlier->checkpoint : std::nullopt);
-    for (const std::string& doubt : doubts_about(run.job.config))
-      options.log(LogLevel::warning, doubt);
+    for (const std::string& doubt : doubts_about(run.job.config)) warn(options.log, doubt);
   });
   const TaskData& data = run.job.data;
   require_same(ranks, run.earlier ? run.earlier->progress.step : 0, "the step to resume from");
@@ -101,7 +100,7 @@ RunResult train_or_advise(const PreparedRun& run, const RunOptions& options) {
     try {
       message += ". " + advice_on_memory(run.job.config, dry_run(run.job, nullptr));
     } catch (const Error& too_large_to_plan) {
-      options.log(LogLevel::info, std::string{"a dry run fails too: "} + too_large_to_plan.what());
+      inform(options.log, "a dry run fails too: ", too_large_to_plan.what());
     }
     throw OutOfMemory{message};
   }
@@ -130,7 +129,7 @@ DryRunResult dry_run(const RunOptions& options) {
   const PreparedRun run = prepare(own, Resident::nothing);
   DryRunResult result = dry_run(run.job, own.log);
   if (result.memory.reserved_bytes > result.free_bytes) {
-    own.log(LogLevel::warning, advice_on_memory(run.job.config, result));
+    warn(own.log, advice_on_memory(run.job.config, result));
   }
   return result;
 }

@@ -110,7 +110,7 @@ TransformerConfig BertFamily::read_config(const JsonInput& json) {
   }
   const JsonInput rows = json["max_position_embeddings"];
   const int64_t positions = size_or(rows, 512) - own.first_position;
-  if (positions < 1) rows.reject(concatenate("but positions start at ", own.first_position));
+  if (positions < 1) rows.reject("but positions start at ", own.first_position);
   return {.vocab_size = size_or(json["vocab_size"], own.variant == roberta ? 50265 : 30522),
           .dim = dim,
           .layers = size_or(json[keys.layers], is_distilled ? 6 : 12),

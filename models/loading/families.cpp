@@ -39,7 +39,7 @@ std::shared_ptr<Family> family_named(const JsonInput& model_type) {
     if (!known.empty()) known += family == families.back() ? " and " : ", ";
     known += family->model_type();
   }
-  model_type.reject("but only " + known + " are supported");
+  model_type.reject("but only ", known, " are supported");
 }
 
 std::shared_ptr<const Family> family_for_export(const TransformerConfig& config) {

@@ -180,7 +180,7 @@ TransformerConfig read_config(const fs::path& folder) {
 std::vector<std::string> read_labels(const fs::path& folder, int64_t count) {
   const JsonInput names = JsonInput::read(folder / kConfigFile)["id2label"];
   if (names && std::ssize(names.members()) != count) {
-    names.reject(concatenate("but the classifier has ", count, " labels"));
+    names.reject("but the classifier has ", count, " labels");
   }
   std::vector<std::string> labels(count);
   for (int64_t i = 0; i < count; ++i) {

@@ -39,7 +39,7 @@ inline const char* their_name_of(Activation ungated) {
 }
 
 inline void require_divisor(const JsonInput& json, int64_t divisor, int64_t of) {
-  if (of % divisor != 0) json.reject("but must divide " + std::to_string(of));
+  if (of % divisor != 0) json.reject("but must divide ", of);
 }
 
 /// A sliding window has no effect if it is as long as any text that the model takes.

@@ -105,8 +105,7 @@ TransformerConfig T5Family::read_config(const JsonInput& json) {
   const JsonInput bucket_count = json["relative_attention_num_buckets"];
   const int64_t buckets = bucket_count ? bucket_count.integer(4) : 32;
   const JsonInput distance = json["relative_attention_max_distance"];
-  if (size_or(distance, 128) <= buckets / 2)
-    distance.reject(concatenate("but must be over ", buckets / 2));
+  if (size_or(distance, 128) <= buckets / 2) distance.reject("but must be over ", buckets / 2);
   const JsonInput start = json["decoder_start_token_id"];
   // Version 5 of transformers says that every T5 is tied, and tells Flan-T5 by its unscaled head.
   const bool is_tied = json["tie_word_embeddings"].flag(true);

@@ -14,6 +14,7 @@
 #include "src/base/limits.h"
 #include "src/base/nearest.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "src/formats/text_file.h"
 
@@ -89,15 +90,15 @@ class Reader {
     }
     const auto key = std::ranges::find(keys_, name, &config::Key::name);
     if (key == keys_.end()) {
-      input_.fail(mark, "unknown key " + shortened(name) + "; the nearest valid one is " +
-                            nearest(shortened(name), valid_names()));
+      input_.fail(mark, "unknown key ", shortened(name), "; the nearest valid one is ",
+                  nearest(shortened(name), valid_names()));
     }
     if (!given_.insert(name).second) {
-      input_.fail(mark, name + " is given twice, first at " + config_.origins[name]);
+      input_.fail(mark, name, " is given twice, first at ", config_.origins[name]);
     }
     if (!key->read(value)) {
-      input_.fail(mark, name + " is " + describe(value) + ", but must be " + key->expected +
-                            advice_on(value));
+      input_.fail(mark, name, " is ", describe(value), ", but must be ", key->expected,
+                  advice_on(value));
     }
     config_.origins[name] = input_.place(mark);
   }
@@ -105,7 +106,7 @@ class Reader {
   /// One pair of `data.fields`, as in --set data.fields.prompt=question.
   void assign_field(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
     if (!value.IsScalar()) {
-      input_.fail(mark, shortened(name) + " is " + describe(value) + ", but must name a field");
+      input_.fail(mark, shortened(name), " is ", describe(value), ", but must name a field");
     }
     config_.data.fields[name.substr(kFieldPrefix.size())] = value.Scalar();
     config_.origins["data.fields"] = input_.place(mark);
@@ -114,14 +115,14 @@ class Reader {
   void assign_section(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
     if (value.IsNull()) return;
     if (!value.IsMap()) {
-      input_.fail(mark, (name.empty() ? "the config" : name) + " is " + describe(value) +
-                            ", but must hold lines of the form key: value");
+      input_.fail(mark, name.empty() ? "the config" : name, " is ", describe(value),
+                  ", but must hold lines of the form key: value");
     }
     const std::string prefix = name.empty() ? "" : name + '.';
     const std::vector<config::YamlInput::Member> members = input_.members(value, prefix);
     for (const auto& member : members) {  // {lr: 0,001} is two keys
       if (is_digit(member.key[0]))
-        input_.fail(member.mark, shortened(member.key) + " is no key" + kCommaAdvice);
+        input_.fail(member.mark, shortened(member.key), " is no key", kCommaAdvice);
     }
     for (const auto& member : members) assign(prefix + member.key, member.value, member.mark);
   }
@@ -140,13 +141,13 @@ std::string text_of(const std::string& name) {
   if (loops || (exists(status) && !is_directory(status))) {
     return read_document(with_home(name), limits::kConfigBytes);
   }
-  std::string shipped_names;
+  std::vector<std::string> shipped_names;
   for (const auto& [file, text] : shipped_configs()) {
     if (file == name || file == name + ".yaml") return text;
-    shipped_names += (shipped_names.empty() ? "" : ", ") + file;
+    shipped_names.push_back(file);
   }
-  throw InputError{"there is no config file " + name + "; those that ship with Halfstep are " +
-                   shipped_names};
+  throw input_error("there is no config file ", name, "; those that ship with Halfstep are ",
+                    listed(shipped_names));
 }
 
 /// Whether a value for a key that takes text is meant as YAML: null, or a whole in quotes or, for
@@ -163,7 +164,7 @@ bool is_meant_as_yaml(const std::string& key, const std::string& value) {
 void apply_override(Config& config, const std::string& assignment) {
   const size_t equals = assignment.find('=');
   if (equals == std::string::npos || equals == 0) {
-    throw InputError{"--set " + assignment + ": expected key=value, such as train.steps=100"};
+    throw input_error("--set ", assignment, ": expected key=value, such as train.steps=100");
   }
   const std::string name = assignment.substr(0, equals);
   const std::string value = assignment.substr(equals + 1);
@@ -184,19 +185,17 @@ void require_divisor(const Config& config, const std::string& key, int64_t value
   while (whole % fewer != 0) --fewer;
   int64_t more = value;
   while (more < whole && whole % more != 0) ++more;
-  config.reject(
-      key, concatenate("is ", value, ", which does not divide ", whole_key, " (", whole, "); try ",
-                       fewer, more <= whole ? " or " + std::to_string(more) : ""));
+  config.reject(key, "is ", value, ", which does not divide ", whole_key, " (", whole, "); try ",
+                fewer, more <= whole ? " or " + std::to_string(more) : "");
 }
 
 void check_rope(const Config& config) {
   const TransformerConfig& model = config.model;
   const RopeScaling& scaling = model.rope_scaling;
   if (model.position == Position::rope && model.head_width() % 2 != 0) {
-    config.reject("model.position",
-                  concatenate("is rope, which needs an even head size, but ",
-                              model.head_dim != 0 ? "model.head_dim" : "model.dim / model.heads",
-                              " is ", model.head_width()));
+    config.reject("model.position", "is rope, which needs an even head size, but ",
+                  model.head_dim != 0 ? "model.head_dim" : "model.dim / model.heads", " is ",
+                  model.head_width());
   }
   if (scaling.kind == RopeScaling::Kind::none) {
     if (scaling.factor != 1) config.reject("model.rope_factor", "needs a model.rope_scaling");
@@ -236,25 +235,18 @@ void settle_model(Config& config) {
   }
   require_divisor(config, "model.kv_heads", model.kv_heads, "model.heads", model.heads);
   if (model.query_width() > limits::kWidth) {
-    config.reject("model.head_dim",
-                  concatenate("times model.heads must be at most ", limits::kWidth));
+    config.reject("model.head_dim", "times model.heads must be at most ", limits::kWidth);
   }
   check_rope(config);
   const int64_t seq_len = config.data.seq_len;
   const int64_t positions = config.max_seq_len.value_or(seq_len);
   if (model.position == Position::learned && positions < seq_len) {
-    config.reject("data.seq_len",
-                  concatenate("is ", seq_len, ", but the model has ", positions, " positions"));
+    config.reject("data.seq_len", "is ", seq_len, ", but the model has ", positions, " positions");
   }
   model.max_seq_len = std::max(positions, seq_len);
 }
 
 }  // namespace
-
-void Config::reject(const std::string& key, const std::string& problem) const {
-  const auto origin = origins.find(key);
-  throw InputError{(origin != origins.end() ? origin->second : name) + ": " + key + ' ' + problem};
-}
 
 Config load_config(const std::string& name, const std::vector<std::string>& overrides) {
   Config config{.name = name};
@@ -332,7 +324,7 @@ std::vector<Difference> adopt_shape(Config& config, const TransformerConfig& sha
 
 TokenizerChoice tokenizer_named(const std::string& name) {
   const std::optional<TokenizerChoice> choice = config::tokenizer().read(YAML::Node{name});
-  if (!choice) throw InputError{"a tokenizer is " + config::tokenizer().expected};
+  if (!choice) throw input_error("a tokenizer is ", config::tokenizer().expected);
   return *choice;
 }
 

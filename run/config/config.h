@@ -13,6 +13,7 @@
 #include "halfstep/optimizer.h"
 #include "halfstep/tokenizer.h"
 #include "halfstep/transformer_config.h"
+#include "src/base/require.h"
 #include "src/data/text_encoding.h"
 
 namespace hs {
@@ -49,7 +50,10 @@ struct Config {
   static constexpr int64_t kAuto = 0;
 
   /// Throws InputError "file:line: key problem", for where `key` was set.
-  [[noreturn]] void reject(const std::string& key, const std::string& problem) const;
+  template <class... Parts>
+  [[noreturn]] void reject(const std::string& key, const Parts&... problem) const {
+    refuse(origins.contains(key) ? origins.at(key) : name, key, ' ', problem...);
+  }
 
   /// Over all ranks.
   int64_t sequences_per_step() const { return ranks.count() * grad_accum * data.batch_size; }

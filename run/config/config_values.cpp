@@ -10,6 +10,7 @@
 #include "models/shared/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
 
 namespace hs::config {

@@ -89,7 +89,7 @@ std::vector<std::string> doubts_about(const Config& config) { return Doubts{conf
 void warn_of_idle_keys(const std::vector<std::pair<std::string, bool>>& keys, const char* why,
                        const Logger& log) {
   for (const auto& [key, is_set] : keys) {
-    if (is_set) log(LogLevel::warning, key + ' ' + why);
+    if (is_set) warn(log, key, ' ', why);
   }
 }
 

@@ -45,7 +45,7 @@ bool needs_bytes(const DataConfig& data) {
     if (!path || InputFile::is_pipe(*path) || !names_any_file(*path)) continue;
     DataFiles files;
     try {
-      files = find_data_files(*path, [](LogLevel, std::string_view) {});
+      files = find_data_files(*path, nullptr);
       if (files.are_tokens) continue;
       for (const InputFile& file : files.inputs) stream_text(file, [](std::string_view) {});
     } catch (const InputError&) {

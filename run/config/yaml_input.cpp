@@ -53,7 +53,7 @@ class Outline final : public YAML::EventHandler {
   void descend(const Mark& mark) {
     require_first_document(mark);
     if (++depth_ > limits::kNesting) {
-      input_.fail(mark, concatenate("this is nested more than ", limits::kNesting, " deep"));
+      input_.fail(mark, "this is nested more than ", limits::kNesting, " deep");
     }
   }
 
@@ -77,8 +77,8 @@ YamlInput::YamlInput(const std::string& text, std::string source, bool is_file)
   } catch (const YAML::Exception& error) {
     const bool is_alias = error.msg.find("alias") != std::string::npos ||
                           error.msg.find("anchor") != std::string::npos;
-    fail(error.mark, "this is not valid YAML: " + error.msg +
-                         (is_alias ? "; put quotes round a value that starts with *" : ""));
+    fail(error.mark, "this is not valid YAML: ", error.msg,
+         is_alias ? "; put quotes round a value that starts with *" : "");
   }
 }
 
@@ -114,7 +114,7 @@ std::vector<YamlInput::Member> YamlInput::members(const YAML::Node& map,
     const Mark mark = entry.first.Mark();
     if (key.empty()) fail(mark, "a key must be a name");
     if (const auto [first, is_new] = seen.emplace(key, mark); !is_new) {
-      fail(mark, prefix + key + " is given twice, first at " + place(first->second));
+      fail(mark, prefix, key, " is given twice, first at ", place(first->second));
     }
     if (key == "<<") {
       inherited = merged(entry.second, mark, prefix);
@@ -131,7 +131,7 @@ std::vector<YamlInput::Member> YamlInput::members(const YAML::Node& map,
 std::vector<YamlInput::Member> YamlInput::merged(const YAML::Node& maps, const Mark& mark,
                                                  const std::string& prefix) {
   if (++merges_ > limits::kYamlMerges) {
-    fail(mark, concatenate("there are more than ", limits::kYamlMerges, " merges with <<"));
+    fail(mark, "there are more than ", limits::kYamlMerges, " merges with <<");
   }
   if (maps.IsMap()) return members(maps, prefix);
   if (!maps.IsSequence()) fail(mark, "<< takes a section, or a list of them");
@@ -144,10 +144,6 @@ std::vector<YamlInput::Member> YamlInput::merged(const YAML::Node& maps, const M
 
 std::string YamlInput::place(const Mark& mark) const {
   return is_file_ ? source_ + ':' + std::to_string(std::max(mark.line, 0) + 1) : source_;
-}
-
-void YamlInput::fail(const Mark& mark, const std::string& problem) const {
-  throw InputError{place(mark) + ": " + problem};
 }
 
 }  // namespace hs::config

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "src/base/require.h"
+
 namespace hs::config {
 
 /// One YAML document of a user's, checked for what yaml-cpp would misread or never finish.
@@ -26,7 +28,10 @@ class YamlInput {
   std::vector<Member> members(const YAML::Node& map, const std::string& prefix);
 
   std::string place(const YAML::Mark& mark) const;
-  [[noreturn]] void fail(const YAML::Mark& mark, const std::string& problem) const;
+  template <class... Parts>
+  [[noreturn]] void fail(const YAML::Mark& mark, const Parts&... problem) const {
+    refuse(place(mark), problem...);
+  }
 
  private:
   void refuse_odd_spaces(const std::string& text) const;

@@ -7,6 +7,7 @@
 #include "kernels/kernel.h"
 #include "run/config/doubts.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/data/text_encoding.h"
 #include "src/data/tokens.h"
 
@@ -33,9 +34,9 @@ int32_t largest_id(const Tokens& tokens, int64_t count, int64_t vocab_size) {
 
 /// Such as "book.txt" or "a.txt and 2 more files".
 std::string names_of(const DataFiles& files) {
-  const size_t more = files.inputs.size() - 1;
+  const int64_t more = std::ssize(files.inputs) - 1;
   const std::string first = files.inputs.front().path();
-  return more == 0 ? first : concatenate(first, " and ", more, " more file", more == 1 ? "" : "s");
+  return more == 0 ? first : concatenate(first, " and ", quantity(more, "more file"));
 }
 
 Corpus split_tokens(const Tokens& all, const Config& config, const DataFiles& files) {
@@ -43,22 +44,20 @@ Corpus split_tokens(const Tokens& all, const Config& config, const DataFiles& fi
   const double fraction = data.val_path ? 0 : data.val_fraction;
   const int64_t kept = all.size() - std::llround(static_cast<double>(all.size()) * fraction);
   if (kept <= data.seq_len) {
-    config.reject("data.path",
-                  concatenate("gives ", kept, " tokens to train on, but one sequence takes ",
-                              data.seq_len + 1, "; use more text than ", names_of(files),
-                              ", or a lower data.seq_len"));
+    config.reject("data.path", "gives ", kept, " tokens to train on, but one sequence takes ",
+                  data.seq_len + 1, "; use more text than ", names_of(files),
+                  ", or a lower data.seq_len");
   }
   if (fraction > 0 && all.size() - kept < 2) {
-    config.reject("data.val_fraction", "leaves under 2 tokens of " + names_of(files) +
-                                           " to validate on; raise it, or set it to 0");
+    config.reject("data.val_fraction", "leaves under 2 tokens of ", names_of(files),
+                  " to validate on; raise it, or set it to 0");
   }
-  const size_t count = files.inputs.size();
   return {.training = all.slice(0, kept),
           .validation = all.slice(kept, all.size()),
           .shuffle = data.shuffle,
-          .description =
-              concatenate(count, files.are_tokens ? " token file" : " text file",
-                          count == 1 ? "" : "s", ", from ", files.inputs.front().path().string())};
+          .description = concatenate(
+              quantity(std::ssize(files.inputs), files.are_tokens ? "token file" : "text file"),
+              ", from ", files.inputs.front().path().string())};
 }
 
 std::optional<int64_t> named_vocabulary(const Config& config,
@@ -78,8 +77,7 @@ void settle_vocabulary(Corpus& corpus, const Config& config) {
     }
   } catch (const InputError& error) {
     const bool free = config.model.vocab_size != Config::kAuto && !config.init_from;
-    config.reject("model.vocab_size",
-                  concatenate("is too small: ", error.what(), free ? "; try auto" : ""));
+    config.reject("model.vocab_size", "is too small: ", error.what(), free ? "; try auto" : "");
   }
   corpus.vocab_size = named.value_or(largest + 1);
 }
@@ -102,7 +100,7 @@ Corpus load_corpus(const Config& config, const RunFiles& files, const Logger& lo
   Tokens& validation = corpus.validation;
   if (data.val_path) validation = read("data.val_path", files.validation);
   if (data.val_path && validation.size() < 2) {
-    config.reject("data.val_path", "has under 2 tokens, in " + names_of(files.validation));
+    config.reject("data.val_path", "has under 2 tokens, in ", names_of(files.validation));
   }
   settle_vocabulary(corpus, config);
   const int64_t batch = data.batch_size * data.seq_len;
@@ -110,9 +108,9 @@ Corpus load_corpus(const Config& config, const RunFiles& files, const Logger& lo
     validation = validation.slice(0, config.eval_batches * batch + 1);
   }
   if (!config.model.causal && (data.path || data.synthetic == Synthetic::markov)) {
-    log(LogLevel::warning,
-        "model.causal is false, so each position can see the token that it must predict; the "
-        "loss will look better than the model is");
+    warn(log,
+         "model.causal is false, so each position can see the token that it must predict; the "
+         "loss will look better than the model is");
   }
   return corpus;
 }

@@ -1,14 +1,14 @@
 #include "run/data/examples.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
 
 #include "halfstep/ops.h"
 #include "run/data/labels.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
-#include "src/data/record_files.h"
 
 namespace hs {
 namespace {
@@ -18,10 +18,6 @@ constexpr const char* kWithoutAnswer =
 // `finish` completes these two, once the longest record is known.
 constexpr const char* kNothingFits = "had to be dropped, since no counted token fits;";
 constexpr const char* kCutDocument = "had to be cut short;";
-
-bool is_blank(const std::string& text) {
-  return text.find_first_not_of(" \t\r\n") == std::string::npos;
-}
 
 bool has_empty_answer(const Document& document) {
   if (document.kind == Document::Kind::completion) return document.completion.empty();
@@ -93,8 +89,8 @@ class ExampleReader final : public ExampleEncoder {
 
   int32_t label(const std::string& name) const override {
     if (const std::optional<int32_t> index = find_label_(label_named(name))) return *index;
-    throw InputError{"the label " + shown_label(label_named(name)) +
-                     " is none of the model's: " + describe_labels(labels())};
+    throw input_error("the label ", shown_label(label_named(name)),
+                      " is none of the model's: ", describe_labels(labels()));
   }
 
   void warn(const std::string& problem) override { problems_.insert(problem); }
@@ -120,12 +116,11 @@ class ExampleReader final : public ExampleEncoder {
     for (const auto& [problem, records] : tallies_) {
       warnings.push_back(records.describe() + ' ' + problem);
       if (problem != kNothingFits && problem != kCutDocument) continue;
-      warnings.back() += fmt::format(" the longest has {} tokens, and {} is {}", longest_,
-                                     options_.seq_len_name, seq_len());
+      warnings.back() += concatenate(" the longest has ", longest_, " tokens, and ",
+                                     options_.seq_len_name, " is ", seq_len());
     }
-    if (set_.examples.empty())
-      throw InputError{fmt::format("no record is left: {}", fmt::join(warnings, ". "))};
-    for (const std::string& warning : warnings) log(LogLevel::warning, warning);
+    if (set_.examples.empty()) throw input_error("no record is left: ", listed(warnings, ". "));
+    for (const std::string& warning : warnings) warn(log, warning);
     return std::move(set_);
   }
 
@@ -162,9 +157,8 @@ class ExampleReader final : public ExampleEncoder {
 
   void check_vocabulary(const std::vector<int32_t>& ids) const {
     if (ids.empty() || std::ranges::max(ids) < options_.model.vocab_size) return;
-    throw InputError{concatenate("the tokenizer gives it the id ", std::ranges::max(ids),
-                                 ", but the model's vocabulary has only ",
-                                 options_.model.vocab_size)};
+    throw input_error("the tokenizer gives it the id ", std::ranges::max(ids),
+                      ", but the model's vocabulary has only ", options_.model.vocab_size);
   }
 
   /// A task may have put the example together by itself.
@@ -184,9 +178,9 @@ class ExampleReader final : public ExampleEncoder {
     if (writes_targets) check_vocabulary(example.targets);
     if (!example.token_types.empty() &&
         std::ranges::max(example.token_types) >= inputs.token_types) {
-      throw InputError{concatenate("the tokenizer gives it the token type ",
-                                   std::ranges::max(example.token_types),
-                                   ", but the model has only ", inputs.token_types)};
+      throw input_error("the tokenizer gives it the token type ",
+                        std::ranges::max(example.token_types), ", but the model has only ",
+                        inputs.token_types);
     }
     for (const Example& part : example.parts) check(part);
   }
@@ -230,12 +224,6 @@ std::string ExampleSet::account(const Task& task) const {
   }
   return fmt::format("{}; {:.0f}% of their {} tokens count", records,
                      100 * static_cast<double>(counted) / static_cast<double>(tokens), tokens);
-}
-
-void for_each_record(const DataFiles& files, const RecordOptions& options,
-                     const std::function<void(const Record&)>& take) {
-  if (files.are_tokens) throw InputError{"it holds token files, which are no records"};
-  for (const InputFile& file : files.inputs) read_record_file(file, options, take);
 }
 
 ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, const Logger& log) {
@@ -283,7 +271,7 @@ std::string show_example(const Example& example, const ExampleOptions& options) 
     const std::string text = show_tokens(ids, tokenizer);
     return text.substr(text.starts_with(' ') ? 1 : 0);
   };
-  std::string answer = shortened(fmt::format("{}", fmt::join(example.values, ", ")));
+  std::string answer = shortened(listed(example.values));
   if (options.model.inputs().kind == ModelKind::encoder_decoder) answer += text_of(example.targets);
   if (example.label &&
       std::cmp_less(static_cast<uint32_t>(*example.label), options.labels.size())) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "halfstep/task.h"
-#include "src/data/data_files.h"
+#include "src/data/record_files.h"
 
 namespace hs {
 
@@ -31,10 +31,6 @@ struct ExampleSet {
   int64_t cut = 0;
   bool has_chats = false;
 };
-
-/// Throws InputError for token files.
-void for_each_record(const DataFiles& files, const RecordOptions& options,
-                     const std::function<void(const Record&)>& take);
 
 /// It warns of the records that were dropped, cut or empty, and of text that does not stay text.
 /// Throws InputError if none is left.

@@ -1,13 +1,11 @@
 #include "run/data/labels.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <span>
 
 #include "src/base/limits.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
-#include "src/data/data_files.h"
 
 namespace hs {
 namespace {
@@ -33,8 +31,8 @@ Labels distinct_names(const std::map<std::string, RecordTally>& seen, const Logg
   for (const auto& [name, records] : by_count) {
     const std::string& kept = names.emplace(in_lower_case(name), name).first->second;
     if (kept == name) continue;
-    log(LogLevel::warning, concatenate(records.describe(), " had the label ", shown_label(name),
-                                       ", which is taken for ", shown_label(kept)));
+    warn(log, records.describe(), " had the label ", shown_label(name), ", which is taken for ",
+         shown_label(kept));
   }
   Labels labels;
   for (const auto& [lower, name] : names) labels.push_back(name);
@@ -44,9 +42,7 @@ Labels distinct_names(const std::map<std::string, RecordTally>& seen, const Logg
 }  // namespace
 
 std::string label_named(std::string_view cell) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  cell.remove_prefix(std::min(cell.find_first_not_of(kSpace), cell.size()));
-  cell = cell.substr(0, cell.find_last_not_of(kSpace) + 1);
+  cell = trimmed(cell);
   const size_t point = std::min(cell.find('.'), cell.size());
   const std::string_view whole = cell.substr(0, point);
   const bool is_whole = cell.find_first_not_of('0', point + 1) == std::string_view::npos;
@@ -62,8 +58,8 @@ void SeenLabels::add(std::string_view cell, const std::string& place) {
   if (name.empty()) throw InputError{"the label is empty; give the record one, or remove it"};
   records_[name].add(place);
   if (std::ssize(name) > limits::kLabelBytes || std::ssize(records_) > limits::kLabels) {
-    throw InputError{concatenate("there may be up to ", limits::kLabels, " labels of up to ",
-                                 limits::kLabelBytes, " bytes; is data.fields right?")};
+    throw input_error("there may be up to ", limits::kLabels, " labels of up to ",
+                      limits::kLabelBytes, " bytes; is data.fields right?");
   }
 }
 
@@ -74,9 +70,9 @@ Labels SeenLabels::choose(const Labels& own, const Logger& log) const {
   refuse_scores(records_);
   Labels labels = distinct_names(records_, log);
   if (labels.size() < 2) {
-    throw InputError{"every record has " +
-                     (labels.empty() ? "no label" : "the label " + shown_label(labels.front())) +
-                     ", but there must be two or more to choose from"};
+    throw input_error("every record has ",
+                      labels.empty() ? "no label" : "the label " + shown_label(labels.front()),
+                      ", but there must be two or more to choose from");
   }
   const bool are_numbers = std::ranges::all_of(labels, is_whole_number);
   std::ranges::sort(labels, {}, [&](const std::string& name) {
@@ -106,19 +102,11 @@ std::string shown_label(const std::string& name) {
   return '"' + on_one_line(shortened(name)) + '"';
 }
 
-std::string listed(const std::vector<std::string>& items) {
-  constexpr size_t kMostShown = 12;
-  const std::span shown = std::span{items}.first(std::min(items.size(), kMostShown));
-  return fmt::format("{}", fmt::join(shown, ", ")) +
-         (items.size() > kMostShown ? concatenate(" and ", items.size() - kMostShown, " more")
-                                    : "");
-}
-
 std::string describe_labels(const Labels& labels) {
   Labels items;
   for (const std::string& name : labels)
     items.push_back(concatenate(items.size(), " is ", shown_label(name)));
-  return listed(items);
+  return listed(items, ", ", 12);
 }
 
 }  // namespace hs

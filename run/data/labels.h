@@ -65,9 +65,6 @@ class LabelFinder {
 /// Shortened, on one line and in quotes.
 std::string shown_label(const std::string& name);
 
-/// For the log: the first dozen, and how many more there are.
-std::string listed(const std::vector<std::string>& items);
-
 /// Such as "0 is bad, 1 is good".
 std::string describe_labels(const std::vector<std::string>& labels);
 

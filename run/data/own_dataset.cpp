@@ -21,8 +21,8 @@ void refuse_data_keys(const Config& config) {
 int64_t held_out_of(const Config& config, int64_t size) {
   const int64_t count = std::llround(static_cast<double>(size) * config.data.val_fraction);
   if (config.data.val_fraction > 0 && (count == 0 || count == size)) {
-    config.reject("data.val_fraction", concatenate("would hold out ", count, " of the ", size,
-                                                   " examples; change it, or set it to 0"));
+    config.reject("data.val_fraction", "would hold out ", count, " of the ", size,
+                  " examples; change it, or set it to 0");
   }
   return count;
 }

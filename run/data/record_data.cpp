@@ -10,8 +10,8 @@
 #include "run/data/own_dataset.h"
 #include "run/data/packed_rows.h"
 #include "run/data/padded_rows.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
-#include "src/data/record_files.h"
 
 namespace hs {
 namespace {
@@ -47,15 +47,13 @@ void warn_of_untaught_labels(const Examples& training, const std::vector<std::st
   while (counts.contains(untaught)) ++untaught;
   if (untaught < std::ssize(labels)) {
     const int64_t others = std::ssize(labels) - std::ssize(counts) - 1;
-    log(LogLevel::warning,
-        concatenate("no record to train on has the label ", shown_label(labels[untaught]),
-                    others > 0 ? concatenate(" or any of ", others, " more") : "",
-                    ", so the model learns never to choose it"));
+    warn(log, "no record to train on has the label ", shown_label(labels[untaught]),
+         others > 0 ? concatenate(" or any of ", others, " more") : "",
+         ", so the model learns never to choose it");
   }
   if (labels.size() > 10 && 2 * labels.size() > training.size()) {
-    log(LogLevel::warning,
-        concatenate("there are ", labels.size(), " labels for only ", training.size(),
-                    " records; is the right field read as the label?"));
+    warn(log, "there are ", labels.size(), " labels for only ", training.size(),
+         " records; is the right field read as the label?");
   }
 }
 
@@ -76,9 +74,8 @@ Examples hold_out(Examples& all, double fraction, const Logger& log) {
     (to_keep[example.label.value_or(0)]-- > 0 ? kept : held_out).push_back(std::move(example));
   }
   if (held_out.empty() && fraction > 0) {
-    log(LogLevel::warning,
-        fmt::format("data.val_fraction holds out none of the {} records, so there is no validation",
-                    all.size()));
+    warn(log, "data.val_fraction holds out none of the ", all.size(),
+         " records, so there is no validation");
   }
   all = std::move(kept);
   return held_out;
@@ -145,10 +142,10 @@ bool are_records(const DataFiles& files, const Task& task, std::optional<DataFor
   const auto text = std::ranges::find_if_not(files.inputs, holds_records);
   if (records == files.inputs.end()) return false;
   if (text == files.inputs.end()) return true;
-  log(LogLevel::warning,
-      fmt::format("{} is read as plain text, braces and quotes included, because {} is no file of "
-                  "records; to read records, name only their files, as a glob can",
-                  printable(records->path().native()), printable(text->path().native())));
+  warn(log, printable(records->path().native()),
+       " is read as plain text, braces and quotes included, because ",
+       printable(text->path().native()),
+       " is no file of records; to read records, name only their files, as a glob can");
   return false;
 }
 
@@ -165,14 +162,13 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
   ExampleOptions options = prepare_encoding(config, task, files, tokenizer, log);
   options.labels =
       task.labels_of && !tokenizer.binding ? labels_for(config, task, files, labels, log) : labels;
-  const size_t count = files.training.inputs.size();
-  TaskData data{
-      .description = fmt::format("{} file{} of records, from {}", count, count == 1 ? "" : "s",
-                                 files.training.inputs.front().path().native()),
-      .unit = "records",
-      .fingerprint = files.fingerprint(),
-      .tokenizer = options.tokenizer,
-      .labels = options.labels};
+  TaskData data{.description = concatenate(quantity(std::ssize(files.training.inputs), "file"),
+                                           " of records, from ",
+                                           files.training.inputs.front().path().native()),
+                .unit = "records",
+                .fingerprint = files.fingerprint(),
+                .tokenizer = options.tokenizer,
+                .labels = options.labels};
   const auto read = [&](const char* key, const DataFiles& some, const char* title) {
     ExampleSet set = blaming(config, key, [&] { return read_examples(some, options, log); });
     data.notes.push_back(concatenate(title, ": ", set.account(task)));

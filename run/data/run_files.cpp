@@ -32,9 +32,9 @@ void leave_out_validation(RunFiles& files, const Logger& log) {
   std::vector<InputFile> rest = files.training.inputs;
   std::erase_if(rest, [&](const InputFile& file) { return held_out.contains(real_path(file)); });
   if (rest.empty()) {
-    log(LogLevel::warning,
-        "data.val_path names every file of data.path, so the validation loss is of data that the "
-        "model has trained on");
+    warn(log,
+         "data.val_path names every file of data.path, so the validation loss is of data that the "
+         "model has trained on");
   } else {
     files.training.inputs = rest;
   }

@@ -28,7 +28,7 @@ std::invoke_result_t<Work> blaming(const Config& config, const std::string& key,
   try {
     return work();
   } catch (const InputError& error) {
-    config.reject(key, std::string{"cannot be used: "} + error.what());
+    config.reject(key, "cannot be used: ", error.what());
   }
 }
 

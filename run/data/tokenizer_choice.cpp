@@ -107,9 +107,7 @@ std::optional<Tokenizer> choose_tokenizer(const Config& config, const RunFiles& 
     std::optional<Tokenizer> own = must_be_own ? models.load() : if_supported(models.load, log);
     if (files.training.are_tokens) return own ? own : tokenizer_beside(files.training, log);
     if (own && (!data.tokenizer || own->kind() == choice.kind)) return own;
-    if (own)
-      log(LogLevel::warning,
-          "data.tokenizer is not that of model.init_from, which auto would take");
+    if (own) warn(log, "data.tokenizer is not that of model.init_from, which auto would take");
     if (!data.path && choice.kind == Tokenizer::Kind::characters) return std::nullopt;
     return new_tokenizer(config, files, task);
   });
@@ -118,9 +116,8 @@ std::optional<Tokenizer> choose_tokenizer(const Config& config, const RunFiles& 
 void warn_of_misfit(const Tokenizer& tokenizer, TokenizerOrigin origin, const SavedModel& model,
                     const Logger& log) {
   if (const Misfit misfit = misfit_of(tokenizer, origin, model)) {
-    log(LogLevel::warning,
-        concatenate("the tokenizer does not seem to be the one that ", model.folder().string(),
-                    " was trained with: ", *misfit, "; use the tokenizer.json that came with it"));
+    warn(log, "the tokenizer does not seem to be the one that ", model.folder().string(),
+         " was trained with: ", *misfit, "; use the tokenizer.json that came with it");
   }
 }
 

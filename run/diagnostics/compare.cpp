@@ -171,7 +171,7 @@ class Comparer {
 
   /// Runs the config's steps, for the loss and the memory.
   Measurement trained(const Variant& variant) const {
-    log_(LogLevel::info, "measuring " + variant.name);
+    inform(log_, "measuring ", variant.name);
     Measurement row{.variant = variant};
     attempt(row, [&] {
       const auto step =
@@ -207,9 +207,9 @@ class Comparer {
 
   void time_in_turns(std::vector<Measurement>& rows) const {
     const bool fit = fit_together(rows);
-    log_(LogLevel::info, fit ? "timing the variants in turns"
-                             : "timing the variants in turns, each built again for its turn, since "
-                               "they do not fit in memory together");
+    inform(log_, fit ? "timing the variants in turns"
+                     : "timing the variants in turns, each built again for its turn, since "
+                       "they do not fit in memory together");
     std::vector<std::function<Contender()>> makers;
     makers.reserve(rows.size());
     for (Measurement& row : rows) makers.emplace_back([&] { return timed_contender(row); });
@@ -226,7 +226,7 @@ class Comparer {
   }
 
   Analysis profiled_in_turns(const Measurement& fp32, const Measurement& half) const {
-    log_(LogLevel::info, "profiling " + fp32.variant.name + " and " + half.variant.name);
+    inform(log_, "profiling ", fp32.variant.name, " and ", half.variant.name);
     ProfileSamples of_fp32;
     ProfileSamples of_half;
     take_turns({[&] { return profiled_contender(fp32.variant, of_fp32); },

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
 
 #include "run/diagnostics/compare.h"
+#include "src/base/text.h"
 #include "src/tensor/context_state.h"
 
 namespace hs {
@@ -165,7 +165,7 @@ std::string fp8_finding(const Config& config, const Measurement& fp8, const Meas
                                  against(fp8, half));
   if (!reasons.empty()) {
     text += fmt::format(" {} layers stay in bf16: {}.", rounded > 0 ? "Some" : "All",
-                        fmt::join(reasons, "; "));
+                        listed(reasons, "; "));
   }
   if (config.device && !config.device->is_cuda()) text += " A CPU only imitates its rounding.";
   return text;

@@ -1,11 +1,10 @@
 #include "run/folder/followed_folder.h"
 
-#include <dirent.h>
-
 #include <string>
 #include <utility>
 
 #include "halfstep/error.h"
+#include "src/base/utf8.h"
 
 namespace hs {
 namespace {
@@ -17,17 +16,10 @@ bool are_one(const fs::path& a, const fs::path& b) {
   return fs::equivalent(a, b, absent);
 }
 
-std::string replaced(std::string text, const std::string& from, const std::string& to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-    text.replace(at, from.size(), to);
-  }
-  return text;
-}
-
 }  // namespace
 
 FollowedFolder::FollowedFolder(fs::path path) : given_(std::move(path)), through_handle_(given_) {
-  std::unique_ptr<DIR, int (*)(DIR*)> open{opendir(given_.c_str()), closedir};
+  OpenFolder open = open_folder(given_);
   if (!open) return;
   const fs::path link = "/proc/self/fd/" + std::to_string(dirfd(open.get()));
   if (are_one(link, given_)) through_handle_ = link;  // or else there is no /proc
@@ -49,7 +41,7 @@ void FollowedFolder::work_in(const FolderWriter& work) const {
       throw Error{given_.string() +
                   " has been removed or moved away, so the run cannot write to it"};
     }
-    throw Error{replaced(error.what(), through_handle_, path())};
+    throw Error{replace_all(error.what(), through_handle_.native(), path().native())};
   }
 }
 

@@ -1,11 +1,11 @@
 #include "run/folder/run_folder.h"
 
+#include <fmt/chrono.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <ctime>
 #include <fstream>
 #include <ranges>
 #include <set>
@@ -24,21 +24,13 @@ constexpr std::array kRunFiles{Checkpoint::kConfig,     MetricsLog::kFile,
                                MetricsLog::kTimesFile,  MetricsLog::kSamplesFile,
                                RunFolder::kSummaryFile, "checkpoints"};
 
-std::string timestamp() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%Y%m%d-%H%M%S", &local)};
-}
-
 /// Whether it is new.
 bool make_folder(const Config& config, const fs::path& path) {
   std::error_code error;
   if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
   const bool made = !error && fs::create_directory(path, error);
   if (error) {
-    config.reject("train.out_dir", "cannot be made: " + path.string() + ": " + error.message());
+    config.reject("train.out_dir", "cannot be made: ", path.string(), ": ", error.message());
   }
   return made;
 }
@@ -49,13 +41,15 @@ FolderLock claim_folder(const Config& config) {
     FolderLock lock{*config.out_dir};
     for (const char* file : kRunFiles) {
       if (!fs::exists(*config.out_dir / file)) continue;
-      config.reject("train.out_dir", "is " + config.out_dir->string() +
-                                         ", which already holds a run's " + file +
-                                         "; choose another folder, or go on with --resume");
+      config.reject("train.out_dir", "is ", config.out_dir->string(),
+                    ", which already holds a run's ", file,
+                    "; choose another folder, or go on with --resume");
     }
     return lock;
   }
-  const std::string stem = "runs/" + fs::path{config.name}.stem().string() + '-' + timestamp();
+  const std::string stem =
+      fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", fs::path{config.name}.stem().native(),
+                  fmt::localtime(std::time(nullptr)));
   fs::path path = stem;
   for (int n = 2; !make_folder(config, path); ++n) path = stem + '-' + std::to_string(n);
   return FolderLock{path};
@@ -198,9 +192,8 @@ void RunFolder::check_room(int64_t count, const Logger& log) const {
   }
   const int64_t room = free / checkpoint_bytes_ + std::ssize(checkpoint_steps(path()));
   if (room >= count) return;
-  log(LogLevel::warning,
-      concatenate("the disk has room for ", room, " checkpoints of ", checkpoint_bytes_,
-                  " bytes, but the run may hold ", count, "; lower train.keep_checkpoints"));
+  warn(log, "the disk has room for ", room, " checkpoints of ", checkpoint_bytes_,
+       " bytes, but the run may hold ", count, "; lower train.keep_checkpoints");
 }
 
 void RunFolder::save_checkpoint(const RunProgress& progress, const FolderWriter& write_model) {

@@ -73,9 +73,9 @@ class DataFinder {
     const RunFiles files = find_run_files(config, log_);
     const std::string before = stored_fingerprint(Checkpoint{model_.saved.folder()});
     if (!before.empty() && before != files.fingerprint()) {
-      model_.warn(
-          "the data has changed since this checkpoint, so the loss does not compare with the "
-          "run's");
+      warn(log_,
+           "the data has changed since this checkpoint, so the loss does not compare with the "
+           "run's");
     }
     const ModelsTokenizer own{[this] { return model_.tokenizer(); }, true};
     if (!are_records(files.training, task_, config.data.format, log_)) {
@@ -119,7 +119,7 @@ class DataFinder {
     ExampleOptions reading = model_.example_options(options_.fields, options_.seq_len);
     reading.train_on = options_.train_on.value_or(reading.train_on);
     ExampleSet set = read_examples(files, reading, log_);
-    log_(LogLevel::info, "records: " + set.account(task_));
+    inform(log_, "records: ", set.account(task_));
 
     // Rows are no longer than they need be, since a model may take far more than any record has.
     const int64_t tokens = task_.is_next_token ? count_tokens(set.examples) : 0;
@@ -151,7 +151,7 @@ EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& option
   const LoadedModel loaded{opened, data.tokenizer, ModelUse::evaluation};
   const Evaluation result = evaluate(loaded.parameters, loaded.objective, data.batches);
   if (!std::isfinite(result.loss))
-    opened.warn("the loss is not finite" + loaded.advice_on_overflow());
+    warn(opened.options.log, "the loss is not finite", loaded.advice_on_overflow());
   return {.folder = opened.saved.folder(),
           .device = loaded.context.device(),
           .precision = loaded.parameters.amp().precision(),

@@ -9,14 +9,15 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
   const OpenedModel opened{model};
   const SavedModel& saved = opened.saved;
   if (options.adapter && !saved.lora()) {
-    throw InputError{"--adapter: " + saved.folder().string() +
-                     " has no adapters; they come from a run with a lora.rank above 0"};
+    throw input_error("--adapter: ", saved.folder().string(),
+                      " has no adapters; they come from a run with a lora.rank above 0");
   }
   const ExportOptions contents{.tokenizer = opened.tokenizer(),
                                .dtype = options.dtype,
                                .lora = options.adapter ? saved.lora() : std::nullopt,
                                .labels = saved.labels()};
-  if (!contents.tokenizer) opened.warn("the model has no tokenizer; --tokenizer adds one");
+  if (!contents.tokenizer)
+    warn(opened.options.log, "the model has no tokenizer; --tokenizer adds one");
 
   require_room(Device::cpu(), saved.config(), sizeof(float));
   const Context host{Device::cpu(), {.log = opened.options.log}};
@@ -32,7 +33,7 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
     return;
   }
   if (exists(saved.base() / Checkpoint::kManifest)) {
-    opened.warn("peft needs an export of the base, " + saved.base().string());
+    warn(opened.options.log, "peft needs an export of the base, ", saved.base().string());
   }
   export_to_peft(options.out, parameters, saved.config(), saved.base(), contents);
 }

@@ -14,11 +14,6 @@
 namespace hs {
 namespace {
 
-ModelOptions with_a_log(ModelOptions options) {
-  if (!options.log) options.log = [](LogLevel, std::string_view) {};
-  return options;
-}
-
 Device device_with_room(const OpenedModel& model) {
   const ModelOptions& options = model.options;
   const Device device = options.device ? *options.device : chosen_device({}, options.log);
@@ -37,8 +32,8 @@ Tokenizer named_tokenizer(const std::string& name) {
 
 }  // namespace
 
-OpenedModel::OpenedModel(const ModelOptions& asked)
-    : options(with_a_log(asked)),
+OpenedModel::OpenedModel(ModelOptions asked)
+    : options(std::move(asked)),
       saved(options.folder, options.log,
             options.best ? RunCheckpoint::best : RunCheckpoint::newest) {
   if (!options.base.empty()) saved.set_base(options.base);
@@ -74,7 +69,7 @@ ExampleOptions OpenedModel::example_options(const RecordFields& fields,
                                             std::optional<int64_t> seq_len) const {
   require_positions(seq_len);
   const std::optional<Tokenizer> found = tokenizer();
-  if (!found) throw InputError{saved.folder().string() + " has no tokenizer; pass --tokenizer"};
+  if (!found) throw input_error(saved.folder().string(), " has no tokenizer; pass --tokenizer");
   ExampleOptions reading =
       hs::example_options(run.value_or(Config{}), task, *found, saved.labels());
   reading.model = saved.config();
@@ -88,8 +83,8 @@ void OpenedModel::require_positions(std::optional<int64_t> seq_len) const {
   const TransformerConfig& shape = saved.config();
   require(seq_len.value_or(1) > 0, "--seq-len", "it must be positive");
   if (!seq_len || shape.position != Position::learned || *seq_len <= shape.max_seq_len) return;
-  throw InputError{
-      fmt::format("--seq-len is {}, but the model has {} positions", *seq_len, shape.max_seq_len)};
+  throw input_error("--seq-len is ", *seq_len, ", but the model has ", shape.max_seq_len,
+                    " positions");
 }
 
 void OpenedModel::require_fit(bool fits, const std::string& advice) const {
@@ -113,11 +108,10 @@ LoadedModel::LoadedModel(const OpenedModel& model, const std::optional<Tokenizer
   const SavedModel& saved = model.saved;
   const TaskModel base{parameters, saved.load(parameters), saved.labels(), tokenizer,
                        use == ModelUse::evaluation};
-  model.options.log(
-      LogLevel::info,
-      fmt::format("model: {}{}, {} parameters, on {} in {}", saved.folder().string(),
-                  saved.lora() ? " over " + saved.base().string() : "", parameters.count(),
-                  to_string(context.device()), name_of(parameters.amp().precision())));
+  inform(model.options.log, "model: ", saved.folder().string(),
+         saved.lora() ? " over " + saved.base().string() : "", ", ", parameters.count(),
+         " parameters, on ", to_string(context.device()), " in ",
+         name_of(parameters.amp().precision()));
   log_mismatch(saved, model.options.log);
   objective = build_task(model.task, base, saved, true).objective;
 }

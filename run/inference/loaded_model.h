@@ -13,9 +13,8 @@ inline constexpr int64_t kDefaultBatchTokens = 4096;
 
 /// A saved model with its task. No weight has been read, so bad input can still be refused at once.
 struct OpenedModel {
-  explicit OpenedModel(const ModelOptions& asked);
+  explicit OpenedModel(ModelOptions asked);
 
-  void warn(const std::string& message) const { options.log(LogLevel::warning, message); }
   bool is_from_program(ProgramPart part) const;
 
   /// That of the options, or else the model's own.

@@ -98,7 +98,7 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
     opened.require_head();
   }
   if (options.max_tokens && (options.embed || !opened.task.writes_text)) {
-    opened.warn("--max-tokens has no effect, since no completion is written");
+    warn(opened.options.log, "--max-tokens has no effect, since no completion is written");
   }
   ExampleOptions reading = opened.example_options(options.fields, options.seq_len);
   reading.with_answers = false;
@@ -122,8 +122,8 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
     }
   }
   if (unfinished > 0) {
-    opened.warn(
-        concatenate(unfinished, " of the completions had not ended; --max-tokens allows more"));
+    warn(opened.options.log, unfinished,
+         " of the completions had not ended; --max-tokens allows more");
   }
   return kept;
 }

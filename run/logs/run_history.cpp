@@ -8,6 +8,7 @@
 #include "run/folder/run_folder.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/data/data_files.h"
 #include "src/formats/json.h"
 
@@ -50,7 +51,7 @@ void read_lines(const fs::path& path, std::vector<std::string>& notes, const Vis
         std::ssize(text) <= limits::kRecordBytes ? Json::parse(text, nullptr, false) : Json{};
     if (const std::optional<int64_t> step = count_of(line, "step")) {
       visit(*step, line);
-    } else if (!stream.eof() && text.find_first_not_of(" \t\r") != std::string::npos) {
+    } else if (!stream.eof() && !is_blank(text)) {
       ++unreadable;  // but for a last line with no newline, which is still being written
     }
   }

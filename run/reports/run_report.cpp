@@ -13,6 +13,7 @@
 #include "run/reports/html.h"
 #include "run/reports/progress_line.h"
 #include "run/reports/svg_charts.h"
+#include "src/base/text.h"
 
 namespace hs {
 namespace {
@@ -146,13 +147,14 @@ Table differing_settings(const Runs& runs) {
 std::vector<std::string> notes_on(const Runs& runs, const Table& settings) {
   constexpr std::array kChangeTheLoss{"task",          "model.vocab_size", "data.path",
                                       "data.val_path", "data.tokenizer",   "data.train_on"};
-  std::string keys;
+  std::vector<std::string> keys;
   for (const std::vector<std::string>& row : settings) {
-    if (std::ranges::count(kChangeTheLoss, row[0]) > 0) keys += (keys.empty() ? "" : ", ") + row[0];
+    if (std::ranges::count(kChangeTheLoss, row[0]) > 0) keys.push_back(row[0]);
   }
   std::vector<std::string> notes;
   if (!keys.empty()) {
-    notes.push_back("The runs differ in " + keys + ", so their losses may not be comparable.");
+    notes.push_back("The runs differ in " + listed(keys) +
+                    ", so their losses may not be comparable.");
   }
   for (const Run& run : runs) {
     for (const std::string& note : run.history.notes) notes.push_back(run.name + ": " + note + '.');
@@ -245,7 +247,7 @@ std::string run_report(const std::vector<fs::path>& folders, const Logger& log) 
   const Runs runs = read_runs(folders);
   const Table settings = differing_settings(runs);
   const std::vector<std::string> notes = notes_on(runs, settings);
-  for (const std::string& note : notes) log(LogLevel::warning, note);
+  for (const std::string& note : notes) warn(log, note);
   std::string samples;
   for (const Run& run : runs) samples += samples_of(run);
   return html_page(runs.size() == 1 ? runs[0].name : fmt::format("{} runs", runs.size()),

@@ -27,9 +27,9 @@ Example text_to_score(const Record& record, ExampleEncoder& encoder) {
 Example text_with_score(const Record& record, ExampleEncoder& encoder) {
   const std::optional<float> score = score_in(record);
   if (!score) {
-    throw InputError{"the label " + shown_label(record.text("label")) +
-                     " is no finite number, as the task regress needs; classes "
-                     "are for the task classify"};
+    throw input_error("the label ", shown_label(record.text("label")),
+                      " is no finite number, as the task regress needs; classes "
+                      "are for the task classify");
   }
   Example example = text_to_score(record, encoder);
   example.values = {*score};

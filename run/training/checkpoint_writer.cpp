@@ -8,7 +8,7 @@
 
 #include "halfstep/error.h"
 #include "halfstep/ops.h"
-#include "src/base/units.h"
+#include "src/base/text.h"
 #include "src/data/widened_safetensors.h"
 #include "src/distributed/agreement.h"
 #include "src/optim/engine.h"
@@ -58,10 +58,8 @@ int64_t host_memory_to_spare(const Context& context) {
 }
 
 void warn_of_no_copy(const Logger& log, int64_t bytes, const std::string& cause) {
-  if (!log) return;
-  log(LogLevel::warning,
-      fmt::format("training will wait while checkpoints are written, since a copy takes {}: {}",
-                  mebibytes(bytes), cause));
+  warn(log, "training will wait while checkpoints are written, since a copy takes ",
+       mebibytes(bytes), ": ", cause);
 }
 
 }  // namespace
@@ -152,11 +150,11 @@ void CheckpointWriter::wait() {
   saved_ = written->progress;
   has_pruned_ = false;
   const std::string path = checkpoint_path(folder_->path(), written->progress.step);
-  log_(LogLevel::info,
-       copies_ ? fmt::format(
-                     "saved {} (training paused {:.3f} s; written in the background in {:.3f} s)",
-                     path, written->pause.count(), writing.count())
-               : fmt::format("saved {} (in {:.3f} s)", path, (written->pause + writing).count()));
+  inform(log_,
+         copies_ ? fmt::format(
+                       "saved {} (training paused {:.3f} s; written in the background in {:.3f} s)",
+                       path, written->pause.count(), writing.count())
+                 : fmt::format("saved {} (in {:.3f} s)", path, (written->pause + writing).count()));
 }
 
 void CheckpointWriter::finish(const LossTrend& trend) {

@@ -5,7 +5,7 @@
 #include "halfstep/precision.h"
 #include "models/shared/model_shape.h"
 #include "src/base/require.h"
-#include "src/base/units.h"
+#include "src/base/text.h"
 #include "src/distributed/agreement.h"
 #include "src/distributed/rank_group.h"
 #include "src/runtime/backend.h"
@@ -17,7 +17,7 @@ void check_precision(const Config& config, const Context& context) {
   if (!config.precision) return;
   const Amp amp{*config.precision, config.opt_level};
   if (const auto reason = why_unsupported(context, amp.precision())) {
-    config.reject("amp.precision", concatenate("is ", name_of(amp.precision()), ", but ", *reason));
+    config.reject("amp.precision", "is ", name_of(amp.precision()), ", but ", *reason);
   }
 }
 
@@ -29,11 +29,11 @@ Device chosen_device(const Config& config, const Logger& log) {
   const auto reason = why_unavailable(device);
   if (!reason) return device;
   if (device != config.device.value_or(Device::cuda())) {
-    throw InputError{concatenate("each rank needs a GPU of its own, and this one's would be ",
-                                 to_string(device), ", but ", *reason)};
+    throw input_error("each rank needs a GPU of its own, and this one's would be ",
+                      to_string(device), ", but ", *reason);
   }
-  if (config.device) config.reject("device", "is " + to_string(device) + ", but " + *reason);
-  if (log) log(LogLevel::info, "using the CPU, because " + *reason);
+  if (config.device) config.reject("device", "is ", to_string(device), ", but ", *reason);
+  inform(log, "using the CPU, because ", *reason);
   return Device::cpu();
 }
 

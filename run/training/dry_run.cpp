@@ -5,7 +5,7 @@
 #include "run/training/evaluate.h"
 #include "run/training/setup.h"
 #include "src/base/require.h"
-#include "src/base/units.h"
+#include "src/base/text.h"
 #include "src/distributed/rank_group.h"
 #include "src/tensor/context_state.h"
 

@@ -88,7 +88,7 @@ TaskData configured_data(Config& config, const RunFiles& files, const ModelSourc
   };
   const bool has_records = hold_records("data.path", files.training);
   if (!has_records && !task.is_next_token) {
-    config.reject("data.format", "must be records or auto for the task " + task.name);
+    config.reject("data.format", "must be records or auto for the task ", task.name);
   }
   if (config.data.val_path && hold_records("data.val_path", files.validation) != has_records) {
     config.reject("data.val_path", "and data.path must both be records, or both be text");
@@ -107,8 +107,7 @@ TaskData configured_data(Config& config, const RunFiles& files, const ModelSourc
 void add_sample_prompts(const Config& config, const Task& task, TaskData& data, const Logger& log) {
   constexpr const char* kKey = "train.sample_prompts";
   if (config.sample_prompts.empty()) return;
-  if (!task.writes_text)
-    config.reject(kKey, "is set, but the task " + task.name + " writes no text");
+  if (!task.writes_text) config.reject(kKey, "is set, but the task ", task.name, " writes no text");
   if (!data.tokenizer)
     config.reject(kKey, "needs a tokenizer, which this run's data does not have");
   if (task.is_next_token && !config.model.causal) config.reject(kKey, "needs a causal model");
@@ -192,10 +191,9 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
 void require_same_program(const Config& stored, const RunOptions& program) {
   const std::vector<ProgramPart> brought = parts_of(program);
   if (std::ranges::is_permutation(stored.from_program, brought)) return;
-  stored.reject(
-      "train.from_program",
-      concatenate("is ", describe(stored.from_program), ", but this program brings ",
-                  describe(brought), "; only the program that made a run can go on with it"));
+  stored.reject("train.from_program", "is ", describe(stored.from_program),
+                ", but this program brings ", describe(brought),
+                "; only the program that made a run can go on with it");
 }
 
 }  // namespace hs

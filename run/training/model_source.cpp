@@ -17,18 +17,17 @@ void adopt_model(Config& config, const TransformerConfig& shape, const Task& tas
   // Where each record has a row of its own, `data.seq_len` is only the length at which it is cut.
   if (!task.is_next_token && shape.position == Position::learned &&
       config.data.seq_len > shape.max_seq_len) {
-    log(LogLevel::info,
-        concatenate("the model has ", shape.max_seq_len,
-                    " positions, so data.seq_len is that and not ", config.data.seq_len));
+    inform(log, "the model has ", shape.max_seq_len, " positions, so data.seq_len is that and not ",
+           config.data.seq_len);
     config.data.seq_len = shape.max_seq_len;
   }
   const std::vector<Difference> overruled = adopt_shape(config, shape);
   if (overruled.empty()) return;
   if (!config.init_from) {
     const auto& [key, asked, saved] = overruled.front();
-    config.reject(key, "is " + asked + ", but the run that is resumed has " + saved);
+    config.reject(key, "is ", asked, ", but the run that is resumed has ", saved);
   }
-  log(LogLevel::warning, "the model's own shape replaces the config's: " + describe(overruled));
+  warn(log, "the model's own shape replaces the config's: ", describe(overruled));
 }
 
 void refuse_keys_of_built_in_models(const Config& config) {
@@ -99,8 +98,7 @@ ModelSource::ModelSource(Config& config, const RunOptions& program, const RunFil
     saved_.emplace(resumed ? resumed->folder() : *config.init_from, log);
   task_ = choose_task(config, program.task, saved_, resumed ? DataFiles{} : files.training, log);
   if (resumed && saved_ && !has_head_for(task_, saved_->config())) {
-    config.reject("task",
-                  "is " + task_.name + ", but the run that is resumed has no head for that");
+    config.reject("task", "is ", task_.name, ", but the run that is resumed has no head for that");
   }
   if (saved_ && !resumed) config.init_from = saved_->folder();
   if (saved_) adopt_model(config, saved_->config(), task_, log);
@@ -127,10 +125,10 @@ void ModelSource::fit_to(const TaskData& data, const Config& config, const Logge
   if (!saved_) return;
   if (data.labels != saved_->labels()) {
     if (!saved_->labels().empty()) {
-      log(LogLevel::warning,
-          "the model's classifier is replaced by a new one, since the data has other labels than "
-          "its own: " +
-              describe_labels(saved_->labels()));
+      warn(log,
+           "the model's classifier is replaced by a new one, since the data has other labels than "
+           "its own: ",
+           describe_labels(saved_->labels()));
     }
     saved_->set_labels(data.labels);
   }

@@ -8,14 +8,13 @@ namespace {
 void go_back_before_decay(EarlierRun& earlier, int64_t start, const Logger& log) {
   const int64_t newest = earlier.progress.step;
   if (earlier.go_back_to(start)) {
-    log(LogLevel::info, concatenate("the run is made longer, so it goes back to step ", start,
-                                    ", before its decay. The later checkpoints, such as step-",
-                                    newest, ", stay in their folder as decayed-step-N"));
+    inform(log, "the run is made longer, so it goes back to step ", start,
+           ", before its decay. The later checkpoints, such as step-", newest,
+           ", stay in their folder as decayed-step-N");
   } else {
-    log(LogLevel::warning,
-        concatenate(checkpoint_path(earlier.folder, start).string(),
-                    ", from before the decay, is gone or damaged. So the run goes on from step ",
-                    newest, ", and its rate jumps back up"));
+    warn(log, checkpoint_path(earlier.folder, start).string(),
+         ", from before the decay, is gone or damaged. So the run goes on from step ", newest,
+         ", and its rate jumps back up");
   }
 }
 
@@ -39,15 +38,15 @@ void follow_new_decay(EarlierRun& earlier, const Schedule& schedule, const Logge
   if (progress.decay_start && steps > before.total_steps) {
     go_back_before_decay(earlier, *progress.decay_start, log);
   } else if (progress.decay_start && progress.step < steps) {
-    log(LogLevel::warning, "the decay has begun, so the rate jumps to that of the new schedule");
+    warn(log, "the decay has begun, so the rate jumps to that of the new schedule");
   }
   if (progress.step <= start) {
     progress.decay_start.reset();
   } else if (!progress.decay_start && progress.step < steps) {
-    log(LogLevel::warning,
-        concatenate("the decay would have begun after step ", start, ", but the run is at step ",
-                    progress.step, ", so the rate drops at once; with schedule.decay_steps=",
-                    steps - progress.step, " it falls from here"));
+    warn(log, "the decay would have begun after step ", start, ", but the run is at step ",
+         progress.step,
+         ", so the rate drops at once; with schedule.decay_steps=", steps - progress.step,
+         " it falls from here");
   }
 }
 

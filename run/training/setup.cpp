@@ -16,10 +16,9 @@ Amp chosen_amp(const Config& config, Device device, const Logger& log) {
   const Amp amp{precision, config.opt_level, config.fp8};
   const bool level_lost = config.opt_level > OptLevel::O1 && amp.level() != config.opt_level;
   const bool precision_lost = config.precision && amp.precision() != precision;
-  if (log && (level_lost || precision_lost)) {
-    log(LogLevel::warning,
-        concatenate("amp.precision ", name_of(precision), " with amp.opt_level ",
-                    name_of(config.opt_level), " means plain ", name_of(amp.precision())));
+  if (level_lost || precision_lost) {
+    warn(log, "amp.precision ", name_of(precision), " with amp.opt_level ",
+         name_of(config.opt_level), " means plain ", name_of(amp.precision()));
   }
   return amp;
 }
@@ -47,10 +46,9 @@ void freeze(const Config& config, Parameters& parameters) {
   const std::vector<std::string> known = prefixes_of(parameters);
   for (const std::string& prefix : config.freeze) {
     if (std::ranges::find(known, prefix) == known.end()) {
-      config.reject("train.freeze",
-                    concatenate("has ", shortened(prefix),
-                                ", which names no parameter; the nearest that does is ",
-                                nearest(shortened(prefix), known)));
+      config.reject("train.freeze", "has ", shortened(prefix),
+                    ", which names no parameter; the nearest that does is ",
+                    nearest(shortened(prefix), known));
     }
     parameters.freeze(prefix);
   }

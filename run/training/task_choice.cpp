@@ -5,6 +5,7 @@
 #include "run/data/record_data.h"
 #include "run/tasks/registry.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
 
 namespace hs {
@@ -17,7 +18,7 @@ size_t fields_used(const Task& task, const DataFiles& files, const DataConfig& d
   size_t most = 0;
   int64_t tried = 0;
   try {
-    if (!are_records(files, task, data.format, [](LogLevel, std::string_view) {})) return 0;
+    if (!are_records(files, task, data.format, nullptr)) return 0;
     for_each_record(files, {task.schema, data.fields}, [&](const Record& record) {
       if (task.accepts && !task.accepts(record)) throw InputError{"it is for another task"};
       most = std::max(most, record.format().needed.size());
@@ -35,7 +36,7 @@ size_t fields_used(const Task& task, const DataFiles& files, const DataConfig& d
 Task task_for_records(Config& config, const TransformerConfig& model, const DataFiles& files,
                       const Logger& log) {
   Task best = natural_task(model);
-  if (!are_records(files, best, config.data.format, [](LogLevel, std::string_view) {})) return best;
+  if (!are_records(files, best, config.data.format, nullptr)) return best;
   size_t most = fields_used(best, files, config.data);
   for (const Task& task : built_in_tasks()) {
     const size_t used =
@@ -46,8 +47,8 @@ Task task_for_records(Config& config, const TransformerConfig& model, const Data
     config.task = task.name;
   }
   if (config.task) {
-    log(LogLevel::info,
-        "the task is " + best.name + ", by the records' fields; the key task can choose another");
+    inform(log, "the task is ", best.name,
+           ", by the records' fields; the key task can choose another");
   }
   return best;
 }
@@ -55,13 +56,13 @@ Task task_for_records(Config& config, const TransformerConfig& model, const Data
 }  // namespace
 
 Task task_named(const std::string& name) {
-  std::string names;
+  std::vector<std::string> names;
   for (const Task& task : built_in_tasks()) {
     if (task.name == name) return task;
-    names += (names.empty() ? "" : ", ") + task.name;
+    names.push_back(task.name);
   }
-  throw InputError{"there is no task " + shortened(name) + "; those that are built in are " +
-                   names};
+  throw input_error("there is no task ", shortened(name), "; those that are built in are ",
+                    listed(names));
 }
 
 Fit fit_of(const Task& task, const TransformerConfig& model) {
@@ -105,11 +106,11 @@ Task choose_task(Config& config, const std::optional<Task>& own,
   Task task = own ? *own : blaming(config, "task", [&] { return task_named(*config.task); });
   const Fit fit = fit_of(task, model);
   if (!start && fit < (own ? Fit::possible : Fit::natural)) {
-    config.reject("model.init_from", "must name the " + task.models + " to fine-tune");
+    config.reject("model.init_from", "must name the ", task.models, " to fine-tune");
   }
   if (start && fit == Fit::none) {
-    config.reject("task", concatenate("does not fit ", start->folder().string(), ", which is ",
-                                      describe_kind(model)));
+    config.reject("task", "does not fit ", start->folder().string(), ", which is ",
+                  describe_kind(model));
   }
   return task;
 }

@@ -2,8 +2,8 @@
 
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
-#include "run/data/labels.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
 
 namespace hs {
@@ -37,8 +37,8 @@ BuiltModel build_task(const Task& task, const TaskModel& model,
 void log_mismatch(const SavedModel& saved, const Logger& log) {
   auto [new_layers, left_out] = saved.mismatch();
   for (std::string& name : left_out) name = printable(shortened(name));
-  if (!new_layers.empty()) log(LogLevel::info, "new, with random weights: " + listed(new_layers));
-  if (!left_out.empty()) log(LogLevel::info, "left out of the saved weights: " + listed(left_out));
+  if (!new_layers.empty()) inform(log, "new, with random weights: ", listed(new_layers));
+  if (!left_out.empty()) inform(log, "left out of the saved weights: ", listed(left_out));
 }
 
 GenerateOptions likeliest_tokens(const Tokenizer& tokenizer, int64_t max_tokens) {

@@ -46,6 +46,7 @@ class Trainer {
       : data_(job.data),
         ranks_(job.config.ranks),
         options_(options),
+        log_(options.log),
         setup_(make_context(job.config, options.log), job, options.log),
         config_(resolved(job.config, setup_.context)),
         is_new_(!earlier),
@@ -69,8 +70,8 @@ class Trainer {
       check_disk();
       take_steps();
       if (progress_.step < config_.steps) {
-        info(fmt::format("stopping at step {} of {}, so the run is not finished", progress_.step,
-                         config_.steps));
+        inform(log_, "stopping at step ", progress_.step, " of ", config_.steps,
+               ", so the run is not finished");
       }
       save();
       writer_.finish(progress_.trend);
@@ -87,13 +88,7 @@ class Trainer {
   }
 
  private:
-  void info(const std::string& message) { options_.log(LogLevel::info, message); }
-
-  void warn(const std::string& message) { options_.log(LogLevel::warning, message); }
-
   bool should_stop() const { return options_.should_stop && options_.should_stop(progress_.step); }
-
-  bool is_tiny_transformer() const { return !options_.model; }
 
   bool is_wsd() const { return config_.optimizer.schedule.kind == Schedule::Kind::wsd; }
 
@@ -112,24 +107,23 @@ class Trainer {
   RunProgress resume(const EarlierRun& earlier) {
     if (const auto file = earlier.config_file()) {
       const std::string changes = describe(differences(load_config(*file), config_));
-      if (!changes.empty()) warn("resuming with other settings: " + changes);
+      if (!changes.empty()) warn(log_, "resuming with other settings: ", changes);
     }
     if (!earlier.checkpoint) {
-      info("the run has no checkpoint, so it starts again");
+      inform(log_, "the run has no checkpoint, so it starts again");
       return {};
     }
     RunProgress progress = earlier.progress;
     step_.load_state(earlier.checkpoint->file(Checkpoint::kStepState));
     setup_.position = progress.data_position;
-    info("resuming from " + earlier.checkpoint->folder().string());
+    inform(log_, "resuming from ", earlier.checkpoint->folder().string());
     if (progress.ranks != ranks_.count()) {
-      warn(
-          fmt::format("the ranks were {} and now are {}, so a step takes {} sequences; "
-                      "train.grad_accum can make up for that",
-                      progress.ranks, ranks_.count(), config_.sequences_per_step()));
+      warn(log_, "the ranks were ", progress.ranks, " and now are ", ranks_.count(),
+           ", so a step takes ", config_.sequences_per_step(),
+           " sequences; train.grad_accum can make up for that");
     }
     if (const std::optional<std::string> change = change_of_data(progress)) {
-      warn(*change + "; losses from before cannot be compared, so the best starts anew");
+      warn(log_, *change, "; losses from before cannot be compared, so the best starts anew");
       progress.best.reset();
       progress.trend = {.sound_step = progress.step};
     }
@@ -149,22 +143,20 @@ class Trainer {
 
   void introduce() {
     const Amp amp = setup_.parameters.amp();
-    info(fmt::format("device: {} ({}), {} at {}", to_string(setup_.context.device()),
-                     setup_.context.device_name(), name_of(amp.precision()), name_of(amp.level())));
+    inform(log_, "device: ", to_string(setup_.context.device()), " (", setup_.context.device_name(),
+           "), ", name_of(amp.precision()), " at ", name_of(amp.level()));
     const int64_t frozen = setup_.parameters.count() - setup_.count_trainable();
-    info(fmt::format("model: {} parameters{}{}", setup_.parameters.count(),
-                     frozen > 0 ? fmt::format(", {} of them frozen", frozen) : "",
-                     is_tiny_transformer()
-                         ? fmt::format(", a vocabulary of {}", config_.model.vocab_size)
-                         : ""));
-    info(fmt::format("data: {}; {} {} to train on, {} to validate on", data_.description,
-                     data_.training_size, data_.unit, data_.validation_size));
-    for (const std::string& note : data_.notes) info(note);
+    inform(log_, "model: ", setup_.parameters.count(), " parameters",
+           frozen > 0 ? fmt::format(", {} of them frozen", frozen) : "",
+           options_.model ? "" : concatenate(", a vocabulary of ", config_.model.vocab_size));
+    inform(log_, "data: ", data_.description, "; ", data_.training_size, " ", data_.unit,
+           " to train on, ", data_.validation_size, " to validate on");
+    for (const std::string& note : data_.notes) inform(log_, note);
     if (ranks_.count() > 1) {
-      info(fmt::format("ranks: {}, which take {} sequences a step", ranks_.count(),
-                       config_.sequences_per_step()));
+      inform(log_, "ranks: ", ranks_.count(), ", which take ", config_.sequences_per_step(),
+             " sequences a step");
     }
-    if (folder_) info("writing to " + folder_->path().string());
+    if (folder_) inform(log_, "writing to ", folder_->path().string());
   }
 
   void check_disk() {
@@ -176,7 +168,7 @@ class Trainer {
     // Besides those that are kept: the best, and the new one before the oldest goes.
     if (config_.keep_checkpoints > 0) held = std::min(held, config_.keep_checkpoints + 2);
     if (is_wsd()) held += config_.eval_every > 0 ? 2 : 1;  // before the decay, and the best by then
-    write([&](RunFolder& folder) { folder.check_room(held, options_.log); });
+    write([&](RunFolder& folder) { folder.check_room(held, log_); });
   }
 
   void reserve_copy() {
@@ -239,12 +231,11 @@ class Trainer {
     trend.add(metrics.step, metrics.loss);
     if (trend.has_blown_up == had_blown_up) return;
     if (trend.has_blown_up) {
-      warn(fmt::format(
-          "step {}: {}. The newest checkpoint from before that, if there is one, is kept. Try a "
-          "lower learning rate, or clipping",
-          metrics.step, describe_blow_up(trend)));
+      warn(log_, "step ", metrics.step, ": ", describe_blow_up(trend),
+           ". The newest checkpoint from before that, if there is one, is kept. Try a lower "
+           "learning rate, or clipping");
     } else {
-      info(fmt::format("step {}: the loss has come back down", metrics.step));
+      inform(log_, "step ", metrics.step, ": the loss has come back down");
     }
   }
 
@@ -252,10 +243,11 @@ class Trainer {
   void warn_of_blow_up(const RunFolder& folder) {
     if (!progress_.trend.is_in_doubt()) return;
     const std::optional<fs::path> sound = folder.sound_checkpoint(progress_.trend);
-    warn(describe_blow_up(progress_.trend) +
-         (sound
-              ? ". " + sound->string() + " is from before that; model.init_from can start from it"
-              : ". No checkpoint is from before that; train.checkpoint_every makes more of them"));
+    warn(log_, describe_blow_up(progress_.trend) +
+                   (sound ? ". " + sound->string() +
+                                " is from before that; model.init_from can start from it"
+                          : ". No checkpoint is from before that; train.checkpoint_every makes "
+                            "more of them"));
   }
 
   bool is_due(int64_t every) const {
@@ -304,7 +296,7 @@ class Trainer {
     std::string line = fmt::format("step {}: validation loss {:.4f}", step, validation.loss);
     for (const auto& [name, value] : validation.metrics)
       line += fmt::format(", {} {:.4f}", name, value);
-    options_.log(std::isfinite(validation.loss) ? LogLevel::info : LogLevel::warning, line);
+    std::isfinite(validation.loss) ? inform(log_, line) : warn(log_, line);
     if (options_.on_validation)
       run_collectively(ranks_, [&] { options_.on_validation(validation); });
   }
@@ -315,7 +307,7 @@ class Trainer {
     write([&](RunFolder& folder) {
       const std::vector<Sample> samples = setup_.write_samples();
       for (const auto& [prompt, text] : samples) {
-        info(on_one_line(fmt::format("sample: {} «{}»", prompt, text)));
+        inform(log_, on_one_line(fmt::format("sample: {} «{}»", prompt, text)));
       }
       folder.add_samples(progress_.step, samples);
     });
@@ -340,7 +332,7 @@ class Trainer {
       writer_.wait();
       if (progress_.step == 0 && is_new_ && folder_) folder_->discard();
     } catch (const std::exception& error) {
-      warn(std::string{"could not save: "} + error.what());
+      warn(log_, "could not save: ", error.what());
     }
   }
 
@@ -382,6 +374,7 @@ class Trainer {
   const TaskData& data_;
   Ranks ranks_;
   const RunOptions& options_;
+  const Logger& log_;
   Setup setup_;
   Config config_;
 
@@ -389,7 +382,7 @@ class Trainer {
   bool is_new_;
   bool unsaved_;
   std::optional<RunFolder> folder_;  // on rank 0
-  CheckpointWriter writer_{setup_, options_.log};
+  CheckpointWriter writer_{setup_, log_};
   StepTimes times_;
   std::queue<double> flops_under_way_;  // of each step that is still to be reported
   double peak_flops_ = peak_flops(setup_.context.device(), setup_.parameters.amp().precision());

@@ -23,7 +23,7 @@ using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 std::string last_cause() { return std::generic_category().message(errno); }
 
 [[noreturn]] void fail_to_read(const std::filesystem::path& path) {
-  throw InputError{"cannot read " + path.string() + ": " + last_cause()};
+  throw input_error("cannot read ", path.string(), ": ", last_cause());
 }
 
 File open_to_read(const std::filesystem::path& path) {
@@ -42,8 +42,8 @@ uintmax_t known_size(const std::filesystem::path& path) {
 std::string read_to_end(std::FILE* file, const std::filesystem::path& path, int64_t most_bytes) {
   const auto check_size = [&](uintmax_t size) {
     if (std::cmp_less_equal(size, most_bytes)) return;
-    throw InputError{path.string() + ": it is over " + std::to_string(most_bytes >> 10) +
-                     " KiB, the limit for such a file"};
+    throw input_error(path.string(), ": it is over ", most_bytes >> 10,
+                      " KiB, the limit for such a file");
   };
   check_size(known_size(path));
   std::string bytes;

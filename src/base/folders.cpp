@@ -1,6 +1,5 @@
 #include "src/base/folders.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "halfstep/error.h"
+#include "src/base/require.h"
 
 namespace hs {
 namespace {
@@ -20,10 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kUnfinished = ".unfinished";
-
-using OpenFolder = std::unique_ptr<DIR, int (*)(DIR*)>;
-
-OpenFolder open_folder(const fs::path& path) { return {opendir(path.c_str()), closedir}; }
 
 fs::path hidden_twin(const fs::path& path) {
   return path.parent_path() / ('.' + path.filename().string() + kUnfinished);
@@ -59,8 +55,9 @@ void put_in_place(const fs::path& staging, const fs::path& folder) {
   std::erase(earlier, staging);
   for (const fs::path& file : earlier) {
     if (std::ranges::count(files, name_without_digits(file), name_without_digits) > 0) continue;
-    throw InputError{folder.string() + " holds " + file.filename().string() +
-                     ", which this command does not write; remove the folder, or choose a new one"};
+    throw input_error(
+        folder.string(), " holds ", file.filename().string(),
+        ", which this command does not write; remove the folder, or choose a new one");
   }
   for (const fs::path& file : earlier) fs::remove(file);
   for (const fs::path& file : files) fs::rename(file, folder / file.filename());
@@ -111,7 +108,7 @@ void require_new_folder(const fs::path& path) {
   std::error_code ignored;
   if (!fs::exists(fs::symlink_status(path, ignored))) return;
   if (!fs::is_directory(path, ignored) || !(fs::is_empty(path) || fs::exists(path / kUnfinished))) {
-    throw InputError{path.string() + " exists, and is not an empty folder; choose a new one"};
+    throw input_error(path.string(), " exists, and is not an empty folder; choose a new one");
   }
 }
 
@@ -136,9 +133,9 @@ void write_new_folder(const fs::path& path, const FolderWriter& write) {
 void require_finished(const fs::path& folder) {
   std::error_code absent;
   if (!fs::exists(folder / kUnfinished, absent)) return;
-  throw InputError{(folder.empty() ? "." : folder.string()) +
-                   " is half-finished: the tokenize or export that writes it was stopped, or is "
-                   "still going; run it again, with the same --out"};
+  throw input_error(folder.empty() ? "." : folder.string(),
+                    " is half-finished: the tokenize or export that writes it was stopped, or is "
+                    "still going; run it again, with the same --out");
 }
 
 void remove_whole_folder(const fs::path& path) {
@@ -157,15 +154,20 @@ void remove_unfinished_folders(const fs::path& parent) {
   }
 }
 
+OpenFolder open_folder(const fs::path& path) { return {opendir(path.c_str()), closedir}; }
+
+bool try_lock(const OpenFolder& folder) {
+  return flock(dirfd(folder.get()), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
 FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
   OpenFolder open = open_folder(folder_);
   if (!open) {
-    throw InputError{"cannot open " + folder_.string() + ": " +
-                     std::generic_category().message(errno)};
+    throw input_error("cannot open ", folder_.string(), ": ",
+                      std::generic_category().message(errno));
   }
-  // Any other failure is a file system without locks, which should not stop a run.
-  if (flock(dirfd(open.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw InputError{folder_.string() + " is in use by a run that is still going"};
+  if (!try_lock(open)) {
+    throw input_error(folder_.string(), " is in use by a run that is still going");
   }
   handle_ = std::move(open);
 }

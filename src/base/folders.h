@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dirent.h>
+
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -34,6 +36,13 @@ void remove_whole_folder(const std::filesystem::path& path);
 
 /// Removes from `parent` what the functions above leave when the process is killed.
 void remove_unfinished_folders(const std::filesystem::path& parent);
+
+/// Null if it cannot be opened.
+using OpenFolder = std::unique_ptr<DIR, int (*)(DIR*)>;
+OpenFolder open_folder(const std::filesystem::path& path);
+
+/// False only if another holds a lock on it. A file system without locks should not stop a run.
+bool try_lock(const OpenFolder& folder);
 
 /// Marks a folder as in use until the last copy goes or the process dies.
 class FolderLock {

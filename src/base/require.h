@@ -1,3 +1,4 @@
+// Errors and lines of the log, each made by writing its parts one after another.
 #pragma once
 
 #include <charconv>
@@ -10,6 +11,7 @@
 
 #include "halfstep/dtype.h"
 #include "halfstep/error.h"
+#include "halfstep/log.h"
 
 namespace hs {
 
@@ -41,15 +43,31 @@ std::optional<Number> number_spelled(std::string_view text) {
   return stop == end && error == std::errc{} ? std::optional{number} : std::nullopt;
 }
 
+template <class... Parts>
+InputError input_error(const Parts&... parts) {
+  return InputError{concatenate(parts...)};
+}
+
 /// Throws InputError "who: parts...".
 template <class... Parts>
 [[noreturn]] void refuse(std::string_view who, const Parts&... parts) {
-  throw InputError{concatenate(who, ": ", parts...)};
+  throw input_error(who, ": ", parts...);
 }
 
 template <class... Parts>
 void require(bool condition, std::string_view who, const Parts&... parts) {
   if (!condition) refuse(who, parts...);
+}
+
+/// These two do nothing if there is no `log`.
+template <class... Parts>
+void warn(const Logger& log, const Parts&... parts) {
+  if (log) log(LogLevel::warning, concatenate(parts...));
+}
+
+template <class... Parts>
+void inform(const Logger& log, const Parts&... parts) {
+  if (log) log(LogLevel::info, concatenate(parts...));
 }
 
 }  // namespace hs

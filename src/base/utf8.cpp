@@ -26,7 +26,7 @@ Utf8Unit first_unit(std::string_view text) {
 }
 
 void refuse_as_not_utf8(size_t offset) {
-  throw InputError{"the text is not UTF-8 at byte " + std::to_string(offset)};
+  throw input_error("the text is not UTF-8 at byte ", offset);
 }
 
 std::string to_utf8(char32_t code) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "src/base/require.h"
+#include "src/base/text.h"
 
 namespace hs {
 namespace {
@@ -17,21 +18,9 @@ constexpr size_t kNowhere = std::string::npos;
 constexpr std::string_view kMarkStart = "\uFDD0";
 constexpr std::string_view kMarkEnd = "\uFDD1";
 
-std::string mark_of(size_t number) {
-  return std::string{kMarkStart}.append(std::to_string(number)).append(kMarkEnd);
-}
+std::string mark_of(size_t number) { return concatenate(kMarkStart, number, kMarkEnd); }
 
 bool is_answer(const Message& message) { return message.role == "assistant"; }
-
-constexpr std::string_view kSpaces = " \t\n\v\f\r";
-
-std::string_view without_last_spaces(std::string_view text) {
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
-}
-
-std::string_view trimmed(std::string_view text) {
-  return without_last_spaces(text.substr(std::min(text.find_first_not_of(kSpaces), text.size())));
-}
 
 size_t common_start(std::string_view a, std::string_view b) {
   return std::ranges::mismatch(a, b).in1 - a.begin();
@@ -125,7 +114,8 @@ class AnswerFinder {
 
   /// If, but for white space, `content` ends at `end`.
   std::optional<size_t> start_of(std::string_view content, size_t end) const {
-    const std::string_view so_far = without_last_spaces(text_.substr(0, end));
+    const std::string_view so_far =
+        text_.substr(0, text_.substr(0, end).find_last_not_of(kSpaces) + 1);
     if (content.empty() || !so_far.ends_with(content)) return std::nullopt;
     return so_far.size() - content.size();
   }

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/formats/checkpoint.h"
 #include "src/formats/token_file.h"
 #include "src/tokenizer/companions.h"
@@ -153,10 +154,10 @@ Paths files_at(const fs::path& path, const fs::path& output) {
     return lister.files();
   } catch (const fs::filesystem_error& error) {
     const bool loops = error.code() == std::errc::too_many_symbolic_link_levels;
-    throw InputError{concatenate(
+    throw input_error(
         "cannot read ", (error.path1().empty() ? path : error.path1()).string(), ": ",
         loops ? "it is a symbolic link in a loop, or lies behind one; remove or mend the link"
-              : error.code().message())};
+              : error.code().message());
   }
 }
 
@@ -169,15 +170,14 @@ void check_not_empty(const DataFiles& files, const fs::path& path, const Logger&
   const auto first = std::ranges::find_if(files.inputs, is_empty);
   if (first == files.inputs.end()) return;
   require(first->path() != path, path.native(), "it is empty; leave it out, or make it again");
-  log(LogLevel::warning, concatenate(path.string(), " has empty files, which add no data, such as ",
-                                     first->path().string()));
+  warn(log, path.string(), " has empty files, which add no data, such as ", first->path().string());
 }
 
 }  // namespace
 
 DataFiles find_data_files(const fs::path& path, const Logger& log, const FindOptions& options) {
   if (InputFile::is_pipe(path)) {  // or a wait for a writer would look like a hang
-    log(LogLevel::info, "reading the pipe " + path.string() + " until it is closed");
+    inform(log, "reading the pipe ", path.string(), " until it is closed");
   }
   Paths paths = files_at(path, options.output);
   require(!paths.empty(), path.native(), "no file is there, or matches that");
@@ -190,9 +190,8 @@ DataFiles find_data_files(const fs::path& path, const Logger& log, const FindOpt
 
   const auto unused = std::ranges::find_if_not(others.inputs, is_tokenizer_file, &InputFile::path);
   if (!tokens.inputs.empty() && unused != others.inputs.end()) {
-    log(LogLevel::warning,
-        concatenate(path.string(), " has token files, so its other files are left out, such as ",
-                    unused->path().string()));
+    warn(log, path.string(), " has token files, so its other files are left out, such as ",
+         unused->path().string());
   }
   const DataFiles& found = tokens.inputs.empty() ? others : tokens;
   check_not_empty(found, path, log);
@@ -210,11 +209,6 @@ bool is_run_folder(const fs::path& folder) {
   std::error_code absent;
   return fs::exists(folder / Checkpoint::kConfig, absent) &&
          (fs::exists(folder / kMetricsFile, absent) || !checkpoint_steps(folder).empty());
-}
-
-std::string in_lower_case(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
 }
 
 std::string data_extension(const fs::path& path) {

@@ -37,9 +37,6 @@ bool names_any_file(const std::filesystem::path& path);
 /// Whether a run has written its files there.
 bool is_run_folder(const std::filesystem::path& folder);
 
-/// Only ASCII letters change, whatever the locale.
-std::string in_lower_case(std::string text);
-
 /// In lower case, and without a compression suffix: ".jsonl" for a.JSONL.gz.
 std::string data_extension(const std::filesystem::path& path);
 

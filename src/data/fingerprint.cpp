@@ -2,9 +2,9 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <iomanip>
 
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/data/data_files.h"
 
 namespace hs {
@@ -24,7 +24,7 @@ uint64_t chained(uint64_t hash, std::string_view bytes) {
 /// Takes at most `most_blocks`, evenly spread from the first to the last.
 uint64_t with_contents(uint64_t hash, const FileBytes& file, int64_t most_blocks) {
   const int64_t size = std::ssize(file.view());
-  const int64_t blocks = (size + kBlockBytes - 1) / kBlockBytes;
+  const int64_t blocks = kernels::ceil_div(size, kBlockBytes);
   const int64_t taken = std::min(blocks, most_blocks);
   hash = chained(hash, std::to_string(size));
   for (int64_t i = 0; i < taken; ++i) {
@@ -62,7 +62,7 @@ std::string fingerprint_of(const DataFiles& files) {
     if (!file.is_pipe()) hash = chained(hash, full_path(file).lexically_relative(root).native());
     hash = with_contents(hash, file.bytes(), most_blocks);
   }
-  return concatenate(std::hex, std::setfill('0'), std::setw(16), hash);
+  return hex_digest(hash);
 }
 
 }  // namespace hs

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "halfstep/records.h"
-#include "src/base/files.h"
+#include "src/data/data_files.h"
 
 namespace hs {
 
 /// As `read_records`.
+void for_each_record(const DataFiles& files, const RecordOptions& options,
+                     const std::function<void(const Record&)>& take);
 void read_record_file(const InputFile& file, const RecordOptions& options,
                       const std::function<void(const Record&)>& take);
 

@@ -3,9 +3,8 @@
 #include <iterator>
 #include <utility>
 
-#include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
-#include "src/data/data_files.h"
 #include "src/data/record_files.h"
 #include "src/data/rows.h"
 
@@ -30,16 +29,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kRoles{
      {"gpt", "assistant"},
      {"tool", "tool"}}};
 
-std::string joined(const Names& names, std::string_view separator) {
-  constexpr size_t kMost = 20;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kMost); ++i) {
-    if (i > 0) text += separator;
-    text += names[i];
-  }
-  return names.size() > kMost ? text + " and more" : text;
-}
-
 std::string in_quotes(const std::string& name) { return '"' + shortened(name) + '"'; }
 
 std::string names_in(const Field& object) {
@@ -47,12 +36,7 @@ std::string names_in(const Field& object) {
   for (const Field& field : object.items) {
     names.push_back(in_quotes(field.name) + (field.kind == Field::Kind::null ? " (null)" : ""));
   }
-  return names.empty() ? "no fields" : joined(names, ", ");
-}
-
-template <class... Parts>
-[[noreturn]] void reject(const Parts&... parts) {
-  throw InputError{concatenate(parts...)};
+  return names.empty() ? "no fields" : listed(names);
 }
 
 }  // namespace
@@ -78,7 +62,7 @@ class RecordRow {
     const Field* found = nullptr;
     for (const Field& field : object.items) {
       if (exactly ? field.name != name : !is_same_name(field.name, name)) continue;
-      if (found) reject(in_quotes(name), " is given twice; rename one of them");
+      if (found) throw input_error(in_quotes(name), " is given twice; rename one of them");
       found = &field;
     }
     return found && found->kind != Field::Kind::null ? found : nullptr;
@@ -92,9 +76,9 @@ class RecordRow {
   std::string text_at(const Field& object, const std::string& ours) const {
     const Field* field = at(object, ours);
     if (field && field->kind != Field::Kind::text) {
-      reject(in_quotes(field->name), " is ",
-             field->kind == Field::Kind::list ? "a list" : "an object",
-             ", but must be text; each record needs an object or a row of its own");
+      throw input_error(in_quotes(field->name), " is ",
+                        field->kind == Field::Kind::list ? "a list" : "an object",
+                        ", but must be text; each record needs an object or a row of its own");
     }
     return field ? field->text : "";
   }
@@ -105,7 +89,8 @@ class RecordRow {
     if (!field || field->text.empty()) return field ? *field : Field{};
     const std::string name = in_quotes(field->name);
     if (field->text.starts_with("[{'") || field->text.starts_with("['")) {
-      reject(name, " holds a list as Python prints it; write it with json.dumps, or save as JSONL");
+      throw input_error(
+          name, " holds a list as Python prints it; write it with json.dumps, or save as JSONL");
     }
     return parse_json_field(field->text, source->file, line, name);
   }
@@ -116,7 +101,7 @@ class RecordRow {
       const auto is_it = [&](const std::string& name) { return is_same_name(field.name, name); };
       const auto is_read = [&](const auto& renamed) { return is_it(renamed.second); };
       if (std::ranges::any_of(names, is_it) && std::ranges::none_of(source->fields, is_read)) {
-        reject("the record has ", in_quotes(field.name), ", ", why);
+        throw input_error("the record has ", in_quotes(field.name), ", ", why);
       }
     }
   }
@@ -126,16 +111,17 @@ class RecordRow {
     reject_any(object, kReasoning, "which would be lost; put it into the content, or remove it");
     if (const Field* weight = find(object, "weight");
         weight && weight->text != "1" && weight->text != "1.0") {
-      reject("message ", number, " has a \"weight\", but every assistant turn counts in full");
+      throw input_error("message ", number,
+                        " has a \"weight\", but every assistant turn counts in full");
     }
     const bool is_share_gpt = !at(object, "role") && find(object, "from");
     const Field* role = is_share_gpt ? find(object, "from") : at(object, "role");
     const Field* content = at(object, "content");
     if (!content && is_share_gpt) content = find(object, "value");
     if (!role || !content) {
-      reject("message ", number, " has ", names_in(object), ", but needs ",
-             in_quotes(theirs("role")), " with ", in_quotes(theirs("content")),
-             R"(, or "from" with "value")");
+      throw input_error("message ", number, " has ", names_in(object), ", but needs ",
+                        in_quotes(theirs("role")), " with ", in_quotes(theirs("content")),
+                        R"(, or "from" with "value")");
     }
     return {role_of(*role, number), content_of(*content, number)};
   }
@@ -146,23 +132,23 @@ class RecordRow {
       if (is_same_name(role.text, name)) return std::string{ours};
       known.emplace_back(name);
     }
-    reject("message ", number, " has the role ", in_quotes(role.text), ", which is not one of ",
-           joined(known, ", "));
+    throw input_error("message ", number, " has the role ", in_quotes(role.text),
+                      ", which is not one of ", listed(known));
   }
 
   static std::string content_of(const Field& content, size_t number) {
     if (content.kind == Field::Kind::object) {
-      reject("the content of message ", number,
-             " is an object, but must be text or a list of parts");
+      throw input_error("the content of message ", number,
+                        " is an object, but must be text or a list of parts");
     }
     std::string text = content.text;
     for (const Field& part : content.items) {
       const Field* type = find(part, "type");
       const Field* words = part.kind == Field::Kind::text ? &part : find(part, "text");
       if ((type && type->text != "text") || !words || words->kind != Field::Kind::text) {
-        reject("message ", number, " has a part ",
-               type ? "of type " + in_quotes(type->text) : "with no text",
-               R"(, but each must be such as {"type": "text", "text": "Hi"})");
+        throw input_error("message ", number, " has a part ",
+                          type ? "of type " + in_quotes(type->text) : "with no text",
+                          R"(, but each must be such as {"type": "text", "text": "Hi"})");
       }
       text += words->text;
     }
@@ -201,7 +187,7 @@ Formats formats_for(const RecordOptions& options) {
   const Names known = our_names(schema);
   for (const auto& [ours, theirs] : options.fields) {
     require(std::ranges::count(known, ours) > 0, "data.fields", in_quotes(ours), " is not one of ",
-            joined(known, ", "), "; our name comes first, as in ", schema.example);
+            listed(known), "; our name comes first, as in ", schema.example);
   }
   const auto is_named = [&](const std::string& name) { return options.fields.contains(name); };
   const Formats& all =
@@ -255,8 +241,9 @@ class RecordMaker {
     Record record{row};
     if (fitting.size() > 1 && !is_text_spare(record, fitting)) {
       const std::string& name = fitting.back().needed.front();
-      reject("the record fits more than one format: ", describe(fitting, ", and "),
-             "; choose one with data.fields, such as {", name, ": ", source_->theirs(name), "}");
+      throw input_error("the record fits more than one format: ", describe(fitting, ", and "),
+                        "; choose one with data.fields, such as {", name, ": ",
+                        source_->theirs(name), "}");
     }
     return record;
   }
@@ -285,9 +272,9 @@ class RecordMaker {
       Names names;
       for (const std::string& ours : format.needed)
         names.push_back(in_quotes(source_->theirs(ours)));
-      descriptions.push_back(joined(names, " with "));
+      descriptions.push_back(listed(names, " with "));
     }
-    return joined(descriptions, between);
+    return listed(descriptions, between);
   }
 
   /// At least one. A table has every column in every row, so those that are empty do not count.
@@ -306,8 +293,9 @@ class RecordMaker {
       if (!std::ranges::all_of(format.needed, is_empty)) filled.push_back(format);
     }
     if (fitting.empty()) {
-      reject("the record has ", names_in(row.values), ", but needs ", describe(formats_, ", or "),
-             "; data.fields gives other names, as in ", options_.schema.example);
+      throw input_error("the record has ", names_in(row.values), ", but needs ",
+                        describe(formats_, ", or "), "; data.fields gives other names, as in ",
+                        options_.schema.example);
     }
     return filled.empty() ? Formats{fitting.front()} : filled;
   }
@@ -361,7 +349,8 @@ Names Record::texts(const std::string& name) const {
     if (item.kind == Field::Kind::text) texts.push_back(item.text);
   }
   if (list.kind != Field::Kind::list || texts.size() != list.items.size()) {
-    reject(in_quotes(row_->theirs(name)), R"( must be a list of texts, such as ["a", "b"])");
+    throw input_error(in_quotes(row_->theirs(name)),
+                      R"( must be a list of texts, such as ["a", "b"])");
   }
   return texts;
 }
@@ -373,8 +362,9 @@ std::vector<Message> Record::messages(const Names& names) const {
     const Field list = row_->list_at(name);
     if (list.kind != Field::Kind::list || list.is_empty() ||
         !std::ranges::all_of(list.items, is_object)) {
-      reject(in_quotes(row_->theirs(name)),
-             R"( must be a list of messages, such as [{"role": "user", "content": "Hi"}])");
+      throw input_error(
+          in_quotes(row_->theirs(name)),
+          R"( must be a list of messages, such as [{"role": "user", "content": "Hi"}])");
     }
     for (const Field& item : list.items)
       messages.push_back(row_->message(item, messages.size() + 1));
@@ -382,8 +372,8 @@ std::vector<Message> Record::messages(const Names& names) const {
   const Message system{"system", text("system")};
   if (system.content.empty() || (!messages.empty() && messages.front() == system)) return messages;
   if (!messages.empty() && messages.front().role == system.role) {
-    reject(in_quotes(row_->theirs("system")),
-           " and the first message give two system prompts; keep one");
+    throw input_error(in_quotes(row_->theirs("system")),
+                      " and the first message give two system prompts; keep one");
   }
   messages.insert(messages.begin(), system);
   return messages;
@@ -428,11 +418,15 @@ void read_record_file(const InputFile& file, const RecordOptions& options,
   maker.finish();
 }
 
+void for_each_record(const DataFiles& files, const RecordOptions& options,
+                     const std::function<void(const Record&)>& take) {
+  if (files.are_tokens) refuse(files.inputs.front().path().native(), "a token file has no records");
+  for (const InputFile& file : files.inputs) read_record_file(file, options, take);
+}
+
 void read_records(const std::filesystem::path& path, const RecordOptions& options,
                   const std::function<void(const Record&)>& take, const Logger& log) {
-  const DataFiles files = find_data_files(path, log ? log : [](LogLevel, std::string_view) {});
-  require(!files.are_tokens, path.native(), "it holds token files, which are no records");
-  for (const InputFile& file : files.inputs) read_record_file(file, options, take);
+  for_each_record(find_data_files(path, log), options, take);
 }
 
 }  // namespace hs

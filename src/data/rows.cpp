@@ -2,20 +2,14 @@
 
 #include <algorithm>
 
-#include "src/data/data_files.h"
+#include "src/base/text.h"
 #include "src/data/record_files.h"
 #include "src/formats/text_file.h"
 
 namespace hs {
 namespace {
 
-std::string_view bare(std::string_view name) {
-  constexpr std::string_view kPadding = " \t\n\"";
-  name.remove_prefix(std::min(name.find_first_not_of(kPadding), name.size()));
-  return name.substr(0, name.find_last_not_of(kPadding) + 1);
-}
-
-char lower_case(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+std::string_view bare(std::string_view name) { return trimmed(name, " \t\n\""); }
 
 bool is_json(const std::string& extension) {
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
@@ -36,7 +30,7 @@ std::unique_ptr<RowParser> parser_for(const std::filesystem::path& path, std::st
 }  // namespace
 
 bool is_same_name(std::string_view a, std::string_view b) {
-  return std::ranges::equal(bare(a), bare(b), {}, lower_case, lower_case);
+  return std::ranges::equal(bare(a), bare(b), {}, ascii_lower, ascii_lower);
 }
 
 bool is_records_file(const std::filesystem::path& path) {

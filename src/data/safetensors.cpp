@@ -9,7 +9,7 @@
 #include "src/base/files.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
-#include "src/base/units.h"
+#include "src/base/text.h"
 #include "src/data/widened_safetensors.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
@@ -99,7 +99,7 @@ SafetensorsEntry read_entry(const JsonInput& json, std::string_view data) {
   const int64_t begin = offsets[0].integer(0, INT64_MAX);
   const int64_t end = offsets[1].integer(begin, INT64_MAX);
   if (end > std::ssize(data)) {
-    offsets[1].reject(concatenate("but the data has ", data.size(), " bytes: the file is cut off"));
+    offsets[1].reject("but the data has ", data.size(), " bytes: the file is cut off");
   }
   entry.bytes = data.substr(begin, end - begin);
   return entry;

@@ -84,7 +84,7 @@ void check_made_with(const Tokenizer& tokenizer, const fs::path& theirs_path, co
                   " of its ids mean something else to the model's tokenizer");
   require(difference.is_slight(), theirs_path.native(), problem,
           "; tokenize the text again with that one");
-  log(LogLevel::warning, theirs_path.string() + ": " + problem);
+  warn(log, theirs_path.string(), ": ", problem);
 }
 
 void check_same_tokenizer(const fs::path& first_path, const fs::path& other_path) {
@@ -123,9 +123,8 @@ Tokens bytes_in(const InputFile& file, const Logger& log) {
   constexpr size_t kSample = 1 << 16;
   const FileBytes text = read_text(file);
   if (text.view().substr(0, kSample).find('\0') != std::string_view::npos) {
-    log(LogLevel::warning,
-        file.path().string() +
-            " has NUL bytes, so it may not be UTF-8 text; each byte is taken as a token");
+    warn(log, file.path().string(),
+         " has NUL bytes, so it may not be UTF-8 text; each byte is taken as a token");
   }
   return MappedTokens::of_bytes(file.path(), text);
 }
@@ -163,7 +162,7 @@ std::optional<Tokenizer> if_supported(const std::function<std::optional<Tokenize
   try {
     return load();
   } catch (const InputError& error) {
-    if (log) log(LogLevel::warning, concatenate("going on without a tokenizer: ", error.what()));
+    warn(log, "going on without a tokenizer: ", error.what());
     return std::nullopt;
   }
 }

@@ -21,8 +21,8 @@ struct Tokens::Source {
       Id id = 0;
       std::memcpy(&id, bytes + (first + i) * sizeof id, sizeof id);
       if (id >= vocab_size) {
-        throw InputError{concatenate(name, " has token ", int64_t{id}, " at offset ", first + i,
-                                     ", outside a vocabulary of ", vocab_size)};
+        throw input_error(name, " has token ", int64_t{id}, " at offset ", first + i,
+                          ", outside a vocabulary of ", vocab_size);
       }
       to[i] = static_cast<int32_t>(id);
     }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "halfstep/error.h"
+#include "src/base/require.h"
 #include "src/distributed/rank_group.h"
 
 namespace hs {
@@ -71,9 +72,8 @@ void require_same(const Ranks& ranks, int64_t value, const std::string& what) {
   const std::vector<int64_t> values = all_gather(ranks, value);
   for (size_t rank = 1; rank < values.size(); ++rank) {
     if (values[rank] == values[0]) continue;
-    raise(Fault::input, "the ranks differ in " + what + ": it is " + std::to_string(values[0]) +
-                            " on rank 0, but " + std::to_string(values[rank]) + " on rank " +
-                            std::to_string(rank));
+    raise(Fault::input, concatenate("the ranks differ in ", what, ": it is ", values[0],
+                                    " on rank 0, but ", values[rank], " on rank ", rank));
   }
 }
 

@@ -4,13 +4,12 @@
 
 #include <array>
 #include <bit>
-#include <charconv>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 
 #include "halfstep/error.h"
 #include "halfstep/ranks.h"
+#include "src/base/require.h"
 #include "src/distributed/agreement.h"
 #include "src/runtime/cuda_status.h"
 
@@ -20,9 +19,7 @@ namespace {
 /// 0 if it is not set.
 int number_in(const char* variable) {
   const char* text = std::getenv(variable);
-  int number = 0;
-  if (text) std::from_chars(text, text + std::strlen(text), number);
-  return number;
+  return number_spelled<int>(text ? text : "").value_or(0);
 }
 
 /// Whether this was started by hand from the shell of `srun --pty`. The step's variables then tell
@@ -98,13 +95,13 @@ Ranks Ranks::from_launcher() {
     if (launcher || mpi_is_initialized()) ranks = RankGroup::make(join_mpi());
   }
   if (!launcher || launcher->processes <= ranks.count()) return ranks;
-  throw InputError{
-      launcher->describe() + ", which would each train alone: " +
-      (kWithMpi ? "MPI does not connect them. Use the mpirun of the MPI that Halfstep was built "
-                  "with, or srun --mpi=pmix"
-                : "Halfstep was built without MPI. Install Open MPI (libopenmpi-dev) and build "
-                  "with -DHALFSTEP_MPI=ON") +
-      ". To train in one process, unset " + launcher->variable};
+  throw input_error(
+      launcher->describe(), ", which would each train alone: ",
+      kWithMpi ? "MPI does not connect them. Use the mpirun of the MPI that Halfstep was built "
+                 "with, or srun --mpi=pmix"
+               : "Halfstep was built without MPI. Install Open MPI (libopenmpi-dev) and build "
+                 "with -DHALFSTEP_MPI=ON",
+      ". To train in one process, unset ", launcher->variable);
 }
 
 int Ranks::rank() const { return group_ ? group_->rank : 0; }

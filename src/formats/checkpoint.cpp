@@ -1,18 +1,15 @@
 #include "src/formats/checkpoint.h"
 
-#include <dirent.h>
 #include <sys/file.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <charconv>
-#include <iomanip>
 #include <utility>
 
 #include "src/base/files.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
@@ -30,8 +27,6 @@ class LaterFormat : public InputError {
   using InputError::InputError;
 };
 
-using OpenFolder = std::unique_ptr<DIR, int (*)(DIR*)>;
-
 /// Of a run's checkpoints at `steps`, the newest first.
 std::optional<Checkpoint> first_whole(const fs::path& run, const std::vector<int64_t>& steps,
                                       const Logger& log) {
@@ -46,7 +41,7 @@ std::optional<Checkpoint> first_whole(const fs::path& run, const std::vector<int
     } catch (const InputError& damage) {
       if (std::ranges::count(checkpoint_steps(run), step) == 0) break;  // a newer one replaced it
       require(step != steps.back(), run.native(), "no checkpoint is whole: ", damage.what());
-      if (log) log(LogLevel::warning, "passing over a checkpoint: " + printable(damage.what()));
+      warn(log, "passing over a checkpoint: ", printable(damage.what()));
     }
   }
   return std::nullopt;
@@ -79,13 +74,13 @@ void Checkpoint::write(const fs::path& folder, const FolderWriter& write_files) 
 
 // Readers share a lock on the folder. On a file system without locks, neither side is held up.
 void Checkpoint::remove_unless_held(const fs::path& folder) {
-  const OpenFolder open{opendir(folder.c_str()), closedir};
-  if (open && flock(dirfd(open.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return;
+  const OpenFolder open = open_folder(folder);
+  if (open && !try_lock(open)) return;
   remove_whole_folder(folder);
 }
 
 Checkpoint Checkpoint::held(const fs::path& folder) {
-  OpenFolder open{opendir(folder.c_str()), closedir};
+  OpenFolder open = open_folder(folder);
   if (open) flock(dirfd(open.get()), LOCK_SH);
   Checkpoint checkpoint{folder};
   checkpoint.lock_ = std::move(open);
@@ -137,8 +132,7 @@ std::vector<int64_t> checkpoint_steps(const fs::path& run) {
   for (const auto& entry : fs::directory_iterator{checkpoints_of(run), absent}) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(kStepPrefix)) continue;
-    int64_t step = 0;
-    std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
+    const int64_t step = number_spelled<int64_t>(name.substr(kStepPrefix.size())).value_or(0);
     if (checkpoint_path(run, step).filename() == name) steps.push_back(step);  // not step-5.copy
   }
   std::ranges::sort(steps, std::greater<>{});
@@ -169,8 +163,7 @@ Checkpoint best_checkpoint(const fs::path& run, const Logger& log) {
 
 std::string file_checksum(const std::filesystem::path& path) {
   const FileBytes file{path};
-  return concatenate(std::hex, std::setfill('0'), std::setw(16),
-                     XXH64(file.view().data(), file.view().size(), 0));
+  return hex_digest(XXH64(file.view().data(), file.view().size(), 0));
 }
 
 }  // namespace hs

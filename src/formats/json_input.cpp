@@ -151,7 +151,7 @@ int64_t JsonInput::integer(int64_t least, int64_t most) const {
   const bool fits = value_->is_number_integer() &&
                     (!value_->is_number_unsigned() || value_->get<uint64_t>() <= INT64_MAX);
   if (!fits || value_->get<int64_t>() < least || value_->get<int64_t>() > most) {
-    reject(concatenate("but must be a whole number from ", least, " to ", most));
+    reject("but must be a whole number from ", least, " to ", most);
   }
   return value_->get<int64_t>();
 }
@@ -177,9 +177,9 @@ bool JsonInput::flag(bool if_null) const {
   return value_->get<bool>();
 }
 
-void JsonInput::reject(const std::string& problem) const {
-  refuse(document_->file, name_.empty() ? "the document" : name_, " is ", describe(*value_), ", ",
-         problem);
+std::string JsonInput::quoted() const {
+  return concatenate(document_->file, ": ", name_.empty() ? "the document" : name_, " is ",
+                     describe(*value_));
 }
 
 }  // namespace hs

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "src/base/require.h"
+
 namespace hs {
 
 /// A value of someone's JSON file. Asking it for what it is not throws InputError with the file and
@@ -37,7 +39,10 @@ class JsonInput {
   bool flag(bool if_null = false) const;
 
   /// Throws "file: name is value, problem".
-  [[noreturn]] void reject(const std::string& problem) const;
+  template <class... Parts>
+  [[noreturn]] void reject(const Parts&... problem) const {
+    throw input_error(quoted(), ", ", problem...);
+  }
 
  private:
   struct Document;
@@ -45,6 +50,7 @@ class JsonInput {
   JsonInput(std::shared_ptr<const Document> document, const nlohmann::json& value,
             std::string name);
   JsonInput member(const std::string& key, const nlohmann::json& value) const;
+  std::string quoted() const;
 
   std::shared_ptr<const Document> document_;
   const nlohmann::json* value_;

@@ -7,6 +7,7 @@
 #include "src/autograd/backward.h"
 #include "src/autograd/tape.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/distributed/agreement.h"
 #include "src/tensor/storage.h"
 
@@ -52,10 +53,10 @@ void RankExchange::broadcast_weights() const {
              part_of(frozen, {begin, std::min(kMostAtOnce, frozen.size() - begin)}));
   }
   state_of(context_).log.note(
-      "gradients", concatenate(context_.device().is_cuda() ? "NCCL " : "MPI ",
-                               options_.shard_optimizer ? "reduce-scatter" : "all-reduce", " in ",
-                               options_.gradient_dtype, ", ", buckets_.size(),
-                               buckets_.size() == 1 ? " bucket" : " buckets"));
+      "gradients",
+      concatenate(context_.device().is_cuda() ? "NCCL " : "MPI ",
+                  options_.shard_optimizer ? "reduce-scatter" : "all-reduce", " in ",
+                  options_.gradient_dtype, ", ", quantity(std::ssize(buckets_), "bucket")));
 }
 
 std::vector<RankExchange::Bucket> RankExchange::buckets_to_sum() const {

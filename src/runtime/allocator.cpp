@@ -1,7 +1,7 @@
 #include "src/runtime/allocator.h"
 
 #include "halfstep/error.h"
-#include "src/base/units.h"
+#include "src/base/text.h"
 
 namespace hs {
 

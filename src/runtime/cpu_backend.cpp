@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "halfstep/error.h"
-#include "src/base/units.h"
+#include "src/base/text.h"
 #include "src/runtime/backend.h"
 #include "src/runtime/cgroups.h"
 
@@ -54,9 +54,7 @@ class CpuBackend : public Backend {
  public:
   explicit CpuBackend(int threads) : threads_(threads) {}
 
-  std::string name() const override {
-    return "CPU, " + std::to_string(threads_) + (threads_ == 1 ? " thread" : " threads");
-  }
+  std::string name() const override { return "CPU, " + quantity(threads_, "thread"); }
 
   int64_t free_bytes() const override {
     int64_t free = *room_;

@@ -24,7 +24,7 @@ kernels::Description describe(const UserKernel& /*kernel*/) { return {"user"}; }
 std::shared_ptr<CudaBackend> open_gpu(Device device, const Ranks& ranks) {
   run_collectively(ranks, [&] {
     if (const auto reason = why_unavailable(device)) {
-      throw InputError{"cannot use " + to_string(device) + ": " + *reason};
+      throw input_error("cannot use ", to_string(device), ": ", *reason);
     }
   });
   require_same(ranks, device.is_cuda() ? 1 : 0, "the number of GPUs that each uses");
@@ -41,7 +41,7 @@ bool environment_forces_reference() {
   const char* variable = std::getenv("HALFSTEP_KERNELS");
   const std::string value = variable ? variable : "";
   if (value.empty() || value == "fused" || value == "reference") return value == "reference";
-  throw InputError{"HALFSTEP_KERNELS is \"" + value + "\", but must be fused or reference"};
+  throw input_error("HALFSTEP_KERNELS is \"", value, "\", but must be fused or reference");
 }
 
 }  // namespace

@@ -118,8 +118,8 @@ class Declarations {
   int32_t id_for(const std::string& token, int64_t listed, const JsonInput& where) const {
     if (const std::optional<int32_t> known = id_of(token)) return *known;
     if (listed < std::ssize(rules_.spellings) && !rules_.spellings[listed].empty()) {
-      where.reject("but tokenizer.json gives the id " + std::to_string(listed) + " to " +
-                   shortened(rules_.spellings[listed]) + ", not to " + shortened(token));
+      where.reject("but tokenizer.json gives the id ", listed, " to ",
+                   shortened(rules_.spellings[listed]), ", not to ", shortened(token));
     }
     return static_cast<int32_t>(listed);
   }

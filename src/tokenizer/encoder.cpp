@@ -78,8 +78,8 @@ class Encoder {
   int32_t character(char32_t code, size_t offset) const {
     const auto found = model_.character_ids.find(code);
     if (found != model_.character_ids.end()) return found->second;
-    throw InputError{concatenate("the tokenizer has no character \"", to_utf8(code),
-                                 "\", which is at byte ", offset)};
+    throw input_error("the tokenizer has no character \"", to_utf8(code), "\", which is at byte ",
+                      offset);
   }
 
   void normalize_and_encode(const TextPiece& section) {

@@ -96,7 +96,7 @@ class Parser {
 
   int32_t id_of(const std::string& token, const JsonInput& where) const {
     const int32_t id = find(token);
-    if (id == kNoToken) where.reject("but the vocabulary has no token " + shortened(token));
+    if (id == kNoToken) where.reject("but the vocabulary has no token ", shortened(token));
     return id;
   }
 
@@ -107,7 +107,7 @@ class Parser {
       model_["type"].reject("but only BPE, Unigram and WordPiece are supported");
     }
     if (byte_level())
-      model_.reject("of type " + type + ", but only BPE is supported after ByteLevel");
+      model_.reject("of type ", type, ", but only BPE is supported after ByteLevel");
     type == "WordPiece" ? read_word_piece() : read_unigram();
   }
 
@@ -255,7 +255,7 @@ TokenizerRules parse_tokenizer(std::string json, const std::string& name, Compan
   try {
     return Parser{std::move(json), name, std::move(companions)}.parse();
   } catch (const PatternError& error) {
-    throw InputError{name + ": " + error.what()};
+    throw input_error(name, ": ", error.what());
   }
 }
 

@@ -113,7 +113,7 @@ Pattern Pattern::literal(std::string text) {
 Pattern Pattern::read(const JsonInput& pattern) {
   const JsonInput source = pattern[pattern["Regex"] ? "Regex" : "String"];
   if (std::ssize(source.text()) > limits::kPatternBytes) {
-    source.reject("but the limit is " + std::to_string(limits::kPatternBytes) + " bytes");
+    source.reject("but the limit is ", limits::kPatternBytes, " bytes");
   }
   return pattern["Regex"] || source.text().empty() ? regex(source.text()) : literal(source.text());
 }

@@ -30,7 +30,7 @@ inline std::vector<JsonInput> steps_of(const JsonInput& stage, const std::string
 /// A text that a step puts in.
 inline const std::string& short_text(const JsonInput& value) {
   if (std::ssize(value.text()) > limits::kTokenBytes) {
-    value.reject("but the limit is " + std::to_string(limits::kTokenBytes) + " bytes");
+    value.reject("but the limit is ", limits::kTokenBytes, " bytes");
   }
   return value.text();
 }

@@ -40,8 +40,8 @@ size_t block_end(const icu::Normalizer2& form, std::string_view text, size_t beg
     const bool starts = unit.kind == Utf8Unit::Kind::character;
     if (starts && form.hasBoundaryBefore(static_cast<UChar32>(unit.code)) != 0) return end;
   }
-  throw InputError{concatenate("a character has over ", kBlock,
-                               " bytes of combining marks, the limit for normalization")};
+  throw input_error("a character has over ", kBlock,
+                    " bytes of combining marks, the limit for normalization");
 }
 
 /// Up to the first place between two ASCII characters, where a cluster always ends but for CR LF.

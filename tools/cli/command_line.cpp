@@ -243,8 +243,7 @@ void add_bench_flags(CLI::App& bench, BenchArguments& arguments) {
 /// For the commands that N processes would only do N times.
 void refuse_launcher(const std::string& command) {
   if (const auto launcher = Launcher::find(); launcher && launcher->processes > 1) {
-    throw InputError{launcher->describe() + ", but " + command +
-                     " runs in one; start it by itself"};
+    throw input_error(launcher->describe(), ", but ", command, " runs in one; start it by itself");
   }
 }
 

@@ -19,7 +19,7 @@ void flush_results() {
 std::optional<Device> parse_device(const std::string& name) {
   if (name == "auto") return std::nullopt;
   if (const std::optional<Device> device = device_named(name)) return device;
-  throw InputError{"--device is \"" + name + "\", but must be auto, cpu, cuda or cuda:N"};
+  throw input_error("--device is \"", name, "\", but must be auto, cpu, cuda or cuda:N");
 }
 
 Device device_for(const std::string& name, Console& console) {
@@ -37,13 +37,13 @@ void ignore_kernels_variable(Console& console) {
 }
 
 void check_page_path(const std::string& flag, const std::filesystem::path& path) {
-  if (path.empty()) throw InputError{flag + " is empty, but must name a file"};
+  if (path.empty()) throw input_error(flag, " is empty, but must name a file");
   if (std::filesystem::is_directory(path)) {
-    throw InputError{flag + ": " + path.string() + " is a folder"};
+    throw input_error(flag, ": ", path.string(), " is a folder");
   }
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
   if (!std::filesystem::is_directory(folder)) {
-    throw InputError{flag + ": there is no folder " + folder.string()};
+    throw input_error(flag, ": there is no folder ", folder.string());
   }
 }
 

@@ -90,7 +90,7 @@ void Console::progress(const TrainProgress& progress) {
   if (terminal_ && !last) {
     draw_bar(progress, line_.text());
   } else {
-    log(LogLevel::info, line_.text());
+    inform(log, line_.text());
   }
 }
 

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <iostream>
@@ -8,6 +7,7 @@
 #include "kernels/cpu/processor.h"
 #include "run/diagnostics/kernel_checks.h"
 #include "run/reports/table.h"
+#include "src/base/text.h"
 #include "src/distributed/rank_group.h"
 #include "src/runtime/cuda_status.h"
 #include "src/tensor/context_state.h"
@@ -87,9 +87,7 @@ Json facts_json(const CudaStatus& status, Device checked) {
 
 std::string plain(const Json& value) {
   if (value.is_string() ? value.get<std::string>().empty() : value.empty()) return "none";
-  if (value.is_array()) {
-    return fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), ", "));
-  }
+  if (value.is_array()) return listed(value.get<std::vector<std::string>>());
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 

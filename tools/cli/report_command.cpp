@@ -11,8 +11,8 @@ int report_command(const ReportArguments& arguments, Console& console) {
   check_page_path("--out", arguments.out);
   const std::string extension = data_extension(arguments.out);
   if (std::filesystem::exists(arguments.out) && extension != ".html" && extension != ".htm") {
-    throw InputError{"--out: " + arguments.out +
-                     " exists, and only a file whose name ends in .html is replaced"};
+    throw input_error("--out: ", arguments.out,
+                      " exists, and only a file whose name ends in .html is replaced");
   }
   std::vector<std::filesystem::path> runs;
   for (const std::string& run : arguments.runs) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "run/inference/loaded_model.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "tools/cli/commands.h"
 
@@ -50,16 +51,16 @@ class Conversation {
     messages_.push_back({"user", text});
     std::vector<int32_t> ids = encoder_.chat_prompt(messages_);
     if (const auto special = encoder_.special_token_in({.text = text})) {
-      log_(LogLevel::warning, *special + " is read as that special token, and not as text");
+      warn(log_, *special, " is read as that special token, and not as text");
     }
     while (std::ssize(ids) >= window_ && std::ssize(messages_) > first_turn_ + 1) {
-      log_(LogLevel::warning, "the conversation outgrows the model, which forgets its oldest turn");
+      warn(log_, "the conversation outgrows the model, which forgets its oldest turn");
       messages_.erase(messages_.begin() + first_turn_, messages_.begin() + first_turn_ + 2);
       ids = encoder_.chat_prompt(messages_);
     }
     if (std::ssize(ids) >= window_) {
-      throw InputError{fmt::format("the turn comes to {} tokens, but the model has {} positions",
-                                   ids.size(), window_)};
+      throw input_error("the turn comes to ", ids.size(), " tokens, but the model has ", window_,
+                        " positions");
     }
     return ids;
   }
@@ -80,7 +81,7 @@ std::optional<std::string> read_turn() {
     if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
     if (!std::getline(std::cin, line)) return std::nullopt;
     if (line.ends_with('\r')) line.pop_back();
-    if (line.find_first_not_of(" \t") != std::string::npos) return line;
+    if (!is_blank(line)) return line;
   }
 }
 
@@ -96,8 +97,8 @@ int generate_command(const ModelOptions& model, const GenerateArguments& argumen
   const ExampleOptions reading = opened.example_options({}, window);
   const Example prompt = encode_prompt({.text = arguments.prompt}, "--prompt", reading, model.log);
   if (std::ssize(prompt.ids) > window) {
-    opened.warn(fmt::format("the model sees only the last {} of the prompt's {} tokens", window,
-                            prompt.ids.size()));
+    warn(opened.options.log, "the model sees only the last ", window, " of the prompt's ",
+         prompt.ids.size(), " tokens");
   }
   print_generated({opened, reading.tokenizer, ModelUse::prediction}, reading, prompt,
                   arguments.options, continues_prompt ? arguments.prompt : "");
@@ -118,7 +119,7 @@ int chat_command(const ModelOptions& model, const ChatArguments& arguments) {
     const std::vector<int32_t> written =
         print_generated(loaded, reading, {conversation.ask(*turn)}, options, "");
     if (std::ssize(written) == options.max_tokens)
-      opened.warn("the answer was cut short; --max-tokens allows more");
+      warn(opened.options.log, "the answer was cut short; --max-tokens allows more");
     Utf8Stream valid;
     const std::string text = valid.add(reading.tokenizer.decode(written));
     conversation.add_answer(text + valid.finish());

@@ -15,11 +15,11 @@ DataFiles find_texts(const TokenizeArguments& arguments, const Logger& log) {
   DataFiles texts;
   for (const std::string& input : arguments.inputs) {
     if (InputFile::is_pipe(input) && std::ranges::count(arguments.inputs, input) > 1) {
-      throw InputError{input + " is named twice, but a pipe can be read only once"};
+      throw input_error(input, " is named twice, but a pipe can be read only once");
     }
     const DataFiles files = find_data_files(input, log, {.output = arguments.out});
     if (files.are_tokens) {
-      throw InputError{files.inputs.front().path().string() + " is a token file already"};
+      throw input_error(files.inputs.front().path().string(), " is a token file already");
     }
     std::ranges::copy(files.inputs, std::back_inserter(texts.inputs));
   }
@@ -37,8 +37,8 @@ void read_texts_of_records(const InputFile& file, const RecordFields& fields,
       take(document.text);
     });
   } catch (const InputError& error) {
-    throw InputError{concatenate(error.what(), ". For tokenize, --text-field names the field to ",
-                                 "take, and --format text takes a file as it stands")};
+    throw input_error(error.what(), ". For tokenize, --text-field names the field to ",
+                      "take, and --format text takes a file as it stands");
   }
 }
 

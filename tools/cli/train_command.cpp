@@ -8,6 +8,7 @@
 
 #include "halfstep/error.h"
 #include "halfstep/run.h"
+#include "src/base/utf8.h"
 #include "src/distributed/agreement.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"
@@ -29,9 +30,7 @@ std::string shell_word(const std::string& path) {
     return std::isalnum(c) != 0 || std::strchr("/._-", c);
   };
   if (std::ranges::all_of(path, is_plain)) return path;
-  std::string text = "'";
-  for (const char c : path) text += c == '\'' ? std::string{"'\\''"} : std::string{c};
-  return text + '\'';
+  return "'" + replace_all(path, "'", "'\\''") + "'";
 }
 
 /// `planned_steps` is 0 if no step was taken.

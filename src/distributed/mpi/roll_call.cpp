@@ -9,6 +9,7 @@
 
 #include "halfstep/log.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 
 namespace hs {
 namespace {
@@ -34,14 +35,8 @@ Seconds chosen_timeout() {
 
 /// Such as "rank 1 has" or "ranks 1, 4 have".
 std::string subject_for(const std::vector<int>& ranks) {
-  constexpr size_t kMostNamed = 16;
-  if (ranks.size() == 1) return concatenate("rank ", ranks[0], " has");
-  std::string text = "ranks";
-  for (size_t i = 0; i < std::min(ranks.size(), kMostNamed); ++i) {
-    text += concatenate(i == 0 ? " " : ", ", ranks[i]);
-  }
-  if (ranks.size() > kMostNamed) text += concatenate(" and ", ranks.size() - kMostNamed, " more");
-  return text + " have";
+  return ranks.size() == 1 ? concatenate("rank ", ranks[0], " has")
+                           : "ranks " + listed(ranks, ", ", 16) + " have";
 }
 
 /// Whether one had come from `rank`.
@@ -120,10 +115,9 @@ std::vector<int> RollCall::call(int round, std::vector<int>& heard_in_round) con
 // Rank 0, which has the run's log, may be among the absent. So the first that is there speaks.
 void RollCall::warn(const std::vector<int>& absent, Seconds waited) const {
   if (std::ranges::lower_bound(absent, rank_) - absent.begin() < rank_) return;
-  print_warnings(LogLevel::warning,
-                 concatenate(subject_for(absent), " not answered for ",
-                             std::round(waited.count() * 10) / 10, " s; the others give up after ",
-                             timeout_.count(), " s, which ", kVariable, " sets"));
+  hs::warn(print_warnings, subject_for(absent), " not answered for ",
+           std::round(waited.count() * 10) / 10, " s; the others give up after ", timeout_.count(),
+           " s, which ", kVariable, " sets");
 }
 
 void RollCall::give_up(const std::vector<int>& absent) {

@@ -31,12 +31,12 @@ struct Library {
     for (const char* name : {"libnccl.so.2", HALFSTEP_NCCL_LIBRARY}) {
       if (void* handle = dlopen(name, RTLD_NOW)) return handle;
     }
-    throw InputError{std::string{"cannot load NCCL: "} + dlerror()};
+    throw input_error("cannot load NCCL: ", dlerror());
   }
 
   Symbol find(const char* name) const {
     void* address = dlsym(handle, name);
-    if (!address) throw InputError{std::string{"NCCL is too old: it has no "} + name};
+    if (!address) throw input_error("NCCL is too old: it has no ", name);
     return {address};
   }
 

@@ -25,7 +25,7 @@ OlderGpu gpu_named(const std::string& name) {
   for (const OlderGpu& gpu : kOlderGpus) {
     if (name == std::to_string(gpu.architecture)) return gpu;
   }
-  throw InputError{concatenate(kVariable, " is \"", name, "\", but must be 75, 80, 86 or 89")};
+  throw input_error(kVariable, " is \"", name, "\", but must be 75, 80, 86 or 89");
 }
 
 }  // namespace
@@ -36,8 +36,8 @@ bool emulate_older_architecture(cudaDeviceProp& gpu) {
   const auto [architecture, shared_kib] = gpu_named(value);
   if (architecture == architecture_of(gpu)) return false;
   if (architecture > architecture_of(gpu)) {
-    throw InputError{concatenate(kVariable, " is ", architecture, ", but the ", gpu.name, " is ",
-                                 architecture_of(gpu), " and can emulate only older GPUs")};
+    throw input_error(kVariable, " is ", architecture, ", but the ", gpu.name, " is ",
+                      architecture_of(gpu), " and can emulate only older GPUs");
   }
   const std::string name =
       concatenate(gpu.name, ", emulating ", kernels::compute_capability(architecture));
