@@ -82,7 +82,7 @@ struct Cos : Function<1> {
   HS_HOST_DEVICE Gradients backward(float dy, float x) const { return {-dy * std::sin(x)}; }
 };
 
-/// Its slope is taken on the side where nothing cancels.
+/// Its derivative is taken on the side where nothing cancels.
 struct Sigmoid : Function<1> {
   HS_HOST_DEVICE float operator()(float x) const { return logistic(x); }
   HS_HOST_DEVICE Gradients backward(float dy, float x) const {

@@ -15,11 +15,11 @@ constexpr float kSaturated = 6;
 /// The g(x) of a GELU, which is x * g(x), and its derivative.
 struct Gate {
   float value;
-  float slope;
+  float derivative;
 };
 
 /// The normal distribution, from Abramowitz and Stegun's formula 7.1.26 for erfc. It is within
-/// 1e-7, and shares its exponential with the slope.
+/// 1e-7, and shares its exponential with the derivative.
 [[gnu::always_inline]] inline Gate normal_gate(float x) {
   const float bell = exponential(-0.5F * x * x);
   const float t = 1 / (1 + 0.3275911F * kInvSqrt2 * std::abs(x));
@@ -33,24 +33,24 @@ struct Gate {
   return {value, value * (1 - value) * (kGeluLinear + 3 * kGeluCubic * x * x)};
 }
 
-/// Writes the GELU of `x` or, if `slope`, its derivative.
+/// Writes the GELU of `x` or, if `derivative` is set, its derivative.
 template <Gate GateOf(float)>
-void gelu(const float* x, int64_t count, bool slope, float* y) {
+void gelu(const float* x, int64_t count, bool derivative, float* y) {
   const auto saturating = [](float at, float inside, float above) {
     return at < -kSaturated ? 0 : (at > kSaturated ? above : inside);
   };
-  if (slope) {
+  if (derivative) {
     each(count, [=](int64_t i) {
       const Gate gate = GateOf(x[i]);
-      y[i] = saturating(x[i], gate.value + x[i] * gate.slope, 1);
+      y[i] = saturating(x[i], gate.value + x[i] * gate.derivative, 1);
     });
   } else {
     each(count, [=](int64_t i) { y[i] = saturating(x[i], x[i] * GateOf(x[i]).value, x[i]); });
   }
 }
 
-void relu(const float* x, int64_t count, bool slope, float* y) {
-  each(count, [=](int64_t i) { y[i] = x[i] <= 0 ? 0 : (slope ? 1 : x[i]); });
+void relu(const float* x, int64_t count, bool derivative, float* y) {
+  each(count, [=](int64_t i) { y[i] = x[i] <= 0 ? 0 : (derivative ? 1 : x[i]); });
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cpu/parallel.h"
 

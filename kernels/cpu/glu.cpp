@@ -57,8 +57,8 @@ void run(const Cpu& cpu, const GluBackward& args) {
       const float gate = x.gate[i];
       // The sigmoid is 0 or 1 long before the cubic term could overflow, so this factor goes first.
       const float bend = gate * (1 - x.sigmoid[i]) * x.sigmoid[i];
-      const float slope = x.sigmoid[i] + bend * f.linear + bend * (3 * f.cubic) * gate * gate;
-      dgate[i] = dy[i] * x.value[i] * slope;
+      const float derivative = x.sigmoid[i] + bend * f.linear + bend * (3 * f.cubic) * gate * gate;
+      dgate[i] = dy[i] * x.value[i] * derivative;
       dvalue[i] = dy[i] * gate * x.sigmoid[i];
     });
     store(args.dx, in_x, x.count, dgate.data());

@@ -21,8 +21,8 @@ void activate(const Cuda& cuda, const Activate& args) {
                 [args] __device__(int64_t index, int count) {
                   const RawPack dy = fetch(args.dy, index, count);
                   const Pack x = load(args.x, index, count);
-                  const Pack slope = generate([&](int i) { return F::at(x[i]).slope; });
-                  store(args.y, index, count, slope * unpack(dy, args.dy.dtype));
+                  const Pack derivative = generate([&](int i) { return F::at(x[i]).derivative; });
+                  store(args.y, index, count, derivative * unpack(dy, args.dy.dtype));
                 });
 }
 

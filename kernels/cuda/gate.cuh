@@ -22,7 +22,7 @@ __device__ inline float sigmoid_at(GateFunction f, float x) {
   return fast_reciprocal(1 + fast_exp2(x * (-kLog2E * f.linear - kLog2E * f.cubic * x * x)));
 }
 
-/// `factor` times the slope of the sigmoid's argument. A factor of 0 stays 0 for any finite x.
+/// `factor` times the derivative of the sigmoid's argument. A factor of 0 stays 0 for any finite x.
 __device__ inline float times_steepness(SiluGate /*f*/, float factor, float /*x*/) {
   return factor;
 }

@@ -23,7 +23,7 @@ struct Gated {
     for (int i = 0; i < kPack; ++i) {
       const Tangent tangent = gate_at(f, gates[i]);
       gate[i] = tangent.value;
-      slope[i] = tangent.slope;
+      derivative[i] = tangent.derivative;
     }
   }
 
@@ -32,7 +32,7 @@ struct Gated {
   int64_t in_y;
   Pack value;
   Pack gate;  // after f
-  Pack slope;
+  Pack derivative;
 };
 
 }  // namespace
@@ -50,7 +50,7 @@ void run(const Cuda& cuda, const GluBackward& args) {
   for_each_pack(cuda, "glu backward", size, [args] __device__(int64_t index, int) {
     const Gated x{args.f, args.x, args.width, index};
     const Pack dy = load(args.dy, x.in_y, x.count);
-    store(args.dx, x.in_x, x.count, dy * x.value * x.slope);
+    store(args.dx, x.in_x, x.count, dy * x.value * x.derivative);
     store(args.dx, x.in_x + args.width, x.count, dy * x.gate);
   });
 }

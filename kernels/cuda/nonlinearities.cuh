@@ -1,4 +1,4 @@
-// Each gives its value and its slope together, since they share most of their arithmetic. The
+// Each gives its value and its derivative together, since they share most of their arithmetic. The
 // compiler drops whichever a kernel does not use.
 #pragma once
 
@@ -8,7 +8,7 @@ namespace hs::kernels::cuda {
 
 struct Tangent {
   float value;
-  float slope;
+  float derivative;
 };
 
 /// 2^x in one instruction: results too small for a normal float are 0.
@@ -31,7 +31,7 @@ struct Relu {
 };
 
 /// The normal tail is formula 26.2.17 of Abramowitz and Stegun. It is within 7.5e-8, as near as
-/// 1 + erf gets in fp32, and it reuses the density that the slope needs.
+/// 1 + erf gets in fp32, and it reuses the density that the derivative needs.
 struct Gelu {
   __device__ static Tangent at(float x) {
     constexpr float kLog2InvSqrt2Pi = -1.32574806F;

@@ -44,7 +44,7 @@ struct Activate {
       for (int j = 0; j < kPack; ++j) {
         const cuda::Tangent tangent = F::at(values[j]);
         values[j] = tangent.value;
-        derivatives[j] = tangent.slope;
+        derivatives[j] = tangent.derivative;
       }
       if constexpr (IsMasked) {
         const Pack mask = mask_of(args.activation, place, i);

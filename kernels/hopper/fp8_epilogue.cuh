@@ -202,7 +202,7 @@ struct ActivateToFp8 : Fp8Writer<Fp8Format::e4m3> {
     for (int across = 0; across < 2; ++across) {
       round(tile.scratch, across, 1, [&](int i) {
         const cuda::Tangent tangent = F::at(sums[across * kThreadValues + i]);
-        sums[across * kThreadValues + i] = tangent.slope;
+        sums[across * kThreadValues + i] = tangent.derivative;
         return tangent.value;
       });
       if (!is_sampling()) save_derivatives(args.derivatives_at<1>(tile, across, 0), sums, across);
@@ -221,7 +221,7 @@ struct GateToFp8 : Fp8Writer<Fp8Format::e4m3> {
       round(tile.scratch, 0, 1, [&](int i) {
         const cuda::Tangent gate = cuda::gate_at(f, sums[i]);
         const float value = sums[kThreadValues + i];
-        sums[i] = gate.slope * value;
+        sums[i] = gate.derivative * value;
         sums[kThreadValues + i] = gate.value;
         return gate.value * value;
       });

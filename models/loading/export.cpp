@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <map>
 
 #include "halfstep/autocast.h"
@@ -122,8 +121,9 @@ void hugging_face::write_tokenizer(const std::filesystem::path& folder, const To
   write_whole_file(path, to_document(json));
 }
 
-void hugging_face::write_companions(const std::filesystem::path& folder, const Scope& scope,
-                                    const TransformerConfig& config, const ExportOptions& options) {
+void hugging_face::write_tokenizer_and_head(const std::filesystem::path& folder, const Scope& scope,
+                                            const TransformerConfig& config,
+                                            const ExportOptions& options) {
   if (options.tokenizer) write_tokenizer(folder, *options.tokenizer, config);
   std::vector<NamedTensor> own;
   for (const Member& member : scope.members()) {
@@ -142,7 +142,7 @@ void export_to_hugging_face(const std::filesystem::path& folder, const Scope& sc
   write_new_folder(folder, [&](const std::filesystem::path& staging) {
     save_safetensors(staging / kWeightsFile, their_tensors(*family, scope, config, options));
     write_whole_file(staging / kConfigFile, to_document(json));
-    write_companions(staging, scope, config, options);
+    write_tokenizer_and_head(staging, scope, config, options);
   });
 }
 

@@ -41,7 +41,7 @@ void load_weights(const std::filesystem::path& folder, const TransformerConfig& 
 void write_tokenizer(const std::filesystem::path& folder, const Tokenizer& tokenizer,
                      const TransformerConfig& config);
 /// What both kinds of export have beside the model: its tokenizer, and the program's own tensors.
-void write_companions(const std::filesystem::path& folder, const Scope& scope,
-                      const TransformerConfig& config, const ExportOptions& options);
+void write_tokenizer_and_head(const std::filesystem::path& folder, const Scope& scope,
+                              const TransformerConfig& config, const ExportOptions& options);
 
 }  // namespace hs::hugging_face

@@ -1,7 +1,5 @@
 #include "models/loading/links.h"
 
-#include <algorithm>
-
 #include "models/shared/model_shape.h"
 #include "src/base/require.h"
 

@@ -119,7 +119,7 @@ void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
       write_whole_file(staging / "labels.json",
                        to_document(hugging_face::labels_json(config, options.labels)));
     }
-    hugging_face::write_companions(staging, scope, config, options);
+    hugging_face::write_tokenizer_and_head(staging, scope, config, options);
   });
 }
 

@@ -13,7 +13,6 @@
 #include "run/config/yaml_input.h"
 #include "src/base/limits.h"
 #include "src/base/nearest.h"
-#include "src/base/require.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "src/formats/text_file.h"

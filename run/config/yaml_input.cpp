@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "src/base/limits.h"
-#include "src/base/require.h"
 
 namespace hs::config {
 namespace {

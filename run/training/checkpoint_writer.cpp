@@ -80,7 +80,7 @@ int64_t checkpoint_copy_bytes(const Setup& setup, const TrainStep& step, const L
   if (!saves_before_its_end(setup.job)) return 0;
   int64_t bytes = TrainStepParts::state_bytes(step);
   for (const auto& [name, weight] : saved_weights(setup)) {
-    bytes += HostCopies::room_for(weight.shape(), weight.dtype());
+    bytes += HostCopies::bytes_for(weight.shape(), weight.dtype());
   }
   const int64_t spare = host_memory_to_spare(setup.context);
   if (bytes <= spare) return bytes;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <cstddef>
 
 #include "src/base/require.h"
 #include "src/tensor/storage.h"

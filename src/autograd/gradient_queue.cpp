@@ -1,7 +1,6 @@
 #include "src/autograd/gradient_queue.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "src/tensor/kernel_choice.h"
 #include "src/tensor/storage.h"

@@ -10,7 +10,7 @@
 #include "src/base/text.h"
 #include "src/formats/checkpoint.h"
 #include "src/formats/token_file.h"
-#include "src/tokenizer/companions.h"
+#include "src/tokenizer/tokenizer_files.h"
 
 namespace hs {
 namespace {

@@ -42,7 +42,7 @@ ChatTemplate template_of(const Tokenizer& tokenizer, std::time_t date) {
                                  std::pair{"pad_token", pad}, std::pair{"unk_token", unk}}) {
     if (id) variables[name] = tokenizer.token_text(*id);
   }
-  return {*source, chat_template_path(rules_of(tokenizer).companions), std::move(variables), date};
+  return {*source, chat_template_path(rules_of(tokenizer).files), std::move(variables), date};
 }
 
 /// A text that spells the start token itself does not get a second one.

@@ -1,13 +1,10 @@
-#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <utility>
 
-#include "halfstep/data.h"
 #include "src/base/require.h"
 #include "src/data/tokens.h"
 #include "src/formats/text_file.h"
-#include "src/formats/token_file.h"
 
 namespace hs {
 

@@ -1,7 +1,6 @@
 #include "src/distributed/communicator.h"
 
 #include "halfstep/error.h"
-#include "src/distributed/rank_group.h"
 
 namespace hs {
 namespace {

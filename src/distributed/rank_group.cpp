@@ -8,7 +8,6 @@
 #include <filesystem>
 
 #include "halfstep/error.h"
-#include "halfstep/ranks.h"
 #include "src/base/require.h"
 #include "src/distributed/agreement.h"
 #include "src/runtime/cuda_status.h"

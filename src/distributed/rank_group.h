@@ -1,13 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <exception>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "halfstep/device.h"
 #include "halfstep/ranks.h"

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <utility>
 
 #include "src/base/limits.h"
-#include "src/base/require.h"
 #include "src/base/utf8.h"
 #include "src/formats/text_file.h"
 

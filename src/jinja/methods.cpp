@@ -4,7 +4,6 @@
 
 #include "src/base/utf8.h"
 #include "src/jinja/builtins.h"
-#include "src/jinja/operators.h"
 #include "src/jinja/printing.h"
 #include "src/jinja/strings.h"
 

@@ -1,6 +1,5 @@
 // Jinja's grammar, by recursive descent.
 #include <algorithm>
-#include <array>
 
 #include "src/base/scoped_value.h"
 #include "src/jinja/fault.h"

@@ -12,7 +12,7 @@ Tensor activate(const Op& op, Nonlinearity f, const Tensor& x) {
   const Tensor y = uninitialized(x.context(), x.shape(), dtype);
   launch(x.context(), kernels::Activate{.f = f, .x = in(x), .y = out(y), .size = x.size()});
 
-  // ReLU's slope shows in its output, which the next op is likely to keep anyway.
+  // ReLU's derivative shows in its output, which the next op is likely to keep anyway.
   return record(op.name, {x}, y,
                 [f, saved = f == Nonlinearity::relu ? y : x](const Backward& node) {
                   launch(saved.context(), kernels::Activate{.f = f,

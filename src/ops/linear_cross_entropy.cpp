@@ -54,7 +54,7 @@ int64_t chunk_rows(int64_t rows, int64_t row_bytes, int64_t max_bytes) {
 }
 
 /// Room for the fp32 gradients that backward will need.
-Head room_for_gradients(const Head& head) {
+Head allocate_gradients(const Head& head) {
   const auto room = [](const Tensor& input) {
     return will_record({input}) ? uninitialized(input.context(), input.shape(), DType::fp32)
                                 : Tensor{};
@@ -145,7 +145,7 @@ void add_gradients(const RowLosses& rows, const Tensor& inputs, const Matrix& we
 Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size) {
   const Head& head = rows.head();
   const int64_t features = head.weight.dim(1);
-  const Head gradients = room_for_gradients(head);
+  const Head gradients = allocate_gradients(head);
   const Tensor dlogits = uninitialized(rows.context(), {chunk_size, rows.width()}, head.x.dtype());
   const Matrix weight =
       Matrix::of(head.weight, rows.recipe().values, {true, will_record({head.x})});

@@ -9,7 +9,6 @@
 #include "halfstep/update_rule.h"
 #include "kernels/copy.h"
 #include "kernels/matmul.h"
-#include "src/base/require.h"
 #include "src/optim/rule.h"
 #include "src/tensor/storage.h"
 

@@ -57,7 +57,7 @@ int64_t count_rows(const Batch& batch) {
   return 1;
 }
 
-Batch room_for(const Batch& batch) {
+Batch allocate_like(const Batch& batch) {
   return batch.map(
       [](const Tensor& x) { return uninitialized(x.context(), x.shape(), x.dtype()); });
 }

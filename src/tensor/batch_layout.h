@@ -13,7 +13,7 @@ std::string layout_of(const Batch& batch);
 int64_t count_rows(const Batch& batch);
 
 /// An uninitialized batch of the same layout.
-Batch room_for(const Batch& batch);
+Batch allocate_like(const Batch& batch);
 
 void copy_batch(const Batch& from, const Batch& to);
 

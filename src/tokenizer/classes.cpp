@@ -1,6 +1,5 @@
 // What transformers' tokenizer classes make of a folder. Those of BERT, RoBERTa and T5 build their
 // own tokenizer from its vocabulary and its options, whatever else a tokenizer.json says.
-#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -46,10 +45,10 @@ constexpr Class kOtherClass{Kind::other, "", "", kWordPieces};
 
 /// The one that a config names, or else the usual one for the model's type. A vocab.txt that comes
 /// with neither is BERT's.
-Class class_of(const Companions& companions) {
-  const JsonInput model = model_config(companions);
-  for (const JsonInput& given : {TokenizerConfig{companions}["tokenizer_class"],
-                                 model["tokenizer_class"], model["model_type"]}) {
+Class class_of(const TokenizerFiles& files) {
+  const JsonInput model = model_config(files);
+  for (const JsonInput& given :
+       {TokenizerConfig{files}["tokenizer_class"], model["tokenizer_class"], model["model_type"]}) {
     if (!given.is_text()) continue;
     const std::string name = given.text().substr(0, given.text().rfind("Fast"));
     for (const Class& known : kClasses) {
@@ -57,12 +56,12 @@ Class class_of(const Companions& companions) {
     }
     return kOtherClass;
   }
-  return fs::exists(companions.folder / kTokenizerJson) ? kOtherClass : kClasses.front();
+  return fs::exists(files.folder / kTokenizerJson) ? kOtherClass : kClasses.front();
 }
 
-void name_in_config(const Class& tokenizer_class, Companions& companions) {
-  if (TokenizerConfig{companions}["tokenizer_class"]) return;
-  std::string& text = companions.files.try_emplace(kTokenizerConfig, "{}").first->second;
+void name_in_config(const Class& tokenizer_class, TokenizerFiles& files) {
+  if (TokenizerConfig{files}["tokenizer_class"]) return;
+  std::string& text = files.contents.try_emplace(kTokenizerConfig, "{}").first->second;
   Document config = Document::parse(text);
   config["tokenizer_class"] = tokenizer_class.name;
   text = config.dump(2) + '\n';
@@ -213,20 +212,20 @@ Document stages_of(Kind kind, const JsonInput& root, const TokenizerConfig& conf
 /// The folder's tokenizer.json with the class's changes, or one made from the older files. It gives
 /// the same ids alone, so it is the one that is saved. A class that only config.json implies is
 /// added to the tokenizer's config, since config.json is not saved with it.
-std::string build_as_class(Companions& companions) {
-  const TokenizerConfig config{companions};
-  const Class chosen = class_of(companions);
-  const fs::path path = companions.folder / kTokenizerJson;
-  const fs::path older = companions.folder / chosen.older_file;
+std::string build_as_class(TokenizerFiles& files) {
+  const TokenizerConfig config{files};
+  const Class chosen = class_of(files);
+  const fs::path path = files.folder / kTokenizerJson;
+  const fs::path older = files.folder / chosen.older_file;
   if (!fs::exists(fs::symlink_status(path)) && fs::exists(older)) {
-    name_in_config(chosen, companions);
+    name_in_config(chosen, files);
     return from_older_file(older, chosen.kind, config);
   }
 
   std::string text = read_document(path, limits::kTokenizerBytes);
   if (chosen.kind == Kind::other) return text;
   const Document stages = stages_of(chosen.kind, JsonInput::parse(text, path), config);
-  if (!stages.empty()) name_in_config(chosen, companions);
+  if (!stages.empty()) name_in_config(chosen, files);
   Document tokenizer = Document::parse(text);
   bool changed = false;
   for (const auto& [name, stage] : stages.items()) {
@@ -239,14 +238,13 @@ std::string build_as_class(Companions& companions) {
 
 bool Tokenizer::is_in_folder(const fs::path& folder) {
   return fs::exists(folder / kTokenizerJson) ||
-         fs::exists(folder / class_of(read_companions(folder)).older_file);
+         fs::exists(folder / class_of(read_tokenizer_files(folder)).older_file);
 }
 
 Tokenizer Tokenizer::from_folder(const fs::path& folder) {
-  Companions companions = read_companions(folder);
-  std::string json = build_as_class(companions);
-  return Tokenizer{
-      parse_tokenizer(std::move(json), folder / kTokenizerJson, std::move(companions))};
+  TokenizerFiles files = read_tokenizer_files(folder);
+  std::string json = build_as_class(files);
+  return Tokenizer{parse_tokenizer(std::move(json), folder / kTokenizerJson, std::move(files))};
 }
 
 }  // namespace hs

@@ -66,10 +66,10 @@ void check_prepending(const JsonInput& root) {
 
 class Parser {
  public:
-  Parser(std::string json, const std::string& name, Companions companions)
+  Parser(std::string json, const std::string& name, TokenizerFiles files)
       : root_(JsonInput::parse(json, name)),
         model_(root_["model"]),
-        rules_{std::move(json), std::move(companions)} {}
+        rules_{std::move(json), std::move(files)} {}
 
   TokenizerRules parse() && {
     check_prepending(root_);
@@ -78,7 +78,7 @@ class Parser {
     if (!byte_level()) rules_.decoder = TokenDecoder{root_["decoder"]};
     read_model();
     read_added_tokens();
-    apply_companions(rules_);
+    apply_tokenizer_files(rules_);
     rules_.post_processor = PostProcessor{root_["post_processor"], std::ssize(rules_.spellings)};
     decode_vocabulary();
     index_added_tokens();
@@ -251,9 +251,9 @@ class Parser {
 
 }  // namespace
 
-TokenizerRules parse_tokenizer(std::string json, const std::string& name, Companions companions) {
+TokenizerRules parse_tokenizer(std::string json, const std::string& name, TokenizerFiles files) {
   try {
-    return Parser{std::move(json), name, std::move(companions)}.parse();
+    return Parser{std::move(json), name, std::move(files)}.parse();
   } catch (const PatternError& error) {
     throw input_error(name, ": ", error.what());
   }

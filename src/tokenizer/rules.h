@@ -12,10 +12,10 @@
 
 #include "halfstep/tokenizer.h"
 #include "src/tokenizer/added_tokens.h"
-#include "src/tokenizer/companions.h"
 #include "src/tokenizer/merges.h"
 #include "src/tokenizer/stages.h"
 #include "src/tokenizer/text_table.h"
+#include "src/tokenizer/tokenizer_files.h"
 
 namespace hs {
 
@@ -65,7 +65,7 @@ class SpareWordCache {
 /// What a tokenizer.json and the files beside it say.
 struct TokenizerRules {
   std::string json;
-  Companions companions;
+  TokenizerFiles files;
   Tokenizer::Kind kind = Tokenizer::Kind::bpe;
 
   // By id.
@@ -113,7 +113,7 @@ struct TokenizerRules {
 
 /// `name` is the file's, for errors.
 TokenizerRules parse_tokenizer(std::string json, const std::string& name,
-                               Companions companions = {});
+                               TokenizerFiles files = {});
 
 /// Two tokens that a merge joins, as the bytes that they stand for.
 using MergedBytes = std::pair<std::string, std::string>;

@@ -5,7 +5,6 @@
 
 #include "src/base/utf8.h"
 #include "src/tokenizer/rules.h"
-#include "src/tokenizer/steps.h"
 
 namespace hs {
 namespace {

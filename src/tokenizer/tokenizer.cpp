@@ -38,7 +38,7 @@ void Tokenizer::save(const std::filesystem::path& path) const {
 
 void Tokenizer::save_to_folder(const std::filesystem::path& folder) const {
   save(folder / kTokenizerJson);
-  write_companions(*rules_, folder);
+  write_tokenizer_files(*rules_, folder);
 }
 
 Tokenizer::Kind Tokenizer::kind() const { return rules_->kind; }

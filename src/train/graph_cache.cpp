@@ -73,7 +73,7 @@ void GraphCache::add(const std::vector<int64_t>& key, const Batch& batch) {
 
 GraphCache::Entry GraphCache::capture(std::vector<int64_t> key, const Batch& batch) {
   pool_->trim();  // of what only the graphs that have gone were using
-  const Batch fixed = room_for(batch);
+  const Batch fixed = allocate_like(batch);
   const Executor& executor = state_of(context_).executor;
   const double flops_before = executor.flops();
   return {std::move(key), fixed, CapturedGraph{context_, pool_, [&] { work_(fixed); }},

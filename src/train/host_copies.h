@@ -8,7 +8,7 @@ namespace hs {
 /// another thread can read them while the first goes on.
 class HostCopies {
  public:
-  static int64_t room_for(const Shape& shape, DType dtype) {
+  static int64_t bytes_for(const Shape& shape, DType dtype) {
     return kernels::round_up(count_elements(shape) * size_of(dtype), Backend::kAlignment);
   }
 
@@ -33,7 +33,7 @@ class HostCopies {
 
  private:
   Tensor allocate(const Shape& shape, DType dtype) {
-    const int64_t room = room_for(shape, dtype);
+    const int64_t room = bytes_for(shape, dtype);
     if (room > bytes_ - used_) return uninitialized(host_, shape, dtype);
     std::byte* address = memory_.get() + std::exchange(used_, used_ + room);
     return tensor_over(host_, Memory{memory_, address}, shape, dtype);

@@ -61,7 +61,7 @@ Tensor MicroBatches::find_gradients(const Batch& batch, const LossFunction& forw
     launch(context_, copying(state_of(context_).random.state(), random_before_step_.data()));
   }
   const Tensor shares = shares_of(batch);
-  const Tensor losses = room_for_parts();
+  const Tensor losses = allocate_parts();
   const Parts parts{batch, forward, mul(own_of(shares), scale), own_of(losses)};
   if (count_ > 1) backward(loss_of(parts, 0), view_of(parts.scales, {}));
   if (count_ > 2) add_inner_parts(parts);
@@ -142,7 +142,7 @@ Batch MicroBatches::part_of(const Batch& batch, int64_t index) const {
   });
 }
 
-Tensor MicroBatches::room_for_parts() const {
+Tensor MicroBatches::allocate_parts() const {
   return uninitialized(context_, {context_.ranks().count() * count_}, DType::fp32);
 }
 
@@ -151,7 +151,7 @@ Tensor MicroBatches::own_of(const Tensor& parts) const {
 }
 
 Tensor MicroBatches::shares_of(const Batch& batch) const {
-  Tensor shares = room_for_parts();
+  Tensor shares = allocate_parts();
   const Tensor& targets = batch.targets;
   if (targets && targets.dtype() == DType::int32 && targets.size() >= count_) {
     const Tensor counted = ne(targets, ignored_target_);

@@ -39,7 +39,7 @@ class MicroBatches {
 
   Batch part_of(const Batch& batch, int64_t index) const;
   /// Room for a number from each micro-batch of each rank.
-  Tensor room_for_parts() const;
+  Tensor allocate_parts() const;
   Tensor own_of(const Tensor& parts) const;
   /// Each part's weight in the loss. They are found on the device, so a replay follows them.
   Tensor shares_of(const Batch& batch) const;

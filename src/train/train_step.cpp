@@ -163,7 +163,7 @@ StepState TrainStepParts::state(const TrainStep& step, HostCopies* copies) {
 int64_t TrainStepParts::state_bytes(const TrainStep& step) {
   int64_t bytes = 0;
   for (const StateTensor& state : step.runner_->optimizer_->state_tensors()) {
-    bytes += HostCopies::room_for(state.shape, DType::fp32);
+    bytes += HostCopies::bytes_for(state.shape, DType::fp32);
   }
   return bytes;
 }

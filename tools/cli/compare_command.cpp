@@ -1,7 +1,5 @@
-#include <filesystem>
 #include <iostream>
 
-#include "halfstep/error.h"
 #include "run/reports/compare_report.h"
 #include "run/training/job.h"
 #include "src/base/files.h"

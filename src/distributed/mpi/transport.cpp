@@ -4,11 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <cstring>
 
 #include "halfstep/error.h"
 #include "kernels/cpu/floats.h"
-#include "src/distributed/mpi/roll_call.h"
+#include "src/distributed/mpi/heartbeat.h"
 #include "src/distributed/rank_group.h"
 
 namespace hs {
@@ -71,7 +70,7 @@ class Mpi final : public kernels::Transport {
   Mpi& operator=(const Mpi&) = delete;
 
   ~Mpi() override {
-    if (is_finalized() || roll_call_.has_given_up()) return;
+    if (is_finalized() || heartbeat_.has_given_up()) return;
     MPI_Op_free(&add_bf16_);
     MPI_Comm_free(&world_);
   }
@@ -93,7 +92,7 @@ class Mpi final : public kernels::Transport {
 
   void run(const Collective& c, CUstream_st* /*stream*/) override {
     if (c.size > INT32_MAX) throw Error{"MPI: cannot send 2^31 elements or more at once"};
-    roll_call_.raise_failure();
+    heartbeat_.raise_failure();
     MPI_Request request = MPI_REQUEST_NULL;
     check_mpi(start(c, &request));
     await([&] {
@@ -105,7 +104,7 @@ class Mpi final : public kernels::Transport {
     std::ranges::copy(slice_, static_cast<std::byte*>(c.data) + rank_ * slice_.size());
   }
 
-  void await(const std::function<bool()>& is_done) override { roll_call_.await(is_done); }
+  void await(const std::function<bool()>& is_done) override { heartbeat_.await(is_done); }
 
  private:
   int start(const Collective& c, MPI_Request* request) {
@@ -128,7 +127,7 @@ class Mpi final : public kernels::Transport {
   }
 
   MPI_Comm world_ = own_world();
-  RollCall roll_call_{world_};
+  Heartbeat heartbeat_{world_};
   MPI_Op add_bf16_ = MPI_OP_NULL;
   int rank_ = 0;
   int count_ = 1;

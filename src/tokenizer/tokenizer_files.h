@@ -14,15 +14,15 @@ struct TokenizerRules;
 inline constexpr const char* kTokenizerJson = "tokenizer.json";
 inline constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 
-struct Companions {
+struct TokenizerFiles {
   std::filesystem::path folder;
-  std::map<std::string, std::string> files;  // their contents, by name
+  std::map<std::string, std::string> contents;  // by name
 };
 
 /// The settings of tokenizer_config.json, under those of special_tokens_map.json.
 class TokenizerConfig {
  public:
-  explicit TokenizerConfig(const Companions& companions);
+  explicit TokenizerConfig(const TokenizerFiles& files);
 
   JsonInput operator[](const std::string& key) const;
   /// The token that a key such as "eos_token" names, or null.
@@ -34,17 +34,17 @@ class TokenizerConfig {
 };
 
 /// The model's config.json, or null.
-JsonInput model_config(const Companions& companions);
+JsonInput model_config(const TokenizerFiles& files);
 
-Companions read_companions(const std::filesystem::path& folder);
+TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder);
 
-/// Fills in what `rules.companions` declare, with transformers' precedence.
-void apply_companions(TokenizerRules& rules);
+/// Fills in what `rules.files` declare, with transformers' precedence.
+void apply_tokenizer_files(TokenizerRules& rules);
 
-void write_companions(const TokenizerRules& rules, const std::filesystem::path& folder);
+void write_tokenizer_files(const TokenizerRules& rules, const std::filesystem::path& folder);
 
 /// The file that the chat template is from, for messages.
-std::filesystem::path chat_template_path(const Companions& companions);
+std::filesystem::path chat_template_path(const TokenizerFiles& files);
 
 /// Whether `Tokenizer::save_to_folder` may write a file of this name.
 bool is_tokenizer_file(const std::filesystem::path& path);

@@ -1,4 +1,4 @@
-#include "src/distributed/mpi/roll_call.h"
+#include "src/distributed/mpi/heartbeat.h"
 
 #include <algorithm>
 #include <array>
@@ -15,7 +15,7 @@ namespace hs {
 namespace {
 
 using namespace std::chrono_literals;
-using Seconds = RollCall::Seconds;
+using Seconds = Heartbeat::Seconds;
 
 constexpr const char* kVariable = "HALFSTEP_RANK_TIMEOUT";
 constexpr Seconds kDefaultTimeout = 600s;
@@ -40,7 +40,7 @@ std::string subject_for(const std::vector<int>& ranks) {
 }
 
 /// Whether one had come from `rank`.
-bool receive_call(MPI_Comm world, int rank) {
+bool receive_beat(MPI_Comm world, int rank) {
   int has_come = 0;
   check_mpi(MPI_Iprobe(rank, kTag, world, &has_come, MPI_STATUS_IGNORE));
   if (has_come != 0)
@@ -71,16 +71,16 @@ void check_mpi(int status) {
   throw Error{"MPI: " + std::string{text.data()}};
 }
 
-RollCall::RollCall(MPI_Comm world) : world_(world), timeout_(chosen_timeout()) {
+Heartbeat::Heartbeat(MPI_Comm world) : world_(world), timeout_(chosen_timeout()) {
   check_mpi(MPI_Comm_rank(world, &rank_));
   check_mpi(MPI_Comm_size(world, &count_));
 }
 
-void RollCall::raise_failure() const {
+void Heartbeat::raise_failure() const {
   if (has_given_up()) throw Error{failure_};
 }
 
-void RollCall::await(const std::function<bool()>& is_done) {
+void Heartbeat::await(const std::function<bool()>& is_done) {
   raise_failure();
   const Seconds interval = std::min(kLatestWarning, timeout_ / 2) / kRoundsBeforeWarning;
   Stopwatch stopwatch;
@@ -91,14 +91,14 @@ void RollCall::await(const std::function<bool()>& is_done) {
     if (!absent.empty()) std::this_thread::sleep_for(1ms);
     const Seconds waited = stopwatch.read();
     if (count_ == 1 || waited < std::min(round * interval, timeout_)) continue;
-    absent = call(round, heard_in_round);
+    absent = exchange_beats(round, heard_in_round);
     if (waited >= timeout_) give_up(absent);
     if (round++ < kRoundsBeforeWarning) absent.clear();
     if (!absent.empty() && !std::exchange(has_warned, true)) warn(absent, waited);
   }
 }
 
-std::vector<int> RollCall::call(int round, std::vector<int>& heard_in_round) const {
+std::vector<int> Heartbeat::exchange_beats(int round, std::vector<int>& heard_in_round) const {
   heard_in_round.resize(count_, -1);
   std::vector<int> absent;
   for (int other = 0; other < count_; ++other) {
@@ -106,21 +106,21 @@ std::vector<int> RollCall::call(int round, std::vector<int>& heard_in_round) con
     MPI_Request sending = MPI_REQUEST_NULL;
     check_mpi(MPI_Isend(nullptr, 0, MPI_BYTE, other, kTag, world_, &sending));
     check_mpi(MPI_Request_free(&sending));
-    while (receive_call(world_, other)) heard_in_round[other] = round;
+    while (receive_beat(world_, other)) heard_in_round[other] = round;
     if (heard_in_round[other] < round - 1) absent.push_back(other);
   }
   return absent;
 }
 
 // Rank 0, which has the run's log, may be among the absent. So the first that is there speaks.
-void RollCall::warn(const std::vector<int>& absent, Seconds waited) const {
+void Heartbeat::warn(const std::vector<int>& absent, Seconds waited) const {
   if (std::ranges::lower_bound(absent, rank_) - absent.begin() < rank_) return;
   hs::warn(print_warnings, subject_for(absent), " not answered for ",
            std::round(waited.count() * 10) / 10, " s; the others give up after ", timeout_.count(),
            " s, which ", kVariable, " sets");
 }
 
-void RollCall::give_up(const std::vector<int>& absent) {
+void Heartbeat::give_up(const std::vector<int>& absent) {
   failure_ = concatenate(absent.empty() ? "all ranks are there, but their exchange has been stuck"
                                         : subject_for(absent) + " not answered",
                          " for ", timeout_.count(),

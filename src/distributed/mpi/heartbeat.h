@@ -14,12 +14,12 @@ void check_mpi(int status);
 
 /// Waits for other ranks, but not for ever. In a long wait each rank tells all others from time to
 /// time that it is there. Those that are not heard from are the ones that hold up the rest.
-class RollCall {
+class Heartbeat {
  public:
   using Seconds = std::chrono::duration<double>;
 
   /// Throws InputError if HALFSTEP_RANK_TIMEOUT is no number of seconds.
-  explicit RollCall(MPI_Comm world);
+  explicit Heartbeat(MPI_Comm world);
 
   /// Polls `is_done`. It warns of ranks that do not answer, and throws Error once the time is up.
   /// So does every later call.
@@ -32,7 +32,7 @@ class RollCall {
 
  private:
   /// Returns those that were not heard from in this round or the one before.
-  std::vector<int> call(int round, std::vector<int>& heard_in_round) const;
+  std::vector<int> exchange_beats(int round, std::vector<int>& heard_in_round) const;
   void warn(const std::vector<int>& absent, Seconds waited) const;
   [[noreturn]] void give_up(const std::vector<int>& absent);
 

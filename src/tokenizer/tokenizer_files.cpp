@@ -1,4 +1,4 @@
-#include "src/tokenizer/companions.h"
+#include "src/tokenizer/tokenizer_files.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,6 @@
 #include "src/base/limits.h"
 #include "src/base/require.h"
 #include "src/formats/json.h"
-#include "src/formats/json_input.h"
 #include "src/formats/text_file.h"
 #include "src/tokenizer/rules.h"
 #include "src/tokenizer/steps.h"
@@ -50,15 +49,15 @@ std::optional<int64_t> id_spelled(const std::string& digits) {
   return id >= 0 && id < limits::kVocabulary ? std::optional{id} : std::nullopt;
 }
 
-const char* model_config_name(const Companions& companions) {
-  return companions.files.contains(kModelConfig) ? kModelConfig : kTokenIds;
+const char* model_config_name(const TokenizerFiles& files) {
+  return files.contents.contains(kModelConfig) ? kModelConfig : kTokenIds;
 }
 
 JsonInput nothing() { return JsonInput::parse("null", ""); }
 
-JsonInput document_in(const Companions& companions, const char* name) {
-  const auto& [folder, files] = companions;
-  return files.contains(name) ? JsonInput::parse(files.at(name), folder / name) : nothing();
+JsonInput document_in(const TokenizerFiles& files, const char* name) {
+  const auto& [folder, contents] = files;
+  return contents.contains(name) ? JsonInput::parse(contents.at(name), folder / name) : nothing();
 }
 
 /// Null, or a name that is not empty. Older files wrap it in an object with the token's options.
@@ -69,12 +68,12 @@ JsonInput name_in(const JsonInput& token) {
 
 class Declarations {
  public:
-  explicit Declarations(TokenizerRules& rules) : rules_(rules), config_(rules.companions) {}
+  explicit Declarations(TokenizerRules& rules) : rules_(rules), config_(rules.files) {}
 
   void apply() {
     add_listed_tokens();
     mark_special_tokens();
-    const ConfigTokenIds model = ids_in(document(model_config_name(rules_.companions)));
+    const ConfigTokenIds model = ids_in(document(model_config_name(rules_.files)));
     const ConfigTokenIds generation = ids_in(document(kGenerationConfig));
     const std::optional<int32_t> eos = named("eos_token");
     if (!eos && config_.name_at("eos_token")) {
@@ -101,7 +100,7 @@ class Declarations {
   }
 
  private:
-  JsonInput document(const char* name) const { return document_in(rules_.companions, name); }
+  JsonInput document(const char* name) const { return document_in(rules_.files, name); }
 
   std::optional<int32_t> id_of(const std::string& token) const {
     if (rules_.added.contains(token)) return rules_.added.at(token).id;
@@ -208,7 +207,7 @@ class Declarations {
   }
 
   std::optional<std::string> chat_template() const {
-    const auto& files = rules_.companions.files;
+    const auto& files = rules_.files.contents;
     if (files.contains(kChatTemplate)) return files.at(kChatTemplate);
     const JsonInput templates = config_["chat_template"];
     if (!templates) return std::nullopt;
@@ -225,11 +224,11 @@ class Declarations {
 
 }  // namespace
 
-TokenizerConfig::TokenizerConfig(const Companions& companions)
-    : config_(document_in(companions, kTokenizerConfig)),
+TokenizerConfig::TokenizerConfig(const TokenizerFiles& files)
+    : config_(document_in(files, kTokenizerConfig)),
       // transformers reads the older files only where the config does not list the added tokens.
       older_names_(config_["added_tokens_decoder"] ? nothing()
-                                                   : document_in(companions, kSpecialTokensMap)) {}
+                                                   : document_in(files, kSpecialTokensMap)) {}
 
 JsonInput TokenizerConfig::operator[](const std::string& key) const {
   return older_names_[key] ? older_names_[key] : config_[key];
@@ -237,31 +236,29 @@ JsonInput TokenizerConfig::operator[](const std::string& key) const {
 
 JsonInput TokenizerConfig::name_at(const std::string& key) const { return name_in((*this)[key]); }
 
-JsonInput model_config(const Companions& companions) {
-  return document_in(companions, kModelConfig);
-}
+JsonInput model_config(const TokenizerFiles& files) { return document_in(files, kModelConfig); }
 
-Companions read_companions(const fs::path& folder) {
-  Companions companions{folder};
+TokenizerFiles read_tokenizer_files(const fs::path& folder) {
+  TokenizerFiles files{folder};
   const auto read = [&](const std::string& name) {
     const fs::path path = folder / name;
     if (!fs::exists(fs::symlink_status(path))) return;
-    companions.files[name] = name == kSentencePieceModel ? read_file(path, limits::kTokenizerBytes)
-                                                         : read_document(path, limits::kJsonBytes);
+    files.contents[name] = name == kSentencePieceModel ? read_file(path, limits::kTokenizerBytes)
+                                                       : read_document(path, limits::kJsonBytes);
   };
   for (const char* name : kCopiedFiles) read(name);
   for (const char* name : {kModelConfig, kTokenIds}) read(name);
-  return companions;
+  return files;
 }
 
-void apply_companions(TokenizerRules& rules) { Declarations{rules}.apply(); }
+void apply_tokenizer_files(TokenizerRules& rules) { Declarations{rules}.apply(); }
 
-void write_companions(const TokenizerRules& rules, const fs::path& folder) {
-  const auto& files = rules.companions.files;
+void write_tokenizer_files(const TokenizerRules& rules, const fs::path& folder) {
+  const auto& files = rules.files.contents;
   for (const char* name : kCopiedFiles) {
     if (files.contains(name)) write_whole_file(folder / name, files.at(name));
   }
-  const char* source = model_config_name(rules.companions);
+  const char* source = model_config_name(rules.files);
   if (!files.contains(source) || fs::exists(folder / kModelConfig)) return;
   const Json config = Json::parse(files.at(source));
   Json ids = Json::object();
@@ -271,9 +268,8 @@ void write_companions(const TokenizerRules& rules, const fs::path& folder) {
   write_whole_file(folder / kTokenIds, to_document(ids));
 }
 
-fs::path chat_template_path(const Companions& companions) {
-  return companions.folder /
-         (companions.files.contains(kChatTemplate) ? kChatTemplate : kTokenizerConfig);
+fs::path chat_template_path(const TokenizerFiles& files) {
+  return files.folder / (files.contents.contains(kChatTemplate) ? kChatTemplate : kTokenizerConfig);
 }
 
 bool is_tokenizer_file(const fs::path& path) {
