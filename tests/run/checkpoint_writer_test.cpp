@@ -130,7 +130,7 @@ TEST_P(KeptCheckpoints, AFailedWriteEndsTheRunAndIsNotLoggedAsSaved) {
     EXPECT_TRUE(throws<Error>([&] { train_with(options, fail); },
                               "cannot write " + path_of("run/checkpoints").string()));
     EXPECT_THAT(saved_steps(), ElementsAre(3 * (failing - 1)));
-    EXPECT_THAT(take_log(), Not(HasSubstr(failing == 2 ? "step-6" : "step-8")));
+    EXPECT_THAT(take_log(), Not(HasSubstr(failing == 2 ? "/step-6" : "/step-8")));
   }
 }
 

@@ -12,7 +12,7 @@ namespace hs::test {
 class ScratchFolder {
  public:
   ScratchFolder() {
-    std::string name = std::filesystem::temp_directory_path() / "halfstep-XXXXXX";
+    std::string name = std::filesystem::temp_directory_path() / "halfstep_XXXXXX";
     if (!mkdtemp(name.data())) throw std::runtime_error{"cannot make " + name};
     path_ = name;
   }
