@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "halfstep/error.h"
 #include "models/shared/model_shape.h"
 #include "run/config/config_keys.h"
 #include "run/config/config_values.h"
@@ -13,6 +12,7 @@
 #include "run/config/yaml_input.h"
 #include "src/base/limits.h"
 #include "src/base/nearest.h"
+#include "src/base/require.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "src/formats/text_file.h"

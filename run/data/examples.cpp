@@ -120,7 +120,7 @@ class ExampleReader final : public ExampleEncoder {
                                      options_.seq_len_name, " is ", seq_len());
     }
     if (set_.examples.empty()) throw input_error("no record is left: ", listed(warnings, ". "));
-    for (const std::string& warning : warnings) warn(log, warning);
+    for (const std::string& warning : warnings) hs::warn(log, warning);
     return std::move(set_);
   }
 

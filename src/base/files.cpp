@@ -9,8 +9,8 @@
 #include <system_error>
 #include <utility>
 
-#include "halfstep/error.h"
 #include "src/base/folders.h"
+#include "src/base/require.h"
 
 namespace hs {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "halfstep/error.h"
+#include "src/base/require.h"
 
 namespace hs {
 namespace {

@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "halfstep/error.h"
 #include "src/base/require.h"
 #include "src/distributed/agreement.h"
 #include "src/runtime/cuda_status.h"

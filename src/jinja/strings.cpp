@@ -4,6 +4,7 @@
 #include <unicode/casemap.h>
 #include <unicode/uchar.h>
 
+#include <cstring>
 #include <utility>
 
 #include "src/base/utf8.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "src/autograd/tape.h"
 #include "src/base/require.h"
 #include "src/nn/parameter_store.h"
 #include "src/tensor/storage.h"

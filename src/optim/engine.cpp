@@ -6,6 +6,7 @@
 #include <set>
 
 #include "halfstep/autograd.h"
+#include "src/autograd/tape.h"
 #include "src/base/require.h"
 #include "src/tensor/storage.h"
 

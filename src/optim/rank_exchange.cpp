@@ -5,6 +5,7 @@
 
 #include "kernels/copy.h"
 #include "src/autograd/backward.h"
+#include "src/autograd/tape.h"
 #include "src/base/require.h"
 #include "src/base/text.h"
 #include "src/distributed/agreement.h"

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "halfstep/error.h"
+#include "src/base/require.h"
 #include "src/distributed/agreement.h"
 #include "src/tensor/context_state.h"
 

@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "halfstep/error.h"
 #include "src/base/files.h"
+#include "src/base/require.h"
 #include "src/distributed/rank_group.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"

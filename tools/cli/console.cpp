@@ -90,7 +90,7 @@ void Console::progress(const TrainProgress& progress) {
   if (terminal_ && !last) {
     draw_bar(progress, line_.text());
   } else {
-    inform(log, line_.text());
+    log(LogLevel::info, line_.text());
   }
 }
 

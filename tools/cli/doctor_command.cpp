@@ -10,6 +10,7 @@
 #include "src/base/text.h"
 #include "src/distributed/rank_group.h"
 #include "src/runtime/cuda_status.h"
+#include "src/tensor/context_state.h"
 #include "src/tensor/precision.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"

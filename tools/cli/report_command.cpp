@@ -1,6 +1,6 @@
-#include "halfstep/error.h"
 #include "run/reports/run_report.h"
 #include "src/base/files.h"
+#include "src/base/require.h"
 #include "src/data/data_files.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"

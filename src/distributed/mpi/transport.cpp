@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <cstring>
 
 #include "halfstep/error.h"
 #include "kernels/cpu/floats.h"

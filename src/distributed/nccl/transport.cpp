@@ -6,8 +6,8 @@
 #include <exception>
 #include <future>
 
-#include "halfstep/error.h"
 #include "kernels/cuda/libraries.h"
+#include "src/base/require.h"
 #include "src/distributed/agreement.h"
 #include "src/distributed/rank_group.h"
 
