@@ -1,9 +1,11 @@
 #include "models/shared/model_shape.h"
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 
 #include "halfstep/tiny_transformer.h"
+#include "models/shared/family.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
 
