@@ -42,7 +42,7 @@ Labels distinct_names(const std::map<std::string, RecordTally>& seen, const Logg
 }  // namespace
 
 std::string label_named(std::string_view cell) {
-  cell = trimmed(cell);
+  cell = trimmed(cell, " \t\r\n");
   const size_t point = std::min(cell.find('.'), cell.size());
   const std::string_view whole = cell.substr(0, point);
   const bool is_whole = cell.find_first_not_of('0', point + 1) == std::string_view::npos;

@@ -35,10 +35,11 @@ BuiltModel build_task(const Task& task, const TaskModel& model,
 }
 
 void log_mismatch(const SavedModel& saved, const Logger& log) {
+  const auto some_of = [](const auto& names) { return listed(names, ", ", 12); };
   auto [new_layers, left_out] = saved.mismatch();
   for (std::string& name : left_out) name = printable(shortened(name));
-  if (!new_layers.empty()) inform(log, "new, with random weights: ", listed(new_layers));
-  if (!left_out.empty()) inform(log, "left out of the saved weights: ", listed(left_out));
+  if (!new_layers.empty()) inform(log, "new, with random weights: ", some_of(new_layers));
+  if (!left_out.empty()) inform(log, "left out of the saved weights: ", some_of(left_out));
 }
 
 GenerateOptions likeliest_tokens(const Tokenizer& tokenizer, int64_t max_tokens) {

@@ -147,7 +147,7 @@ class Trainer {
            "), ", name_of(amp.precision()), " at ", name_of(amp.level()));
     const int64_t frozen = setup_.parameters.count() - setup_.count_trainable();
     inform(log_, "model: ", setup_.parameters.count(), " parameters",
-           frozen > 0 ? fmt::format(", {} of them frozen", frozen) : "",
+           frozen > 0 ? concatenate(", ", frozen, " of them frozen") : "",
            options_.model ? "" : concatenate(", a vocabulary of ", config_.model.vocab_size));
     inform(log_, "data: ", data_.description, "; ", data_.training_size, " ", data_.unit,
            " to train on, ", data_.validation_size, " to validate on");
@@ -243,11 +243,9 @@ class Trainer {
   void warn_of_blow_up(const RunFolder& folder) {
     if (!progress_.trend.is_in_doubt()) return;
     const std::optional<fs::path> sound = folder.sound_checkpoint(progress_.trend);
-    warn(log_, describe_blow_up(progress_.trend) +
-                   (sound ? ". " + sound->string() +
-                                " is from before that; model.init_from can start from it"
-                          : ". No checkpoint is from before that; train.checkpoint_every makes "
-                            "more of them"));
+    warn(log_, describe_blow_up(progress_.trend), ". ",
+         sound ? sound->string() + " is from before that; model.init_from can start from it"
+               : "No checkpoint is from before that; train.checkpoint_every makes more of them");
   }
 
   bool is_due(int64_t every) const {

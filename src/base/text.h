@@ -11,7 +11,7 @@ namespace hs {
 
 /// Past `most` items, it says how many more there are.
 template <class Items>
-std::string listed(const Items& items, std::string_view separator = ", ", size_t most = 20) {
+std::string listed(const Items& items, std::string_view separator = ", ", size_t most = SIZE_MAX) {
   std::string text;
   size_t shown = 0;
   for (const auto& item : items) {
@@ -45,7 +45,9 @@ inline std::string_view trimmed(std::string_view text, std::string_view padding 
 inline bool is_blank(std::string_view text) { return trimmed(text).empty(); }
 
 /// These two change only ASCII letters, whatever the locale.
-inline char ascii_lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c + 32) : c; }
+inline char ascii_lower(char c) {
+  return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+}
 
 inline std::string in_lower_case(std::string text) {
   std::ranges::transform(text, text.begin(), ascii_lower);

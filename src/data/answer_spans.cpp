@@ -18,7 +18,9 @@ constexpr size_t kNowhere = std::string::npos;
 constexpr std::string_view kMarkStart = "\uFDD0";
 constexpr std::string_view kMarkEnd = "\uFDD1";
 
-std::string mark_of(size_t number) { return concatenate(kMarkStart, number, kMarkEnd); }
+std::string mark_of(size_t number) {
+  return std::string{kMarkStart}.append(std::to_string(number)).append(kMarkEnd);
+}
 
 bool is_answer(const Message& message) { return message.role == "assistant"; }
 

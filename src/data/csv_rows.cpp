@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "src/base/limits.h"
-#include "src/base/require.h"
+#include "src/base/text.h"
 #include "src/data/rows.h"
 
 namespace hs {
@@ -20,15 +20,13 @@ constexpr char kNoDelimiter = '\xFF';
 /// Of Markdown, around a table that was copied from a chat.
 constexpr std::string_view kFence = "```";
 
-bool is_blank(const std::string& cell) {
-  return cell.find_first_not_of(" \t") == std::string::npos;
-}
+bool is_empty_cell(const std::string& cell) { return trimmed(cell, " \t").empty(); }
 
 struct Cells {
   std::vector<std::string> cells;
   int64_t line = 1;
 
-  int64_t filled() const { return std::ssize(cells) - std::ranges::count_if(cells, is_blank); }
+  int64_t filled() const { return std::ssize(cells) - std::ranges::count_if(cells, is_empty_cell); }
 };
 
 struct Dialect {
@@ -237,7 +235,7 @@ class CsvRows final : public RowParser {
     for (size_t i = 0; i < row.cells.size(); ++i) {
       if (i < names_.size()) {
         fields.items.push_back({Field::Kind::text, names_[i], std::move(row.cells[i])});
-      } else if (!is_blank(row.cells[i])) {
+      } else if (!is_empty_cell(row.cells[i])) {
         reject(row, "the row has ", row.cells.size(), " cells, but the header in line ",
                header_line_, " has ", names_.size(),
                "; put a cell that holds the delimiter in quotes");

@@ -36,7 +36,7 @@ std::string names_in(const Field& object) {
   for (const Field& field : object.items) {
     names.push_back(in_quotes(field.name) + (field.kind == Field::Kind::null ? " (null)" : ""));
   }
-  return names.empty() ? "no fields" : listed(names);
+  return names.empty() ? "no fields" : listed(names, ", ", 20);
 }
 
 }  // namespace

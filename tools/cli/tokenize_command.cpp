@@ -37,8 +37,9 @@ void read_texts_of_records(const InputFile& file, const RecordFields& fields,
       take(document.text);
     });
   } catch (const InputError& error) {
-    throw input_error(error.what(), ". For tokenize, --text-field names the field to ",
-                      "take, and --format text takes a file as it stands");
+    throw input_error(error.what(),
+                      ". For tokenize, --text-field names the field to take, and --format text "
+                      "takes a file as it stands");
   }
 }
 
