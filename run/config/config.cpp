@@ -7,6 +7,7 @@
 #include "models/shared/model_shape.h"
 #include "run/config/config_keys.h"
 #include "run/config/config_values.h"
+#include "run/config/foreign_keys.h"
 #include "run/config/shipped_configs.h"
 #include "run/config/stored_config.h"
 #include "run/config/yaml_input.h"
@@ -31,9 +32,27 @@ std::string describe(const YAML::Node& node) {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+bool holds_numbers(const YAML::Node& list) {
+  return std::all_of(list.begin(), list.end(), [](const YAML::Node& item) {
+    return item.IsScalar() && is_digit(item.Scalar()[0]);
+  });
+}
+
+/// Such as `is "x"` or, where one item of a list is at fault, `has "x" as item 2`.
+std::string fault_in(const YAML::Node& value, const config::Key& key) {
+  for (size_t i = 0; value.IsSequence() && !holds_numbers(value) && i < value.size(); ++i) {
+    YAML::Node alone;
+    alone.push_back(value[i]);
+    if (key.read(alone)) continue;
+    const std::string item = describe(value[i]);
+    return concatenate("has ", item == "empty" ? "an empty text" : item, " as item ", i + 1);
+  }
+  return "is " + describe(value);
+}
+
 /// Advice for a value that looks like 0,001 or 10.000 or [0,9, 0,999].
 std::string advice_on(const YAML::Node& value) {
-  if (value.IsSequence()) return value.size() > 2 ? kCommaAdvice : "";
+  if (value.IsSequence()) return value.size() > 2 && holds_numbers(value) ? kCommaAdvice : "";
   const std::string& text = value.Scalar();
   if (text.empty() || !is_digit(text[0])) return "";
   if (text.ends_with(".000")) return "; leave out the point, which some take to mark thousands";
@@ -89,14 +108,15 @@ class Reader {
     }
     const auto key = std::ranges::find(keys_, name, &config::Key::name);
     if (key == keys_.end()) {
-      input_.fail(mark, "unknown key ", shortened(name), "; the nearest valid one is ",
-                  nearest(shortened(name), valid_names()));
+      input_.fail(mark, "unknown key ", shortened(name), "; ",
+                  config::advice_on_foreign_key(name).value_or(
+                      "the nearest valid one is " + nearest(shortened(name), valid_names())));
     }
     if (!given_.insert(name).second) {
       input_.fail(mark, name, " is given twice, first at ", config_.origins[name]);
     }
     if (!key->read(value)) {
-      input_.fail(mark, name, " is ", describe(value), ", but must be ", key->expected,
+      input_.fail(mark, name, ' ', fault_in(value, *key), ", but must be ", key->expected,
                   advice_on(value));
     }
     config_.origins[name] = input_.place(mark);
@@ -114,8 +134,9 @@ class Reader {
   void assign_section(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
     if (value.IsNull()) return;
     if (!value.IsMap()) {
+      const std::optional<std::string> advice = config::advice_on_foreign_key(name);
       input_.fail(mark, name.empty() ? "the config" : name, " is ", describe(value),
-                  ", but must hold lines of the form key: value");
+                  ", but must hold lines of the form key: value", advice ? "; " + *advice : "");
     }
     const std::string prefix = name.empty() ? "" : name + '.';
     const std::vector<config::YamlInput::Member> members = input_.members(value, prefix);

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 
+#include <sstream>
 #include "models/shared/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/require.h"
@@ -100,19 +101,30 @@ Codec<std::string> some_text() {
 
 /// LoRA's targets, which may be named as peft names the layers of a Llama, a GPT-2, a BERT or a T5.
 YAML::Node in_our_words(const std::vector<std::string>& targets) {
-  const std::multimap<std::string, const char*> ours{
-      {"q_proj", "q"},       {"k_proj", "k"},   {"v_proj", "v"},       {"o_proj", "o"},
-      {"gate_proj", "gate"}, {"up_proj", "up"}, {"down_proj", "down"}, {"lm_head", "head"},
-      {"c_attn", "qkv"},     {"c_fc", "up"},    {"c_proj", "o"},       {"c_proj", "down"},
-      {"query", "q"},        {"key", "k"},      {"value", "v"},        {"q_lin", "q"},
-      {"k_lin", "k"},        {"v_lin", "v"},    {"out_lin", "o"},      {"lin1", "up"},
-      {"lin2", "down"},      {"wi", "up"},      {"wi_0", "gate"},      {"wi_1", "up"},
-      {"wo", "down"}};
+  // clang-format off
+  const std::map<std::string, std::vector<std::string>> ours{
+      {"q_proj", {"q"}}, {"k_proj", {"k"}}, {"v_proj", {"v"}}, {"o_proj", {"o"}},
+      {"gate_proj", {"gate"}}, {"up_proj", {"up"}}, {"down_proj", {"down"}}, {"lm_head", {"head"}},
+      {"c_attn", {"qkv"}}, {"c_fc", {"up"}}, {"c_proj", {"o", "down"}},
+      {"attn.c_proj", {"o"}}, {"mlp.c_proj", {"down"}},
+      {"query", {"q"}}, {"key", {"k"}}, {"value", {"v"}}, {"dense", {"o", "up", "down"}},
+      {"attention.output.dense", {"o"}}, {"intermediate.dense", {"up"}},
+      {"output.dense", {"o", "down"}},
+      {"q_lin", {"q"}}, {"k_lin", {"k"}}, {"v_lin", {"v"}}, {"out_lin", {"o"}},
+      {"lin1", {"up"}}, {"lin2", {"down"}},
+      {"wi", {"up"}}, {"wi_0", {"gate"}}, {"wi_1", {"up"}}, {"wo", {"down"}}};
+  // clang-format on
   YAML::Node list;
-  for (const std::string& name : targets) {
-    const auto [first, end] = ours.equal_range(word(YAML::Node{name}));
-    if (first == end) list.push_back(name);
-    for (auto match = first; match != end; ++match) list.push_back(match->second);
+  for (const std::string& target : targets) {
+    std::istringstream names{in_lower_case(target)};  // LlamaFactory parts them with commas
+    for (std::string name; std::getline(names >> std::ws, name, ',');) {
+      for (const std::string_view parent :
+           {"self_attn.", "attn.", "attention.", "self.", "mlp.", "ffn."}) {
+        if (!ours.contains(name) && name.starts_with(parent)) name.erase(0, parent.size());
+      }
+      for (const std::string& own : ours.contains(name) ? ours.at(name) : std::vector{name})
+        list.push_back(own);
+    }
   }
   return list;
 }
@@ -282,7 +294,8 @@ Codec<std::vector<LoraTarget>> lora_targets() {
   const auto list = list_of(target, "all, or a list of " + target.expected);
   return {list.expected,
           [list](const YAML::Node& node) -> std::optional<std::vector<LoraTarget>> {
-            if (word(node) == "all" || word(node) == "all-linear") return std::vector<LoraTarget>{};
+            const std::string only = word(node.IsSequence() && node.size() == 1 ? node[0] : node);
+            if (only == "all" || only == "all-linear") return std::vector<LoraTarget>{};
             const auto names = list_of(some_text(), "").read(node);
             return names && !names->empty() ? list.read(in_our_words(*names)) : std::nullopt;
           },

@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "src/base/limits.h"
+#include "src/base/text.h"
+#include "src/base/utf8.h"
 
 namespace hs::config {
 namespace {
@@ -62,6 +64,45 @@ class Outline final : public YAML::EventHandler {
   int depth_ = 0;
 };
 
+/// The name of a character that passes for a space or for nothing, but is text to YAML.
+const char* odd_space(char32_t code) {
+  if (code == U'\u00A0' || code == U'\u202F') return "no-break space";
+  if (code == U'\u200B' || code == U'\u2060') return "zero-width space";
+  return code == U'\u3000' || (code >= U'\u2000' && code <= U'\u200A') ? "Unicode space" : nullptr;
+}
+
+/// Whether a space between these two parts of a line would belong to YAML, and not to a value.
+bool is_syntax(std::string_view before, std::string_view after) {
+  before = trimmed(before);
+  const bool is_in_braces = before.find('{') != std::string_view::npos;
+  const bool ends_key =
+      before.ends_with(':') && (is_in_braces || before.find(':') + 1 == before.size());
+  const bool is_in_key = before.find(':') == std::string_view::npos && !before.starts_with("- ");
+  return ends_key || (is_in_key && trimmed(after).starts_with(':')) || before == "-" ||
+         before.ends_with(',') || before.ends_with('{') || is_blank(after) ||
+         trimmed(after).starts_with('#');
+}
+
+/// The first `odd_space` that stands for a plain one, outside quotes and comments.
+const char* misplaced_space(std::string_view line) {
+  char quote = 0;
+  for (size_t at = 0; at < line.size(); at += first_unit(line.substr(at)).size) {
+    const Utf8Unit unit = first_unit(line.substr(at));
+    const bool starts_word =
+        at == 0 || std::string_view{" [{,"}.find(line[at - 1]) != std::string_view::npos;
+    if (quote != 0) {
+      if (line[at] == quote && line[at - 1] != '\\') quote = 0;
+    } else if (starts_word && (line[at] == '"' || line[at] == '\'')) {
+      quote = line[at];
+    } else if (starts_word && line[at] == '#') {
+      break;
+    } else if (odd_space(unit.code) && is_syntax(line.substr(0, at), line.substr(at + unit.size))) {
+      return odd_space(unit.code);
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 YamlInput::YamlInput(const std::string& text, std::string source, bool is_file)
@@ -87,7 +128,7 @@ YamlInput YamlInput::of_text(const std::string& text, std::string source) {
   return input;
 }
 
-/// They look like indentation, but would put a key in another section or into its name.
+/// They look like plain spaces, but would put a key in another section or into its name.
 void YamlInput::refuse_odd_spaces(const std::string& text) const {
   std::istringstream lines{text};
   Mark mark;
@@ -97,8 +138,11 @@ void YamlInput::refuse_odd_spaces(const std::string& text) const {
     const size_t first = line.find_first_not_of(" \t\r");
     if (first == std::string::npos || line[first] == '#') continue;
     if (line.find('\t') < first) fail(mark, "this line is indented with a tab; YAML needs spaces");
-    if (line.substr(first).starts_with("\u00A0")) {
-      fail(mark, "this line is indented with a no-break space; YAML needs plain ones");
+    if (const char* space = odd_space(first_unit(std::string_view{line}.substr(first)).code)) {
+      fail(mark, "this line is indented with a ", space, "; YAML needs plain ones");
+    }
+    if (const char* space = misplaced_space(line)) {
+      fail(mark, "this line has a ", space, ", which YAML takes for text; put a plain space there");
     }
   }
 }

@@ -37,6 +37,20 @@ bool gzip_checksums_hold(const FileBytes& file) {
   return state->block_state == ISAL_BLOCK_FINISH;
 }
 
+/// Some files are whole, but were packed with options that their reader must be given too.
+const char* cause_of_failure(archive* reader) {
+  const char* error = archive_error_string(reader);
+  const std::string_view words = error ? error : "";
+  if (words.find("requires too much memory") != std::string_view::npos) {
+    return "it was compressed with zstd --long, whose window is too large here; unpack it with "
+           "zstd -d --long=31";
+  }
+  if (words.find("Dictionary mismatch") != std::string_view::npos) {
+    return "it was compressed with a dictionary; unpack it with zstd -d -D and that dictionary";
+  }
+  return "this compressed file is cut off or damaged; copy or download it again";
+}
+
 }  // namespace
 
 void unpack(const FileBytes& file, std::string_view name, const TakePiece& take) {
@@ -44,7 +58,7 @@ void unpack(const FileBytes& file, std::string_view name, const TakePiece& take)
   const std::unique_ptr<archive, int (*)(archive*)> owner{archive_read_new(), archive_read_free};
   archive* const reader = owner.get();
   const auto require_whole = [&](bool whole) {
-    require(whole, name, "this compressed file is cut off or damaged; copy or download it again");
+    if (!whole) refuse(name, cause_of_failure(reader));
   };
   for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_zstd,
                              archive_read_support_filter_bzip2, archive_read_support_filter_xz,

@@ -166,7 +166,7 @@ TEST_F(Configs, LorasTargetsMayHavePeftsNames) {
   EXPECT_EQ(targets("c_proj"), (std::vector{o, down}));
   EXPECT_TRUE(targets("all-linear").empty());
   EXPECT_TRUE(throws([&] { targets("[]"); }, "must be all, or a list of q, k, v"));
-  EXPECT_TRUE(throws([&] { targets("[dense]"); }, "must be all, or a list of q, k, v"));
+  EXPECT_TRUE(throws([&] { targets("[embed_tokens]"); }, "must be all, or a list of q, k, v"));
 }
 
 TEST_F(Configs, MalformedTextIsRefused) {
