@@ -1,20 +1,21 @@
 // Sizes at which 32-bit offsets and half-precision sums go wrong.
 #include <algorithm>
 
+#include "src/tensor/context_state.h"
 #include "tests/support/op_test.h"
 
 namespace hs::test {
 namespace {
 
-/// Uses the caching allocator, and is skipped on a device with too little memory.
 class LargeTest : public DeviceTest {
  protected:
-  static void with_room(const std::function<void(const Context&)>& body) {
-    try {
-      body(fresh_context());
-    } catch (const OutOfMemory& error) {
-      GTEST_SKIP() << error.what();
-    }
+  /// Uses the caching allocator. It skips only if the device has under `gibibytes` free, which is
+  /// more than `body` should take: running out of memory after that is a failure.
+  static void with_room(int64_t gibibytes, const std::function<void(const Context&)>& body) {
+    const Context context = fresh_context();
+    if (state_of(context).backend->free_bytes() < gibibytes << 30)
+      GTEST_SKIP() << "needs " << gibibytes << " GiB of free memory";
+    body(context);
   }
 
   static Tensor last_row(const Tensor& x) { return slice(x.detach(), x.dim(0) - 1, x.dim(0)); }
@@ -24,7 +25,7 @@ HS_SUITE(Large, LargeTest, kBackends);
 HS_SUITE(LargeOnGpu, LargeTest, kGpuOnly);
 
 TEST_P(Large, HalfLossDoesNotOverflow) {
-  with_room([](const Context& context) {
+  with_room(2, [](const Context& context) {
     const Tensor logits = Tensor::zeros(context, {20500, 14749}, DType::fp16);
     EXPECT_NEAR(cross_entropy(logits, Tensor::zeros(context, {20500}, DType::int32)).item(), 9.5989,
                 1e-4);
@@ -32,7 +33,7 @@ TEST_P(Large, HalfLossDoesNotOverflow) {
 }
 
 TEST_P(LargeOnGpu, HalfLossGradientDoesNotUnderflow) {
-  with_room([](const Context& context) {
+  with_room(6, [](const Context& context) {
     const Tensor logits = variable(Tensor::zeros(context, {8192, 50257}, DType::fp16));
     backward(GradScaler{context}.scale(
         cross_entropy(logits, Tensor::zeros(context, {8192}, DType::int32))));
@@ -41,7 +42,7 @@ TEST_P(LargeOnGpu, HalfLossGradientDoesNotUnderflow) {
 }
 
 TEST_P(LargeOnGpu, NormReachesTheLastRow) {
-  with_room([](const Context& context) {
+  with_room(40, [](const Context& context) {
     const Shape shape{4194305, 512};
     const Tensor x = variable(randn(context, shape, 1, DType::fp16));
     const Tensor dy = randn(context, shape, 1, DType::fp16);
@@ -276,7 +277,7 @@ TEST_P(LargeOnGpu, QkNormSumsItsGradientsOverMoreTokensThanOneWaveTakes) {
 }
 
 TEST_P(LargeOnGpu, AdamReachesTheLastElement) {
-  with_room([this](const Context& context) {
+  with_room(56, [this](const Context& context) {
     Parameters parameters{context, any_half()};
     const Tensor p =
         parameters.add("p", Tensor::full(context, {(int64_t{1} << 31) + 5}, 1, DType::bf16));
