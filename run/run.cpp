@@ -5,6 +5,7 @@
 #include "halfstep/error.h"
 #include "run/config/doubts.h"
 #include "run/config/stored_config.h"
+#include "run/data/run_files.h"
 #include "run/training/job.h"
 #include "run/training/new_decay.h"
 #include "run/training/stop_signals.h"
@@ -84,7 +85,7 @@ PreparedRun prepare(const RunOptions& options, Resident resident) {
   require_same(ranks, run.job.config.steps, "train.steps");
   require_same(ranks, data.training_size, "the number of " + data.unit + " to train on");
   require_same(ranks, data.validation_size, "the number of " + data.unit + " to validate on");
-  if (on_any_rank(ranks, broadcast(ranks, 0, data.fingerprint) != data.fingerprint)) {
+  if (on_any_rank(ranks, is_other_data(broadcast(ranks, 0, data.fingerprint), data.fingerprint))) {
     run_collectively(ranks, [] {
       throw InputError{"the ranks read different data; give every machine the same files"};
     });

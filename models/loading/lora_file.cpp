@@ -1,6 +1,7 @@
 #include "models/loading/lora_file.h"
 
 #include "models/loading/folder.h"
+#include "models/loading/hub.h"
 #include "models/shared/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/limits.h"
@@ -14,7 +15,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Where the run of a checkpoint has kept its base, if it has.
+std::optional<fs::path> kept_base(const fs::path& checkpoint) {
+  std::error_code absent;
+  const fs::path kept = fs::canonical(checkpoint / ".." / kKeptBase, absent);
+  const bool is_there = !absent &&
+                        kept.parent_path() == checkpoints_of(kept.parent_path().parent_path()) &&
+                        fs::exists(kept / Checkpoint::kManifest);
+  return is_there ? std::optional{kept} : std::nullopt;
+}
+
 fs::path find_base(const JsonInput& json, const fs::path& checkpoint) {
+  if (const auto kept = kept_base(checkpoint)) return *kept;
   std::error_code absent;
   const fs::path whole = json["folder"].text();
   const fs::path moved = fs::canonical(checkpoint / json["relative_folder"].text(), absent);
@@ -27,7 +39,7 @@ BaseReference BaseReference::to(const fs::path& folder) {
   require(!fs::exists(folder / kLoraFile), folder.native(),
           "it holds adapters itself, so it cannot be LoRA's base; export it, which merges them, "
           "and start from the export");
-  BaseReference base{fs::canonical(folder)};
+  BaseReference base{fs::canonical(folder), public_name(fs::canonical(folder))};
   for (const std::string& name : hugging_face::weight_files(folder)) {
     base.checksums[name] = file_checksum(folder / name);
   }
@@ -44,11 +56,33 @@ void BaseReference::check() const {
           "its weights are not those that the adapters were trained on", kCure);
 }
 
+void BaseReference::keep_in(const fs::path& checkpoints) const {
+  const fs::path kept = checkpoints / kKeptBase;
+  if (!fs::exists(folder / Checkpoint::kManifest) ||
+      (fs::exists(kept) && fs::equivalent(folder, kept)))
+    return;
+  const Checkpoint source{folder};
+  Checkpoint::write(kept, [&](const fs::path& staging) {
+    for (const fs::directory_entry& file : fs::directory_iterator{folder}) {
+      const std::string file_name = file.path().filename();
+      if (!source.has(file_name) || file_name == Checkpoint::kStepState) continue;
+      std::error_code no_link;
+      fs::create_hard_link(fs::canonical(file), staging / file_name, no_link);
+      if (!no_link) continue;
+      write_whole_file(staging / file_name, FileBytes{file}.view());
+    }
+  });
+}
+
+bool BaseReference::is_kept() const { return kept_base(folder) == folder; }
+
 LoraFile LoraFile::read(const fs::path& path) {
   const JsonInput json = JsonInput::read(path);
   LoraFile file{{.rank = json["rank"].integer(1, limits::kLoraRank),
                  .alpha = json["alpha"].positive_number()},
                 {find_base(json["base"], path.parent_path())}};
+  const JsonInput base_name = json["base"]["name"];
+  file.base.name = base_name ? base_name.text() : public_name(json["base"]["folder"].text());
   for (const JsonInput& target : json["targets"].items()) {
     file.options.targets.push_back(read_named<LoraTarget>(target));
   }
@@ -61,8 +95,10 @@ LoraFile LoraFile::read(const fs::path& path) {
 void LoraFile::write(const fs::path& path) const {
   Json targets = Json::array();
   for (const LoraTarget target : options.targets) targets.push_back(name_in_files(target));
-  const Json reference{{"folder", base.folder.string()},
-                       {"relative_folder", fs::relative(base.folder, path.parent_path()).string()},
+  const fs::path folder = kept_base(path.parent_path()).value_or(base.folder);
+  const Json reference{{"name", base.name},
+                       {"folder", folder.string()},
+                       {"relative_folder", fs::relative(folder, path.parent_path()).string()},
                        {"xxh64", base.checksums}};
   write_whole_file(path, to_document({{"rank", options.rank},
                                       {"alpha", number(options.effective_alpha())},

@@ -10,6 +10,7 @@
 namespace hs {
 
 inline constexpr const char* kLoraFile = "lora.json";
+inline constexpr const char* kKeptBase = "base";
 
 /// The model that adapters were trained on: a Hugging Face folder or a checkpoint.
 struct BaseReference {
@@ -19,12 +20,19 @@ struct BaseReference {
   /// Throws InputError unless `folder` still holds those weights.
   void check() const;
 
+  /// A run removes and replaces its checkpoints. So a base that is one goes among the LoRA run's
+  /// `checkpoints` too, as hard links where it can, and is read from there.
+  void keep_in(const std::filesystem::path& checkpoints) const;
+  bool is_kept() const;
+
   std::filesystem::path folder;
-  std::map<std::string, std::string> checksums;  // of its weights' files
+  /// The Hub id or own name of the folder that it was first read from.
+  std::string name{};
+  std::map<std::string, std::string> checksums{};  // of its weights' files
 };
 
 struct LoraFile {
-  /// The base is looked for where it was, and then where it was relative to the checkpoint.
+  /// The base is looked for in the run, where it was, and where it was relative to the checkpoint.
   static LoraFile read(const std::filesystem::path& path);
   void write(const std::filesystem::path& path) const;
 

@@ -136,8 +136,8 @@ fs::path SavedModel::base() const { return lora_ ? lora_->base.folder : fs::path
 
 void SavedModel::set_base(const fs::path& folder) {
   require(lora_ != nullptr, folder_.native(), "it holds no adapters, so it has no base");
-  lora_ = std::make_shared<LoraFile>(
-      LoraFile{lora_->options, {SavedModel{folder}.folder(), lora_->base.checksums}});
+  lora_ = std::make_shared<LoraFile>(LoraFile{
+      lora_->options, {SavedModel{folder}.folder(), lora_->base.name, lora_->base.checksums}});
 }
 
 std::shared_ptr<Backbone> SavedModel::load(const Scope& scope, const TransformerConfig& config,

@@ -18,8 +18,6 @@ namespace {
 
 using Examples = std::vector<Example>;
 
-constexpr size_t kDefaultSamples = 3;
-
 std::vector<std::string> labels_for(const Config& config, const Task& task, const RunFiles& files,
                                     const std::vector<std::string>& own, const Logger& log) {
   SeenLabels seen;
@@ -185,12 +183,6 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
   if (task.labels_of) data.notes.push_back("labels: " + describe_labels(data.labels));
   data.notes.push_back("the first record, with what counts in «»: " +
                        show_example(training.front(), options));
-  if (task.writes_text && !task.is_next_token) {
-    for (const Example& example :
-         std::span{validation}.first(std::min(validation.size(), kDefaultSamples))) {
-      data.sample_prompts.emplace_back(show_example({example.ids}, options), Example{example.ids});
-    }
-  }
 
   const auto add_training = task.is_next_token ? add_packed_training : add_padded_training;
   const double fill = add_training(data, std::move(training), config);

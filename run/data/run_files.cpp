@@ -43,8 +43,20 @@ void leave_out_validation(RunFiles& files, const Logger& log) {
 }  // namespace
 
 std::string RunFiles::fingerprint() const {
-  return fingerprint_of(training) +
-         (validation.inputs.empty() ? "" : '+' + fingerprint_of(validation));
+  if (training.inputs.empty() && validation.inputs.empty()) return "";
+  const DataHashes trained = hashes_of(training);
+  const DataHashes held_out = hashes_of(validation);
+  const char* plus = validation.inputs.empty() ? "" : "+";
+  return concatenate(trained.contents, plus, held_out.contents, '/', trained.with_names, plus,
+                     held_out.with_names);
+}
+
+bool is_other_data(std::string_view stored, std::string_view now) {
+  if (stored.empty() || now.empty()) return false;
+  const size_t slash = now.find('/');
+  const bool is_of_release_2 = stored.find('/') == std::string_view::npos;
+  return is_of_release_2 ? stored != now.substr(slash + 1)
+                         : !stored.starts_with(now.substr(0, slash + 1));
 }
 
 RunFiles find_run_files(const Config& config, const Logger& log) {

@@ -11,13 +11,15 @@ namespace hs {
 
 /// The files of `data.path` and `data.val_path`; none for a key that is null.
 struct RunFiles {
-  /// Changes when a file does, or its name, but not when the whole project moves. Empty if there
-  /// are no files.
+  /// For `is_other_data`. Empty if there are no files.
   std::string fingerprint() const;
 
   DataFiles training;
   DataFiles validation;
 };
+
+/// Whether two fingerprints are known to be of other contents. A copy is the same data.
+bool is_other_data(std::string_view stored, std::string_view now);
 
 /// The validation files are left out of the training files. It reads any pipes, so call it once.
 RunFiles find_run_files(const Config& config, const Logger& log);

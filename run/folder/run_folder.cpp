@@ -12,6 +12,7 @@
 #include <span>
 #include <utility>
 
+#include "models/loading/lora_file.h"
 #include "src/base/require.h"
 #include "src/formats/json.h"
 
@@ -81,9 +82,9 @@ std::optional<int64_t> newest_sound_step(const fs::path& run, const LossTrend& t
   return std::nullopt;
 }
 
-/// The best, and what a longer run would need: the checkpoint before the decay, with its own best.
+/// Each best, and what a longer run would need: the checkpoint before the decay, with its own best.
 std::set<int64_t> steps_to_keep(const fs::path& run, const RunProgress& saved) {
-  std::set<int64_t> steps;
+  std::set<int64_t> steps{saved.earlier_bests.begin(), saved.earlier_bests.end()};
   if (saved.best) steps.insert(saved.best->step);
   if (!saved.decay_start) return steps;
   try {
@@ -273,8 +274,10 @@ void RunFolder::write_summary(const Summary& summary) {
 
 void RunFolder::discard() const {
   std::error_code ignored;
-  for (const fs::path& file : {path() / Checkpoint::kConfig, path() / MetricsLog::kFile,
-                               path() / MetricsLog::kTimesFile, metrics_.events_path()}) {
+  fs::remove_all(checkpoints_of(path()) / kKeptBase, ignored);
+  for (const fs::path& file :
+       {path() / Checkpoint::kConfig, path() / MetricsLog::kFile, path() / MetricsLog::kTimesFile,
+        metrics_.events_path(), checkpoints_of(path())}) {
     fs::remove(file, ignored);
   }
 }

@@ -61,7 +61,7 @@ class RunFolder {
   /// `write_model` adds its files to the config and the progress.
   void save_checkpoint(const RunProgress& progress, const FolderWriter& write_model);
 
-  /// `saved` is that of the newest checkpoint. Keeps its best, what a longer run would go on from,
+  /// `saved` is that of the newest checkpoint. Keeps its bests, what a longer run would go on from,
   /// the last `train.keep_checkpoints`, and the newest that `trend` has seen to be sound. That last
   /// one goes too if the trend is not in doubt, and the run `is_ending` or the disk is full.
   void remove_old_checkpoints(const RunProgress& saved, const LossTrend& trend,

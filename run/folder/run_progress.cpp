@@ -58,6 +58,12 @@ std::optional<Validation> best_from(const JsonInput& json) {
   return json["loss"] ? validation_from(json) : std::nullopt;
 }
 
+std::vector<int64_t> steps_from(const JsonInput& json) {
+  std::vector<int64_t> steps;
+  if (json) std::ranges::transform(json.items(), std::back_inserter(steps), count_from);
+  return steps;
+}
+
 Json trend_json(const LossTrend& trend) {
   return {{"sound_step", trend.sound_step}, {"has_blown_up", trend.has_blown_up},
           {"count", trend.count},           {"first", number(trend.first)},
@@ -112,6 +118,7 @@ void write_progress(const std::filesystem::path& path, const RunProgress& progre
                                       {"loss", number(progress.loss)},
                                       {"latest_validation", validation_json(progress.latest)},
                                       {"best_validation", validation_json(progress.best)},
+                                      {"earlier_bests", progress.earlier_bests},
                                       {"data_fingerprint", progress.data_fingerprint},
                                       {"loss_trend", trend_json(progress.trend)},
                                       {"decay_start", or_null(progress.decay_start)}}));
@@ -127,6 +134,7 @@ RunProgress read_progress(const std::filesystem::path& path) {
           .loss = json["loss"] ? std::optional{json["loss"].number()} : std::nullopt,
           .latest = validation_from(json["latest_validation"]),
           .best = best_from(json["best_validation"]),
+          .earlier_bests = steps_from(json["earlier_bests"]),
           .data_fingerprint = json["data_fingerprint"] ? json["data_fingerprint"].text() : "",
           .trend = trend_from(json["loss_trend"], count_from(json["step"])),
           .decay_start =

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include <vector>
 #include "halfstep/run.h"
 #include "src/formats/checkpoint.h"
 
@@ -42,6 +43,8 @@ struct RunProgress {
   std::optional<float> loss;
   std::optional<Validation> latest;
   std::optional<Validation> best;
+  /// The steps that were the best until the data changed, the oldest first. They are kept too.
+  std::vector<int64_t> earlier_bests;
   /// `TaskData::fingerprint`. Empty if it is not known, as in the runs of release 1.
   std::string data_fingerprint;
   LossTrend trend;

@@ -72,7 +72,7 @@ class DataFinder {
     Config config = *model_.run;
     const RunFiles files = find_run_files(config, log_);
     const std::string before = stored_fingerprint(Checkpoint{model_.saved.folder()});
-    if (!before.empty() && before != files.fingerprint()) {
+    if (is_other_data(before, files.fingerprint())) {
       warn(log_,
            "the data has changed since this checkpoint, so the loss does not compare with the "
            "run's");

@@ -1,4 +1,5 @@
 #include "halfstep/inference.h"
+#include "models/loading/lora_file.h"
 #include "run/inference/loaded_model.h"
 #include "run/training/devices.h"
 #include "src/formats/checkpoint.h"
@@ -35,7 +36,8 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
   if (exists(saved.base() / Checkpoint::kManifest)) {
     warn(opened.options.log, "peft needs an export of the base, ", saved.base().string());
   }
-  export_to_peft(options.out, parameters, saved.config(), saved.base(), contents);
+  export_to_peft(options.out, parameters, saved.config(),
+                 LoraFile::read(saved.folder() / kLoraFile).base.name, contents);
 }
 
 }  // namespace hs

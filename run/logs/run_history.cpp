@@ -9,6 +9,7 @@
 #include "src/base/limits.h"
 #include "src/base/require.h"
 #include "src/base/text.h"
+#include "src/base/utf8.h"
 #include "src/data/data_files.h"
 #include "src/formats/json.h"
 
@@ -164,11 +165,13 @@ double Timeline::at(int64_t step) const {
 
 RunHistory::RunHistory(const fs::path& folder) {
   require_run(folder);
+  const fs::path settings = fs::absolute(folder / Checkpoint::kConfig);
   try {
-    config = load_config(fs::absolute(folder / Checkpoint::kConfig));
+    config = load_config(settings);
   } catch (const InputError& error) {
-    notes.push_back(fs::exists(folder / Checkpoint::kConfig)
-                        ? concatenate("its settings cannot be read: ", error.what())
+    notes.push_back(fs::exists(settings)
+                        ? "its settings cannot be read: " +
+                              replace_all(error.what(), settings.native(), Checkpoint::kConfig)
                         : concatenate("it has no ", Checkpoint::kConfig));
   }
   read_lines(folder / MetricsLog::kFile, notes,

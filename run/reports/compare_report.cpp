@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "models/loading/hub.h"
 #include "run/reports/html.h"
 #include "run/reports/svg_charts.h"
 #include "src/base/utf8.h"
@@ -10,7 +11,7 @@ namespace hs {
 namespace {
 
 std::string describe_run(const Comparison& c) {
-  return fmt::format("{} on {} ({}), batches of {} x {}, {}", printable(c.config_name),
+  return fmt::format("{} on {} ({}), batches of {} x {}, {}", printable(public_name(c.config_name)),
                      to_string(c.device), c.device_name, c.batch_size, c.seq_len,
                      c.forward_only ? "forward only" : fmt::format("{} training steps", c.steps));
 }

@@ -8,12 +8,16 @@
 #include <ranges>
 #include <set>
 
+#include <span>
+#include "models/loading/hub.h"
 #include "run/config/config_keys.h"
+#include "run/config/config_values.h"
 #include "run/logs/run_history.h"
 #include "run/reports/html.h"
 #include "run/reports/progress_line.h"
 #include "run/reports/svg_charts.h"
 #include "src/base/text.h"
+#include "src/base/utf8.h"
 
 namespace hs {
 namespace {
@@ -53,7 +57,7 @@ Runs read_runs(const std::vector<fs::path>& folders) {
       return last_parts(other.folder, parts) == last_parts(run.folder, parts);
     };
     while (std::ranges::count_if(runs, looks_alike) > 1) ++parts;
-    run.name = last_parts(run.folder, parts);
+    run.name = last_parts(run.folder, parts).relative_path();
   }
   return runs;
 }
@@ -116,10 +120,24 @@ Table overview(const Runs& runs) {
   return table;
 }
 
-/// A text is shown without YAML's quotes.
+/// A text is shown without YAML's quotes. Only a path that is not plain text has a tag.
 std::string shown(const YAML::Node& value) {
   if (value.IsNull()) return "null";
-  return value.IsScalar() && value.Tag().empty() ? value.Scalar() : YAML::Dump(value);
+  if (!value.IsScalar()) return YAML::Dump(value);
+  return value.Tag().empty() ? value.Scalar() : config::path().read(value).value_or("").string();
+}
+
+/// A page is shared, so it gives a path only its own name, and a number where two have the same.
+void hide_paths(std::span<std::string> values) {
+  std::map<std::string, std::vector<std::string>> paths_named;
+  for (std::string& value : values) {
+    if (!value.starts_with('/')) continue;
+    const std::string name = public_name(value);
+    std::vector<std::string>& paths = paths_named[name];
+    const auto index = std::ranges::find(paths, value) - paths.begin();
+    if (index == std::ssize(paths)) paths.push_back(value);
+    value = printable(index == 0 ? name : concatenate(name, " (", index + 1, ')'));
+  }
 }
 
 /// A row for each key in which the runs' configs differ.
@@ -141,6 +159,7 @@ Table differing_settings(const Runs& runs) {
     return std::ranges::count(row.begin() + 1, row.end(), row[1]) == std::ssize(row) - 1;
   };
   table.erase(std::remove_if(table.begin() + 1, table.end(), is_shared), table.end());
+  for (std::vector<std::string>& row : table) hide_paths(row);
   return table;
 }
 
@@ -220,6 +239,11 @@ std::string all_charts(const Runs& runs) {
          "value that is not finite.</p></div>\n";
 }
 
+/// Runs of release 2 also stored answers to their validation records, which are not for sharing.
+bool is_named_by_user(const Run& run, const std::string& prompt) {
+  return run.history.config && std::ranges::count(run.history.config->sample_prompts, prompt) > 0;
+}
+
 /// The latest, and folded away, some from all through the run.
 std::string samples_of(const Run& run) {
   constexpr size_t kMostEarlierSteps = 20;
@@ -232,9 +256,11 @@ std::string samples_of(const Run& run) {
   for (const auto& [step, samples] : std::views::reverse(all)) {
     Table& table = age == 0 ? latest : earlier;
     if (age++ % stride != 0) continue;
-    for (const auto& [prompt, text] : samples)
-      table.push_back({std::to_string(step), prompt, text});
+    for (const auto& [prompt, text] : samples) {
+      if (is_named_by_user(run, prompt)) table.push_back({std::to_string(step), prompt, text});
+    }
   }
+  if (latest.size() == 1 && earlier.size() == 1) return "";
   std::string html = "<h3>" + escaped(run.name) + "</h3>\n" + html_table(latest, Cells::text);
   if (earlier.size() == 1) return html;
   return html + "<details><summary>Earlier samples</summary>\n" + html_table(earlier, Cells::text) +

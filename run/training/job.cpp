@@ -112,7 +112,6 @@ void add_sample_prompts(const Config& config, const Task& task, TaskData& data, 
     config.reject(kKey, "needs a tokenizer, which this run's data does not have");
   if (task.is_next_token && !config.model.causal) config.reject(kKey, "needs a causal model");
   const ExampleOptions options = example_options(config, task, *data.tokenizer, {});
-  data.sample_prompts.clear();
   for (const std::string& text : config.sample_prompts) {
     const Document prompt =
         data.has_chats ? Document{.kind = Document::Kind::messages, .messages = {{"user", text}}}
@@ -179,6 +178,9 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
   }
   job.build_model = [model, settled = job.config, data = job.data](Parameters& parameters) {
     return model.build(parameters, settled, data);
+  };
+  job.keep_base = [model](const std::filesystem::path& checkpoints) {
+    model.keep_base(checkpoints);
   };
   job.describe_model = [model, settled = job.config,
                         data = job.data](const std::filesystem::path& folder) {

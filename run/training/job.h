@@ -22,6 +22,8 @@ struct Job {
   std::function<BuiltModel(Parameters&)> build_model;
   /// Writes what a checkpoint says of the model besides its weights. Any thread may call it.
   std::function<void(const std::filesystem::path& folder)> describe_model;
+  /// Puts among a run's checkpoints what they need of a model that another run may remove.
+  std::function<void(const std::filesystem::path& checkpoints)> keep_base;
   UpdateRule update_rule = UpdateRule::adam();
 };
 

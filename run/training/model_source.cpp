@@ -73,9 +73,10 @@ std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>
   if (!is_resumed)
     return blaming(config, "model.init_from", [&] { return BaseReference::to(start->folder()); });
 
+  BaseReference base = LoraFile::read(start->folder() / kLoraFile).base;
+  if (base.is_kept()) return base;
   if (config.init_from && is_directory(*config.init_from)) start->set_base(*config.init_from);
   config.init_from = start->base();
-  BaseReference base = LoraFile::read(start->folder() / kLoraFile).base;
   base.folder = absolute(start->base());
   return base;
 }
@@ -153,6 +154,10 @@ BuiltModel ModelSource::build(Parameters& parameters, const Config& config,
       saved_ ? saved_->load(parameters, config.model, lora) : make_model(parameters, config.model);
   return build_task(task_, {parameters, backbone, data.labels, data.tokenizer}, saved_,
                     is_resumed_);
+}
+
+void ModelSource::keep_base(const std::filesystem::path& checkpoints) const {
+  if (lora_base_) lora_base_->keep_in(checkpoints);
 }
 
 void ModelSource::describe(const std::filesystem::path& folder, const Config& config,

@@ -25,6 +25,7 @@ class ModelSource {
   // The config that these take has the model's shape settled.
 
   BuiltModel build(Parameters& parameters, const Config& config, const TaskData& data) const;
+  void keep_base(const std::filesystem::path& checkpoints) const;
   /// Writes into a checkpoint what it takes to build the model again.
   void describe(const std::filesystem::path& folder, const Config& config,
                 const TaskData& data) const;

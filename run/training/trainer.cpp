@@ -5,13 +5,17 @@
 #include <queue>
 #include <utility>
 
+#include <algorithm>
+#include <array>
 #include "halfstep/error.h"
+#include "run/data/run_files.h"
 #include "run/training/checkpoint_writer.h"
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
 #include "run/training/setup.h"
 #include "run/training/step_times.h"
 #include "run/training/stop_signals.h"
+#include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "src/distributed/agreement.h"
 #include "src/train/step_state.h"
@@ -38,6 +42,15 @@ Config resolved(Config config, const Context& context) {
 std::string describe_blow_up(const LossTrend& trend) {
   return fmt::format("the loss has blown up, from {:.4g} to {:.4g}",
                      std::min(trend.lowest, trend.first), trend.last);
+}
+
+/// Whether validation now measures something else, though the files are the same.
+bool changes_the_loss(const Difference& change) {
+  constexpr std::array kHarmless{"data.path",       "data.val_path", "data.tokenizer",
+                                 "data.batch_size", "data.shuffle",  "data.packing",
+                                 "data.format"};
+  return change.key == "train.eval_batches" ||
+         (change.key.starts_with("data.") && std::ranges::count(kHarmless, change.key) == 0);
 }
 
 class Trainer {
@@ -67,6 +80,7 @@ class Trainer {
   RunResult train() {
     introduce();
     try {
+      keep_base();
       check_disk();
       take_steps();
       if (progress_.step < config_.steps) {
@@ -105,15 +119,17 @@ class Trainer {
   }
 
   RunProgress resume(const EarlierRun& earlier) {
-    if (const auto file = earlier.config_file()) {
-      const std::string changes = describe(differences(load_config(*file), config_));
-      if (!changes.empty()) warn(log_, "resuming with other settings: ", changes);
-    }
+    const auto file = earlier.config_file();
+    const auto changes =
+        file ? differences(load_config(*file), config_) : std::vector<Difference>{};
+    if (!changes.empty()) warn(log_, "resuming with other settings: ", describe(changes));
     if (!earlier.checkpoint) {
       inform(log_, "the run has no checkpoint, so it starts again");
       return {};
     }
     RunProgress progress = earlier.progress;
+    const std::optional<std::string> new_data = change_of_data(progress);
+    run_collectively(ranks_, [&] { require_steps_left(progress.step, new_data); });
     step_.load_state(earlier.checkpoint->file(Checkpoint::kStepState));
     setup_.position = progress.data_position;
     inform(log_, "resuming from ", earlier.checkpoint->folder().string());
@@ -122,12 +138,31 @@ class Trainer {
            ", so a step takes ", config_.sequences_per_step(),
            " sequences; train.grad_accum can make up for that");
     }
-    if (const std::optional<std::string> change = change_of_data(progress)) {
-      warn(log_, *change, "; losses from before cannot be compared, so the best starts anew");
-      progress.best.reset();
-      progress.trend = {.sound_step = progress.step};
+    if (new_data) {
+      start_best_anew(progress, *new_data);
+    } else if (const auto key = std::ranges::find_if(changes, changes_the_loss);
+               key != changes.end()) {
+      start_best_anew(progress, key->key + " has changed");
     }
     return progress;
+  }
+
+  void require_steps_left(int64_t step, const std::optional<std::string>& new_data) const {
+    if (step < config_.steps || (step == config_.steps && !new_data)) return;
+    config_.reject(config_.epochs ? "train.epochs" : "train.steps", "comes to ",
+                   quantity(config_.steps, "step"), ", but the run is at step ", step,
+                   ", so nothing is left to train",
+                   new_data ? concatenate(" (", *new_data, ')') : "",
+                   "; raise it, or start a new run with model.init_from");
+  }
+
+  void start_best_anew(RunProgress& progress, const std::string& cause) const {
+    warn(log_, cause, "; losses from before cannot be compared, so the best starts anew",
+         progress.best ? concatenate(". The one so far, of step ", progress.best->step, ", is kept")
+                       : "");
+    if (progress.best) progress.earlier_bests.push_back(progress.best->step);
+    progress.best.reset();
+    progress.trend = {.sound_step = progress.step};
   }
 
   std::optional<std::string> change_of_data(const RunProgress& progress) const {
@@ -136,8 +171,7 @@ class Trainer {
           "the data has changed: it had {} {} to train on and now has {}, so its order changes",
           progress.training_tokens, data_.unit, data_.training_size);
     }
-    const bool can_tell = !progress.data_fingerprint.empty() && !data_.fingerprint.empty();
-    if (!can_tell || progress.data_fingerprint == data_.fingerprint) return std::nullopt;
+    if (!is_other_data(progress.data_fingerprint, data_.fingerprint)) return std::nullopt;
     return "the data has changed since the checkpoint was written, though not in size";
   }
 
@@ -157,6 +191,11 @@ class Trainer {
              " sequences a step");
     }
     if (folder_) inform(log_, "writing to ", folder_->path().string());
+  }
+
+  void keep_base() {
+    if (!config_.checkpoints || !setup_.job.keep_base) return;
+    write([&](RunFolder& folder) { setup_.job.keep_base(checkpoints_of(folder.path())); });
   }
 
   void check_disk() {

@@ -40,8 +40,14 @@ bool is_run_folder(const std::filesystem::path& folder);
 /// In lower case, and without a compression suffix: ".jsonl" for a.JSONL.gz.
 std::string data_extension(const std::filesystem::path& path);
 
-/// A hash of the files' names below the folder that they share, their sizes and their contents, of
-/// which large token files give only samples. Empty if there are no files.
-std::string fingerprint_of(const DataFiles& files);
+/// Hashes of the files' sizes and contents, of which large token files give only samples. They are
+/// empty if there are no files.
+struct DataHashes {
+  std::string contents;
+  /// With the files' names below the folder that they share, as the runs of release 2 stored it.
+  std::string with_names;
+};
+
+DataHashes hashes_of(const DataFiles& files);
 
 }  // namespace hs

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <array>
 #include "src/base/require.h"
 #include "src/base/text.h"
 #include "src/data/data_files.h"
@@ -22,19 +23,18 @@ uint64_t chained(uint64_t hash, std::string_view bytes) {
 }
 
 /// Takes at most `most_blocks`, evenly spread from the first to the last.
-uint64_t with_contents(uint64_t hash, const FileBytes& file, int64_t most_blocks) {
+void add_contents(std::array<uint64_t, 2>& hashes, const FileBytes& file, int64_t most_blocks) {
   const int64_t size = std::ssize(file.view());
   const int64_t blocks = kernels::ceil_div(size, kBlockBytes);
   const int64_t taken = std::min(blocks, most_blocks);
-  hash = chained(hash, std::to_string(size));
+  for (uint64_t& hash : hashes) hash = chained(hash, std::to_string(size));
   for (int64_t i = 0; i < taken; ++i) {
     const int64_t offset = kBlockBytes * (taken == blocks ? i : i * (blocks - 1) / (taken - 1));
     const std::string_view block = file.view().substr(offset, kBlockBytes);
     file.prefetch(offset, std::ssize(block));  // or the system would read far ahead of each sample
-    hash = chained(hash, block);
+    for (uint64_t& hash : hashes) hash = chained(hash, block);
     file.evict(offset, std::ssize(block));
   }
-  return hash;
 }
 
 fs::path full_path(const InputFile& file) { return fs::absolute(file.path()).lexically_normal(); }
@@ -50,19 +50,20 @@ fs::path shared_folder(const std::vector<InputFile>& files) {
 
 }  // namespace
 
-std::string fingerprint_of(const DataFiles& files) {
-  if (files.inputs.empty()) return "";
+DataHashes hashes_of(const DataFiles& files) {
+  if (files.inputs.empty()) return {};
   const fs::path root = shared_folder(files.inputs);
   const int64_t most_blocks =
       files.are_tokens ? std::max(kFewestBlocks, kMostTokenBlocks / std::ssize(files.inputs))
                        : INT64_MAX;
-  uint64_t hash = 0;
+  std::array<uint64_t, 2> hashes{};
+  auto& [contents, named] = hashes;
   for (const InputFile& file : files.inputs) {
     // A pipe's name is the shell's choice.
-    if (!file.is_pipe()) hash = chained(hash, full_path(file).lexically_relative(root).native());
-    hash = with_contents(hash, file.bytes(), most_blocks);
+    if (!file.is_pipe()) named = chained(named, full_path(file).lexically_relative(root).native());
+    add_contents(hashes, file.bytes(), most_blocks);
   }
-  return hex_digest(hash);
+  return {hex_digest(contents), hex_digest(named)};
 }
 
 }  // namespace hs

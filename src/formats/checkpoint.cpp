@@ -52,7 +52,11 @@ int64_t best_step_of(const fs::path& run, const Logger& log) {
   if (!newest) {
     refuse(run.native(), "it holds no checkpoints, and only a run's folder has a best one");
   }
-  const JsonInput best = JsonInput::read(newest->file(Checkpoint::kProgress))["best_validation"];
+  const JsonInput progress = JsonInput::read(newest->file(Checkpoint::kProgress));
+  const JsonInput best = progress["best_validation"];
+  const JsonInput earlier = progress["earlier_bests"];  // it has not validated on its new data yet
+  if (!best["loss"] && earlier && !earlier.items().empty())
+    return earlier.items().back().integer(0, INT64_MAX);
   require(static_cast<bool>(best["loss"]), run.native(),
           "the run has no best checkpoint, since it has had no validation with a finite loss; that "
           "needs data.val_fraction or data.val_path, and train.eval_every");

@@ -248,23 +248,23 @@ TEST_F(Corpora, TheFormatBytesTakesFilesAsTheyAre) {
                      "the format bytes needs the tokenizer byte"));
 }
 
-TEST_F(Corpora, TheFingerprintFollowsNamesAndContentsButNotThePlace) {
+TEST_F(Corpora, TheFingerprintFollowsContentsButNotNamesOrPlaces) {
   const auto of = [&](const std::string& path) { return corpus_at(path).fingerprint; };
-  const auto rename = [&](const char* from, const char* to) {
-    std::filesystem::rename(at(from), at(to));
-  };
   folder.write("p/a", "one");
   folder.write("p/sub/b", "two");
-  std::set<std::string> seen{of("p"), of("p/a"), corpus_of({}).fingerprint};
-  rename("p", "moved");
-  EXPECT_TRUE(seen.contains(of("moved")) && seen.contains(of("moved/*")) &&
-              seen.contains(of("moved/a")));
-  rename("moved/sub/b", "moved/sub/c");
-  EXPECT_TRUE(seen.insert(of("moved")).second);
+  const std::string whole = of("p");
+  const std::string of_release_2 = whole.substr(whole.find('/') + 1);
+  EXPECT_TRUE(is_other_data(whole, of("p/a")));
+  std::filesystem::rename(at("p"), at("moved"));
+  for (const std::string& stored : {whole, of_release_2}) {
+    EXPECT_FALSE(is_other_data(stored, of("moved")) || is_other_data(stored, of("moved/*")));
+    EXPECT_TRUE(is_other_data(
+        stored, corpus_at("moved/a", {"data.val_path=" + at("moved/sub")}).fingerprint));
+  }
+  std::filesystem::rename(at("moved/sub/b"), at("moved/sub/c"));
+  EXPECT_FALSE(is_other_data(whole, of("moved")));
   folder.write("moved/sub/c", "tWo");
-  EXPECT_TRUE(seen.insert(of("moved")).second);
-  EXPECT_TRUE(
-      seen.insert(corpus_at("moved/a", {"data.val_path=" + at("moved/sub")}).fingerprint).second);
+  EXPECT_TRUE(is_other_data(whole, of("moved")));
 }
 
 TEST_F(Corpora, TheFingerprintOnlySamplesLargeTokenFiles) {
@@ -273,10 +273,10 @@ TEST_F(Corpora, TheFingerprintOnlySamplesLargeTokenFiles) {
     files.inputs.emplace_back(folder.write(std::to_string(i) + ".bin", ""));
     std::filesystem::resize_file(files.inputs.back().path(), int64_t{1} << 40);  // a hole
   }
-  const std::string before = fingerprint_of(files);
+  const std::string before = hashes_of(files).contents;
   std::fstream{at("1.bin"), std::ios::in | std::ios::out | std::ios::ate}.seekp(-1, std::ios::end)
       << 'x';
-  EXPECT_NE(fingerprint_of(files), before);
+  EXPECT_NE(hashes_of(files).contents, before);
 }
 
 }  // namespace

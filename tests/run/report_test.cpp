@@ -173,9 +173,10 @@ TEST_P(Report, TakesLiveAndBrokenRunsOfAnyTask) {
   write_run("a/run", "train: {steps: 9}",
             "{\"step\":1,\"loss\":2}\r\n\nnot ours\n{\"step\":2,\"loss\":null,\"skipped\":true}\n"
             "{\"step\":2,\"val_loss\":null}\n{\"step\":3,\"lo");
-  write_run("b/run", "data: {path: b.txt}",
+  write_run("b/run", "data: {path: b.txt}\ntrain: {sample_prompts: [p]}",
             "{\"step\":1,\"loss\":1}\n{\"step\":1,\"val_loss\":0.5,\"val_accuracy\":0.75}\n");
-  folder().write("b/run/step_samples.jsonl", R"({"step":1,"samples":[{"text":"a\tb\u0001"}]})");
+  folder().write("b/run/step_samples.jsonl",
+                 R"({"step":1,"samples":[{"prompt":"p","text":"a\tb\u0001"}]})");
   write_run("later", "key_of_a_later_release: 1", "");
   const std::string page = page_of("a/run b/run ./a/run later");
   for (const char* part :

@@ -1,0 +1,17 @@
+// Hugging Face's cache on this machine. Nothing here uses the network.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace hs {
+
+/// How a path is named in what is shared: by its Hub id if it is a model of that cache, and else by
+/// its last part.
+std::string public_name(const std::filesystem::path& path);
+
+/// The folder that `hf download` has made for a Hub id, if any.
+std::optional<std::filesystem::path> in_hub_cache(const std::string& id);
+
+}  // namespace hs
