@@ -150,8 +150,11 @@ TEST_P(EncoderTasks, AnEmptyCellGetsItsLineOfOutputAndAnEmptyRowDoesNot) {
 }
 
 TEST_P(EncoderTasks, AT5LearnsToAnswerAndShowsSamples) {
-  ASSERT_EQ(shell(seq2seq("--set train.steps=40 --set model.dropout=0")), 0) << text("stderr");
-  EXPECT_THAT(text("stderr"), HasSubstr("d</s> «bark»"));
+  ASSERT_EQ(
+      shell(seq2seq("--set train.steps=40 --set model.dropout=0 --set train.sample_prompts=dddd")),
+      0)
+      << text("stderr");
+  EXPECT_THAT(text("stderr"), HasSubstr("dddd «bark»"));
   EXPECT_EQ(evaluate("run")["tokens"], 11);
   folder().write("asked.csv", "question\nddddddddddddddddd\nccc\n");
   ASSERT_EQ(shell("halfstep export run --out exported"), 0) << text("stderr");

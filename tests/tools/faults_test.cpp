@@ -142,12 +142,12 @@ TEST_P(Faults, AUsersTextStaysTextInLogsAndJson) {
   write_story();
   ASSERT_EQ(
       shell(
-          R"sh(mkdir "$(cat name)" && mv story.txt "$(cat name)" && touch "$(cat name)/my.yaml" && )sh"
+          R"sh(mkdir "$(cat name)" && mv story.txt "$(cat name)" && touch "$(cat name).yaml" && )sh"
           R"sh(cd "$(cat name)" && )sh" +
           train("--set train.steps=1 --set data.path=story.txt") +
           R"sh(&& cd .. && HOME=$PWD halfstep eval "~/$(cat name)/run" --precision float32 --json >json && )sh"
           R"sh(halfstep compare --seconds 0.01 --set train.steps=1 --report page.html )sh" +
-          small_model(R"sh("$(cat name)/my.yaml")sh")),
+          small_model(R"sh("$(cat name).yaml")sh")),
       0)
       << text("stderr");
   EXPECT_THAT(Json::parse(text("json"))["model"].get<std::string>(),
