@@ -1,7 +1,5 @@
 # Fine-tunes a BERT or a language model on texts with labels. Set model.init_from and data.path.
 task: classify
-model:
-  dropout: 0.1
 data:
   seq_len: 512
   batch_size: 16

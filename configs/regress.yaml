@@ -1,7 +1,5 @@
 # Fine-tunes a BERT or a language model to give texts a score. Set model.init_from and data.path.
 task: regress
-model:
-  dropout: 0.1
 data:
   seq_len: 512
   batch_size: 16

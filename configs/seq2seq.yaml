@@ -1,7 +1,5 @@
 # Fine-tunes a T5 or Flan-T5 on prompts with completions. Set model.init_from and data.path.
 task: seq2seq
-model:
-  dropout: 0.1
 data:
   seq_len: 512
   batch_size: 8

@@ -27,13 +27,15 @@ model:
   bias: true
   qkv_bias: false         # a bias on Q, K and V even without bias, as in Qwen2
   tie_embeddings: false
-  dropout: 0.0
-  init_from: null         # a checkpoint or Hugging Face folder: weights and shape
+  dropout: auto           # the rates of the model that the run starts from, or else 0
+  init_from: null         # a checkpoint, or a folder of transformers or peft: weights and shape
+  base: null              # where the model is that init_from's adapters are for
 lora:
   rank: 0                 # 0: off
   alpha: auto             # 2 * rank
   dropout: 0.0
   targets: all            # the blocks' linear layers | a list such as [q, v]
+  tokens: auto            # ids whose rows are trained too; auto: those that the model never learned
 data:
   path: null              # a file of text, records or tokens, a folder or a glob; null: synthetic
   format: auto            # records if every file is .jsonl, .json, .csv or .tsv | text | records | bytes

@@ -44,7 +44,14 @@ LAYERS = {
 }
 # Models compute with the public API, as a user's would. They may also read files, word their errors,
 # and put off drawing the weights that they are about to load.
-OPEN_TO_MODELS = ("halfstep/", "models/", "src/base/", "src/formats/", "src/nn/initialization.h")
+OPEN_TO_MODELS = (
+    "halfstep/",
+    "models/",
+    "src/base/",
+    "src/formats/",
+    "src/tokenizer/tokenizer_files.h",
+    "src/nn/initialization.h",
+)
 # Any other folder of kernels/ is for one generation of GPU, and stands on kernels/cuda.
 PORTABLE_KERNELS = ("kernels/cpu/", "kernels/cuda/")
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "halfstep/batch.h"
 #include "halfstep/lora.h"
@@ -53,6 +54,10 @@ class Backbone {
   Backbone& operator=(const Backbone&) = default;
 
   static Scope body_of(const Scope& scope) { return scope.owned_by(Owner::body); }
+  /// Throws InputError for an extra that is meant for a model but is none of `taken`, such as
+  /// "attention_mask". Those with other names are the program's own.
+  static void require_extras(const Batch& batch, const char* who,
+                             const std::vector<std::string>& taken);
   /// A head over the vocabulary, which is `tokens` if the config ties them.
   void add_token_head(const Scope& scope, const Embedding& tokens, bool bias);
   void add_classifier(const Scope& scope, bool bias);

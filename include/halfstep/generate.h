@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -23,6 +24,23 @@ struct GenerateOptions {
   std::vector<int32_t> end_tokens{};
   /// Told of each token as soon as it is drawn.
   std::function<void(int32_t)> on_token{};
+
+  // These are as in transformers, where a decoder's text includes its prompt.
+
+  /// Divides the positive logits, and multiplies the negative ones, of the text's tokens.
+  float repetition_penalty = 1;
+  /// No run of so many tokens comes twice in the text; 0 allows any.
+  int64_t no_repeat_ngram_size = 0;
+  /// No end token is drawn before so many tokens are written, or before the text has so many.
+  int64_t min_tokens = 0;
+  int64_t min_length = 0;
+  /// The text ends at so many tokens, even before `max_tokens` are written.
+  int64_t max_length = INT64_MAX;
+  /// Runs of tokens that are never completed.
+  std::vector<std::vector<int32_t>> banned{};
+
+  /// The most tokens that are written after so many. A T5's answer starts with one.
+  int64_t most_after(int64_t prompt) const { return std::min(max_tokens, max_length - prompt); }
 };
 
 /// The tokens that follow `prompt`, under the caller's Autocast. When the text outgrows the model's

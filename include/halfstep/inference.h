@@ -18,11 +18,11 @@ enum class DataFormat : uint8_t { text, records, bytes };
 
 /// A saved model, and where it runs.
 struct ModelOptions {
-  /// A checkpoint, a run's folder or a Hugging Face folder.
+  /// A checkpoint, a run's folder, a Hugging Face folder or a folder of peft's adapters.
   std::filesystem::path folder{};
   /// Takes the run's best checkpoint, and not its newest.
   bool best = false;
-  /// Where the model that a LoRA run adapts has moved to.
+  /// Where the model is that its adapters are for, if it is not found.
   std::filesystem::path base{};
   /// "byte" or a tokenizer.json, in place of the model's.
   std::string tokenizer{};
@@ -32,6 +32,8 @@ struct ModelOptions {
   /// By default that of the run, or else the model's natural one.
   std::optional<Task> task{};
   Logger log = print_warnings;
+  /// Takes only the end tokens from the model's generation_config.json.
+  bool ignore_generation_config = false;
 };
 
 /// What is absent or empty is as in the model's run.
@@ -74,10 +76,13 @@ struct PredictOptions {
   RecordFields fields{};
   std::optional<int64_t> seq_len{};
   std::optional<int64_t> batch_size{};
-  /// The longest completion; by default 200 tokens.
+  /// The longest completion; by default that of the model's generation config, or 200 tokens.
   std::optional<int64_t> max_tokens{};
-  /// Gives the mean of the last hidden states as "embedding", in place of the task's prediction.
+  /// Gives an "embedding" in place of the task's prediction: that of sentence-transformers for one
+  /// of its models, and else the mean of the last hidden states.
   bool embed = false;
+  /// Which of such a model's prompts goes before each text, if not its default one.
+  std::string prompt_name{};
   /// If present, it gets the predictions as they come, and none is returned.
   std::function<void(const Prediction&)> on_prediction{};
 };

@@ -15,6 +15,8 @@ struct LoraOptions {
   float dropout = 0;
   /// Empty for every linear layer of the blocks.
   std::vector<LoraTarget> targets{};
+  /// Ids whose rows of the token embedding and the head are trained too.
+  std::vector<int32_t> tokens{};
 
   float effective_alpha() const { return alpha != 0 ? alpha : 2 * static_cast<float>(rank); }
   float scale() const { return effective_alpha() / static_cast<float>(rank); }
@@ -37,6 +39,20 @@ std::vector<AdapterSite> adapter_sites(const Scope& scope, const std::vector<Lor
 /// named as blocks.0.attn.q.lora_a is.
 void attach_adapters(const Scope& scope, const LoraOptions& options);
 
+/// The token embedding, and the head over the vocabulary if that is not tied to it.
+inline constexpr const char* kTokenTable = "tokens.weight";
+inline constexpr const char* kHeadTable = "head.weight";
+/// How the name ends of what is added to a table's rows of `tokens`, as in tokens.lora_rows.
+inline constexpr const char* kTokenRows = ".lora_rows";
+
+/// The tables whose rows of `options.tokens` are trained. A head with an adapter needs none.
+std::vector<Member> token_tables(const Scope& scope, const LoraOptions& options);
+/// The adapter that adds the first of `rows` to those of `tokens`: its b only picks them.
+LoraAdapter token_adapter(const Tensor& rows, const std::vector<int32_t>& tokens,
+                          int64_t vocab_size, DType dtype = DType::fp32);
+
+/// What an adapter adds to its rows of a weight, in fp32.
+Tensor update_of(const LoraAdapter& adapter);
 /// Adds an adapter to its rows of `weight`, in place.
 void merge_adapter(const Tensor& weight, const LoraAdapter& adapter);
 

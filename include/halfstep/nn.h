@@ -18,11 +18,15 @@ struct LinearOptions {
   float init_deviation = 0.02F;
 };
 
+struct Embedding;
+
 struct Linear {
   Linear(const Scope& scope, const std::string& name, int64_t inputs, int64_t outputs,
          const LinearOptions& options = {});
-  /// Over another layer's weight, as a tied head is.
+  /// Over another layer's weight.
   explicit Linear(Tensor shared_weight) : weight(std::move(shared_weight)) {}
+  /// A tied head, which also shares the rows that LoRA trains.
+  explicit Linear(const Embedding& table);
 
   Tensor operator()(const Tensor& x) const;
   /// The mean cross-entropy of its outputs, as `linear_cross_entropy` computes it.
@@ -66,9 +70,14 @@ struct Embedding {
   Embedding(const Scope& scope, const std::string& name, int64_t rows, int64_t width,
             float init_deviation = 0.02F);
 
-  Tensor operator()(const Tensor& ids) const { return embedding(ids, weight); }
+  Tensor operator()(const Tensor& ids) const;
 
   Tensor weight;
+
+ private:
+  friend struct Linear;
+
+  std::shared_ptr<const std::vector<LoraAdapter>> attached_;
 };
 
 enum class NormKind : uint8_t { layernorm, rmsnorm };

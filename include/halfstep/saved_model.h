@@ -12,6 +12,7 @@
 
 namespace hs {
 class Checkpoint;
+class PeftAdapters;
 struct LoraFile;
 }  // namespace hs
 
@@ -28,17 +29,19 @@ struct WeightMismatch {
   std::vector<std::string> left_out{};
 };
 
-/// A model on disk: a checkpoint, a run's folder (one of its checkpoints), or a Hugging Face folder
-/// of a family that Halfstep has. What is damaged or not supported throws InputError, with the file
-/// and the cause.
+/// A model on disk: a checkpoint, a run's folder (one of its checkpoints), a Hugging Face folder of
+/// a family that Halfstep has, or peft's LoRA adapters for one. What is damaged or not supported
+/// throws InputError, with the file and the cause.
 class SavedModel {
  public:
+  /// `base` is as for `set_base`.
   explicit SavedModel(const std::filesystem::path& path, const Logger& log = print_warnings,
-                      RunCheckpoint which = RunCheckpoint::newest);
+                      RunCheckpoint which = RunCheckpoint::newest,
+                      const std::filesystem::path& base = {});
 
   /// For a run's folder, the checkpoint that was chosen.
   const std::filesystem::path& folder() const { return folder_; }
-  /// Its shape, with no dropout.
+  /// Its shape, with no dropout unless `own_dropout` is set in a copy.
   const TransformerConfig& config() const { return config_; }
   /// Nothing if the folder has no tokenizer.json.
   std::optional<Tokenizer> tokenizer() const;
@@ -50,20 +53,27 @@ class SavedModel {
   void set_labels(const std::vector<std::string>& labels);
   WeightMismatch mismatch() const;
 
-  /// Nothing unless it is the checkpoint of a LoRA run, which holds only the adapters.
+  /// Nothing unless it holds only adapters, as peft's folders and a LoRA run's checkpoints do.
   std::optional<LoraOptions> lora() const;
-  /// The model that such a checkpoint adapts. `set_base` finds one that has moved.
+  /// The model that they adapt. `set_base` finds one that has moved.
   std::filesystem::path base() const;
   void set_base(const std::filesystem::path& folder);
+  /// Its Hub id, or else its folder's own name.
+  std::string base_name() const;
+
+  /// kTokenTable or kHeadTable as it is stored, on the CPU and without adapters.
+  Tensor read_table(const std::string& name) const;
 
   /// Makes the model under `scope`, and loads it. `config` may differ from `config()` in what does
-  /// not change the weights, such as dropout. With `lora` the model gets adapters.
-  std::shared_ptr<Backbone> load(const Scope& scope) const { return load(scope, config_); }
+  /// not change the weights, such as dropout. With `lora` the model gets adapters. The first form
+  /// keeps its own adapters apart from its weights, which are then frozen.
+  std::shared_ptr<Backbone> load(const Scope& scope) const { return load(scope, config_, lora()); }
   std::shared_ptr<Backbone> load(const Scope& scope, const TransformerConfig& config,
                                  const std::optional<LoraOptions>& lora = {}) const;
   /// Loads a model that was made under `scope` with `config()`. Adapters are merged into its
-  /// weights, unless it has been given adapters for them with `lora()`. The tensors that the
-  /// program has added to the scope are left as they are.
+  /// weights, unless it has been given adapters for them with `lora()`. A merge that
+  /// rounds away over a tenth of their update throws InputError. The tensors that the program has
+  /// added to the scope are left as they are.
   void load_into(const Scope& scope) const;
 
   /// The stored tensors that are no part of the model, such as those of a program's own head.
@@ -72,6 +82,7 @@ class SavedModel {
   void load_extra_tensors(const Scope& scope) const;
 
  private:
+  void open_peft(const std::filesystem::path& base);
   void load_weights(const Scope& scope) const;
   void load_adapters(const Scope& scope) const;
   void read_checkpoint(const std::vector<Member>& members) const;
@@ -81,6 +92,7 @@ class SavedModel {
   TransformerConfig config_;
   int64_t stored_labels_ = 0;
   std::shared_ptr<const LoraFile> lora_;
+  std::shared_ptr<const PeftAdapters> peft_;
   std::vector<std::string> labels_;
   bool has_new_labels_ = false;
 };

@@ -121,7 +121,8 @@ class Tokenizer {
  private:
   explicit Tokenizer(TokenizerRules rules);
 
-  /// For the library's own layers.
+  /// These two are for the library's own layers.
+  friend Tokenizer tokenizer_with(TokenizerRules rules);
   friend const TokenizerRules& rules_of(const Tokenizer& tokenizer) { return *tokenizer.rules_; }
 
   std::shared_ptr<const TokenizerRules> rules_;

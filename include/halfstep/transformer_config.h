@@ -8,6 +8,7 @@
 
 namespace hs {
 class Family;
+struct FolderSettings;
 }  // namespace hs
 
 namespace [[gnu::visibility("default")]] hs {
@@ -25,6 +26,14 @@ struct ModelInputs {
   int64_t first_position = 0;
   /// The token that an encoder-decoder's decoder reads first.
   int64_t start_token = 0;
+};
+
+/// A model has those that transformers' model of its family has.
+struct DropoutRates {
+  float embedding = 0;
+  float attention = 0;  ///< on the attention weights
+  float residual = 0;   ///< on each branch
+  float classifier = 0;
 };
 
 /// The `model` keys of a config, with the same defaults.
@@ -54,7 +63,7 @@ struct TransformerConfig {
   bool qkv_bias = false;
   RopeScaling rope_scaling{};
 
-  // These two are no keys. A run takes them from the model that it starts from, and from its task.
+  // These are no keys. A run takes them from the model that it starts from, and from its task.
 
   /// The outputs of a head that judges a whole sequence: its classes, or 1 for a number. 0 for
   /// none.
@@ -62,8 +71,13 @@ struct TransformerConfig {
   /// A published family, with the settings that only it has. Null for a TinyTransformer that the
   /// keys above describe in full, as they do a GPT-2, a Llama and a Qwen.
   std::shared_ptr<const Family> family{};
+  /// What else the model's folder says, which an export keeps. Null if it came from none.
+  std::shared_ptr<const FolderSettings> settings{};
+  /// Takes the folder's rates in place of `dropout`, as `model.dropout: auto` does.
+  bool own_dropout = false;
 
   ModelInputs inputs() const;
+  DropoutRates dropout_rates() const;
 
   int64_t mlp_width() const { return mlp_dim != 0 ? mlp_dim : 4 * dim; }
   int64_t kv_head_count() const { return kv_heads != 0 ? kv_heads : heads; }

@@ -25,12 +25,14 @@ Tensor first_token(const Tensor& x) { return reshape(slice_axis(x, 1, 0, 1), {-1
 /// Its state is the residual stream, and the same in the type of the matmuls.
 struct PostNormBlock {
   PostNormBlock(const Scope& scope, const TransformerConfig& c, int64_t layer)
-      : attention(scope, "attn", c.dim, {{.heads = c.heads, .dropout = c.dropout}, c.head_width()}),
+      : attention(scope, "attn", c.dim,
+                  {{.heads = c.heads, .dropout = c.dropout_rates().attention}, c.head_width()}),
         norm1(scope, "norm1", c.dim, {.eps = c.norm_eps, .also_for_matmul = true}),
         mlp(scope, "mlp", c.dim, c.mlp_width(), {c.activation}),
         norm2(scope, "norm2", c.dim, {.eps = c.norm_eps, .also_for_matmul = true}),
-        attention_dropout(bert_config_of(c).variant == Variant::distilbert ? 0 : c.dropout),
-        mlp_dropout(c.dropout),
+        attention_dropout(
+            bert_config_of(c).variant == Variant::distilbert ? 0 : c.dropout_rates().residual),
+        mlp_dropout(c.dropout_rates().residual),
         is_last(layer == c.layers - 1) {}
 
   // Each branch meets its dropout and joins the residual stream inside the norm's kernel.
@@ -88,10 +90,11 @@ Tensor Bert::embed(const Batch& batch) const {
   };
   Tensor places = rows_of(positions_, "positions", own_.first_position, ids.dim(1));
   if (types_) places = add(places, rows_of(*types_, "token_types", 0, 1));
-  return dropout(norm_(add(tokens_(ids), places)), config().dropout);
+  return dropout(norm_(add(tokens_(ids), places)), config().dropout_rates().embedding);
 }
 
 Tensor Bert::encode(const Batch& batch, bool only_first_token) const {
+  require_extras(batch, "Bert", {"lengths", "token_types", "positions"});
   const Tensor lengths = batch.find("lengths");
   return blocks_(BlockState(2, embed(batch)),
                  {.mask = {.query_lengths = lengths, .key_lengths = lengths},
@@ -103,7 +106,7 @@ Tensor Bert::hidden_states(const Batch& batch) const { return encode(batch, fals
 Tensor Bert::head_inputs(const Batch& batch) const {
   if (!pooler_)
     refuse("Bert", "the config has no labels, so the model has no head to classify with");
-  const float rate = config().dropout;
+  const float rate = config().dropout_rates().classifier;
   Tensor x = encode(batch, true);
   if (own_.variant == Variant::roberta || own_.variant == Variant::xlm_roberta)
     x = dropout(x, rate);

@@ -75,6 +75,7 @@ class BertFamily : public Family {
   }
 
   TransformerConfig read_config(const JsonInput& json) override;
+  DropoutRates read_dropout(const JsonInput& json) const override;
   Json write_config(const TransformerConfig& c) const override;
   NameMap names(const TransformerConfig& config) const override;
   std::string whole_name(std::string name) const override;
@@ -122,6 +123,17 @@ TransformerConfig BertFamily::read_config(const JsonInput& json) {
           .max_seq_len = positions,
           .causal = false,
           .tie_embeddings = true};
+}
+
+DropoutRates BertFamily::read_dropout(const JsonInput& json) const {
+  if (own.variant == distilbert) {
+    const float hidden = rate_or(json["dropout"], 0.1F);
+    return {hidden, rate_or(json["attention_dropout"], 0.1F), hidden,
+            rate_or(json["seq_classif_dropout"], 0.2F)};
+  }
+  const float hidden = rate_or(json["hidden_dropout_prob"], 0.1F);
+  return {hidden, rate_or(json["attention_probs_dropout_prob"], 0.1F), hidden,
+          rate_or(json["classifier_dropout"], hidden)};
 }
 
 std::string BertFamily::whole_name(std::string name) const {

@@ -1,7 +1,7 @@
 #include "halfstep/ops.h"
 #include "models/shared/config_fields.h"
 #include "models/shared/decoder_family.h"
-#include "models/shared/model_shape.h"
+#include "models/shared/folder_settings.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -13,6 +13,11 @@ class Gpt2 : public DecoderFamily {
   TransformerConfig read_config(const JsonInput& json) override;
   Json write_config(const TransformerConfig& c) const override;
   TransformerConfig adapt_for_export(TransformerConfig c, Weights& weights) const override;
+
+  DropoutRates read_dropout(const JsonInput& json) const override {
+    return {rate_or(json["embd_pdrop"], 0.1F), rate_or(json["attn_pdrop"], 0.1F),
+            rate_or(json["resid_pdrop"], 0.1F)};
+  }
 
   std::string whole_name(std::string stored) const override {
     return with_prefix("transformer.", stored);
@@ -68,6 +73,7 @@ Json Gpt2::write_config(const TransformerConfig& c) const {
   need(c.query_width() == c.dim, "model.head_dim: auto");
   need(!c.qk_norm, "model.qk_norm: false");
 
+  const DropoutRates rates = c.settings ? c.settings->dropout : c.dropout_rates();
   return {{"architectures", {concatenate("GPT2", c.labels > 0 ? kClassifies : "LMHeadModel")}},
           {"n_embd", c.dim},
           {"n_layer", c.layers},
@@ -77,9 +83,9 @@ Json Gpt2::write_config(const TransformerConfig& c) const {
           {"n_ctx", c.max_seq_len},  // for llama.cpp's converter
           {"layer_norm_epsilon", number(c.norm_eps)},
           {"activation_function", their_name_of(c.activation)},
-          {"embd_pdrop", number(c.dropout)},
-          {"attn_pdrop", number(c.dropout)},
-          {"resid_pdrop", number(c.dropout)}};
+          {"embd_pdrop", number(rates.embedding)},
+          {"attn_pdrop", number(rates.attention)},
+          {"resid_pdrop", number(rates.residual)}};
 }
 
 /// GPT-2's head has no bias, but LayerNorm leaves room for one: the values that it normalizes sum
@@ -101,10 +107,7 @@ TransformerConfig Gpt2::adapt_for_export(TransformerConfig c, Weights& weights) 
   if (weights.contains("head.bias")) fold_head_bias(weights);
   c.bias = true;
   c.position = Position::learned;
-  const Context context = weights.begin()->second.context();
-  for (const Member& member : outline_of(c).members()) {
-    if (!weights.contains(member.name)) weights[member.name] = Tensor::zeros(context, member.shape);
-  }
+  add_missing_as_zeros(c, weights);
   return c;
 }
 

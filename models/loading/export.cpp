@@ -6,7 +6,9 @@
 #include "halfstep/saved_model.h"
 #include "models/loading/families.h"
 #include "models/loading/folder.h"
+#include "models/loading/kept_settings.h"
 #include "models/loading/links.h"
+#include "models/loading/merge_loss.h"
 #include "models/shared/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/folders.h"
@@ -39,37 +41,30 @@ Json config_json(const Family& family, const TransformerConfig& c, const ExportO
     if (!has_default && !json.contains(key)) json[key] = value;
   }
   if (c.labels > 0) json.update(labels_json(c, options.labels));
-  return json;
-}
-
-/// The generic class, since GPT-2's and Llama's own would add tokens and rules of theirs.
-Json tokenizer_json(const Tokenizer& tokenizer, const TransformerConfig& c) {
-  Json json{{"tokenizer_class", "PreTrainedTokenizerFast"},
-            {"model_max_length", c.max_seq_len},
-            {"model_input_names", {"input_ids", "attention_mask"}},
-            {"clean_up_tokenization_spaces", false}};
-  if (c.inputs().token_types > 0) json["model_input_names"].push_back("token_type_ids");
-  const SpecialTokens& special = tokenizer.special_tokens();
-  if (special.bos) json["bos_token"] = tokenizer.token_text(*special.bos);
-  if (special.eos) json["eos_token"] = tokenizer.token_text(*special.eos);
-  if (special.pad) json["pad_token"] = tokenizer.token_text(*special.pad);
+  if (!c.settings) return json;
+  for (const auto& [key, value] : c.settings->config.items()) {
+    if (!json.contains(key)) json[key] = value;
+  }
   return json;
 }
 
 /// In fp32, with the adapters merged in.
 Weights our_weights(const Scope& scope, const TransformerConfig& config,
-                    const std::optional<LoraOptions>& lora) {
+                    const ExportOptions& options) {
   Weights weights;
+  MergeLoss loss;
   for (const Member& own : outline_of(config).members()) {
     const Member member = scope.at(own.name);
     Tensor& values = weights[own.name] = cast(member.tensor.detach(), DType::fp32);
     if (member.adapters->empty()) continue;
-    require(lora.has_value(), "export", "the layer ", member.layer(),
+    require(options.lora.has_value(), "export", "the layer ", member.layer(),
             " has adapters; ExportOptions::lora merges them");
     values = Tensor::zeros(scope.context(), member.shape);
     values.copy_from(member.tensor.detach());
-    for (const LoraAdapter& adapter : *member.adapters) merge_adapter(values, adapter);
+    for (const LoraAdapter& adapter : *member.adapters) loss.merge(values, adapter, options.dtype);
   }
+  loss.require_small(
+      "export", "export in fp32 and run the model so, or export the adapters alone with --adapter");
   return weights;
 }
 
@@ -77,7 +72,7 @@ std::vector<NamedTensor> their_tensors(const Family& family, const Scope& scope,
                                        const TransformerConfig& config,
                                        const ExportOptions& options) {
   const Autocast off{scope.context(), Precision::fp32};
-  Weights weights = our_weights(scope, config, options.lora);
+  Weights weights = our_weights(scope, config, options);
   std::vector<NamedTensor> tensors;
   for (const Link& link : links_of(family, family.adapt_for_export(config, weights))) {
     const Tensor values =
@@ -105,22 +100,6 @@ Json hugging_face::labels_json(const TransformerConfig& config,
   return {{"id2label", by_id}, {"label2id", by_name}};
 }
 
-void hugging_face::write_tokenizer(const std::filesystem::path& folder, const Tokenizer& tokenizer,
-                                   const TransformerConfig& config) {
-  tokenizer.save_to_folder(folder);
-  const std::filesystem::path path = folder / "tokenizer_config.json";
-  const Json own = std::filesystem::exists(path) ? Json::parse(read_file(path)) : Json::object();
-  Json json = tokenizer_json(tokenizer, config);
-  if (own.contains("tokenizer_class")) {
-    // BERT's class gives token types to any model, and GPT-2 would add them to its embeddings.
-    const bool is_berts = own["tokenizer_class"].dump().starts_with("\"BertTokenizer");
-    if (!is_berts || config.inputs().token_types > 0) return;
-    json = {{"model_input_names", json["model_input_names"]}};
-  }
-  json.update(own);
-  write_whole_file(path, to_document(json));
-}
-
 void hugging_face::write_tokenizer_and_head(const std::filesystem::path& folder, const Scope& scope,
                                             const TransformerConfig& config,
                                             const ExportOptions& options) {
@@ -135,7 +114,9 @@ void hugging_face::write_tokenizer_and_head(const std::filesystem::path& folder,
 
 void export_to_hugging_face(const std::filesystem::path& folder, const Scope& scope,
                             const TransformerConfig& config, const ExportOptions& options) {
-  const std::shared_ptr<const Family> family = family_for_export(config);
+  std::shared_ptr<const Family> family = family_for_export(config);
+  if (auto other = options.tokenizer ? family->stand_in_for(*options.tokenizer) : nullptr)
+    family = std::move(other);
   const Json json = config_json(*family, config, options);
   require_outline(scope, outline_of(config), "export",
                   "the config has no place for the parameter ");
@@ -143,6 +124,7 @@ void export_to_hugging_face(const std::filesystem::path& folder, const Scope& sc
     save_safetensors(staging / kWeightsFile, their_tensors(*family, scope, config, options));
     write_whole_file(staging / kConfigFile, to_document(json));
     write_tokenizer_and_head(staging, scope, config, options);
+    if (config.settings) write_folder_settings(staging, false, *config.settings);
   });
 }
 

@@ -12,6 +12,12 @@ namespace hs::hugging_face {
 
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kPeftConfigFile = "adapter_config.json";
+inline constexpr const char* kPeftWeightsFile = "adapter_model.safetensors";
+/// How peft's names of tensors start, and how that of a table's trained rows ends.
+inline constexpr std::string_view kPeftPrefix = "base_model.model.";
+inline constexpr const char* kPeftTokenRows = ".token_adapter.trainable_tokens_delta";
+/// Ours: the names of the labels of a head that is saved with adapters.
+inline constexpr const char* kPeftLabelsFile = "labels.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 /// Ours: the tensors that a program has added beside the model.
 inline constexpr const char* kHeadFile = "head.safetensors";
@@ -25,8 +31,8 @@ TransformerConfig read_config(const std::filesystem::path& folder);
 /// What transformers calls a label that has no name.
 inline std::string unnamed_label(int64_t index) { return "LABEL_" + std::to_string(index); }
 
-/// The names of the `count` labels of the folder's head.
-std::vector<std::string> read_labels(const std::filesystem::path& folder, int64_t count);
+/// The names of the `count` labels of a head, from the `id2label` of a JSON file.
+std::vector<std::string> read_labels(const std::filesystem::path& file, int64_t count);
 /// The `id2label` and `label2id` of a config.json. `names` may be empty.
 Json labels_json(const TransformerConfig& config, const std::vector<std::string>& names);
 
@@ -35,6 +41,10 @@ WeightMismatch mismatch(const std::filesystem::path& folder, const TransformerCo
 
 void load_weights(const std::filesystem::path& folder, const TransformerConfig& config,
                   bool has_new_labels, const Scope& scope);
+
+/// One of our tensors that is one whole tensor of theirs, on the CPU and as it is stored.
+Tensor read_tensor(const std::filesystem::path& folder, const TransformerConfig& config,
+                   bool has_new_labels, const std::string& ours);
 
 /// With the files that came with it, and a tokenizer_config.json that makes transformers use it as
 /// it is.

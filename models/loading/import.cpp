@@ -176,8 +176,8 @@ TransformerConfig read_config(const fs::path& folder) {
   return config;
 }
 
-std::vector<std::string> read_labels(const fs::path& folder, int64_t count) {
-  const JsonInput names = JsonInput::read(folder / kConfigFile)["id2label"];
+std::vector<std::string> read_labels(const fs::path& file, int64_t count) {
+  const JsonInput names = JsonInput::read(file)["id2label"];
   if (names && std::ssize(names.members()) != count) {
     names.reject("but the classifier has ", count, " labels");
   }
@@ -196,6 +196,16 @@ std::vector<std::string> read_labels(const fs::path& folder, int64_t count) {
 WeightMismatch mismatch(const fs::path& folder, const TransformerConfig& config,
                         bool has_new_labels) {
   return plan_for(folder, config, has_new_labels).mismatch;
+}
+
+Tensor read_tensor(const fs::path& folder, const TransformerConfig& config, bool has_new_labels,
+                   const std::string& ours) {
+  const Plan plan = plan_for(folder, config, has_new_labels);
+  const auto link =
+      std::ranges::find(plan.links, ours, [](const Link& one) { return one.ours.name; });
+  require(link != plan.links.end(), folder.native(), "the model has no ", ours);
+  const auto& [file, name] = plan.tensors.at(link->theirs);
+  return file.read(Context{Device::cpu(), {.log = nullptr}}, name);
 }
 
 void load_weights(const fs::path& folder, const TransformerConfig& config, bool has_new_labels,

@@ -35,10 +35,15 @@ fs::path find_base(const JsonInput& json, const fs::path& checkpoint) {
 
 }  // namespace
 
+bool holds_adapters(const fs::path& folder) {
+  std::error_code absent;
+  return fs::exists(folder / kLoraFile, absent) ||
+         fs::exists(folder / hugging_face::kPeftConfigFile, absent);
+}
+
 BaseReference BaseReference::to(const fs::path& folder) {
-  require(!fs::exists(folder / kLoraFile), folder.native(),
-          "it holds adapters itself, so it cannot be LoRA's base; export it, which merges them, "
-          "and start from the export");
+  require(!holds_adapters(folder), folder.native(),
+          "it holds adapters itself, so it cannot be the base of others");
   BaseReference base{fs::canonical(folder), public_name(fs::canonical(folder))};
   for (const std::string& name : hugging_face::weight_files(folder)) {
     base.checksums[name] = file_checksum(folder / name);
@@ -47,12 +52,11 @@ BaseReference BaseReference::to(const fs::path& folder) {
 }
 
 void BaseReference::check() const {
-  constexpr const char* kCure =
-      "; name the right one with --base, or with model.init_from to resume";
+  constexpr const char* kCure = "; name the right one with --base, or with model.base to train";
   std::error_code absent;
   require(fs::is_directory(folder, absent), folder.native(),
           "the model that the adapters were trained on is not there", kCure);
-  require(to(folder).checksums == checksums, folder.native(),
+  require(checksums.empty() || to(folder).checksums == checksums, folder.native(),
           "its weights are not those that the adapters were trained on", kCure);
 }
 
@@ -86,6 +90,9 @@ LoraFile LoraFile::read(const fs::path& path) {
   for (const JsonInput& target : json["targets"].items()) {
     file.options.targets.push_back(read_named<LoraTarget>(target));
   }
+  for (const JsonInput& id : json["tokens"] ? json["tokens"].items() : std::vector<JsonInput>{}) {
+    file.options.tokens.push_back(static_cast<int32_t>(id.integer()));
+  }
   for (const auto& [name, checksum] : json["base"]["xxh64"].members()) {
     file.base.checksums[name] = checksum.text();
   }
@@ -103,6 +110,7 @@ void LoraFile::write(const fs::path& path) const {
   write_whole_file(path, to_document({{"rank", options.rank},
                                       {"alpha", number(options.effective_alpha())},
                                       {"targets", targets},
+                                      {"tokens", options.tokens},
                                       {"base", reference}}));
 }
 

@@ -12,6 +12,9 @@ namespace hs {
 inline constexpr const char* kLoraFile = "lora.json";
 inline constexpr const char* kKeptBase = "base";
 
+/// Whether it is a LoRA run's checkpoint or a folder of peft.
+bool holds_adapters(const std::filesystem::path& folder);
+
 /// The model that adapters were trained on: a Hugging Face folder or a checkpoint.
 struct BaseReference {
   /// Reads all of the model's weights.
@@ -28,7 +31,7 @@ struct BaseReference {
   std::filesystem::path folder;
   /// The Hub id or own name of the folder that it was first read from.
   std::string name{};
-  std::map<std::string, std::string> checksums{};  // of its weights' files
+  std::map<std::string, std::string> checksums{};  // of its weights' files; peft stores none
 };
 
 struct LoraFile {

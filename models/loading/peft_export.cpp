@@ -17,7 +17,7 @@
 namespace hs {
 namespace {
 
-using hugging_face::Link;
+using namespace hugging_face;
 
 struct Factors {
   std::vector<Tensor> a;
@@ -39,6 +39,13 @@ Factors factors_for(const Link& link, const std::vector<LoraAdapter>& adapters) 
     factors.b.push_back(b);
   }
   return factors;
+}
+
+/// peft stores them whole. They stay in fp32, where no update is rounded away.
+Tensor trained_rows(const Member& table, const Tensor& added, const std::vector<int32_t>& tokens) {
+  const Tensor ids = Tensor::from_ints(added.context(), {std::ssize(tokens)}, tokens);
+  return add(cast(embedding(ids, table.tensor.detach()), DType::fp32),
+             cast(slice(added.detach(), 0, ids.size()), DType::fp32));
 }
 
 /// peft selects layers by the ends of their names. GPT-2 has a c_proj in both halves of a block,
@@ -89,17 +96,25 @@ void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
             {"lora_alpha", number(lora.effective_alpha())},
             {"lora_dropout", number(lora.dropout)},
             {"bias", "none"}};
-  for (const Link& link : hugging_face::links_of(*family, config)) {
+  const std::vector<Member> tables = token_tables(scope, lora);
+  for (const Link& link : links_of(*family, config)) {
     const Member ours = scope.at(link.ours.name);
+    const std::string layer = link.their_layer();
+    const std::string name = concatenate(kPeftPrefix, layer);
+    if (std::ranges::count(tables, ours.name, &Member::name) > 0) {
+      tensors.push_back(
+          {name + kPeftTokenRows,
+           trained_rows(ours, scope.at(ours.layer() + kTokenRows).tensor, lora.tokens)});
+      json["trainable_token_indices"][target_name(layer, config)] = lora.tokens;
+      continue;
+    }
     if (ours.owner == Owner::classifier) {
       tensors.push_back(
-          {"base_model.model." + link.theirs, cast(ours.tensor.detach(), options.dtype)});
+          {concatenate(kPeftPrefix, link.theirs), cast(ours.tensor.detach(), options.dtype)});
       whole_modules.insert(head_module(link.theirs));
     }
     const auto [a, b] = factors_for(link, *ours.adapters);
     if (a.empty()) continue;
-    const std::string layer = link.their_layer();
-    const std::string name = "base_model.model." + layer;
     tensors.push_back({name + ".lora_A.weight", cast(concat(a), options.dtype)});
     tensors.push_back({name + ".lora_B.weight", cast(concat(b, 1), options.dtype)});
     targets.insert(target_name(layer, config));
@@ -113,13 +128,12 @@ void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
   if (!whole_modules.empty()) json["modules_to_save"] = whole_modules;
 
   write_new_folder(folder, [&](const std::filesystem::path& staging) {
-    save_safetensors(staging / "adapter_model.safetensors", tensors);
-    write_whole_file(staging / hugging_face::kPeftConfigFile, to_document(json));
+    save_safetensors(staging / kPeftWeightsFile, tensors);
+    write_whole_file(staging / kPeftConfigFile, to_document(json));
     if (config.labels > 0) {
-      write_whole_file(staging / "labels.json",
-                       to_document(hugging_face::labels_json(config, options.labels)));
+      write_whole_file(staging / kPeftLabelsFile, to_document(labels_json(config, options.labels)));
     }
-    hugging_face::write_tokenizer_and_head(staging, scope, config, options);
+    write_tokenizer_and_head(staging, scope, config, options);
   });
 }
 

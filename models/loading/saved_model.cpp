@@ -8,12 +8,17 @@
 #include "halfstep/safetensors.h"
 #include "models/loading/checkpoint_files.h"
 #include "models/loading/folder.h"
+#include "models/loading/hub.h"
+#include "models/loading/kept_settings.h"
 #include "models/loading/lora_file.h"
+#include "models/loading/merge_loss.h"
+#include "models/loading/peft_import.h"
 #include "models/shared/model_shape.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
 #include "src/nn/initialization.h"
+#include "src/tokenizer/tokenizer_files.h"
 
 namespace hs {
 namespace {
@@ -47,10 +52,7 @@ std::shared_ptr<const Checkpoint> checkpoint_at(const fs::path& path, const Logg
   require_finished(path);
   if (which == RunCheckpoint::best) return std::make_shared<Checkpoint>(best_checkpoint(path, log));
   if (fs::exists(path / Checkpoint::kManifest)) return std::make_shared<Checkpoint>(path);
-  require(!fs::exists(path / hugging_face::kPeftConfigFile), path.native(),
-          "it holds adapters for peft, which are not read; name the run that trained them, or a "
-          "model that they were merged into");
-  if (fs::exists(path / hugging_face::kConfigFile)) return nullptr;
+  if (fs::exists(path / hugging_face::kConfigFile) || holds_adapters(path)) return nullptr;
   const std::optional<Checkpoint> newest = newest_whole_checkpoint(path, log);
   if (!newest) {
     refuse(path.native(), "it holds no ", Checkpoint::kManifest, ", no checkpoints and no ",
@@ -92,18 +94,36 @@ void require_finite(const Scope& scope, const fs::path& folder) {
 
 }  // namespace
 
-SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint which)
+SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint which,
+                       const fs::path& base)
     : checkpoint_(checkpoint_at(path, log, which)),
-      folder_(checkpoint_ ? checkpoint_->folder() : path),
-      config_(checkpoint_ ? shape_in(*checkpoint_) : hugging_face::read_config(folder_)),
-      stored_labels_(config_.labels) {
+      folder_(checkpoint_ ? checkpoint_->folder() : path) {
+  if (!checkpoint_ && holds_adapters(folder_)) {
+    open_peft(base);
+    return;
+  }
+  config_ = checkpoint_ ? shape_in(*checkpoint_) : hugging_face::read_config(folder_);
+  config_.settings = read_folder_settings(folder_, checkpoint_ != nullptr, config_);
+  stored_labels_ = config_.labels;
   if (checkpoint_ && checkpoint_->has(kLoraFile)) {
     lora_ = std::make_shared<LoraFile>(LoraFile::read(checkpoint_->file(kLoraFile)));
   }
   if (config_.labels > 0) {
-    labels_ = checkpoint_ ? read_model_labels(checkpoint_->file(Checkpoint::kShape))
-                          : hugging_face::read_labels(folder_, config_.labels);
+    labels_ = checkpoint_
+                  ? read_model_labels(checkpoint_->file(Checkpoint::kShape))
+                  : hugging_face::read_labels(folder_ / hugging_face::kConfigFile, config_.labels);
   }
+  if (!base.empty()) set_base(base);
+}
+
+void SavedModel::open_peft(const fs::path& base) {
+  peft_ = std::make_shared<PeftAdapters>(folder_, base);
+  const SavedModel& adapted = peft_->base();
+  const fs::path place = fs::canonical(adapted.folder());
+  lora_ = std::make_shared<LoraFile>(LoraFile{peft_->options(), {place, public_name(place)}});
+  config_ = adapted.config();
+  labels_ = adapted.labels();
+  stored_labels_ = config_.labels;
 }
 
 void SavedModel::set_labels(const std::vector<std::string>& labels) {
@@ -118,14 +138,15 @@ void SavedModel::set_labels(const std::vector<std::string>& labels) {
 }
 
 WeightMismatch SavedModel::mismatch() const {
-  if (!checkpoint_) return hugging_face::mismatch(folder_, config_, has_new_labels_);
+  if (!checkpoint_ && !peft_) return hugging_face::mismatch(folder_, config_, has_new_labels_);
   return has_new_labels_ ? change_of_head(config_, stored_labels_) : WeightMismatch{};
 }
 
 std::optional<Tokenizer> SavedModel::tokenizer() const {
   if (checkpoint_) return tokenizer_in(*checkpoint_);
+  if (peft_ && !fs::exists(folder_ / Checkpoint::kTokenizer)) return peft_->base().tokenizer();
   if (!Tokenizer::is_in_folder(folder_)) return std::nullopt;
-  return Tokenizer::from_folder(folder_);
+  return peft_ ? tokenizer_over(folder_, base()) : Tokenizer::from_folder(folder_);
 }
 
 std::optional<LoraOptions> SavedModel::lora() const {
@@ -136,8 +157,21 @@ fs::path SavedModel::base() const { return lora_ ? lora_->base.folder : fs::path
 
 void SavedModel::set_base(const fs::path& folder) {
   require(lora_ != nullptr, folder_.native(), "it holds no adapters, so it has no base");
+  if (peft_) {
+    open_peft(folder);
+    return;
+  }
   lora_ = std::make_shared<LoraFile>(LoraFile{
       lora_->options, {SavedModel{folder}.folder(), lora_->base.name, lora_->base.checksums}});
+}
+
+std::string SavedModel::base_name() const { return lora_ ? lora_->base.name : ""; }
+
+Tensor SavedModel::read_table(const std::string& name) const {
+  if (lora_) return SavedModel{base()}.read_table(name);
+  if (!checkpoint_) return hugging_face::read_tensor(folder_, config_, has_new_labels_, name);
+  return SafetensorsFile{checkpoint_->file(Checkpoint::kWeights)}.read(
+      Context{Device::cpu(), {.log = nullptr}}, name);
 }
 
 std::shared_ptr<Backbone> SavedModel::load(const Scope& scope, const TransformerConfig& config,
@@ -190,10 +224,22 @@ void SavedModel::load_adapters(const Scope& scope) const {
   }
   read_checkpoint(trained);
   if (keeps_them) return;
-  for (const AdapterSite& site : adapter_sites(outline, options.targets)) {
-    merge_adapter(scope.at(site.weight.name).tensor,
-                  {read[site.a()], read[site.b()], site.projection.first_row, options.scale()});
-  }
+  MergeLoss loss;
+  const auto merge = [&](const std::string& name, const LoraAdapter& adapter) {
+    const Tensor weight = scope.at(name).tensor;
+    // A frozen weight gives up its master when the first optimizer is made.
+    loss.merge(weight, adapter,
+               weight.requires_grad() ? weight.dtype() : scope.parameters().amp().dtype());
+  };
+  for (const AdapterSite& site : adapter_sites(outline, options.targets))
+    merge(site.weight.name,
+          {read[site.a()], read[site.b()], site.projection.first_row, options.scale()});
+  for (const Member& table : token_tables(outline, options))
+    merge(table.name,
+          token_adapter(read[table.layer() + kTokenRows], options.tokens, table.shape[0]));
+  loss.require_small(
+      folder_,
+      "keep them apart, as SavedModel::load and a lora.rank above 0 do, or the weights in fp32");
 }
 
 std::map<std::string, Shape> SavedModel::extra_tensors() const {
@@ -228,7 +274,8 @@ void SavedModel::read_checkpoint(const std::vector<Member>& members) const {
         member.owner == Owner::classifier && std::ranges::count(new_layers, member.layer()) > 0;
     if (!is_new) weights.push_back({member.name, member.tensor});
   }
-  SafetensorsFile{checkpoint_->file(Checkpoint::kWeights)}.read_into(weights);
+  peft_ ? peft_->read_into(weights)
+        : SafetensorsFile{checkpoint_->file(Checkpoint::kWeights)}.read_into(weights);
 }
 
 }  // namespace hs

@@ -1,6 +1,7 @@
 #include "models/shared/config_fields.h"
 #include "models/shared/llama_style.h"
 #include "src/base/require.h"
+#include "src/tokenizer/tokenizer_files.h"
 
 namespace hs {
 namespace {
@@ -35,6 +36,30 @@ class Qwen : public LlamaStyle {
   }
 };
 
+/// transformers 5 gives every Qwen2 the pattern of Qwen's tokenizer, whatever its files say. A
+/// Llama whose other biases are zeros is the same model, and keeps its tokenizer.
+class Qwen2AsLlama : public Qwen {
+  std::string model_type() const override { return "llama"; }
+  TransformerConfig read_config(const JsonInput& json) override {
+    return read_with_biases(json, {});
+  }
+
+  Json write_config(const TransformerConfig& c) const override {
+    require(c.dim % c.heads == 0, "export",
+            "with a tokenizer that is not Qwen's, a model with qkv_bias is written as a Llama, "
+            "which needs model.heads to divide model.dim");
+    Json json = write_llama_keys(c, "Llama");
+    json.update({{"attention_bias", true}, {"mlp_bias", true}});
+    return json;
+  }
+
+  TransformerConfig adapt_for_export(TransformerConfig c, Weights& weights) const override {
+    c.bias = true;
+    add_missing_as_zeros(c, weights);
+    return c;
+  }
+};
+
 class Qwen2 : public Qwen {
   std::string model_type() const override { return "qwen2"; }
   bool takes(const TransformerConfig& c) const override {
@@ -49,6 +74,10 @@ class Qwen2 : public Qwen {
 
   Json write_config(const TransformerConfig& c) const override {
     return write_llama_keys(c, "Qwen2");
+  }
+
+  std::shared_ptr<const Family> stand_in_for(const Tokenizer& tokenizer) const override {
+    return has_qwens_stages(tokenizer) ? nullptr : std::make_shared<Qwen2AsLlama>();
   }
 };
 

@@ -18,6 +18,12 @@ inline float number_or(const JsonInput& json, float absent) {
   return json ? json.positive_number() : absent;
 }
 
+inline float rate_or(const JsonInput& json, float absent) {
+  if (json && (json.number() < 0 || json.number() >= 1))
+    json.reject("but must be from 0 to under 1");
+  return json ? json.number() : absent;
+}
+
 inline void require_flag(const JsonInput& json, bool supported) {
   if (json.flag(supported) != supported) json.reject(kUnsupported);
 }

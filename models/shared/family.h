@@ -8,6 +8,7 @@
 #include <string>
 
 #include "halfstep/backbone.h"
+#include "halfstep/tokenizer.h"
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
 
@@ -42,6 +43,7 @@ class Family {
   /// Reads a config.json, and keeps the settings that are its own. An absent key has the default
   /// that transformers gives it.
   virtual TransformerConfig read_config(const JsonInput& json) = 0;
+  virtual DropoutRates read_dropout(const JsonInput& json) const = 0;
   /// Settles what only the tensors show.
   virtual void fit_to_tensors(const JsonInput& /*json*/, const StoredShapes& /*stored*/,
                               TransformerConfig& /*config*/) const {}
@@ -62,6 +64,10 @@ class Family {
   virtual std::string whole_name(std::string stored) const { return stored; }
   /// Whether a tensor that we have no place for may be left out, as a head for another task may.
   virtual bool is_spare(const std::string& /*name*/) const { return false; }
+  /// Null, or the family to export as, because transformers would give this one another tokenizer.
+  virtual std::shared_ptr<const Family> stand_in_for(const Tokenizer& /*tokenizer*/) const {
+    return nullptr;
+  }
   /// Makes up for the tensors that only one side has, and returns the config that `weights` then
   /// fit.
   virtual TransformerConfig adapt_for_export(TransformerConfig config, Weights& /*weights*/) const {

@@ -13,6 +13,10 @@ void llama_needs(bool condition, const char* what) {
 
 }  // namespace
 
+DropoutRates LlamaStyle::read_dropout(const JsonInput& json) const {
+  return {.attention = rate_or(json["attention_dropout"], 0)};
+}
+
 NameMap LlamaStyle::names(const TransformerConfig& /*config*/) const {
   return {{{"tokens", "model.embed_tokens"},
            {"blocks.#.norm1", "model.layers.#.input_layernorm"},

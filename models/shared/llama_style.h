@@ -21,6 +21,7 @@ struct LlamaDefaults {
 /// What the families that are laid out as Llama is have in common.
 class LlamaStyle : public DecoderFamily {
  public:
+  DropoutRates read_dropout(const JsonInput& json) const override;
   NameMap names(const TransformerConfig& config) const override;
   std::string whole_name(std::string stored) const override {
     return with_prefix("model.", stored);

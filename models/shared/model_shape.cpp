@@ -6,6 +6,7 @@
 
 #include "halfstep/tiny_transformer.h"
 #include "models/shared/family.h"
+#include "models/shared/folder_settings.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
 
@@ -41,11 +42,17 @@ Names<LoraTarget> names_of(LoraTarget /*any*/) {
 
 TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape) {
   shape.dropout = settings.dropout;
+  shape.own_dropout = settings.own_dropout;
   shape.recompute = settings.recompute;
   return shape;
 }
 
 ModelInputs TransformerConfig::inputs() const { return family ? family->inputs() : ModelInputs{}; }
+
+DropoutRates TransformerConfig::dropout_rates() const {
+  return own_dropout && settings ? settings->dropout
+                                 : DropoutRates{dropout, dropout, dropout, dropout};
+}
 
 std::shared_ptr<Backbone> make_model(const Scope& scope, const TransformerConfig& config,
                                      const std::optional<LoraOptions>& lora) {

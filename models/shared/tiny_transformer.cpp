@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "models/shared/decoder_family.h"
+#include "models/shared/model_shape.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -61,11 +62,12 @@ BlockOptions block_options(const TransformerConfig& c) {
   const LinearOptions inner{.bias = c.bias};
   LinearOptions residual = inner;
   residual.init_deviation /= std::sqrt(2 * static_cast<float>(c.layers));
-  AttentionLayerOptions attention{.attention = {c.heads, c.causal, c.dropout, c.kv_heads},
-                                  .head_width = c.head_width(),
-                                  .qkv = {.bias = c.bias || c.qkv_bias},
-                                  .proj = residual,
-                                  .one_qkv_adapter = c.position != Position::rope};
+  AttentionLayerOptions attention{
+      .attention = {c.heads, c.causal, c.dropout_rates().attention, c.kv_heads},
+      .head_width = c.head_width(),
+      .qkv = {.bias = c.bias || c.qkv_bias},
+      .proj = residual,
+      .one_qkv_adapter = c.position != Position::rope};
   if (c.qk_norm) attention.qk_norm_eps = c.norm_eps;
   if (c.position == Position::rope)
     attention.rope = {.base = c.rope_base, .scaling = c.rope_scaling};
@@ -75,7 +77,7 @@ BlockOptions block_options(const TransformerConfig& c) {
           .norm = {.eps = c.norm_eps, .bias = c.bias, .feeds_matmul = true},
           .attention = attention,
           .mlp = {c.activation, inner, residual},
-          .dropout = c.dropout};
+          .dropout = c.dropout_rates().residual};
 }
 
 std::shared_ptr<Backbone> DecoderFamily::build(const Scope& scope,
@@ -87,6 +89,13 @@ std::string DecoderFamily::with_prefix(const std::string& prefix, const std::str
   const bool is_whole = stored.starts_with(prefix) || stored.starts_with(kTheirHead) ||
                         stored.starts_with(kTheirClassifier);
   return is_whole ? stored : prefix + stored;
+}
+
+void DecoderFamily::add_missing_as_zeros(const TransformerConfig& config, Weights& weights) {
+  const Context context = weights.begin()->second.context();
+  for (const Member& member : outline_of(config).members()) {
+    if (!weights.contains(member.name)) weights[member.name] = Tensor::zeros(context, member.shape);
+  }
 }
 
 TinyTransformer::TinyTransformer(const Scope& scope, const TransformerConfig& config)
@@ -115,12 +124,14 @@ Tensor TinyTransformer::embed(const Tensor& ids, const AttentionInputs& inputs) 
 }
 
 Tensor TinyTransformer::run_blocks(const Tensor& ids, const AttentionInputs& inputs) const {
-  const float rate = config().dropout;
-  const BlockState state = blocks_({dropout(embed(ids, inputs), rate), Tensor{}}, inputs);
-  return norm_(state[0], state[1], rate).normalized;
+  const DropoutRates rates = config().dropout_rates();
+  const BlockState state =
+      blocks_({dropout(embed(ids, inputs), rates.embedding), Tensor{}}, inputs);
+  return norm_(state[0], state[1], rates.residual).normalized;
 }
 
 Tensor TinyTransformer::hidden_states(const Batch& batch) const {
+  require_extras(batch, kWho, {"lengths", "documents", "positions"});
   const Tensor lengths = batch.find("lengths");
   return run_blocks(batch.inputs, {.positions = batch.find("positions"),
                                    .mask = {.query_lengths = lengths,

@@ -65,19 +65,20 @@ T5::T5(const Scope& scope, const TransformerConfig& config)
 T5::Half T5::make_half(const Scope& scope, bool is_decoder) const {
   const TransformerConfig& c = config();
   const LinearOptions plain{.bias = false};
+  const float rate = c.dropout_rates().residual;  // T5 has only one
   const BlockOptions options{
       .width = c.dim,
       .mlp_width = c.mlp_width(),
       .norm_kind = NormKind::rmsnorm,
       .norm = {.eps = c.norm_eps * stream_scale_ * stream_scale_, .feeds_matmul = true},
       .attention =
-          {.attention = {.heads = c.heads, .causal = is_decoder, .dropout = c.dropout, .scale = 1},
+          {.attention = {.heads = c.heads, .causal = is_decoder, .dropout = rate, .scale = 1},
            .head_width = c.head_width(),
            .qkv = plain,
            .proj = plain,
            .output_scale = stream_scale_},
-      .mlp = {c.activation, plain, plain, c.dropout, stream_scale_},
-      .dropout = c.dropout,
+      .mlp = {c.activation, plain, plain, rate, stream_scale_},
+      .dropout = rate,
       .cross_attention = is_decoder};
   std::vector<int32_t> buckets;
   for (int64_t offset = -own_.max_distance; offset <= own_.max_distance; ++offset) {
@@ -98,13 +99,14 @@ Tensor T5::run(const Half& half, const Tensor& ids, AttentionInputs inputs) cons
   inputs.mask.bias =
       permute(half.position_bias(bucket_rows(half.buckets, query_positions(ids, inputs), keys)),
               {0, 3, 1, 2});
-  const float rate = config().dropout;
+  const float rate = config().dropout_rates().residual;
   const BlockState state =
       half.blocks({dropout(scaled(tokens_(ids), stream_scale_), rate), Tensor{}}, inputs);
   return dropout(half.norm(state[0], state[1], rate).normalized, rate);
 }
 
 Tensor T5::hidden_states(const Batch& batch) const {
+  require_extras(batch, "T5", {"lengths", "decoder_inputs"});
   const Tensor lengths = batch.find("lengths");
   return run(encoder_, batch.inputs, {.mask = {.query_lengths = lengths, .key_lengths = lengths}});
 }

@@ -65,6 +65,11 @@ class T5Family : public Family {
   TransformerConfig read_config(const JsonInput& json) override;
   Json write_config(const TransformerConfig& c) const override;
 
+  DropoutRates read_dropout(const JsonInput& json) const override {
+    const float rate = rate_or(json["dropout_rate"], 0.1F);
+    return {rate, rate, rate};
+  }
+
   void fit_to_tensors(const JsonInput& json, const StoredShapes& stored,
                       TransformerConfig& c) const override {
     if (json["tie_word_embeddings"].flag(true) && !stored.contains("lm_head.weight"))

@@ -40,7 +40,9 @@ bool holds_numbers(const YAML::Node& list) {
 
 /// Such as `is "x"` or, where one item of a list is at fault, `has "x" as item 2`.
 std::string fault_in(const YAML::Node& value, const config::Key& key) {
-  for (size_t i = 0; value.IsSequence() && !holds_numbers(value) && i < value.size(); ++i) {
+  const bool has_items = value.IsSequence() && !holds_numbers(value) &&
+                         key.expected.find("a list") != std::string::npos;
+  for (size_t i = 0; has_items && i < value.size(); ++i) {
     YAML::Node alone;
     alone.push_back(value[i]);
     if (key.read(alone)) continue;
@@ -248,6 +250,8 @@ void settle_length(Config& config) {
 /// Checks the keys that depend on each other, and works out the model's `auto` sizes.
 void settle_model(Config& config) {
   TransformerConfig& model = config.model;
+  model.dropout = config.dropout.value_or(0);
+  model.own_dropout = !config.dropout;
   model.mlp_dim = model.mlp_width();
   model.kv_heads = model.kv_head_count();
   if (model.head_dim == Config::kAuto) {

@@ -63,8 +63,11 @@ struct Config {
   std::optional<std::string> task;
   TransformerConfig model;
   std::optional<int64_t> max_seq_len;  // as given; `model` has what it comes to
+  std::optional<float> dropout;        // the same
   std::optional<std::filesystem::path> init_from;
-  LoraOptions lora{.rank = 0};  // a rank of 0 turns it off
+  std::optional<std::filesystem::path> base;        // of the adapters that the run starts from
+  LoraOptions lora{.rank = 0};                      // a rank of 0 turns it off
+  std::optional<std::vector<int64_t>> lora_tokens;  // as given; `lora` has what it comes to
   DataConfig data;
   OptimizerKind optimizer_kind = OptimizerKind::adamw;
   OptimizerOptions optimizer{.weight_decay = 0.01F};

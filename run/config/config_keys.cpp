@@ -66,13 +66,15 @@ std::vector<Key> keys_of(Config& c) {
       key("model.bias", model.bias, boolean()),
       key("model.qkv_bias", model.qkv_bias, boolean()),
       key("model.tie_embeddings", model.tie_embeddings, boolean()),
-      key("model.dropout", model.dropout, number(fraction)),
+      key("model.dropout", c.dropout, or_absent(Absent::automatic, number(fraction))),
       text_key("model.init_from", c.init_from, or_absent(Absent::null, path())),
+      text_key("model.base", c.base, or_absent(Absent::null, path())),
 
       key("lora.rank", c.lora.rank, integer(0, limits::kLoraRank)),
       key("lora.alpha", c.lora.alpha, or_auto(number(positive), 0.0F)),
       key("lora.dropout", c.lora.dropout, number(fraction)),
       key("lora.targets", c.lora.targets, lora_targets()),
+      key("lora.tokens", c.lora_tokens, or_absent(Absent::automatic, token_ids())),
 
       text_key("data.path", c.data.path, or_absent(Absent::null, path())),
       key("data.format", c.data.format,

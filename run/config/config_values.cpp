@@ -6,8 +6,8 @@
 #include <charconv>
 #include <cmath>
 #include <map>
-
 #include <sstream>
+
 #include "models/shared/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/require.h"
@@ -303,6 +303,8 @@ Codec<std::vector<LoraTarget>> lora_targets() {
             return targets.empty() ? YAML::Node{"all"} : list.write(targets);
           }};
 }
+
+Codec<std::vector<int64_t>> token_ids() { return list_of(integer(0), "a list of token ids"); }
 
 Codec<std::string> task_name() {
   return {"the name of a task, such as lm or classify",

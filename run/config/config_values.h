@@ -45,6 +45,7 @@ Codec<TokenizerChoice> tokenizer();
 Codec<std::vector<std::string>> parameter_names();
 Codec<std::vector<std::string>> prompts();
 Codec<std::vector<LoraTarget>> lora_targets();
+Codec<std::vector<int64_t>> token_ids();
 Codec<std::string> task_name();
 Codec<RecordFields> record_fields();
 Codec<std::vector<ProgramPart>> program_parts();

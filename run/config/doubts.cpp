@@ -20,7 +20,8 @@ class Doubts {
         "amp.precision is not fp8, so amp.fp8_head and amp.fp8_small_layers affect only the fp8 ",
         "row of compare");
     const LoraOptions& lora = config.lora;
-    add_if(lora.rank == 0 && (lora.alpha != 0 || lora.dropout != 0 || !lora.targets.empty()),
+    add_if(lora.rank == 0 && (lora.alpha != 0 || lora.dropout != 0 || !lora.targets.empty() ||
+                              config.lora_tokens),
            "lora.rank is 0, so the other keys of lora have no effect and every weight is trained");
   }
 

@@ -22,7 +22,8 @@ std::optional<fs::path> run_that_stored(const fs::path& file) {
 std::vector<fs::path*> input_paths(Config& config) {
   DataConfig& data = config.data;
   std::vector<fs::path*> paths;
-  for (std::optional<fs::path>* path : {&config.init_from, &data.path, &data.val_path}) {
+  for (std::optional<fs::path>* path :
+       {&config.init_from, &config.base, &data.path, &data.val_path}) {
     if (*path) paths.push_back(&**path);
   }
   if (data.tokenizer && !data.tokenizer->path.empty()) paths.push_back(&data.tokenizer->path);

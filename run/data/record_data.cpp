@@ -178,6 +178,10 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
   Examples validation = config.data.val_path
                             ? read("data.val_path", files.validation, "validation records")
                             : hold_out(training, config.data.val_fraction, log);
+  data.seen_ids.resize(config.model.vocab_size);
+  for (const Example& example : training) {
+    for (const int32_t id : example.ids) data.seen_ids[id] = true;
+  }
   data.training_size = std::ssize(training);
   data.validation_size = std::ssize(validation);
   if (task.labels_of) data.notes.push_back("labels: " + describe_labels(data.labels));

@@ -50,6 +50,8 @@ struct TaskData {
   /// 0 if that is not known.
   int64_t tokens_per_example = 0;
   std::optional<Tokenizer> tokenizer;
+  /// For each id, whether a record to train on has it. Empty if the data is not records.
+  std::vector<bool> seen_ids;
   /// Whether a sample's prompt is a user's turn, and not a text to continue.
   bool has_chats = false;
 

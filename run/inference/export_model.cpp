@@ -1,5 +1,4 @@
 #include "halfstep/inference.h"
-#include "models/loading/lora_file.h"
 #include "run/inference/loaded_model.h"
 #include "run/training/devices.h"
 #include "src/formats/checkpoint.h"
@@ -15,7 +14,7 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
   }
   const ExportOptions contents{.tokenizer = opened.tokenizer(),
                                .dtype = options.dtype,
-                               .lora = options.adapter ? saved.lora() : std::nullopt,
+                               .lora = saved.lora(),
                                .labels = saved.labels()};
   if (!contents.tokenizer)
     warn(opened.options.log, "the model has no tokenizer; --tokenizer adds one");
@@ -23,7 +22,7 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
   require_room(Device::cpu(), saved.config(), sizeof(float));
   const Context host{Device::cpu(), {.log = opened.options.log}};
   Parameters parameters{host};
-  saved.load(parameters, saved.config(), contents.lora);
+  saved.load(parameters);
   for (const auto& [name, shape] : saved.extra_tensors()) {
     parameters.add(name, Tensor::zeros(host, shape));
   }
@@ -36,8 +35,7 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
   if (exists(saved.base() / Checkpoint::kManifest)) {
     warn(opened.options.log, "peft needs an export of the base, ", saved.base().string());
   }
-  export_to_peft(options.out, parameters, saved.config(),
-                 LoraFile::read(saved.folder() / kLoraFile).base.name, contents);
+  export_to_peft(options.out, parameters, saved.config(), saved.base_name(), contents);
 }
 
 }  // namespace hs

@@ -7,6 +7,7 @@
 #include "halfstep/precision.h"
 #include "run/data/record_data.h"
 #include "run/training/devices.h"
+#include "run/training/generation_config.h"
 #include "run/training/task_choice.h"
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
@@ -34,9 +35,8 @@ Tokenizer named_tokenizer(const std::string& name) {
 
 OpenedModel::OpenedModel(ModelOptions asked)
     : options(std::move(asked)),
-      saved(options.folder, options.log,
-            options.best ? RunCheckpoint::best : RunCheckpoint::newest) {
-  if (!options.base.empty()) saved.set_base(options.base);
+      saved(options.folder, options.log, options.best ? RunCheckpoint::best : RunCheckpoint::newest,
+            options.base) {
   if (std::filesystem::exists(saved.folder() / Checkpoint::kManifest)) {
     run = load_config(Checkpoint{saved.folder()}.file(Checkpoint::kConfig));
   }
@@ -77,6 +77,27 @@ ExampleOptions OpenedModel::example_options(const RecordFields& fields,
   reading.seq_len = seq_len.value_or(run ? run->data.seq_len : saved.config().max_seq_len);
   reading.seq_len_name = "--seq-len";
   return reading;
+}
+
+GenerateOptions OpenedModel::generation(const Tokenizer& own, const SamplingChoices& chosen,
+                                        GenerateOptions defaults) const {
+  const bool follows = !options.ignore_generation_config;
+  GenerateOptions result =
+      follows ? with_generation_config(std::move(defaults), own) : std::move(defaults);
+  // Many a decoder's max_length only repeats its number of positions.
+  const bool is_whole_model = saved.config().inputs().kind == ModelKind::decoder &&
+                              result.max_length >= saved.config().max_seq_len;
+  if (chosen.max_tokens || is_whole_model) result.max_length = INT64_MAX;
+  if (result.max_length != INT64_MAX) result.max_tokens = result.max_length;
+  result.max_tokens = chosen.max_tokens.value_or(result.max_tokens);
+  result.temperature = chosen.temperature.value_or(result.temperature);
+  result.top_k = chosen.top_k.value_or(result.top_k);
+  result.top_p = chosen.top_p.value_or(result.top_p);
+  result.seed = chosen.seed;
+  result.vocab_size = own.vocab_size();
+  result.end_tokens = own.end_tokens();
+  if (follows) require_generation_config_followed(own, result.temperature > 0);
+  return result;
 }
 
 void OpenedModel::require_positions(std::optional<int64_t> seq_len) const {

@@ -11,6 +11,15 @@ namespace hs {
 /// How many tokens go through a model at once, unless a batch size is given.
 inline constexpr int64_t kDefaultBatchTokens = 4096;
 
+/// What a user has asked for, which overrules a model's generation config.
+struct SamplingChoices {
+  std::optional<int64_t> max_tokens{};
+  std::optional<float> temperature{};
+  std::optional<int64_t> top_k{};
+  std::optional<float> top_p{};
+  uint64_t seed = 0;
+};
+
 /// A saved model with its task. No weight has been read, so bad input can still be refused at once.
 struct OpenedModel {
   explicit OpenedModel(ModelOptions asked);
@@ -23,6 +32,10 @@ struct OpenedModel {
   /// is no tokenizer.
   ExampleOptions example_options(const RecordFields& fields = {},
                                  std::optional<int64_t> seq_len = {}) const;
+  /// `defaults`, under the generation config of `own`, under `chosen`. Throws InputError for a
+  /// setting of that config which cannot be followed.
+  GenerateOptions generation(const Tokenizer& own, const SamplingChoices& chosen,
+                             GenerateOptions defaults = {}) const;
   /// Throws InputError if the model has fewer positions.
   void require_positions(std::optional<int64_t> seq_len) const;
 

@@ -3,6 +3,7 @@
 
 #include "halfstep/inference.h"
 #include "run/data/padded_rows.h"
+#include "run/inference/embedding.h"
 #include "run/inference/loaded_model.h"
 #include "src/base/require.h"
 #include "src/formats/json.h"
@@ -42,24 +43,6 @@ bool has_only_finite_numbers(const Prediction& prediction) {
   });
 }
 
-Objective mean_states(const TaskModel& model) {
-  return {.predict = [model](const Questions& questions) {
-    const Tensor states = model.backbone->hidden_states(questions.batch);
-    const std::vector<float> all = states.to_floats();
-    const int64_t width = states.dim(2);
-    std::vector<Prediction> answers;
-    for (int64_t row = 0; row < states.dim(0); ++row) {
-      const int64_t tokens = std::ssize(questions.examples[row].ids);
-      std::vector<double> mean(width);
-      for (int64_t i = 0; i < tokens * width; ++i) {
-        mean[i % width] += all[(row * states.dim(1) * width) + i] / static_cast<double>(tokens);
-      }
-      answers.push_back({{{"embedding", std::vector<float>(mean.begin(), mean.end())}}});
-    }
-    return answers;
-  }};
-}
-
 /// For the examples from `first` on, in their order.
 std::vector<Prediction> predict_window(const LoadedModel& loaded, const PaddedExamples& examples,
                                        int64_t first, int64_t rows,
@@ -92,15 +75,25 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
   require(!options.data.empty() && options.batch_size.value_or(1) > 0, "PredictOptions",
           "data must name the records, and any batch_size must be positive");
   OpenedModel opened{model};
+  require(options.embed || options.prompt_name.empty(), "--prompt-name", "it needs --embed");
+  std::optional<int64_t> own_length;
   if (options.embed) {
-    opened.task.build = mean_states;
+    const Embedder embedder = embedder_for(opened.saved, opened.task, options.prompt_name);
+    opened.task = embedder.task;
+    own_length = embedder.seq_len;
   } else {
     opened.require_head();
   }
   if (options.max_tokens && (options.embed || !opened.task.writes_text)) {
     warn(opened.options.log, "--max-tokens has no effect, since no completion is written");
   }
-  ExampleOptions reading = opened.example_options(options.fields, options.seq_len);
+  ExampleOptions reading =
+      opened.example_options(options.fields, options.seq_len ? options.seq_len : own_length);
+  if (own_length && !options.seq_len) reading.seq_len_name = "the model's max_seq_length";
+  const GenerateOptions generation =
+      options.embed || !opened.task.writes_text
+          ? GenerateOptions{}
+          : opened.generation(reading.tokenizer, {options.max_tokens, 0.0F});
   reading.with_answers = false;
   const Logger& log = opened.options.log;
   const PaddedExamples examples{
@@ -109,8 +102,6 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
   const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};
   const int64_t rows = options.batch_size.value_or(
       std::max<int64_t>(1, kDefaultBatchTokens / examples.widest().inputs));
-  const GenerateOptions generation = likeliest_tokens(
-      reading.tokenizer, options.max_tokens.value_or(GenerateOptions{}.max_tokens));
 
   std::vector<Prediction> kept;
   int64_t unfinished = 0;

@@ -14,8 +14,9 @@ Objective lm_objective(const TaskModel& model) {
     for (const Example& question : questions.examples) {
       const std::vector<int32_t> ids =
           generate(*model.backbone, question.ids, questions.generation);
-      answers.push_back({{{"completion", model.tokenizer.value().decode_continuation(ids)}},
-                         std::ssize(ids) < questions.generation.max_tokens});
+      answers.push_back(
+          {{{"completion", model.tokenizer.value().decode_continuation(ids)}},
+           std::ssize(ids) < questions.generation.most_after(std::ssize(question.ids))});
     }
     return answers;
   };

@@ -24,7 +24,7 @@ Objective seq2seq_objective(const TaskModel& model) {
     std::vector<Prediction> answers;
     for (std::vector<int32_t> ids :
          generate_answers(*model.backbone, sources, questions.generation)) {
-      const bool finished = std::ssize(ids) < questions.generation.max_tokens;
+      const bool finished = std::ssize(ids) < questions.generation.most_after(1);
       std::erase_if(ids, [&](int32_t id) { return tokenizer.is_special(id); });
       answers.push_back({{{"completion", tokenizer.decode(ids)}}, finished});
     }

@@ -111,6 +111,7 @@ void add_sample_prompts(const Config& config, const Task& task, TaskData& data, 
   if (!data.tokenizer)
     config.reject(kKey, "needs a tokenizer, which this run's data does not have");
   if (task.is_next_token && !config.model.causal) config.reject(kKey, "needs a causal model");
+  likeliest_tokens(*data.tokenizer, 1);  // and so does a bad generation config
   const ExampleOptions options = example_options(config, task, *data.tokenizer, {});
   for (const std::string& text : config.sample_prompts) {
     const Document prompt =

@@ -3,10 +3,14 @@
 #include <algorithm>
 
 #include "models/loading/checkpoint_files.h"
+#include "models/loading/kept_settings.h"
 #include "models/shared/model_shape.h"
 #include "run/data/labels.h"
 #include "run/training/task_choice.h"
+#include "run/training/untrained_tokens.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
+#include "src/base/utf8.h"
 
 namespace hs {
 namespace {
@@ -60,25 +64,69 @@ void require_same_adapters(const Config& config, const std::optional<LoraOptions
   if (!saved) return;
   require_kept(config.lora.effective_alpha() == before.alpha, "lora.alpha");
   require_kept(std::ranges::is_permutation(config.lora.targets, before.targets), "lora.targets");
+  require_kept(!config.lora_tokens || std::ranges::equal(*config.lora_tokens, before.tokens),
+               "lora.tokens");
+}
+
+/// A run that starts from adapters trains them further, so they give it their shape.
+void adopt_adapters(Config& config, const LoraOptions& saved, const Logger& log) {
+  const Config asked = config;
+  config.lora = {saved.rank, saved.alpha, config.lora.dropout, saved.targets};
+  config.lora_tokens.emplace(saved.tokens.begin(), saved.tokens.end());
+  std::vector<Difference> overruled = differences(asked, config);
+  std::erase_if(overruled,
+                [&](const Difference& change) { return !config.origins.contains(change.key); });
+  if (!overruled.empty())
+    warn(log, "the adapters' own shape replaces the config's: ", describe(overruled));
+}
+
+/// `model.init_from` names the base too, unless the run began with adapters.
+BaseReference resumed_base(Config& config, SavedModel& start) {
+  BaseReference base = LoraFile::read(start.folder() / kLoraFile).base;
+  if (base.is_kept()) return base;
+  std::optional<std::filesystem::path>& named = config.base ? config.base : config.init_from;
+  if (named && is_directory(*named)) start.set_base(*named);
+  named = start.base();
+  base.folder = absolute(start.base());
+  return base;
 }
 
 /// Checks the `lora` keys against the model that the run starts from. Nothing if LoRA is off.
 std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>& start,
-                                       bool is_resumed) {
-  if (is_resumed && start) require_same_adapters(config, start->lora());
+                                       bool is_resumed, const Logger& log) {
+  const std::optional<LoraOptions> saved = start ? start->lora() : std::nullopt;
+  if (is_resumed && start) require_same_adapters(config, saved);
   if (config.lora.rank == 0) return std::nullopt;
   if (!start) config.reject("model.init_from", "must name the model that LoRA is to adapt");
+  if (saved && !is_resumed) adopt_adapters(config, *saved, log);
+  if (saved) config.lora.tokens = saved->tokens;
   blaming(config, "lora.targets",
           [&] { adapter_sites(outline_of(config.model), config.lora.targets); });
-  if (!is_resumed)
-    return blaming(config, "model.init_from", [&] { return BaseReference::to(start->folder()); });
-
-  BaseReference base = LoraFile::read(start->folder() / kLoraFile).base;
-  if (base.is_kept()) return base;
-  if (config.init_from && is_directory(*config.init_from)) start->set_base(*config.init_from);
-  config.init_from = start->base();
-  base.folder = absolute(start->base());
+  if (is_resumed) return resumed_base(config, *start);
+  if (saved) config.base = start->base();
+  BaseReference base = blaming(config, "model.init_from", [&] {
+    return BaseReference::to(saved ? start->base() : start->folder());
+  });
+  if (saved) base.name = start->base_name();
   return base;
+}
+
+void choose_trained_tokens(Config& config, const SavedModel& start, const TaskData& data,
+                           const Logger& log) {
+  std::vector<int32_t>& tokens = config.lora.tokens;
+  if (config.lora_tokens) {
+    tokens.assign(config.lora_tokens->begin(), config.lora_tokens->end());
+    blaming(config, "lora.tokens", [&] { token_tables(outline_of(config.model), config.lora); });
+    return;
+  }
+  if (!start.lora()) tokens = untrained_tokens(start, data);
+  config.lora_tokens.emplace(tokens.begin(), tokens.end());
+  if (start.lora() || tokens.empty()) return;
+  std::vector<std::string> names;
+  names.reserve(tokens.size());
+  for (const int32_t id : tokens) names.push_back(printable(data.tokenizer.value().token_text(id)));
+  inform(log, "the model has never learned ", listed(names, ", ", 8),
+         ", so LoRA also trains their rows");
 }
 
 }  // namespace
@@ -95,15 +143,20 @@ ModelSource::ModelSource(Config& config, const RunOptions& program, const RunFil
     own_weights_ = resumed ? resumed : starting_checkpoint(config, log);
     return;
   }
-  if (resumed || config.init_from)
-    saved_.emplace(resumed ? resumed->folder() : *config.init_from, log);
+  if (resumed) {
+    saved_.emplace(resumed->folder(), log);
+  } else if (config.init_from) {
+    saved_.emplace(*config.init_from, log, RunCheckpoint::newest, config.base.value_or(""));
+  } else if (config.base) {
+    config.reject("model.base", "is set, but model.init_from names no adapters");
+  }
   task_ = choose_task(config, program.task, saved_, resumed ? DataFiles{} : files.training, log);
   if (resumed && saved_ && !has_head_for(task_, saved_->config())) {
     config.reject("task", "is ", task_.name, ", but the run that is resumed has no head for that");
   }
   if (saved_ && !resumed) config.init_from = saved_->folder();
   if (saved_) adopt_model(config, saved_->config(), task_, log);
-  lora_base_ = lora_base(config, saved_, is_resumed_);
+  lora_base_ = lora_base(config, saved_, is_resumed_, log);
 }
 
 ModelsTokenizer ModelSource::tokenizer() const {
@@ -122,7 +175,7 @@ std::vector<std::string> ModelSource::labels() const {
   return names;
 }
 
-void ModelSource::fit_to(const TaskData& data, const Config& config, const Logger& log) {
+void ModelSource::fit_to(const TaskData& data, Config& config, const Logger& log) {
   if (!saved_) return;
   if (data.labels != saved_->labels()) {
     if (!saved_->labels().empty()) {
@@ -134,6 +187,7 @@ void ModelSource::fit_to(const TaskData& data, const Config& config, const Logge
     saved_->set_labels(data.labels);
   }
   log_mismatch(*saved_, log);
+  if (lora_base_) choose_trained_tokens(config, *saved_, data, log);
   if (is_resumed_ || !data.tokenizer) return;
   warn_of_misfit(
       *data.tokenizer,
@@ -164,6 +218,7 @@ void ModelSource::describe(const std::filesystem::path& folder, const Config& co
                            const TaskData& data) const {
   if (own_model_) return;
   write_model_shape(folder / Checkpoint::kShape, config.model, data.labels);
+  if (config.model.settings) write_folder_settings(folder, true, *config.model.settings);
   if (lora_base_) LoraFile{config.lora, *lora_base_}.write(folder / kLoraFile);
 }
 

@@ -18,9 +18,9 @@ class ModelSource {
   ModelsTokenizer tokenizer() const;
   /// Those of its head, which the data's may replace.
   std::vector<std::string> labels() const;
-  /// Gives it the data's labels. It logs what of the model is then new, what of its weights is left
-  /// out, and whether the tokenizer seems to be another's.
-  void fit_to(const TaskData& data, const Config& config, const Logger& log);
+  /// Gives it the data's labels, and settles `lora.tokens`. It logs what of the model is then new,
+  /// what of its weights is left out, and whether the tokenizer seems to be another's.
+  void fit_to(const TaskData& data, Config& config, const Logger& log);
 
   // The config that these take has the model's shape settled.
 

@@ -2,6 +2,7 @@
 
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
+#include "run/training/generation_config.h"
 #include "src/base/require.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
@@ -43,10 +44,12 @@ void log_mismatch(const SavedModel& saved, const Logger& log) {
 }
 
 GenerateOptions likeliest_tokens(const Tokenizer& tokenizer, int64_t max_tokens) {
-  return {.max_tokens = max_tokens,
-          .temperature = 0,
-          .vocab_size = tokenizer.vocab_size(),
-          .end_tokens = tokenizer.end_tokens()};
+  GenerateOptions options = with_generation_config(
+      {.vocab_size = tokenizer.vocab_size(), .end_tokens = tokenizer.end_tokens()}, tokenizer);
+  options.max_tokens = max_tokens;
+  options.max_length = INT64_MAX;
+  options.temperature = 0;
+  return options;
 }
 
 std::vector<Prediction> answer(const Objective& objective, const Parameters& parameters,

@@ -22,7 +22,7 @@ BuiltModel build_task(const Task& task, const TaskModel& model,
 /// Says which layers are new and which tensors are left out, if any.
 void log_mismatch(const SavedModel& saved, const Logger& log);
 
-/// Greedy, and within what `tokenizer` can decode.
+/// Greedy, within what `tokenizer` can decode, and under the rules of its generation config.
 GenerateOptions likeliest_tokens(const Tokenizer& tokenizer, int64_t max_tokens);
 
 /// The objective's predictions, under Inference and the parameters' Autocast.

@@ -108,6 +108,11 @@ JsonInput JsonInput::read(const std::filesystem::path& path) {
 
 JsonInput::operator bool() const { return !value_->is_null(); }
 
+bool JsonInput::is_set() const {
+  if (value_->is_boolean()) return flag();
+  return is_text() ? !text().empty() : !value_->empty();
+}
+
 bool JsonInput::is_text() const { return value_->is_string(); }
 
 bool JsonInput::is_list() const { return value_->is_array(); }

@@ -22,6 +22,8 @@ class JsonInput {
 
   /// Whether it is not null.
   explicit operator bool() const;
+  /// Whether it is none of null, false, "", [] and {}.
+  bool is_set() const;
   bool is_text() const;
   bool is_list() const;
 

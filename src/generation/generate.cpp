@@ -7,6 +7,7 @@
 #include "halfstep/graph.h"
 #include "src/base/host_random.h"
 #include "src/base/require.h"
+#include "src/generation/logit_rules.h"
 
 namespace hs {
 namespace {
@@ -25,9 +26,11 @@ constexpr int64_t kFirstAnswerCapacity = 64;
 /// Writes rows of tokens. After their prompt, each step is the replay of a graph.
 class Writer {
  public:
-  Writer(const Backbone& model, int64_t rows, int64_t capacity, const GenerateOptions& options)
+  Writer(const Backbone& model, int64_t rows, int64_t capacity, Ids prompt,
+         const GenerateOptions& options)
       : model_(model),
         options_(options),
+        prompt_(std::move(prompt)),
         random_(rows, HostRandom{options.seed, RandomUse::sampling}),
         written_(rows),
         has_ended_(rows),
@@ -40,11 +43,22 @@ class Writer {
             ", but must be above 0 and at most 1");
     require(options.max_tokens >= 0 && options.top_k >= 0 && options.vocab_size > 0, "generate",
             "max_tokens and top_k must be at least 0, and vocab_size at least 1");
+    require(options.repetition_penalty > 0, "generate", "repetition_penalty is ",
+            options.repetition_penalty, ", but must be above 0");
+    require(std::ssize(prompt_) < options.max_length, "generate", "the prompt has ", prompt_.size(),
+            " tokens, which leaves no room under the generation config's max_length of ",
+            options.max_length, "; --max-tokens overrules that");
   }
 
   const std::vector<Ids>& written() const { return written_; }
-  bool is_done() const { return steps_ == options_.max_tokens || std::ranges::min(has_ended_); }
+  bool is_done() const { return steps_left() == 0 || std::ranges::min(has_ended_); }
   KvCache& cache() { return cache_; }
+
+  Ids text_of(int64_t row) const {
+    Ids text = prompt_;
+    text.insert(text.end(), written_[row].begin(), written_[row].end());
+    return text;
+  }
 
   /// Gives every row `prompt` in place of what it has read, and draws the token after it.
   void start_with(std::span<const int32_t> prompt) {
@@ -63,7 +77,8 @@ class Writer {
 
   /// Goes on until every row is done, or the cache is full.
   void write() {
-    const int64_t at_once = model_.context().device().is_cuda() ? kDrawnAtOnce : 1;
+    const int64_t at_once =
+        model_.context().device().is_cuda() && !has_logit_rules(options_) ? kDrawnAtOnce : 1;
     if (!counting_ || counting_.dim(0) != cache_.capacity()) {
       const Tensor places = reshape(arange(model_.context(), cache_.capacity()), {-1, 1});
       counting_ = broadcast_to(places, {cache_.capacity(), rows()});
@@ -71,7 +86,7 @@ class Writer {
     }
     while (!is_done() && length_ < cache_.capacity()) {
       std::vector<std::vector<Tensor>> steps(
-          std::min({at_once, options_.max_tokens - steps_, cache_.capacity() - length_}));
+          std::min({at_once, steps_left(), cache_.capacity() - length_}));
       for (std::vector<Tensor>& tokens : steps) tokens = draw(read_newest());
       for (const std::vector<Tensor>& tokens : steps) take(tokens);
     }
@@ -79,6 +94,7 @@ class Writer {
 
  private:
   int64_t rows() const { return std::ssize(written_); }
+  int64_t steps_left() const { return options_.most_after(std::ssize(prompt_)) - steps_; }
 
   Tensor read_newest() {
     positions_.copy_from(reshape(slice(counting_, length_, length_ + 1), {-1}));
@@ -92,15 +108,22 @@ class Writer {
     return logits_;
   }
 
+  Tensor under_rules(const Tensor& logits, int64_t row) const {
+    if (!has_logit_rules(options_)) return logits;
+    std::vector<float> values = logits.to_floats();
+    apply_logit_rules(options_, text_of(row), std::ssize(written_[row]), values);
+    return Tensor::from_floats(model_.context(), logits.shape(), values);
+  }
+
   /// Tokens are drawn where their logits are, with no wait for them.
   std::vector<Tensor> draw(const Tensor& logits) {
     const int64_t classes = std::min(logits.dim(1), options_.vocab_size);
     std::vector<Tensor> tokens(written_.size());
     for (int64_t row = 0; row < rows(); ++row) {
       if (has_ended_[row]) continue;
-      tokens[row] = sample_class(slice(reshape(slice(logits, row, row + 1), {-1}), 0, classes),
-                                 random_[row].fraction(),
-                                 {options_.temperature, options_.top_k, options_.top_p});
+      tokens[row] = sample_class(
+          under_rules(slice(reshape(slice(logits, row, row + 1), {-1}), 0, classes), row),
+          random_[row].fraction(), {options_.temperature, options_.top_k, options_.top_p});
       reshape(slice(ids_, row, row + 1), {1}).copy_from(tokens[row]);
     }
     return tokens;
@@ -121,6 +144,7 @@ class Writer {
 
   const Backbone& model_;
   const GenerateOptions& options_;
+  Ids prompt_;
   std::vector<HostRandom> random_;
   std::vector<Ids> written_;
   std::vector<bool> has_ended_;
@@ -156,11 +180,10 @@ Ids generate(const Backbone& model, const Ids& prompt, const GenerateOptions& op
   require(!prompt.empty(), "generate", "the prompt needs at least one token");
   const int64_t most = model.config().max_seq_len;
   const int64_t window = std::min(most, std::ssize(prompt) + std::min(most, options.max_tokens));
-  Writer writer{model, 1, window, options};
+  Writer writer{model, 1, window, prompt, options};
   // Sliding by one token would move every position, and so refill the cache for each token.
   for (int64_t kept = window; !writer.is_done(); kept = (window + 1) / 2) {
-    Ids text = prompt;
-    text.insert(text.end(), writer.written()[0].begin(), writer.written()[0].end());
+    const Ids text = writer.text_of(0);
     writer.start_with(std::span{text}.last(std::min(kept, std::ssize(text))));
     writer.write();
   }
@@ -172,7 +195,7 @@ std::vector<Ids> generate_answers(const Backbone& model, const std::vector<Ids>&
   const std::optional<int32_t> start = model.start_token();
   if (!start) refuse("generate_answers", "the model has no encoder and decoder; call generate");
   if (sources.empty()) return {};
-  Writer writer{model, std::ssize(sources), kFirstAnswerCapacity, options};
+  Writer writer{model, std::ssize(sources), kFirstAnswerCapacity, {*start}, options};
   if (writer.is_done()) return writer.written();
   model.read_sources(batch_of(model.context(), sources), writer.cache());
   writer.start_with(Ids{*start});

@@ -1,16 +1,66 @@
 #include "halfstep/backbone.h"
 
+#include <array>
+
 #include "halfstep/autograd.h"
+#include "src/base/nearest.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 
 namespace hs {
+namespace {
+
+/// Ours and other libraries' names for what a model reads, in lower case and without separators.
+constexpr std::array<std::string_view, 22> kModelsExtras{"lengths",
+                                                         "positions",
+                                                         "documents",
+                                                         "tokentypes",
+                                                         "decoderinputs",
+                                                         "attentionmask",
+                                                         "attnmask",
+                                                         "mask",
+                                                         "inputmask",
+                                                         "paddingmask",
+                                                         "keypaddingmask",
+                                                         "srckeypaddingmask",
+                                                         "decoderattentionmask",
+                                                         "seqlens",
+                                                         "cuseqlens",
+                                                         "positionids",
+                                                         "documentids",
+                                                         "tokentypeids",
+                                                         "segmentids",
+                                                         "inputids",
+                                                         "decoderinputids",
+                                                         "inputsembeds"};
+
+bool is_meant_for_a_model(const std::string& extra) {
+  std::string name = in_lower_case(extra);
+  std::erase_if(name, [](char c) { return c == '_' || c == '-' || c == ' '; });
+  return std::ranges::any_of(kModelsExtras, [&](std::string_view known) {
+    const bool is_misspelled =
+        edit_distance(name, known) == 1 || std::ranges::is_permutation(name, known);
+    return name == known || (known != "mask" && is_misspelled);
+  });
+}
+
+}  // namespace
+
+void Backbone::require_extras(const Batch& batch, const char* who,
+                              const std::vector<std::string>& taken) {
+  for (const auto& [name, tensor] : batch.extras) {
+    require(!tensor || std::ranges::count(taken, name) > 0 || !is_meant_for_a_model(name), who,
+            "it would not read the batch's ", name, "; the extras that it takes are ",
+            listed(taken), ". If the tensor is for the program's own use, give it another name");
+  }
+}
 
 Backbone::Backbone(const Scope& scope, TransformerConfig config)
     : config_(std::move(config)), context_(scope.context()), prefix_(scope.path("")) {}
 
 void Backbone::add_token_head(const Scope& scope, const Embedding& tokens, bool bias) {
   if (config_.tie_embeddings) {
-    head_.emplace(tokens.weight);
+    head_.emplace(tokens);
     return;
   }
   head_ = Linear{body_of(scope), "head", config_.dim, config_.vocab_size, {.bias = bias}};

@@ -9,6 +9,8 @@ Linear::Linear(const Scope& scope, const std::string& name, int64_t inputs, int6
   if (options.bias) bias = scope.add_full(name + ".bias", {outputs}, 0);
 }
 
+Linear::Linear(const Embedding& table) : weight(table.weight), attached_(table.attached_) {}
+
 Weight Linear::operands() const {
   Weight all{weight, bias, adapters};
   if (attached_) all.adapters.insert(all.adapters.end(), attached_->begin(), attached_->end());
@@ -42,8 +44,16 @@ Tensor Mlp::operator()(const Tensor& x) const {
 
 Embedding::Embedding(const Scope& scope, const std::string& name, int64_t rows, int64_t width,
                      float init_deviation)
-    : weight(scope.add_normal(name + ".weight", {rows, width}, init_deviation)) {
+    : weight(scope.add_normal(name + ".weight", {rows, width}, init_deviation)),
+      attached_(scope.at(name + ".weight").adapters) {
   scope.mark_as_table(name + ".weight");
+}
+
+Tensor Embedding::operator()(const Tensor& ids) const {
+  Tensor rows = embedding(ids, weight);
+  for (const LoraAdapter& adapter : *attached_)
+    rows = add(rows, matmul(embedding(ids, adapter.b), adapter.a));
+  return rows;
 }
 
 FusedNorm::FusedNorm(NormKind kind, const Scope& scope, const std::string& name, int64_t width,

@@ -11,6 +11,8 @@
 namespace hs {
 namespace {
 
+Tensor in_fp32(const Tensor& tensor) { return cast(tensor.detach(), DType::fp32); }
+
 bool is_part_of_qkv(LoraTarget target) {
   return target == LoraTarget::q || target == LoraTarget::k || target == LoraTarget::v;
 }
@@ -36,7 +38,45 @@ const char* why_absent(LoraTarget target, const Scope& scope) {
   return "the head is tied to the token embedding, so merging its adapter would change both";
 }
 
+void attach_token_rows(const Scope& scope, const Member& table,
+                       const std::vector<int32_t>& tokens) {
+  // A head's loss takes them as further columns of its product, which tensor cores need aligned.
+  constexpr int64_t kAligned = 16;
+  const int64_t count = (std::ssize(tokens) + kAligned - 1) / kAligned * kAligned;
+  const std::string name = table.layer() + kTokenRows;
+  const Tensor rows = scope.owned_by(Owner::adapter).add_full(name, {count, table.shape[1]}, 0);
+  scope.mark_as_table(name);
+  if (rows)
+    table.adapters->push_back(
+        token_adapter(rows, tokens, table.shape[0], scope.parameters().amp().dtype()));
+}
+
 }  // namespace
+
+std::vector<Member> token_tables(const Scope& scope, const LoraOptions& options) {
+  const std::vector<int32_t>& tokens = options.tokens;
+  const bool adapts_head = std::ranges::count(options.targets, LoraTarget::head) > 0;
+  std::vector<Member> tables;
+  for (const Member& member : scope.members()) {
+    const bool is_table = member.name == kTokenTable || (member.name == kHeadTable && !adapts_head);
+    if (tokens.empty() || !is_table || member.owner != Owner::body) continue;
+    const std::set distinct(tokens.begin(), tokens.end());
+    require(distinct.size() == tokens.size() && *distinct.begin() >= 0 &&
+                *distinct.rbegin() < member.shape[0],
+            "LoRA", "its tokens must be distinct ids under the vocabulary's size, ",
+            member.shape[0]);
+    tables.push_back(member);
+  }
+  return tables;
+}
+
+LoraAdapter token_adapter(const Tensor& rows, const std::vector<int32_t>& tokens,
+                          int64_t vocab_size, DType dtype) {
+  std::vector<int32_t> columns = tokens;
+  columns.resize(rows.dim(0), -1);
+  const Tensor ids = reshape(arange(rows.context(), vocab_size), {-1, 1});
+  return {rows, cast(eq(ids, Tensor::from_ints(rows.context(), {rows.dim(0)}, columns)), dtype)};
+}
 
 std::vector<AdapterSite> adapter_sites(const Scope& scope, const std::vector<LoraTarget>& targets) {
   const std::set<LoraTarget> chosen{targets.begin(), targets.end()};
@@ -61,6 +101,7 @@ void attach_adapters(const Scope& scope, const LoraOptions& options) {
           "LoRA", "rank must be positive, alpha at least 0, and dropout from 0 to under 1");
   require(!has_any(scope, Owner::adapter), "LoRA", "the model has adapters already");
   const std::vector<AdapterSite> sites = adapter_sites(scope, options.targets);
+  const std::vector<Member> tables = token_tables(scope, options);
   for (const Member& member : scope.members()) {
     if (member.owner == Owner::body) scope.freeze(member.name);
   }
@@ -74,15 +115,19 @@ void attach_adapters(const Scope& scope, const LoraOptions& options) {
          adapters.add_full(site.b(), {site.projection.rows, options.rank}, 0),
          site.projection.first_row, options.scale(), options.dropout});
   }
+  for (const Member& table : tables) attach_token_rows(scope, table, options.tokens);
+}
+
+Tensor update_of(const LoraAdapter& adapter) {
+  const Autocast off{adapter.a.context(), Precision::fp32};
+  return scale(matmul(in_fp32(adapter.b), in_fp32(adapter.a)), adapter.scale);
 }
 
 void merge_adapter(const Tensor& weight, const LoraAdapter& adapter) {
   const Autocast off{weight.context(), Precision::fp32};
-  const auto in_fp32 = [](const Tensor& tensor) { return cast(tensor.detach(), DType::fp32); };
   const Tensor rows =
       slice(weight.detach(), adapter.first_row, adapter.first_row + adapter.b.dim(0));
-  const Tensor update = matmul(in_fp32(adapter.b), in_fp32(adapter.a));
-  rows.copy_from(add(in_fp32(rows), scale(update, adapter.scale)));
+  rows.copy_from(add(in_fp32(rows), update_of(adapter)));
 }
 
 }  // namespace hs

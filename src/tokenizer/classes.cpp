@@ -19,9 +19,6 @@ namespace fs = std::filesystem;
 
 using Document = nlohmann::json;
 
-constexpr const char* kWordPieces = "vocab.txt";
-constexpr const char* kBpeVocabulary = "vocab.json";
-constexpr const char* kBpeMerges = "merges.txt";
 constexpr const char* kHowToConvert =
     "transformers writes a tokenizer.json with "
     "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)";
@@ -236,9 +233,48 @@ std::string build_as_class(TokenizerFiles& files) {
 
 }  // namespace
 
+bool has_qwens_stages(const Tokenizer& tokenizer) {
+  constexpr std::string_view kPattern =
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  const JsonInput root = JsonInput::parse(rules_of(tokenizer).json, kTokenizerJson);
+  const std::vector<JsonInput> normalizers = steps_of(root["normalizer"], "normalizers");
+  const std::vector<JsonInput> cuts = steps_of(root["pre_tokenizer"], "pretokenizers");
+  if (normalizers.size() != 1 || normalizers[0]["type"].text() != "NFC" || cuts.size() != 2)
+    return false;
+  const JsonInput pattern = cuts[0]["pattern"]["Regex"];
+  return pattern && pattern.text() == kPattern && !root["model"]["ignore_merges"].flag();
+}
+
+bool class_gives_same_ids(const Tokenizer& tokenizer) {
+  const TokenizerRules& rules = rules_of(tokenizer);
+  if (class_of(rules.files).kind != Kind::other) return true;  // `build_as_class` has followed it
+  const TokenizerConfig config{rules.files};
+  const std::string name =
+      config["tokenizer_class"].is_text() ? config["tokenizer_class"].text() : "";
+  if (name.starts_with("Qwen2Tokenizer")) return has_qwens_stages(tokenizer);
+  if (!name.starts_with("GPT2Tokenizer"))
+    return name == "PreTrainedTokenizerFast" || name == "TokenizersBackend";
+  const JsonInput root = JsonInput::parse(rules.json, kTokenizerJson);
+  const JsonInput cut = root["pre_tokenizer"];
+  return !root["normalizer"] && cut && cut["type"].text() == "ByteLevel" &&
+         cut["use_regex"].flag(true) &&
+         cut["add_prefix_space"].flag() == config["add_prefix_space"].flag();
+}
+
 bool Tokenizer::is_in_folder(const fs::path& folder) {
   return fs::exists(folder / kTokenizerJson) ||
          fs::exists(folder / class_of(read_tokenizer_files(folder)).older_file);
+}
+
+Tokenizer tokenizer_over(const fs::path& folder, const fs::path& base) {
+  TokenizerFiles files = read_tokenizer_files(folder);
+  const TokenizerFiles below = read_tokenizer_files(base);
+  for (const char* name : {"config.json", "generation_config.json"}) {
+    if (below.contents.contains(name)) files.contents.emplace(name, below.contents.at(name));
+  }
+  std::string json = build_as_class(files);
+  return tokenizer_with(
+      parse_tokenizer(std::move(json), folder / kTokenizerJson, std::move(files)));
 }
 
 Tokenizer Tokenizer::from_folder(const fs::path& folder) {

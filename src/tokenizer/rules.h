@@ -111,6 +111,8 @@ struct TokenizerRules {
   }
 };
 
+Tokenizer tokenizer_with(TokenizerRules rules);
+
 /// `name` is the file's, for errors.
 TokenizerRules parse_tokenizer(std::string json, const std::string& name,
                                TokenizerFiles files = {});

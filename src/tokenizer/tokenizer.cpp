@@ -27,6 +27,8 @@ void check_id(int32_t id, int64_t vocab_size) {
 Tokenizer::Tokenizer(TokenizerRules rules)
     : rules_(std::make_shared<const TokenizerRules>(std::move(rules))) {}
 
+Tokenizer tokenizer_with(TokenizerRules rules) { return Tokenizer{std::move(rules)}; }
+
 Tokenizer Tokenizer::from_file(const std::filesystem::path& path) {
   if (path.filename() == kTokenizerJson) return from_folder(path.parent_path());
   return Tokenizer{parse_tokenizer(read_document(path, limits::kTokenizerBytes), path)};

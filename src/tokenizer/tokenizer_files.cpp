@@ -23,13 +23,32 @@ constexpr const char* kSpecialTokensMap = "special_tokens_map.json";
 constexpr const char* kAddedTokens = "added_tokens.json";
 constexpr const char* kChatTemplate = "chat_template.jinja";
 constexpr const char* kGenerationConfig = "generation_config.json";
-constexpr const char* kSentencePieceModel = "tokenizer.model";
 constexpr const char* kModelConfig = "config.json";
 /// It stands in for config.json in a folder that has none, such as a checkpoint.
 constexpr const char* kTokenIds = "token_ids.json";
 
-constexpr std::array kCopiedFiles{kTokenizerConfig, kSpecialTokensMap, kAddedTokens,
-                                  kChatTemplate,    kGenerationConfig, kSentencePieceModel};
+constexpr std::array kCopiedFiles{kTokenizerConfig, kSpecialTokensMap, kAddedTokens, kChatTemplate,
+                                  kGenerationConfig};
+/// The classes of transformers 4 that are written in Python read only these.
+constexpr std::array kVocabularyFiles{"tokenizer.model", "spiece.model", "sentencepiece.bpe.model",
+                                      kWordPieces,       kBpeVocabulary, kBpeMerges};
+
+/// Older releases of transformers kept the generation config in config.json.
+constexpr std::array kOlderGenerationKeys{"do_sample",
+                                          "temperature",
+                                          "top_k",
+                                          "top_p",
+                                          "typical_p",
+                                          "num_beams",
+                                          "min_length",
+                                          "repetition_penalty",
+                                          "no_repeat_ngram_size",
+                                          "encoder_no_repeat_ngram_size",
+                                          "bad_words_ids",
+                                          "suppress_tokens",
+                                          "begin_suppress_tokens",
+                                          "forced_bos_token_id",
+                                          "exponential_decay_length_penalty"};
 
 /// For a tokenizer.json that comes alone, and so does not say which tokens end a text.
 constexpr std::array kUsualEndNames{"<|endoftext|>", "<|end_of_text|>", "</s>", "<|im_end|>",
@@ -222,6 +241,22 @@ class Declarations {
   TokenizerConfig config_;
 };
 
+void adopt_older_generation_keys(TokenizerFiles& files) {
+  const JsonInput model = document_in(files, kModelConfig);
+  const auto is_there = [&](const char* key) { return model[key].is_set(); };
+  if (files.contents.contains(kGenerationConfig) ||
+      std::ranges::none_of(kOlderGenerationKeys, is_there))
+    return;
+  const Json config = Json::parse(files.contents.at(kModelConfig));
+  Json generation;
+  for (const auto& [key, value] : config.items()) {
+    if (!value.is_null() &&
+        (key.ends_with("_token_id") || std::ranges::count(kOlderGenerationKeys, key) > 0))
+      generation[key] = value;
+  }
+  files.contents[kGenerationConfig] = to_document(generation);
+}
+
 }  // namespace
 
 TokenizerConfig::TokenizerConfig(const TokenizerFiles& files)
@@ -238,16 +273,24 @@ JsonInput TokenizerConfig::name_at(const std::string& key) const { return name_i
 
 JsonInput model_config(const TokenizerFiles& files) { return document_in(files, kModelConfig); }
 
+JsonInput generation_config(const TokenizerFiles& files) {
+  return document_in(files, kGenerationConfig);
+}
+
 TokenizerFiles read_tokenizer_files(const fs::path& folder) {
   TokenizerFiles files{folder};
   const auto read = [&](const std::string& name) {
     const fs::path path = folder / name;
-    if (!fs::exists(fs::symlink_status(path))) return;
-    files.contents[name] = name == kSentencePieceModel ? read_file(path, limits::kTokenizerBytes)
-                                                       : read_document(path, limits::kJsonBytes);
+    if (fs::exists(fs::symlink_status(path)))
+      files.contents[name] = read_document(path, limits::kJsonBytes);
   };
   for (const char* name : kCopiedFiles) read(name);
   for (const char* name : {kModelConfig, kTokenIds}) read(name);
+  for (const char* name : kVocabularyFiles) {
+    if (fs::is_regular_file(folder / name))
+      files.contents[name] = read_file(folder / name, limits::kTokenizerBytes);
+  }
+  adopt_older_generation_keys(files);
   return files;
 }
 
@@ -255,8 +298,8 @@ void apply_tokenizer_files(TokenizerRules& rules) { Declarations{rules}.apply();
 
 void write_tokenizer_files(const TokenizerRules& rules, const fs::path& folder) {
   const auto& files = rules.files.contents;
-  for (const char* name : kCopiedFiles) {
-    if (files.contains(name)) write_whole_file(folder / name, files.at(name));
+  for (const auto& [name, contents] : files) {
+    if (name != kModelConfig && name != kTokenIds) write_whole_file(folder / name, contents);
   }
   const char* source = model_config_name(rules.files);
   if (!files.contains(source) || fs::exists(folder / kModelConfig)) return;
@@ -274,7 +317,9 @@ fs::path chat_template_path(const TokenizerFiles& files) {
 
 bool is_tokenizer_file(const fs::path& path) {
   const std::string name = path.filename();
-  return name == kTokenizerJson || name == kTokenIds || std::ranges::count(kCopiedFiles, name) > 0;
+  return name == kTokenizerJson || name == kTokenIds ||
+         std::ranges::count(kCopiedFiles, name) > 0 ||
+         std::ranges::count(kVocabularyFiles, name) > 0;
 }
 
 }  // namespace hs

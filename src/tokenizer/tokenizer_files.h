@@ -9,10 +9,14 @@
 
 namespace hs {
 
+class Tokenizer;
 struct TokenizerRules;
 
 inline constexpr const char* kTokenizerJson = "tokenizer.json";
 inline constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+inline constexpr const char* kWordPieces = "vocab.txt";
+inline constexpr const char* kBpeVocabulary = "vocab.json";
+inline constexpr const char* kBpeMerges = "merges.txt";
 
 struct TokenizerFiles {
   std::filesystem::path folder;
@@ -36,7 +40,18 @@ class TokenizerConfig {
 /// The model's config.json, or null.
 JsonInput model_config(const TokenizerFiles& files);
 
+/// Its generation_config.json, or null.
+JsonInput generation_config(const TokenizerFiles& files);
+
+/// Whether the class that the files name, which may build the tokenizer anew, would give its ids.
+bool class_gives_same_ids(const Tokenizer& tokenizer);
+/// Whether it normalizes and cuts a text as Qwen2's class does.
+bool has_qwens_stages(const Tokenizer& tokenizer);
+
 TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder);
+
+/// That of a folder of adapters, which leaves the model's own two configs to its `base`.
+Tokenizer tokenizer_over(const std::filesystem::path& folder, const std::filesystem::path& base);
 
 /// Fills in what `rules.files` declare, with transformers' precedence.
 void apply_tokenizer_files(TokenizerRules& rules);

@@ -164,5 +164,22 @@ TEST_P(Backbones, AnAnswerLongerThanItsFirstCacheFollowsAWholePass) {
   EXPECT_TRUE(throws([&] { generate(*model, {1}); }, "call generate_answers"));
 }
 
+TEST_P(Backbones, AnExtraThatIsMeantForAModelAndWouldNotBeReadIsRefused) {
+  for (const auto& [config, name, taken] :
+       {std::tuple{small_bert(), "attention_mask", "lengths, token_types, positions"},
+        {small_bert(), "documents", "lengths, token_types, positions"},
+        {small_qwen3(), "position_ids", "lengths, documents, positions"},
+        {small_qwen3(), "Lenghts", "lengths, documents, positions"},
+        {small_t5(), "decoder_attention_mask", "lengths, decoder_inputs"}}) {
+    const auto model = random_model(Parameters{context()}, config);
+    Batch batch = one_row();
+    batch.extras["teacher_scores"] = floats({1});  // a program's own
+    EXPECT_TRUE(close(model->hidden_states(batch), doubles(model->hidden_states(one_row())), 0));
+    batch.extras[name] = ints({1, 4}, {1, 1, 0, 0});
+    EXPECT_TRUE(throws([&] { model->hidden_states(batch); },
+                       std::string{name} + "; the extras that it takes are " + taken));
+  }
+}
+
 }  // namespace
 }  // namespace hs::test

@@ -35,15 +35,16 @@ class EncoderTest : public DeviceTest {
     return Tensor::from_ints(context(), shape, values);
   }
 
-  Batch one_record() const {
-    return {.inputs = ints({1, 9}, {3, 10, 2, 7, 7, 4, 9, 5, 6}),
-            .extras = {{"token_types", ints({1, 9}, {0, 0, 0, 0, 1, 1, 1, 1, 1})},
-                       {"decoder_inputs", ints({1, 8}, {0, 5, 8, 2, 2, 9, 3, 4})}}};
+  Batch one_record(const TransformerConfig& config) const {
+    const Tensor ids = ints({1, 9}, {3, 10, 2, 7, 7, 4, 9, 5, 6});
+    if (config.inputs().kind == ModelKind::encoder)
+      return {ids, {}, {{"token_types", ints({1, 9}, {0, 0, 0, 0, 1, 1, 1, 1, 1})}}};
+    return {ids, {}, {{"decoder_inputs", ints({1, 8}, {0, 5, 8, 2, 2, 9, 3, 4})}}};
   }
 
   /// The last three, of the last row.
   std::vector<double> last_logits(const Model& model) const {
-    const std::vector<double> all = values_of(model->logits(one_record()));
+    const std::vector<double> all = values_of(model->logits(one_record(model->config())));
     return {all.end() - 3, all.end()};
   }
 
@@ -99,7 +100,8 @@ class EncoderTest : public DeviceTest {
     };
     return {rows({3, 1, 4, 1, 5}, {9, 2, 6}, junk),
             config.labels > 0 ? ints({2}, {2, 0}) : rows({7, 1}, {8, 2, 8, 1}, kIgnoredTarget),
-            {{"lengths", ints({2}, {5, 3})}, {"decoder_inputs", rows({0, 7}, {0, 8, 2, 8}, junk)}}};
+            {{"lengths", ints({2}, {5, 3})},
+             {"decoder_inputs", config.labels > 0 ? Tensor{} : rows({0, 7}, {0, 8, 2, 8}, junk)}}};
   }
 
   /// The loss, and then every gradient.
@@ -237,9 +239,10 @@ TEST_P(Encoders, T5StaysRightInFp16WhenAnMlpGivesMoreThanFp16Holds) {
     Parameters parameters{context(), {Precision::fp16, level}};
     const T5 model{parameters, small_t5()};
     for (const auto& [name, weight] : parameters.all()) weight.copy_from(exact.at(name));
-    const std::vector<double> expected = values_of(reference->hidden_states(one_record()));
+    const std::vector<double> expected =
+        values_of(reference->hidden_states(one_record(reference->config())));
     const Autocast autocast{context(), parameters.amp()};
-    EXPECT_TRUE(near(values_of(model.hidden_states(one_record())), expected, 2e-3));
+    EXPECT_TRUE(near(values_of(model.hidden_states(one_record(model.config()))), expected, 2e-3));
   }
 }
 

@@ -135,7 +135,7 @@ TEST_P(HuggingFace, NamesAndLayoutsAreTheirs) {
   EXPECT_EQ(take_tensors().at("transformer.h.1.attn.c_attn.weight").shape(), (Shape{8, 24}));
   EXPECT_EQ(config_json()["n_ctx"], 6);
   export_random(qwen2());
-  EXPECT_EQ(config_json()["model_type"], "qwen2");
+  EXPECT_EQ(config_json()["model_type"], "llama");  // since its tokenizer is not Qwen's
   EXPECT_EQ(take_tensors().at("model.layers.0.self_attn.v_proj.bias").shape(), Shape{8});
   export_random(qwen3());
   EXPECT_EQ(config_json()["model_type"], "qwen3");

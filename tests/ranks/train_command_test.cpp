@@ -98,7 +98,8 @@ TEST_P(TrainOnRanks, TwoClassifyAsOneDoes) {
   write_encoder_files(folder());
   const std::string keys =
       "--set model.init_from=bert --set data.path=reviews.csv --set data.batch_size=1 "
-      "--set data.val_fraction=0.3 --set optimizer.lr=0.001 --set train.steps=5 ";
+      "--set data.val_fraction=0.3 --set optimizer.lr=0.001 --set train.steps=5 "
+      "--set model.dropout=0 ";
   ASSERT_EQ(shell(train(keys + accumulate(1)) + "&& mv run alone"), 0) << text("stderr");
   ASSERT_EQ(shell(mpirun(2) + train(keys + accumulate(2))), 0) << text("stderr");
   expect_the_losses_of_one_process();

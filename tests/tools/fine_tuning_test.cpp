@@ -181,7 +181,7 @@ HS_SUITE(FineTuningFaults, FineTuningTest, kCpuOnly);
 TEST_P(FineTuningFaults, AdaptersGoOnlyOnTheirOwnBase) {
   ASSERT_EQ(shell(tune("lora.yaml", "--set train.steps=2")), 0) << text("stderr");
   const Json loss = evaluate("run")["loss"];
-  EXPECT_NEAR(loss, metrics().back()["val_loss"], 1e-5);  // eval merges the adapters
+  EXPECT_NEAR(loss, metrics().back()["val_loss"], 1e-5);
   ASSERT_EQ(shell("mkdir moved && mv base run chats.jsonl moved"), 0);
   EXPECT_EQ(evaluate("moved/run")["loss"], loss);
 
@@ -196,7 +196,9 @@ TEST_P(FineTuningFaults, AdaptersGoOnlyOnTheirOwnBase) {
       << text("stderr");
   EXPECT_NE(evaluate("run")["loss"], loss);
 
-  EXPECT_TRUE(refuses(tune("lora.yaml", "--set model.init_from=run", "again"), "export it"));
+  ASSERT_EQ(shell(tune("lora.yaml", "--set model.init_from=run --set train.steps=0", "further")), 0)
+      << text("stderr");
+  EXPECT_EQ(evaluate("further")["loss"], evaluate("run")["loss"]);
   EXPECT_TRUE(
       refuses(tune("lora.yaml", "--set model.init_from=null", "again"), "must name the model"));
   EXPECT_TRUE(refuses("halfstep export base --adapter --out none", "has no adapters"));

@@ -86,19 +86,20 @@ CLI::Option* add_path_flag(CLI::App& command, const std::string& name, std::file
 
 void add_model_flags(CLI::App& command, ModelOptions& model) {
   add_path_flag(command, "model", model.folder,
-                "A checkpoint, a run's folder or a Hugging Face folder")
+                "A checkpoint, a run's folder, or a folder of transformers or peft")
       ->required();
   command.add_option("--tokenizer", model.tokenizer,
                      "byte or a tokenizer.json, instead of the model's");
   command.add_flag("--best", model.best, "Take the run's best checkpoint, not its newest");
-  add_path_flag(command, "--base", model.base,
-                "Where the model that a LoRA run adapts has moved to");
+  add_path_flag(command, "--base", model.base, "Where the model is that the adapters are for");
 }
 
 void add_inference_flags(CLI::App& command, ModelOptions& model, std::string& device) {
   using enum Precision;
   add_model_flags(command, model);
   add_device_flag(command, device);
+  command.add_flag("--ignore-generation-config", model.ignore_generation_config,
+                   "Take only the end tokens from the model's generation config");
   add_precision_flag(command, model.precision, {fp32, tf32, fp16, bf16},
                      "By default bf16 on a GPU that has it, else fp16; fp32 on the CPU");
 }
@@ -119,7 +120,9 @@ void add_field_flag(CLI::App& command, RecordFields& fields) {
 void add_predict_flags(CLI::App& predict, PredictOptions& arguments) {
   add_path_flag(predict, "--data", arguments.data, "Files of records")->required();
   add_field_flag(predict, arguments.fields);
-  predict.add_flag("--embed", arguments.embed, "Print the mean of the last hidden states");
+  predict.add_flag("--embed", arguments.embed, "Print each text's vector");
+  predict.add_option("--prompt-name", arguments.prompt_name,
+                     "Which of an embedding model's prompts goes before each text, such as query");
   add_size_flag(predict, "--seq-len", arguments.seq_len,
                 "Longer records are cut; by default the run's, or the model's");
   add_size_flag(predict, "--batch", arguments.batch_size, "Records at once");
@@ -143,13 +146,13 @@ void add_eval_flags(CLI::App& eval, EvaluateOptions& arguments) {
   add_size_flag(eval, "--batch", arguments.batch_size, "Sequences at once");
 }
 
-void add_sampling_flags(CLI::App& command, GenerateOptions& options) {
-  command.option_defaults()->always_capture_default();
-  add_size_flag(command, "--max-tokens", options.max_tokens, "The most tokens to add");
-  command.add_option("--temperature", options.temperature, "0 always takes the likeliest token");
-  command.add_option("--top-k", options.top_k, "Draw from this many likeliest tokens; 0 for all");
-  command.add_option("--top-p", options.top_p, "Draw from the fewest tokens with this probability");
-  command.add_option("--seed", options.seed);
+void add_sampling_flags(CLI::App& command, SamplingChoices& chosen) {
+  command.footer("The model's generation config gives the defaults of the sampling flags.");
+  add_size_flag(command, "--max-tokens", chosen.max_tokens, "The most tokens to add");
+  command.add_option("--temperature", chosen.temperature, "0 always takes the likeliest token");
+  command.add_option("--top-k", chosen.top_k, "Draw from this many likeliest tokens; 0 for all");
+  command.add_option("--top-p", chosen.top_p, "Draw from the fewest tokens with this probability");
+  command.add_option("--seed", chosen.seed)->capture_default_str();
 }
 
 void add_export_flags(CLI::App& command, ExportArguments& arguments) {
@@ -290,14 +293,14 @@ int run_command_line(std::vector<std::string> arguments) {
                                [&] { return generate_command(model, generating); });
   add_inference_flags(generate, model, device);
   generate.add_option("--prompt", generating.prompt, "The text to continue");
-  add_sampling_flags(generate, generating.options);
+  add_sampling_flags(generate, generating.sampling);
 
   ChatArguments chatting;
   CLI::App& chat = command("chat", "Talk with a model, one turn a line",
                            [&] { return chat_command(model, chatting); });
   add_inference_flags(chat, model, device);
   chat.add_option("--system", chatting.system, "A system prompt, in place of the template's own");
-  add_sampling_flags(chat, chatting.options);
+  add_sampling_flags(chat, chatting.sampling);
 
   TokenizeArguments tokenizing;
   add_tokenize_flags(command("tokenize", "Turn text into token files",

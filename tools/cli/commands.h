@@ -8,6 +8,7 @@
 #include "halfstep/inference.h"
 #include "run/diagnostics/bench.h"
 #include "run/diagnostics/compare.h"
+#include "run/inference/loaded_model.h"
 #include "tools/cli/console.h"
 
 namespace hs {
@@ -25,12 +26,12 @@ struct TrainArguments {
 
 struct GenerateArguments {
   std::string prompt;
-  GenerateOptions options;
+  SamplingChoices sampling;
 };
 
 struct ChatArguments {
   std::string system;
-  GenerateOptions options{.max_tokens = 512, .temperature = 0};
+  SamplingChoices sampling;
 };
 
 struct ExportArguments {

@@ -20,8 +20,6 @@ std::vector<int32_t> print_generated(const LoadedModel& loaded, const ExampleOpt
   const Tokenizer& tokenizer = reading.tokenizer;
   Utf8Stream stream;
   std::vector<int32_t> ids;
-  options.vocab_size = tokenizer.vocab_size();
-  options.end_tokens = tokenizer.end_tokens();
   options.on_token = [&](int32_t id) {
     const std::string text = ids.empty() && lead.empty() ? tokenizer.decode({&id, 1})
                                                          : tokenizer.decode_continuation({&id, 1});
@@ -100,8 +98,9 @@ int generate_command(const ModelOptions& model, const GenerateArguments& argumen
     warn(opened.options.log, "the model sees only the last ", window, " of the prompt's ",
          prompt.ids.size(), " tokens");
   }
-  print_generated({opened, reading.tokenizer, ModelUse::prediction}, reading, prompt,
-                  arguments.options, continues_prompt ? arguments.prompt : "");
+  const GenerateOptions options = opened.generation(reading.tokenizer, arguments.sampling);
+  print_generated({opened, reading.tokenizer, ModelUse::prediction}, reading, prompt, options,
+                  continues_prompt ? arguments.prompt : "");
   return 0;
 }
 
@@ -113,12 +112,13 @@ int chat_command(const ModelOptions& model, const ChatArguments& arguments) {
   const ExampleOptions reading = opened.example_options();
   Conversation conversation{reading.tokenizer, arguments.system, reading.model.max_seq_len,
                             model.log};
+  GenerateOptions options = opened.generation(reading.tokenizer, arguments.sampling,
+                                              {.max_tokens = 512, .temperature = 0});
   const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};
-  GenerateOptions options = arguments.options;
   while (const std::optional<std::string> turn = read_turn()) {
-    const std::vector<int32_t> written =
-        print_generated(loaded, reading, {conversation.ask(*turn)}, options, "");
-    if (std::ssize(written) == options.max_tokens)
+    const Example prompt{conversation.ask(*turn)};
+    const std::vector<int32_t> written = print_generated(loaded, reading, prompt, options, "");
+    if (std::ssize(written) == options.most_after(std::ssize(prompt.ids)))
       warn(opened.options.log, "the answer was cut short; --max-tokens allows more");
     Utf8Stream valid;
     const std::string text = valid.add(reading.tokenizer.decode(written));
