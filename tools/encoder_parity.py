@@ -149,7 +149,8 @@ class EncoderChecks(Checks):
 
     def all(self) -> Iterator[Result]:
         model, tokenizer = self.load(self.model, is_whole=False)
-        yield self.same_embeddings(model, tokenizer)
+        if not (self.model / "modules.json").exists():  # embedding_parity.py has the others
+            yield self.same_embeddings(model, tokenizer)
         if self.is_t5:
             yield self.close_in_fp16()
         # A new head is random, so both sides start from an export of ours.
