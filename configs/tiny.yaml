@@ -40,12 +40,19 @@ data:
   path: null              # a file of text, records or tokens, a folder or a glob; null: synthetic
   format: auto            # records if every file is .jsonl, .json, .csv or .tsv | text | records | bytes
   fields: {}              # records: ours and theirs, such as {prompt: question, completion: answer}
+  columns: []             # records: the names of a table's columns, if it has no header
+  ignore_fields: []       # records: fields that are treated as absent
+  layout: auto            # records: chat | plain; auto: chat if the model has a chat template
+  special_tokens: text    # records: what a special token's name is in a message; text | parse
+  template_options: {}    # records: such as {enable_thinking: false}
+  record_kind: auto       # the run notes here what its records were
   train_on: answers       # records | all
   date: auto              # records: the day that a chat template writes; auto: today
   packing: true           # records; false: one record a row, padded
   synthetic: markov       # | fixed_batch
   val_path: null
-  val_fraction: 0.1       # the tail of path, when val_path is null; 0: no validation
+  val_fraction: 0.1       # the share of path that is held out, when val_path is null; 0: no validation
+  split: hash             # records: hash holds out a sample, and tail the last ones
   tokenizer: auto         # that of init_from, else byte | byte | char | a tokenizer.json
   seq_len: 128
   batch_size: 32

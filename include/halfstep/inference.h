@@ -34,6 +34,9 @@ struct ModelOptions {
   Logger log = print_warnings;
   /// Takes only the end tokens from the model's generation_config.json.
   bool ignore_generation_config = false;
+  /// How records are read and laid out, if not as in the run: each is key=value, for data.layout,
+  /// data.special_tokens, data.template_options, data.columns or data.ignore_fields.
+  std::vector<std::string> overrides{};
 };
 
 /// What is absent or empty is as in the model's run.
@@ -43,6 +46,7 @@ struct EvaluateOptions {
   /// Or batches of the program's own.
   std::optional<Dataset> dataset{};
   std::optional<DataFormat> format{};
+  /// They are added to the run's.
   RecordFields fields{};
   std::optional<TrainOn> train_on{};
   std::optional<int64_t> seq_len{};
@@ -87,7 +91,8 @@ struct PredictOptions {
   std::function<void(const Prediction&)> on_prediction{};
 };
 
-/// One for each record, in their order.
+/// One for each record, in their order. Each starts with its "line", any "id" and, if there are
+/// several, its "file".
 std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions& options);
 
 struct ExportModelOptions {

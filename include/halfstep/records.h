@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,7 +24,8 @@ struct DocumentRules;
 
 namespace [[gnu::visibility("default")]] hs {
 
-/// From our name of a field to the name that a file gives it.
+/// From our name of a field to the name that a file gives it, which may be dotted, as answers.text
+/// is.
 using RecordFields = std::map<std::string, std::string>;
 
 /// One way to write a record, by our names of its fields.
@@ -43,18 +45,38 @@ struct RecordSchema {
   std::string example = "{text: sentence}";
 };
 
-/// A text, a prompt with its completion, or a chat. Only the members of its kind are filled.
+/// Variables of a chat template, such as enable_thinking, each with its value in JSON.
+using TemplateOptions = std::map<std::string, std::string>;
+
+/// A text, a prompt with its completion, or a chat.
 struct Document {
   enum class Kind : uint8_t { text, completion, messages };
 
   /// The formats of a language model's records, which `Record::document` understands.
   static RecordSchema schema();
 
+  /// A prompt with any system prompt and input. In the plain layout, a blank line parts them.
+  struct Prompt {
+    std::string system{};
+    std::string text{};
+    std::string input{};
+    /// Then a blank line also parts it from its answer.
+    bool is_instruction = false;
+  };
+  /// It has the members for both layouts.
+  static Document of(const Prompt& prompt, const std::string& completion = {});
+
   Kind kind = Kind::text;
   std::string text{};
   std::string prompt{};
   std::string completion{};
+  /// A chat, or a prompt and its completion as one. If absent, those two become its turns.
   std::vector<Message> messages{};
+  /// How many of the messages are a prompt, in which no answer counts. 0 if that is not given.
+  size_t prompt_messages = 0;
+  /// A list in JSON.
+  std::string tools{};
+  TemplateOptions template_options{};
 };
 
 /// One object or row of a file. Its fields go by our names, and one that is null is absent. A field
@@ -65,18 +87,24 @@ class Record {
 
   /// Where it starts in its file, from 1.
   int64_t line() const;
+  const std::string& file() const;
   /// Such as "reviews.csv:12".
   std::string place() const;
   /// The one of the schema that it fits.
   const RecordFormat& format() const;
 
+  /// Even if it is null.
+  bool has(const std::string& name) const;
   bool is_list(const std::string& name) const;
+  /// Empty if it is absent.
+  std::string json(const std::string& name) const;
   /// Empty if it is absent. A number is given as the file spells it.
   std::string text(const std::string& name) const;
   /// The items of a list, which a table's cell holds as JSON.
   std::vector<std::string> texts(const std::string& name) const;
   /// The messages of each of those fields in turn, after any "system" field.
   std::vector<Message> messages(const std::vector<std::string>& names) const;
+  /// Throws InputError for a field that would change its meaning and has no place in it.
   Document document() const;
 
  private:
@@ -88,10 +116,17 @@ struct RecordOptions {
   RecordFields fields{};
   /// If false, they are read by the schema's `questions`.
   bool with_answers = true;
+  /// The names of a table's columns, if it has no header.
+  std::vector<std::string> columns{};
+  /// The file's fields that are as if absent. "*" is all that do not have one of our names.
+  std::vector<std::string> ignore_fields{};
+  /// As `fields`, but a record that lacks one may have our name for it. A run's are given here.
+  RecordFields usual_fields{};
 };
 
 /// Calls `take` for each record of a file, a folder, a glob or a pipe, in order, and holds only one
-/// at a time. An InputError, even one from `take`, names the file and the line.
+/// at a time. An InputError, even one from `take`, names the file and the line. The log lists the
+/// fields that nothing read.
 void read_records(const std::filesystem::path& path, const RecordOptions& options,
                   const std::function<void(const Record&)>& take,
                   const Logger& log = print_warnings);
@@ -104,39 +139,57 @@ std::string render_chat(const Tokenizer& tokenizer, std::span<const Message> mes
 /// Which tokens of a document the loss counts.
 enum class TrainOn : uint8_t { answers, all };
 
-struct EncodedDocument {
+/// Whether a prompt and its completion are two turns of a chat, or one text after the other.
+enum class Layout : uint8_t { chat, plain };
+
+/// What the name of a special token is in a message, a prompt or a completion.
+enum class SpecialNames : uint8_t { text, parse };
+
+struct LayoutOptions {
+  /// By default chat, if the tokenizer has a chat template.
+  std::optional<Layout> layout{};
+  TrainOn train_on = TrainOn::answers;
+  SpecialNames special_tokens = SpecialNames::text;
+  /// A document's own overrule them.
+  TemplateOptions template_options{};
+  /// For a chat template that writes one; by default it is now.
+  std::optional<std::time_t> date{};
+};
+
+struct TokenSequence {
   std::vector<int32_t> ids{};
   /// For each id, whether it is a target. The first never is.
   std::vector<bool> counted{};
 };
 
-/// Several threads may use one at once.
+struct EncodedDocument {
+  /// One, unless a chat's template rewrites an answer once another turn follows it.
+  std::vector<TokenSequence> sequences{};
+  /// What the user should hear of, each as it would follow "3 records".
+  std::set<std::string> notes{};
+};
+
+/// Lays out a document for training and for asking alike: each answer is trained after the very ids
+/// that `prompt` gives for what comes before it. Several threads may use one at once.
 class DocumentEncoder {
  public:
-  /// `date` is for a chat template that writes one; by default it is now.
-  explicit DocumentEncoder(Tokenizer tokenizer, TrainOn train_on = TrainOn::answers,
-                           std::optional<std::time_t> date = {});
+  explicit DocumentEncoder(const Tokenizer& tokenizer, const LayoutOptions& options = {});
 
-  /// A text, or a prompt with its completion, ends in one end token if the tokenizer has any. A
-  /// chat is what its template makes of it, and is refused if there is no template that can be run.
-  EncodedDocument encode(const Document& document) const;
+  Layout layout() const;
 
-  /// The first special token that the document's own text spells. It is encoded as that token, so
-  /// the caller should warn.
+  /// A text, or a plain completion, ends in one end token if the tokenizer has any. Nothing is cut,
+  /// but a chat's answers may be left out after one that starts beyond `max_length`.
+  EncodedDocument encode(const Document& document, int64_t max_length = INT64_MAX) const;
+
+  /// The ids from which a model writes the document's completion or last answer, or goes on with
+  /// its text. They are never empty.
+  std::vector<int32_t> prompt(const Document& document) const;
+
+  /// The first special token that the document's own text spells.
   std::optional<std::string> special_token_in(const Document& document) const;
 
-  /// The ids to generate from, which start as a document's do and are never empty.
-  std::vector<int32_t> text_prompt(std::string_view text) const;
-  /// The same for a chat, up to the start of the assistant's next turn.
-  std::vector<int32_t> chat_prompt(std::span<const Message> messages) const;
-
  private:
-  EncodedDocument encode_text(const std::string& text, size_t counted_from) const;
-  EncodedDocument encode_chat(std::span<const Message> messages) const;
-
-  Tokenizer tokenizer_;
-  TrainOn train_on_;
-  std::shared_ptr<const DocumentRules> prepared_;
+  std::shared_ptr<const DocumentRules> rules_;
 };
 
 }  // namespace hs

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "halfstep/backbone.h"
 #include "halfstep/tokenizer.h"
 
@@ -104,6 +105,8 @@ struct ExportOptions {
   std::optional<LoraOptions> lora{};
   /// The names of the config's `labels`; by default LABEL_0 and so on.
   std::vector<std::string> labels{};
+  /// Called last, to add to the folder or change it before it appears.
+  std::function<void(const std::filesystem::path& folder)> finish{};
 };
 
 /// Writes a model, with its adapters merged in, as a new folder that transformers loads. A

@@ -31,7 +31,8 @@ struct Example {
   std::optional<int32_t> label{};
   /// The fp32 extra "values" [rows, count], padded with 0.
   std::vector<float> values{};
-  /// Further sequences of the record, such as a rejected answer. `part_of` gives their batch.
+  /// Further sequences of the record, such as a rejected answer. `part_of` gives their batch. For
+  /// next-token prediction, each is packed as an example of its own.
   std::vector<Example> parts{};
 };
 
@@ -56,8 +57,9 @@ class ExampleEncoder {
   virtual Example next_tokens(const Document& document) = 0;
   /// What a model needs to write the document's last answer, or to go on with its text.
   virtual Example prompt(const Document& document) = 0;
-  /// Its index in `labels`. Throws InputError if it is none of them.
-  virtual int32_t label(const std::string& name) const = 0;
+  /// Its index in `labels`. For a mark of no label, such as -1, it is negative, and the record is
+  /// dropped. Throws InputError for any other.
+  virtual int32_t label(const std::string& name) = 0;
   /// The log will say how many records, and the first of them, "had no verb", or the like.
   virtual void warn(const std::string& problem) = 0;
 

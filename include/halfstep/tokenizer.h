@@ -40,10 +40,19 @@ struct EncodedInput {
   bool truncated = false;
 };
 
-/// One turn of a chat. The role is system, user, assistant or tool.
+/// One turn of a chat. The role is system, developer, user, assistant or tool.
 struct Message {
   std::string role{};
   std::string content{};
+  /// What an assistant thinks before it answers, unless the content has that in a think block.
+  std::string reasoning{};
+  /// In JSON, as OpenAI has them: [{"type": "function", "function": {"name", "arguments"}}].
+  std::string tool_calls{};
+  /// These two say which call a tool's message answers.
+  std::string name{};
+  std::string tool_call_id{};
+  /// False for an answer that is not to be learned.
+  bool counts = true;
 
   bool operator==(const Message&) const = default;
 };
@@ -88,7 +97,8 @@ class Tokenizer {
 
   /// Where no file declares an end token, it is known by a usual name, such as <|endoftext|>.
   const SpecialTokens& special_tokens() const;
-  /// The ids that stop generation. The first is `special_tokens().eos`.
+  /// The ids that stop generation: `special_tokens().eos`, any others that the files declare, and
+  /// the one that ends an answer in the chat template.
   const std::vector<int32_t>& end_tokens() const;
   /// What the config.json of a model with this tokenizer should say.
   const ConfigTokenIds& config_token_ids() const;

@@ -110,6 +110,7 @@ void hugging_face::write_tokenizer_and_head(const std::filesystem::path& folder,
       own.push_back({member.name, cast(member.tensor.detach(), options.dtype)});
   }
   if (!own.empty()) save_safetensors(folder / kHeadFile, own);
+  if (options.finish) options.finish(folder);
 }
 
 void export_to_hugging_face(const std::filesystem::path& folder, const Scope& scope,

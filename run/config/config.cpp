@@ -22,6 +22,7 @@ namespace hs {
 namespace {
 
 constexpr std::string_view kFieldPrefix = "data.fields.";
+constexpr std::string_view kOptionPrefix = "data.template_options.";
 constexpr const char* kCommaAdvice = "; write numbers with a decimal point, and no commas";
 
 std::string describe(const YAML::Node& node) {
@@ -104,6 +105,10 @@ class Reader {
       assign_field(name, value, mark);
       return;
     }
+    if (name.starts_with(kOptionPrefix)) {
+      assign_option(name, value, mark);
+      return;
+    }
     if (name == "data.reading") {  // which release 2 stored
       old_reading_ = {config::word(value), mark};
       return;
@@ -131,6 +136,14 @@ class Reader {
     }
     config_.data.fields[name.substr(kFieldPrefix.size())] = value.Scalar();
     config_.origins["data.fields"] = input_.place(mark);
+  }
+
+  /// As in --set data.template_options.enable_thinking=false.
+  void assign_option(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
+    const std::optional<std::string> json = config::json_value().read(value);
+    if (!json) input_.fail(mark, shortened(name), " must be ", config::json_value().expected);
+    config_.data.layout.template_options[name.substr(kOptionPrefix.size())] = *json;
+    config_.origins["data.template_options"] = input_.place(mark);
   }
 
   void assign_section(const std::string& name, const YAML::Node& value, const YAML::Mark& mark) {
@@ -181,23 +194,6 @@ bool is_meant_as_yaml(const std::string& key, const std::string& value) {
   if (key == "train.sample_prompts" && value.starts_with('[')) return true;
   return value == "null" || value == "Null" || value == "NULL" || value == "~" ||
          value.starts_with("!!binary ") || is_between('"', '"') || is_between('\'', '\'');
-}
-
-void apply_override(Config& config, const std::string& assignment) {
-  const size_t equals = assignment.find('=');
-  if (equals == std::string::npos || equals == 0) {
-    throw input_error("--set ", assignment, ": expected key=value, such as train.steps=100");
-  }
-  const std::string name = assignment.substr(0, equals);
-  const std::string value = assignment.substr(equals + 1);
-  const bool takes_text = name.starts_with(kFieldPrefix) ||
-                          std::ranges::any_of(config::keys_of(config), [&](const config::Key& key) {
-                            return key.name == name && key.takes_text;
-                          });
-  const bool as_typed = takes_text && !is_meant_as_yaml(name, value);
-  Reader{config, as_typed ? config::YamlInput::of_text(value, "--set")
-                          : config::YamlInput{value, "--set", false}}
-      .read(name);
 }
 
 void require_divisor(const Config& config, const std::string& key, int64_t value,
@@ -272,6 +268,23 @@ void settle_model(Config& config) {
 
 }  // namespace
 
+void apply_override(Config& config, const std::string& assignment) {
+  const size_t equals = assignment.find('=');
+  if (equals == std::string::npos || equals == 0) {
+    throw input_error("--set ", assignment, ": expected key=value, such as train.steps=100");
+  }
+  const std::string name = assignment.substr(0, equals);
+  const std::string value = assignment.substr(equals + 1);
+  const bool takes_text = name.starts_with(kFieldPrefix) ||
+                          std::ranges::any_of(config::keys_of(config), [&](const config::Key& key) {
+                            return key.name == name && key.takes_text;
+                          });
+  const bool as_typed = takes_text && !is_meant_as_yaml(name, value);
+  Reader{config, as_typed ? config::YamlInput::of_text(value, "--set")
+                          : config::YamlInput{value, "--set", false}}
+      .read(name);
+}
+
 Config load_config(const std::string& name, const std::vector<std::string>& overrides) {
   Config config{.name = name};
   Reader reader{config, {text_of(name), name, true}};
@@ -288,10 +301,11 @@ Config load_config(const std::string& name, const std::vector<std::string>& over
   return config;
 }
 
-std::string to_yaml(const Config& config) {
+std::string to_yaml(const Config& config, const std::vector<std::string>& only) {
   Config bound = config;
   YAML::Node root;
   for (const config::Key& key : config::keys_of(bound)) {
+    if (!only.empty() && std::ranges::count(only, key.name) == 0) continue;
     const size_t dot = key.name.find('.');
     if (dot == std::string::npos) {
       root[key.name] = key.write();

@@ -20,20 +20,29 @@ namespace hs {
 
 enum class Synthetic : uint8_t { markov, fixed_batch };
 
+enum class Split : uint8_t { hash, tail };
+
+/// What a run's records were, and so what it must be asked with.
+enum class RecordKind : uint8_t { text, pair, prompt, instruction, messages };
+
 struct DataConfig {
   std::optional<std::filesystem::path> path;
   Synthetic synthetic = Synthetic::markov;
   std::optional<std::filesystem::path> val_path;
   float val_fraction = 0.1F;
+  Split split = Split::hash;
   std::optional<TokenizerChoice> tokenizer;
   int64_t seq_len = 128;
   int64_t batch_size = 32;
   bool shuffle = true;
   std::optional<DataFormat> format;
   RecordFields fields;
-  TrainOn train_on = TrainOn::answers;
+  std::vector<std::string> columns;
+  std::vector<std::string> ignore_fields;
+  /// Its date is the start of a local day.
+  LayoutOptions layout;
+  std::optional<RecordKind> record_kind;
   bool packing = true;
-  std::optional<std::time_t> date;  // the start of a local day
 };
 
 enum class OptimizerKind : uint8_t { adamw, sgd, muon };
@@ -108,8 +117,11 @@ struct Config {
 /// the form key.path=value. Throws InputError for anything that is not a valid config.
 Config load_config(const std::string& name, const std::vector<std::string>& overrides = {});
 
-/// Every key, in a form that `load_config` reads back.
-std::string to_yaml(const Config& config);
+/// `assignment` is of the form key.path=value.
+void apply_override(Config& config, const std::string& assignment);
+
+/// Every key, or `only` those, in a form that `load_config` reads back.
+std::string to_yaml(const Config& config, const std::vector<std::string>& only = {});
 
 /// A key whose value has changed, in YAML.
 struct Difference {

@@ -31,6 +31,7 @@ std::vector<Key> keys_of(Config& c) {
   using enum Range;
   TransformerConfig& model = c.model;
   RopeScaling& rope = model.rope_scaling;
+  LayoutOptions& layout = c.data.layout;
   OptimizerOptions& optimizer = c.optimizer;
   const Codec<int64_t> width = integer(1, limits::kWidth);
   const Codec<int64_t> length = integer(1, limits::kSequence);
@@ -82,15 +83,31 @@ std::vector<Key> keys_of(Config& c) {
                                                            {"records", DataFormat::records},
                                                            {"bytes", DataFormat::bytes}}))),
       key("data.fields", c.data.fields, record_fields()),
-      key("data.train_on", c.data.train_on,
+      key("data.columns", c.data.columns, field_names()),
+      key("data.ignore_fields", c.data.ignore_fields, field_names()),
+      key("data.layout", layout.layout,
+          or_absent(Absent::automatic,
+                    one_of<Layout>({{"chat", Layout::chat}, {"plain", Layout::plain}}))),
+      key("data.special_tokens", layout.special_tokens,
+          one_of<SpecialNames>({{"text", SpecialNames::text}, {"parse", SpecialNames::parse}})),
+      key("data.template_options", layout.template_options, template_options()),
+      key("data.record_kind", c.data.record_kind,
+          or_absent(Absent::automatic, one_of<RecordKind>({{"text", RecordKind::text},
+                                                           {"pair", RecordKind::pair},
+                                                           {"prompt", RecordKind::prompt},
+                                                           {"instruction", RecordKind::instruction},
+                                                           {"messages", RecordKind::messages}}))),
+      key("data.train_on", layout.train_on,
           one_of<TrainOn>({{"answers", TrainOn::answers}, {"all", TrainOn::all}})),
-      key("data.date", c.data.date, or_absent(Absent::automatic, date())),
+      key("data.date", layout.date, or_absent(Absent::automatic, date())),
       key("data.packing", c.data.packing, boolean()),
       key("data.synthetic", c.data.synthetic,
           one_of<Synthetic>(
               {{"markov", Synthetic::markov}, {"fixed_batch", Synthetic::fixed_batch}})),
       text_key("data.val_path", c.data.val_path, or_absent(Absent::null, path())),
       key("data.val_fraction", c.data.val_fraction, number(fraction)),
+      key("data.split", c.data.split,
+          one_of<Split>({{"hash", Split::hash}, {"tail", Split::tail}})),
       text_key("data.tokenizer", c.data.tokenizer, or_absent(Absent::automatic, tokenizer())),
       key("data.seq_len", c.data.seq_len, length),
       key("data.batch_size", c.data.batch_size, integer(1)),

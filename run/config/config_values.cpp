@@ -333,6 +333,10 @@ Codec<RecordFields> record_fields() {
           }};
 }
 
+Codec<std::vector<std::string>> field_names() {
+  return list_of(some_text(), "a list of names, such as [id, label, text]");
+}
+
 Codec<std::vector<ProgramPart>> program_parts() {
   using enum ProgramPart;
   const auto part = one_of<ProgramPart>(

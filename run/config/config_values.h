@@ -48,6 +48,10 @@ Codec<std::vector<LoraTarget>> lora_targets();
 Codec<std::vector<int64_t>> token_ids();
 Codec<std::string> task_name();
 Codec<RecordFields> record_fields();
+Codec<std::vector<std::string>> field_names();
+/// Held as a text of JSON.
+Codec<std::string> json_value();
+Codec<TemplateOptions> template_options();
 Codec<std::vector<ProgramPart>> program_parts();
 
 template <class T>

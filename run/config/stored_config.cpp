@@ -56,6 +56,14 @@ bool needs_bytes(const DataConfig& data) {
   return false;
 }
 
+/// The releases before the keys below read every run's records in this one way.
+void keep_old_layout(DataConfig& data) {
+  data.split = Split::tail;
+  data.layout.layout = Layout::plain;
+  data.layout.special_tokens = SpecialNames::parse;
+  data.ignore_fields = {"*"};
+}
+
 }  // namespace
 
 void note_place(Config& config, const fs::path& run) {
@@ -72,6 +80,8 @@ void adapt_if_stored(Config& config, const fs::path& file, bool reads_as_release
     follow_move(config, *config.stored_in, folder_above(*run));
   }
   if (run) note_place(config, *run);
+  if (run && has_every_key(config) && !config.origins.contains("data.split"))
+    keep_old_layout(config.data);
   // Release 1 knew no records.
   const bool is_of_release_1 =
       run && has_every_key(config) && !config.origins.contains("data.format");

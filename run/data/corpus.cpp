@@ -119,12 +119,16 @@ TaskData text_data(Config& config, const RunFiles& files, const ModelsTokenizer&
                    const Logger& log) {
   const DataConfig& data = config.data;
   warn_of_idle_keys({{"data.fields", !data.fields.empty()},
-                     {"data.train_on", data.train_on != TrainOn::answers},
+                     {"data.columns", !data.columns.empty()},
+                     {"data.layout", data.layout.layout == Layout::chat},
+                     {"data.template_options", !data.layout.template_options.empty()},
+                     {"data.train_on", data.layout.train_on != TrainOn::answers},
                      {"data.packing", !data.packing},
-                     {"data.date", data.date.has_value()}},
+                     {"data.date", data.layout.date.has_value()}},
                     "is for records, but the data is read as text", log);
   const Corpus corpus = load_corpus(config, files, log, tokenizer);
   config.model.vocab_size = corpus.vocab_size;
+  config.data.record_kind = RecordKind::text;
   const TokenBatchOptions options{.seq_len = config.data.seq_len,
                                   .shuffle = corpus.shuffle,
                                   .seed = static_cast<uint64_t>(config.seed),

@@ -6,15 +6,21 @@
 #include <set>
 
 #include "halfstep/ops.h"
+#include "kernels/random.h"
 #include "run/data/labels.h"
+#include "run/data/record_kind.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
+#include "src/formats/json.h"
+#include "src/tokenizer/rules.h"
 
 namespace hs {
 namespace {
 
 constexpr const char* kWithoutAnswer =
     "had to be dropped for want of a token to count, such as an answer";
+constexpr const char* kNoTokens =
+    "a text is empty, and the tokenizer adds no token of its own to it";
 // `finish` completes these two, once the longest record is known.
 constexpr const char* kNothingFits = "had to be dropped, since no counted token fits;";
 constexpr const char* kCutDocument = "had to be cut short;";
@@ -24,16 +30,80 @@ bool has_empty_answer(const Document& document) {
   return std::ranges::count(document.messages, Message{"assistant", ""}) > 0;
 }
 
+/// FNV-1a, blind to ASCII's letter case and white space, in which copies often differ.
+class ContentHash {
+ public:
+  void add(std::string_view text) {
+    for (const char c : text) {
+      if (kSpaces.find(c) == std::string_view::npos)
+        add_number(static_cast<uint8_t>(ascii_lower(c)));
+    }
+  }
+
+  /// The same for a prompt with its completion as for those two turns.
+  void add(const Document& document) {
+    add(document.text);
+    if (document.messages.empty()) add(document.prompt + document.completion);
+    for (const Message& message : document.messages) add(message.content + message.tool_calls);
+  }
+
+  /// A task may have made the example without any of the encoder's functions.
+  uint64_t finish(const Example& example) {
+    if (hash_ == kStart) {
+      for (const int32_t id : example.ids) add_number(id);
+    }
+    return kernels::random_bits(std::exchange(hash_, kStart), 0);
+  }
+
+ private:
+  static constexpr uint64_t kStart = 0xCBF29CE484222325;
+
+  void add_number(uint64_t number) { hash_ = (hash_ ^ number) * 0x100000001B3; }
+
+  uint64_t hash_ = kStart;
+};
+
+Prediction origin_of(const Record& record, bool names_file) {
+  Prediction origin{{{"line", record.line()}}};
+  if (const std::string id = record.json("id"); !id.empty()) {
+    const std::optional<int64_t> whole = number_spelled<int64_t>(id);
+    const std::string text = id.starts_with('"') ? Json::parse(id).get<std::string>() : id;
+    origin.fields.emplace_back("id", whole ? Prediction::Value{*whole} : text);
+  }
+  if (names_file) origin.fields.emplace_back("file", record.file());
+  return origin;
+}
+
+/// With each next token that counts as a target.
+Example with_targets(const TokenSequence& sequence, int64_t length) {
+  Example example{.ids = {sequence.ids.begin(), sequence.ids.begin() + length},
+                  .targets = std::vector<int32_t>(length, kIgnoredTarget)};
+  for (int64_t i = 1; i < length; ++i) {
+    if (sequence.counted[i]) example.targets[i - 1] = sequence.ids[i];
+  }
+  return example;
+}
+
+int64_t count_targets(const Example& example) {
+  int64_t count = std::ssize(example.targets) - std::ranges::count(example.targets, kIgnoredTarget);
+  for (const Example& part : example.parts) count += count_targets(part);
+  return count;
+}
+
 class ExampleReader final : public ExampleEncoder {
  public:
   explicit ExampleReader(const ExampleOptions& options)
       : options_(options),
-        documents_(options.tokenizer, options.train_on, options.date),
+        documents_(options.tokenizer, options.layout),
         find_label_(options.labels) {}
 
   Example input(const std::string& text, const std::string& pair) override {
     if (is_blank(text)) warn("had an empty text");
+    content_.add(text + pair);
     EncodedInput encoded = cut_to_fit(text, pair);
+    note_special_token({.text = text, .prompt = pair}, false);
+    if (has_unknown(encoded.ids))
+      warn("had an input with characters that the tokenizer lacks, so the model cannot read them");
     const bool has_types =
         std::ranges::max(encoded.token_types) > 0 && options_.model.inputs().token_types > 0;
     if (!has_types) encoded.token_types.clear();
@@ -42,55 +112,78 @@ class ExampleReader final : public ExampleEncoder {
 
   std::vector<int32_t> completion(const std::string& text) override {
     if (is_blank(text)) warn("had an empty completion, which teaches the model to say nothing");
-    std::vector<int32_t> ids = cut_to_fit(text, "").ids;
-    if (std::ranges::count(ids, tokenizer().special_tokens().unk.value_or(-1)) > 0) {
+    content_.add(text);
+    std::vector<int32_t> ids = tokenizer().encode_input(text).ids;
+    if (ids.empty()) throw InputError{kNoTokens};
+    note_special_token({.text = text}, false);
+    if (has_unknown(ids)) {
       warn(
           "had a completion with characters that the tokenizer lacks, so the model cannot learn to "
           "write them");
+    }
+    if (std::ssize(ids) > seq_len()) {
+      // Its end token goes too, or the model would learn to stop in the middle.
+      ids.resize(seq_len());
+      ++set_.cut_answers;
+      note_cut(concatenate("had a completion that had to be cut short to ", seq_len(),
+                           " tokens, which is ", options_.seq_len_name,
+                           ", so it teaches no ending"));
     }
     return ids;
   }
 
   Example next_tokens(const Document& document) override {
-    set_.has_chats |= document.kind == Document::Kind::messages;
-    const auto [ids, counted] = documents_.encode(document);
-    check_vocabulary(ids);
-    note_special_token(document);
-    longest_ = std::max(longest_, std::ssize(ids));
-    const int64_t kept = std::min(std::ssize(ids), seq_len());
-    const int64_t first_counted = std::find(counted.begin(), counted.end(), true) - counted.begin();
-    if (first_counted >= kept) {
-      warn(first_counted == std::ssize(ids) ? kWithoutAnswer : kNothingFits);
+    content_.add(document);
+    const auto [sequences, notes] = documents_.encode(document, seq_len());
+    for (const std::string& note : notes) warn(note);
+    note_special_token(document, true);
+    std::vector<Example> kept;
+    int64_t lost = 0;
+    for (const TokenSequence& sequence : sequences) {
+      check_vocabulary(sequence.ids);
+      note_unknown_in_document(sequence.ids);
+      longest_ = std::max(longest_, std::ssize(sequence.ids));
+      Example example = with_targets(sequence, std::min(std::ssize(sequence.ids), seq_len()));
+      lost += std::count(sequence.counted.begin(), sequence.counted.end(), true) -
+              count_targets(example);
+      if (count_targets(example) > 0) kept.push_back(std::move(example));
+    }
+    may_be_longer_ |= lost > 0 && sequences.size() > 1;
+    if (kept.empty()) {
+      warn(lost == 0 ? kWithoutAnswer : kNothingFits);
       return {};
     }
-    if (kept < std::ssize(ids)) note_cut(kCutDocument);
+    if (lost > 0) note_cut(kCutDocument);
     if (has_empty_answer(document))
       warn("had an empty answer, which teaches the model to say nothing");
-    Example example{.ids = {ids.begin(), ids.begin() + kept},
-                    .targets = std::vector<int32_t>(kept, kIgnoredTarget)};
-    for (int64_t i = 1; i < kept; ++i) {
-      if (counted[i]) example.targets[i - 1] = ids[i];
-    }
-    return example;
+    Example first = std::move(kept.front());
+    first.parts.assign(std::move_iterator{kept.begin() + 1}, std::move_iterator{kept.end()});
+    return first;
   }
 
   Example prompt(const Document& document) override {
-    const bool is_chat = document.kind == Document::Kind::messages;
     if (options_.model.inputs().kind != ModelKind::decoder) {
-      if (is_chat) throw InputError{"the model takes a prompt as a text, and not as messages"};
+      if (document.kind == Document::Kind::messages || !document.tools.empty())
+        throw InputError{"the model takes a prompt as a text, and no messages, history or tools"};
       return input(document.text + document.prompt, "");
     }
-    note_special_token(document);
-    if (!is_chat) return {documents_.text_prompt(document.text + document.prompt)};
-    std::span turns{document.messages};
-    if (!turns.empty() && turns.back().role == "assistant") turns = turns.first(turns.size() - 1);
-    return {documents_.chat_prompt(turns)};
+    content_.add(document);
+    note_special_token(document, true);
+    Example example{documents_.prompt(document)};
+    note_unknown_in_document(example.ids);
+    return example;
   }
 
-  int32_t label(const std::string& name) const override {
-    if (const std::optional<int32_t> index = find_label_(label_named(name))) return *index;
-    throw input_error("the label ", shown_label(label_named(name)),
-                      " is none of the model's: ", describe_labels(labels()));
+  int32_t label(const std::string& cell) override {
+    const std::string name = label_named(cell);
+    if (const std::optional<int32_t> index = find_label_(name)) return *index;
+    if (!may_mean_no_label(name)) {
+      throw input_error("the label ", shown_label(name),
+                        " is none of the model's: ", describe_labels(labels()));
+    }
+    is_unlabelled_ = true;
+    warn("had to be dropped, since " + shown_label(name) + " stands for no label");
+    return kIgnoredTarget;
   }
 
   void warn(const std::string& problem) override { problems_.insert(problem); }
@@ -102,8 +195,11 @@ class ExampleReader final : public ExampleEncoder {
   void add(Example example, const std::string& place) {
     ++set_.read;
     if (std::exchange(is_cut_, false)) ++set_.cut;
-    if (!example.ids.empty() || !options_.with_answers) {
+    if (std::exchange(is_unlabelled_, false)) example = {};
+    const uint64_t content = content_.finish(example);
+    if (!example.ids.empty() || !with_answers()) {
       check(example);
+      if (with_answers()) set_.contents.push_back(content);
       set_.examples.push_back(std::move(example));
     } else if (problems_.empty()) {
       warn("had to be dropped");
@@ -116,8 +212,9 @@ class ExampleReader final : public ExampleEncoder {
     for (const auto& [problem, records] : tallies_) {
       warnings.push_back(records.describe() + ' ' + problem);
       if (problem != kNothingFits && problem != kCutDocument) continue;
-      warnings.back() += concatenate(" the longest has ", longest_, " tokens, and ",
-                                     options_.seq_len_name, " is ", seq_len());
+      warnings.back() +=
+          concatenate(" the longest has ", may_be_longer_ ? "at least " : "", longest_,
+                      " tokens, and ", options_.seq_len_name, " is ", seq_len());
     }
     if (set_.examples.empty()) throw input_error("no record is left: ", listed(warnings, ". "));
     for (const std::string& warning : warnings) hs::warn(log, warning);
@@ -125,13 +222,27 @@ class ExampleReader final : public ExampleEncoder {
   }
 
  private:
+  bool with_answers() const { return options_.records.with_answers; }
+
+  bool has_unknown(const std::vector<int32_t>& ids) const {
+    const SpecialTokens& special = tokenizer().special_tokens();
+    // A tokenizer of bytes has no use for one, and often gives the name to its end token.
+    return special.unk && !rules_of(tokenizer()).pre_tokenizer.byte_level() &&
+           std::ranges::count(ids, *special.unk) > 0;
+  }
+
+  void note_unknown_in_document(const std::vector<int32_t>& ids) {
+    if (has_unknown(ids))
+      warn("had characters that the tokenizer lacks, so the model can neither read nor write them");
+  }
+
   EncodedInput cut_to_fit(const std::string& text, const std::string& pair) {
     EncodedInput encoded = tokenizer().encode_input(
         text, pair.empty() ? std::nullopt : std::optional<std::string_view>{pair}, seq_len());
     if (encoded.ids.empty()) {
-      throw InputError{"a text is empty, and the tokenizer adds no token of its own to it"};
+      if (with_answers()) throw InputError{kNoTokens};
+      encoded = {documents_.prompt({}), {0}};  // so that every record gets its prediction
     }
-    note_special_token({.text = text, .prompt = pair});
     const TransformerConfig& model = options_.model;
     const bool is_most = model.position == Position::learned && seq_len() == model.max_seq_len;
     if (encoded.truncated) {
@@ -147,12 +258,15 @@ class ExampleReader final : public ExampleEncoder {
   }
 
   /// The warning names only the first, so that there is one for all.
-  void note_special_token(const Document& document) {
+  void note_special_token(const Document& document, bool is_laid_out) {
     const std::optional<std::string> special = documents_.special_token_in(document);
     if (!special) return;
     if (special_token_.empty()) special_token_ = printable(*special);
-    warn("spelled the name of a special token (" + special_token_ +
-         "), which is read as that token and not as text");
+    const bool stays_text = is_laid_out && document.kind != Document::Kind::text;
+    if (stays_text && options_.layout.special_tokens == SpecialNames::parse) return;
+    warn("spelled the name of a special token (" + special_token_ + "), which is read as " +
+         (stays_text ? "text; data.special_tokens: parse reads it as that token"
+                     : "that token and not as text"));
   }
 
   void check_vocabulary(const std::vector<int32_t>& ids) const {
@@ -172,8 +286,8 @@ class ExampleReader final : public ExampleEncoder {
     require(size > 0 && is_aligned(example.token_types) &&
                 (writes_targets || is_aligned(example.targets)),
             "Example", "it needs ids, and any token types or targets must be one for each");
-    require(!options_.with_answers || std::cmp_less_equal(size, seq_len()), "Example", "it has ",
-            size, " ids, but ", options_.seq_len_name, " is ", seq_len());
+    require(!with_answers() || std::cmp_less_equal(size, seq_len()), "Example", "it has ", size,
+            " ids, but ", options_.seq_len_name, " is ", seq_len());
     check_vocabulary(example.ids);
     if (writes_targets) check_vocabulary(example.targets);
     if (!example.token_types.empty() &&
@@ -191,10 +305,13 @@ class ExampleReader final : public ExampleEncoder {
   ExampleSet set_;
   std::map<std::string, RecordTally> tallies_;
   int64_t longest_ = 0;
+  bool may_be_longer_ = false;
   std::string special_token_;
-  // These two are of the record that is being encoded.
+  // These are of the record that is being encoded.
   std::set<std::string> problems_;
+  ContentHash content_;
   bool is_cut_ = false;
+  bool is_unlabelled_ = false;
 };
 
 std::string show_next_tokens(const Example& example, const Tokenizer& tokenizer) {
@@ -215,33 +332,53 @@ std::string show_next_tokens(const Example& example, const Tokenizer& tokenizer)
 
 std::string ExampleSet::account(const Task& task) const {
   const int64_t tokens = count_tokens(examples);
-  const std::string records =
+  std::string records =
       fmt::format("{} read, {} cut, {} dropped", read, cut, read - std::ssize(examples));
+  if (cut_answers > 0) records += ", " + quantity(cut_answers, "answer") + " cut";
   if (!task.is_next_token) return fmt::format("{}; their inputs have {} tokens", records, tokens);
   int64_t counted = 0;
-  for (const Example& example : examples) {
-    counted += std::ssize(example.targets) - std::ranges::count(example.targets, kIgnoredTarget);
-  }
+  for (const Example& example : examples) counted += count_targets(example);
   return fmt::format("{}; {:.0f}% of their {} tokens count", records,
                      100 * static_cast<double>(counted) / static_cast<double>(tokens), tokens);
 }
 
+RecordOptions record_options(const DataConfig& data, const Task& task) {
+  return {.schema = task.schema,
+          .fields = data.fields,
+          .columns = data.columns,
+          .ignore_fields = data.ignore_fields};
+}
+
 ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, const Logger& log) {
   const Task& task = options.task;
-  const auto& encode = options.with_answers ? task.encode : task.ask;
-  require(encode != nullptr, "Task", task.name, " has no ", options.with_answers ? "encode" : "ask",
+  const bool with_answers = options.records.with_answers;
+  const auto& encode = with_answers ? task.encode : task.ask;
+  require(encode != nullptr, "Task", task.name, " has no ", with_answers ? "encode" : "ask",
           " function to read records with");
   ExampleReader reader{options};
-  for_each_record(
-      files, {task.schema, options.fields, options.with_answers},
-      [&](const Record& record) { reader.add(encode(record, reader), record.place()); });
-  return std::move(reader).finish(log);
+  std::vector<Prediction> origins;
+  RecordKinds kinds;
+  IgnoredFields ignored = for_each_record(files, options.records, [&](const Record& record) {
+    if (options.record_kind == RecordKind::pair && !record.has("text_pair")) {
+      throw InputError{
+          "the model was trained on pairs of texts, and the record has only one; name the second "
+          "with --field text_pair=NAME"};
+    }
+    if (!with_answers) origins.push_back(origin_of(record, files.inputs.size() > 1));
+    reader.add(encode(record, reader), record.place());
+    kinds.add(record, task);
+  });
+  ExampleSet set = std::move(reader).finish(log);
+  set.origins = std::move(origins);
+  set.ignored = std::move(ignored);
+  set.kind = kinds.commonest();
+  return set;
 }
 
 Example encode_prompt(const Document& prompt, const std::string& place,
                       const ExampleOptions& options, const Logger& log) {
   ExampleOptions asked = options;
-  asked.with_answers = false;
+  asked.records.with_answers = false;
   ExampleReader reader{asked};
   try {
     reader.add(reader.prompt(prompt), place);
@@ -253,7 +390,8 @@ Example encode_prompt(const Document& prompt, const std::string& place,
 
 int64_t count_tokens(std::span<const Example> examples) {
   int64_t tokens = 0;
-  for (const Example& example : examples) tokens += std::ssize(example.ids);
+  for (const Example& example : examples)
+    tokens += std::ssize(example.ids) + count_tokens(example.parts);
   return tokens;
 }
 

@@ -2,24 +2,28 @@
 #pragma once
 
 #include "halfstep/task.h"
+#include "run/config/config.h"
 #include "src/data/record_files.h"
 
 namespace hs {
+
+/// As the config's keys have them.
+RecordOptions record_options(const DataConfig& data, const Task& task);
 
 struct ExampleOptions {
   Task task;
   Tokenizer tokenizer;
   TransformerConfig model;
   std::vector<std::string> labels;
-  RecordFields fields;
-  TrainOn train_on = TrainOn::answers;
-  std::optional<std::time_t> date;
+  /// Without answers, the examples are those of the task's `ask`, and none is dropped.
+  RecordOptions records;
+  LayoutOptions layout;
+  /// What the model was trained on, if that is known.
+  std::optional<RecordKind> record_kind;
   /// A longer text, pair, completion or document is cut to this many tokens.
   int64_t seq_len = 1;
   /// For advice: the key or flag that sets `seq_len`.
   std::string seq_len_name;
-  /// If false, the examples are those of the task's `ask`, and none is dropped.
-  bool with_answers = true;
 };
 
 struct ExampleSet {
@@ -27,12 +31,18 @@ struct ExampleSet {
   std::string account(const Task& task) const;
 
   std::vector<Example> examples;
+  /// With answers: for each example, a hash of its record's texts, without any label.
+  std::vector<uint64_t> contents;
+  /// Without: for each example, the fields with which its prediction names the record.
+  std::vector<Prediction> origins;
+  IgnoredFields ignored;
+  RecordKind kind = RecordKind::text;
   int64_t read = 0;
   int64_t cut = 0;
-  bool has_chats = false;
+  int64_t cut_answers = 0;
 };
 
-/// It warns of the records that were dropped, cut or empty, and of text that does not stay text.
+/// It warns of the records that were dropped, cut or empty, or not taken as they stand.
 /// Throws InputError if none is left.
 ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, const Logger& log);
 
@@ -40,7 +50,7 @@ ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, 
 Example encode_prompt(const Document& prompt, const std::string& place,
                       const ExampleOptions& options, const Logger& log);
 
-/// Of their inputs.
+/// Of their inputs, and of their parts.
 int64_t count_tokens(std::span<const Example> examples);
 
 /// For the log: with the special tokens, and without the middle of a long text.

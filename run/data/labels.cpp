@@ -6,13 +6,49 @@
 #include "src/base/limits.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
+#include "src/tokenizer/unicode.h"
 
 namespace hs {
 namespace {
 
 using Labels = std::vector<std::string>;
 
-void refuse_scores(const std::map<std::string, RecordTally>& seen) {
+using Seen = std::map<std::string, RecordTally>;
+
+/// Equal for labels that look alike.
+std::string look_of(const std::string& name) {
+  std::string look{trimmed(folded(name))};
+  const auto are_spaces = [](char a, char b) { return a == ' ' && b == ' '; };
+  look.erase(std::unique(look.begin(), look.end(), are_spaces), look.end());
+  return look;
+}
+
+/// A mark of no label is a class where the others make a scale of it, as 1 does, or 0 and 1, or +.
+bool is_class(const std::string& mark, const Seen& others, const Labels& own) {
+  const LabelFinder find{own};
+  if (find(mark) || others.size() < 2) return true;
+  if (mark == "-") return others.contains("+");
+  const auto is_number = [](const auto& label) { return number_in(label.first).has_value(); };
+  const bool are_numbers = std::ranges::all_of(others, is_number);
+  if (!is_whole_number(mark)) return !are_numbers;
+  if (!are_numbers) return false;
+  const auto is_negative = [](const auto& label) { return number_in(label.first) < 0; };
+  const bool is_ternary =
+      mark == "-1" && others.size() == 2 && others.contains("0") && others.contains("1");
+  return std::ranges::any_of(others, is_negative) || (is_ternary && own.size() != 2);
+}
+
+Seen without_unlabelled(const Seen& seen, const Labels& own) {
+  Seen others = seen;
+  std::erase_if(others, [](const auto& label) { return may_mean_no_label(label.first); });
+  Seen classes = seen;
+  std::erase_if(classes, [&](const auto& label) {
+    return !others.contains(label.first) && !is_class(label.first, others, own);
+  });
+  return classes;
+}
+
+void refuse_scores(const Seen& seen) {
   const auto is_number = [](const auto& label) { return number_in(label.first).has_value(); };
   if (!std::ranges::all_of(seen, is_number)) return;
   for (const auto& [name, records] : seen) {
@@ -22,14 +58,14 @@ void refuse_scores(const std::map<std::string, RecordTally>& seen) {
   }
 }
 
-/// Of the spellings that differ only in letter case, the commonest stands for all.
-Labels distinct_names(const std::map<std::string, RecordTally>& seen, const Logger& log) {
+/// Of the spellings that look alike, the commonest stands for all.
+Labels distinct_names(const Seen& seen, const Logger& log) {
   std::vector<std::pair<std::string, RecordTally>> by_count{seen.begin(), seen.end()};
   std::ranges::sort(by_count, {},
                     [](const auto& label) { return std::pair{-label.second.count, label.first}; });
   std::map<std::string, std::string> names;
   for (const auto& [name, records] : by_count) {
-    const std::string& kept = names.emplace(in_lower_case(name), name).first->second;
+    const std::string& kept = names.emplace(look_of(name), name).first->second;
     if (kept == name) continue;
     warn(log, records.describe(), " had the label ", shown_label(name), ", which is taken for ",
          shown_label(kept));
@@ -43,6 +79,7 @@ Labels distinct_names(const std::map<std::string, RecordTally>& seen, const Logg
 
 std::string label_named(std::string_view cell) {
   cell = trimmed(cell, " \t\r\n");
+  if (cell.starts_with('+') && number_spelled<double>(cell.substr(1))) cell.remove_prefix(1);
   const size_t point = std::min(cell.find('.'), cell.size());
   const std::string_view whole = cell.substr(0, point);
   const bool is_whole = cell.find_first_not_of('0', point + 1) == std::string_view::npos;
@@ -52,6 +89,11 @@ std::string label_named(std::string_view cell) {
 std::optional<double> number_in(const std::string& name) { return number_spelled<double>(name); }
 
 bool is_whole_number(const std::string& name) { return number_spelled<int64_t>(name).has_value(); }
+
+bool may_mean_no_label(const std::string& name) {
+  const Labels marks{"-1", "-100", "-", "?", "nan", "null", "none", "na", "n/a", "#n/a"};
+  return std::ranges::count(marks, in_lower_case(name)) > 0;
+}
 
 void SeenLabels::add(std::string_view cell, const std::string& place) {
   const std::string name = label_named(cell);
@@ -64,11 +106,12 @@ void SeenLabels::add(std::string_view cell, const std::string& place) {
 }
 
 Labels SeenLabels::choose(const Labels& own, const Logger& log) const {
+  const Seen classes = without_unlabelled(records_, own);
   const LabelFinder find{own};
   const auto is_own = [&](const auto& label) { return find(label.first).has_value(); };
-  if (own.size() > 1 && std::ranges::all_of(records_, is_own)) return own;
-  refuse_scores(records_);
-  Labels labels = distinct_names(records_, log);
+  if (own.size() > 1 && std::ranges::all_of(classes, is_own)) return own;
+  refuse_scores(classes);
+  Labels labels = distinct_names(classes, log);
   if (labels.size() < 2) {
     throw input_error("every record has ",
                       labels.empty() ? "no label" : "the label " + shown_label(labels.front()),
@@ -85,14 +128,14 @@ LabelFinder::LabelFinder(const Labels& labels)
     : indexed_(std::ranges::any_of(labels, is_whole_number) ? 0 : std::ssize(labels)) {
   for (size_t i = 0; i < labels.size(); ++i) {
     exact_.emplace(label_named(labels[i]), i);
-    any_case_.emplace(in_lower_case(label_named(labels[i])), i);
+    alike_.emplace(look_of(label_named(labels[i])), i);
   }
 }
 
 std::optional<int32_t> LabelFinder::operator()(const std::string& name) const {
   if (exact_.contains(name)) return exact_.at(name);
-  if (const std::string lower = in_lower_case(name); any_case_.count(lower) == 1) {
-    return any_case_.find(lower)->second;
+  if (const std::string look = look_of(name); alike_.count(look) == 1) {
+    return alike_.find(look)->second;
   }
   const std::optional<int32_t> index = number_spelled<int32_t>(name);
   return index && *index >= 0 && *index < indexed_ ? index : std::nullopt;

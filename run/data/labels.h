@@ -35,6 +35,9 @@ std::optional<double> number_in(const std::string& name);
 
 bool is_whole_number(const std::string& name);
 
+/// Whether data sets use it for a record that has no label, as SNLI does -1 and "-".
+bool may_mean_no_label(const std::string& name);
+
 /// The labels as some records spell them.
 class SeenLabels {
  public:
@@ -42,7 +45,7 @@ class SeenLabels {
   void add(std::string_view cell, const std::string& place);
 
   /// Those of the model's head, `own`, if it has every one that was seen. Else those that were
-  /// seen, in order, for a new head.
+  /// seen, in order, for a new head. Marks of no label are left out.
   std::vector<std::string> choose(const std::vector<std::string>& own, const Logger& log) const;
 
  private:
@@ -58,7 +61,7 @@ class LabelFinder {
 
  private:
   std::map<std::string, int32_t> exact_;
-  std::multimap<std::string, int32_t> any_case_;
+  std::multimap<std::string, int32_t> alike_;
   int64_t indexed_;
 };
 

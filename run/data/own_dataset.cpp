@@ -1,9 +1,11 @@
 #include "run/data/own_dataset.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "kernels/kernel.h"
+#include "src/base/host_random.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -25,6 +27,18 @@ int64_t held_out_of(const Config& config, int64_t size) {
                   " examples; change it, or set it to 0");
   }
   return count;
+}
+
+/// The same examples, with a random `count` of them at the end, in mixed order.
+Dataset with_sample_last(const Dataset& dataset, int64_t count) {
+  const auto order = std::make_shared<std::vector<int64_t>>(
+      HostRandom{0, RandomUse::split}.permutation(dataset.size));
+  std::sort(order->begin(), order->end() - count);
+  return {dataset.size, [dataset, order](const Context& context, std::span<const int64_t> places) {
+            std::vector<int64_t> indices;
+            for (const int64_t place : places) indices.push_back((*order)[place]);
+            return dataset.collate(context, indices);
+          }};
 }
 
 }  // namespace
@@ -57,9 +71,14 @@ TaskData own_dataset_data(const Config& config, const Dataset& training,
 
   const int64_t rows = config.data.batch_size;
   const int64_t held_out = validation ? 0 : held_out_of(config, training.size);
-  const Dataset kept{training.size - held_out, training.collate};
+  const bool mixes = config.data.split == Split::hash;
+  const Dataset all = mixes && held_out > 0 ? with_sample_last(training, held_out) : training;
+  const Dataset kept{all.size - held_out, all.collate};
   int64_t validated = validation ? validation->size : held_out;
   if (config.eval_batches > 0) validated = std::min(validated, config.eval_batches * rows);
+  Dataset scored = validation.value_or(all);
+  if (validation && mixes && validated < scored.size)
+    scored = with_sample_last(scored, scored.size);
 
   return {.description = "the program's own",
           .unit = "examples",
@@ -67,8 +86,7 @@ TaskData own_dataset_data(const Config& config, const Dataset& training,
           .validation_size = validated,
           .rows_per_epoch = kept.size,
           .training = shuffled_batches(kept, config),
-          .validation = validation ? batches_in_order(*validation, 0, validated, rows)
-                                   : batches_in_order(training, kept.size, validated, rows)};
+          .validation = batches_in_order(scored, validation ? 0 : kept.size, validated, rows)};
 }
 
 }  // namespace hs

@@ -11,6 +11,17 @@ namespace {
 
 using Rows = std::vector<std::vector<Example>>;
 
+std::vector<Example> with_parts_apart(std::vector<Example> examples) {
+  std::vector<Example> all;
+  all.reserve(examples.size());
+  for (Example& example : examples) {
+    std::vector<Example> parts = std::exchange(example.parts, {});
+    all.push_back(std::move(example));
+    std::ranges::move(parts, std::back_inserter(all));
+  }
+  return all;
+}
+
 Rows pack_in_order(std::vector<Example> examples, int64_t seq_len, bool shares_rows) {
   Rows rows;
   int64_t room = 0;
@@ -82,6 +93,7 @@ Batch packed_batch(const Context& context, const Rows& rows, std::span<const int
 }  // namespace
 
 Dataset packed_rows(std::vector<Example> examples, const RowOptions& options) {
+  examples = with_parts_apart(std::move(examples));
   const auto rows = std::make_shared<const Rows>(
       options.packing == RowPacking::best_fit ? pack_best_fit(std::move(examples), options.seq_len)
                                               : pack_in_order(std::move(examples), options.seq_len,

@@ -3,13 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "run/config/doubts.h"
+#include "run/data/hold_out.h"
 #include "run/data/labels.h"
 #include "run/data/own_dataset.h"
 #include "run/data/packed_rows.h"
 #include "run/data/padded_rows.h"
+
 #include "src/base/text.h"
 #include "src/base/utf8.h"
 
@@ -24,7 +25,7 @@ std::vector<std::string> labels_for(const Config& config, const Task& task, cons
   const auto add = [&](const Record& record) {
     for (const std::string& label : task.labels_of(record)) seen.add(label, record.place());
   };
-  const RecordOptions options{task.schema, config.data.fields};
+  const RecordOptions options = record_options(config.data, task);
   blaming(config, "data.path", [&] { for_each_record(files.training, options, add); });
   blaming(config, "data.val_path", [&] { for_each_record(files.validation, options, add); });
   return blaming(config, "data.path", [&] { return seen.choose(own, log); });
@@ -55,28 +56,19 @@ void warn_of_untaught_labels(const Examples& training, const std::vector<std::st
   }
 }
 
-/// Takes the last records of each label, since many files are sorted by label. One of each stays.
-Examples hold_out(Examples& all, double fraction, const Logger& log) {
-  const auto share_of = [&](int64_t size) {
-    return std::llround(static_cast<double>(size) * fraction);
-  };
-  std::map<int32_t, int64_t> to_keep;
-  int64_t before = 0;
-  for (const auto& [label, size] : count_labels(all)) {
-    to_keep[label] = std::max<int64_t>(1, size - (share_of(before + size) - share_of(before)));
-    before += size;
-  }
-  Examples kept;
-  Examples held_out;
-  for (Example& example : all) {
-    (to_keep[example.label.value_or(0)]-- > 0 ? kept : held_out).push_back(std::move(example));
-  }
-  if (held_out.empty() && fraction > 0) {
-    warn(log, "data.val_fraction holds out none of the ", all.size(),
-         " records, so there is no validation");
-  }
-  all = std::move(kept);
-  return held_out;
+void warn_of_shared_records(const ExampleSet& training, const ExampleSet& validation,
+                            const Logger& log) {
+  const std::set<uint64_t> trained{training.contents.begin(), training.contents.end()};
+  const int64_t shared = std::ranges::count_if(
+      validation.contents, [&](uint64_t content) { return trained.contains(content); });
+  if (shared == 0) return;
+  warn(log, "data.path also has ", shared, " of the ", validation.contents.size(),
+       " records of data.val_path, which flatters the validation");
+}
+
+void note_seen_ids(const Example& example, std::vector<bool>& seen) {
+  for (const int32_t id : example.ids) seen[id] = true;
+  for (const Example& part : example.parts) note_seen_ids(part, seen);
 }
 
 Dataset rows_for(Examples examples, const Config& config, RowPacking packing) {
@@ -108,21 +100,41 @@ double add_padded_training(TaskData& data, Examples examples, const Config& conf
   return first_epoch_fill(rows, config, shapes);
 }
 
+/// They are stored with the run, so that it is resumed and asked with the same tokens.
+void settle_layout(Config& config, const Tokenizer& tokenizer, const Logger& log) {
+  LayoutOptions& layout = config.data.layout;
+  const std::string source = tokenizer.chat_template().value_or("");
+  if (layout.layout == Layout::chat && !tokenizer.chat_template()) {
+    config.reject("data.layout",
+                  "is chat, but the tokenizer has no chat template; put a "
+                  "chat_template.jinja beside its tokenizer.json, or set it to plain");
+  }
+  layout.layout = DocumentEncoder{tokenizer, layout}.layout();
+  if (!layout.date && tokenizer.chat_template()) layout.date = today();
+  for (const auto& [name, value] : layout.template_options) {
+    if (source.find(name) != std::string::npos) continue;
+    warn(log, "data.template_options has ", printable(name),
+         ", which the model's chat template does not use");
+  }
+}
+
 /// Settles the keys that encoding needs.
 ExampleOptions prepare_encoding(Config& config, const Task& task, const RunFiles& files,
                                 const ModelsTokenizer& models, const Logger& log) {
   if (!config.data.path) config.reject("data.path", "must name the records to train on");
+  LayoutOptions& layout = config.data.layout;
   if (!task.is_next_token) {
-    warn_of_idle_keys({{"data.train_on", config.data.train_on != TrainOn::answers},
-                       {"data.date", config.data.date.has_value()}},
+    warn_of_idle_keys({{"data.train_on", layout.train_on != TrainOn::answers},
+                       {"data.layout", layout.layout == Layout::chat},
+                       {"data.template_options", !layout.template_options.empty()},
+                       {"data.date", layout.date.has_value()}},
                       "is for the task lm, so it has no effect", log);
   }
   const std::optional<Tokenizer> tokenizer = choose_tokenizer(config, files, models, &task, log);
   if (!tokenizer) config.reject("data.path", "is read as records, for which there is no tokenizer");
   if (config.model.vocab_size == Config::kAuto) config.model.vocab_size = tokenizer->vocab_size();
-  // Stored with the run, so that it gets the same tokens when it is resumed on another day.
-  if (!config.data.date && task.is_next_token && tokenizer->chat_template())
-    config.data.date = today();
+  if (task.is_next_token) settle_layout(config, *tokenizer, log);
+  config.data.record_kind.reset();
   return example_options(config, task, *tokenizer, {});
 }
 
@@ -150,8 +162,8 @@ bool are_records(const DataFiles& files, const Task& task, std::optional<DataFor
 ExampleOptions example_options(const Config& config, const Task& task, const Tokenizer& tokenizer,
                                const std::vector<std::string>& labels) {
   const DataConfig& data = config.data;
-  return {task,          tokenizer, config.model, labels,        data.fields,
-          data.train_on, data.date, data.seq_len, "data.seq_len"};
+  return {task,        tokenizer,        config.model, labels,        record_options(data, task),
+          data.layout, data.record_kind, data.seq_len, "data.seq_len"};
 }
 
 TaskData record_data(Config& config, const Task& task, const RunFiles& files,
@@ -167,21 +179,29 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
                 .fingerprint = files.fingerprint(),
                 .tokenizer = options.tokenizer,
                 .labels = options.labels};
+  IgnoredFields ignored;
   const auto read = [&](const char* key, const DataFiles& some, const char* title) {
     ExampleSet set = blaming(config, key, [&] { return read_examples(some, options, log); });
     data.notes.push_back(concatenate(title, ": ", set.account(task)));
-    data.has_chats |= set.has_chats;
-    return std::move(set.examples);
+    ignored.merge(set.ignored);
+    return set;
   };
-  Examples training = read("data.path", files.training, "records");
-  warn_of_untaught_labels(training, data.labels, log);
-  Examples validation = config.data.val_path
-                            ? read("data.val_path", files.validation, "validation records")
-                            : hold_out(training, config.data.val_fraction, log);
-  data.seen_ids.resize(config.model.vocab_size);
-  for (const Example& example : training) {
-    for (const int32_t id : example.ids) data.seen_ids[id] = true;
+  ExampleSet all = read("data.path", files.training, "records");
+  warn_of_untaught_labels(all.examples, data.labels, log);
+  config.data.record_kind = options.record_kind = all.kind;
+  Examples validation;
+  if (config.data.val_path) {
+    ExampleSet set = read("data.val_path", files.validation, "validation records");
+    warn_of_shared_records(all, set, log);
+    const bool takes_sample = config.eval_batches > 0 && config.data.split == Split::hash;
+    validation = takes_sample ? in_mixed_order(std::move(set)) : std::move(set.examples);
+  } else {
+    validation = hold_out(all, config.data, log);
   }
+  if (!ignored.empty()) data.notes.push_back(describe_ignored(ignored));
+  Examples& training = all.examples;
+  data.seen_ids.resize(config.model.vocab_size);
+  for (const Example& example : training) note_seen_ids(example, data.seen_ids);
   data.training_size = std::ssize(training);
   data.validation_size = std::ssize(validation);
   if (task.labels_of) data.notes.push_back("labels: " + describe_labels(data.labels));

@@ -17,8 +17,8 @@ ExampleOptions example_options(const Config& config, const Task& task, const Tok
                                const std::vector<std::string>& labels);
 
 /// Reads, encodes, holds out and batches. `labels` are those of the model's head. They are kept if
-/// `tokenizer` is binding, and else only if they fit the data. It settles `model.vocab_size` and
-/// `data.date`.
+/// `tokenizer` is binding, and else only if they fit the data. It settles `model.vocab_size`,
+/// `data.layout`, `data.date` and `data.record_kind`.
 TaskData record_data(Config& config, const Task& task, const RunFiles& files,
                      const ModelsTokenizer& tokenizer, const std::vector<std::string>& labels,
                      const Logger& log);

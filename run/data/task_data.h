@@ -52,8 +52,6 @@ struct TaskData {
   std::optional<Tokenizer> tokenizer;
   /// For each id, whether a record to train on has it. Empty if the data is not records.
   std::vector<bool> seen_ids;
-  /// Whether a sample's prompt is a user's turn, and not a text to continue.
-  bool has_chats = false;
 
   TrainingBatches training;
   ValidationBatches validation;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "models/loading/folder.h"
+#include "run/data/examples.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
@@ -29,7 +30,7 @@ Tokenizer new_tokenizer(const Config& config, const RunFiles& files, const Task*
     std::ranges::copy(files.validation.inputs, std::back_inserter(texts.inputs));
   if (!task) return make_tokenizer(choice, texts);
   return make_tokenizer(choice, texts, [&](const InputFile& file, const TakeText& take) {
-    read_record_file(file, {task->schema, config.data.fields}, [&](const Record& record) {
+    read_record_file(file, record_options(config.data, *task), [&](const Record& record) {
       const Document document = record.document();
       take(document.text + document.prompt + document.completion);
     });

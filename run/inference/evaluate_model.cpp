@@ -70,6 +70,7 @@ class DataFinder {
   DataToScore own_validation() const {
     if (!model_.run || model_.is_from_program(ProgramPart::data)) refuse_without_data();
     Config config = *model_.run;
+    config.data = model_.data;
     const RunFiles files = find_run_files(config, log_);
     const std::string before = stored_fingerprint(Checkpoint{model_.saved.folder()});
     if (is_other_data(before, files.fingerprint())) {
@@ -117,14 +118,18 @@ class DataFinder {
 
   DataToScore named_records(const DataFiles& files) const {
     ExampleOptions reading = model_.example_options(options_.fields, options_.seq_len);
-    reading.train_on = options_.train_on.value_or(reading.train_on);
+    reading.layout.train_on = options_.train_on.value_or(reading.layout.train_on);
     ExampleSet set = read_examples(files, reading, log_);
     inform(log_, "records: ", set.account(task_));
+    if (!set.ignored.empty()) inform(log_, describe_ignored(set.ignored));
 
     // Rows are no longer than they need be, since a model may take far more than any record has.
     const int64_t tokens = task_.is_next_token ? count_tokens(set.examples) : 0;
     int64_t length = std::min({reading.seq_len, tokens, kLongestDefaultSequence});
-    for (const Example& example : set.examples) length = std::max(length, std::ssize(example.ids));
+    for (const Example& example : set.examples) {
+      length = std::max(length, std::ssize(example.ids));
+      for (const Example& part : example.parts) length = std::max(length, std::ssize(part.ids));
+    }
     Config config{.model = shape_};
     config.data.seq_len = task_.is_next_token ? length : reading.seq_len;
     config.data.batch_size = rows_of(length);

@@ -1,4 +1,5 @@
 #include "halfstep/inference.h"
+#include "run/inference/asking.h"
 #include "run/inference/loaded_model.h"
 #include "run/training/devices.h"
 #include "src/formats/checkpoint.h"
@@ -12,10 +13,13 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
     throw input_error("--adapter: ", saved.folder().string(),
                       " has no adapters; they come from a run with a lora.rank above 0");
   }
-  const ExportOptions contents{.tokenizer = opened.tokenizer(),
-                               .dtype = options.dtype,
-                               .lora = saved.lora(),
-                               .labels = saved.labels()};
+  ExportOptions contents{.tokenizer = opened.tokenizer(),
+                         .dtype = options.dtype,
+                         .lora = saved.lora(),
+                         .labels = saved.labels()};
+  contents.finish = [&](const std::filesystem::path& folder) {
+    write_way_of_asking(folder, opened, contents.tokenizer);
+  };
   if (!contents.tokenizer)
     warn(opened.options.log, "the model has no tokenizer; --tokenizer adds one");
 

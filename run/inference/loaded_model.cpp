@@ -6,6 +6,7 @@
 
 #include "halfstep/precision.h"
 #include "run/data/record_data.h"
+#include "run/inference/asking.h"
 #include "run/training/devices.h"
 #include "run/training/generation_config.h"
 #include "run/training/task_choice.h"
@@ -49,6 +50,7 @@ OpenedModel::OpenedModel(ModelOptions asked)
     const bool is_named = run && run->task && !is_from_program(ProgramPart::task);
     task = is_named ? task_named(*run->task) : natural_task(saved.config());
   }
+  data = way_of_asking(*this);
 }
 
 bool OpenedModel::is_from_program(ProgramPart part) const {
@@ -71,9 +73,8 @@ ExampleOptions OpenedModel::example_options(const RecordFields& fields,
   const std::optional<Tokenizer> found = tokenizer();
   if (!found) throw input_error(saved.folder().string(), " has no tokenizer; pass --tokenizer");
   ExampleOptions reading =
-      hs::example_options(run.value_or(Config{}), task, *found, saved.labels());
-  reading.model = saved.config();
-  if (!fields.empty()) reading.fields = fields;
+      hs::example_options({.model = saved.config(), .data = data}, task, *found, saved.labels());
+  reading.records.usual_fields = std::exchange(reading.records.fields, fields);
   reading.seq_len = seq_len.value_or(run ? run->data.seq_len : saved.config().max_seq_len);
   reading.seq_len_name = "--seq-len";
   return reading;

@@ -48,6 +48,8 @@ struct OpenedModel {
   SavedModel saved;
   /// The config of the run that wrote the model, unless it is a Hugging Face folder.
   std::optional<Config> run;
+  /// How its records are read and laid out: as in its run or its export, under the overrides.
+  DataConfig data;
   Task task;
 };
 

@@ -94,19 +94,23 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
       options.embed || !opened.task.writes_text
           ? GenerateOptions{}
           : opened.generation(reading.tokenizer, {options.max_tokens, 0.0F});
-  reading.with_answers = false;
+  reading.records.with_answers = false;
+  if (options.embed) reading.record_kind.reset();
   const Logger& log = opened.options.log;
-  const PaddedExamples examples{
-      read_examples(find_data_files(options.data, log), reading, log).examples, reading.model,
-      reading.seq_len};
+  ExampleSet records = read_examples(find_data_files(options.data, log), reading, log);
+  if (!records.ignored.empty()) inform(log, describe_ignored(records.ignored));
+  const PaddedExamples examples{std::move(records.examples), reading.model, reading.seq_len};
   const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};
   const int64_t rows = options.batch_size.value_or(
       std::max<int64_t>(1, kDefaultBatchTokens / examples.widest().inputs));
 
   std::vector<Prediction> kept;
+  auto origin = records.origins.begin();
   int64_t unfinished = 0;
   for (int64_t first = 0; first < examples.size(); first += kWindow) {
     for (Prediction& prediction : predict_window(loaded, examples, first, rows, generation)) {
+      const auto& place = (origin++)->fields;
+      prediction.fields.insert(prediction.fields.begin(), place.begin(), place.end());
       unfinished += prediction.finished ? 0 : 1;
       options.on_prediction ? options.on_prediction(prediction)
                             : kept.push_back(std::move(prediction));

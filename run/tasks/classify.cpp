@@ -22,7 +22,7 @@ std::vector<std::string> the_one_label(const Record& record) {
 
 bool has_a_class(const Record& record) {
   const std::string name = label_named(record.text("label"));
-  return !number_in(name) || is_whole_number(name);
+  return !number_in(name) || is_whole_number(name) || may_mean_no_label(name);
 }
 
 Example text_to_classify(const Record& record, ExampleEncoder& encoder) {

@@ -38,10 +38,10 @@ Objective seq2seq_objective(const TaskModel& model) {
 
 Task seq2seq_task() {
   return {.name = "seq2seq",
-          .schema = {.formats = {{.needed = {"prompt", "completion"}},
+          .schema = {.formats = {{.needed = {"prompt", "completion"}, .optional = {"input"}},
                                  {.needed = {"instruction", "output"}, .optional = {"input"}}},
                      .questions = {{.needed = {"text"}},
-                                   {.needed = {"prompt"}},
+                                   {.needed = {"prompt"}, .optional = {"input"}},
                                    {.needed = {"instruction"}, .optional = {"input"}}},
                      .shared = {"system"},
                      .example = "{prompt: question, completion: answer}"},

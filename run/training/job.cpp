@@ -8,6 +8,7 @@
 #include "run/data/corpus.h"
 #include "run/data/own_dataset.h"
 #include "run/data/record_data.h"
+#include "run/data/record_kind.h"
 #include "run/training/devices.h"
 #include "run/training/model_source.h"
 #include "src/base/require.h"
@@ -114,9 +115,7 @@ void add_sample_prompts(const Config& config, const Task& task, TaskData& data, 
   likeliest_tokens(*data.tokenizer, 1);  // and so does a bad generation config
   const ExampleOptions options = example_options(config, task, *data.tokenizer, {});
   for (const std::string& text : config.sample_prompts) {
-    const Document prompt =
-        data.has_chats ? Document{.kind = Document::Kind::messages, .messages = {{"user", text}}}
-                       : Document{.text = text};
+    const Document prompt = typed_prompt(config.data.record_kind, text);
     data.sample_prompts.emplace_back(text, blaming(config, kKey, [&] {
                                        return encode_prompt(prompt, "its prompt", options, log);
                                      }));

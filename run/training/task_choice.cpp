@@ -13,21 +13,15 @@ namespace {
 
 /// Of the first records, the most fields that `task` needs in one. It is 0 if it refuses any.
 size_t fields_used(const Task& task, const DataFiles& files, const DataConfig& data) {
-  constexpr int64_t kRecordsTried = 1000;
-  struct Enough {};
   size_t most = 0;
-  int64_t tried = 0;
   try {
     if (!are_records(files, task, data.format, nullptr)) return 0;
-    for_each_record(files, {task.schema, data.fields}, [&](const Record& record) {
+    for_first_records(files, record_options(data, task), [&](const Record& record) {
       if (task.accepts && !task.accepts(record)) throw InputError{"it is for another task"};
       most = std::max(most, record.format().needed.size());
-      if (++tried == kRecordsTried) throw Enough{};
     });
   } catch (const InputError&) {
     return 0;  // the task that is chosen will say what is wrong
-  } catch (const Enough&) {
-    return most;
   }
   return most;
 }

@@ -9,7 +9,7 @@
 namespace hs {
 
 /// Keeps the streams that share a seed apart. The device's is 0.
-enum class RandomUse : uint8_t { data_order = 1, synthetic_data, sampling };
+enum class RandomUse : uint8_t { data_order = 1, synthetic_data, sampling, split };
 
 /// Random numbers that are the same with every standard library, unlike those of <random>.
 class HostRandom {

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <new>
 #include <optional>
+#include <span>
+#include <sstream>
 #include <utility>
 
 #include "src/base/limits.h"
 #include "src/base/text.h"
 #include "src/data/rows.h"
+#include "src/formats/text_file.h"
 
 namespace hs {
 namespace {
@@ -15,8 +18,9 @@ namespace {
 /// The header is looked for in the first rows, and in no more than one chunk.
 constexpr size_t kChunkBytes = 256 << 10;
 constexpr size_t kTitleRows = 32;
-/// No UTF-8 text has this byte.
+/// No UTF-8 text has these bytes.
 constexpr char kNoDelimiter = '\xFF';
+constexpr char kNoQuote = '\xFE';
 /// Of Markdown, around a table that was copied from a chat.
 constexpr std::string_view kFence = "```";
 
@@ -33,15 +37,17 @@ struct Dialect {
   char delimiter;
   /// Whether spaces around a cell are layout. Otherwise they are part of its text.
   bool padded = false;
+  /// False if a quote is text wherever it stands.
+  bool has_quoting = true;
 };
 
-/// Cuts a text into rows of cells, with libcsv, and leaves out the empty rows, except for one
-/// that is only "", as Python writes the empty value of a table with one column.
+/// Cuts a text into rows of cells, with libcsv, and leaves out the empty lines.
 class CellSplitter {
  public:
   explicit CellSplitter(Dialect dialect) {
     csv_init(&parser_, kStrict);
     csv_set_delim(&parser_, dialect.delimiter);
+    if (!dialect.has_quoting) csv_set_quote(&parser_, kNoQuote);
     csv_set_blk_size(&parser_, kChunkBytes);
     if (!dialect.padded) csv_set_space_func(&parser_, [](unsigned char) { return 0; });
   }
@@ -87,8 +93,9 @@ class CellSplitter {
     int64_t next_line = self.row_.line + 1;
     for (const std::string& cell : self.row_.cells) next_line += std::ranges::count(cell, '\n');
     Cells row = std::exchange(self.row_, {.line = next_line});
-    const bool is_empty_value = row.cells.size() == 1 && row.cells.front().empty();
-    if (row.filled() > 0 || is_empty_value) self.rows_.push_back(std::move(row));
+    // Python writes "" for the empty value of a table with one column.
+    const bool is_blank_line = row.filled() == 0 && row.cells.size() == 1 && !row.cells[0].empty();
+    if (!row.cells.empty() && !is_blank_line) self.rows_.push_back(std::move(row));
     self.row_bytes_ = 0;
   }
 
@@ -100,6 +107,8 @@ class CellSplitter {
 
 /// A row that may be the header, as one delimiter cuts it.
 struct Candidate {
+  bool is_wide() const { return row.filled() > 1; }
+
   Cells row;
   char delimiter;
 };
@@ -132,10 +141,52 @@ Dialect dialect_of(const Candidate& header) {
   return {header.delimiter, std::all_of(names.begin() + 1, names.end(), is_padded)};
 }
 
+/// Whether a row that was read with quoting is really one or more whole lines of `width` cells.
+bool is_made_of_rows(const Cells& row, size_t width) {
+  std::istringstream lines{listed(row.cells, "\t")};
+  for (std::string line; std::getline(lines, line);) {
+    const bool is_row =
+        std::cmp_equal(std::ranges::count(line, '\t') + 1, width) && line[0] != '\t';
+    if (!is_row && !is_blank(line)) return false;
+  }
+  return width > 1;
+}
+
+/// A spreadsheet quotes a TSV's cells, but data sets such as GLUE's do not, and their texts may
+/// start with a quote. Read with quoting, such a file breaks its rules or has cells that swallow
+/// whole rows. One cell with a true line break or tab in it shows a spreadsheet.
+bool has_quoting(const InputFile& file, Dialect dialect, size_t width) {
+  struct Decided {};
+  bool has_bare_quotes = false;
+  CellSplitter splitter{dialect};
+  const auto survey = [&](bool is_well_quoted) {
+    for (const Cells& row : splitter.take_rows()) {
+      const auto has_break = [](const std::string& cell) {
+        return cell.find_first_of("\t\n") != std::string::npos;
+      };
+      if (std::ranges::none_of(row.cells, has_break)) continue;
+      has_bare_quotes = is_made_of_rows(row, width);
+      if (!has_bare_quotes) throw Decided{};
+    }
+    if (is_well_quoted && splitter.open_row_bytes() <= limits::kRecordBytes &&
+        std::ssize(splitter.open_row().cells) <= limits::kColumns)
+      return;
+    has_bare_quotes = true;
+    throw Decided{};
+  };
+  try {
+    stream_text(file, [&](std::string_view piece) { survey(splitter.add(piece)); });
+    survey(splitter.finish());
+  } catch (const Decided&) {
+    return !has_bare_quotes;
+  }
+  return !has_bare_quotes;
+}
+
 class CsvRows final : public RowParser {
  public:
-  CsvRows(std::string file, char usual_delimiter, const RowConsumer& consumer)
-      : file_(std::move(file)), usual_delimiter_(usual_delimiter), consumer_(consumer) {}
+  CsvRows(const InputFile& file, char usual_delimiter, const RowConsumer& consumer)
+      : file_(file), usual_delimiter_(usual_delimiter), consumer_(consumer) {}
 
   void add(std::string_view piece) override {
     while (!piece.empty()) {
@@ -155,7 +206,7 @@ class CsvRows final : public RowParser {
  private:
   template <class... Parts>
   [[noreturn]] void reject(const Cells& row, const Parts&... parts) const {
-    refuse(concatenate(file_, ':', row.line), parts...);
+    refuse(concatenate(file_.path().native(), ':', row.line), parts...);
   }
 
   /// One value such as "text" does not make a header of a row that stands under another as full.
@@ -170,34 +221,70 @@ class CsvRows final : public RowParser {
            std::ranges::any_of(rows, is_full_row_above);
   }
 
-  /// Sets `header_line_` too. If no row has names that will do, the likeliest is taken, so that the
-  /// consumer can say which names there are.
-  Dialect find_header() {
-    const std::vector<Candidate> rows = first_rows(chunk_, usual_delimiter_);
-    const auto fits = [&](const Candidate& c) {
-      return consumer_.is_header(c.row.cells) && !may_be_data(c, rows);
+  /// With names for the columns at hand, one cell that happens to be a name makes no header.
+  bool is_surely_header(const Cells& row) const {
+    const auto is_enough = [&](const std::string& cell) { return consumer_.is_header({cell}); };
+    const auto is_column = [&](const std::string& cell) {
+      return std::ranges::any_of(consumer_.columns,
+                                 [&](const std::string& name) { return is_same_name(cell, name); });
     };
-    const auto is_wide = [](const Candidate& c) { return c.row.filled() > 1; };
-    auto header = std::ranges::find_if(rows, fits);
-    if (header == rows.end()) {
-      header = std::ranges::find_if(rows, is_wide);
-      if (header == rows.end()) header = rows.begin();
-    } else if (!is_wide(*header)) {
-      // A title may be a column's name by chance, as "Text" is.
-      const auto below = [&](const Candidate& c) { return c.row.line > header->row.line; };
-      const auto next = std::find_if(header, rows.end(), below);
-      const auto better = std::find_if(next, rows.end(), [&](const Candidate& c) {
-        return c.row.line == next->row.line && is_wide(c) && fits(c);
-      });
-      if (better != rows.end()) header = better;
+    const bool is_first_and_whole = row.line == 1 && row.cells.size() != consumer_.columns.size();
+    return std::ranges::all_of(row.cells, is_column) ||
+           (consumer_.is_header(row.cells) &&
+            (is_first_and_whole || std::ranges::none_of(row.cells, is_enough)));
+  }
+
+  /// Nothing if no row has names that will do.
+  std::optional<Candidate> find_header(const std::vector<Candidate>& rows) const {
+    const auto fits = [&](const Candidate& c) {
+      return consumer_.is_header(c.row.cells) && !may_be_data(c, rows) &&
+             (consumer_.columns.empty() || is_surely_header(c.row));
+    };
+    const auto header = std::ranges::find_if(rows, fits);
+    if (header == rows.end()) return std::nullopt;
+    if (header->is_wide()) return *header;
+    // A title may be a column's name by chance, as "Text" is.
+    const auto below = [&](const Candidate& c) { return c.row.line > header->row.line; };
+    const auto next = std::find_if(header, rows.end(), below);
+    const auto better = std::find_if(next, rows.end(), [&](const Candidate& c) {
+      return c.row.line == next->row.line && c.is_wide() && fits(c);
+    });
+    return better != rows.end() ? *better : *header;
+  }
+
+  Dialect dialect_of_columns(const std::vector<Candidate>& rows) {
+    names_ = consumer_.columns;
+    header_line_ = 0;
+    if (names_.size() == 1) return {kNoDelimiter};
+    const auto whole = std::ranges::find_if(rows, [&](const Candidate& c) {
+      return c.row.line == 1 && c.row.cells.size() == names_.size();
+    });
+    return {whole != rows.end() ? whole->delimiter : usual_delimiter_};
+  }
+
+  /// Sets `header_line_` too. With no header and no columns, the likeliest row is taken for one, so
+  /// that the consumer can say which names there are.
+  Dialect find_dialect() {
+    const std::vector<Candidate> rows = first_rows(chunk_, usual_delimiter_);
+    std::optional<Candidate> header = find_header(rows);
+    if (!header && consumer_.columns.empty()) {
+      if (rows.empty()) return {usual_delimiter_};
+      const auto wide = std::ranges::find_if(rows, &Candidate::is_wide);
+      header = wide != rows.end() ? *wide : rows.front();
     }
-    if (header == rows.end()) return {usual_delimiter_};
-    header_line_ = header->row.line;
-    return dialect_of(*header);
+    if (header) header_line_ = header->row.line;
+    Dialect dialect = header ? dialect_of(*header) : dialect_of_columns(rows);
+    const char delimiter = dialect.delimiter == kNoDelimiter ? usual_delimiter_ : dialect.delimiter;
+    const bool quotes_its_header = header_line_ == 1 && chunk_.starts_with('"');
+    if (delimiter == '\t' && !quotes_its_header) {
+      dialect.has_quoting =
+          has_quoting(file_, dialect, (header ? header->row.cells : names_).size());
+    }
+    return dialect;
   }
 
   CellSplitter& split_chunk() {
-    CellSplitter& splitter = splitter_ ? *splitter_ : splitter_.emplace(find_header());
+    CellSplitter& splitter = splitter_ ? *splitter_ : splitter_.emplace(find_dialect());
     const bool is_well_quoted = splitter.add(chunk_);
     chunk_.clear();
     for (Cells& row : splitter.take_rows()) emit(row);
@@ -221,7 +308,12 @@ class CsvRows final : public RowParser {
 
   void emit(Cells& row) {
     check_width(row);
-    if (row.filled() == 0 && (!consumer_.takes_empty_values || names_.size() != 1)) return;
+    if (row.filled() == 0) {
+      if (!consumer_.takes_empty_values || names_.empty()) return;
+      // A spreadsheet may end in rows that were once used.
+      names_.size() == 1 ? take(row) : empty_lines_.push_back(row.line);
+      return;
+    }
     is_fenced_ |= row.line < header_line_ && row.cells.front().starts_with(kFence);
     if (row.line < header_line_) return;
     if (is_fenced_ && row.cells.size() == 1 && row.cells.front() == kFence) return;
@@ -231,34 +323,45 @@ class CsvRows final : public RowParser {
     }
     // Tables that were joined with `cat` repeat their header.
     if (names_.size() > 1 && row.cells == names_) return;
-    Field fields{.kind = Field::Kind::object};
-    for (size_t i = 0; i < row.cells.size(); ++i) {
-      if (i < names_.size()) {
-        fields.items.push_back({Field::Kind::text, names_[i], std::move(row.cells[i])});
-      } else if (!is_empty_cell(row.cells[i])) {
-        reject(row, "the row has ", row.cells.size(), " cells, but the header in line ",
-               header_line_, " has ", names_.size(),
-               "; put a cell that holds the delimiter in quotes");
-      }
-    }
-    consumer_.take(fields, row.line);
+    for (const int64_t line : std::exchange(empty_lines_, {})) take({.line = line});
+    take(std::move(row));
   }
 
-  std::string file_;
+  void take(Cells row) const {
+    const size_t width = names_.size();
+    if (row.cells.size() > width &&
+        !std::ranges::all_of(std::span{row.cells}.subspan(width), is_empty_cell)) {
+      reject(row, "the row has ", row.cells.size(), " cells, but ",
+             header_line_ > 0 ? concatenate("the header in line ", header_line_) : "data.columns",
+             " has ", width, "; put a cell that holds the delimiter in quotes");
+    }
+    Field fields{.kind = Field::Kind::object};
+    for (size_t i = 0; i < width; ++i) {
+      if (i < row.cells.size()) {
+        fields.items.push_back({Field::Kind::text, names_[i], std::move(row.cells[i])});
+      } else if (consumer_.takes_empty_values) {
+        fields.items.push_back({Field::Kind::null, names_[i]});
+      }
+    }
+    consumer_.take({std::move(fields), row.line, true});
+  }
+
+  const InputFile& file_;
   char usual_delimiter_;
   const RowConsumer& consumer_;
   std::string chunk_;
   std::optional<CellSplitter> splitter_;
-  int64_t header_line_ = 1;
+  int64_t header_line_ = 1;           // 0 if there is none
+  std::vector<int64_t> empty_lines_;  // of the rows that wait for a filled one
   bool is_fenced_ = false;
   std::vector<std::string> names_;
 };
 
 }  // namespace
 
-std::unique_ptr<RowParser> csv_rows(std::string file, char usual_delimiter,
+std::unique_ptr<RowParser> csv_rows(const InputFile& file, char usual_delimiter,
                                     const RowConsumer& consumer) {
-  return std::make_unique<CsvRows>(std::move(file), usual_delimiter, consumer);
+  return std::make_unique<CsvRows>(file, usual_delimiter, consumer);
 }
 
 }  // namespace hs

@@ -29,13 +29,17 @@ class FieldBuilder final : public nlohmann::json::json_sax_t {
   Field result() { return std::move(open_.front().items.front()); }
 
   bool null() override { return add(Field::Kind::null, {}); }
-  bool boolean(bool value) override { return add_text(value ? "true" : "false"); }
-  bool number_integer(number_integer_t value) override { return add_text(std::to_string(value)); }
-  bool number_unsigned(number_unsigned_t value) override { return add_text(std::to_string(value)); }
-  bool number_float(number_float_t /*value*/, const string_t& text) override {
-    return add_text(text);
+  bool boolean(bool value) override { return add_literal(value ? "true" : "false"); }
+  bool number_integer(number_integer_t value) override {
+    return add_literal(std::to_string(value));
   }
-  bool string(string_t& value) override { return add_text(value); }
+  bool number_unsigned(number_unsigned_t value) override {
+    return add_literal(std::to_string(value));
+  }
+  bool number_float(number_float_t /*value*/, const string_t& text) override {
+    return add_literal(text);
+  }
+  bool string(string_t& value) override { return add(Field::Kind::text, value); }
   bool binary(binary_t& /*value*/) override { return false; }
   bool start_object(size_t /*size*/) override { return descend(Field::Kind::object); }
   bool start_array(size_t /*size*/) override { return descend(Field::Kind::list); }
@@ -69,7 +73,11 @@ class FieldBuilder final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  bool add_text(std::string text) { return add(Field::Kind::text, std::move(text)); }
+  bool add_literal(std::string text) {
+    add(Field::Kind::text, std::move(text));
+    open_.back().items.back().is_literal = true;
+    return true;
+  }
 
   bool descend(Field::Kind kind) {
     if (std::ssize(open_) > limits::kNesting)
@@ -176,8 +184,7 @@ class JsonRows final : public RowParser {
   }
 
   void emit() {
-    const Field row = parse_json_field(object_, file_, first_line_, "the record");
-    consumer_.take(row, first_line_);
+    consumer_.take({parse_json_field(object_, file_, first_line_, "the record"), first_line_});
   }
 
   std::string file_;
@@ -193,6 +200,20 @@ class JsonRows final : public RowParser {
 };
 
 }  // namespace
+
+std::string to_json_text(const Field& value) {
+  if (value.kind == Field::Kind::null) return "null";
+  if (value.kind == Field::Kind::text) {
+    return value.is_literal ? value.text : nlohmann::json(value.text).dump();
+  }
+  const bool is_list = value.kind == Field::Kind::list;
+  std::string text = is_list ? "[" : "{";
+  for (const Field& item : value.items) {
+    if (text.size() > 1) text += ", ";
+    text += (is_list ? "" : nlohmann::json(item.name).dump() + ": ") + to_json_text(item);
+  }
+  return text + (is_list ? ']' : '}');
+}
 
 Field parse_json_field(std::string_view text, const std::string& file, int64_t line,
                        std::string_view subject) {

@@ -17,14 +17,14 @@ bool is_json(const std::string& extension) {
 
 bool is_table(const std::string& extension) { return extension == ".csv" || extension == ".tsv"; }
 
-std::unique_ptr<RowParser> parser_for(const std::filesystem::path& path, std::string_view start,
+std::unique_ptr<RowParser> parser_for(const InputFile& file, std::string_view start,
                                       const RowConsumer& consumer) {
-  const std::string extension = data_extension(path);
+  const std::string extension = data_extension(file.path());
   const bool starts_as_json = bare(start).starts_with('{') || bare(start).starts_with('[');
   if (is_json(extension) || (!is_table(extension) && starts_as_json)) {
-    return json_rows(path, consumer);
+    return json_rows(file.path(), consumer);
   }
-  return csv_rows(path, extension == ".tsv" ? '\t' : ',', consumer);
+  return csv_rows(file, extension == ".tsv" ? '\t' : ',', consumer);
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ bool is_records_file(const std::filesystem::path& path) {
 void read_rows(const InputFile& file, const RowConsumer& consumer) {
   std::unique_ptr<RowParser> parser;
   stream_text(file, [&](std::string_view piece) {
-    if (!parser) parser = parser_for(file.path(), piece, consumer);
+    if (!parser) parser = parser_for(file, piece, consumer);
     parser->add(piece);
   });
   if (parser) parser->finish();

@@ -21,19 +21,33 @@ struct Field {
   /// Also a number, `true` or `false`, as the file spells it.
   std::string text{};
   std::vector<Field> items{};
+  /// Whether JSON has the text without quotes.
+  bool is_literal = false;
 
   bool is_empty() const { return text.empty() && items.empty(); }
 };
 
+std::string to_json_text(const Field& value);
+
 /// Names match whatever their letter case and the spaces and quotes around them.
 bool is_same_name(std::string_view a, std::string_view b);
+
+struct Row {
+  /// An object.
+  Field values;
+  /// Where it starts.
+  int64_t line = 0;
+  bool is_of_table = false;
+};
 
 struct RowConsumer {
   /// Whether a table's row with these cells is its header, and not a title above it.
   std::function<bool(const std::vector<std::string>& cells)> is_header;
-  /// `row` is an object, which starts in `line`.
-  std::function<void(const Field& row, int64_t line)> take;
-  /// Whether a table with one column may have a row whose value is "".
+  std::function<void(Row row)> take;
+  /// The names for a table that has no header.
+  std::vector<std::string> columns{};
+  /// Whether a table's row of empty cells is a row, if a filled one follows, and a short one is
+  /// filled up with nulls.
   bool takes_empty_values = false;
 };
 
@@ -48,8 +62,9 @@ class RowParser {
 /// Objects that follow one another, in an array or not, on one line each or not.
 std::unique_ptr<RowParser> json_rows(std::string file, const RowConsumer& consumer);
 
-/// A table with a header, which shows whether its delimiter is the usual one or another.
-std::unique_ptr<RowParser> csv_rows(std::string file, char usual_delimiter,
+/// A table, whose header shows whether its delimiter is the usual one or another. It may read
+/// `file` ahead.
+std::unique_ptr<RowParser> csv_rows(const InputFile& file, char usual_delimiter,
                                     const RowConsumer& consumer);
 
 /// The JSON `text`, which starts in `line`. `subject` is what a refusal calls it.

@@ -150,7 +150,7 @@ class Parser {
     if (word == "macro") return macro();
     if (word == "filter") return make(Type::print, tag, filtered_body(tag, "endfilter"));
     if (word == "generation") {
-      return make(Type::print, tag, make(Type::capture, tag, closed_body("endgeneration")));
+      return make(Type::generation, tag, make(Type::capture, tag, closed_body("endgeneration")));
     }
     if (word == "break" || word == "continue") {
       if (!in_loop_) fail(word, " is outside a loop");

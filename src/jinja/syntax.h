@@ -32,32 +32,33 @@ std::vector<Token> tokenize(std::string_view source, int& line);
 /// A statement or an expression. Each type's comment lists its children.
 struct Node {
   enum class Type : uint8_t {
-    block,      // statements; `words` are the names that are undefined at its start
-    print,      // an expression
-    branch,     // a condition and a block, for `if`, each `elif` and `else`
-    loop,       // target, sequence, condition, body, the block of `else`
-    assign,     // target, expression
-    macro,      // the default of each parameter in `words`, body
-    leave,      // `break`
-    skip,       // `continue`
-    literal,    //
-    variable,   //
-    capture,    // a block, whose output is the value
-    list,       // items
-    tuple,      // items
-    dict,       // a key and a value, for each entry
-    attribute,  // object
-    item,       // object, key
-    slice,      // object, start, stop, step
-    call,       // callee, arguments, of which the last have the keywords in `words`
-    filter,     // as `call`
-    test,       // as `call`
-    negation,   // operand
-    sign,       // operand
-    binary,     // left, right
-    logical,    // left, right
-    compare,    // operands, with the operators between them in `words`
-    choice,     // value, condition, alternative
+    block,       // statements; `words` are the names that are undefined at its start
+    print,       // an expression
+    generation,  // as print, for what a model has to write
+    branch,      // a condition and a block, for `if`, each `elif` and `else`
+    loop,        // target, sequence, condition, body, the block of `else`
+    assign,      // target, expression
+    macro,       // the default of each parameter in `words`, body
+    leave,       // `break`
+    skip,        // `continue`
+    literal,     //
+    variable,    //
+    capture,     // a block, whose output is the value
+    list,        // items
+    tuple,       // items
+    dict,        // a key and a value, for each entry
+    attribute,   // object
+    item,        // object, key
+    slice,       // object, start, stop, step
+    call,        // callee, arguments, of which the last have the keywords in `words`
+    filter,      // as `call`
+    test,        // as `call`
+    negation,    // operand
+    sign,        // operand
+    binary,      // left, right
+    logical,     // left, right
+    compare,     // operands, with the operators between them in `words`
+    choice,      // value, condition, alternative
   };
 
   Type type;

@@ -43,11 +43,10 @@ class Interpreter {
  public:
   Interpreter(std::time_t now, int& line) : now_(now), line_(line) {}
 
-  std::string run(const Node& root, Variables variables) {
+  Rendering run(const Node& root, Variables variables) {
     scopes_.push_back({nullptr, 0, std::move(variables)});
-    std::string out;
-    execute(root, out);
-    return out;
+    execute(root, result_.text);
+    return std::move(result_);
   }
 
  private:
@@ -99,9 +98,16 @@ class Interpreter {
         scope().variables[node.name] = Value::handle(Kind::macro, macros_.size());
         macros_.push_back({&node, scope().id});
         break;
-      default: append_text(out, paid_for(evaluate(children[0])));
+      default: print(node, out);
     }
     return Flow::onward;
+  }
+
+  void print(const Node& node, std::string& out) {
+    const size_t begin = out.size();
+    append_text(out, paid_for(evaluate(node.children[0])));
+    if (node.type == Type::generation && &out == &result_.text)
+      result_.marked.push_back({begin, out.size()});
   }
 
   Flow run_block(const Node& block, std::string& out) {
@@ -358,6 +364,7 @@ class Interpreter {
 
   std::time_t now_;
   int& line_;
+  Rendering result_;
   Budget budget_;
   int depth_ = 0;
   std::deque<Scope> scopes_;
@@ -385,7 +392,7 @@ Template::Template(std::string_view source, std::string name)
     : name_(std::move(name)),
       root_(naming_faults(name_, [&](int& line) { return parse(source, line); })) {}
 
-std::string Template::render(Variables variables, std::time_t now) const {
+Rendering Template::render(Variables variables, std::time_t now) const {
   return naming_faults(
       name_, [&](int& line) { return Interpreter{now, line}.run(root_, std::move(variables)); });
 }

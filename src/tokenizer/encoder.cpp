@@ -24,8 +24,9 @@ size_t first_part_size(std::string_view word) {
 class Encoder {
  public:
   /// Ids gather in `out`. If there is a `take`, it gets them whenever there are many.
-  Encoder(const TokenizerRules& rules, Ids& out, TakeIds take = nullptr)
+  Encoder(const TokenizerRules& rules, Ids& out, TakeIds take, std::string_view shield = {})
       : rules_(rules),
+        shield_(shield),
         model_(rules.model),
         out_(out),
         take_(std::move(take)),
@@ -34,28 +35,14 @@ class Encoder {
   ~Encoder() { rules_.cache->give_back(std::move(cache_)); }
 
   /// `before_section` is called as AddedTokenFinder would call it.
-  void encode(std::string_view text, const AddedTokenFinder::TakePiece& before_section = nullptr) {
+  void encode(const TextPiece& whole, const AddedTokenFinder::TakePiece& before_section = nullptr) {
     if (rules_.kind == Tokenizer::Kind::bpe) {
-      for_each_character(text, [](char32_t, size_t) {});  // once here, and not at every step
+      for_each_character(whole.text, [](char32_t, size_t) {});  // once here, and not at every step
     }
-    const TextPiece whole{text, true};
-    rules_.raw_tokens.split(text, [&](std::string_view section, const AddedToken* token) {
+    rules_.raw_tokens.split(whole.text, [&](std::string_view section, const AddedToken* token) {
       if (before_section) before_section(section, token);
       token ? emit(token->id) : encode_section(whole.narrowed_to(section));
     });
-  }
-
-  void encode_section(const TextPiece& section) {
-    switch (rules_.kind) {
-      case Tokenizer::Kind::bytes:
-        for (const char byte : section.text) emit(static_cast<uint8_t>(byte));
-        break;
-      case Tokenizer::Kind::characters:
-        for_each_character(section.text,
-                           [&](char32_t code, size_t offset) { emit(character(code, offset)); });
-        break;
-      case Tokenizer::Kind::bpe: normalize_and_encode(section);
-    }
   }
 
  private:
@@ -63,6 +50,24 @@ class Encoder {
   static constexpr size_t kLongestCached = 96;
   static constexpr size_t kMostCachedWords = 1 << 18;
   static constexpr size_t kMostCachedBytes = 16 << 20;
+
+  void encode_section(const TextPiece& section) {
+    if (rules_.kind == Tokenizer::Kind::bpe) return normalize_and_encode(section);
+    without_shield(section, [this](const TextPiece& bare) {
+      if (rules_.kind == Tokenizer::Kind::bytes) {
+        for (const char byte : bare.text) emit(static_cast<uint8_t>(byte));
+      } else {
+        for_each_character(bare.text,
+                           [&](char32_t code, size_t offset) { emit(character(code, offset)); });
+      }
+    });
+  }
+
+  template <class Take>
+  void without_shield(const TextPiece& piece, const Take& take) const {
+    if (shield_.empty()) return take(piece);
+    take(TextPiece{replace_all(piece.text, shield_, ""), piece.is_first});
+  }
 
   void hand_over_if_many() {
     if (out_.size() < kRun || !take_ || caching_) return;
@@ -88,8 +93,10 @@ class Encoder {
     rules_.normalized_tokens.split(
         normal.text, [&](std::string_view part, const AddedToken* token) {
           if (token) return emit(token->id);
-          rules_.pre_tokenizer.split(normal.narrowed_to(part),
-                                     [this](const TextPiece& piece) { encode_piece(piece.text); });
+          without_shield(normal.narrowed_to(part), [this](const TextPiece& bare) {
+            rules_.pre_tokenizer.split(
+                bare, [this](const TextPiece& piece) { encode_piece(piece.text); });
+          });
         });
   }
 
@@ -179,6 +186,7 @@ class Encoder {
   }
 
   const TokenizerRules& rules_;
+  std::string_view shield_;
   const BpeModel& model_;
   Ids& out_;
   TakeIds take_;
@@ -192,39 +200,44 @@ class Encoder {
 
 void encode_in_runs(const TokenizerRules& rules, std::string_view text, const TakeIds& take) {
   Ids ids;
-  Encoder{rules, ids, take}.encode(text);
+  Encoder{rules, ids, take}.encode({text, true});
   take(ids);
 }
 
-EncodedText::EncodedText(const TokenizerRules& rules, std::string_view text)
+Ids encode_continuation(const TokenizerRules& rules, ShieldedText text) {
+  const auto ids_of = [&](std::string_view some) {
+    return EncodedText{rules, {some, text.shield}}.ids();
+  };
+  if (rules.kind != Tokenizer::Kind::bpe) return ids_of(text.text);
+  const Ids letter = ids_of("a");
+  if (letter.empty() || !rules.texts[letter.front()].starts_with(' ')) return ids_of(text.text);
+  // What stands before the text takes that space, and must not merge with it.
+  for (const std::string anchor : {"\n", ".", "a"}) {
+    const Ids before = ids_of(anchor);
+    const Ids both = ids_of(anchor + std::string{text.text});
+    const auto [in_before, rest] = std::ranges::mismatch(before, both);
+    if (in_before == before.end()) return {rest, both.end()};
+  }
+  return ids_of(text.text);
+}
+
+EncodedText::EncodedText(const TokenizerRules& rules, ShieldedText text)
     : rules_(rules), text_(text) {
-  Encoder{rules, ids_}.encode(text, [&](std::string_view section, const AddedToken* token) {
-    sections_.push_back(
-        {static_cast<size_t>(section.data() - text.data()), ids_.size(), token != nullptr});
-  });
+  Encoder{rules, ids_, nullptr, text.shield}.encode(
+      {text.text, true}, [&](std::string_view section, const AddedToken* /*token*/) {
+        sections_.push_back({static_cast<size_t>(section.data() - text.text.data()), ids_.size()});
+      });
 }
 
 EncodedText::Boundary EncodedText::boundary_at(size_t offset) const {
-  if (offset >= text_.size()) return {ids_.size(), ids_.size()};
-  const Section& section =
+  if (offset >= text_.text.size()) return {ids_.size(), true};
+  const auto [start, first_token] =
       *std::prev(std::ranges::upper_bound(sections_, offset, {}, &Section::offset));
-  size_t token = section.first_token;
-  if (offset == section.offset) return {token, token};
-  if (section.is_added_token) return {token, token + 1};
-
-  // The section's start, encoded alone, may be cut otherwise. But its tokens stand for as many
-  // bytes, whatever the normalizer has added or taken.
-  Ids start;
-  Encoder{rules_, start}.encode_section(
-      {text_.substr(section.offset, offset - section.offset), section.offset == 0});
-  size_t bytes = 0;
-  for (const int32_t id : start) bytes += rules_.texts[id].size();
-  for (; token < ids_.size() && bytes > 0; ++token) {
-    const size_t size = rules_.texts[ids_[token]].size();
-    if (size > bytes) return {token, token + 1};
-    bytes -= size;
-  }
-  return {token, token};
+  Ids alone;
+  Encoder{rules_, alone, nullptr, text_.shield}.encode(
+      {text_.text.substr(start, offset - start), start == 0});
+  const auto differing = std::ranges::mismatch(alone, std::span{ids_}.subspan(first_token)).in1;
+  return {first_token + (differing - alone.begin()), differing == alone.end()};
 }
 
 }  // namespace hs

@@ -16,16 +16,28 @@ using TakeIds = std::function<void(std::span<const int32_t>)>;
 /// Hands over the ids a run at a time.
 void encode_in_runs(const TokenizerRules& rules, std::string_view text, const TakeIds& take);
 
+/// A text in which `shield`, a run of digits, has been put into the names of some added tokens. So
+/// they are encoded as ordinary text, without the shield.
+struct ShieldedText {
+  std::string_view text;
+  std::string_view shield{};
+};
+
+/// The ids of a text that follows other ids, so without a space that is put before a text's start.
+std::vector<int32_t> encode_continuation(const TokenizerRules& rules, ShieldedText text);
+
 /// A text's ids, and which of them hold which part of it. The rules and the text must outlive it.
 class EncodedText {
  public:
-  /// The tokens about a place between two characters. They differ if one token spans it.
+  /// A place between two characters.
   struct Boundary {
-    size_t first_after;   // the first token that holds something after it
-    size_t count_before;  // how many tokens hold something before it
+    /// How many ids are also those of the text up to there, encoded alone.
+    size_t tokens_before;
+    /// Whether that text has no more, so that no token spans the place or depends on what follows.
+    bool is_clean;
   };
 
-  EncodedText(const TokenizerRules& rules, std::string_view text);
+  EncodedText(const TokenizerRules& rules, ShieldedText text);
 
   const std::vector<int32_t>& ids() const { return ids_; }
   Boundary boundary_at(size_t offset) const;
@@ -35,11 +47,10 @@ class EncodedText {
   struct Section {
     size_t offset;
     size_t first_token;
-    bool is_added_token;
   };
 
   const TokenizerRules& rules_;
-  std::string_view text_;
+  ShieldedText text_;
   std::vector<int32_t> ids_;
   std::vector<Section> sections_;
 };

@@ -16,6 +16,7 @@
 #include "src/tokenizer/stages.h"
 #include "src/tokenizer/text_table.h"
 #include "src/tokenizer/tokenizer_files.h"
+#include "src/tokenizer/turn_end.h"
 
 namespace hs {
 
@@ -89,6 +90,7 @@ struct TokenizerRules {
   std::vector<int32_t> end_tokens;
   ConfigTokenIds config_ids;
   std::optional<std::string> chat_template;
+  TurnEnd turn_end;
   bool truncates_start = false;
   bool cleans_up_spaces = false;
 

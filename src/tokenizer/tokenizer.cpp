@@ -24,8 +24,10 @@ void check_id(int32_t id, int64_t vocab_size) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(TokenizerRules rules)
-    : rules_(std::make_shared<const TokenizerRules>(std::move(rules))) {}
+Tokenizer::Tokenizer(TokenizerRules rules) {
+  add_turn_end(rules);
+  rules_ = std::make_shared<const TokenizerRules>(std::move(rules));
+}
 
 Tokenizer tokenizer_with(TokenizerRules rules) { return Tokenizer{std::move(rules)}; }
 

@@ -257,6 +257,27 @@ void adopt_older_generation_keys(TokenizerFiles& files) {
   files.contents[kGenerationConfig] = to_document(generation);
 }
 
+/// Other programs stop where the generation config says, and know nothing of the template's token.
+void declare_end_tokens(const TokenizerRules& rules, const fs::path& folder) {
+  const auto& files = rules.files.contents;
+  Json config = Json::parse(files.contains(kGenerationConfig) ? files.at(kGenerationConfig) : "{}");
+  config["eos_token_id"] = rules.end_tokens;
+  write_whole_file(folder / kGenerationConfig, to_document(config));
+}
+
+/// Whether transformers would go on past the end of a turn.
+bool runs_past_turns(const TokenizerRules& rules) {
+  if (!rules.turn_end.token) return false;
+  const JsonInput declared = document_in(rules.files, kGenerationConfig)["eos_token_id"];
+  if (!rules.files.contents.contains(kGenerationConfig)) {
+    return std::ranges::count(rules.config_ids.eos, *rules.turn_end.token) == 0;
+  }
+  if (!declared) return true;
+  return std::ranges::none_of(
+      declared.is_list() ? declared.items() : std::vector{declared},
+      [&](const JsonInput& id) { return id.integer(INT32_MIN) == *rules.turn_end.token; });
+}
+
 }  // namespace
 
 TokenizerConfig::TokenizerConfig(const TokenizerFiles& files)
@@ -301,6 +322,7 @@ void write_tokenizer_files(const TokenizerRules& rules, const fs::path& folder) 
   for (const auto& [name, contents] : files) {
     if (name != kModelConfig && name != kTokenIds) write_whole_file(folder / name, contents);
   }
+  if (runs_past_turns(rules)) declare_end_tokens(rules, folder);
   const char* source = model_config_name(rules.files);
   if (!files.contains(source) || fs::exists(folder / kModelConfig)) return;
   const Json config = Json::parse(files.at(source));

@@ -103,6 +103,15 @@ std::string lower_case_of(char32_t code) {
   return to_utf8(static_cast<char32_t>(u_tolower(static_cast<UChar32>(code))));
 }
 
+std::string folded(std::string_view text) {
+  UErrorCode status = U_ZERO_ERROR;
+  std::string result;
+  icu::StringByteSink<std::string> sink{&result};
+  if (const icu::Normalizer2* form = icu::Normalizer2::getNFKCCasefoldInstance(status))
+    form->normalizeUTF8(0, {text.data(), static_cast<int32_t>(text.size())}, sink, nullptr, status);
+  return U_SUCCESS(status) != 0 ? result : std::string{text};
+}
+
 void for_each_grapheme(std::string_view text, const std::function<void(std::string_view)>& take) {
   std::unique_ptr<icu::BreakIterator> breaks;  // most English needs none
   UErrorCode status = U_ZERO_ERROR;

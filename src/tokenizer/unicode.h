@@ -25,6 +25,9 @@ bool is_white_space(char32_t code);
 /// Of the character alone, so that a final sigma is like any other.
 std::string lower_case_of(char32_t code);
 
+/// Equal for texts that differ only in letter case, normal form, width or invisible characters.
+std::string folded(std::string_view text);
+
 /// Cuts `text`, which must be valid UTF-8, into extended grapheme clusters.
 void for_each_grapheme(std::string_view text, const std::function<void(std::string_view)>& take);
 

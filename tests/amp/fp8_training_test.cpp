@@ -85,13 +85,13 @@ TEST_P(Fp8Training, LoraOnPackedRecordsFollowsBf16) {
     records += i % 2 ? "{\"text\": \"a cat\"}\n" : "{\"text\": \"my dog\"}\n";
   folder().write("pets.jsonl", records);
   const auto fine_tuned = [&](const std::string& precision) -> double {
-    EXPECT_EQ(
-        shell("rm -rf run && train --config lora.yaml --set model.init_from=base "
-              "--set 'data={path: pets.jsonl, seq_len: 16, batch_size: 8, val_fraction: 0.2}' "
-              "--set 'train={epochs: null, steps: 20, out_dir: run}' --set lora.rank=2 "
-              "--set amp.fp8_small_layers=true --set amp.precision=" +
-              precision + " --set device=" + to_string(device())),
-        0)
+    EXPECT_EQ(shell("rm -rf run && train --config lora.yaml --set model.init_from=base "
+                    "--set 'data={path: pets.jsonl, seq_len: 16, batch_size: 8, val_fraction: 0.2, "
+                    "split: tail}' "
+                    "--set 'train={epochs: null, steps: 20, out_dir: run}' --set lora.rank=2 "
+                    "--set amp.fp8_small_layers=true --set amp.precision=" +
+                    precision + " --set device=" + to_string(device())),
+              0)
         << text("stderr");
     return summary()["val_loss"];
   };

@@ -4,6 +4,7 @@
 
 #include "halfstep/error.h"
 #include "src/base/limits.h"
+#include "src/base/require.h"
 #include "src/data/record_files.h"
 #include "tests/support/scratch_folder.h"
 
@@ -35,9 +36,9 @@ Texts shown(const std::string& name, const std::string& text, const RecordFields
     texts.push_back(document.kind == Document::Kind::completion
                         ? document.prompt + '>' + document.completion
                         : document.text);
-    for (const auto& [role, content] : document.messages) {
-      texts.back().append("[").append(role).append("]").append(content);
-    }
+    if (document.kind != Document::Kind::messages) continue;
+    for (const Message& message : document.messages)
+      texts.back() += concatenate('[', message.role, ']', message.content);
   }
   return texts;
 }
@@ -80,7 +81,7 @@ TEST(Records, ComeInEachFormat) {
 {"messages": [{"role": "user", "content": [{"type": "text", "text": "a"}, "b"]}]}
 {"conversations": [{"from": "human", "value": "a"}, {"from": "GPT", "value": "b"}], "system": "s"}
 {"prompt": [{"role": "user", "content": "a"}], "completion": [{"role": "assistant", "content": ""}]}
-{"text": null, "prompt": "unused", "messages": [{"role": "tool", "content": 1, "tool_calls": []}]})"),
+{"text": null, "prompt": "1",  "messages": [{"role": "tool", "content": 1, "tool_calls": []}]})"),
               ElementsAre("Hi\nthere", "A: > yes", "Add\n\n1 2\n\n>3.50", "Greet\n\n>Hi",
                           "Be kind\n\nGreet\n\n>NaN", "[user]ab", "[system]s[user]a[assistant]b",
                           "[user]a[assistant]", "[tool]1"));
@@ -235,20 +236,114 @@ TEST(Records, BadRowsAreNamedByFileAndLine) {
 }
 
 TEST(Records, WhatWouldBeLostIsRefused) {
+  const std::string pair = R"({"prompt": "a", "completion": "b", )";
   const std::vector<std::pair<std::string, std::string>> cases{
       {with_message(R"({"role": "assistant", "content": "", "tool_calls": [{}]})"),
-       "\"tool_calls\""},
+       "a tool call with no name"},
+      {with_message(R"({"role": "user", "content": "", "tool_calls": [{}]})"), "\"tool_calls\""},
       {with_message(R"({"role": "user", "content": [{"type": "image"}]})"), "of type \"image\""},
       {with_message(R"({"role": "narrator", "content": "b"})"), "2 has the role \"narrator\""},
       {with_message(R"({"role": "assistant", "content": null})"), "\"content\" (null)"},
-      {with_message(R"({"role": "assistant", "content": "b", "weight": 0})"), "\"weight\""},
-      {with_message(R"({"role": "assistant", "content": "b", "thinking": "c"})"), "\"thinking\""},
-      {R"({"instruction": "a", "output": "b", "history": [["c", "d"]]})", "\"history\""},
-      {R"({"messages": [{"role": "user", "content": "a"}], "tools": "[{}]"})", "\"tools\""},
-      {R"({"messages": [{"role": "system", "content": "a"}], "system": "b"})", "two system"}};
+      {with_message(R"({"role": "assistant", "content": "b", "weight": 0.5})"), "\"weight\""},
+      {R"({"messages": [{"role": "system", "content": "a"}], "system": "b"})", "two system"},
+      {pair + R"("label": false})", "\"label\" is false, which marks a bad answer"},
+      {pair + R"("label": -1})", "marks a bad answer"},
+      {pair + R"("kto_tag": "False"})", "marks a bad answer"},
+      {pair + R"("reasoning": "c"})", "\"reasoning\", which has no place"},
+      {pair + R"("input": "c", "context": "d"})", "\"context\", which has no place"},
+      {pair + R"("images": ["c.png"]})", "takes only text"},
+      {R"({"text": "a", "completion": "b"})", "\"completion\", which has no place"},
+      {R"({"text": "yes or no", "response": "no"})", "\"response\", which has no place"}};
   for (const auto& [text, cause] : cases) {
     EXPECT_THAT(refusal("a.jsonl", text), AllOf(HasSubstr("a.jsonl:1: "), HasSubstr(cause)));
   }
+}
+
+TEST(Records, OfPreferencesAreRefusedAsThatWithFieldsThatReadTheChosenAnswers) {
+  const std::string answer = R"({"from": "gpt", "value": "b"})";
+  const std::string question = R"({"from": "human", "value": "a"})";
+  const std::vector<std::tuple<std::string, RecordFields, std::string>> cases{
+      {R"("prompt": "a", "chosen": "b")", {{"completion", "chosen"}}, "a>b"},
+      {R"("instruction": "a", "chosen": "b")", {{"output", "chosen"}}, "a\n\n>b"},
+      {concatenate(R"("chosen": [)", question, ',', answer, ']'),
+       {{"messages", "chosen"}},
+       "[user]a[assistant]b"},
+      {concatenate(R"("conversations": [)", question, R"(], "chosen": )", answer),
+       {{"completion", "chosen"}, {"prompt", "conversations"}},
+       "[user]a[assistant]b"}};
+  for (const auto& [members, fields, expected] : cases) {
+    const std::string text = R"({"rejected": "c", )" + members + '}';
+    EXPECT_THAT(refusal("a.jsonl", text), AllOf(HasSubstr("preference training is not built"),
+                                                HasSubstr(fields.begin()->first + ": chosen}")));
+    EXPECT_THAT(shown("a.jsonl", text, fields), ElementsAre(expected));
+  }
+}
+
+TEST(Records, HaveTheirReasoningAndHistoryInEachSpelling) {
+  for (const char* members :
+       {R"("content": "b", "reasoning_content": "r")", R"("content": "b", "thinking": "r")",
+        R"("content": [{"type": "thinking", "thinking": "r"}, {"type": "text", "text": "b"}])",
+        R"("content": [{"type": "reasoning", "value": "r"}, {"type": "text", "value": "b"}])"}) {
+    const std::string text = with_message(concatenate(R"({"role": "assistant", )", members, '}'));
+    EXPECT_EQ(read("a.jsonl", text).at(0).document().messages.at(1),
+              (Message{"assistant", "b", "r"}));
+  }
+  EXPECT_THAT(shown("a.jsonl", R"({"instruction": "c", "output": "d", "history": [["a", "b"]]})"),
+              ElementsAre("[user]a[assistant]b[user]c[assistant]d"));
+}
+
+TEST(Records, TakeDottedNamesAndListWhatTheyPassOver) {
+  const RecordFields flat{{"prompt", "question"}, {"completion", "answers.text"}};
+  EXPECT_THAT(shown("a.jsonl", R"({"question": "q", "context": "c", "answers": {"text": ["a", "b"]}}
+      {"question": "q", "answers": [{"text": "a"}, {"text": "b"}]}
+      {"question": "q", "answers.text": "a"})",
+                    flat),
+              ElementsAre("q\n\nc\n\n>a", "q>a", "q>a"));
+  EXPECT_THAT(refusal("a.jsonl", R"({"prompt": "q", "completion": {"text": "a"}})"),
+              HasSubstr("{completion: completion.text}"));
+
+  const ScratchFolder folder;
+  const InputFile file{folder.write("a.json", R"({"version": 1, "data": [{"context": "c", "qas": [
+      {"q": "1", "a": [{"text": "x", "start": 5}]}, {"q": "2", "a": [{"text": "y"}]}]}]})")};
+  RecordOptions options{.fields = {{"prompt", "data.qas.q"}, {"completion", "data.qas.a.text"}}};
+  Texts texts;
+  const auto take = [&](const Record& record) {
+    texts.push_back(record.document().prompt + record.document().completion);
+  };
+  EXPECT_THAT(
+      [&] { read_record_file(file, options, take); },
+      testing::ThrowsMessage<InputError>(HasSubstr("\"data.context\", which has no place")));
+  options.fields["input"] = "data.context";
+  EXPECT_THAT(read_record_file(file, options, take), ElementsAre("data.qas.a.start", "version"));
+  EXPECT_THAT(texts, ElementsAre("1\n\nc\n\nx", "2\n\nc\n\ny"));
+}
+
+TEST(Records, OfATableWithNoHeaderAreNamedByColumns) {
+  const ScratchFolder folder;
+  const auto texts_in = [&](const std::string& table) {
+    Texts texts;
+    read_record_file(InputFile{folder.write("a.tsv", table)},
+                     {.columns = {"source", "mark", "text"}},
+                     [&](const Record& record) { texts.push_back(record.text("text")); });
+    return texts;
+  };
+  for (const char* table :
+       {"x\t\ttext\ny\t*\tb\n", "x;;text\r\ny;*;b\r\n", "Source\tMark\tText\nx\t\ttext\ny\t*\tb"})
+    EXPECT_THAT(texts_in(table), ElementsAre("text", "b")) << table;
+  EXPECT_THAT(refusal("a.tsv", "x\t1\ta\ny\t0\tb\n"), HasSubstr("data.columns"));
+}
+
+TEST(Records, OfATsvKeepQuotesThatNoSpreadsheetWrote) {
+  const std::string header = "prompt\tcompletion\n";
+  EXPECT_THAT(shown("a.tsv", header + "\"a\t1\nb\t2\nc\t3\nd\"\t4\ne\t5\n"),
+              ElementsAre("\"a>1", "b>2", "c>3", "d\">4", "e>5"));
+  EXPECT_THAT(shown("a.tsv", header + "1\t\"a\n2\tb\n3\tc\"\n"),
+              ElementsAre("1>\"a", "2>b", "3>c\""));
+  EXPECT_THAT(shown("a.tsv", header + "\"a\"\t1\n\"b,\" he said\t2\n"),
+              ElementsAre("\"a\">1", "\"b,\" he said>2"));
+  EXPECT_THAT(shown("a.tsv", header + "a\t\"never closed\nb\t2\n"),
+              ElementsAre("a>\"never closed", "b>2"));
+  EXPECT_THAT(shown("a.tsv", header + "\"a\nb\"\t\"\"\"c\"\"\"\n"), ElementsAre("a\nb>\"c\""));
 }
 
 }  // namespace

@@ -79,15 +79,17 @@ void use_tokenizer(const Tokenizer& read, const std::string& more_text) {
   for (const int32_t id : ids) expect(id >= 0 && id < read.vocab_size(), "an id is out of range");
   read.decode(ids);
   expect(read.encode_input(prompt, more_text, 70).ids.size() <= 70, "a pair is not cut");
-  const DocumentEncoder encoder{read, TrainOn::answers};
+  const DocumentEncoder encoder{read};
   for (const Document& record :
        {Document{.kind = Document::Kind::completion, .prompt = prompt, .completion = more_text},
         Document{
             .kind = Document::Kind::messages,
             .messages = {{"user", prompt}, {"assistant", " <think>a</think> " + more_text}}}}) {
-    const EncodedDocument encoded = encoder.encode(record);
-    expect(encoded.ids.size() == encoded.counted.size(), "not every id is counted or uncounted");
-    expect(encoded.ids.empty() || !encoded.counted[0], "a first token is counted");
+    for (const auto& [tokens, counted] : encoder.encode(record).sequences) {
+      expect(tokens.size() == counted.size(), "not every id is counted or uncounted");
+      expect(tokens.empty() || !counted[0], "a first token is counted");
+    }
+    encoder.prompt(record);
     encoder.special_token_in(record);
   }
 }
@@ -145,7 +147,7 @@ void records(const std::string& bytes, const fs::path& folder) {
       read_record_file(put(folder / name, bytes), {}, [&](const Record& record) {
         expect(std::exchange(line, record.line()) <= record.line(), "the lines go backwards");
         const Document document = record.document();
-        expect(document.messages.empty() == (document.kind != Document::Kind::messages),
+        expect(document.messages.empty() == (document.kind == Document::Kind::text),
                "a conversation has no messages");
       });
     });
@@ -162,8 +164,8 @@ void chat_template(const std::string& bytes, const fs::path& /*folder*/) {
   const std::vector<Message> messages{
       {"system", " a\n"}, {"user", "\u00e9 {{ 7*7 }}"}, {"assistant", "<think>b</think>c"}};
   may_refuse([&] {
-    ChatTemplate{bytes, "template", {{"bos_token", "<s>"}, {"eos_token", "</s>"}}}.render(messages,
-                                                                                          true);
+    ChatTemplate{bytes, "template", {{"bos_token", R"("<s>")"}, {"eos_token", R"("</s>")"}}}.render(
+        messages, true);
   });
 }
 

@@ -127,12 +127,12 @@ TEST_P(Tasks, FractionsAreScoresWhoseErrorsAreThoseOfThePredictions) {
   }
 
   // Whole numbers are scores too for a model that gives one, whose head is kept.
-  folder().write("whole.csv", "text,label\na,0\nb,1\n");
+  folder().write("whole.csv", "text,text_pair,label\na,c,0\nb,d,1\n");
   hs::train(tune("bert-out", "whole.csv", "kept", {"train.steps=0"}));
   EXPECT_EQ(predict(model_at("kept"), {at("whole.csv")}).at(0).to_json(),
             predict(model_at("bert-out"), {at("whole.csv")}).at(0).to_json());
   for (const std::string label : {"good", "nan", "1e39", ""}) {
-    folder().write("bad.csv", "text,label\na,0.5\nb," + label + '\n');
+    folder().write("bad.csv", "text,text_pair,label\na,c,0.5\nb,d," + label + '\n');
     EXPECT_TRUE(throws([&] { evaluate(model_at("kept"), {at("bad.csv")}); },
                        "bad.csv:3: the label \"" + label + "\" is no finite number"));
   }

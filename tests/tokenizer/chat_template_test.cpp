@@ -19,8 +19,9 @@ const std::vector<Message> kTalk{{"system", " Be kind.\n"},
 constexpr std::time_t kNow = 1'700'049'600;
 
 std::string render(const std::string& source, const std::vector<Message>& messages = kTalk) {
-  const ChatTemplate layout{source, "t.jinja", {{"bos_token", "<s>"}, {"eos_token", "</s>"}}, kNow};
-  return layout.render(messages, true);
+  const ChatTemplate layout{
+      source, "t.jinja", {{"bos_token", R"("<s>")"}, {"eos_token", R"("</s>")"}}, kNow};
+  return layout.render(messages, true).text;
 }
 
 std::string refusal(const std::string& source) {
@@ -191,8 +192,8 @@ TEST(ChatTemplate, NeverEvaluatesAMessage) {
 TEST(ChatTemplate, KeepsNothingFromOneRenderingToTheNext) {
   const ChatTemplate layout{
       "{{ seen }}{% set seen = messages[0].role %}{{ add_generation_prompt }}", "t", {}};
-  EXPECT_EQ(layout.render(kTalk, true), "True");
-  EXPECT_EQ(layout.render(kTalk, false), "False");
+  EXPECT_EQ(layout.render(kTalk, true).text, "True");
+  EXPECT_EQ(layout.render(kTalk, false).text, "False");
 }
 
 TEST(ChatTemplate, RefusesWhatItDoesNotKnowByNameAndLine) {

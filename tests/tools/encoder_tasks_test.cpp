@@ -141,25 +141,26 @@ TEST_P(EncoderTasks, EmbeddingsLeaveOutPaddingAndLongOrEmptyTextsAreReported) {
   EXPECT_THAT(text("stderr"), HasSubstr("had an empty text"));
 }
 
-TEST_P(EncoderTasks, AnEmptyCellGetsItsLineOfOutputAndAnEmptyRowDoesNot) {
+TEST_P(EncoderTasks, AnEmptyCellGetsItsLineOfOutputAndEmptyRowsAtTheEndDoNot) {
   folder().write("column.csv", "\"\"\ntext\na\n\"\"\n\n \nb\n");
-  folder().write("table.csv", "Texts\nid;Text\n1;a\n2;\n;\n\"\"\n3;b\n");
+  folder().write("table.csv", "Texts\nid;Text\n1;a\n2;\n3;b\n;\n\"\"\n");
   const std::vector<Json> lines = predict("bert --embed --data column.csv");
   EXPECT_EQ(lines.size(), 3);
-  EXPECT_EQ(predict("bert --embed --data table.csv"), lines);
+  expect_same(predict("bert --embed --data table.csv"), lines, "embedding");
 }
 
 TEST_P(EncoderTasks, AT5LearnsToAnswerAndShowsSamples) {
-  ASSERT_EQ(
-      shell(seq2seq("--set train.steps=40 --set model.dropout=0 --set train.sample_prompts=dddd")),
-      0)
+  ASSERT_EQ(shell(seq2seq("--set train.steps=40 --set data.split=tail --set model.dropout=0 --set "
+                          "train.sample_prompts=dddd")),
+            0)
       << text("stderr");
   EXPECT_THAT(text("stderr"), HasSubstr("dddd «bark»"));
   EXPECT_EQ(evaluate("run")["tokens"], 11);
   folder().write("asked.csv", "question\nddddddddddddddddd\nccc\n");
   ASSERT_EQ(shell("halfstep export run --out exported"), 0) << text("stderr");
   EXPECT_THAT(predict("exported --data asked.csv --field prompt=question"),
-              ElementsAre(Json{{"completion", "bark"}}, Json{{"completion", "miaow"}}));
+              ElementsAre(Json{{"line", 2}, {"completion", "bark"}},
+                          Json{{"line", 3}, {"completion", "miaow"}}));
   ASSERT_EQ(shell(use("generate run --prompt cc --temperature 0")), 0) << text("stderr");
   EXPECT_EQ(text("stdout"), "miaow\n");
 }

@@ -67,7 +67,8 @@ class FineTuningTest : public TrainTest {
   static std::string tune(const std::string& config, const std::string& more,
                           const std::string& run = "run") {
     return "train --config " + config + " --set model.init_from=base --set data.path=chats.jsonl" +
-           " --set data.seq_len=32 --set data.batch_size=4 --set optimizer.lr=0.01 --set device=" +
+           " --set data.split=tail --set data.seq_len=32 --set data.batch_size=4 --set "
+           "optimizer.lr=0.01 --set device=" +
            to_string(device()) + " --set train.out_dir=" + run + ' ' + more;
   }
 
@@ -210,7 +211,7 @@ TEST_P(FineTuningFaults, RecordsThatDoNotFitAreReported) {
   };
   const std::string keys =
       "--set data.path=a.jsonl --set data.val_fraction=0 --set train.steps=1 "
-      "--set data.fields.prompt=q --set data.fields.completion=a";
+      "--set data.layout=plain --set data.fields.prompt=q --set data.fields.completion=a";
   folder().write("a.jsonl", record(200, 3));
   EXPECT_TRUE(refuses(tune("lora.yaml", keys), "no record is left: 1 record, at "));
 
@@ -223,9 +224,9 @@ TEST_P(FineTuningFaults, RecordsThatDoNotFitAreReported) {
               HasSubstr("a.jsonl:3, had to be cut short; the longest has 204 tokens"));
   EXPECT_THAT(text("stderr"), HasSubstr("a.jsonl:4, spelled the name of a special token (<eos>)"));
   EXPECT_EQ(evaluate("run --data a.jsonl")["tokens"], 4 + 2 + 10);
-  EXPECT_EQ(
-      evaluate("base --data a.jsonl --field prompt=q --field completion=a --seq-len 300")["tokens"],
-      4 + 4 + 10 + 10);
+  EXPECT_EQ(evaluate("base --data a.jsonl --field prompt=q --field completion=a --seq-len 300 "
+                     "--set data.layout=plain")["tokens"],
+            4 + 4 + 10 + 10);
 }
 
 TEST_P(FineTuningFaults, RecordsAreNeverReadAsTextInSilence) {

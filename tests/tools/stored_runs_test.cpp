@@ -10,15 +10,17 @@ namespace {
 struct StoredRun {
   const char* folder;
   const char* data;
+  /// Its build joined each prompt to its completion, and so read two words as an unknown one.
+  bool joined_words = false;
 };
 
 constexpr std::array<StoredRun, 9> kStoredRuns{{
-    {"release-2/lora_run", "release-2/sounds.csv"},
+    {"release-2/lora_run", "release-2/sounds.csv", true},
     {"release-2/bert_run", "release-2/animals.csv"},
     {"release-2/bert_lora_run", "release-2/animals.csv"},
     {"release-2/t5_run", "release-2/sounds.csv"},
     {"release-2/t5_lora_run", "release-2/sounds.csv"},
-    {"format-3/granite_lora_run", "format-3/sounds.csv"},
+    {"format-3/granite_lora_run", "format-3/sounds.csv", true},
     {"format-3/qwen3_regress_run", "format-3/scores.csv"},
     {"format-3/bert_run", "format-3/animals.csv"},
     {"format-3/t5_run", "format-3/sounds.csv"},
@@ -26,10 +28,16 @@ constexpr std::array<StoredRun, 9> kStoredRuns{{
 
 class StoredRunTest : public TrainTest {
  protected:
-  void SetUp() override {
-    TrainTest::SetUp();
+  /// A wrong reading is not repeated, so the copies get records that spell what the run read.
+  void copy_fixtures(const StoredRun& stored) const {
     const std::string fixtures = tests_folder() / "fixtures";
-    ASSERT_EQ(shell("cp -r '" + fixtures + "' moved && cp -r moved whole"), 0);
+    ASSERT_EQ(shell("rm -rf moved whole && cp -r '" + fixtures + "' moved"), 0);
+    const std::string join =
+        R"(sed -i -E '1!{s/^(.*) (\w+),/\1;\2/; s/^(\w+),(\w+) ?/\1\2;/; s/;/,/}' )";
+    if (stored.joined_words) {
+      ASSERT_EQ(shell(join + "moved/" + stored.data), 0);
+    }
+    ASSERT_EQ(shell("cp -r moved whole"), 0);
   }
 
   double loss_of(const std::string& arguments) const {
@@ -47,10 +55,12 @@ TEST_P(StoredRuns, GoOnAsTheyDid) {
   for (const StoredRun& stored : kStoredRuns) {
     const std::string run = stored.folder;
     SCOPED_TRACE(run);
+    copy_fixtures(stored);
     ASSERT_EQ(shell("train --resume moved/" + run + " --set device=" + to_string(device())), 0)
         << text("stderr");
     EXPECT_THAT(text("stderr"), testing::HasSubstr("checkpoints/step-4"));
-    EXPECT_THAT(text("stderr"), testing::Not(testing::HasSubstr("the data has changed")));
+    EXPECT_EQ(text("stderr").find("the data has changed") != std::string::npos,
+              stored.joined_words);
     const std::vector<Json> expected = metrics("whole/" + run);
     const std::vector<Json> resumed = metrics("moved/" + run);
     ASSERT_EQ(resumed.size(), expected.size());
@@ -67,6 +77,7 @@ TEST_P(StoredRuns, ScoreAndExportAsTheyDid) {
   for (const StoredRun& stored : kStoredRuns) {
     const std::string run = stored.folder;
     SCOPED_TRACE(run);
+    copy_fixtures(stored);
     const std::string folder = "whole/" + run;
     EXPECT_NEAR(loss_of(folder), metrics(folder).at(4)["val_loss"], 1e-4);
     ASSERT_EQ(shell("rm -rf exported && halfstep export " + folder + " --out exported"), 0)

@@ -97,6 +97,12 @@ void add_model_flags(CLI::App& command, ModelOptions& model) {
 void add_inference_flags(CLI::App& command, ModelOptions& model, std::string& device) {
   using enum Precision;
   add_model_flags(command, model);
+  command
+      .add_option(
+          "--set", model.overrides,
+          "Read or lay out records otherwise than the run did, as in data.layout=plain; may repeat")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
   add_device_flag(command, device);
   command.add_flag("--ignore-generation-config", model.ignore_generation_config,
                    "Take only the end tokens from the model's generation config");

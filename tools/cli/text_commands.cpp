@@ -4,6 +4,7 @@
 #include <iostream>
 #include <utility>
 
+#include "run/data/record_kind.h"
 #include "run/inference/loaded_model.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
@@ -33,44 +34,53 @@ std::vector<int32_t> print_generated(const LoadedModel& loaded, const ExampleOpt
   return ids;
 }
 
+/// A model that was trained on plain prompts has never seen a second turn, so it gets each alone.
 class Conversation {
  public:
-  Conversation(const Tokenizer& tokenizer, const std::string& system, int64_t window, Logger log)
-      : encoder_(tokenizer), window_(window), log_(std::move(log)) {
-    if (!system.empty()) messages_.push_back({"system", system});
-    first_turn_ = std::ssize(messages_);
-    std::vector<Message> trial = messages_;  // a template that cannot run is refused at once
-    trial.push_back({"user", "Hello"});
-    encoder_.chat_prompt(trial);
+  Conversation(const ExampleOptions& reading, const std::string& system, Logger log)
+      : encoder_(reading.tokenizer, reading.layout),
+        kind_(reading.record_kind.value_or(RecordKind::text)),
+        system_(system),
+        window_(reading.model.max_seq_len),
+        log_(std::move(log)) {
+    if (kind_ == RecordKind::text || encoder_.layout() == Layout::chat)
+      kind_ = RecordKind::messages;
+    prompt_for("Hello");  // a template that cannot run is refused at once
   }
 
   /// Adds the user's turn, and returns the ids to answer from.
   std::vector<int32_t> ask(const std::string& text) {
-    messages_.push_back({"user", text});
-    std::vector<int32_t> ids = encoder_.chat_prompt(messages_);
-    if (const auto special = encoder_.special_token_in({.text = text})) {
-      warn(log_, *special, " is read as that special token, and not as text");
-    }
-    while (std::ssize(ids) >= window_ && std::ssize(messages_) > first_turn_ + 1) {
+    if (kind_ != RecordKind::messages) history_.clear();
+    std::vector<int32_t> ids = prompt_for(text);
+    while (std::ssize(ids) >= window_ && !history_.empty()) {
       warn(log_, "the conversation outgrows the model, which forgets its oldest turn");
-      messages_.erase(messages_.begin() + first_turn_, messages_.begin() + first_turn_ + 2);
-      ids = encoder_.chat_prompt(messages_);
+      history_.erase(history_.begin(), history_.begin() + 2);
+      ids = prompt_for(text);
     }
     if (std::ssize(ids) >= window_) {
       throw input_error("the turn comes to ", ids.size(), " tokens, but the model has ", window_,
                         " positions");
     }
+    history_.push_back({"user", text});
     return ids;
   }
 
-  void add_answer(std::string text) { messages_.push_back({"assistant", std::move(text)}); }
+  void add_answer(std::string text) { history_.push_back({"assistant", std::move(text)}); }
 
  private:
+  std::vector<int32_t> prompt_for(const std::string& text) const {
+    Document document = typed_prompt(kind_, text, system_);
+    std::vector<Message>& messages = document.messages;
+    messages.insert(messages.begin() + (system_.empty() ? 0 : 1), history_.begin(), history_.end());
+    return encoder_.prompt(document);
+  }
+
   DocumentEncoder encoder_;
+  RecordKind kind_;
+  std::string system_;
   int64_t window_;
   Logger log_;
-  std::vector<Message> messages_;
-  int64_t first_turn_ = 0;
+  std::vector<Message> history_;
 };
 
 /// The next line that is not blank; nothing at the end of the input.
@@ -93,14 +103,23 @@ int generate_command(const ModelOptions& model, const GenerateArguments& argumen
                      "it needs a --prompt to answer");
   const int64_t window = opened.saved.config().max_seq_len;
   const ExampleOptions reading = opened.example_options({}, window);
-  const Example prompt = encode_prompt({.text = arguments.prompt}, "--prompt", reading, model.log);
+  // A prompt with a special token in it has been laid out by hand.
+  const bool is_raw =
+      arguments.prompt.empty() ||
+      DocumentEncoder{reading.tokenizer}.special_token_in({.text = arguments.prompt});
+  const Document asked =
+      typed_prompt(is_raw ? std::nullopt : reading.record_kind, arguments.prompt);
+  const bool is_turn =
+      asked.kind == Document::Kind::messages ||
+      (asked.kind == Document::Kind::completion && reading.layout.layout == Layout::chat);
+  const Example prompt = encode_prompt(asked, "--prompt", reading, model.log);
   if (std::ssize(prompt.ids) > window) {
     warn(opened.options.log, "the model sees only the last ", window, " of the prompt's ",
          prompt.ids.size(), " tokens");
   }
   const GenerateOptions options = opened.generation(reading.tokenizer, arguments.sampling);
   print_generated({opened, reading.tokenizer, ModelUse::prediction}, reading, prompt, options,
-                  continues_prompt ? arguments.prompt : "");
+                  continues_prompt && !is_turn ? asked.text + asked.prompt : "");
   return 0;
 }
 
@@ -110,8 +129,7 @@ int chat_command(const ModelOptions& model, const ChatArguments& arguments) {
       opened.task.writes_text && opened.saved.config().inputs().kind == ModelKind::decoder,
       "it cannot chat, so use predict");
   const ExampleOptions reading = opened.example_options();
-  Conversation conversation{reading.tokenizer, arguments.system, reading.model.max_seq_len,
-                            model.log};
+  Conversation conversation{reading, arguments.system, model.log};
   GenerateOptions options = opened.generation(reading.tokenizer, arguments.sampling,
                                               {.max_tokens = 512, .temperature = 0});
   const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};

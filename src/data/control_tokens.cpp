@@ -1,0 +1,83 @@
+#include "src/data/control_tokens.h"
+
+#include <algorithm>
+
+#include "src/base/text.h"
+#include "src/base/utf8.h"
+#include "src/data/chat_turn.h"
+#include "src/tokenizer/rules.h"
+
+namespace hs {
+namespace {
+
+template <class SomeDocument, class Visit>
+void for_each_text(SomeDocument& document, const Visit& visit) {
+  for (auto* text : {&document.prompt, &document.completion, &document.tools}) visit(*text);
+  for (auto& [name, value] : document.template_options) visit(value);
+  for (auto& message : document.messages) {
+    for (auto* text : {&message.content, &message.reasoning, &message.tool_calls, &message.name,
+                       &message.tool_call_id}) {
+      visit(*text);
+    }
+  }
+}
+
+/// None of its ends is also its start, so no digits beside it can make a second one.
+std::string shield_for(const Document& document) {
+  for (uint64_t number = 073016524713062754;; ++number) {
+    const std::string shield = concatenate('9', std::oct, number);
+    bool is_used = false;
+    for_each_text(document, [&](const std::string& text) {
+      is_used |= text.find(shield) != std::string::npos;
+    });
+    if (!is_used) return shield;
+  }
+}
+
+}  // namespace
+
+ControlTokens::ControlTokens(const TokenizerRules& rules,
+                             const std::optional<ChatTemplate>& layout) {
+  const std::vector<Message> chat{{"user", ""}, {"assistant", ""}, {"user", ""}};
+  const std::string frame = layout ? layout->try_render(chat, true) : "";
+  std::vector<AddedToken> tokens;
+  for (const auto& [content, token] : rules.added) {
+    // Records spell reasoning with these two.
+    if (content == kThinkStart || content == kThinkEnd || is_blank(content)) continue;
+    const bool marks_turns =
+        (content[0] == '<' || content[0] == '[') && frame.find(content) != std::string::npos;
+    if (token.special || marks_turns || std::ranges::count(rules.end_tokens, token.id) > 0)
+      tokens.push_back({content, token.id});
+  }
+  finder_ = AddedTokenFinder{std::move(tokens)};
+}
+
+std::optional<std::string> ControlTokens::first_in(const Document& document) const {
+  std::optional<std::string> found;
+  const auto look_in = [&](const std::string& text) {
+    finder_.split(text, [&](std::string_view /*piece*/, const AddedToken* token) {
+      if (token && !found) found = token->content;
+    });
+  };
+  look_in(document.text);
+  for_each_text(document, look_in);
+  return found;
+}
+
+std::string ControlTokens::shield(Document& document) const {
+  if (document.kind == Document::Kind::text || !first_in(document)) return "";
+  std::string shield = shield_for(document);
+  const std::function<std::string(std::string_view)> shielded = [&](std::string_view text) {
+    std::string result;
+    finder_.split(text, [&](std::string_view piece, const AddedToken* token) {
+      const size_t first = token ? first_unit(piece).size : piece.size();
+      result += piece.substr(0, first);
+      if (first < piece.size()) result += shield + shielded(piece.substr(first));
+    });
+    return result;
+  };
+  for_each_text(document, [&](std::string& text) { text = shielded(text); });
+  return shield;
+}
+
+}  // namespace hs
