@@ -54,10 +54,9 @@ class FineTuningChecks(Checks):
         return transformers.PreTrainedTokenizerFast.from_pretrained(self.model)
 
     def completion(self, prompt: str, answer: str) -> Example:
-        encoded = self.tokenizer(prompt + answer, return_offsets_mapping=True)
-        ids, ends = encoded["input_ids"], [end for _, end in encoded["offset_mapping"]]
-        labels = [token if end > len(prompt) else IGNORED for token, end in zip(ids, ends, strict=True)]
-        return Example([*ids, self.tokenizer.eos_token_id], [*labels, self.tokenizer.eos_token_id])
+        asked = self.tokenizer.encode(prompt)
+        written = [*self.tokenizer.encode(answer), self.tokenizer.eos_token_id]
+        return Example(asked + written, [IGNORED] * len(asked) + written)
 
     def chat_ids(self, messages: list[Record], prompts: bool = False) -> list[int]:
         return list(self.tokenizer.apply_chat_template(messages, add_generation_prompt=prompts)["input_ids"])
@@ -81,7 +80,8 @@ class FineTuningChecks(Checks):
         if "messages" in record:
             return self.chat(record["messages"])
         if "instruction" in record:
-            return self.completion(f"{record['instruction']}\n\n{record['input']}\n\n", record["output"])
+            question = {"role": "user", "content": f"{record['instruction']}\n\n{record['input']}"}
+            return self.chat([question, {"role": "assistant", "content": record["output"]}])
         return self.completion(record.get("prompt", ""), record.get("completion") or record["text"])
 
     def records(self, name: str) -> tuple[Path, list[Example]]:
@@ -89,7 +89,8 @@ class FineTuningChecks(Checks):
 
     def same_loss(self, ours: Path, theirs: torch.nn.Module, name: str, what: str) -> Result:
         path, examples = self.records(name)
-        report = json.loads(self.in_fp32("eval", ours, "--data", path, "--json"))
+        layout = "data.layout=" + ("plain" if name == "completion" else "auto")
+        report = json.loads(self.in_fp32("eval", ours, "--data", path, "--json", "--set", layout))
         counted = sum(label != IGNORED for example in examples for label in example.labels[1:])
         is_close, figure = within(report["loss"], mean_loss(theirs, examples), "loss")
         return report[
@@ -113,7 +114,9 @@ class FineTuningChecks(Checks):
     def train_lora(self, name: str, steps: int, data: str) -> Path:
         keys = ["lora.rank=8", f"optimizer={{lr: {RATE}, weight_decay: 0}}", f"train.steps={steps}"]
         path = self.file_of(FORMATS["completion"])
-        return self.train(name, "tiny.yaml", *keys, f"data={{path: {path}, val_fraction: 0, {data}}}")
+        return self.train(
+            name, "tiny.yaml", *keys, f"data={{path: {path}, val_fraction: 0, layout: plain, {data}}}"
+        )
 
     def in_peft(self, run: Path) -> torch.nn.Module:
         adapter = self.export(run, "--adapter")
