@@ -151,7 +151,7 @@ def render(tokenizer: PreTrainedTokenizerFast, record: Json, count: int, is_prom
 
 def as_the_template_needs(tokenizer: PreTrainedTokenizerFast, record: Json) -> Json | None:
     """Some templates show a call only if its content is none, or its arguments are a text. Halfstep finds that out."""
-    fitting = None
+    expected = "Évry" if "Évry" in str(record) else record["messages"][0]["content"].strip()
     for content, as_text in itertools.product(("", None), (False, True)):
         spelled = json.loads(json.dumps(record))
         for message in spelled["messages"]:
@@ -162,11 +162,9 @@ def as_the_template_needs(tokenizer: PreTrainedTokenizerFast, record: Json) -> J
             text = render(tokenizer, spelled, len(spelled["messages"]), False)
         except (TemplateError, TypeError):
             continue
-        if "Évry" in text:
+        if expected in text:
             return dict(spelled)
-        if spelled["messages"][0]["content"].strip() in text:
-            fitting = fitting or spelled
-    return fitting
+    return None
 
 
 def sayings(answer: Json) -> list[str]:
@@ -188,6 +186,13 @@ def counted_after(prompt: list[int], sequences: list[Json], has_marks: bool) -> 
     return []
 
 
+def unmarked_start(tokenizer: PreTrainedTokenizerFast, record: Json, index: int, start: int) -> list[int]:
+    """The ids after the first `start` that come before the answer's generation marks."""
+    options = {"tools": record.get("tools"), **record.get("chat_template_kwargs", {})}
+    whole = tokenizer.apply_chat_template(record["messages"][: index + 1], return_assistant_tokens_mask=True, **options)
+    return list(whole["input_ids"][start : [*whole["assistant_masks"], 1].index(1, start)])
+
+
 def faults(tokenizer: PreTrainedTokenizerFast, record: Json, printed: str, verbose: bool) -> Iterator[str]:
     end_tokens, *lines = (json.loads(line) for line in printed.splitlines())
     sequences = [line for line in lines if isinstance(line, dict)]
@@ -199,7 +204,12 @@ def faults(tokenizer: PreTrainedTokenizerFast, record: Json, printed: str, verbo
         prompt_ids = tokenizer.encode(prompt, add_special_tokens=False)
         if (asked := prompts.pop()) != prompt_ids:
             yield f"message {index + 1} is asked for with {tokenizer.decode(asked)!r}, and not with {prompt!r}"
-        ids = counted_after(prompt_ids, sequences, "endgeneration" in str(tokenizer.chat_template))
+        has_marks = "endgeneration" in str(tokenizer.chat_template)
+        if has_marks and whole.startswith(prompt):
+            unmarked = unmarked_start(tokenizer, record, index, len(prompt_ids))
+            if (skipped := str(tokenizer.decode(unmarked))).strip():
+                prompt, prompt_ids = prompt + skipped, prompt_ids + unmarked
+        ids = counted_after(prompt_ids, sequences, has_marks)
         written, theirs = str(tokenizer.decode(ids)), whole.removeprefix(prompt)
         if not set(ids[-2:]) & set(end_tokens) or not all(word in written for word in sayings(answer)):
             yield f"message {index + 1} is trained as {written!r}, where the template has {theirs!r}"

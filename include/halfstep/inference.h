@@ -35,7 +35,7 @@ struct ModelOptions {
   /// Takes only the end tokens from the model's generation_config.json.
   bool ignore_generation_config = false;
   /// How records are read and laid out, if not as in the run: each is key=value, for data.layout,
-  /// data.special_tokens, data.template_options, data.columns or data.ignore_fields.
+  /// data.special_tokens, data.template_options, data.date, data.columns or data.ignore_fields.
   std::vector<std::string> overrides{};
 };
 

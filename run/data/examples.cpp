@@ -11,6 +11,7 @@
 #include "run/data/record_kind.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
+#include "src/data/control_tokens.h"
 #include "src/formats/json.h"
 #include "src/tokenizer/rules.h"
 
@@ -95,13 +96,14 @@ class ExampleReader final : public ExampleEncoder {
   explicit ExampleReader(const ExampleOptions& options)
       : options_(options),
         documents_(options.tokenizer, options.layout),
+        control_tokens_(rules_of(options.tokenizer), std::nullopt),
         find_label_(options.labels) {}
 
   Example input(const std::string& text, const std::string& pair) override {
     if (is_blank(text)) warn("had an empty text");
     content_.add(text + pair);
     EncodedInput encoded = cut_to_fit(text, pair);
-    note_special_token({.text = text, .prompt = pair}, false);
+
     if (has_unknown(encoded.ids))
       warn("had an input with characters that the tokenizer lacks, so the model cannot read them");
     const bool has_types =
@@ -113,9 +115,9 @@ class ExampleReader final : public ExampleEncoder {
   std::vector<int32_t> completion(const std::string& text) override {
     if (is_blank(text)) warn("had an empty completion, which teaches the model to say nothing");
     content_.add(text);
-    std::vector<int32_t> ids = tokenizer().encode_input(text).ids;
+    std::vector<int32_t> ids = encode_input(text, "", std::nullopt).ids;
     if (ids.empty()) throw InputError{kNoTokens};
-    note_special_token({.text = text}, false);
+
     if (has_unknown(ids)) {
       warn(
           "had a completion with characters that the tokenizer lacks, so the model cannot learn to "
@@ -136,7 +138,7 @@ class ExampleReader final : public ExampleEncoder {
     content_.add(document);
     const auto [sequences, notes] = documents_.encode(document, seq_len());
     for (const std::string& note : notes) warn(note);
-    note_special_token(document, true);
+    note_special_token(document);
     std::vector<Example> kept;
     int64_t lost = 0;
     for (const TokenSequence& sequence : sequences) {
@@ -168,7 +170,7 @@ class ExampleReader final : public ExampleEncoder {
       return input(document.text + document.prompt, "");
     }
     content_.add(document);
-    note_special_token(document, true);
+    note_special_token(document);
     Example example{documents_.prompt(document)};
     note_unknown_in_document(example.ids);
     return example;
@@ -236,9 +238,21 @@ class ExampleReader final : public ExampleEncoder {
       warn("had characters that the tokenizer lacks, so the model can neither read nor write them");
   }
 
+  /// For a task that writes text, `text` is a prompt or a completion, in which names may stay text.
+  EncodedInput encode_input(const std::string& text, const std::string& pair,
+                            std::optional<int64_t> max_length) {
+    if (options_.task.writes_text && pair.empty() &&
+        options_.layout.special_tokens == SpecialNames::text) {
+      note_special_token({.kind = Document::Kind::completion, .completion = text});
+      return control_tokens_.encode_input(rules_of(tokenizer()), text, max_length);
+    }
+    if (!options_.task.writes_text) note_special_token({.text = text, .prompt = pair});
+    return tokenizer().encode_input(
+        text, pair.empty() ? std::nullopt : std::optional<std::string_view>{pair}, max_length);
+  }
+
   EncodedInput cut_to_fit(const std::string& text, const std::string& pair) {
-    EncodedInput encoded = tokenizer().encode_input(
-        text, pair.empty() ? std::nullopt : std::optional<std::string_view>{pair}, seq_len());
+    EncodedInput encoded = encode_input(text, pair, seq_len());
     if (encoded.ids.empty()) {
       if (with_answers()) throw InputError{kNoTokens};
       encoded = {documents_.prompt({}), {0}};  // so that every record gets its prediction
@@ -258,11 +272,11 @@ class ExampleReader final : public ExampleEncoder {
   }
 
   /// The warning names only the first, so that there is one for all.
-  void note_special_token(const Document& document, bool is_laid_out) {
+  void note_special_token(const Document& document) {
     const std::optional<std::string> special = documents_.special_token_in(document);
     if (!special) return;
     if (special_token_.empty()) special_token_ = printable(*special);
-    const bool stays_text = is_laid_out && document.kind != Document::Kind::text;
+    const bool stays_text = document.kind != Document::Kind::text;
     if (stays_text && options_.layout.special_tokens == SpecialNames::parse) return;
     warn("spelled the name of a special token (" + special_token_ + "), which is read as " +
          (stays_text ? "text; data.special_tokens: parse reads it as that token"
@@ -301,6 +315,7 @@ class ExampleReader final : public ExampleEncoder {
 
   const ExampleOptions& options_;
   DocumentEncoder documents_;
+  ControlTokens control_tokens_;
   LabelFinder find_label_;
   ExampleSet set_;
   std::map<std::string, RecordTally> tallies_;

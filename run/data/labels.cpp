@@ -111,6 +111,12 @@ Labels SeenLabels::choose(const Labels& own, const Logger& log) const {
   const auto is_own = [&](const auto& label) { return find(label.first).has_value(); };
   if (own.size() > 1 && std::ranges::all_of(classes, is_own)) return own;
   refuse_scores(classes);
+  if (classes.size() == 3 && classes.contains("-1") && classes.contains("0") &&
+      classes.contains("1")) {
+    warn(log, classes.at("-1").describe(),
+         " had the label -1, which beside 0 and 1 is taken for a class; if it means no label, "
+         "remove those records");
+  }
   Labels labels = distinct_names(classes, log);
   if (labels.size() < 2) {
     throw input_error("every record has ",

@@ -18,9 +18,9 @@ namespace fs = std::filesystem;
 
 constexpr const char* kAskingFile = "halfstep.yaml";
 
-const std::vector<std::string> kOverridable{"data.layout", "data.special_tokens",
-                                            "data.template_options", "data.columns",
-                                            "data.ignore_fields"};
+const std::vector<std::string> kOverridable{"data.layout",           "data.special_tokens",
+                                            "data.template_options", "data.date",
+                                            "data.columns",          "data.ignore_fields"};
 
 /// A run of release 2 did not store it, but its data may still be there.
 std::optional<RecordKind> kind_in_files(const DataConfig& data, const Task& task) {
@@ -109,7 +109,7 @@ void write_way_of_asking(const fs::path& folder, const OpenedModel& model,
   const RecordKind kind = data.record_kind.value_or(RecordKind::text);
   if (kind != RecordKind::text || !data.fields.empty() || !data.columns.empty()) {
     std::vector<std::string> keys = kOverridable;
-    keys.insert(keys.end(), {"data.fields", "data.record_kind", "data.train_on", "data.date"});
+    keys.insert(keys.end(), {"data.fields", "data.record_kind", "data.train_on"});
     write_whole_file(folder / kAskingFile, to_yaml({.data = data}, keys));
   }
   if (!model.run || !model.task.is_next_token || !tokenizer || !tokenizer->chat_template()) return;

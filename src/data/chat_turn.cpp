@@ -172,6 +172,12 @@ class TurnMaker {
   /// The token that ends the turn counts in any case, or the model would never stop.
   void count_marked(ChatTurn& turn) const {
     turn.counted.assign(whole_.marked.begin() + std::ssize(prompt_.marked), whole_.marked.end());
+    // Marks leave out white space that a tokenizer would join to the prompt, but it must be
+    // written.
+    size_t& first = turn.counted.front().begin;
+    if (first > turn.answer_start &&
+        is_blank(turn.text.substr(turn.answer_start, first - turn.answer_start)))
+      first = turn.answer_start;
     const size_t end = turn.text.size();
     const size_t marked_end = turn.counted.back().end;
     if (marked_end < end) turn.counted.push_back({std::max(marked_end, turn.answer_start), end});

@@ -5,6 +5,7 @@
 #include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "src/data/chat_turn.h"
+#include "src/tokenizer/encoder.h"
 #include "src/tokenizer/rules.h"
 
 namespace hs {
@@ -36,6 +37,17 @@ std::string shield_for(const Document& document) {
 
 }  // namespace
 
+std::string strip_outer_tokens(const TokenizerRules& rules, Document& document) {
+  const auto spelling = [&](std::optional<int32_t> id) { return id ? rules.spellings[*id] : ""; };
+  std::string start = spelling(rules.special.bos);
+  const std::string end = spelling(rules.special.eos);
+  if (document.completion.ends_with(end))
+    document.completion.resize(document.completion.size() - end.size());
+  if (!document.prompt.starts_with(start)) return "";
+  document.prompt.erase(0, start.size());
+  return start;
+}
+
 ControlTokens::ControlTokens(const TokenizerRules& rules,
                              const std::optional<ChatTemplate>& layout) {
   const std::vector<Message> chat{{"user", ""}, {"assistant", ""}, {"user", ""}};
@@ -46,7 +58,9 @@ ControlTokens::ControlTokens(const TokenizerRules& rules,
     if (content == kThinkStart || content == kThinkEnd || is_blank(content)) continue;
     const bool marks_turns =
         (content[0] == '<' || content[0] == '[') && frame.find(content) != std::string::npos;
-    if (token.special || marks_turns || std::ranges::count(rules.end_tokens, token.id) > 0)
+    const bool marks_gap = content.starts_with("<extra_id_");  // which T5 is to fill
+    if ((token.special && !marks_gap) || marks_turns ||
+        std::ranges::count(rules.end_tokens, token.id) > 0)
       tokens.push_back({content, token.id});
   }
   finder_ = AddedTokenFinder{std::move(tokens)};
@@ -78,6 +92,15 @@ std::string ControlTokens::shield(Document& document) const {
   };
   for_each_text(document, [&](std::string& text) { text = shielded(text); });
   return shield;
+}
+
+EncodedInput ControlTokens::encode_input(const TokenizerRules& rules, const std::string& text,
+                                         std::optional<int64_t> max_length) const {
+  Document document{.kind = Document::Kind::completion, .completion = text};
+  strip_outer_tokens(rules, document);
+  const std::string used = shield(document);
+  return rules.post_processor.apply(EncodedText{rules, {document.completion, used}}.ids(),
+                                    std::nullopt, max_length, rules.truncates_start);
 }
 
 }  // namespace hs

@@ -9,6 +9,10 @@
 
 namespace hs {
 
+/// A start token before a plain prompt and an end token after its completion are those tokens, so
+/// this takes them off. It returns the first of them, or "".
+std::string strip_outer_tokens(const TokenizerRules& rules, Document& document);
+
 class ControlTokens {
  public:
   /// The special tokens, and the other added tokens with which `layout` marks its turns.
@@ -19,6 +23,10 @@ class ControlTokens {
   /// Puts a shield into each name, and returns it for the encoder; "" if there is no name. A text,
   /// which has no layout but its own, stays as it is.
   std::string shield(Document& document) const;
+
+  /// As `Tokenizer::encode_input`, with the names as text, except for an end token at the end.
+  EncodedInput encode_input(const TokenizerRules& rules, const std::string& text,
+                            std::optional<int64_t> max_length) const;
 
  private:
   AddedTokenFinder finder_;

@@ -92,24 +92,15 @@ class DocumentLayout {
 
   // The plain layout.
 
-  /// A start token before the prompt and an end token after the completion are those tokens.
   void prepare_plain() {
     if (!document_.tools.empty() || !document_.template_options.empty()) {
       throw input_error("the record has ",
                         document_.tools.empty() ? "\"chat_template_kwargs\"" : "\"tools\"",
                         ", which only a chat template can lay out, but data.layout is plain");
     }
-    const auto spelling = [&](std::optional<int32_t> id) {
-      return id ? rules_.spellings[*id] : "";
-    };
-    const std::string start = spelling(rules_.special.bos);
-    const std::string end = spelling(rules_.special.eos);
-    const bool has_start = document_.prompt.starts_with(start);
-    if (has_start) document_.prompt.erase(0, start.size());
-    if (document_.completion.ends_with(end))
-      document_.completion.resize(document_.completion.size() - end.size());
+    const std::string start = strip_outer_tokens(rules_, document_);
     shield();
-    if (has_start) document_.prompt.insert(0, start);
+    document_.prompt.insert(0, start);
   }
 
   /// A text that spells the start token itself does not get a second one.
@@ -303,7 +294,11 @@ Ids DocumentEncoder::prompt(const Document& document) const {
 }
 
 std::optional<std::string> DocumentEncoder::special_token_in(const Document& document) const {
-  return rules_->control_tokens.first_in(document);
+  if (document.kind != Document::Kind::completion || layout() == Layout::chat)
+    return rules_->control_tokens.first_in(document);
+  Document plain{.prompt = document.prompt, .completion = document.completion};
+  strip_outer_tokens(rules_of(rules_->tokenizer), plain);
+  return rules_->control_tokens.first_in(plain);
 }
 
 }  // namespace hs

@@ -219,6 +219,9 @@ TEST_F(EncodedRecords, GenerationMarksSayWhatCounts) {
       "{% generation %}{{ m.content }}{% endgeneration %}{% endif %}");
   EXPECT_EQ(shown(tokenizer, chat(many_turns(2, "x"))),
             "<start>u:0<end>;<start>a:===[x<end>];<start>u:1<end>;<start>a:===[x<end>];");
+  EXPECT_EQ(shown(with_turns_of(" {% generation %}{{ m.content }}{% endgeneration %}"),
+                  exchange({"assistant", "x"})),
+            "<start>u: q<end>;<start>a:[ x<end>];");
 }
 
 TEST_F(EncodedRecords, TheTokenThatEndsATurnStopsGenerationHereAndInAnExport) {

@@ -121,6 +121,9 @@ TEST_P(Meaning, AMarkOfNoLabelIsNoClass) {
     EXPECT_THAT(text("stderr"), HasSubstr("5 read, 0 cut, 2 dropped"));
     EXPECT_THAT(text("stderr"), HasSubstr("labels: 0 is \"yes\", 1 is \"maybe\", 2 is \"no\"\n"));
   }
+  write_labels({"-1", "0", "1"});
+  ASSERT_TRUE(works(start("classify", "bert", "a.csv")));
+  EXPECT_THAT(text("stderr"), HasSubstr("-1, which beside 0 and 1 is taken for a class"));
   write_labels({"-1", "1", "-1"});
   ASSERT_TRUE(works(start("classify", "bert", "a.csv")));
   EXPECT_THAT(text("stderr"), HasSubstr("labels: 0 is \"-1\", 1 is \"1\"\n"));
@@ -156,6 +159,18 @@ TEST_P(Meaning, ACutCompletionTeachesNoEnding) {
       works(start("seq2seq", "t5", "a.csv", "--set data.seq_len=6 --set data.val_fraction=0")));
   EXPECT_THAT(text("stderr"), HasSubstr("«abcdef»"));
   EXPECT_THAT(text("stderr"), HasSubstr("3 read, 2 cut, 0 dropped, 2 answers cut"));
+}
+
+TEST_P(Meaning, AnEndTokensNameInsideACompletionTeachesNoEnding) {
+  write_encoder(folder(), "t5", small_flan_t5());
+  folder().write("a.csv", "prompt,completion\na</s>b,c</s>d</s>\n");
+  const auto counted = [&](const std::string& more) {
+    loss_of("t5 --data a.csv " + more);
+    return json_in("stdout")["tokens"];
+  };
+  EXPECT_EQ(counted(""), 7);
+  EXPECT_THAT(text("stderr"), HasSubstr("(</s>), which is read as text"));
+  EXPECT_EQ(counted("--set data.special_tokens=parse"), 5);
 }
 
 TEST_P(Meaning, UnknownTokensAreCountedInPromptsAndCompletions) {
