@@ -189,7 +189,9 @@ def counted_after(prompt: list[int], sequences: list[Json], has_marks: bool) -> 
 def unmarked_start(tokenizer: PreTrainedTokenizerFast, record: Json, index: int, start: int) -> list[int]:
     """The ids after the first `start` that come before the answer's generation marks."""
     options = {"tools": record.get("tools"), **record.get("chat_template_kwargs", {})}
-    whole = tokenizer.apply_chat_template(record["messages"][: index + 1], return_assistant_tokens_mask=True, **options)
+    whole = tokenizer.apply_chat_template(
+        record["messages"][: index + 1], return_assistant_tokens_mask=True, **options
+    )
     return list(whole["input_ids"][start : [*whole["assistant_masks"], 1].index(1, start)])
 
 
