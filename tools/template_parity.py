@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Check how Halfstep lays out conversations against transformers, for each chat template that trl ships.
 
-The conversations have one turn or many, with and without a system prompt, reasoning and tools. For each answer:
+The conversations have one turn or many, with and without a system prompt, reasoning and tools. For each
+answer:
 
-  - Halfstep asks for it with the ids that transformers' apply_chat_template gives, and trains it after those ids.
-  - The counted tokens are the template's own text for the answer, through a token that stops generation. Where that
-    text does not follow the prompt or drops the reasoning, they must hold all that the answer says.
+  - Halfstep asks for it with the ids of transformers' apply_chat_template, and trains it after those ids.
+  - The counted tokens are the template's own text for the answer, through a token that stops generation.
+    Where that text does not follow the prompt or drops the reasoning, they hold all that the answer says.
 
 No other token may count. Each template gets a small BPE, with the tags that it spells as added tokens.
 Needs transformers, trl, a C++ compiler and `tools/run build`.
@@ -16,7 +17,6 @@ import copy
 import importlib.util
 import itertools
 import json
-
 import re
 import subprocess
 import sys
@@ -76,10 +76,10 @@ def conversations() -> Iterator[tuple[str, Json]]:
     def user(text: str) -> Json:
         return {"role": "user", "content": text}
 
-    def answer(text: str, **more: Any) -> Json:
+    def answer(text: str, **more: object) -> Json:
         return {"role": "assistant", "content": text, **more}
 
-    def thinking(text: str, **more: Any) -> Json:
+    def thinking(text: str, **more: object) -> Json:
         return answer(text, reasoning_content=THOUGHT, thinking=THOUGHT, **more)
 
     def turns(count: int, reply: Json) -> list[Json]:
@@ -150,7 +150,7 @@ def render(tokenizer: PreTrainedTokenizerFast, record: Json, count: int, is_prom
 
 
 def as_the_template_needs(tokenizer: PreTrainedTokenizerFast, record: Json) -> Json | None:
-    """Some templates show a call only if its content is none, or its arguments are a text. Halfstep finds that out."""
+    """Some templates show a call only if its content is none, or its arguments are a text."""
     expected = "Évry" if "Évry" in str(record) else record["messages"][0]["content"].strip()
     for content, as_text in itertools.product(("", None), (False, True)):
         spelled = json.loads(json.dumps(record))
@@ -205,7 +205,7 @@ def faults(tokenizer: PreTrainedTokenizerFast, record: Json, printed: str, verbo
         prompt, whole = render(tokenizer, record, index, True), render(tokenizer, record, index + 1, False)
         prompt_ids = tokenizer.encode(prompt, add_special_tokens=False)
         if (asked := prompts.pop()) != prompt_ids:
-            yield f"message {index + 1} is asked for with {tokenizer.decode(asked)!r}, and not with {prompt!r}"
+            yield f"message {index + 1} is asked with {tokenizer.decode(asked)!r}, and not {prompt!r}"
         has_marks = "endgeneration" in str(tokenizer.chat_template)
         if has_marks and whole.startswith(prompt):
             unmarked = unmarked_start(tokenizer, record, index, len(prompt_ids))
