@@ -99,7 +99,9 @@ class FineTuningChecks(Checks):
 
     def same_answers(self, theirs: transformers.PreTrainedModel) -> Result:
         questions = ["What freezes in January?", "And in 東京?"]
-        ours = self.in_fp32("chat", self.model, "--max-tokens", NEW_TOKENS, typed="\n".join(questions))
+        # A random model may write a special token, which transformers reads as one in the next prompt.
+        flags = ["--max-tokens", str(NEW_TOKENS), "--set", "data.special_tokens=parse"]
+        ours = self.in_fp32("chat", self.model, *flags, typed="\n".join(questions))
         messages: list[Record] = []
         for question in questions:
             messages.append({"role": "user", "content": question})
@@ -112,7 +114,12 @@ class FineTuningChecks(Checks):
         return ours == "".join(message["content"] + "\n" for message in messages[1::2]), f"chat {ours[:70]!r}"
 
     def train_lora(self, name: str, steps: int, data: str) -> Path:
-        keys = ["lora.rank=8", f"optimizer={{lr: {RATE}, weight_decay: 0}}", f"train.steps={steps}"]
+        keys = [
+            "model.dropout=0",
+            "lora.rank=8",
+            f"optimizer={{lr: {RATE}, weight_decay: 0}}",
+            f"train.steps={steps}",
+        ]
         path = self.file_of(FORMATS["completion"])
         return self.train(
             name, "tiny.yaml", *keys, f"data={{path: {path}, val_fraction: 0, layout: plain, {data}}}"

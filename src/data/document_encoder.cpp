@@ -147,7 +147,7 @@ class DocumentLayout {
     shield();
     ChatTemplate::Variables variables = document_.template_options;
     if (!document_.tools.empty()) variables["tools"] = document_.tools;
-    layout_ = prepared_.chat_template->with(variables);
+    layout_ = std::make_unique<const ChatTemplate>(prepared_.chat_template->with(variables));
   }
 
   /// Templates pass over a role that they do not know, and over tools.
@@ -249,7 +249,7 @@ class DocumentLayout {
   Document document_;
   bool is_chat_ = false;
   std::string shield_;
-  std::optional<ChatTemplate> layout_;  // with the document's variables
+  std::unique_ptr<const ChatTemplate> layout_;  // for a chat, with the document's variables
 };
 
 DocumentRules prepare(const Tokenizer& tokenizer, LayoutOptions options) {

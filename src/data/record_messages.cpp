@@ -148,7 +148,7 @@ class MessageReader {
     if (call.kind == Field::Kind::object && !member_named(call, "function")) {
       call.name = "function";
       call = {Field::Kind::object, "", "", {call}};
-      if (const Field* id = member_named(call.items[0], "id")) call.items.push_back(Field{*id});
+      if (const Field* id = member_named(call.items[0], "id")) call.items.push_back(*id);
     }
     const auto function = std::ranges::find(call.items, "function", &Field::name);
     const Field* name = function != call.items.end() ? member_named(*function, "name") : nullptr;

@@ -82,8 +82,8 @@ RecordRow::Path RecordRow::follow(const Field& from, std::string_view name) cons
     const size_t dot = name.find('.');
     const std::optional<size_t> index = number_spelled<size_t>(name.substr(0, dot));
     const size_t place = index.value_or(items.contains(&from) ? items.at(&from) : 0);
-    static const Field kNoText{Field::Kind::text};
-    Path path{.last = from.items.empty() ? &kNoText : nullptr};
+    static const Field no_text{Field::Kind::text};
+    Path path{.last = from.items.empty() ? &no_text : nullptr};
     if (place < from.items.size()) {
       const Field& item = from.items[place];
       const bool ends_here = index && dot == std::string_view::npos;
