@@ -239,7 +239,8 @@ Names chosen_for(const Names& cells, const Names& own = {}) {
 }
 
 TEST(Labels, AreInOrderHoweverTheyAreTyped) {
-  EXPECT_THAT(chosen_for({"10", "2.0", " 2", "-1"}), ElementsAre("-1", "2", "10"));
+  EXPECT_THAT(chosen_for({"10", "2.0", " 2", "-1"}), ElementsAre("2", "10"));
+  EXPECT_THAT(chosen_for({"10", "2", "-1", "-2"}), ElementsAre("-2", "-1", "2", "10"));
   EXPECT_THAT(chosen_for({"spam ", "Ham", "ham"}), ElementsAre("Ham", "spam"));
   EXPECT_THAT(chosen_for({"1", "0"}, {"no", "yes", "maybe"}), ElementsAre("no", "yes", "maybe"));
   EXPECT_THAT(chosen_for({"0", "1"}, {"1", "2"}), ElementsAre("0", "1"));
