@@ -30,6 +30,7 @@ model:
   dropout: auto           # the rates of the model that the run starts from, or else 0
   init_from: null         # a checkpoint, or a folder of transformers or peft: weights and shape
   base: null              # where the model is that init_from's adapters are for
+  frozen_dtype: auto      # the compute type | int8 | nf4: the frozen linear weights
 lora:
   rank: 0                 # 0: off
   alpha: auto             # 2 * rank
@@ -59,6 +60,7 @@ data:
   shuffle: true
 optimizer:
   kind: adamw             # | muon | sgd
+  state: fp32             # | compact: half the memory
   lr: 3e-4
   betas: [0.9, 0.999]     # adamw, and what muon leaves to it
   eps: 1e-8               # the same
@@ -92,7 +94,7 @@ train:
   steps: 60
   epochs: null            # passes over the data, in place of steps
   grad_accum: 1
-  recompute: false
+  recompute: auto         # as many blocks as it takes to fit | true | false
   freeze: []              # names or prefixes, such as [tokens, blocks.0]
   max_graphs: 16          # one is kept for each shape of batch
   eval_every: 0           # 0: at the end only

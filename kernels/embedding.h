@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/kernel.h"
+#include "kernels/encoding.h"
 
 namespace hs::kernels {
 
@@ -14,7 +14,7 @@ struct Lookup {
 /// y[i] = table[ids[i]]. An id outside the table is reported and gives a row of NaN.
 struct EmbeddingForward {
   Lookup lookup;
-  Input table;
+  Stored table;  // without blocks
   Output y;
   BadIndex* bad_id;
 };

@@ -78,7 +78,7 @@ struct LinearLoss {
   BadIndex* bad_target;
 };
 
-/// A linear layer's gradients, in fp32: c = a' b, and the sums of a's columns.
+/// A linear layer's gradients: c = a' b, and the sums of a's columns.
 struct LayerGradients {
   Matmul product;
   Output dbias;

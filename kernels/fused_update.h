@@ -76,10 +76,10 @@ struct UpdateOperands {
   const OptimizerState* optimizer;
   const ParameterState* parameters;
   Chunks chunks;
-  const float* gradients;
-  float* states[kMostStates];
-  float* masters;  // if null, the weights are read from `halves`
-  Output halves;
+  Input gradients;
+  Stored states[kMostStates];
+  Stored weights;
+  Output shadows;  // beside plain fp32 masters
 };
 
 struct FusedUpdate {

@@ -7,9 +7,10 @@
 namespace hs::kernels {
 
 inline constexpr int32_t kChunkSize = 4096;
+inline constexpr int32_t kChunkAlignment = 32;  // a block of compact state
 inline constexpr int32_t kNoParameter = INT32_MAX;
 
-/// A stretch of one parameter in the flat arenas. `begin` and `size` are multiples of four.
+/// A stretch of one parameter in the flat arenas. `begin` and `size` are aligned.
 struct Chunk {
   int64_t begin;
   int64_t state_begin;  // in its update rule's state
@@ -28,12 +29,24 @@ struct GradientReport {
   int32_t first_non_finite = kNoParameter;
 };
 
-/// Measures the gradients divided by the loss scale, and finds the first that is not finite.
-struct GradientNorm {
+struct alignas(8) ChunkSum {
+  float squares;
+  int32_t parameter;
+};
+
+/// Measures each chunk of the gradients, divided by the loss scale.
+struct SumSquares {
   Chunks chunks;
-  float* gradients;
+  Output gradients;
   const float* loss_scale;  // null for 1
   bool unscale_in_place;
+  ChunkSum* sums;
+};
+
+/// Adds those up, and finds the first gradient that is not finite.
+struct TotalNorm {
+  const ChunkSum* sums;
+  int64_t count;
   GradientReport* report;
 };
 
@@ -56,12 +69,13 @@ struct MergeReports {
 
 inline void run(const Cpu& /*cpu*/, const MergeReports& merge) { merge(); }
 void run(const Cuda&, const MergeReports&);
-int64_t workspace_bytes(const Cpu&, const GradientNorm&);
-void run(const Cpu&, const GradientNorm&);
-int64_t workspace_bytes(const Cuda&, const GradientNorm&);
-void run(const Cuda&, const GradientNorm&);
+void run(const Cpu&, const SumSquares&);
+void run(const Cpu&, const TotalNorm&);
+void run(const Cuda&, const SumSquares&);
+void run(const Cuda&, const TotalNorm&);
 
-inline Description describe(const GradientNorm&) { return {"optimizer"}; }
+inline Description describe(const SumSquares&) { return {"optimizer"}; }
+inline Description describe(const TotalNorm&) { return {"optimizer"}; }
 inline Description describe(const MergeReports&) { return {"optimizer"}; }
 
 }  // namespace hs::kernels

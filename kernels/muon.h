@@ -36,8 +36,8 @@ struct MuonMomentum {
 
   const OptimizerState* optimizer;
   MatrixSpans spans;
-  const float* gradients;
-  float* momenta;
+  Input gradients;
+  Output momenta;
   Output stack;
   float momentum;
   bool nesterov;
@@ -66,7 +66,7 @@ struct MuonUpdate {
   MatrixSpans spans;
   Input stack;
   float scale;
-  Output weights;
+  Stored weights;
   Output shadows;
 };
 

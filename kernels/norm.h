@@ -21,6 +21,19 @@ struct BranchDropout {
   float rate = 0;
 };
 
+/// What backward finds the standardized rows from.
+enum class KeptRows : uint8_t {
+  sum,
+  standardized,  // those rows themselves, in fp16
+  y,             // of an RMSNorm in bf16, whose range lets it be divided by any `invertible` gain
+};
+
+/// A gain of zero becomes one that is too small to change any sum of products.
+HS_HOST_DEVICE inline float invertible(float gain) {
+  constexpr float kLeast = 0x1p-80F;
+  return gain > -kLeast && gain < kLeast ? kLeast : gain;
+}
+
 /// sum = x + dropout(branch); y = normalize(sum) * weight + bias. Without a branch, x is the sum.
 struct NormForward {
   NormShape shape;
@@ -37,6 +50,7 @@ struct NormForward {
   Output wide_y{};
   /// The rows before the weight and bias, in fp16. Backward can keep them in place of an fp32 sum.
   Output standardized{};
+  KeptRows kept = KeptRows::sum;
 };
 
 /// One pass over the data. The rows are shared out among `parts` workers, and each leaves its part
@@ -45,7 +59,7 @@ struct NormBackward {
   NormShape shape;
   int64_t parts;
   BranchDropout dropout;
-  Input sum;
+  Input rows;  // those that were `kept`
   Input weight;
   const RowStatistics* statistics;
   Input dy;
@@ -56,13 +70,7 @@ struct NormBackward {
   float* dbias_parts;
   /// It is added to `dy`. There is no `dsum` then.
   Input dwide_y{};
-  /// `sum` is what the forward pass wrote as `standardized`.
-  bool is_standardized = false;
-
-  /// What turns a row of `sum` into one of mean 0 and deviation 1.
-  HS_HOST_DEVICE RowStatistics standardizing(RowStatistics of_row) const {
-    return is_standardized ? RowStatistics{0, 1} : of_row;
-  }
+  KeptRows kept = KeptRows::sum;
 };
 
 int64_t norm_backward_parts(const Cpu&, const NormShape&);

@@ -3,8 +3,10 @@
 
 #include <cmath>
 
+#include "kernels/encoding.h"
 #include "kernels/gradient_norm.h"
 #include "kernels/kernel.h"
+#include "kernels/random.h"
 
 namespace hs::kernels {
 
@@ -26,6 +28,21 @@ struct OptimizerState {
   float lr = 0;
   float gradient_factor = 1;  // unscales and clips
   int32_t skipped = 0;
+};
+
+/// For the compact elements from `first` on in an arena. They follow from the step's number, so a
+/// resumed run rounds as an unbroken one does.
+struct UpdateDithers {
+  HS_HOST_DEVICE UpdateDithers(const OptimizerState& optimizer, int64_t first)
+      : weights(of(optimizer, 0).from(first)),
+        states{of(optimizer, 1).from(first), of(optimizer, 2).from(first)} {}
+
+  HS_HOST_DEVICE static Dither of(const OptimizerState& optimizer, uint64_t array) {
+    return Dither{static_cast<uint32_t>(random_bits(array, optimizer.steps))};
+  }
+
+  Dither weights;
+  Dither states[2];
 };
 
 /// One parameter's settings, its own count of updates, and what they come to in this step.

@@ -7,6 +7,7 @@
 #include "run/config/stored_config.h"
 #include "run/data/run_files.h"
 #include "run/training/job.h"
+#include "run/training/memory_plan.h"
 #include "run/training/new_decay.h"
 #include "run/training/stop_signals.h"
 #include "src/distributed/agreement.h"
@@ -93,13 +94,19 @@ PreparedRun prepare(const RunOptions& options, Resident resident) {
   return run;
 }
 
-RunResult train_or_advise(const PreparedRun& run, const RunOptions& options) {
+RunResult train_or_advise(PreparedRun& run, const RunOptions& options) {
+  run_collectively(run.job.config.ranks, [&] {
+    const std::optional<DryRunResult> plan = plan_memory(run.job, options.log);
+    if (plan && plan->memory.reserved_bytes > plan->free_bytes) {
+      throw OutOfMemory{"out of memory. " + advice_on_memory(run.job, *plan)};
+    }
+  });
   try {
     return run_training(run.job, run.earlier, options);
   } catch (const OutOfMemory& error) {
     std::string message = error.what();
     try {
-      message += ". " + advice_on_memory(run.job.config, dry_run(run.job, nullptr));
+      message += ". " + advice_on_memory(run.job, dry_run(run.job, nullptr));
     } catch (const Error& too_large_to_plan) {
       inform(options.log, "a dry run fails too: ", too_large_to_plan.what());
     }
@@ -111,7 +118,7 @@ RunResult train_or_advise(const PreparedRun& run, const RunOptions& options) {
 
 RunResult train(const RunOptions& options) {
   RunOptions own = settled(options);
-  const PreparedRun run = prepare(own, Resident::training_state);
+  PreparedRun run = prepare(own, Resident::weights);
 
   std::optional<StopSignals> signals;
   if (options.stop_on_signals) signals.emplace();
@@ -127,10 +134,11 @@ RunResult train(const RunOptions& options) {
 
 DryRunResult dry_run(const RunOptions& options) {
   const RunOptions own = settled(options);
-  const PreparedRun run = prepare(own, Resident::nothing);
+  PreparedRun run = prepare(own, Resident::nothing);
+  plan_memory(run.job, own.log);
   DryRunResult result = dry_run(run.job, own.log);
   if (result.memory.reserved_bytes > result.free_bytes) {
-    warn(own.log, advice_on_memory(run.job.config, result));
+    warn(own.log, advice_on_memory(run.job, result));
   }
   return result;
 }

@@ -26,7 +26,9 @@ LAYERS = {
     "tensor": Layer("distributed", "batch context graph precision tensor"),
     "autograd": Layer("tensor", "autocast autograd"),
     "ops": Layer("autograd", "attention linear losses ops"),
-    "nn": Layer("ops", "backbone lora nn parameters scope transformer_config transformer_layers"),
+    "nn": Layer(
+        "ops", "backbone lora nn parameters quantization scope transformer_config transformer_layers"
+    ),
     "generation": Layer("nn", "generate"),
     "optim": Layer("nn", "adam optimizer update_rule"),
     "amp": Layer("optim", "grad_scaler"),
@@ -43,7 +45,7 @@ LAYERS = {
     "tools": Layer("run"),
 }
 # Models compute with the public API, as a user's would. They may also read files, word their errors,
-# and put off drawing the weights that they are about to load.
+# put off drawing the weights that they are about to load, and check those.
 OPEN_TO_MODELS = (
     "halfstep/",
     "models/",
@@ -51,6 +53,7 @@ OPEN_TO_MODELS = (
     "src/formats/",
     "src/tokenizer/tokenizer_files.h",
     "src/nn/initialization.h",
+    "src/ops/finite.h",
 )
 # Any other folder of kernels/ is for one generation of GPU, and stands on kernels/cuda.
 PORTABLE_KERNELS = ("kernels/cpu/", "kernels/cuda/")

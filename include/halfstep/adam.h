@@ -21,6 +21,7 @@ struct AdamOptions {
   Schedule schedule{};
   std::vector<ParameterGroup> groups{};
   ParallelOptions parallel{};
+  StateStorage state = StateStorage::fp32;
 };
 
 /// An Optimizer with `UpdateRule::adam`.

@@ -24,6 +24,7 @@
 #include "halfstep/optimizer.h"
 #include "halfstep/parameters.h"
 #include "halfstep/precision.h"
+#include "halfstep/quantization.h"
 #include "halfstep/ranks.h"
 #include "halfstep/records.h"
 #include "halfstep/safetensors.h"

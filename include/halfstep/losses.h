@@ -28,8 +28,8 @@ struct LinearCrossEntropyOptions {
   int32_t ignored_target = kIgnoredTarget;
   Reduction reduction = Reduction::mean;
   /// Logits larger than this are never held whole, but made and used a chunk of rows at a time.
-  /// Unless under NoGrad, the forward pass then does the work of backward too. By default it is the
-  /// size of half the logits in bf16, but from 600 MB to 1.25 GB.
+  /// Unless under NoGrad, the forward pass then does the work of backward too. By default it
+  /// follows from the shapes, and is from 270 MB to 1.25 GB.
   std::optional<int64_t> max_logit_bytes{};
 };
 

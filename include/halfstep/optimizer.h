@@ -64,6 +64,7 @@ struct OptimizerOptions {
   Schedule schedule{};
   std::vector<ParameterGroup> groups{};
   ParallelOptions parallel{};
+  StateStorage state = StateStorage::fp32;
 };
 
 /// An update rule with what every rule needs: clipping and the schedule, on the device, and the

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,9 +15,18 @@ class ParameterStore;
 
 namespace [[gnu::visibility("default")]] hs {
 
+/// How an optimizer stores its state for the matrices. That of vectors is always in fp32.
+enum class StateStorage : uint8_t {
+  fp32,
+  /// Adam's moments and SGD's momentum take 8 bits each, and Muon's momentum 16. If it is the first
+  /// optimizer of its parameters, a master is also cut to its shadow and 8 more bits.
+  compact,
+};
+
 /// A model's trainable tensors. Each is an fp32 master with, in a half precision, a shadow that
-/// autocast reads instead of casting; at O3 there is only the half tensor. Gradients are always
-/// fp32. Copies refer to the same set.
+/// autocast reads instead of casting; at O3 there is only the half tensor. Gradients are fp32,
+/// except that a TrainStep which adds none up gives the matrices' the half type in bf16. Copies
+/// refer to the same set.
 ///
 /// A `prefix` selects the parameter of that name, or those under it: "blocks.0" takes in
 /// "blocks.0.mlp.up.weight". One that selects nothing is an error.

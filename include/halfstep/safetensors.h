@@ -26,11 +26,15 @@ class SafetensorsFile {
   std::vector<std::string> names() const;
   const Metadata& metadata() const;
   const Shape& shape(const std::string& name) const;
+  DType dtype(const std::string& name) const;
 
   /// In the type that it is stored in.
   Tensor read(const Context& context, const std::string& name) const;
   /// Overwrites each tensor with that of its name, once all are found to be there in their shapes.
   void read_into(const std::vector<NamedTensor>& tensors) const;
+  /// Overwrites `tensor` with the elements of `name` from `first` on, whatever their shape. Like
+  /// `read_into`, it holds only a few megabytes of the file at a time.
+  void read_part(const std::string& name, int64_t first, const Tensor& tensor) const;
 
  private:
   struct Contents;

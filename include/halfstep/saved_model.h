@@ -9,6 +9,7 @@
 
 #include <functional>
 #include "halfstep/backbone.h"
+#include "halfstep/quantization.h"
 #include "halfstep/tokenizer.h"
 
 namespace hs {
@@ -56,21 +57,28 @@ class SavedModel {
 
   /// Nothing unless it holds only adapters, as peft's folders and a LoRA run's checkpoints do.
   std::optional<LoraOptions> lora() const;
+  /// How its base was stored in training. Loading gives the base those values again.
+  FrozenType frozen_dtype() const;
   /// The model that they adapt. `set_base` finds one that has moved.
   std::filesystem::path base() const;
   void set_base(const std::filesystem::path& folder);
   /// Its Hub id, or else its folder's own name.
   std::string base_name() const;
 
+  /// The type of a Hugging Face model's weights. Checkpoints and adapters count as fp32.
+  DType dtype() const;
   /// kTokenTable or kHeadTable as it is stored, on the CPU and without adapters.
   Tensor read_table(const std::string& name) const;
 
   /// Makes the model under `scope`, and loads it. `config` may differ from `config()` in what does
   /// not change the weights, such as dropout. With `lora` the model gets adapters. The first form
   /// keeps its own adapters apart from its weights, which are then frozen.
+  /// `freeze` is called before any weight has memory or values. What it freezes or quantizes is
+  /// loaded straight into its final type, as LoRA's base is.
   std::shared_ptr<Backbone> load(const Scope& scope) const { return load(scope, config_, lora()); }
   std::shared_ptr<Backbone> load(const Scope& scope, const TransformerConfig& config,
-                                 const std::optional<LoraOptions>& lora = {}) const;
+                                 const std::optional<LoraOptions>& lora = {},
+                                 const std::function<void()>& freeze = {}) const;
   /// Loads a model that was made under `scope` with `config()`. Adapters are merged into its
   /// weights, unless it has been given adapters for them with `lora()`. A merge that
   /// rounds away over a tenth of their update throws InputError. The tensors that the program has

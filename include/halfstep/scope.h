@@ -86,6 +86,7 @@ class Scope {
   const Context& context() const { return parameters_.context(); }
 
  private:
+  /// Without `initial`, the parameter has no memory yet.
   Tensor add(const std::string& name, const Shape& shape,
              const std::function<Tensor()>& initial) const;
 

@@ -63,7 +63,8 @@ struct TransformerConfig {
   bool qkv_bias = false;
   RopeScaling rope_scaling{};
 
-  // These are no keys. A run takes them from the model that it starts from, and from its task.
+  // These are no keys. A run takes them from the model that it starts from, from its task and from
+  // its memory.
 
   /// The outputs of a head that judges a whole sequence: its classes, or 1 for a number. 0 for
   /// none.
@@ -75,10 +76,14 @@ struct TransformerConfig {
   std::shared_ptr<const FolderSettings> settings{};
   /// Takes the folder's rates in place of `dropout`, as `model.dropout: auto` does.
   bool own_dropout = false;
+  /// With `recompute`, the last so many blocks still save all that backward needs.
+  int64_t kept_blocks = 0;
 
   ModelInputs inputs() const;
   DropoutRates dropout_rates() const;
 
+  /// How many of a stack of `blocks` run again in backward.
+  int64_t recomputed_of(int64_t blocks) const { return recompute ? blocks - kept_blocks : 0; }
   int64_t mlp_width() const { return mlp_dim != 0 ? mlp_dim : 4 * dim; }
   int64_t kv_head_count() const { return kv_heads != 0 ? kv_heads : heads; }
   int64_t head_width() const { return head_dim != 0 ? head_dim : dim / heads; }

@@ -153,15 +153,15 @@ struct PreNormBlock {
 /// Blocks that run one after the other, made under "blocks.0", "blocks.1" and so on.
 class Stack {
  public:
-  /// With `recomputes`, only each block's input is saved for backward.
-  Stack(const Scope& scope, int64_t layers, bool recomputes,
+  /// Of the first `recomputed` blocks, only the input is saved for backward.
+  Stack(const Scope& scope, int64_t layers, int64_t recomputed,
         const std::function<Block(const Scope&, int64_t layer)>& make_block);
 
   BlockState operator()(BlockState state, AttentionInputs inputs) const;
 
  private:
   std::vector<std::shared_ptr<const Block>> blocks_;
-  bool recomputes_;
+  int64_t recomputed_;
 };
 
 }  // namespace hs

@@ -9,6 +9,7 @@
 #include "kernels/copy.h"
 #include "kernels/cpu/floats.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/stored.h"
 
 namespace hs::kernels {
 
@@ -27,7 +28,7 @@ void run(const Cpu& cpu, const EmbeddingForward& args) {
     for (int64_t column = 0; column < lookup.width; column += kRunSize) {
       const int64_t count = std::min(kRunSize, lookup.width - column);
       const float* values =
-          valid ? load(args.table, id * lookup.width + column, count, scratch.data())
+          valid ? decode(args.table, id * lookup.width + column, count, scratch.data())
                 : scratch.data();
       store(args.y, i * lookup.width + column, count, values);
     }

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/floats.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/stored.h"
 
 namespace hs::kernels {
 
@@ -15,17 +16,21 @@ void update_chunk(const Arithmetic rule, const UpdateOperands& x, const Chunk ch
   const auto factors = rule.factors(x.parameters[chunk.parameter]);
   const float gradient_factor = x.optimizer->gradient_factor;
 
-  std::array<float, kChunkSize> widened;
-  float* weights = x.masters ? x.masters + chunk.begin : widened.data();
-  if (!x.masters) widen(as_input(x.halves), chunk.begin, chunk.size, weights);
+  const UpdateDithers dithers{*x.optimizer, chunk.begin};
+
+  std::array<std::array<float, kChunkSize>, 4> scratch;
+  const float* gradients = load(x.gradients, chunk.begin, chunk.size, scratch[0].data());
+  float* weights = decode(x.weights, chunk.begin, chunk.size, scratch[1].data());
+  float* firsts = decode(x.states[0], chunk.state_begin, chunk.size, scratch[2].data());
+  float* seconds = decode(x.states[1], chunk.state_begin, chunk.size, scratch[3].data());
 #pragma omp simd
   for (int64_t i = 0; i < chunk.size; ++i) {
-    float unused = 0;
-    rule.update(factors, x.gradients[chunk.begin + i] * gradient_factor, weights[i],
-                Arithmetic::kStates > 0 ? x.states[0][chunk.state_begin + i] : unused,
-                Arithmetic::kStates > 1 ? x.states[1][chunk.state_begin + i] : unused);
+    rule.update(factors, gradients[i] * gradient_factor, weights[i], firsts[i], seconds[i]);
   }
-  store(x.halves, chunk.begin, chunk.size, weights);
+  encode(x.weights, chunk.begin, chunk.size, weights, dithers.weights);
+  store(x.shadows, chunk.begin, chunk.size, weights);
+  encode(x.states[0], chunk.state_begin, chunk.size, firsts, dithers.states[0]);
+  encode(x.states[1], chunk.state_begin, chunk.size, seconds, dithers.states[1]);
 }
 
 }  // namespace

@@ -1,36 +1,39 @@
 #include "kernels/gradient_norm.h"
 
 #include <cmath>
+#include <span>
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/stored.h"
 
 namespace hs::kernels {
 
 using namespace cpu;
 
-int64_t workspace_bytes(const Cpu& /*cpu*/, const GradientNorm& args) {
-  return args.chunks.count * 4;
-}
-
-void run(const Cpu& cpu, const GradientNorm& args) {
-  auto* squares = reinterpret_cast<float*>(cpu.workspace);
+void run(const Cpu& cpu, const SumSquares& args) {
   const float unscale = args.loss_scale ? 1 / *args.loss_scale : 1;
+  const Stored gradients{args.gradients.data, args.gradients.dtype};
   vectorized_for(cpu, args.chunks.count, kChunkSize, [&](int64_t i) {
     const Chunk chunk = args.chunks.list[i];
-    float* gradient = args.gradients + chunk.begin;
-    squares[i] = sum_of(chunk.size, [=](int64_t j) {
+    std::array<float, kChunkSize> scratch;
+    float* gradient = decode(gradients, chunk.begin, chunk.size, scratch.data());
+    const float squares = sum_of(chunk.size, [=](int64_t j) {
       const float unscaled = gradient[j] * unscale;
       return unscaled * unscaled;
     });
-    if (args.unscale_in_place) scale(chunk.size, unscale, gradient);
+    args.sums[i] = {squares, chunk.parameter};
+    if (!args.unscale_in_place) return;
+    scale(chunk.size, unscale, gradient);
+    encode(gradients, chunk.begin, chunk.size, gradient);
   });
+}
+
+void run(const Cpu& /*cpu*/, const TotalNorm& args) {
   double total = 0;
   int32_t first_non_finite = kNoParameter;
-  for (int64_t i = 0; i < args.chunks.count; ++i) {
-    total += squares[i];
-    if (!std::isfinite(squares[i])) {
-      first_non_finite = std::min(first_non_finite, args.chunks.list[i].parameter);
-    }
+  for (const auto [squares, parameter] : std::span{args.sums, args.sums + args.count}) {
+    total += squares;
+    if (!std::isfinite(squares)) first_non_finite = std::min(first_non_finite, parameter);
   }
   *args.report = {static_cast<float>(std::sqrt(total)), first_non_finite};
 }

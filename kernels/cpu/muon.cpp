@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/floats.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/stored.h"
 
 namespace hs::kernels {
 
@@ -29,11 +30,12 @@ void run(const Cpu& cpu, const MuonMomentum& args) {
   const float factor = args.optimizer->gradient_factor;
   for_each_run_of(cpu, args.spans, [args, factor](const MatrixSpan& span) {
     Run directions;
-#pragma omp simd
-    for (int64_t i = 0; i < span.size; ++i) {
-      directions[i] = args.direction(args.gradients[span.arena_begin + i] * factor,
-                                     args.momenta[span.state_begin + i]);
-    }
+    Run momenta;
+    widen(args.gradients, span.arena_begin, span.size, directions.data());
+    widen(as_input(args.momenta), span.state_begin, span.size, momenta.data());
+    each(span.size,
+         [&](int64_t i) { directions[i] = args.direction(directions[i] * factor, momenta[i]); });
+    store(args.momenta, span.state_begin, span.size, momenta.data());
     store(args.stack, span.stack_begin, span.size, directions.data());
   });
 }
@@ -64,15 +66,16 @@ void run(const Cpu& cpu, const MuonUpdate& args) {
   if (args.optimizer->skipped) return;
   for_each_run_of(cpu, args.spans, [args](const MatrixSpan& span) {
     const ParameterState parameter = args.parameters[span.parameter];
-    Run weights;
+    Run scratch;
     Run directions;
-    widen(as_input(args.weights), span.arena_begin, span.size, weights.data());
+    float* weights = decode(args.weights, span.arena_begin, span.size, scratch.data());
     widen(args.stack, span.stack_begin, span.size, directions.data());
     for (int64_t i = 0; i < span.size; ++i) {
       weights[i] = args.updated(parameter, weights[i], directions[i]);
     }
-    store(args.weights, span.arena_begin, span.size, weights.data());
-    store(args.shadows, span.arena_begin, span.size, weights.data());
+    encode(args.weights, span.arena_begin, span.size, weights,
+           UpdateDithers{*args.optimizer, span.arena_begin}.weights);
+    store(args.shadows, span.arena_begin, span.size, weights);
   });
 }
 

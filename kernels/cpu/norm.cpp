@@ -62,9 +62,13 @@ void differentiate_row(const Cpu& cpu, const NormBackward& args, int64_t row, fl
   float* gradient = scratch_for(args.shape).get(cpu, 1);
   float* scratch = scratch_for(args.shape).get(cpu, 2);
 
-  const RowStatistics by = args.standardizing(args.statistics[row]);
-  const float* x = load(args.sum, offset, width, scratch);
+  const RowStatistics by = args.kept == KeptRows::sum ? args.statistics[row] : RowStatistics{0, 1};
+  const float* x = load(args.rows, offset, width, scratch);
   each(width, [=](int64_t i) { normalized[i] = (x[i] - by.mean) * by.inverse_deviation; });
+  if (args.kept == KeptRows::y && args.weight.data) {
+    const float* gains = load(args.weight, 0, width, scratch);
+    each(width, [=](int64_t i) { normalized[i] /= invertible(gains[i]); });
+  }
   widen(args.dy, offset, width, gradient);
   if (args.dwide_y.data) add(width, load(args.dwide_y, offset, width, scratch), gradient);
   if (dweight) each(width, [=](int64_t i) { dweight[i] += gradient[i] * normalized[i]; });
@@ -100,7 +104,11 @@ void run(const Cpu& cpu, const NormForward& args) {
     const float* x = residual_sum(args, offset, y, scratch);
     args.statistics[row] = standardize(args.shape, args.eps, x, y);
     store(args.standardized, offset, width, y);
-    if (args.weight.data) multiply(width, load(args.weight, 0, width, scratch), y);
+    if (args.weight.data) {
+      const float* gains = load(args.weight, 0, width, scratch);
+      const bool keeps_y = args.kept == KeptRows::y;
+      each(width, [=](int64_t i) { y[i] *= keeps_y ? invertible(gains[i]) : gains[i]; });
+    }
     if (args.bias.data) add(width, load(args.bias, 0, width, scratch), y);
     store(args.y, offset, width, y);
     store(args.wide_y, offset, width, y);

@@ -8,6 +8,7 @@
 #include "kernels/cuda/each_pack.cuh"
 #include "kernels/cuda/report.cuh"
 #include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/stored.cuh"
 #include "kernels/embedding.h"
 
 namespace hs::kernels {
@@ -28,7 +29,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) look_up(EmbeddingForward args)
   const bool in_range = id >= 0 && id < lookup.table_rows;
   if (!in_range && row.leads()) report(args.bad_id, id, lookup.table_rows);
   row.for_each_pack([&](int64_t column, int count) {
-    const Pack values = in_range ? load(args.table, id * lookup.width + column, count)
+    const Pack values = in_range ? load_master(args.table, id * lookup.width + column, count)
                                  : generate([](int) { return NAN; });
     store(args.y, row.offset + column, count, values);
   });

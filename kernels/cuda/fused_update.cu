@@ -1,6 +1,7 @@
-// A block updates one chunk. Adam moves 28 bytes for each element, and 2 more for its shadow.
+// A block updates one chunk. Adam moves 26 bytes for each split master, and 12.5 with compact
+// state.
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/stored.cuh"
 #include "kernels/fused_update.h"
 
 namespace hs::kernels {
@@ -11,40 +12,53 @@ namespace {
 
 constexpr int kThreads = 256;
 
-__device__ float4 widen(uint2 halves, DType dtype) {
-  const Pack values = unpack({{halves.x, halves.y}}, dtype);
-  return {values[0], values[1], values[2], values[3]};
-}
+/// One pack of a state, which is in fp32 if `Code` is void.
+template <class Code>
+struct StatePack {
+  __device__ Pack load() const {
+    if constexpr (std::is_void_v<Code>) {
+      return cuda::load<WholePacksOf<DType::fp32>>({state.values}, index, kPack);
+    } else {
+      return CodedPack<Code>{state, index}.load();
+    }
+  }
 
-template <class Arithmetic>
+  __device__ void store(const Pack& pack, [[maybe_unused]] Dither dither) const {
+    if constexpr (std::is_void_v<Code>) {
+      cuda::store<WholePacksOf<DType::fp32>>({state.values}, index, kPack, pack);
+    } else {
+      CodedPack<Code>{state, index}.store(pack, dither);
+    }
+  }
+
+  Stored state;
+  int64_t index;
+};
+
+template <class Arithmetic, class FirstCode = void, class SecondCode = void>
 __global__ void __launch_bounds__(kThreads) fused_update(Arithmetic rule, UpdateOperands x) {
   await_earlier_kernels();
   const Chunk chunk = x.chunks.list[blockIdx.x];
   const OptimizerState optimizer = *x.optimizer;
   if (optimizer.skipped) return;
   const auto factors = rule.factors(x.parameters[chunk.parameter]);
+  const UpdateDithers dithers{optimizer, chunk.begin};
 
-  const auto* gradients = reinterpret_cast<const float4*>(x.gradients + chunk.begin);
-  auto* masters = x.masters ? reinterpret_cast<float4*>(x.masters + chunk.begin) : nullptr;
-  auto* halves = x.halves.data ? static_cast<uint2*>(x.halves.data) + chunk.begin / 4 : nullptr;
-  auto* firsts = reinterpret_cast<float4*>(x.states[0] + chunk.state_begin);
-  auto* seconds = reinterpret_cast<float4*>(x.states[1] + chunk.state_begin);
-
-  for (auto i = static_cast<int>(threadIdx.x); i < chunk.size / 4; i += kThreads) {
-    const float4 g = gradients[i];
-    float4 m = Arithmetic::kStates > 0 ? firsts[i] : float4{};
-    float4 v = Arithmetic::kStates > 1 ? seconds[i] : float4{};
-    float4 w = masters ? masters[i] : widen(halves[i], x.halves.dtype);
-    rule.update(factors, g.x * optimizer.gradient_factor, w.x, m.x, v.x);
-    rule.update(factors, g.y * optimizer.gradient_factor, w.y, m.y, v.y);
-    rule.update(factors, g.z * optimizer.gradient_factor, w.z, m.z, v.z);
-    rule.update(factors, g.w * optimizer.gradient_factor, w.w, m.w, v.w);
-    if (masters) masters[i] = w;
-    if (Arithmetic::kStates > 0) firsts[i] = m;
-    if (Arithmetic::kStates > 1) seconds[i] = v;
-    if (halves) {
-      halves[i] = {narrow_pair(w.x, w.y, x.halves.dtype), narrow_pair(w.z, w.w, x.halves.dtype)};
-    }
+  for (auto i = static_cast<int>(threadIdx.x) * kPack; i < chunk.size; i += kThreads * kPack) {
+    const int64_t at = chunk.begin + i;
+    const StatePack<FirstCode> firsts{x.states[0], chunk.state_begin + i};
+    const StatePack<SecondCode> seconds{x.states[1], chunk.state_begin + i};
+    const RawPack raw_gradients = fetch<WholePacks>(x.gradients, at, kPack);
+    Pack m = Arithmetic::kStates > 0 ? firsts.load() : Pack{};
+    Pack v = Arithmetic::kStates > 1 ? seconds.load() : Pack{};
+    Pack w = load_master<WholePacks>(x.weights, at, kPack);
+    const Pack g = unpack(raw_gradients, x.gradients.dtype) * optimizer.gradient_factor;
+#pragma unroll
+    for (int j = 0; j < kPack; ++j) rule.update(factors, g[j], w[j], m[j], v[j]);
+    store_master<WholePacks>(x.weights, at, kPack, w, dithers.weights.from(i));
+    store<WholePacks>({x.shadows.data, x.shadows.dtype}, at, kPack, w);
+    if (Arithmetic::kStates > 0) firsts.store(m, dithers.states[0].from(i));
+    if (Arithmetic::kStates > 1) seconds.store(v, dithers.states[1].from(i));
   }
 }
 
@@ -53,9 +67,13 @@ __global__ void __launch_bounds__(kThreads) fused_update(Arithmetic rule, Update
 void run(const Cuda& cuda, const FusedUpdate& args) {
   const auto blocks = static_cast<unsigned>(args.operands.chunks.count);
   if (blocks == 0) return;
+  const bool is_compact = has_blocks(args.operands.states[0].encoding);
   std::visit(
       [&]<class Arithmetic>(const Arithmetic& rule) {
-        start(cuda, "update", fused_update<Arithmetic>, {blocks, kThreads}, rule, args.operands);
+        start(cuda, "update",
+              is_compact ? fused_update<Arithmetic, FirstMomentCode, SecondMomentCode>
+                         : fused_update<Arithmetic>,
+              {blocks, kThreads}, rule, args.operands);
       },
       args.arithmetic);
 }

@@ -1,5 +1,6 @@
-// With a shadow, the four passes move 32 bytes for each element, where Adam's one moves 30.
+// In bf16, the four passes move 28 bytes for each element, where Adam's one moves 26.
 #include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/stored.cuh"
 #include "kernels/muon.h"
 
 namespace hs::kernels {
@@ -32,11 +33,12 @@ __global__ void __launch_bounds__(kThreads) muon_momentum(MuonMomentum args) {
   const OptimizerState optimizer = *args.optimizer;
   const auto count = static_cast<int>(own.size);
   if (optimizer.skipped || count == 0) return;
-  const Pack gradients = load({args.gradients}, own.arena_begin, count);
-  Pack momenta = load({args.momenta}, own.state_begin, count);
+  const RawPack raw_gradients = fetch(args.gradients, own.arena_begin, count);
+  Pack momenta = load({args.momenta.data, args.momenta.dtype}, own.state_begin, count);
+  const Pack gradients = unpack(raw_gradients, args.gradients.dtype);
   const Pack directions = generate(
       [&](int i) { return args.direction(gradients[i] * optimizer.gradient_factor, momenta[i]); });
-  store({args.momenta}, own.state_begin, count, momenta);
+  store({args.momenta.data, args.momenta.dtype}, own.state_begin, count, momenta);
   store({args.stack.data, args.stack.dtype}, own.stack_begin, count, directions);
 }
 
@@ -46,13 +48,13 @@ __global__ void __launch_bounds__(kThreads) muon_update(MuonUpdate args) {
   const auto count = static_cast<int>(own.size);
   if (args.optimizer->skipped || count == 0) return;
   const ParameterState parameter = args.parameters[own.parameter];
-  const RawPack raw_weights =
-      fetch({args.weights.data, args.weights.dtype}, own.arena_begin, count);
-  const Pack directions = load(args.stack, own.stack_begin, count);
-  const Pack weights = unpack(raw_weights, args.weights.dtype);
+  const RawPack raw_directions = fetch(args.stack, own.stack_begin, count);
+  const Pack weights = load_master(args.weights, own.arena_begin, count);
+  const Pack directions = unpack(raw_directions, args.stack.dtype);
   const Pack updated =
       generate([&](int i) { return args.updated(parameter, weights[i], directions[i]); });
-  store({args.weights.data, args.weights.dtype}, own.arena_begin, count, updated);
+  store_master(args.weights, own.arena_begin, count, updated,
+               UpdateDithers{*args.optimizer, own.arena_begin}.weights);
   store({args.shadows.data, args.shadows.dtype}, own.arena_begin, count, updated);
 }
 

@@ -18,11 +18,12 @@ struct Gradient {
 
   __device__ Gradient(const NormBackward& args, RowStatistics statistics, const RawPack& raw_sum,
                       const RawPack& raw_dy, const Row& row, int64_t column, int count)
-      : normalized(unpack(raw_sum, KeptRows<Layout>::type(args.sum.dtype))),
-        dy(unpack(raw_dy, Layout::Branch::type(args.dy.dtype))) {
-    if (!args.is_standardized) normalized = standardize(normalized, statistics, count);
+      : dy(unpack(raw_dy, Layout::Branch::type(args.dy.dtype))) {
+    const Pack gains = load_gains<Affine<Layout>>(args, column, count);
+    const Pack kept = unpack(raw_sum, KeptAccess<Layout>::type(args.rows.dtype));
+    normalized = standardized_from<Layout>(args, kept, gains, statistics, count);
     if (args.dwide_y.data) dy = dy + load<Stream>(args.dwide_y, row.offset + column, count);
-    weighted = args.weight.data ? dy * load<Affine<Layout>>(args.weight, column, count) : dy;
+    weighted = dy * gains;
   }
 
   Pack normalized;
@@ -46,7 +47,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackwar
     RawPack dy[kPacks]{};
     RawPack dsum[kPacks]{};
     for_each_held<Stream, kPacks>(row.width, [&](int p, unsigned column, int count) {
-      sum[p] = fetch<KeptRows<Layout>>(args.sum, row.offset + column, count);
+      sum[p] = fetch<KeptAccess<Layout>>(args.rows, row.offset + column, count);
       dy[p] = fetch<typename Layout::Branch>(args.dy, row.offset + column, count);
       dsum[p] = fetch<Stream>(args.dsum, row.offset + column, count);
     });
@@ -81,7 +82,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_wide(NormBackwar
     const auto read = [&](int64_t column, int count) {
       const int64_t at = row.offset + column;
       return Gradient<AnyLayout>{
-          args,   statistics, fetch(args.sum, at, count), fetch(args.dy, at, count), row,
+          args,   statistics, fetch(args.rows, at, count), fetch(args.dy, at, count), row,
           column, count};
     };
     Projection projection;

@@ -89,8 +89,24 @@ struct ParameterSums {
 
 /// How a kernel reaches the rows that the forward pass kept.
 template <class Layout>
-using KeptRows =
+using KeptAccess =
     std::conditional_t<Layout::kMayBeMixed, typename Layout::Standardized, typename Layout::Stream>;
+
+/// The standardized rows, from what the forward pass kept.
+template <class Layout>
+__device__ Pack standardized_from(const NormBackward& args, const Pack& kept, const Pack& gains,
+                                  RowStatistics statistics, int count) {
+  if (!Layout::kMayBeMixed || args.kept == KeptRows::sum)
+    return standardize(kept, statistics, count);
+  if (args.kept == KeptRows::standardized) return kept;
+  return generate([&](int i) { return kept[i] * fast_reciprocal(invertible(gains[i])); });
+}
+
+template <class Access>
+__device__ Pack load_gains(const NormBackward& args, int64_t column, int count) {
+  return args.weight.data ? load<Access>(args.weight, column, count)
+                          : generate([](int) { return 1.0F; });
+}
 
 /// The gradient that comes in the stream's type, if any.
 HS_HOST_DEVICE inline Input stream_gradient(const NormBackward& args) {
@@ -102,13 +118,13 @@ template <class Function>
 bool with_backward_layout(const NormBackward& args, const Function& function) {
   const int64_t width = args.shape.width;
   if (!has_whole_packs(args.weight.data, width)) return false;
-  const Input sum{args.sum.data, args.is_standardized ? DType::fp32 : args.sum.dtype};
+  const bool is_mixed = args.kept != KeptRows::sum;
+  const Input sum{args.rows.data, is_mixed ? DType::fp32 : args.rows.dtype};
   const NormOperands operands{.stream = {sum, stream_gradient(args), as_input(args.dx)},
                               .branch = {args.dy, as_input(args.dbranch)}};
   bool suits = false;
   with_known_layout(width, operands, [&]<class Layout>(Layout layout) {
-    suits =
-        Layout::kMayBeMixed == args.is_standardized && (Layout::kMayBeMixed || !args.dwide_y.data);
+    suits = Layout::kMayBeMixed == is_mixed && (Layout::kMayBeMixed || !args.dwide_y.data);
     if (suits) function(layout);
   });
   return suits;

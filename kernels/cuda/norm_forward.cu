@@ -58,8 +58,12 @@ __device__ void normalize(const NormForward& args, const Row& row, const Visit& 
     const RawPack bias = fetch<Affine>(args.bias, column, count);
     const int64_t at = row.offset + column;
     Pack y = standardize(x, {mean, inverse_deviation}, count);
-    if (Layout::kMayBeMixed) store<typename Layout::Standardized>(args.standardized, at, count, y);
-    if (args.weight.data) y = y * unpack(weight, Affine::type(args.weight.dtype));
+    if (Layout::kMayBeMixed)
+      store<typename Layout::Standardized>({args.standardized.data, DType::fp16}, at, count, y);
+    Pack gains = unpack(weight, Affine::type(args.weight.dtype));
+    if (Layout::kMayBeMixed && args.kept == KeptRows::y)
+      gains = generate([&](int i) { return invertible(gains[i]); });
+    if (args.weight.data) y = y * gains;
     y = y + unpack(bias, Affine::type(args.bias.dtype));
     store<typename Layout::Branch>(args.y, at, count, y);
     if (Layout::kMayBeMixed) store<typename Layout::Stream>(args.wide_y, at, count, y);

@@ -44,11 +44,16 @@ struct AnyLayout {
   static constexpr bool kMayBeMixed = true;
 };
 
+struct WholeHalfPacks : WholePacks {
+  static constexpr int kSize = 2;
+  __device__ static DType type(DType dtype) { return dtype == DType::bf16 ? dtype : DType::fp16; }
+};
+
 template <DType StreamType, DType BranchType>
 struct KnownLayout {
   using Stream = WholePacksOf<StreamType>;
   using Branch = WholePacksOf<BranchType>;
-  using Standardized = WholePacksOf<DType::fp16>;
+  using Standardized = WholeHalfPacks;
   /// Only an fp32 stream with half branches has standardized rows, or y in both types.
   static constexpr bool kMayBeMixed = StreamType != BranchType;
 };

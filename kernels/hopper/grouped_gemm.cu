@@ -46,28 +46,39 @@ struct Shared {
   Stages::Barriers barriers;
 };
 
-template <int Columns>
-__device__ void write_sums(const Layer& layer, Corner corner, const Fragment<Columns>& sums) {
-  auto* result = static_cast<float*>(layer.dweight.data);
-  const auto pair_at = [&](int i) -> float2* {
-    const int row = corner.row + sums.row(sums.side(i));
-    const int column = corner.column + sums.column(i);
-    if (row >= layer.tiles.m || column >= layer.tiles.n) return nullptr;
-    return reinterpret_cast<float2*>(result + int64_t{row} * layer.tiles.n + column);
-  };
+/// Calls `write(pair, first, second)` for each of this thread's pairs that the gradient has.
+template <class Pair, int Columns, class Write>
+__device__ void for_each_pair(const Layer& layer, Corner corner, const Fragment<Columns>& sums,
+                              const Write& write) {
 #pragma unroll
   for (int i = 0; i < sums.kSize; i += 2) {
-    float2* pair = pair_at(i);
-    if (!pair) continue;
+    const int row = corner.row + sums.row(sums.side(i));
+    const int column = corner.column + sums.column(i);
+    if (row >= layer.tiles.m || column >= layer.tiles.n) continue;
+    write(static_cast<Pair*>(layer.dweight.data) + (int64_t{row} * layer.tiles.n + column) / 2,
+          sums[i], sums[i + 1]);
+  }
+}
+
+template <DType Type, int Columns>
+__device__ void write_sums(const Layer& layer, Corner corner, const Fragment<Columns>& sums) {
+  const bool adds = layer.dweight.accumulate;
+  if (layer.dweight.dtype == Type) {
+    for_each_pair<uint32_t>(layer, corner, sums, [=](uint32_t* pair, float first, float second) {
+      const Pack before = unpack({{adds ? *pair : 0}}, Type);
+      *pair = narrow_pair(before[0] + first, before[1] + second, Type);
+    });
+    return;
+  }
+  for_each_pair<float2>(layer, corner, sums, [=](float2* pair, float first, float second) {
     // One thread adds to each address, so the order is fixed; an atomic only saves it the wait.
-    if (layer.dweight.accumulate) {
-      asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(pair), "f"(sums[i]),
-                   "f"(sums[i + 1])
+    if (adds) {
+      asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(pair), "f"(first), "f"(second)
                    : "memory");
     } else {
-      *pair = {sums[i], sums[i + 1]};
+      *pair = {first, second};
     }
-  }
+  });
 }
 
 template <DType Type, int Columns, class Pipeline>
@@ -96,7 +107,7 @@ __device__ void sum_block(const Layer& layer, Corner corner, Pipeline& pipeline,
   }
 
   corner.row += group * kTile;
-  write_sums(layer, corner, sums);
+  write_sums<Type>(layer, corner, sums);
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     const int row = corner.row + bias.row(side);
@@ -176,7 +187,8 @@ bool suit_wide_blocks(const GroupedGemm& args) {
 Refusal refusal(const Cuda& cuda, const LayerGradients& args) {
   const Matmul& product = args.product;
   const bool takes = can_pipeline(product) && product.shape.transpose_a &&
-                     !product.shape.transpose_b && product.c.dtype == DType::fp32 &&
+                     !product.shape.transpose_b &&
+                     (product.c.dtype == DType::fp32 || product.c.dtype == product.a.dtype) &&
                      (describe(product).flops < kMostNarrowFlops ||
                       (suits_wide_blocks(args) && waves(cuda, {{args}}) <= 1));
   return takes ? Refusal{} : "";

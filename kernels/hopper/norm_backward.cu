@@ -23,11 +23,12 @@ struct StageLayout {
 };
 
 template <class Access>
-__device__ Pack load_staged(const std::byte* rows, unsigned index) {
+__device__ Pack load_staged(const std::byte* rows, unsigned index, DType dtype = {}) {
   const auto* packs = reinterpret_cast<const uint4*>(rows + index * Access::kSize);
   const uint4 low = packs[0];
   const uint4 high = Access::kSize == 2 ? uint4{} : packs[1];
-  return unpack({{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}}, Access::kType);
+  return unpack({{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}},
+                Access::type(dtype));
 }
 
 /// `row_sum` with one barrier, which the whole block passes: `partials` must differ from last time.
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     norm_backward_staged(const __grid_constant__ NormBackward args, StageLayout layout) {
   using Stream = Layout::Stream;
   using Branch = Layout::Branch;
-  using Kept = KeptRows<Layout>;
+  using Kept = KeptAccess<Layout>;
   extern __shared__ __align__(128) std::byte stages[];
   __shared__ Barrier filled[kMostStages];
   __shared__ float2 partials[2][kMaxRowThreads / kWarp];
@@ -68,7 +69,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     };
     filled[slot].arrive_and_expect(
         elements * (Kept::kSize + Branch::kSize + (dstream.data ? Stream::kSize : 0)));
-    load_rows(0, args.sum, Kept::kSize);
+    load_rows(0, args.rows, Kept::kSize);
     load_rows(layout.dy, args.dy, Branch::kSize);
     if (dstream.data) load_rows(layout.dstream, dstream, Stream::kSize);
   };
@@ -88,8 +89,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   const DropoutMask mask{args.dropout.key, args.dropout.rate};
   Pack weight[kBackwardPacks];
   for_each_held<Stream, kBackwardPacks>(shape.width, [&](int p, unsigned column, int count) {
-    weight[p] = args.weight.data ? load<WholePacks>(args.weight, column, count)
-                                 : generate([](int) { return 1.0F; });
+    weight[p] = load_gains<WholePacks>(args, column, count);
   });
 
   ParameterSums sums;
@@ -111,8 +111,8 @@ __global__ void __launch_bounds__(kMaxRowThreads)
         dy = dy + load_staged<Stream>(stage + layout.dstream, at);
       }
       const Pack weighted = dy * weight[p];
-      normalized[p] = load_staged<Kept>(stage, at);
-      if (!Layout::kMayBeMixed) normalized[p] = standardize(normalized[p], statistics, count);
+      normalized[p] = standardized_from<Layout>(args, load_staged<Kept>(stage, at, args.rows.dtype),
+                                                weight[p], statistics, count);
       sums.add(p, dy, normalized[p]);
       projection.add(weighted, normalized[p]);
       const Pack dsum = args.dsum.data ? load_staged<Stream>(stage + layout.dstream, at) : Pack{};
@@ -146,7 +146,7 @@ void start_staged(const Cuda& cuda, const NormBackward& args) {
   const auto bytes_of = [&](Input x) {
     return x.data ? static_cast<int>(block.y * width * size_of(x.dtype)) : 0;
   };
-  StageLayout layout{.dy = bytes_of(args.sum), .dstream = bytes_of(args.sum) + bytes_of(args.dy)};
+  StageLayout layout{.dy = bytes_of(args.rows), .dstream = bytes_of(args.rows) + bytes_of(args.dy)};
   layout.size = layout.dstream + bytes_of(stream_gradient(args));
   layout.last_group = row_grid(args.shape.rows, block) - 1;
   const int64_t iterations = layout.last_group / args.parts + 1;

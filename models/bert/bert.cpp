@@ -71,7 +71,7 @@ Bert::Bert(const Scope& scope, const TransformerConfig& config)
       norm_(body_of(scope), "norm", config.dim, {.eps = config.norm_eps}),
       types_(make_types(body_of(scope), own_.token_types, config.dim)),
       blocks_(
-          body_of(scope), config.layers, config.recompute,
+          body_of(scope), config.layers, config.recomputed_of(config.layers),
           [&](const Scope& block, int64_t layer) { return PostNormBlock{block, config, layer}; }) {
   if (config.labels == 0) return;
   pooler_.emplace(scope.owned_by(Owner::classifier), "pooler", config.dim, config.dim);

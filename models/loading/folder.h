@@ -42,6 +42,10 @@ WeightMismatch mismatch(const std::filesystem::path& folder, const TransformerCo
 void load_weights(const std::filesystem::path& folder, const TransformerConfig& config,
                   bool has_new_labels, const Scope& scope);
 
+/// That of its table of tokens.
+DType stored_dtype(const std::filesystem::path& folder, const TransformerConfig& config,
+                   bool has_new_labels);
+
 /// One of our tensors that is one whole tensor of theirs, on the CPU and as it is stored.
 Tensor read_tensor(const std::filesystem::path& folder, const TransformerConfig& config,
                    bool has_new_labels, const std::string& ours);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "halfstep/ops.h"
@@ -133,10 +134,19 @@ int64_t count_labels(const JsonInput& json, const StoredShapes& stored, const st
 /// Version 4 of transformers would ignore such a head, and version 5 would use it.
 void require_same(const Stored& tokens, const Stored& copy, const fs::path& folder) {
   const Context host{Device::cpu()};
-  const auto values = [&](const Stored& one) { return one.file.read(host, one.name).to_floats(); };
-  require(copy.file.shape(copy.name) == tokens.file.shape(tokens.name) &&
-              values(copy) == values(tokens),
-          folder.native(), copy.name, " differs from ", tokens.name, ", but ", kConfigFile,
+  constexpr int64_t kMostAtOnce = 1 << 21;
+  const Shape& shape = tokens.file.shape(tokens.name);
+  const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
+  const auto values = [&](const Stored& one, int64_t first) {
+    const Tensor piece = Tensor::zeros(host, {std::min(kMostAtOnce, size - first)});
+    one.file.read_part(one.name, first, piece);
+    return piece.to_floats();
+  };
+  bool is_same = copy.file.shape(copy.name) == shape;
+  for (int64_t first = 0; is_same && first < size; first += kMostAtOnce) {
+    is_same = values(copy, first) == values(tokens, first);
+  }
+  require(is_same, folder.native(), copy.name, " differs from ", tokens.name, ", but ", kConfigFile,
           " ties them",
           copy.name == kHead ? "; set tie_word_embeddings to false there to use both" : "");
 }
@@ -198,6 +208,12 @@ WeightMismatch mismatch(const fs::path& folder, const TransformerConfig& config,
   return plan_for(folder, config, has_new_labels).mismatch;
 }
 
+DType stored_dtype(const fs::path& folder, const TransformerConfig& config, bool has_new_labels) {
+  const Plan plan = plan_for(folder, config, has_new_labels);
+  const auto& [file, name] = plan.tensors.at(plan.links.front().theirs);
+  return file.dtype(name);
+}
+
 Tensor read_tensor(const fs::path& folder, const TransformerConfig& config, bool has_new_labels,
                    const std::string& ours) {
   const Plan plan = plan_for(folder, config, has_new_labels);
@@ -214,10 +230,15 @@ void load_weights(const fs::path& folder, const TransformerConfig& config, bool 
   for (const Stored& copy : copies) require_same(tensors.at(links.front().theirs), copy, folder);
   for (const Link& link : links) {
     const auto& [file, name] = tensors.at(link.theirs);
-    const Tensor values = file.read(scope.context(), name);
-    require(values.dtype() != DType::int32, folder.native(), name, " holds integers");
-    slice(scope.at(link.ours.name).tensor.detach(), link.first_row, link.first_row + link.shape[0])
-        .copy_from(link.transposed ? transpose(values, 0, 1) : values);
+    const Tensor rows = slice(scope.at(link.ours.name).tensor.detach(), link.first_row,
+                              link.first_row + link.shape[0]);
+    if (link.transposed) {
+      const Tensor values = Tensor::zeros(scope.context(), file.shape(name));
+      file.read_part(name, 0, values);
+      rows.copy_from(transpose(values, 0, 1));
+    } else {
+      file.read_part(name, 0, rows);
+    }
   }
   for (const Member& member : scope.members()) {
     if (member.name == kHeadBias && member.owner == Owner::body)

@@ -44,9 +44,14 @@ bool holds_adapters(const fs::path& folder) {
 BaseReference BaseReference::to(const fs::path& folder) {
   require(!holds_adapters(folder), folder.native(),
           "it holds adapters itself, so it cannot be the base of others");
-  BaseReference base{fs::canonical(folder), public_name(fs::canonical(folder))};
-  for (const std::string& name : hugging_face::weight_files(folder)) {
-    base.checksums[name] = file_checksum(folder / name);
+  return {fs::canonical(folder), public_name(fs::canonical(folder))};
+}
+
+BaseReference BaseReference::with_checksums() const {
+  BaseReference base = *this;
+  if (!checksums.empty()) return base;
+  for (const std::string& file : hugging_face::weight_files(folder)) {
+    base.checksums[file] = file_checksum(folder / file);
   }
   return base;
 }
@@ -56,7 +61,7 @@ void BaseReference::check() const {
   std::error_code absent;
   require(fs::is_directory(folder, absent), folder.native(),
           "the model that the adapters were trained on is not there", kCure);
-  require(checksums.empty() || to(folder).checksums == checksums, folder.native(),
+  require(checksums.empty() || to(folder).with_checksums().checksums == checksums, folder.native(),
           "its weights are not those that the adapters were trained on", kCure);
 }
 
@@ -96,6 +101,7 @@ LoraFile LoraFile::read(const fs::path& path) {
   for (const auto& [name, checksum] : json["base"]["xxh64"].members()) {
     file.base.checksums[name] = checksum.text();
   }
+  if (json["frozen_dtype"]) file.frozen_dtype = read_named<FrozenType>(json["frozen_dtype"]);
   return file;
 }
 
@@ -111,6 +117,7 @@ void LoraFile::write(const fs::path& path) const {
                                       {"alpha", number(options.effective_alpha())},
                                       {"targets", targets},
                                       {"tokens", options.tokens},
+                                      {"frozen_dtype", name_in_files(frozen_dtype)},
                                       {"base", reference}}));
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "halfstep/quantization.h"
 #include "halfstep/transformer_config.h"
 
 namespace hs {
@@ -17,8 +18,10 @@ bool holds_adapters(const std::filesystem::path& folder);
 
 /// The model that adapters were trained on: a Hugging Face folder or a checkpoint.
 struct BaseReference {
-  /// Reads all of the model's weights.
+  /// It has no checksums yet.
   static BaseReference to(const std::filesystem::path& folder);
+  /// Reads all of the model's weights, unless it has them already.
+  BaseReference with_checksums() const;
 
   /// Throws InputError unless `folder` still holds those weights.
   void check() const;
@@ -41,6 +44,7 @@ struct LoraFile {
 
   LoraOptions options;
   BaseReference base;
+  FrozenType frozen_dtype = FrozenType::automatic;
 };
 
 }  // namespace hs

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cmath>
 #include <set>
 
 #include "halfstep/safetensors.h"
@@ -18,6 +17,7 @@
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
 #include "src/nn/initialization.h"
+#include "src/ops/finite.h"
 #include "src/tokenizer/tokenizer_files.h"
 
 namespace hs {
@@ -84,11 +84,10 @@ WeightMismatch change_of_head(TransformerConfig config, int64_t stored_labels) {
 }
 
 void require_finite(const Scope& scope, const fs::path& folder) {
-  const auto is_finite = [](float value) { return std::isfinite(value); };
   for (const Member& member : scope.members()) {
     if (member.owner == Owner::other_model) continue;
-    require(std::ranges::all_of(member.tensor.to_floats(), is_finite), folder.native(),
-            "the weight ", member.name, " is not finite");
+    require(is_finite(member.tensor), folder.native(), "the weight ", member.name,
+            " is not finite");
   }
 }
 
@@ -153,6 +152,10 @@ std::optional<LoraOptions> SavedModel::lora() const {
   return lora_ ? std::optional{lora_->options} : std::nullopt;
 }
 
+FrozenType SavedModel::frozen_dtype() const {
+  return lora_ ? lora_->frozen_dtype : FrozenType::automatic;
+}
+
 fs::path SavedModel::base() const { return lora_ ? lora_->base.folder : fs::path{}; }
 
 void SavedModel::set_base(const fs::path& folder) {
@@ -161,11 +164,18 @@ void SavedModel::set_base(const fs::path& folder) {
     open_peft(folder);
     return;
   }
-  lora_ = std::make_shared<LoraFile>(LoraFile{
-      lora_->options, {SavedModel{folder}.folder(), lora_->base.name, lora_->base.checksums}});
+  lora_ = std::make_shared<LoraFile>(
+      LoraFile{lora_->options,
+               {SavedModel{folder}.folder(), lora_->base.name, lora_->base.checksums},
+               lora_->frozen_dtype});
 }
 
 std::string SavedModel::base_name() const { return lora_ ? lora_->base.name : ""; }
+
+DType SavedModel::dtype() const {
+  return checkpoint_ || lora_ ? DType::fp32
+                              : hugging_face::stored_dtype(folder_, config_, has_new_labels_);
+}
 
 Tensor SavedModel::read_table(const std::string& name) const {
   if (lora_) return SavedModel{base()}.read_table(name);
@@ -175,13 +185,16 @@ Tensor SavedModel::read_table(const std::string& name) const {
 }
 
 std::shared_ptr<Backbone> SavedModel::load(const Scope& scope, const TransformerConfig& config,
-                                           const std::optional<LoraOptions>& lora) const {
+                                           const std::optional<LoraOptions>& lora,
+                                           const std::function<void()>& freeze) const {
   std::shared_ptr<Backbone> model;
   Parameters parameters = scope.parameters();
-  with_deferred_initialization(parameters, [&] {
+  const auto build = [&] {
     model = make_model(scope, config, lora);
-    load_into(scope);
-  });
+    if (freeze) freeze();
+    if (lora) quantize_frozen(scope, frozen_dtype());
+  };
+  with_deferred_initialization(parameters, build, [&] { load_into(scope); });
   return model;
 }
 
@@ -193,6 +206,7 @@ void SavedModel::load_into(const Scope& scope) const {
     SavedModel adapted{base()};
     adapted.set_labels(labels_);
     adapted.load_weights(scope);
+    round_as_quantized(scope, frozen_dtype());
     load_adapters(scope);
   } else {
     load_weights(scope);

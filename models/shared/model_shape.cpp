@@ -40,10 +40,16 @@ Names<LoraTarget> names_of(LoraTarget /*any*/) {
           {"gate", gate}, {"up", up}, {"down", down}, {"head", head}};
 }
 
+Names<FrozenType> names_of(FrozenType /*any*/) {
+  using enum FrozenType;
+  return {{"auto", automatic}, {"int8", int8}, {"nf4", nf4}};
+}
+
 TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfig shape) {
   shape.dropout = settings.dropout;
   shape.own_dropout = settings.own_dropout;
   shape.recompute = settings.recompute;
+  shape.kept_blocks = settings.kept_blocks;
   return shape;
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "halfstep/quantization.h"
 #include "halfstep/transformer_config.h"
 #include "src/formats/json_input.h"
 
@@ -21,6 +22,7 @@ Names<Activation> names_of(Activation);
 Names<Position> names_of(Position);
 Names<RopeScaling::Kind> names_of(RopeScaling::Kind);
 Names<LoraTarget> names_of(LoraTarget);
+Names<FrozenType> names_of(FrozenType);
 
 template <class Enum>
 std::string name_in_files(Enum value) {

@@ -35,7 +35,8 @@ std::optional<Embedding> make_positions(const Scope& scope, const TransformerCon
 }
 
 Stack make_blocks(const Scope& scope, const TransformerConfig& c) {
-  return {scope, c.layers, c.recompute, [&](const Scope& block, int64_t layer) -> Block {
+  return {scope, c.layers, c.recomputed_of(c.layers),
+          [&](const Scope& block, int64_t layer) -> Block {
             if (const DecoderFamily* own = family_of(c)) return own->make_block(block, c, layer);
             return PreNormBlock{block, block_options(c)};
           }};

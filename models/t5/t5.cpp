@@ -86,7 +86,8 @@ T5::Half T5::make_half(const Scope& scope, bool is_decoder) const {
   }
   return {{scope, "position_bias", own_.position_buckets, c.heads},
           Tensor::from_ints(context(), {std::ssize(buckets)}, buckets),
-          {scope, is_decoder ? own_.decoder_layers : c.layers, c.recompute,
+          {scope, is_decoder ? own_.decoder_layers : c.layers,
+           c.recomputed_of(is_decoder ? own_.decoder_layers : c.layers),
            [&](const Scope& block, int64_t /*layer*/) { return PreNormBlock{block, options}; }},
           {scope, "norm", c.dim, options.norm}};
 }

@@ -248,6 +248,7 @@ void settle_model(Config& config) {
   TransformerConfig& model = config.model;
   model.dropout = config.dropout.value_or(0);
   model.own_dropout = !config.dropout;
+  model.recompute = config.recompute.value_or(false);
   model.mlp_dim = model.mlp_width();
   model.kv_heads = model.kv_head_count();
   if (model.head_dim == Config::kAuto) {

@@ -11,6 +11,7 @@
 #include "halfstep/context.h"
 #include "halfstep/inference.h"
 #include "halfstep/optimizer.h"
+#include "halfstep/quantization.h"
 #include "halfstep/tokenizer.h"
 #include "halfstep/transformer_config.h"
 #include "src/base/require.h"
@@ -77,6 +78,7 @@ struct Config {
   std::optional<std::filesystem::path> base;        // of the adapters that the run starts from
   LoraOptions lora{.rank = 0};                      // a rank of 0 turns it off
   std::optional<std::vector<int64_t>> lora_tokens;  // as given; `lora` has what it comes to
+  FrozenType frozen_dtype = FrozenType::automatic;
   DataConfig data;
   OptimizerKind optimizer_kind = OptimizerKind::adamw;
   OptimizerOptions optimizer{.weight_decay = 0.01F};
@@ -91,6 +93,7 @@ struct Config {
   int64_t steps = 60;
   std::optional<float> epochs;  // `steps` follows from it once the data is known
   int64_t grad_accum = 1;
+  std::optional<bool> recompute;  // as given; `model` has what it comes to
   int64_t eval_every = 0;
   int64_t eval_batches = 0;
   std::vector<std::string> sample_prompts;

@@ -11,7 +11,7 @@
 #include "run/training/generation_config.h"
 #include "run/training/task_choice.h"
 #include "src/base/require.h"
-#include "src/formats/checkpoint.h"
+#include "src/nn/parameter_store.h"
 
 namespace hs {
 namespace {
@@ -19,7 +19,8 @@ namespace {
 Device device_with_room(const OpenedModel& model) {
   const ModelOptions& options = model.options;
   const Device device = options.device ? *options.device : chosen_device({}, options.log);
-  require_room(device, model.saved.config(), sizeof(float));
+  require_room(device, model.saved.config(),
+               model.saved.frozen_dtype() == FrozenType::automatic ? 2 : 0.5);
   return device;
 }
 
@@ -128,8 +129,19 @@ LoadedModel::LoadedModel(const OpenedModel& model, const std::optional<Tokenizer
     : context(device_with_room(model), {.log = model.options.log}),
       parameters(context, chosen_precision(model.options.precision, context.device())) {
   const SavedModel& saved = model.saved;
-  const TaskModel base{parameters, saved.load(parameters), saved.labels(), tokenizer,
-                       use == ModelUse::evaluation};
+  // Frozen, a matrix is stored once, in the compute type. But autocast reads tables in fp32.
+  const bool has_exact_tables = !saved.lora() && saved.dtype() == DType::fp32;
+  const auto freeze_matrices = [&] {
+    const std::vector<NamedTensor>& all = parameters.all();
+    for (size_t i = 0; i < all.size(); ++i) {
+      const bool is_table = ParameterStore::of(parameters).matrix_rows(i).empty();
+      if (all[i].tensor.rank() > 1 && !(is_table && has_exact_tables))
+        parameters.freeze(all[i].name);
+    }
+  };
+  const TaskModel base{parameters,
+                       saved.load(parameters, saved.config(), saved.lora(), freeze_matrices),
+                       saved.labels(), tokenizer, use == ModelUse::evaluation};
   inform(model.options.log, "model: ", saved.folder().string(),
          saved.lora() ? " over " + saved.base().string() : "", ", ", parameters.count(),
          " parameters, on ", to_string(context.device()), " in ",

@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "halfstep/error.h"
-#include "halfstep/ops.h"
 #include "src/base/text.h"
 #include "src/data/widened_safetensors.h"
 #include "src/distributed/agreement.h"
+#include "src/ops/finite.h"
 #include "src/optim/engine.h"
 #include "src/train/step_state.h"
 
@@ -25,13 +24,6 @@ std::vector<NamedTensor> saved_weights(const Setup& setup) {
     if (!setup.model.unsaved.contains(name)) weights.push_back({name, weight.detach()});
   }
   return weights;
-}
-
-/// The mean is found on the device. It is not finite if an element is not, but also if it
-/// overflows.
-bool is_finite(const Tensor& weight) {
-  return weight.size() == 0 || std::isfinite(mean(weight).item()) ||
-         std::ranges::all_of(weight.to_floats(), [](float value) { return std::isfinite(value); });
 }
 
 /// An update can overflow although its gradients were finite.
@@ -55,6 +47,11 @@ int64_t host_memory_to_spare(const Context& context) {
   const int64_t taken =
       context.device().is_cuda() ? 0 : context.ranks().count() * context.memory().reserved_bytes;
   return std::max<int64_t>(host_memory_limit() - taken, 0) / 2;
+}
+
+/// A step on the CPU is slow beside a write, and the copy would take training's own memory.
+int64_t most_copy_bytes(const Context& context) {
+  return context.device().is_cuda() ? int64_t{8} << 30 : int64_t{256} << 20;
 }
 
 void warn_of_no_copy(const Logger& log, int64_t bytes, const std::string& cause) {
@@ -82,6 +79,7 @@ int64_t checkpoint_copy_bytes(const Setup& setup, const TrainStep& step, const L
   for (const auto& [name, weight] : saved_weights(setup)) {
     bytes += HostCopies::bytes_for(weight.shape(), weight.dtype());
   }
+  if (bytes > most_copy_bytes(setup.context)) return 0;
   const int64_t spare = host_memory_to_spare(setup.context);
   if (bytes <= spare) return bytes;
   warn_of_no_copy(log, bytes, "the host can spare " + mebibytes(spare));

@@ -77,17 +77,20 @@ double peak_flops(Device device, Precision precision) {
   return gpu ? peak_flops(*gpu, precision) : 0;
 }
 
+int64_t memory_of(Device device) {
+  if (!device.is_cuda()) return host_memory_limit();
+  const std::optional<GpuProperties> gpu = cuda_status(device.index).gpu;
+  return gpu ? gpu->memory_bytes : INT64_MAX;  // its context will say what is wrong
+}
+
 void require_room(Device device, const TransformerConfig& model, double bytes_per_weight) {
   const double bytes = std::min(count_weights(model) * bytes_per_weight, 0x1p62);
-  const std::optional<GpuProperties> gpu =
-      device.is_cuda() ? cuda_status(device.index).gpu : std::nullopt;
-  if (device.is_cuda() && !gpu) return;  // its context will say why
-  const int64_t capacity = gpu ? gpu->memory_bytes : host_memory_limit();
+  const int64_t capacity = memory_of(device);
   if (bytes <= static_cast<double>(capacity)) return;
-  throw OutOfMemory{concatenate("a model of ", std::setprecision(3), count_weights(model),
-                                " parameters needs at least ",
-                                mebibytes(static_cast<int64_t>(bytes)), ", but ", to_string(device),
-                                " has ", mebibytes(capacity), gpu ? "" : ulimit_note())};
+  throw OutOfMemory{concatenate(
+      "a model of ", std::setprecision(3), count_weights(model), " parameters needs at least ",
+      mebibytes(static_cast<int64_t>(bytes)), ", but ", to_string(device), " has ",
+      mebibytes(capacity), device.is_cuda() ? "" : ulimit_note())};
 }
 
 }  // namespace hs

@@ -20,6 +20,9 @@ double peak_flops(const GpuProperties& gpu, Precision precision);
 /// The same, and 0 for the CPU.
 double peak_flops(Device device, Precision precision);
 
+/// The bytes that a run could have to itself.
+int64_t memory_of(Device device);
+
 /// Throws OutOfMemory at once for a model that the device could never hold, rather than after
 /// filling its memory.
 void require_room(Device device, const TransformerConfig& model, double bytes_per_weight);

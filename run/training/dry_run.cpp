@@ -4,8 +4,6 @@
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
 #include "run/training/setup.h"
-#include "src/base/require.h"
-#include "src/base/text.h"
 #include "src/distributed/rank_group.h"
 #include "src/tensor/context_state.h"
 
@@ -38,23 +36,6 @@ DryRunResult dry_run(const Job& job, const Logger& log) {
   result.memory = context.memory();
   result.checkpoint_copy_bytes = checkpoint_copy_bytes(setup, step, log);
   return result;
-}
-
-std::string advice_on_memory(const Config& config, const DryRunResult& result) {
-  const std::string need =
-      concatenate("The run needs ", mebibytes(result.memory.reserved_bytes), ", and ",
-                  to_string(result.device), " has ", mebibytes(result.free_bytes), " free. ");
-  if (result.state_bytes >= result.free_bytes) {
-    return concatenate(
-        need, "Weights, gradients and the optimizer's state alone take ",
-        mebibytes(result.state_bytes),
-        ": choose a smaller model, or set parallel.shard_optimizer=true on several ranks");
-  }
-  return concatenate(need,
-                     config.data.batch_size > 1
-                         ? "Lower data.batch_size and raise train.grad_accum by the same factor"
-                         : "Lower data.seq_len",
-                     config.model.recompute ? "" : ", or set train.recompute=true");
 }
 
 }  // namespace hs

@@ -62,22 +62,11 @@ UpdateRule update_rule_of(Config& config, const RunOptions& program) {
   return UpdateRule::sgd(sgd);
 }
 
-/// A lower bound: the weights and, if all are trained, their gradients and state.
-double bytes_per_weight(const Job& job, Resident resident, Device device) {
-  const Config& config = job.config;
-  if (resident == Resident::weights) return sizeof(float);
-  const Amp amp{chosen_precision(config.precision, device), config.opt_level};
-  const double weights = (amp.level() == OptLevel::O3 ? 0 : 4) + (is_half(amp.dtype()) ? 2 : 0);
-  if (!config.freeze.empty() || config.lora.rank > 0) return weights;
-  const double state = 4 * static_cast<double>(job.update_rule.state_names().size());
-  return weights + 4 +
-         state / (config.optimizer.parallel.shard_optimizer ? config.ranks.count() : 1);
-}
-
+/// Only a model that no setting could make fit is refused here. Dry runs find what the others need.
 void require_room_for(const Job& job, Resident resident) {
   if (resident == Resident::nothing) return;
-  const Device device = chosen_device(job.config, nullptr);
-  require_room(device, job.config.model, bytes_per_weight(job, resident, device));
+  require_room(chosen_device(job.config, nullptr), job.config.model,
+               job.config.init_from ? 0.5 : 2);
 }
 
 /// From the files of `data.path`, or synthetic. It also settles the keys that follow from the data.
@@ -176,7 +165,7 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     check_shape(job.config.model, config.name);
     require_room_for(job, resident);
   }
-  job.build_model = [model, settled = job.config, data = job.data](Parameters& parameters) {
+  job.build_model = [model, data = job.data](Parameters& parameters, const Config& settled) {
     return model.build(parameters, settled, data);
   };
   job.keep_base = [model](const std::filesystem::path& checkpoints) {

@@ -19,7 +19,7 @@ struct Job {
   Config config;
   TaskData data;
   /// It also loads the weights to start from.
-  std::function<BuiltModel(Parameters&)> build_model;
+  std::function<BuiltModel(Parameters&, const Config&)> build_model;
   /// Writes what a checkpoint says of the model besides its weights. Any thread may call it.
   std::function<void(const std::filesystem::path& folder)> describe_model;
   /// Puts among a run's checkpoints what they need of a model that another run may remove.
@@ -28,7 +28,7 @@ struct Job {
 };
 
 /// What the device must have room for.
-enum class Resident : uint8_t { nothing, weights, training_state };
+enum class Resident : uint8_t { nothing, weights };
 
 /// Each part comes from `program` if it brings one, and else from the config. The model's weights
 /// and tokenizer, and a built-in model's shape, are those of `resumed` if there is one, else
@@ -46,8 +46,5 @@ RunResult run_training(const Job& job, const std::optional<EarlierRun>& earlier,
                        const RunOptions& options);
 
 DryRunResult dry_run(const Job& job, const Logger& log);
-
-/// What to change in a job that does not fit.
-std::string advice_on_memory(const Config& config, const DryRunResult& result);
 
 }  // namespace hs

@@ -11,6 +11,7 @@
 #include "src/base/require.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
+#include "src/nn/parameter_store.h"
 
 namespace hs {
 namespace {
@@ -55,13 +56,15 @@ std::optional<Checkpoint> starting_checkpoint(Config& config, const Logger& log)
 }
 
 /// The same adapters must come back, whatever their dropout.
-void require_same_adapters(const Config& config, const std::optional<LoraOptions>& saved) {
+void require_same_adapters(const Config& config, const SavedModel& resumed) {
+  const std::optional<LoraOptions> saved = resumed.lora();
   const LoraOptions before = saved.value_or(LoraOptions{.rank = 0});
   const auto require_kept = [&](bool is_kept, const char* key) {
     if (!is_kept) config.reject(key, "cannot change when a run is resumed");
   };
   require_kept(config.lora.rank == before.rank, "lora.rank");
   if (!saved) return;
+  require_kept(config.frozen_dtype == resumed.frozen_dtype(), "model.frozen_dtype");
   require_kept(config.lora.effective_alpha() == before.alpha, "lora.alpha");
   require_kept(std::ranges::is_permutation(config.lora.targets, before.targets), "lora.targets");
   require_kept(!config.lora_tokens || std::ranges::equal(*config.lora_tokens, before.tokens),
@@ -69,8 +72,9 @@ void require_same_adapters(const Config& config, const std::optional<LoraOptions
 }
 
 /// A run that starts from adapters trains them further, so they give it their shape.
-void adopt_adapters(Config& config, const LoraOptions& saved, const Logger& log) {
+void adopt_adapters(Config& config, const LoraOptions& saved, FrozenType base, const Logger& log) {
   const Config asked = config;
+  if (base != FrozenType::automatic) config.frozen_dtype = base;
   config.lora = {saved.rank, saved.alpha, config.lora.dropout, saved.targets};
   config.lora_tokens.emplace(saved.tokens.begin(), saved.tokens.end());
   std::vector<Difference> overruled = differences(asked, config);
@@ -95,10 +99,10 @@ BaseReference resumed_base(Config& config, SavedModel& start) {
 std::optional<BaseReference> lora_base(Config& config, std::optional<SavedModel>& start,
                                        bool is_resumed, const Logger& log) {
   const std::optional<LoraOptions> saved = start ? start->lora() : std::nullopt;
-  if (is_resumed && start) require_same_adapters(config, saved);
+  if (is_resumed && start) require_same_adapters(config, *start);
   if (config.lora.rank == 0) return std::nullopt;
   if (!start) config.reject("model.init_from", "must name the model that LoRA is to adapt");
-  if (saved && !is_resumed) adopt_adapters(config, *saved, log);
+  if (saved && !is_resumed) adopt_adapters(config, *saved, start->frozen_dtype(), log);
   if (saved) config.lora.tokens = saved->tokens;
   blaming(config, "lora.targets",
           [&] { adapter_sites(outline_of(config.model), config.lora.targets); });
@@ -156,7 +160,9 @@ ModelSource::ModelSource(Config& config, const RunOptions& program, const RunFil
   }
   if (saved_ && !resumed) config.init_from = saved_->folder();
   if (saved_) adopt_model(config, saved_->config(), task_, log);
-  lora_base_ = lora_base(config, saved_, is_resumed_, log);
+  if (const auto base = lora_base(config, saved_, is_resumed_, log)) {
+    lora_base_ = std::async(std::launch::deferred, &BaseReference::with_checksums, *base);
+  }
 }
 
 ModelsTokenizer ModelSource::tokenizer() const {
@@ -187,7 +193,7 @@ void ModelSource::fit_to(const TaskData& data, Config& config, const Logger& log
     saved_->set_labels(data.labels);
   }
   log_mismatch(*saved_, log);
-  if (lora_base_) choose_trained_tokens(config, *saved_, data, log);
+  if (lora_base_.valid()) choose_trained_tokens(config, *saved_, data, log);
   if (is_resumed_ || !data.tokenizer) return;
   warn_of_misfit(
       *data.tokenizer,
@@ -203,15 +209,29 @@ BuiltModel ModelSource::build(Parameters& parameters, const Config& config,
     if (own_weights_) read_exactly(*own_weights_, parameters.all());
     return {objective};
   }
-  const auto lora = lora_base_ ? std::optional{config.lora} : std::nullopt;
-  const auto backbone =
-      saved_ ? saved_->load(parameters, config.model, lora) : make_model(parameters, config.model);
-  return build_task(task_, {parameters, backbone, data.labels, data.tokenizer}, saved_,
-                    is_resumed_);
+  const auto lora = config.lora.rank > 0 ? std::optional{config.lora} : std::nullopt;
+  std::vector<std::string> frozen_by_config;
+  const auto freeze = [&] {
+    for (const auto& [name, weight] : parameters.all()) {
+      const auto selects = [&name = name](const std::string& prefix) {
+        return is_under(name, prefix);
+      };
+      if (!weight.requires_grad() || std::ranges::none_of(config.freeze, selects)) continue;
+      parameters.freeze(name);
+      frozen_by_config.push_back(name);
+    }
+    quantize_frozen(parameters, config.frozen_dtype);
+  };
+  const auto backbone = saved_ ? saved_->load(parameters, config.model, lora, freeze)
+                               : make_model(parameters, config.model);
+  BuiltModel built =
+      build_task(task_, {parameters, backbone, data.labels, data.tokenizer}, saved_, is_resumed_);
+  for (const std::string& name : frozen_by_config) built.unsaved.erase(name);
+  return built;
 }
 
 void ModelSource::keep_base(const std::filesystem::path& checkpoints) const {
-  if (lora_base_) lora_base_->keep_in(checkpoints);
+  if (lora_base_.valid()) lora_base_.get().keep_in(checkpoints);
 }
 
 void ModelSource::describe(const std::filesystem::path& folder, const Config& config,
@@ -219,7 +239,8 @@ void ModelSource::describe(const std::filesystem::path& folder, const Config& co
   if (own_model_) return;
   write_model_shape(folder / Checkpoint::kShape, config.model, data.labels);
   if (config.model.settings) write_folder_settings(folder, true, *config.model.settings);
-  if (lora_base_) LoraFile{config.lora, *lora_base_}.write(folder / kLoraFile);
+  if (lora_base_.valid())
+    LoraFile{config.lora, lora_base_.get(), config.frozen_dtype}.write(folder / kLoraFile);
 }
 
 }  // namespace hs

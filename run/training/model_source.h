@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include "models/loading/lora_file.h"
 #include "run/data/tokenizer_choice.h"
 #include "run/training/job.h"
@@ -34,7 +35,8 @@ class ModelSource {
   bool is_resumed_;
   Task task_;
   std::optional<SavedModel> saved_;
-  std::optional<BaseReference> lora_base_;
+  /// Its checksums wait until a checkpoint needs them, which a dry run never does.
+  std::shared_future<BaseReference> lora_base_;
   // These two take the place of `saved_` for a program's own model.
   ModelBuilder own_model_;
   std::optional<Checkpoint> own_weights_;

@@ -60,10 +60,16 @@ Setup::Setup(Context on_device, Job to_run, const Logger& log)
     : job(std::move(to_run)),
       context(std::move(on_device)),
       parameters(context, chosen_amp(job.config, context.device(), log)),
-      model(job.build_model(parameters)),
+      model(job.build_model(parameters, job.config)),
       batches(job.data.training(context, job.config.data.batch_size * job.config.grad_accum)) {
   require(!parameters.all().empty(), "RunOptions", "the model has added no parameter");
   freeze(job.config, parameters);
+  if (job.config.frozen_dtype != FrozenType::automatic &&
+      quantize_frozen(parameters, job.config.frozen_dtype) == 0) {
+    job.config.reject("model.frozen_dtype",
+                      "is set, but no linear layer is frozen whose inputs are a multiple of 64; "
+                      "set lora.rank or train.freeze");
+  }
 }
 
 Batch Setup::next_batch() {

@@ -26,22 +26,26 @@ GradientLoans::GradientLoans(const Context& context, const std::vector<Tensor>& 
   }
 }
 
-Tensor GradientLoans::borrow(const Shape& shape, DType dtype, const GradientSlot& leaf) {
+Tensor GradientLoans::borrow(const Shape& shape, DType dtype, const GradientSlot* leaf) {
   const int64_t size = count_elements(shape);
   const int64_t bytes = kernels::round_up(size * size_of(dtype), Backend::kAlignment);
-  if (bytes < least_bytes_ || !leaf.gradient) return {};
-  for (Tensor& idle : idle_) {
+  const ByteRange own = leaf && leaf->gradient ? range_of(leaf->gradient) : ByteRange{};
+  for (const Tensor& idle : idle_) {
+    // Nothing runs beside the forward pass, so what it has let go of is free at once.
+    std::erase_if(loans_, [](const Loan& loan) { return loan.storage.expired(); });
     const ByteRange room = range_of(idle);
-    const ByteRange range{room.begin, room.begin + bytes};
-    if (range.end > std::min(room.end, range_of(leaf.gradient).begin)) continue;
+    ByteRange range{room.begin, room.begin + bytes};
+    for (const Loan& loan : loans_) {
+      if (loan.range.overlaps(range)) range = {loan.range.end, loan.range.end + bytes};
+    }
+    if (room.overlaps(own) && range.end > own.begin) break;
+    if (range.end > room.end) continue;
 
-    const Memory& array = TensorParts::view(idle).storage->memory;
-    Tensor loan = tensor_over(idle.context(), {array, static_cast<std::byte*>(address_of(idle))},
-                              shape, dtype);
+    std::byte* address = static_cast<std::byte*>(address_of(idle)) + (range.begin - room.begin);
+    Tensor loan = tensor_over(idle.context(), {storage_of(idle).memory, address}, shape, dtype);
     note_overwrite(loan);
-    loans_.push_back({range, TensorParts::view(loan).storage, size});
-    const int64_t taken = bytes / size_of(idle.dtype());
-    idle = view_of(idle, {idle.size() - taken}, taken);
+    loans_.insert(std::ranges::lower_bound(loans_, range, {}, &Loan::range),
+                  {range, TensorParts::view(loan).storage, size});
     return loan;
   }
   return {};
@@ -62,8 +66,8 @@ void GradientLoans::take_back(const GradientSlot& leaf, const std::function<void
 
 Tensor room_until_backward(const Tensor& weight, Shape shape, DType dtype) {
   GradientLoans* loans = AutogradState::of(weight.context()).loans;
-  if (loans && will_record({weight})) {
-    if (Tensor loan = loans->borrow(shape, dtype, *TensorParts::slot(weight))) return loan;
+  if (loans && count_elements(shape) * size_of(dtype) >= loans->least_bytes()) {
+    if (Tensor loan = loans->borrow(shape, dtype, TensorParts::slot(weight).get())) return loan;
   }
   return uninitialized(weight.context(), std::move(shape), dtype);
 }

@@ -23,8 +23,10 @@ class GradientLoans {
   GradientLoans(const Context& context, const std::vector<Tensor>& gradients,
                 int64_t least_bytes = kLeastBytes);
 
-  /// From gradients that lie before that of `leaf`. No tensor if there is no room.
-  Tensor borrow(const Shape& shape, DType dtype, const GradientSlot& leaf);
+  /// From the earliest gradients that have room, and not from those after `leaf`'s, which backward
+  /// writes sooner. No tensor if there is no room.
+  Tensor borrow(const Shape& shape, DType dtype, const GradientSlot* leaf = nullptr);
+  int64_t least_bytes() const { return least_bytes_; }
 
   /// Frees the gradient of `leaf` to be written, and lends no more. `finish` is to complete the
   /// kernels that may still read a loan. One that is needed even then, as by a layer that is used
@@ -40,7 +42,7 @@ class GradientLoans {
 
   int64_t least_bytes_;
   std::vector<Tensor> idle_;  // stretches of neighbouring gradients
-  std::vector<Loan> loans_;
+  std::vector<Loan> loans_;   // in the order of their addresses
   ScopedValue<GradientLoans*> current_;
 };
 

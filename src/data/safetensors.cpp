@@ -14,7 +14,7 @@
 #include "src/formats/json.h"
 #include "src/formats/json_input.h"
 #include "src/formats/other_formats.h"
-#include "src/tensor/storage.h"
+#include "src/tensor/encoded.h"
 
 namespace hs {
 
@@ -65,14 +65,12 @@ std::string header_for(const std::vector<NamedTensor>& tensors, Metadata metadat
 }
 
 void write_elements(OutputFile& file, const Tensor& tensor, DType dtype, std::string& buffer) {
-  constexpr int64_t kMostAtOnce = 1 << 21;
-  for (int64_t done = 0; done < tensor.size(); done += kMostAtOnce) {
-    Tensor piece = view_of(tensor, {std::min(kMostAtOnce, tensor.size() - done)}, done);
-    if (piece.dtype() != dtype) piece = copy_of(piece, dtype);
+  for_each_piece(tensor, [&](const Tensor& stored, int64_t /*first*/) {
+    const Tensor piece = plain(stored, dtype);
     buffer.resize(bytes_of(piece));
     state_of(piece.context()).host.download(buffer.data(), address_of(piece), bytes_of(piece));
     file.write(buffer);
-  }
+  });
 }
 
 void save(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
@@ -160,6 +158,13 @@ struct SafetensorsFile::Contents {
     return found->second;
   }
 
+  /// Throws unless the entry can be converted to `wanted`.
+  DType type_for(const std::string& name, DType wanted) const {
+    const std::optional<DType> dtype = dtype_of(at(name));
+    if (dtype && (*dtype == DType::int32) == (wanted == DType::int32)) return *dtype;
+    refuse(path, name, " is of type ", at(name).type, ", which cannot be read as ", wanted);
+  }
+
   std::string path;
   FileBytes file;
   std::map<std::string, SafetensorsEntry> entries;
@@ -206,14 +211,15 @@ const Shape& SafetensorsFile::shape(const std::string& name) const {
   return contents_->at(name).shape;
 }
 
-Tensor SafetensorsFile::read(const Context& context, const std::string& name) const {
+DType SafetensorsFile::dtype(const std::string& name) const {
   const SafetensorsEntry& entry = contents_->at(name);
-  const std::optional<DType> dtype = dtype_of(entry);
-  if (!dtype)
-    refuse(contents_->path, name, " is of type ", entry.type,
-           ", but must be F32, F16, BF16 or I32");
-  Tensor tensor = uninitialized(context, entry.shape, *dtype);
-  state_of(context).host.upload(address_of(tensor), entry.bytes.data(), bytes_of(tensor));
+  if (const std::optional<DType> type = dtype_of(entry)) return *type;
+  refuse(contents_->path, name, " is of type ", entry.type, ", but must be F32, F16, BF16 or I32");
+}
+
+Tensor SafetensorsFile::read(const Context& context, const std::string& name) const {
+  Tensor tensor = uninitialized(context, shape(name), dtype(name));
+  read_part(name, 0, tensor);
   return tensor;
 }
 
@@ -221,13 +227,25 @@ void SafetensorsFile::read_into(const std::vector<NamedTensor>& tensors) const {
   for (const auto& [name, tensor] : tensors) {
     require(shape(name) == tensor.shape(), contents_->path, name, " has shape ", shape(name),
             ", but the model needs ", tensor.shape());
-    const SafetensorsEntry& entry = contents_->at(name);
-    require(
-        dtype_of(entry) && (dtype_of(entry) == DType::int32) == (tensor.dtype() == DType::int32),
-        contents_->path, name, " is of type ", entry.type, ", which cannot be read as ",
-        tensor.dtype());
+    contents_->type_for(name, tensor.dtype());
   }
-  for (const auto& [name, tensor] : tensors) tensor.copy_from(read(tensor.context(), name));
+  for (const auto& [name, tensor] : tensors) read_part(name, 0, tensor);
+}
+
+void SafetensorsFile::read_part(const std::string& name, int64_t first,
+                                const Tensor& tensor) const {
+  const DType dtype = contents_->type_for(name, tensor.dtype());
+  const std::string_view bytes = contents_->at(name).bytes;
+  const int64_t size = std::ssize(bytes) / size_of(dtype);
+  require(first >= 0 && first <= size - tensor.size(), contents_->path, name, " has ", size,
+          " elements, so ", tensor.size(), " cannot be read from element ", first, " on");
+  for_each_piece(tensor, [&](const Tensor& piece, int64_t done) {
+    const Tensor buffer = uninitialized(tensor.context(), piece.shape(), dtype);
+    const char* from = bytes.data() + (first + done) * size_of(dtype);
+    state_of(tensor.context()).host.upload(address_of(buffer), from, bytes_of(buffer));
+    contents_->file.evict(from - contents_->file.view().data(), bytes_of(buffer));
+    piece.copy_from(buffer);
+  });
 }
 
 }  // namespace hs

@@ -23,9 +23,12 @@ struct Arena {
   };
 
   std::vector<Member> members;  // in the order of the parameters
-  Tensor weights;
-  Tensor shadows;  // only beside fp32 masters in a half precision
-  Tensor gradients;
+  /// Whether they are all matrices, which may be stored in fewer bytes. Vectors never are: they
+  /// take next to no memory, and ops read them in fp32.
+  bool is_of_matrices = false;
+  Tensor weights{};
+  Tensor shadows{};  // only beside plain fp32 masters in a half precision
+  Tensor gradients{};
 };
 
 }  // namespace hs

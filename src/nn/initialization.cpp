@@ -1,5 +1,6 @@
 #include "src/nn/initialization.h"
 
+#include "halfstep/error.h"
 #include "halfstep/ops.h"
 #include "src/base/scoped_value.h"
 #include "src/nn/parameter_store.h"
@@ -19,15 +20,24 @@ Tensor Scope::add_normal(const std::string& name, const Shape& shape, float devi
 
   const kernels::RandomState generator = state_of(context()).random.read();
   state_of(context()).random.write({generator.seed, generator.draws + 1});
-  Tensor weight = add_full(name, shape, 0);
+  Tensor weight = add(name, shape, nullptr);
   deferred->push_back({weight.detach(), deviation, generator});
   return weight;
 }
 
-void with_deferred_initialization(Parameters& parameters, const std::function<void()>& work) {
+void with_deferred_initialization(Parameters& parameters, const std::function<void()>& build,
+                                  const std::function<void()>& load) {
+  ParameterStore& store = ParameterStore::of(parameters);
   std::vector<DeferredDraw> deferred;
-  const ScopedValue deferring{ParameterStore::of(parameters).deferred_draws, &deferred};
-  work();
+  try {
+    const ScopedValue deferring{store.deferred_draws, &deferred};
+    build();
+  } catch (const InputError&) {
+    store.place();  // so that the program is left with no parameter that lacks memory
+    throw;
+  }
+  store.place();
+  load();
 
   const RandomGenerator& random = state_of(parameters.context()).random;
   const kernels::RandomState now = random.read();

@@ -4,32 +4,64 @@
 
 #include "src/autograd/tape.h"
 #include "src/base/require.h"
+#include "src/tensor/encoded.h"
 #include "src/tensor/precision.h"
-#include "src/tensor/storage.h"
 
 namespace hs {
 namespace {
 
-Storage& storage_of(const Tensor& tensor) { return *TensorParts::view(tensor).storage; }
+using kernels::Encoding;
 
-/// Makes every view of `tensor` one of `array`, from `offset` on.
+bool is_matrix(const Tensor& weight) { return weight.rank() >= 2; }
+bool is_unplaced(const Tensor& weight) { return !storage_of(weight).memory; }
+bool is_quantized(const Tensor& weight) { return has_blocks(encoding_of(weight)); }
+
+/// Makes every view of `tensor`, and of its shadow, one of `array` from `offset` on.
 void repoint(const Tensor& tensor, const Tensor& array, int64_t offset) {
+  const auto follow = [offset = TensorParts::view(array).offset + offset](Storage& own,
+                                                                          const Storage& to) {
+    own.dtype = to.dtype;
+    own.memory = to.memory;
+    own.first = to.first + offset;
+    own.encoding = to.encoding;
+    own.extras = to.extras;
+  };
   Storage& storage = storage_of(tensor);
-  const bool changes_type = std::exchange(storage.dtype, array.dtype()) != array.dtype();
-  storage.memory = storage_of(array).memory;
-  storage.first = TensorParts::view(array).offset + offset;
+  const Storage& to = storage_of(array);
+  const bool changes_type = storage.dtype != to.dtype;
+  if (to.shadow && !storage.shadow) storage.shadow = std::make_shared<Storage>(*to.shadow);
+  if (storage.shadow) follow(*storage.shadow, to.shadow ? *to.shadow : to);
+  if (!to.shadow) storage.shadow = nullptr;
+  follow(storage, to);
+  storage.decoded = {};
   if (changes_type) note_overwrite(tensor);  // an op that saved it has planned for the other type
 }
 
 /// The same, with its values.
 void relocate(const Tensor& tensor, const Tensor& array, int64_t offset) {
   const Tensor place = view_of(array, tensor.shape(), offset);
-  if (range_of(place) != range_of(tensor)) copy_elements(tensor, place);
+  for (const Tensor& to : {place, separate_shadow_of(place)}) {
+    if (to && !is_unplaced(tensor) && range_of(to) != range_of(tensor)) copy_elements(tensor, to);
+  }
   repoint(tensor, array, offset);
+}
+
+void drop_gradient(const Tensor& weight) {
+  GradientSlot& slot = *TensorParts::slot(weight);
+  slot.gradient = {};
+  slot.filled = false;
+  slot.dtype = DType::fp32;
 }
 
 int64_t size_for(const std::vector<Arena::Member>& members, int64_t alignment) {
   return members.empty() ? 0 : kernels::round_up(members.back().end(), alignment);
+}
+
+template <class Arenas>
+bool has_member(const Arenas& arenas, size_t parameter) {
+  return std::ranges::any_of(arenas, [&](const Arena& arena) {
+    return std::ranges::binary_search(arena.members, parameter, {}, &Arena::Member::parameter);
+  });
 }
 
 }  // namespace
@@ -38,21 +70,30 @@ ParameterStore::ParameterStore(Context context, Amp amp) : context_(std::move(co
   require_supported(context_, amp.precision());
 }
 
+void ParameterStore::require_open(std::string_view action, std::string_view name) const {
+  require(!state_, "Parameters", "cannot ", action, ' ', name,
+          " once an optimizer exists; build the whole model first");
+}
+
 Tensor ParameterStore::add(std::string name, const Tensor& initial) {
   state_of(context_).recorder.forbid_capture("adding a parameter");
-  require(!frozen_, "Parameters", "cannot add ", name,
-          " once an optimizer exists; build the whole model first");
-  require(std::ranges::find(all_, name, &NamedTensor::name) == all_.end(), "Parameters",
-          "there is already one named ", name);
   require(initial && initial.dtype() != DType::int32 && initial.context() == context_, "Parameters",
           name, " must start from a floating-point tensor of the same context");
+  const Tensor values = own_masters(initial.shape());
+  values.copy_from(initial);
+  return enlist(std::move(name), values);
+}
 
-  Tensor weight = variable(copy_of(initial, weight_type()));
+Tensor ParameterStore::add_unplaced(std::string name, const Shape& shape) {
+  return enlist(std::move(name), tensor_over(context_, nullptr, shape, weight_type()));
+}
+
+Tensor ParameterStore::enlist(std::string name, const Tensor& values) {
+  require_open("add", name);
+  require(std::ranges::find(all_, name, &NamedTensor::name) == all_.end(), "Parameters",
+          "there is already one named ", name);
+  Tensor weight = variable(values);
   TensorParts::slot(weight)->dtype = DType::fp32;
-  if (has_shadows()) {
-    storage_of(weight).shadow = TensorParts::view(copy_of(weight, amp_.dtype())).storage;
-  }
-
   if (all_.size() == all_.capacity()) {
     outgrown_.push_back(std::move(all_));
     all_ = outgrown_.back();
@@ -63,13 +104,46 @@ Tensor ParameterStore::add(std::string name, const Tensor& initial) {
   return weight;
 }
 
+Tensor ParameterStore::masters_over(const Tensor& in_compute_type, bool are_matrices) const {
+  if (!has_shadows()) return in_compute_type;
+  if (are_matrices && sets_matrices_apart()) {
+    return split_over(in_compute_type,
+                      state_ == StateStorage::compact ? Encoding::short_split : Encoding::split);
+  }
+  Tensor masters = copy_of(in_compute_type, DType::fp32);
+  Storage shadow = storage_of(in_compute_type);
+  shadow.first += TensorParts::view(in_compute_type).offset;
+  storage_of(masters).shadow = std::make_shared<Storage>(shadow);
+  return masters;
+}
+
+Tensor ParameterStore::own_masters(const Shape& shape) const {
+  return masters_over(Tensor::zeros(context_, shape, amp_.dtype()), shape.size() >= 2);
+}
+
+void ParameterStore::place() {
+  store_frozen(is_unplaced);
+  for (const auto& [name, weight] : all_) {
+    if (is_unplaced(weight)) repoint(weight, own_masters(weight.shape()), 0);
+  }
+}
+
+void ParameterStore::quantize(const Tensor& weight, Encoding encoding) {
+  require_open("quantize", "a weight");
+  if (encoding_of(weight) == encoding) return;
+  relocate(weight, encoded_zeros(context_, weight.shape(), encoding, weight_type()), 0);
+  drop_gradient(weight);
+  for (Arena& array : frozen_) {
+    std::erase_if(array.members,
+                  [&](const Arena::Member& member) { return is_quantized(weight_of(member)); });
+  }
+  std::erase_if(frozen_, [](const Arena& array) { return array.members.empty(); });
+}
+
 std::vector<size_t> ParameterStore::select(std::string_view prefix) const {
   std::vector<size_t> selected;
   for (size_t i = 0; i < all_.size(); ++i) {
-    const std::string& name = all_[i].name;
-    if (name == prefix || (name.starts_with(prefix) && name[prefix.size()] == '.')) {
-      selected.push_back(i);
-    }
+    if (is_under(all_[i].name, prefix)) selected.push_back(i);
   }
   require(!selected.empty(), "Parameters", "none is named ", prefix, " or ", prefix, ".*");
   return selected;
@@ -83,116 +157,173 @@ std::vector<int64_t> ParameterStore::matrix_rows(size_t position) const {
 }
 
 void ParameterStore::set_matrix_rows(std::string_view name, std::vector<int64_t> rows) {
-  require(!frozen_, "Parameters", "cannot split or mark ", name,
-          " once an optimizer exists; build the whole model first");
+  require_open("split or mark", name);
   std::erase(rows, 0);
   matrix_rows_[std::string{name}] = std::move(rows);
 }
 
-std::vector<Arena::Member> ParameterStore::lay_out(bool frozen, int64_t alignment) const {
-  std::vector<Arena::Member> members;
+std::vector<Arena> ParameterStore::lay_out(const std::function<bool(const Tensor&)>& wanted,
+                                           bool apart, int64_t alignment) const {
+  std::vector<Arena> arenas{{.is_of_matrices = true}, {}};
   for (size_t i = 0; i < all_.size(); ++i) {
-    if (all_[i].tensor.requires_grad() == frozen) continue;
-    members.push_back({{size_for(members, alignment), all_[i].tensor.size()}, i});
+    const Tensor& weight = all_[i].tensor;
+    if (!wanted(weight) || is_quantized(weight) || has_member(frozen_, i) || has_member(arenas_, i))
+      continue;
+    std::vector<Arena::Member>& members = arenas[apart && is_matrix(weight) ? 0 : 1].members;
+    members.push_back({{size_for(members, alignment), weight.size()}, i});
   }
-  return members;
+  std::erase_if(arenas, [](const Arena& arena) { return arena.members.empty(); });
+  return arenas;
 }
 
-void ParameterStore::pack() {
-  if (frozen_) return;
-  for (const auto& [name, weight] : all_) {
-    const Storage& storage = storage_of(weight);
-    require(storage.memory.use_count() == 1 &&
-                (!storage.shadow || storage.shadow->memory.use_count() == 1),
-            "Parameters", "a Graph already uses ", name, "; make the optimizer before capturing");
+Tensor ParameterStore::zeros_for(const Arena& arena) const {
+  return Tensor::zeros(context_, {size_for(arena.members, shard_alignment())}, amp_.dtype());
+}
+
+void ParameterStore::store_frozen(const std::function<bool(const Tensor&)>& wanted) {
+  const auto is_due = [&](const Tensor& weight) {
+    return !weight.requires_grad() && wanted(weight);
+  };
+  // Each member may yet begin an arena.
+  for (Arena& array : lay_out(is_due, true, shard_alignment())) {
+    array.weights = zeros_for(array);
+    for (const Arena::Member& member : array.members) {
+      const Tensor& weight = weight_of(member);
+      relocate(weight, array.weights, member.begin);
+      storage_of(weight).stands_for_fp32 = has_shadows();
+      drop_gradient(weight);
+    }
+    frozen_.push_back(std::move(array));
   }
+}
 
-  // All is allocated before anything moves, so that running out of memory changes nothing.
-  const std::vector<Arena::Member> trainable = lay_out(false, Arena::kAlignment);
-  const Arena arena = make_arena(
-      trainable, Tensor::zeros(context_, {size_for(trainable, shard_alignment())}, amp_.dtype()));
-  frozen_members_ = lay_out(true, shard_alignment());  // each may yet begin an arena
-  frozen_ = Tensor::zeros(context_, {size_for(frozen_members_, shard_alignment())}, amp_.dtype());
+std::vector<Tensor> ParameterStore::frozen() const {
+  std::vector<Tensor> tensors;
+  tensors.reserve(frozen_.size());
+  for (const Arena& array : frozen_) tensors.push_back(array.weights);
+  for (const auto& [name, weight] : all_) {
+    if (is_quantized(weight)) tensors.push_back(weight);
+  }
+  return tensors;
+}
 
-  for (const Arena::Member& member : frozen_members_) move_into_frozen(member);
-  for (const Arena::Member& member : arena.members) move_into(arena, member);
-  arenas_.push_back(arena);
-  state_of(context_).allocator.trim();
+// What a parameter leaves is freed before the gradients are allocated. If memory runs out on the
+// way, every parameter still has its values, and another call goes on from there.
+void ParameterStore::pack(StateStorage state) {
+  for (size_t i = 0; i < all_.size() && !state_; ++i) {
+    const Storage& storage = storage_of(all_[i].tensor);
+    const bool stays = has_member(frozen_, i) || is_quantized(all_[i].tensor);
+    const int64_t own_uses = is_split(storage.encoding) ? 2 : 1;
+    require(stays || (storage.memory.use_count() == own_uses &&
+                      (!storage.shadow || storage.shadow->memory.use_count() == own_uses)),
+            "Parameters", "a Graph already uses ", all_[i].name,
+            "; make the optimizer before capturing");
+  }
+  state_ = state_.value_or(state);
+  Allocator& allocator = state_of(context_).allocator;
+  store_frozen([](const Tensor& /*weight*/) { return true; });
+  std::vector<size_t> trainable;
+  for (size_t i = 0; i < all_.size(); ++i) {
+    if (all_[i].tensor.requires_grad()) trainable.push_back(i);
+  }
+  for (const Arena& arena :
+       lay_out(&Tensor::requires_grad, sets_matrices_apart(), Arena::kAlignment)) {
+    add_arena(arena, zeros_for(arena));
+  }
+  allocator.trim();
+  give_arenas(trainable);
 }
 
 void ParameterStore::give_arenas(const std::vector<size_t>& parameters) {
+  for (const size_t i : parameters) {
+    require(!is_quantized(all_[i].tensor), "Parameters", all_[i].name,
+            " is quantized, so it cannot be trained");
+  }
+  if (!state_) return;
   const auto is_wanted = [&](const Arena::Member& member) {
     return std::ranges::binary_search(parameters, member.parameter);
   };
-  for (auto first = std::ranges::find_if(frozen_members_, is_wanted);
-       first != frozen_members_.end();
-       first = std::find_if(first, frozen_members_.end(), is_wanted)) {
-    state_of(context_).recorder.forbid_capture("unfreezing a parameter that has no gradient yet");
-    // Neighbours in the frozen array share one, which keeps the launches few.
-    const int64_t begin = first->begin;
-    std::vector<Arena::Member> members;
-    auto end = first;
-    for (; end != frozen_members_.end() && is_wanted(*end) &&
-           end->begin - begin == size_for(members, shard_alignment());
-         ++end) {
-      members.push_back({{end->begin - begin, end->size}, end->parameter});
+  for (Arena& array : frozen_) {
+    std::vector<Arena::Member>& left = array.members;
+    for (auto first = std::ranges::find_if(left, is_wanted); first != left.end();
+         first = std::find_if(first, left.end(), is_wanted)) {
+      state_of(context_).recorder.forbid_capture("unfreezing a parameter that has no gradient yet");
+      // Neighbours in the frozen array share one, which keeps the launches few.
+      const int64_t begin = first->begin;
+      Arena arena{.is_of_matrices = array.is_of_matrices && sets_matrices_apart()};
+      auto end = first;
+      for (; end != left.end() && is_wanted(*end) &&
+             end->begin - begin == size_for(arena.members, shard_alignment());
+           ++end) {
+        arena.members.push_back({{end->begin - begin, end->size}, end->parameter});
+      }
+      add_arena(arena, view_of(array.weights, {size_for(arena.members, shard_alignment())}, begin));
+      first = left.erase(first, end);
     }
-    const Arena& arena = arenas_.emplace_back(
-        make_arena(members, view_of(frozen_, {size_for(members, shard_alignment())}, begin)));
-    for (const Arena::Member& member : members) move_into(arena, member);
-    first = frozen_members_.erase(first, end);
+  }
+  for (Arena& arena : arenas_) {
+    if (!arena.gradients) give_gradients(arena);
+  }
+}
+
+void ParameterStore::add_arena(Arena arena, const Tensor& in_compute_type) {
+  arena.weights = masters_over(in_compute_type, arena.is_of_matrices);
+  arena.shadows = separate_shadow_of(arena.weights);
+  for (const Arena::Member& member : arena.members) {
+    relocate(weight_of(member), arena.weights, member.begin);
+    storage_of(weight_of(member)).stands_for_fp32 = false;
+  }
+  arenas_.push_back(std::move(arena));
+}
+
+DType ParameterStore::gradient_type(const Arena& arena) const {
+  return arena.is_of_matrices && !accumulates_ ? amp_.dtype() : DType::fp32;
+}
+
+void ParameterStore::give_gradients(Arena& arena) const {
+  arena.gradients = Tensor::zeros(context_, arena.weights.shape(), gradient_type(arena));
+  for (const Arena::Member& member : arena.members) {
+    GradientSlot& slot = *TensorParts::slot(weight_of(member));
+    const Tensor gradient = view_of(arena.gradients, slot.shape, member.begin);
+    if (slot.filled) copy_elements(slot.gradient, gradient);
+    slot.gradient = gradient;
+    slot.dtype = gradient.dtype();
+  }
+}
+
+bool ParameterStore::are_gradients_held(const Arena& arena) const {
+  return TensorParts::view(arena.gradients).storage.use_count() > 1 + std::ssize(arena.members);
+}
+
+void ParameterStore::set_accumulates(bool accumulates) {
+  accumulates_ = accumulates;
+  for (Arena& arena : arenas_) {
+    if (arena.gradients.dtype() == gradient_type(arena)) continue;
+    if (!accumulates) {
+      const auto is_filled = [&](const Arena::Member& member) {
+        return TensorParts::slot(weight_of(member))->filled;
+      };
+      const bool is_in_a_graph = storage_of(arena.gradients).memory.use_count() > 1;
+      if (is_in_a_graph || are_gradients_held(arena) ||
+          std::ranges::any_of(arena.members, is_filled))
+        continue;
+      for (const Arena::Member& member : arena.members) drop_gradient(weight_of(member));
+      arena.gradients = {};
+      state_of(context_).allocator.trim();
+    }
+    give_gradients(arena);
   }
 }
 
 std::vector<Tensor> ParameterStore::lendable_gradients() const {
-  const Arena& arena = arenas_.front();
-  const int64_t own_views = 1 + std::ssize(arena.members);
-  if (TensorParts::view(arena.gradients).storage.use_count() > own_views) return {};
+  if (arenas_.empty() || are_gradients_held(arenas_.front())) return {};
   std::vector<Tensor> gradients;
-  for (const Arena::Member& member : arena.members) {
+  for (const Arena::Member& member : arenas_.front().members) {
     const Tensor& weight = weight_of(member);
     const bool is_table = weight.rank() == 2 && matrix_rows(member.parameter).empty();
     if (!is_table) gradients.push_back(TensorParts::slot(weight)->gradient);
   }
   return gradients;
-}
-
-Arena ParameterStore::make_arena(std::vector<Arena::Member> members,
-                                 const Tensor& in_compute_type) const {
-  const Shape& shape = in_compute_type.shape();
-  return {.members = std::move(members),
-          .weights = has_shadows() ? Tensor::zeros(context_, shape) : in_compute_type,
-          .shadows = has_shadows() ? in_compute_type : Tensor{},
-          .gradients = Tensor::zeros(context_, shape)};
-}
-
-void ParameterStore::move_into(const Arena& arena, const Arena::Member& member) const {
-  const Tensor& weight = weight_of(member);
-  Storage& storage = storage_of(weight);
-  if (std::exchange(storage.stands_for_fp32, false))
-    storage.shadow = std::make_shared<Storage>(storage);
-  relocate(weight, arena.weights, member.begin);
-  if (arena.shadows) relocate(shadow_of(weight), arena.shadows, member.begin);
-
-  GradientSlot& slot = *TensorParts::slot(weight);
-  const Tensor gradient = view_of(arena.gradients, weight.shape(), member.begin);
-  if (slot.filled) copy_elements(slot.gradient, gradient);
-  slot.gradient = gradient;
-}
-
-void ParameterStore::move_into_frozen(const Arena::Member& member) const {
-  const Tensor& weight = weight_of(member);
-  if (has_shadows()) {
-    relocate(shadow_of(weight), frozen_, member.begin);
-    repoint(weight, frozen_, member.begin);
-    storage_of(weight).shadow = nullptr;
-    storage_of(weight).stands_for_fp32 = true;
-  } else {
-    relocate(weight, frozen_, member.begin);
-  }
-  GradientSlot& slot = *TensorParts::slot(weight);
-  slot.gradient = {};
-  slot.filled = false;
 }
 
 }  // namespace hs

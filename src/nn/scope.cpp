@@ -58,8 +58,10 @@ Tensor Scope::add(const std::string& name, const Shape& shape,
   auto& declared = ParameterStore::of(parameters_).declared;
   if (is_outline_) {
     declared.push_back({{path(name), shape}});
-  } else {
+  } else if (initial) {
     parameters().add(path(name), initial());
+  } else {
+    ParameterStore::of(parameters_).add_unplaced(path(name), shape);
   }
   declared.back().member.owner = owner_;
   declared.back().model_prefix = model_prefix_;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "halfstep/autograd.h"
+#include "src/autograd/recomputed_blocks.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -147,9 +148,9 @@ BlockState PreNormBlock::operator()(const BlockState& state, const AttentionInpu
   return {x.sum, mlp(x.normalized)};
 }
 
-Stack::Stack(const Scope& scope, int64_t layers, bool recomputes,
+Stack::Stack(const Scope& scope, int64_t layers, int64_t recomputed,
              const std::function<Block(const Scope&, int64_t layer)>& make_block)
-    : recomputes_(recomputes) {
+    : recomputed_(recomputed) {
   for (int64_t layer = 0; layer < layers; ++layer) {
     blocks_.push_back(
         std::make_shared<Block>(make_block(scope / "blocks" / std::to_string(layer), layer)));
@@ -157,11 +158,13 @@ Stack::Stack(const Scope& scope, int64_t layers, bool recomputes,
 }
 
 BlockState Stack::operator()(BlockState state, AttentionInputs inputs) const {
+  RecomputedBlocks recomputed{state[0].context()};
   for (inputs.layer = 0; inputs.layer < blocks_.size(); ++inputs.layer) {
-    const auto run = [block = blocks_[inputs.layer], state, inputs] {
-      return (*block)(state, inputs);
+    const auto run = [block = blocks_[inputs.layer], inputs](const BlockState& input) {
+      return (*block)(input, inputs);
     };
-    state = recomputes_ ? recompute(state[0].context(), run) : run();
+    state = std::cmp_less(inputs.layer, recomputed_) ? recomputed.run(std::move(state), run)
+                                                     : run(state);
   }
   return state;
 }

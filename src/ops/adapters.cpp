@@ -1,6 +1,5 @@
-// A thin product costs a pass over its layer's inputs or outputs, however low the rank. So for many
-// rows the adapters are first added to a copy of the weight. The layer then costs what a frozen one
-// does, and only the adapters' own gradients read those tensors again, beside the main stream.
+// Adapters are never added to the weight: in a half type or FP8, the sum would round most of a
+// light fine-tune away. Their thin products join the layer's sums in fp32 instead.
 #include "src/ops/adapters.h"
 
 #include <algorithm>
@@ -60,12 +59,6 @@ Factor StackedAdapters::multiply(const Factor& a, const Factor& b) const {
   return matrix_of(c).plain;
 }
 
-Tensor StackedAdapters::added_to(const Tensor& weight) const {
-  Tensor sum = copy_of(weight, weight.dtype());
-  Product{matrix_of(b_).plain, matrix_of(a_).transposed}.run({address_of(sum), sum.dtype(), true});
-  return sum;
-}
-
 void StackedAdapters::extend_forward(Product& y) {
   y.thin_a = thin_ = multiply(matrix_of(x_).plain, matrix_of(a_).plain);
   y.thin_b = matrix_of(b_).plain;
@@ -86,9 +79,8 @@ void StackedAdapters::backward(const Backward& node, size_t first, const Tensor&
   const Matrix gradient = matrix_of(dy);
   const Tensor da = uninitialized(dy.context(), a_.shape(), DType::fp32);
   const Tensor db = uninitialized(dy.context(), b_.shape(), DType::fp32);
-  Factor thin = thin_.values ? thin_ : multiply(x.plain, matrix_of(a_).plain);
-  Product{gradient.transposed, thin.transposed()}.run(out(db));
-  thin = dthin.values ? dthin : multiply(gradient.plain, matrix_of(b_).transposed);
+  Product{gradient.transposed, thin_.transposed()}.run(out(db));
+  const Factor thin = dthin.values ? dthin : multiply(gradient.plain, matrix_of(b_).transposed);
   Product{thin.transposed(), x.transposed}.run(out(da));
 
   for (size_t i = 0; i < blocks_.size(); ++i) {

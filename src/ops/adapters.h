@@ -15,10 +15,7 @@ class StackedAdapters {
  public:
   StackedAdapters(const Weight& weight, const Tensor& x);
 
-  /// weight + b a
-  Tensor added_to(const Tensor& weight) const;
-
-  /// In place of that, these give the layer's products their thin factors.
+  /// These give the layer's products their thin factors.
   void extend_forward(Product& y);
   void extend_backward(Product& dx, const Tensor& dy) const;
 
@@ -43,7 +40,7 @@ class StackedAdapters {
   Tensor b_;
   /// Of each adapter's a, and then its b.
   std::vector<Block> blocks_;
-  Factor thin_;  // x a', if forward made it
+  Factor thin_;  // x a'
 };
 
 /// The adapters by plain ops: together they add linear(inputs, weight) to the layer's result.

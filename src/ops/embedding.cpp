@@ -1,6 +1,7 @@
 #include "kernels/embedding.h"
 
 #include "src/ops/op.h"
+#include "src/tensor/encoded.h"
 
 namespace hs {
 
@@ -18,8 +19,9 @@ Tensor embedding(const Tensor& ids, const Tensor& table) {
   Shape shape = ids.shape();
   shape.push_back(table.dim(1));
   const Tensor y = uninitialized(context, std::move(shape), dtype);
+  const Tensor rows = has_blocks(encoding_of(table)) ? plain(table, dtype) : table;
   launch(context,
-         kernels::EmbeddingForward{lookup(), in(table), out(y),
+         kernels::EmbeddingForward{lookup(), stored(rows), out(y),
                                    state_of(context).errors.word(DeviceCheck::embedding_id)});
 
   return record(kEmbedding.name, {table}, y, [lookup](const Backward& node) {

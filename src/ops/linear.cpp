@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/autograd/tape.h"
+#include "src/tensor/encoded.h"
 
 namespace hs {
 namespace {
@@ -10,10 +11,7 @@ namespace {
 // The order of `LinearOp::parameters`.
 enum LinearParameter : uint8_t { kValues, kBias, kAdapters };
 
-/// Merging reads and writes the weight twice in each pass. Not merging does so once to x or y.
-bool merging_pays(const Tensor& x, const Tensor& weight) {
-  return leading_size(x) * (weight.dim(0) + weight.dim(1)) > 4 * weight.size();
-}
+bool is_quantized(const Tensor& weight) { return has_blocks(encoding_of(weight)); }
 
 /// Empty if they can share the layer's op.
 std::string_view why_adapters_run_apart(const Weight& weight) {
@@ -43,15 +41,15 @@ DType check_linear(const Tensor& x, const Weight& weight) {
 }
 
 LinearOp::LinearOp(const Tensor& x, const Weight& weight, Recipe recipe)
-    : weight_{autocast_to(weight.values, x.dtype()), autocast_to(weight.bias, x.dtype()),
-              weight.adapters},
+    : weight_{is_quantized(weight.values) ? weight.values : autocast_to(weight.values, x.dtype()),
+              autocast_to(weight.bias, x.dtype()), weight.adapters},
       recipe_(recipe),
-      merges_adapters_(merging_pays(x, weight.values)),
+      dtype_(x.dtype()),
       obstacle_(why_adapters_run_apart(weight)) {
   if (weight.adapters.empty()) return;
-  const char* way = merges_adapters_ ? "through a merged weight" : "as further terms of the sums";
   state_of(x.context())
-      .log.note("adapters", obstacle_.empty() ? way : "as separate ops", obstacle_);
+      .log.note("adapters", obstacle_.empty() ? "as further terms of the sums" : "as separate ops",
+                obstacle_);
   if (!obstacle_.empty()) return;  // those ops keep the adapters' gradients in fp32
   for (LoraAdapter& adapter : weight_.adapters) {
     adapter.a = autocast_to(adapter.a, x.dtype());
@@ -59,15 +57,21 @@ LinearOp::LinearOp(const Tensor& x, const Weight& weight, Recipe recipe)
   }
 }
 
+Matrix LinearOp::stand_in(const Tensor& x) const {
+  const Tensor& values = weight_.values;
+  const Factor rows{is_quantized(values) ? x : values, values.dim(0), values.dim(1)};
+  return {rows.values, rows, rows.transposed()};
+}
+
 kernels::AdaptedMatmul LinearOp::forward_shape(const Tensor& x) const {
   const Factor thin{.depth = std::ssize(weight_.adapters)};  // only whether there are any
-  return Product{Matrix::of(x).plain, Matrix::of(weight_.values).plain, weight_.bias, thin}.into(
-      {});
+  return Product{Matrix::of(x).plain, stand_in(x).plain, weight_.bias, thin}.into({});
 }
 
 kernels::AdaptedMatmul LinearOp::backward_shape(const Tensor& x) const {
-  const Factor dy{weight_.values, leading_size(x), weight_.values.dim(0)};
-  return Product{dy, Matrix::of(weight_.values).transposed}.into({});
+  const Matrix weight = stand_in(x);
+  const Factor dy{weight.source, leading_size(x), weight.plain.rows};
+  return Product{dy, weight.transposed}.into({});
 }
 
 std::vector<Tensor> LinearOp::parameters() const {
@@ -76,11 +80,9 @@ std::vector<Tensor> LinearOp::parameters() const {
   return tensors;
 }
 
-// Backward makes it again, since keeping a merged or rounded copy would take memory.
+// Backward makes it again, since keeping a decoded or rounded copy would take memory.
 Matrix LinearOp::weight_matrix(Forms forms) const {
-  const bool merges = adapters_ && merges_adapters_;
-  return Matrix::of(merges ? adapters_->added_to(weight_.values) : weight_.values, recipe_.values,
-                    forms, weight_scale_);
+  return Matrix::of(plain(weight_.values, dtype_), recipe_.values, forms, weight_scale_);
 }
 
 Forms LinearOp::input_forms() const {
@@ -92,7 +94,7 @@ Product LinearOp::forward(const Matrix& x) {
   if (input_forms().transposed) transposed_input_ = x.transposed;  // a frozen layer keeps no input
   Product product = Product::of(x, weight_matrix({.plain = true}), weight_.bias);
   weight_scale_ = product.b.scale;
-  if (adapters_ && !merges_adapters_) adapters_->extend_forward(product);
+  if (adapters_) adapters_->extend_forward(product);
   return product;
 }
 
@@ -120,7 +122,7 @@ std::optional<Product> LinearOp::backward(const Backward& node, size_t first, co
                                           bool needs_input) const {
   weight_gradients(node, first, dy);
   Product product{dy.plain};
-  if (adapters_ && needs_input && !merges_adapters_) adapters_->extend_backward(product, dy.source);
+  if (adapters_ && needs_input) adapters_->extend_backward(product, dy.source);
   if (adapters_) adapters_->backward(node, first + kAdapters, dy.source, product.thin_a);
   if (!needs_input) return std::nullopt;
   product.b = weight_matrix({.transposed = true}).transposed;

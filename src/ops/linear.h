@@ -48,11 +48,13 @@ class LinearOp {
  private:
   /// The one place that knows how a kind of weight is stored.
   Matrix weight_matrix(Forms forms) const;
+  /// The weight's shape, over memory of the right type that no kernel will read.
+  Matrix stand_in(const Tensor& x) const;
   void weight_gradients(const Backward& node, size_t first, const Matrix& dy) const;
 
   Weight weight_;
   Recipe recipe_;
-  bool merges_adapters_;
+  DType dtype_;
   std::string_view obstacle_;
 
   // From forward.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/copy.h"
+#include "src/autograd/gradient_loans.h"
 #include "src/autograd/tape.h"
 #include "src/ops/linear.h"
 #include "src/ops/row_losses.h"
@@ -38,10 +39,13 @@ Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
   return result;
 }
 
-/// Each chunk adds to the whole of the head's gradient, so longer chunks are faster. They stay
-/// within half of the logits, which keeps the memory well under that of holding them all.
-int64_t default_logit_bytes(int64_t rows, int64_t classes) {
-  return std::clamp<int64_t>(rows * classes, 600'000'000, 1'250'000'000);
+/// Each chunk adds to the whole of a trained head's fp32 gradient, so longer chunks are faster
+/// there, within a budget for the two. A frozen head needs only rows enough to fill the GPU.
+int64_t default_logit_bytes(int64_t rows, const Tensor& weight) {
+  const int64_t logits = rows * weight.dim(0);
+  if (!will_record({weight})) return std::clamp<int64_t>(logits / 4, 270'000'000, 1'250'000'000);
+  const int64_t beside_the_gradient = 1'600'000'000 - (4 * weight.size());
+  return std::clamp<int64_t>(std::min(logits, beside_the_gradient), 600'000'000, 1'250'000'000);
 }
 
 /// The rows of each of the fewest chunks of equal size that fit.
@@ -55,8 +59,8 @@ int64_t chunk_rows(int64_t rows, int64_t row_bytes, int64_t max_bytes) {
 
 /// Room for the fp32 gradients that backward will need.
 Head allocate_gradients(const Head& head) {
-  const auto room = [](const Tensor& input) {
-    return will_record({input}) ? uninitialized(input.context(), input.shape(), DType::fp32)
+  const auto room = [&](const Tensor& input) {
+    return will_record({input}) ? room_until_backward(head.weight, input.shape(), DType::fp32)
                                 : Tensor{};
   };
   return {room(head.x), room(head.weight), room(head.bias)};
@@ -92,7 +96,7 @@ Tensor fused_loss(const RowLosses& rows) {
   const Matrix weight = Matrix::of(head.weight);
   const Tensor dlogits =
       will_record({head.x, head.weight})
-          ? uninitialized(rows.context(), {rows.rows(), rows.width()}, head.x.dtype())
+          ? room_until_backward(head.weight, {rows.rows(), rows.width()}, head.x.dtype())
           : Tensor{};
   rows.find(Product::of(x, weight, {}), 0, dlogits);
   const TotalLoss total = rows.total();
@@ -146,7 +150,8 @@ Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size) {
   const Head& head = rows.head();
   const int64_t features = head.weight.dim(1);
   const Head gradients = allocate_gradients(head);
-  const Tensor dlogits = uninitialized(rows.context(), {chunk_size, rows.width()}, head.x.dtype());
+  const Tensor dlogits =
+      room_until_backward(head.weight, {chunk_size, rows.width()}, head.x.dtype());
   const Matrix weight =
       Matrix::of(head.weight, rows.recipe().values, {true, will_record({head.x})});
 
@@ -220,7 +225,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const DType dtype = check_linear(x, {weight, bias});
   const int64_t rows = check_targets(x, targets);
   const int64_t classes = weight.dim(0);
-  const int64_t max_bytes = options.max_logit_bytes.value_or(default_logit_bytes(rows, classes));
+  const int64_t max_bytes = options.max_logit_bytes.value_or(default_logit_bytes(rows, weight));
   require(classes > 0 && max_bytes > 0, kHeadLoss,
           "there must be a class, and max_logit_bytes must be positive");
   const int64_t alignment = trains_in_fp8(x.context()) ? kernels::kFp8Alignment : kAlignedClasses;

@@ -8,13 +8,14 @@
 namespace hs {
 namespace {
 
+using kernels::KeptRows;
+
 enum NormInput : uint8_t { kX, kBranch, kNormWeight, kNormBias };
 
 struct SavedNorm {
   kernels::NormShape shape;
-  /// The sum, or its standardized rows.
   Tensor rows;
-  bool is_standardized;
+  KeptRows kept;
   Tensor weight;
   DeviceArray<kernels::RowStatistics> statistics;
   /// The op's outputs are y, and then these two if it has them.
@@ -61,7 +62,7 @@ void norm_backward(const SavedNorm& saved, const Backward& node) {
   const kernels::NormBackward args{.shape = saved.shape,
                                    .parts = parts,
                                    .dropout = saved.dropout(),
-                                   .sum = in(saved.rows),
+                                   .rows = in(saved.rows),
                                    .weight = in(saved.weight),
                                    .statistics = saved.statistics.data(),
                                    .dy = in(dy),
@@ -71,7 +72,7 @@ void norm_backward(const SavedNorm& saved, const Backward& node) {
                                    .dweight_parts = data<float>(dweight_parts),
                                    .dbias_parts = data<float>(dbias_parts),
                                    .dwide_y = in(dwide_y),
-                                   .is_standardized = saved.is_standardized};
+                                   .kept = saved.kept};
   if (parts > 0) launch_fastest(context, "norm backward", args);
 
   if (dweight_parts) add_parts(node, kNormWeight, dweight_parts);
@@ -84,6 +85,13 @@ void require_row(const Op& op, const char* name, const Tensor& row, const Tensor
           ", but the last dimension of x is ", x.dim(-1));
 }
 
+/// Beside a half dy, half rows lose nothing that matters. They take half the memory of an fp32 sum,
+/// and none if they are y, which the next layer keeps.
+KeptRows rows_to_keep(kernels::NormShape shape, const Tensor& sum, const Tensor& y) {
+  if (is_half(sum.dtype()) || !is_half(y.dtype())) return KeptRows::sum;
+  return shape.centered || y.dtype() != DType::bf16 ? KeptRows::standardized : KeptRows::y;
+}
+
 /// `dtype` is that of `normalized`, and `matmul_type` that of `normalized_for_matmul`.
 Residual fused_norm(const Op& op, kernels::NormShape shape, const std::vector<Tensor>& inputs,
                     DType dtype, DType matmul_type, const NormOptions& options) {
@@ -94,12 +102,11 @@ Residual fused_norm(const Op& op, kernels::NormShape shape, const std::vector<Te
   const Tensor y = room(matmul_type);
   const Tensor wide_y = dtype == matmul_type ? Tensor{} : room(dtype);
   const Tensor sum = branch ? room(result_type(kAdd, {x, branch})) : x;
-  // Beside a half dy, fp16 rows lose nothing that matters, and take half the memory of the sum.
-  const bool standardizes =
-      sum.dtype() == DType::fp32 && is_half(matmul_type) && will_record(inputs);
+  const KeptRows kept = will_record(inputs) ? rows_to_keep(shape, sum, y) : KeptRows::sum;
+  const Tensor standardized = kept == KeptRows::standardized ? room(DType::fp16) : Tensor{};
   const SavedNorm saved{shape,
-                        standardizes ? room(DType::fp16) : sum,
-                        standardizes,
+                        std::array{sum, standardized, y}[static_cast<size_t>(kept)],
+                        kept,
                         inputs[kNormWeight],
                         {context, shape.rows},
                         static_cast<bool>(branch),
@@ -107,19 +114,19 @@ Residual fused_norm(const Op& op, kernels::NormShape shape, const std::vector<Te
                         {op, context, branch ? options.branch_dropout : 0}};
   state_of(context).log.note(op.name, "fused");
   if (shape.rows > 0) {
-    launch(context,
-           kernels::NormForward{.shape = shape,
-                                .eps = options.eps,
-                                .dropout = saved.dropout(),
-                                .x = in(x),
-                                .branch = in(branch),
-                                .weight = in(inputs[kNormWeight]),
-                                .bias = in(inputs[kNormBias]),
-                                .sum = out(branch ? sum : Tensor{}),
-                                .y = out(y),
-                                .statistics = saved.statistics.data(),
-                                .wide_y = out(wide_y),
-                                .standardized = out(standardizes ? saved.rows : Tensor{})});
+    launch(context, kernels::NormForward{.shape = shape,
+                                         .eps = options.eps,
+                                         .dropout = saved.dropout(),
+                                         .x = in(x),
+                                         .branch = in(branch),
+                                         .weight = in(inputs[kNormWeight]),
+                                         .bias = in(inputs[kNormBias]),
+                                         .sum = out(branch ? sum : Tensor{}),
+                                         .y = out(y),
+                                         .statistics = saved.statistics.data(),
+                                         .wide_y = out(wide_y),
+                                         .standardized = out(standardized),
+                                         .kept = kept});
   }
 
   std::vector outputs{y};

@@ -1,5 +1,6 @@
 #include "src/ops/product.h"
 
+#include "kernels/copy.h"
 #include "src/ops/strided.h"
 
 namespace hs {
@@ -13,7 +14,14 @@ void launch_matmul(const Context& context, const kernels::Matmul& product) {
   const kernels::MatmulShape& s = product.shape;
   const int64_t rows = s.batches * s.m;
   if (rows * s.n == 0) return;
-  if (const auto* kernel = choose_matmul_kernel(context, product).kernel) {
+  if (is_half(product.c.dtype) && product.c.dtype != product.a.dtype) {
+    // A half gradient of a parameter that an op read in another type, which cuBLASLt cannot write.
+    const Tensor wide = uninitialized(context, {rows, s.n}, DType::fp32);
+    kernels::Matmul widened = product;
+    widened.c = out(wide);
+    launch_matmul(context, widened);
+    launch(context, kernels::Convert{in(wide), product.c, wide.size()});
+  } else if (const auto* kernel = choose_matmul_kernel(context, product).kernel) {
     state_of(context).log.note("matmul of one row", kernel->name);
     launch(context, kernel->launcher, product);
   } else if (s.k > 0) {
@@ -81,10 +89,12 @@ kernels::AdaptedMatmul Product::into(kernels::Output c) const {
 
 void Product::run(kernels::Output c) const {
   const Context& context = a.values.context();
+  if (thin_a.values) {
+    // It goes first, since a small update would not change a result that is already rounded.
+    launch_matmul(context, Product{thin_a, thin_b}.into(c));
+    c.accumulate = true;
+  }
   launch_matmul(context, into(c));
-  if (!thin_a.values) return;
-  c.accumulate = true;
-  launch_matmul(context, Product{thin_a, thin_b}.into(c));
 }
 
 void sum_columns(const Tensor& x, kernels::Output sums) {

@@ -99,6 +99,7 @@ std::shared_ptr<const Rule> OptimizerEngine::rule_for(const UpdateRule& rule,
 OptimizerEngine::OptimizerEngine(const Parameters& parameters, const UpdateRule& rule,
                                  const OptimizerOptions& options)
     : parallel_(checked(options.parallel)),
+      storage_(options.state),
       settings_(settings_of(options)),
       step_(step_context_of(parameters, options)),
       report_(DeviceArray<kernels::GradientReport>::of(context(), {})),
@@ -108,7 +109,7 @@ OptimizerEngine::OptimizerEngine(const Parameters& parameters, const UpdateRule&
     require_usable(*rules_.back());
     note_implementation(context(), rules_.back()->description());
   }
-  ParameterStore::of(parameters).pack();
+  ParameterStore::of(parameters).pack(storage_);
   if (state_of(context()).communicator.has_network()) exchange_.emplace(parameters, parallel_);
   adopt_arenas();
   if (exchange_) exchange_->broadcast_weights();
@@ -118,6 +119,8 @@ void OptimizerEngine::require_usable(const Rule& rule) const {
   require(rule.description().can_shard || !parallel_.shard_optimizer, kName,
           "shard_optimizer cuts parameters into pieces, but the rule ", rule.description().name,
           " is not marked as elementwise");
+  require(rule.description().is_fused || storage_ == StateStorage::fp32, kName,
+          "compact state is for the built-in rules, and not for ", rule.description().name);
 }
 
 void OptimizerEngine::adopt_arenas() {
@@ -125,6 +128,11 @@ void OptimizerEngine::adopt_arenas() {
   for (; adopted_arenas_ < arenas.size(); ++adopted_arenas_) {
     state_of(context()).recorder.outside_capture([&] { adopt(arenas[adopted_arenas_]); });
   }
+}
+
+void OptimizerEngine::allocate_state() {
+  adopt_arenas();
+  for (RuleGroup& group : groups_) group.allocate_state();
 }
 
 void OptimizerEngine::adopt(const Arena& arena) {
@@ -140,7 +148,7 @@ void OptimizerEngine::adopt(const Arena& arena) {
     };
     std::vector<Arena::Member> members;
     std::ranges::copy_if(left, std::back_inserter(members), has_rule);
-    groups.emplace_back(context(), rule, arena, std::move(members), partition);
+    groups.emplace_back(context(), rule, arena, std::move(members), partition, storage_);
     std::erase_if(left, has_rule);
   }
   if (exchange_) exchange_->add(arena, partition);
@@ -163,7 +171,7 @@ std::vector<int32_t> OptimizerEngine::active_parameters() const {
 }
 
 void OptimizerEngine::prepare() {
-  adopt_arenas();
+  allocate_state();
   if (exchange_ && !std::exchange(combined_, true)) exchange_->average();
   std::vector<int32_t> active = active_parameters();
   for (RuleGroup& group : groups_) group.select(active);
@@ -174,18 +182,16 @@ void OptimizerEngine::prepare() {
 
 void OptimizerEngine::measure(const float* loss_scale, bool unscale_in_place) {
   prepare();
-  const auto measure_into = [&](const RuleGroup& group, kernels::GradientReport* report) {
-    launch(context(), kernels::GradientNorm{group.chunks(), data<float>(group.arena().gradients),
-                                            loss_scale, unscale_in_place, report});
-  };
-  if (groups_.size() == 1) {
-    measure_into(groups_[0], report_.data());
-  } else {
-    const DeviceArray<kernels::GradientReport> parts{context(), std::ssize(groups_)};
-    for (size_t i = 0; i < groups_.size(); ++i) measure_into(groups_[i], parts.data() + i);
-    launch(context(),
-           kernels::MergeReports{parts.data(), static_cast<int>(parts.count()), report_.data()});
+  int64_t chunks = 0;
+  for (const RuleGroup& group : groups_) chunks += group.chunks().count;
+  const DeviceArray<kernels::ChunkSum> sums{context(), chunks};
+  kernels::ChunkSum* next = sums.data();
+  for (const RuleGroup& group : groups_) {
+    launch(context(), kernels::SumSquares{group.chunks(), out(group.arena().gradients), loss_scale,
+                                          unscale_in_place, next});
+    next += group.chunks().count;
   }
+  launch(context(), kernels::TotalNorm{sums.data(), chunks, report_.data()});
   if (exchange_) exchange_->merge(report_);
   if (!unscale_in_place) return;
 
@@ -216,7 +222,7 @@ void OptimizerEngine::update(const float* loss_scale, bool skip_non_finite) {
   for (const int32_t i : active_on_host_) {
     const Tensor& weight = step_.parameters.all()[i].tensor;
     note_overwrite(weight);
-    if (const Tensor shadow = shadow_of(weight)) note_overwrite(shadow);
+    if (const Tensor shadow = separate_shadow_of(weight)) note_overwrite(shadow);
   }
   end_step();
 }
@@ -245,7 +251,7 @@ std::string OptimizerEngine::rule_names() const {
 }
 
 std::vector<StateTensor> OptimizerEngine::state_tensors() {
-  adopt_arenas();
+  allocate_state();
   std::vector<StateTensor> tensors;
   for (const RuleGroup& group : groups_) {
     std::ranges::move(group.state(step_.parameters), std::back_inserter(tensors));

@@ -26,6 +26,9 @@ class OptimizerEngine {
   /// Gradients that are written from now on are this rank's alone again.
   void end_step() { combined_ = false; }
 
+  /// Makes state for the parameters that have none yet, as after `Parameters::unfreeze`.
+  void allocate_state();
+
   /// Fills in `report()`.
   void measure(const float* loss_scale, bool unscale_in_place);
   /// Clipping and skipping go by the last `measure`.
@@ -49,7 +52,7 @@ class OptimizerEngine {
   const Context& context() const { return step_.parameters.context(); }
 
   void require_usable(const Rule& rule) const;
-  /// Makes state for the arenas that are new since the last call, as after `Parameters::unfreeze`.
+  /// Those that are new since the last call.
   void adopt_arenas();
   void adopt(const Arena& arena);
   /// Combines the ranks' gradients, unless that was done in this step, and finds those to apply.
@@ -58,6 +61,7 @@ class OptimizerEngine {
   void warn_of_idle_step();
 
   ParallelOptions parallel_;
+  StateStorage storage_;
   kernels::StepSettings settings_;
   std::vector<std::shared_ptr<const Rule>> rules_;  // of each parameter
   StepContext step_;

@@ -4,7 +4,7 @@
 #include "kernels/fused_update.h"
 #include "src/base/require.h"
 #include "src/optim/rule.h"
-#include "src/tensor/storage.h"
+#include "src/tensor/encoded.h"
 
 namespace hs {
 namespace {
@@ -14,16 +14,20 @@ class FusedRule final : public Rule {
   FusedRule(std::string name, std::vector<std::string> state, kernels::UpdateArithmetic arithmetic)
       : Rule({std::move(name), std::move(state), true, true}), arithmetic_(arithmetic) {}
 
+  Tensor compact_state(const Context& context, size_t index, int64_t size) const override {
+    using enum kernels::Encoding;
+    return encoded_zeros(context, {size}, index == 0 ? first_moment : second_moment);
+  }
+
   void update(const StepContext& step, const RuleOperands& operands) const override {
     const Arena& arena = operands.arena;
-    const bool has_masters = arena.weights.dtype() == DType::fp32;
     kernels::UpdateOperands arrays{.optimizer = step.optimizer.data(),
                                    .parameters = step.on_device.data(),
                                    .chunks = operands.chunks,
-                                   .gradients = data<float>(arena.gradients),
-                                   .masters = has_masters ? data<float>(arena.weights) : nullptr,
-                                   .halves = out(has_masters ? arena.shadows : arena.weights)};
-    std::ranges::transform(operands.state, arrays.states, data<float>);
+                                   .gradients = in(arena.gradients),
+                                   .weights = stored(arena.weights),
+                                   .shadows = out(arena.shadows)};
+    std::ranges::transform(operands.state, arrays.states, stored);
     launch(step.parameters.context(), kernels::FusedUpdate{arithmetic_, arrays});
   }
 

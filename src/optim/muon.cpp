@@ -10,7 +10,7 @@
 #include "kernels/copy.h"
 #include "kernels/matmul.h"
 #include "src/optim/rule.h"
-#include "src/tensor/storage.h"
+#include "src/tensor/encoded.h"
 
 namespace hs {
 namespace {
@@ -150,6 +150,11 @@ class MuonRule final : public Rule {
     return store.matrix_rows(position).empty() ? for_the_rest_ : nullptr;
   }
 
+  /// A matrix may begin anywhere in its parameter, so its momentum cannot be in blocks.
+  Tensor compact_state(const Context& context, size_t /*index*/, int64_t size) const override {
+    return Tensor::zeros(context, {size}, DType::bf16);
+  }
+
   void update(const StepContext& step, const RuleOperands& operands) const override {
     const int64_t ranks = step.parameters.context().ranks().count();
     for (const auto& [shape, matrices] : by_shape(step.parameters, operands.parameters)) {
@@ -174,15 +179,15 @@ class MuonRule final : public Rule {
     const int64_t height = kernels::round_up(std::ssize(matrices), context.ranks().count());
     const Tensor stack = uninitialized(context, {height, shape.rows, shape.columns}, kStackType);
     if (step.is_sharded) launch(context, kernels::Fill{out(stack), stack.size(), 0});
-    launch(context,
-           kernels::MuonMomentum{step.optimizer.data(), spans, data<float>(arena.gradients),
-                                 data<float>(operands.state[0]), out(stack), options_.momentum,
-                                 options_.nesterov});
+    launch(context, kernels::MuonMomentum{step.optimizer.data(), spans, in(arena.gradients),
+                                          out(operands.state[0]), out(stack), options_.momentum,
+                                          options_.nesterov});
     orthogonalize_among_ranks(stack, std::ssize(matrices), step.is_sharded);
     // This gives an orthogonal matrix the root mean square that AdamW's updates usually have.
     const float scale = 0.2F * std::sqrt(static_cast<float>(std::max(shape.rows, shape.columns)));
-    launch(context, kernels::MuonUpdate{step.optimizer.data(), step.on_device.data(), spans,
-                                        in(stack), scale, out(arena.weights), out(arena.shadows)});
+    launch(context,
+           kernels::MuonUpdate{step.optimizer.data(), step.on_device.data(), spans, in(stack),
+                               scale, stored(arena.weights), out(arena.shadows)});
   }
 
   MuonOptions options_;

@@ -48,6 +48,7 @@ FusedAdam::FusedAdam(const Parameters& parameters, const AdamOptions& options)
            .clip_norm = options.clip_norm,
            .schedule = options.schedule,
            .groups = options.groups,
-           .parallel = options.parallel}) {}
+           .parallel = options.parallel,
+           .state = options.state}) {}
 
 }  // namespace hs

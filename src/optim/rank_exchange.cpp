@@ -41,16 +41,20 @@ void RankExchange::add(const Arena& arena, const Partition& partition) {
 }
 
 void RankExchange::broadcast_weights() const {
-  const Tensor& frozen = ParameterStore::of(parameters_).frozen();
+  const std::vector<Tensor> frozen = ParameterStore::of(parameters_).frozen();
+  int64_t frozen_size = 0;
+  for (const Tensor& array : frozen) frozen_size += array.size();
   require_same(context_.ranks(), parameters_.count(), "the size of the model");
-  require_same(context_.ranks(), frozen.size(), "the size of what is frozen");
+  require_same(context_.ranks(), frozen_size, "the size of what is frozen");
   require_same(context_.ranks(), std::ssize(buckets_), "the number of gradient buckets");
 
   send_weights(Kind::broadcast, buckets_);
   constexpr int64_t kMostAtOnce = 1 << 28;  // MPI counts elements in 32 bits
-  for (int64_t begin = 0; begin < frozen.size(); begin += kMostAtOnce) {
-    exchange(Kind::broadcast,
-             part_of(frozen, {begin, std::min(kMostAtOnce, frozen.size() - begin)}));
+  for (const Tensor& array : frozen) {
+    for (int64_t begin = 0; begin < array.size(); begin += kMostAtOnce) {
+      exchange(Kind::broadcast,
+               part_of(array, {begin, std::min(kMostAtOnce, array.size() - begin)}));
+    }
   }
   state_of(context_).log.note(
       "gradients",
@@ -88,7 +92,7 @@ void RankExchange::average() const {
 }
 
 void RankExchange::sum(const Bucket& bucket, float factor) const {
-  const NetworkStream network{state_of(context_).streams};
+  const TransferStream transfer{state_of(context_).streams};
   const Tensor& all = bucket.arena->gradients;
   for (const Arena::Member& member : bucket.members) {
     if (parameter(member.parameter).grad()) continue;  // or else what lies there is stale
@@ -111,7 +115,7 @@ void RankExchange::sum(const Bucket& bucket, float factor) const {
 /// A parameter has a gradient if it got one on any rank.
 void RankExchange::agree_on_gradients() const {
   ContextState& state = state_of(context_);
-  state.streams.join_network();
+  state.streams.join_transfers();
   std::vector<int32_t> reached;
   for (const NamedTensor& named : parameters_.all()) reached.push_back(named.tensor.grad() ? 1 : 0);
   RankGroup::of(context_.ranks())->exchange(Kind::all_reduce, reached);

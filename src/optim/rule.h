@@ -55,6 +55,13 @@ class Rule {
 
   const Description& description() const { return description_; }
 
+  /// Zeros for the state at `index`, stored as `StateStorage::compact` asks. Only a fused
+  /// rule is asked.
+  virtual Tensor compact_state(const Context& /*context*/, size_t /*index*/,
+                               int64_t /*size*/) const {
+    return {};
+  }
+
   /// The rule that updates the parameter at `position` in place of this one, or null.
   virtual std::shared_ptr<const Rule> stand_in(const ParameterStore& /*store*/,
                                                size_t /*position*/) const {

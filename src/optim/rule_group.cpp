@@ -14,7 +14,8 @@ int64_t count_chunks(const Piece& piece) {
 std::vector<kernels::Chunk> cut_into_chunks(const std::vector<Piece>& pieces) {
   std::vector<kernels::Chunk> chunks;
   for (const Piece& piece : pieces) {
-    const int64_t size = kernels::round_up(piece.size, 4);  // into the zeros between parameters
+    // Into the zeros between parameters.
+    const int64_t size = kernels::round_up(piece.size, kernels::kChunkAlignment);
     for (int64_t done = 0; done < size; done += kernels::kChunkSize) {
       const int64_t length = std::min<int64_t>(kernels::kChunkSize, size - done);
       chunks.push_back({piece.arena_begin + done, piece.state_begin + done,
@@ -27,22 +28,30 @@ std::vector<kernels::Chunk> cut_into_chunks(const std::vector<Piece>& pieces) {
 }  // namespace
 
 RuleGroup::RuleGroup(const Context& context, std::shared_ptr<const Rule> rule, const Arena& arena,
-                     std::vector<Arena::Member> members, const Partition& partition)
+                     std::vector<Arena::Member> members, const Partition& partition,
+                     StateStorage storage)
     : context_(context),
       rule_(std::move(rule)),
       arena_(&arena),
       members_(std::move(members)),
+      is_compact_(storage == StateStorage::compact && arena.is_of_matrices),
       chunks_(context, 0) {
-  int64_t state_size = 0;
   for (const Arena::Member& member : members_) {
     for (const Range& owned : partition.owned_of(member)) {
       pieces_.push_back({static_cast<int32_t>(member.parameter), owned.begin - member.begin,
-                         owned.size, owned.begin, state_size});
-      state_size += kernels::round_up(owned.size, Arena::kAlignment);
+                         owned.size, owned.begin, state_size_});
+      state_size_ += kernels::round_up(owned.size, Arena::kAlignment);
     }
   }
-  state_.resize(rule_->description().state.size());
-  for (Tensor& tensor : state_) tensor = Tensor::zeros(context, {state_size});
+}
+
+void RuleGroup::allocate_state() {
+  while (state_.size() < rule_->description().state.size()) {
+    state_of(context_).recorder.outside_capture([&] {
+      state_.push_back(is_compact_ ? rule_->compact_state(context_, state_.size(), state_size_)
+                                   : Tensor::zeros(context_, {state_size_}));
+    });
+  }
 }
 
 void RuleGroup::select(const std::vector<int32_t>& active) {

@@ -18,7 +18,10 @@ struct StateTensor {
 class RuleGroup {
  public:
   RuleGroup(const Context& context, std::shared_ptr<const Rule> rule, const Arena& arena,
-            std::vector<Arena::Member> members, const Partition& partition);
+            std::vector<Arena::Member> members, const Partition& partition, StateStorage storage);
+
+  /// It waits until it is needed, so that it adds to no peak of packing the parameters.
+  void allocate_state();
 
   /// Narrows what follows to the parameters that have a gradient. `active` is in order.
   void select(const std::vector<int32_t>& active);
@@ -37,6 +40,8 @@ class RuleGroup {
   const Arena* arena_;
   std::vector<Arena::Member> members_;
   std::vector<Piece> pieces_;
+  bool is_compact_;
+  int64_t state_size_ = 0;
   std::vector<Tensor> state_;
 
   std::vector<int32_t> active_;

@@ -11,11 +11,18 @@ Allocator::Allocator(Device device, std::shared_ptr<Backend> backend, const Reco
 
 Memory Allocator::allocate(int64_t bytes) {
   Recording* recording = recorder_.recording();
-  Memory memory = recording   ? allocate_for(*recording, bytes)
-                  : override_ ? override_(bytes)
-                              : allocate_from(*pool_, bytes);
-  overwrites_.forget(ByteRange::of(memory.get(), bytes));
-  return memory;
+  Pool& pool = recording ? *recording->pool : *pool_;
+  return noted(override_ && !recording ? override_(bytes) : allocate_from(pool, bytes), pool,
+               bytes);
+}
+
+Memory Allocator::allocate_pinned(int64_t bytes, int processes) {
+  const Recording* recording = recorder_.recording();
+  Pool& pool = (recording ? recording->pool : pool_)->pinned();
+  // The system cannot swap it out, and would sooner kill the process than refuse it.
+  if (pool.stats().live_bytes + bytes > host_memory_limit() / 3 / processes) return nullptr;
+  Memory memory = pool.allocate(bytes);
+  return memory ? noted(std::move(memory), pool, bytes) : nullptr;
 }
 
 Memory Allocator::upload_constant(const void* values, int64_t bytes) {
@@ -25,11 +32,14 @@ Memory Allocator::upload_constant(const void* values, int64_t bytes) {
   return memory;
 }
 
-Memory Allocator::allocate_for(Recording& recording, int64_t bytes) {
-  Memory memory = allocate_from(*recording.pool, bytes);
-  recording.held.insert(recording.pool->segment_of(memory.get()).memory);
-  recording.written.insert(ByteRange::of(memory.get(), bytes));
-  recording.allocations[memory.get()] = memory;
+Memory Allocator::noted(Memory memory, const Pool& pool, int64_t bytes) {
+  const ByteRange range = ByteRange::of(memory.get(), bytes);
+  overwrites_.forget(range);
+  if (Recording* recording = recorder_.recording()) {
+    recording->held.insert(pool.segment_of(memory.get()).memory);
+    recording->written.insert(range);
+    recording->allocations[memory.get()] = memory;
+  }
   return memory;
 }
 

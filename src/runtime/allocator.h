@@ -12,6 +12,8 @@ class Allocator {
 
   /// Throws OutOfMemory.
   Memory allocate(int64_t bytes);
+  /// In the host's memory, which `processes` may share. Null if it has too little to spare.
+  Memory allocate_pinned(int64_t bytes, int processes);
   /// Values that never change, which is why they may be uploaded even during a capture.
   Memory upload_constant(const void* values, int64_t bytes);
 
@@ -26,7 +28,8 @@ class Allocator {
 
  private:
   Memory allocate_from(Pool& pool, int64_t bytes);
-  Memory allocate_for(Recording& recording, int64_t bytes);
+  /// Notes new memory of `pool` in the overwrite log, and in the graph that is being captured.
+  Memory noted(Memory memory, const Pool& pool, int64_t bytes);
 
   Device device_;
   std::shared_ptr<Backend> backend_;

@@ -28,8 +28,8 @@ class Fence {
 };
 
 /// Work runs in order on the main stream. A GPU also has a side stream, for work that nothing is
-/// waiting for, and one for what it sends to other ranks.
-enum class Stream : uint8_t { main, side, network };
+/// waiting for, and one for its transfers to other ranks and to the host.
+enum class Stream : uint8_t { main, side, transfer };
 
 /// What a device offers besides its kernels.
 class Backend {
@@ -43,6 +43,8 @@ class Backend {
 
   /// Null if the device has no room.
   virtual Memory allocate(int64_t bytes) = 0;
+  /// The same in the host's memory, where a GPU can copy to and from it while it computes.
+  virtual Memory allocate_pinned(int64_t bytes) { return allocate(bytes); }
   /// Zeroed memory that kernels write and the host reads in place. Throws OutOfMemory.
   virtual Memory allocate_mapped(int64_t bytes) = 0;
 

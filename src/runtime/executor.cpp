@@ -16,9 +16,10 @@ Recording Executor::record(std::shared_ptr<Pool> pool, const std::function<void(
     } catch (...) {
       // Into the recording that is dropped, or the next one would wait for its work.
       streams_.join_side();
-      streams_.join_network();
+      streams_.join_transfers();
       throw;
     }
+    streams_.join_transfers();
     if (observer_) observer_(nullptr);
   });
 }
@@ -28,7 +29,7 @@ void Executor::record_loop(int64_t count, const Command& body, Loop::Driver driv
   // Each stretch becomes a graph of its own, which must end with all its streams joined.
   const auto end_stretch = [&] {
     streams_.join_side();
-    streams_.join_network();
+    streams_.join_transfers();
     return std::ssize(recording.commands);
   };
   const int64_t begin = end_stretch();

@@ -12,8 +12,8 @@ constexpr int64_t kLargeGranule = 2 << 20;  // what a GPU's driver rounds to any
 
 }  // namespace
 
-Pool::Pool(std::shared_ptr<Backend> backend, std::shared_ptr<MemoryStats> stats)
-    : backend_(std::move(backend)), stats_(std::move(stats)) {}
+Pool::Pool(std::shared_ptr<Backend> backend, std::shared_ptr<MemoryStats> stats, bool is_pinned)
+    : backend_(std::move(backend)), stats_(std::move(stats)), is_pinned_(is_pinned) {}
 
 Pool::~Pool() { stats_->reserved_bytes -= bytes(); }
 
@@ -31,6 +31,11 @@ Memory Pool::allocate(int64_t bytes) {
   stats_->peak_bytes = std::max(stats_->peak_bytes, stats_->live_bytes);
   return {address,
           [pool = shared_from_this(), bytes](std::byte* at) { pool->give_back(at, bytes); }};
+}
+
+Pool& Pool::pinned() {
+  if (!pinned_) pinned_ = std::make_shared<Pool>(backend_, std::make_shared<MemoryStats>(), true);
+  return *pinned_;
 }
 
 int64_t Pool::bytes() const {
@@ -60,7 +65,7 @@ Pool::BySize& Pool::sizes_around(const std::byte* address) {
 
 bool Pool::grow(int64_t bytes) {
   bytes = bytes <= kLargestSmall ? kSmallSegment : kernels::round_up(bytes, kLargeGranule);
-  Memory memory = backend_->allocate(bytes);
+  Memory memory = is_pinned_ ? backend_->allocate_pinned(bytes) : backend_->allocate(bytes);
   std::byte* address = memory.get();
   if (!address) return false;
   segments_.emplace(address, Segment{std::move(memory), bytes});

@@ -19,7 +19,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   };
 
   /// A context's pools share one `stats`.
-  Pool(std::shared_ptr<Backend> backend, std::shared_ptr<MemoryStats> stats);
+  Pool(std::shared_ptr<Backend> backend, std::shared_ptr<MemoryStats> stats,
+       bool is_pinned = false);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();
@@ -27,11 +28,15 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// Null if the device has no room. The memory keeps the pool alive.
   Memory allocate(int64_t bytes);
 
+  /// Its counterpart in the host's pinned memory, which is counted apart.
+  Pool& pinned();
+
   /// The one that holds an address of this pool.
   const Segment& segment_of(const std::byte* address) const;
 
   /// Taken from the device.
   int64_t bytes() const;
+  const MemoryStats& stats() const { return *stats_; }
 
   /// Gives wholly free segments back to the device, unless a graph holds them.
   void trim();
@@ -49,6 +54,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<MemoryStats> stats_;
+  bool is_pinned_;
+  std::shared_ptr<Pool> pinned_;
   Segments segments_;
   std::map<std::byte*, int64_t> free_;
   BySize free_small_;

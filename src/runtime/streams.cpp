@@ -28,8 +28,8 @@ void Streams::join_side() {
   held_bytes_ = 0;
 }
 
-void Streams::join_network() {
-  if (std::exchange(network_busy_, false)) order(Stream::network, Stream::main);
+void Streams::join_transfers() {
+  if (std::exchange(transfer_busy_, false)) order(Stream::transfer, Stream::main);
 }
 
 SideStream::SideStream(Streams& streams, bool enabled) : streams_(streams) {
@@ -38,12 +38,12 @@ SideStream::SideStream(Streams& streams, bool enabled) : streams_(streams) {
   streams.requested_ = Stream::side;
 }
 
-NetworkStream::NetworkStream(Streams& streams) : streams_(streams) {
+TransferStream::TransferStream(Streams& streams) : streams_(streams) {
   if (!streams.gpu_) return;
-  streams.order(Stream::main, Stream::network);
-  if (streams.side_busy_) streams.order(Stream::side, Stream::network);
-  streams.network_busy_ = true;
-  streams.requested_ = Stream::network;
+  streams.order(Stream::main, Stream::transfer);
+  if (streams.side_busy_) streams.order(Stream::side, Stream::transfer);
+  streams.transfer_busy_ = true;
+  streams.requested_ = Stream::transfer;
 }
 
 }  // namespace hs

@@ -26,11 +26,11 @@ class Streams {
 
   /// These make the main stream wait for one of the others.
   void join_side();
-  void join_network();
+  void join_transfers();
 
  private:
   friend class SideStream;
-  friend class NetworkStream;
+  friend class TransferStream;
 
   void order(Stream first, Stream second);
 
@@ -39,7 +39,7 @@ class Streams {
   Stream requested_ = Stream::main;
   bool serialized_ = false;
   bool side_busy_ = false;
-  bool network_busy_ = false;
+  bool transfer_busy_ = false;
   std::unordered_set<Memory> held_;
   int64_t held_bytes_ = 0;
 };
@@ -57,14 +57,14 @@ class SideStream {
   Streams& streams_;
 };
 
-/// While one exists, a GPU runs kernels on its network stream, after all that was launched before
-/// on the other two. Their operands must live until the next `Streams::join_network`.
-class NetworkStream {
+/// While one exists, a GPU runs kernels on its transfer stream, after all that was launched before
+/// on the other two. Their operands must live until the next `Streams::join_transfers`.
+class TransferStream {
  public:
-  explicit NetworkStream(Streams& streams);
-  NetworkStream(const NetworkStream&) = delete;
-  NetworkStream& operator=(const NetworkStream&) = delete;
-  ~NetworkStream() { streams_.requested_ = Stream::main; }
+  explicit TransferStream(Streams& streams);
+  TransferStream(const TransferStream&) = delete;
+  TransferStream& operator=(const TransferStream&) = delete;
+  ~TransferStream() { streams_.requested_ = Stream::main; }
 
  private:
   Streams& streams_;

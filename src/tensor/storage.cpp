@@ -2,13 +2,22 @@
 
 #include "kernels/copy.h"
 #include "src/base/require.h"
+#include "src/tensor/encoded.h"
 
 namespace hs {
 namespace {
 
+bool is_encoded(const Tensor& tensor) { return encoding_of(tensor) != kernels::Encoding::none; }
+
+int64_t bytes_of(const Storage& storage, int64_t elements) {
+  return storage.encoding == kernels::Encoding::none
+             ? elements * size_of(storage.dtype)
+             : kernels::EncodingSizes::of(storage.encoding).value_bytes(elements);
+}
+
 std::byte* first_byte(const View& view) {
   const Storage& storage = *view.storage;
-  return storage.memory.get() + (storage.first + view.offset) * size_of(storage.dtype);
+  return storage.memory.get() + bytes_of(storage, storage.first + view.offset);
 }
 
 }  // namespace
@@ -59,24 +68,32 @@ Tensor shadow_of(const Tensor& tensor) {
   return TensorParts::make(view.storage->shadow, view.offset, view.shape);
 }
 
+Tensor separate_shadow_of(const Tensor& tensor) {
+  return is_encoded(tensor) ? Tensor{} : shadow_of(tensor);
+}
+
 DType nominal_dtype(const Tensor& tensor) {
   return TensorParts::view(tensor).storage->stands_for_fp32 ? DType::fp32 : tensor.dtype();
 }
 
 void copy_elements(const Tensor& from, const Tensor& to) {
-  if (from.dtype() == to.dtype()) {
+  require((from.dtype() == DType::int32) == (to.dtype() == DType::int32), "copy_from",
+          "cannot convert ", from.dtype(), " to ", to.dtype());
+  if (is_encoded(to)) {
+    encode(from, to);
+  } else if (is_encoded(from)) {
+    decode(from, to);
+  } else if (from.dtype() == to.dtype()) {
     launch(to.context(), kernels::CopyBytes{address_to_read(from), address_of(to),
                                             to.size() * size_of(to.dtype())});
-    return;
+  } else {
+    launch(to.context(), kernels::Convert{in(from), out(to), to.size()});
   }
-  require(from.dtype() != DType::int32 && to.dtype() != DType::int32, "copy_from",
-          "cannot convert ", from.dtype(), " to ", to.dtype());
-  launch(to.context(), kernels::Convert{in(from), out(to), to.size()});
 }
 
 ByteRange range_of(const Tensor& tensor) {
   const View& view = TensorParts::view(tensor);
-  return ByteRange::of(first_byte(view), view.size * size_of(tensor.dtype()));
+  return ByteRange::of(first_byte(view), bytes_of(*view.storage, view.size));
 }
 
 void note_overwrite(const Tensor& tensor) {
@@ -88,8 +105,11 @@ void note_overwrite(const Tensor& tensor) {
 
 void* address_of(const Tensor& tensor) {
   if (!tensor) return nullptr;
+  if (is_encoded(tensor)) return address_of(decoded_copy(tensor));
   const View& view = TensorParts::view(tensor);
   const Storage& storage = *view.storage;
+  require(storage.memory || view.size == 0, "Tensor",
+          "a weight that is being loaded has no values yet");
   state_of(storage.context).executor.hold(storage.memory, view.size * size_of(storage.dtype));
   return first_byte(view);
 }
@@ -102,8 +122,9 @@ void* address_to_read(const Tensor& tensor) {
 
 void exchange(kernels::Collective::Kind kind, const Tensor& tensor) {
   ContextState& state = state_of(tensor.context());
-  state.communicator.launch(state.executor, kind, address_of(tensor), tensor.size(),
-                            tensor.dtype());
+  for (const Tensor& part : stored_parts(tensor)) {
+    state.communicator.launch(state.executor, kind, address_of(part), part.size(), part.dtype());
+  }
 }
 
 }  // namespace hs

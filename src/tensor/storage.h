@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "halfstep/tensor.h"
-#include "kernels/kernel.h"
+#include "kernels/encoding.h"
 #include "src/tensor/context_state.h"
 #include "src/tensor/shape.h"
 
@@ -25,6 +25,11 @@ struct Storage {
   bool stands_for_fp32 = false;
   /// Counts the calls of `Tensor::copy_from` on its views.
   int64_t version = 0;
+
+  // See encoded.h. With an encoding, `memory` has the upper halves or the codes.
+  kernels::Encoding encoding = kernels::Encoding::none;
+  Memory extras{};
+  Tensor decoded{};
 };
 
 struct View {
@@ -49,6 +54,8 @@ struct TensorParts {
   static bool is_sole_owner(const Tensor& tensor);
 };
 
+inline Storage& storage_of(const Tensor& tensor) { return *TensorParts::view(tensor).storage; }
+
 Tensor uninitialized(const Context& context, Shape shape, DType dtype);
 /// A tensor over the start of `memory`.
 Tensor tensor_over(const Context& context, Memory memory, Shape shape, DType dtype);
@@ -58,6 +65,8 @@ Tensor view_of(const Tensor& tensor, Shape shape, int64_t offset = 0);
 Tensor copy_of(const Tensor& tensor, DType dtype);
 /// The same elements of a parameter's shadow, or no tensor.
 Tensor shadow_of(const Tensor& tensor);
+/// The same, unless it is the upper half of the parameter itself.
+Tensor separate_shadow_of(const Tensor& tensor);
 
 /// The type that ops take `tensor` to have, when they choose that of their result.
 DType nominal_dtype(const Tensor& tensor);
@@ -75,7 +84,7 @@ void* address_of(const Tensor& tensor);
 /// The same for a kernel that reads it.
 void* address_to_read(const Tensor& tensor);
 
-/// Launches a collective on the elements of `tensor`.
+/// Launches a collective on the elements of `tensor`. Encoded ones can be sent, but not summed.
 void exchange(kernels::Collective::Kind kind, const Tensor& tensor);
 
 template <class T>

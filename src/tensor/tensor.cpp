@@ -4,7 +4,7 @@
 
 #include "kernels/copy.h"
 #include "src/base/require.h"
-#include "src/tensor/storage.h"
+#include "src/tensor/encoded.h"
 
 namespace hs {
 namespace {
@@ -79,7 +79,7 @@ int64_t Tensor::size() const { return TensorParts::view(*this).size; }
 
 std::vector<float> Tensor::to_floats() const {
   require(dtype() != DType::int32, "to_floats", "the tensor is int32; use to_ints");
-  return downloaded<float>(dtype() == DType::fp32 ? *this : copy_of(*this, DType::fp32));
+  return downloaded<float>(plain(*this, DType::fp32));
 }
 
 std::vector<int32_t> Tensor::to_ints() const {
@@ -101,7 +101,7 @@ void Tensor::copy_from(const Tensor& source) const {
       range_of(source).overlaps(range_of(*this)) ? copy_of(source, source.dtype()) : source, *this);
   note_overwrite(*this);
   ++view_->storage->version;
-  if (const Tensor shadow = shadow_of(*this)) shadow.copy_from(*this);
+  if (const Tensor shadow = separate_shadow_of(*this)) shadow.copy_from(*this);
 }
 
 Tensor Tensor::detach() const { return TensorParts::with_slot(*this, nullptr); }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/tensor/storage.h"
+#include "src/tensor/encoded.h"
 
 namespace hs {
 
@@ -21,10 +21,13 @@ class HostCopies {
   /// Waits for the device. What does not fit gets ordinary memory.
   Tensor add(const Tensor& tensor) {
     Tensor copy = allocate(tensor.shape(), tensor.dtype());
-    if (tensor.size() == 0) return copy;
-    state_of(tensor.context())
-        .host.download(address_of(copy), address_of(tensor),
-                       tensor.size() * size_of(tensor.dtype()));
+    auto* to = static_cast<std::byte*>(address_of(copy));
+    for_each_piece(tensor, [&](const Tensor& piece, int64_t first) {
+      const int64_t size = size_of(tensor.dtype());
+      const Tensor values = plain(piece, piece.dtype());
+      state_of(tensor.context())
+          .host.download(to + first * size, address_of(values), piece.size() * size);
+    });
     return copy;
   }
 

@@ -94,12 +94,11 @@ void load_rule_state(const SafetensorsFile& file, const std::string& path,
     require(file.shape(state.name) == state.shape, path, state.name, " has shape ",
             file.shape(state.name), ", but the model needs ", state.shape);
   }
-  const Context& context = optimizer.parameters().context();
   for (const StateTensor& state : states) {
-    const Tensor all =
-        is_stored(state) ? file.read(context, state.name) : Tensor::zeros(context, state.shape);
-    for (const auto& [offset, piece] : state.pieces)
-      piece.copy_from(view_of(all, piece.shape(), offset));
+    for (const auto& [offset, piece] : state.pieces) {
+      is_stored(state) ? file.read_part(state.name, offset, piece)
+                       : piece.copy_from(Tensor::zeros(piece.context(), piece.shape()));
+    }
   }
 }
 

@@ -35,6 +35,10 @@ class StepRunner {
         graphs_(context_, options.max_graphs, [this](const Batch& batch) { launch_step(batch); }) {
     require(options.max_graphs > 0, "TrainStep", "max_graphs must be at least 1");
     ContextState& state = state_of(context_);
+    ParameterStore::of(optimizer.parameters())
+        .set_accumulates(options.micro_batches > 1 || context_.ranks().count() > 1 ||
+                         state.communicator.has_network());
+    optimizer_->allocate_state();
     if (context_.kernels().graph) {
       state.log.note(
           "step", context_.device().is_cuda() ? "one replayed CUDA graph" : "one replayed graph");

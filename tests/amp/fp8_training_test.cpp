@@ -97,7 +97,7 @@ TEST_P(Fp8Training, LoraOnPackedRecordsFollowsBf16) {
   };
   const double in_bf16 = fine_tuned("bf16");
   EXPECT_NEAR(fine_tuned("fp8"), in_bf16, 0.02 * in_bf16);
-  EXPECT_THAT(text("stderr"), testing::AllOf(HasSubstr("through a merged weight"),
+  EXPECT_THAT(text("stderr"), testing::AllOf(HasSubstr("as further terms of the sums"),
                                              HasSubstr("linear 80 -> 32: fp8")));
 }
 

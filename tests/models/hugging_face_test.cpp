@@ -266,7 +266,7 @@ TEST_P(HuggingFace, AWeightThatIsNoNumberIsRefusedByName) {
   EXPECT_TRUE(throws([&] { loaded_logits(); }, "the weight norm.bias is not finite"));
   tensors["transformer.ln_f.bias"] = Tensor::zeros(context(), {8}, DType::int32);
   put_tensors(tensors);
-  EXPECT_TRUE(throws([&] { loaded_logits(); }, "ln_f.bias holds integers"));
+  EXPECT_TRUE(throws([&] { loaded_logits(); }, "ln_f.bias is of type I32"));
 }
 
 TEST_P(HuggingFace, AFeatureThatWeLackIsRefusedByName) {

@@ -99,8 +99,7 @@ TEST_P(AdaptedLinear, MatchesFloat64WhetherOrNotItMergesTheWeight) {
   for (const Implementation& used : context().implementations()) {
     if (used.op == "adapters") ran.push_back(used.name);
   }
-  EXPECT_EQ(ran,
-            (std::vector<std::string>{"as further terms of the sums", "through a merged weight"}));
+  EXPECT_EQ(ran, (std::vector<std::string>{"as further terms of the sums"}));
 }
 
 TEST_P(AdaptedLinear, DropoutReachesOnlyTheAdapter) {

@@ -371,25 +371,23 @@ TEST_P(Fp8Op, TheHeadRoundsTheFinishedSoftmaxInChunksAndPadded) {
   EXPECT_EQ(chosen_for("head 32 -> 256").name, "fp8");
 }
 
-TEST_P(Fp8Op, AdaptersAreMergedBeforeTheWeightIsRounded) {
+TEST_P(Fp8Op, AdaptersAreNotRoundedWithTheWeight) {
   const Tensor x = leaf({300, 32});
-  // In quarters, the merged weight is exact in bf16, whether or not b a is rounded on its way.
-  const auto quarters = [&](const Shape& shape, DType dtype) {
-    std::vector<float> values = random(shape, dtype).to_floats();
-    for (float& value : values) value = std::round(4 * std::clamp(value, -1.5F, 1.5F)) / 4;
-    return Tensor::from_floats(context(), shape, values, dtype);
-  };
-  const Tensor weight = quarters({48, 32}, DType::bf16);
-  const LoraAdapter adapter{variable(quarters({4, 32}, DType::fp32)),
-                            variable(quarters({48, 4}, DType::fp32))};
+  const Tensor weight = random({48, 32}, DType::bf16);
+  const LoraAdapter adapter{leaf({4, 32}), leaf({48, 4})};
   const Tensor dy = random({300, 48}, DType::bf16);
   const Tensor y = in_fp8([&] { return linear(x, {weight, {}, {adapter}}); });
   backward(y, dy);
-  Matrix merged = Matrix{adapter.b}.times(Matrix{adapter.a}.transposed());
-  const Matrix frozen{weight};
-  for (size_t i = 0; i < merged.values.size(); ++i) merged.values[i] += frozen.values[i];
-  EXPECT_LT(error_of(y, Matrix{x}.rounded(e4m3).times(merged.rounded(e4m3))), kTolerance);
-  EXPECT_LT(error_of(x.grad(), Matrix{dy}.rounded(e5m2).times(merged.rounded(e4m3).transposed())),
+  const auto plus = [](Matrix sum, const Matrix& more) {
+    std::ranges::transform(sum.values, more.values, sum.values.begin(), std::plus{});
+    return sum;
+  };
+  const Matrix update = Matrix{adapter.b}.times(Matrix{adapter.a}.transposed());
+  const Matrix frozen = Matrix{weight}.rounded(e4m3);
+  EXPECT_LT(error_of(y, plus(Matrix{x}.rounded(e4m3).times(frozen), Matrix{x}.times(update))),
+            kTolerance);
+  EXPECT_LT(error_of(x.grad(), plus(Matrix{dy}.rounded(e5m2).times(frozen.transposed()),
+                                    Matrix{dy}.times(update.transposed()))),
             kTolerance);
   const Matrix thin = Matrix{x}.times(Matrix{adapter.a});
   EXPECT_LT(error_of(adapter.b.grad(), Matrix{dy}.transposed().times(thin.transposed())),

@@ -192,6 +192,14 @@ TEST_P(NormValuesOp, AZeroGainHasAGradient) {
   EXPECT_TRUE(close(weight.grad(), {0.365148, 0.730296, 1.095444, 1.460593}, 1e-6));
 }
 
+TEST_P(NormValuesOp, AZeroGainHasAGradientWhereOnlyTheResultIsKept) {
+  HS_NEEDS(Precision::bf16);
+  const Tensor weight = variable(floats({1, 0, 1, 1e-30F}));
+  const Autocast autocast{context(), Precision::bf16};
+  backward(sum(rms_norm(floats({1, 2, 3, 4}), weight, {.feeds_matmul = true})));
+  EXPECT_TRUE(close(weight.grad(), {0.365148, 0.730296, 1.095444, 1.460593}, 0x1p-8));
+}
+
 TEST_P(NormValuesOp, TheInputMayBeItsOwnOutputGradient) {
   const Tensor values = floats({1, 0, 0, 0});
   const Tensor x = variable(values);

@@ -241,14 +241,7 @@ TEST_P(WeightOp, AnMlpWithAdaptersAndEachActivation) {
     check_mlp({37, 32, 48}, 9, {activation});
   }
   EXPECT_EQ(ran("feed_forward", "activation inside"), uses_wgmma());
-  EXPECT_FALSE(ran("adapters", "through a merged weight"));
-}
-
-TEST_P(WeightOp, AnMlpWithMergedAdapters) {
-  if (in_fp8()) GTEST_SKIP() << "this reference rounds the weight without its adapters";
-  for (const Activation activation : {gelu, swiglu}) check_mlp({131, 16, 24}, 9, {activation});
-  EXPECT_EQ(ran("feed_forward", "activation inside"), uses_wgmma());
-  EXPECT_EQ(ran("adapters", "through a merged weight"), fused());
+  check_mlp({131, 32, 48}, 9, {swiglu});
 }
 
 TEST_P(WeightOp, AnMlpWithARankOfSeveralStages) { check_mlp({50, 16, 80}, 70, {swiglu}); }

@@ -67,7 +67,8 @@ class MuonTest : public DeviceTest {
     for (int taken = 1; taken <= 4; ++taken) {
       const Doubles before = doubles(weight);
       if (taken == 3) step({Tensor::full(context(), weight.shape(), INFINITY)});
-      const Tensor gradient = scale(random(weight.shape()), static_cast<float>(taken));
+      // In the type of its storage, so that none of it is rounded away.
+      const Tensor gradient = scale(random(weight.shape(), dtype()), static_cast<float>(taken));
       step({gradient});
 
       Doubles direction = doubles(gradient);

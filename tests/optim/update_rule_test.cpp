@@ -45,7 +45,7 @@ class RuleTest : public DeviceTest {
     Doubles velocity(expected.size());
     for (int taken = 1; taken <= 5; ++taken) {
       if (taken == 3) step({Tensor::full(context(), weight.shape(), INFINITY)});
-      const Tensor gradient = random(weight.shape());
+      const Tensor gradient = random(weight.shape(), dtype());  // which is stored exactly
       step({gradient});
       const Doubles g = doubles(gradient);
       const double clip = 20 / std::sqrt(std::inner_product(g.begin(), g.end(), g.begin(), 0.0));

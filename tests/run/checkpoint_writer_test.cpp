@@ -56,8 +56,8 @@ class CheckpointWriterTest : public TrainTest {
   static RunResult train_with(const RunOptions& options, const std::function<void(Job&)>& change) {
     std::optional<EarlierRun> earlier;
     if (!options.resume.empty()) earlier.emplace(options.resume, Ranks{}, options.log);
-    Job job = make_job(load_config(options.config, options.overrides), Resident::training_state,
-                       options, earlier ? earlier->checkpoint : std::nullopt);
+    Job job = make_job(load_config(options.config, options.overrides), Resident::weights, options,
+                       earlier ? earlier->checkpoint : std::nullopt);
     change(job);
     return run_training(job, earlier, options);
   }
@@ -68,8 +68,8 @@ class CheckpointWriterTest : public TrainTest {
         1, [losses, next = std::make_shared<size_t>()](const Context& context, int64_t) {
           return Batch{.extras = {{"loss", Tensor::full(context, {}, losses.at((*next)++))}}};
         }};
-    job.build_model = [build = job.build_model](Parameters& parameters) {
-      BuiltModel model = build(parameters);
+    job.build_model = [build = job.build_model](Parameters& parameters, const Config& config) {
+      BuiltModel model = build(parameters, config);
       model.objective = {[loss = model.objective.loss](const Batch& batch) {
         return batch.find("loss") ? batch.at("loss") : loss(batch);
       }};

@@ -113,8 +113,9 @@ TEST_P(DryRun, GivesThePeakOfARealRunAndWritesNothing) {
 TEST_P(ModelCommands, OutOfMemorySaysWhatWasNeededWhatWasFreeAndWhatToChange) {
   EXPECT_EQ(shell(train("--set model.mlp_dim=1e6 --set data.batch_size=1e5")), 1);
   EXPECT_THAT(text("stderr"),
-              testing::ContainsRegex("The run needs [0-9]{8} MiB, and .* has [0-9]+ MiB free. "
-                                     "Lower data.batch_size and raise train.grad_accum"));
+              testing::ContainsRegex(
+                  "The run needs [0-9]+ MiB, .* has [0-9]+ MiB free.*"
+                  "[0-9]+ MiB, which fits, with .*data.batch_size=[0-9]+ --set train.grad_accum="));
   EXPECT_EQ(shell(train("--set train.steps=1")), 0) << "the folder is free again";
 }
 

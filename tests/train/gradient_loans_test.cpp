@@ -82,7 +82,7 @@ TEST_P(Loans, AStepLendsNoGradientThatTheProgramHolds) {
   const auto peak_of_step = [](bool holds) {
     const Context context = fresh_context();
     Parameters parameters{context, amp()};
-    const Tensor lender = parameters.add("lender", Tensor::zeros(context, {1 << 24}));
+    const Tensor lender = parameters.add("lender", Tensor::zeros(context, {1 << 12, 1 << 12}));
     const FeedForward mlp = add_mlp(parameters, 16, 4096, 1);
     const Optimizer optimizer{parameters, UpdateRule::sgd()};
     backward(sum(lender));

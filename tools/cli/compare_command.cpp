@@ -67,11 +67,9 @@ int compare_command(const ConfigArguments& config, const CompareArguments& argum
   // Before the measuring, so that a mistyped path wastes none of it.
   if (!arguments.report.empty()) check_page_path("--report", arguments.report);
   ignore_kernels_variable(console);
-  const Comparison comparison = compare(
-      make_job(load_config(config.name, config.overrides),
-               arguments.options.forward_only ? Resident::weights : Resident::training_state,
-               {.log = console.logger()}),
-      arguments.options, console.logger());
+  const Comparison comparison = compare(make_job(load_config(config.name, config.overrides),
+                                                 Resident::weights, {.log = console.logger()}),
+                                        arguments.options, console.logger());
   std::cout << (arguments.json ? to_document(comparison_json(comparison)) : text_report(comparison))
             << std::flush;
   if (!arguments.report.empty()) {

@@ -104,16 +104,20 @@ class Gpu final : public CudaBackend {
     return owned(memory, cudaFree);
   }
 
-  Memory allocate_mapped(int64_t bytes) override {
+  Memory allocate_pinned(int64_t bytes) override {
     activate();
     void* memory = nullptr;
-    const cudaError_t status = cudaHostAlloc(&memory, bytes, cudaHostAllocMapped);
-    if (status != cudaSuccess) {
-      cudaGetLastError();
-      throw OutOfMemory{std::string{"allocating pinned memory: "} + cudaGetErrorString(status)};
-    }
-    std::memset(memory, 0, bytes);
-    return owned(memory, cudaFreeHost);
+    if (cudaHostAlloc(&memory, bytes, cudaHostAllocMapped) == cudaSuccess)
+      return owned(memory, cudaFreeHost);
+    cudaGetLastError();
+    return nullptr;
+  }
+
+  Memory allocate_mapped(int64_t bytes) override {
+    Memory memory = allocate_pinned(bytes);
+    if (!memory) throw OutOfMemory{"the host has no more memory that the GPU can reach"};
+    std::memset(memory.get(), 0, bytes);
+    return memory;
   }
 
   bool reaches(const void* address) const override {
@@ -199,7 +203,7 @@ class Gpu final : public CudaBackend {
   }
 
   cudaStream_t stream_of(Stream which) const {
-    return std::array{main_.get(), side_.get(), network_.get()}[static_cast<size_t>(which)];
+    return std::array{main_.get(), side_.get(), transfer_.get()}[static_cast<size_t>(which)];
   }
 
   std::shared_ptr<CUgraph_st> capture(const std::vector<Command>& commands) {
@@ -226,7 +230,7 @@ class Gpu final : public CudaBackend {
   StreamHandle main_ = make_stream(-1);  // the lower number goes first
   StreamHandle side_ =
       forbids_side_stream(kernels::physical_architecture()) ? main_ : make_stream(0);
-  StreamHandle network_ = make_stream(-2);  // other GPUs are waiting for it
+  StreamHandle transfer_ = make_stream(-2);  // other GPUs are waiting for it
   Event handover_ = make_event();
   std::shared_ptr<kernels::Cublas> cublas_ = kernels::open_cublas();
   std::shared_ptr<kernels::Cudnn> cudnn_ = kernels::open_cudnn();

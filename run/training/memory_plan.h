@@ -1,0 +1,14 @@
+#pragma once
+
+#include "run/training/job.h"
+
+namespace hs {
+
+/// Settles `train.recompute: auto` by dry runs: it recomputes the fewest blocks that make the job
+/// fit, or all of them. Returns the last dry run, or nothing if the job is too small to need one.
+std::optional<DryRunResult> plan_memory(Job& job, const Logger& log);
+
+/// What a job that does not fit would need with other settings, each from a dry run.
+std::string advice_on_memory(const Job& job, const DryRunResult& result);
+
+}  // namespace hs
