@@ -1,55 +1,99 @@
-#!/usr/bin/env python3
-"""Time LoRA on a random model of Qwen2.5-0.5B's shape, on plain text and on packed records.
+"""Fine-tuning steps against Unsloth's, on random models of published shapes. speed.py prints the table."""
 
-A step takes 16 rows of 1024 tokens, and every linear layer of the blocks has an adapter of rank 16.
-Prints a Markdown table. Needs `tools/run build`.
-"""
-
-import argparse
-import json
 import random
 import string
-import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from timing import MIB, PROGRAM, Halfstep, Workload
-
-SHAPE = (
-    "{vocab_size: 151936, dim: 896, layers: 24, heads: 14, kv_heads: 2, mlp_dim: 4864, norm: rmsnorm, "
-    "activation: swiglu, position: rope, max_seq_len: 1024, bias: false, tie_embeddings: true}"
+from timing import (
+    MIB,
+    NO_CHECKPOINTS,
+    Halfstep,
+    Json,
+    Table,
+    Workload,
+    output_of,
+    peer_command,
+    ratio,
+    time_peers,
 )
-RECORDS = 2000
+
+LENGTH = 2048
+STEPS = 12
 
 
-def write_data(folder: Path) -> None:
-    """Each letter is one token. A record has 50 to 600."""
-    generator = random.Random(0)
+@dataclass(frozen=True)
+class FineTune:
+    model: str  # its name in hub_models.py
+    method: str  # as in sft_peer.py
+    rows: int
+    settings: tuple[str, ...] = ()
+    lean: bool = False  # both sides recompute, and Unsloth has 8-bit Adam
+    has_peer: bool = True
 
-    def letters() -> str:
-        return "".join(generator.choices(string.ascii_lowercase, k=generator.randint(25, 300)))
+    @property
+    def name(self) -> str:
+        method = "in full" if self.method == "full" else "LoRA"
+        words = [self.model, method, f"{self.rows} x {LENGTH}", *(f"`{each}`" for each in self.settings)]
+        return ", ".join(words + ["recomputed"] * self.lean)
 
-    records = [{"prompt": letters(), "completion": letters()} for _ in range(RECORDS)]
-    (folder / "records.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    (folder / "plain.txt").write_text("".join("".join(record.values()) for record in records))
+    def peer(self, models: Path) -> list[str]:
+        flags = ["--batch", str(self.rows), "--length", str(LENGTH), *["--lean"] * self.lean]
+        return peer_command("sft_peer.py", str(models / self.model), "unsloth", self.method, *flags)
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--halfstep", default=str(PROGRAM))
-    parser.add_argument("--device", default="cuda")
-    args = parser.parse_args()
-    ours = Halfstep(args.halfstep, args.device)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_data(folder)
-        ours.write_model("tiny.yaml", folder / "base", f"model={SHAPE}", "data.tokenizer=byte")
-        settings = (f"model.init_from={folder}/base", "data={format: auto, seq_len: 1024, batch_size: 16}")
-        print("| data | step ms | tokens/s | peak MiB |\n|---|---|---|---|")
-        for data in ("plain.txt", "records.jsonl"):
-            run = ours.train(Workload("lora", "bf16", 20, settings), f"data.path={folder / data}")
-            figures = f"{run['step_ms']:.1f} | {run['tokens_per_s']:.0f} | {run['peak_memory_bytes'] // MIB}"
-            print(f"| {data} | {figures} |", flush=True)
+    def train(self, ours: Halfstep, models: Path, precision: str = "bf16") -> Json:
+        settings = (
+            f"model.init_from={models / self.model}",
+            f"data={{path: {models}/words.txt, format: text, seq_len: {LENGTH}, batch_size: {self.rows}}}",
+            f"train={{epochs: null, recompute: {self.lean}}}",
+            *self.settings,
+        )
+        config = "finetune" if self.method == "full" else "lora"
+        return ours.train(Workload(config, precision, STEPS, settings), NO_CHECKPOINTS)
 
 
-if __name__ == "__main__":
-    main()
+COMPACT = ("optimizer.state=compact",)
+CASES = [
+    FineTune("qwen3_06", "lora", 8),
+    FineTune("qwen3_06", "full", 8),
+    FineTune("llama_1b", "full", 1, COMPACT, lean=True),
+    FineTune("llama_8b", "lora", 2),
+    FineTune("llama_8b", "qlora", 2, ("model.frozen_dtype=nf4",), lean=True),
+    FineTune("llama_8b", "full", 1, COMPACT, has_peer=False),
+]
+
+
+def write_inputs(models: Path, tokenizer: str) -> None:
+    """Those that are not there yet. The models take 20 GB."""
+    for name in sorted({case.model for case in CASES}):
+        if not (models / name / "tokenizer.json").exists():
+            output_of(peer_command("hub_models.py", name, str(models / name), "--tokenizer", tokenizer))
+    letters = random.Random(0).choices(string.ascii_lowercase + "     ", k=1 << 20)
+    (models / "words.txt").write_text("".join(letters))
+
+
+def unsloth_results(models: Path) -> dict[FineTune, Json]:
+    """The peers of one group wait on an 80 GB GPU together, since each takes a minute to start."""
+    results: dict[FineTune, Json] = {}
+    for is_large in (False, True):
+        group = [case for case in CASES if case.has_peer and (case.model == "llama_8b") == is_large]
+        results.update(zip(group, time_peers([case.peer(models) for case in group]), strict=True))
+    return results
+
+
+def fine_tuning_table(ours: Halfstep, models: Path, tokenizer: str) -> Table:
+    write_inputs(models, tokenizer)
+    peers = unsloth_results(models)
+    table = [["step", "Unsloth, ms", "Halfstep", "speed-up", "Unsloth, peak MiB", "Halfstep", "ratio"]]
+    for case in CASES:
+        run = case.train(ours, models)
+        ms, peak = run["step_ms"], run["peak_memory_bytes"] // MIB
+        if not case.has_peer:
+            table.append([case.name, "", f"{ms:.1f}", "", "", str(peak)])
+            continue
+        theirs = peers[case]
+        times = [f"{theirs['ms']:.1f}", f"{ms:.1f}", ratio(theirs["ms"] / ms)]
+        table.append(
+            [case.name, *times, str(theirs["peak_mib"]), str(peak), ratio(peak / theirs["peak_mib"])]
+        )
+    return table

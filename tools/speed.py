@@ -20,6 +20,7 @@ from pathlib import Path
 import encoder_speed
 from cpu_speed import CPU_WORKLOADS, compare_on_cpu
 from decoding_speed import decoding_table
+from fine_tuning_speed import fine_tuning_table
 from shapes import GPTS, LLAMAS
 from speed_chart import Bars, bar_chart
 from timing import (
@@ -69,7 +70,7 @@ OTHER_SHAPES = [shaped(name, 60) for name in GPTS if name.startswith("gpt_")] + 
 ]
 LARGE_SHAPES = ("qwen05", "qwen15", "llama_wide")  # too large to wait on the GPU beside others
 O2 = ("amp.opt_level=O2",)
-TABLES = ("steps", "fp8", "muon", "shapes", "encoders", "decoding", "kernels")
+TABLES = ("steps", "fp8", "muon", "shapes", "encoders", "decoding", "kernels", "fine-tuning")
 NORMS = [(norm, dtype) for norm in ("layer_norm", "rms_norm") for dtype in ("fp32", "bf16")]
 ADAM = "adam_update:fp32:graph"
 RECOMPUTED = ("train.recompute=true", "train.steps=12")
@@ -270,6 +271,9 @@ def warm_up(tables: list[str]) -> None:
 
 def runnable(ours: Halfstep, tables: list[str]) -> list[str]:
     doctor = json.loads(output_of([ours.program, "doctor", "--device", ours.device, "--json"]))
+    if "fine-tuning" in tables and not find_spec("unsloth"):
+        print("The table of fine-tuning is left out: it needs the package unsloth.\n")
+        tables = [table for table in tables if table != "fine-tuning"]
     if "fp8" not in tables or ("fp8" in doctor["device"]["tensor_core_types"] and find_spec("torchao")):
         return tables
     print("The FP8 table is left out: it needs a Hopper GPU and the package torchao.\n")
@@ -311,6 +315,8 @@ def main() -> None:
         "--rounds", type=int, help="the runs of each row: 3 with --against, else 5 on the CPU"
     )
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="only these, on a GPU")
+    parser.add_argument("--models", type=Path, help="a folder that keeps the random models of fine-tuning")
+    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for those models")
     parser.add_argument("--ampere", help="a halfstep program built for 8.0, to time under emulation too")
     parser.add_argument("--turing", help="the same for 7.5")
     parser.add_argument("--no-warm-up", action="store_true", help="if the compiler's cache is already filled")
@@ -325,6 +331,9 @@ def main() -> None:
         if not args.no_warm_up:
             warm_up(tables)
         compare_on_gpu(ours, tables, args.chart)
+        if "fine-tuning" in tables:
+            with tempfile.TemporaryDirectory() as folder:
+                show(fine_tuning_table(ours, args.models or Path(folder), args.tokenizer))
         if args.ampere:
             print("Emulating Ampere:\n")
             show(step_table(Halfstep(args.ampere, args.device, "80"), AMPERE_WORKLOADS))
