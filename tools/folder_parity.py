@@ -34,7 +34,7 @@ RULES: list[Record] = [
     {"no_repeat_ngram_size": 2, "max_length": 30, "min_new_tokens": 8, "suppress_tokens": [28, 260]},
 ]
 # These speak of the source's files, or are written in another form.
-REWRITTEN_KEYS = {"transformers_version", "_name_or_path", "dtype"}
+REWRITTEN_KEYS = {"transformers_version", "_name_or_path", "dtype", "n_inner"}
 
 
 class FolderChecks(Checks):
