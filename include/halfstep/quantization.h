@@ -20,5 +20,7 @@ int64_t quantize_frozen(const Scope& scope, FrozenType type);
 
 /// Gives those layers, frozen or not, the values that they would have if they were quantized.
 void round_as_quantized(const Scope& scope, FrozenType type);
+/// The same for some rows of one weight, which may be a member of an outline.
+void round_as_quantized(const Member& weight, const Tensor& rows, FrozenType type);
 
 }  // namespace hs

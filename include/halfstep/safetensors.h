@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -15,6 +16,19 @@ using Metadata = std::map<std::string, std::string>;
 /// Writes a file in the safetensors format, replacing any at `path` only once it is whole.
 void save_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
                       const Metadata& metadata = {});
+
+/// A tensor that is made while it is written, and so is never held whole.
+struct StreamedTensor {
+  std::string name;
+  Shape shape;
+  DType dtype;
+  /// Hands all of its elements to `write` in order, in pieces of any size and floating-point type.
+  std::function<void(const std::function<void(const Tensor&)>& write)> make;
+};
+
+/// As `save_safetensors`, for such tensors.
+void stream_safetensors(const std::filesystem::path& path,
+                        const std::vector<StreamedTensor>& tensors, const Metadata& metadata = {});
 
 /// A safetensors file, whose tensors are read one at a time. What is malformed, missing or of a
 /// type that Halfstep lacks throws InputError with the file and the cause.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,6 +17,7 @@ namespace hs {
 class Checkpoint;
 class PeftAdapters;
 struct LoraFile;
+struct WeightSource;
 }  // namespace hs
 
 namespace [[gnu::visibility("default")]] hs {
@@ -30,6 +32,11 @@ struct WeightMismatch {
   /// The saved tensors that are not loaded, such as those of a head for another task.
   std::vector<std::string> left_out{};
 };
+
+/// Gives rows [first, end) of the weight of that name, as a new tensor in fp32.
+using RowReader = std::function<Tensor(const std::string& name, int64_t first, int64_t end)>;
+
+struct ExportOptions;
 
 /// A model on disk: a checkpoint, a run's folder (one of its checkpoints), a Hugging Face folder of
 /// a family that Halfstep has, or peft's LoRA adapters for one. What is damaged or not supported
@@ -67,8 +74,8 @@ class SavedModel {
 
   /// The type of a Hugging Face model's weights. Checkpoints and adapters count as fp32.
   DType dtype() const;
-  /// kTokenTable or kHeadTable as it is stored, on the CPU and without adapters.
-  Tensor read_table(const std::string& name) const;
+  /// Reads from its files, or from its base's if it holds adapters, without loading the model.
+  RowReader stored_weights(const Context& context) const;
 
   /// Makes the model under `scope`, and loads it. `config` may differ from `config()` in what does
   /// not change the weights, such as dropout. With `lora` the model gets adapters. The first form
@@ -90,7 +97,14 @@ class SavedModel {
   /// Overwrites those of them that `scope` has.
   void load_extra_tensors(const Scope& scope) const;
 
+  /// These two are `export_to_hugging_face` and `export_to_peft` straight from its files, of which
+  /// they hold a few megabytes at a time. The adapters and the labels are its own.
+  void export_merged(const std::filesystem::path& folder, ExportOptions options) const;
+  void export_adapters(const std::filesystem::path& folder, ExportOptions options) const;
+
  private:
+  SavedModel checked_base() const;
+  WeightSource weight_source() const;
   void open_peft(const std::filesystem::path& base);
   void load_weights(const Scope& scope) const;
   void load_adapters(const Scope& scope) const;

@@ -91,23 +91,28 @@ Json Gpt2::write_config(const TransformerConfig& c) const {
 /// GPT-2's head has no bias, but LayerNorm leaves room for one: the values that it normalizes sum
 /// to zero. So the head takes over the norm's weight and bias, the norm adds 1 to each value, and
 /// each row of the head is shifted until its sum is the bias that it must give.
-void fold_head_bias(Weights& w) {
-  const Context& context = w["head.weight"].context();
-  const int64_t dim = w["head.weight"].dim(1);
-  const Tensor bias = linear(w["norm.bias"], w["head.weight"], w["head.bias"]);
-  const Tensor head = mul(w["head.weight"], w["norm.weight"]);
-  const Tensor shift = scale(sub(bias, sum(head, 1)), 1 / static_cast<float>(dim));
-  w["norm.weight"] = w["norm.bias"] = Tensor::full(context, {dim}, 1);
-  w["head.weight"] = add(head, repeat(shift, 1, dim));
+void fold_head_bias(Weights& w, int64_t dim) {
+  const Tensor norm_weight = w["norm.weight"](0, dim);
+  const Tensor norm_bias = w["norm.bias"](0, dim);
+  w["head.weight"] = [=, head = w["head.weight"], head_bias = w["head.bias"]](int64_t first,
+                                                                              int64_t end) {
+    const Tensor rows = head(first, end);
+    const Tensor bias = linear(norm_bias, rows, head_bias(first, end));
+    const Tensor scaled = mul(rows, norm_weight);
+    const Tensor shift = scale(sub(bias, sum(scaled, 1)), 1 / static_cast<float>(dim));
+    return add(scaled, repeat(shift, 1, dim));
+  };
+  w["norm.weight"] = w["norm.bias"] = [=](int64_t first, int64_t end) {
+    return Tensor::full(norm_weight.context(), {end - first}, 1);
+  };
   w.erase("head.bias");
 }
 
 /// GPT-2 has biases and positions even where our config does not: there they are zeros.
 TransformerConfig Gpt2::adapt_for_export(TransformerConfig c, Weights& weights) const {
-  if (weights.contains("head.bias")) fold_head_bias(weights);
+  if (weights.contains("head.bias")) fold_head_bias(weights, c.dim);
   c.bias = true;
   c.position = Position::learned;
-  add_missing_as_zeros(c, weights);
   return c;
 }
 

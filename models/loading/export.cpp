@@ -8,7 +8,7 @@
 #include "models/loading/folder.h"
 #include "models/loading/kept_settings.h"
 #include "models/loading/links.h"
-#include "models/loading/merge_loss.h"
+#include "models/loading/rounding_loss.h"
 #include "models/shared/model_shape.h"
 #include "src/base/files.h"
 #include "src/base/folders.h"
@@ -48,39 +48,69 @@ Json config_json(const Family& family, const TransformerConfig& c, const ExportO
   return json;
 }
 
-/// In fp32, with the adapters merged in.
-Weights our_weights(const Scope& scope, const TransformerConfig& config,
-                    const ExportOptions& options) {
+/// `loss` is told of each merge, when its rows are read.
+Weights merged_weights(const WeightSource& source, const TransformerConfig& config,
+                       const ExportOptions& options, RoundingLoss& loss) {
   Weights weights;
-  MergeLoss loss;
-  for (const Member& own : outline_of(config).members()) {
-    const Member member = scope.at(own.name);
-    Tensor& values = weights[own.name] = cast(member.tensor.detach(), DType::fp32);
-    if (member.adapters->empty()) continue;
-    require(options.lora.has_value(), "export", "the layer ", member.layer(),
-            " has adapters; ExportOptions::lora merges them");
-    values = Tensor::zeros(scope.context(), member.shape);
-    values.copy_from(member.tensor.detach());
-    for (const LoraAdapter& adapter : *member.adapters) loss.merge(values, adapter, options.dtype);
+  for (const Member& member : outline_of(config).members()) {
+    require(options.lora || source.adapters_of(member.name).empty(), "export", "the layer ",
+            member.layer(), " has adapters; ExportOptions::lora merges them");
+    weights[member.name] = [&, name = member.name](int64_t first, int64_t end) {
+      Tensor rows = source.rows(name, first, end);
+      for (const LoraAdapter& adapter : source.adapters_of(name)) {
+        if (const auto part = part_of(adapter, first, end)) loss.merge(rows, *part, options.dtype);
+      }
+      return rows;
+    };
   }
-  loss.require_small(
-      "export", "export in fp32 and run the model so, or export the adapters alone with --adapter");
   return weights;
 }
 
-std::vector<NamedTensor> their_tensors(const Family& family, const Scope& scope,
-                                       const TransformerConfig& config,
-                                       const ExportOptions& options) {
-  const Autocast off{scope.context(), Precision::fp32};
-  Weights weights = our_weights(scope, config, options);
-  std::vector<NamedTensor> tensors;
+void write_weights(const std::filesystem::path& path, const Family& family,
+                   const WeightSource& source, const TransformerConfig& config,
+                   const ExportOptions& options) {
+  const Autocast off{source.context, Precision::fp32};
+  RoundingLoss loss;
+  Weights weights = merged_weights(source, config, options, loss);
+  std::vector<StreamedTensor> tensors;
   for (const Link& link : links_of(family, family.adapt_for_export(config, weights))) {
-    const Tensor values =
-        slice(weights[link.ours.name], link.first_row, link.first_row + link.shape[0]);
-    tensors.push_back(
-        {link.theirs, cast(link.transposed ? transpose(values, 0, 1) : values, options.dtype)});
+    const auto rows = [&, link](int64_t first, int64_t end) {
+      const auto found = weights.find(link.ours.name);
+      return found != weights.end()
+                 ? found->second(link.first_row + first, link.first_row + end)
+                 : Tensor::zeros(source.context, shape_of_rows(link.shape, first, end));
+    };
+    const auto make = [rows, link](const std::function<void(const Tensor&)>& write) {
+      if (link.transposed) {
+        write(transpose(rows(0, link.shape[0]), 0, 1));
+      } else {
+        for_each_row_range(link.shape,
+                           [&](int64_t first, int64_t end) { write(rows(first, end)); });
+      }
+    };
+    tensors.push_back({link.theirs,
+                       link.transposed ? Shape{link.shape[1], link.shape[0]} : link.shape,
+                       options.dtype, make});
   }
-  return tensors;
+  stream_safetensors(path, tensors, source.notes);
+  loss.require_small(
+      "export", "the merged adapters",
+      "export in fp32 and run the model so, or export the adapters alone with --adapter");
+}
+
+void write_model(const std::filesystem::path& folder, const WeightSource& source,
+                 const TransformerConfig& config, const ExportOptions& options) {
+  std::shared_ptr<const Family> family = family_for_export(config);
+  if (auto other = options.tokenizer ? family->stand_in_for(*options.tokenizer) : nullptr)
+    family = std::move(other);
+  Json json = config_json(*family, config, options);
+  if (!source.notes.empty()) json[kMergedInto] = source.notes;
+  write_new_folder(folder, [&](const std::filesystem::path& staging) {
+    write_weights(staging / kWeightsFile, *family, source, config, options);
+    write_whole_file(staging / kConfigFile, to_document(json));
+    write_tokenizer_and_head(staging, source, config, options);
+    if (config.settings) write_folder_settings(staging, false, *config.settings);
+  });
 }
 
 }  // namespace
@@ -100,33 +130,32 @@ Json hugging_face::labels_json(const TransformerConfig& config,
   return {{"id2label", by_id}, {"label2id", by_name}};
 }
 
-void hugging_face::write_tokenizer_and_head(const std::filesystem::path& folder, const Scope& scope,
+void hugging_face::write_tokenizer_and_head(const std::filesystem::path& folder,
+                                            const WeightSource& source,
                                             const TransformerConfig& config,
                                             const ExportOptions& options) {
   if (options.tokenizer) write_tokenizer(folder, *options.tokenizer, config);
   std::vector<NamedTensor> own;
-  for (const Member& member : scope.members()) {
-    if (member.owner == Owner::program)
-      own.push_back({member.name, cast(member.tensor.detach(), options.dtype)});
-  }
+  own.reserve(source.extras.size());
+  for (const auto& [name, tensor] : source.extras)
+    own.push_back({name, cast(tensor.detach(), options.dtype)});
   if (!own.empty()) save_safetensors(folder / kHeadFile, own);
   if (options.finish) options.finish(folder);
 }
 
 void export_to_hugging_face(const std::filesystem::path& folder, const Scope& scope,
                             const TransformerConfig& config, const ExportOptions& options) {
-  std::shared_ptr<const Family> family = family_for_export(config);
-  if (auto other = options.tokenizer ? family->stand_in_for(*options.tokenizer) : nullptr)
-    family = std::move(other);
-  const Json json = config_json(*family, config, options);
+  family_for_export(config)->write_config(
+      config);  // refuses a model that transformers cannot build
   require_outline(scope, outline_of(config), "export",
                   "the config has no place for the parameter ");
-  write_new_folder(folder, [&](const std::filesystem::path& staging) {
-    save_safetensors(staging / kWeightsFile, their_tensors(*family, scope, config, options));
-    write_whole_file(staging / kConfigFile, to_document(json));
-    write_tokenizer_and_head(staging, scope, config, options);
-    if (config.settings) write_folder_settings(staging, false, *config.settings);
-  });
+  write_model(folder, WeightSource::of(scope), config, options);
+}
+
+void SavedModel::export_merged(const std::filesystem::path& folder, ExportOptions options) const {
+  options.lora = lora();
+  options.labels = labels_;
+  write_model(folder, weight_source(), config_, options);
 }
 
 }  // namespace hs

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "halfstep/saved_model.h"
+#include "models/loading/weight_source.h"
 #include "src/formats/json.h"
 
 namespace hs::hugging_face {
@@ -19,6 +19,8 @@ inline constexpr const char* kPeftTokenRows = ".token_adapter.trainable_tokens_d
 /// Ours: the names of the labels of a head that is saved with adapters.
 inline constexpr const char* kPeftLabelsFile = "labels.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
+/// Ours: the key of config.json that names a quantized base which adapters were merged into.
+inline constexpr const char* kMergedInto = "adapters_merged_into";
 /// Ours: the tensors that a program has added beside the model.
 inline constexpr const char* kHeadFile = "head.safetensors";
 
@@ -46,16 +48,16 @@ void load_weights(const std::filesystem::path& folder, const TransformerConfig& 
 DType stored_dtype(const std::filesystem::path& folder, const TransformerConfig& config,
                    bool has_new_labels);
 
-/// One of our tensors that is one whole tensor of theirs, on the CPU and as it is stored.
-Tensor read_tensor(const std::filesystem::path& folder, const TransformerConfig& config,
-                   bool has_new_labels, const std::string& ours);
+/// Zeros stand for what the folder lacks, such as a new classifier.
+RowReader row_reader(const Context& context, const std::filesystem::path& folder,
+                     const TransformerConfig& config, bool has_new_labels);
 
 /// With the files that came with it, and a tokenizer_config.json that makes transformers use it as
 /// it is.
 void write_tokenizer(const std::filesystem::path& folder, const Tokenizer& tokenizer,
                      const TransformerConfig& config);
 /// What both kinds of export have beside the model: its tokenizer, and the program's own tensors.
-void write_tokenizer_and_head(const std::filesystem::path& folder, const Scope& scope,
+void write_tokenizer_and_head(const std::filesystem::path& folder, const WeightSource& source,
                               const TransformerConfig& config, const ExportOptions& options);
 
 }  // namespace hs::hugging_face

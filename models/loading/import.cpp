@@ -8,6 +8,7 @@
 #include "models/loading/families.h"
 #include "models/loading/folder.h"
 #include "models/loading/links.h"
+#include "models/loading/weight_source.h"
 #include "models/shared/config_fields.h"
 #include "models/shared/model_shape.h"
 #include "src/base/folders.h"
@@ -151,6 +152,17 @@ void require_same(const Stored& tokens, const Stored& copy, const fs::path& fold
           copy.name == kHead ? "; set tie_word_embeddings to false there to use both" : "");
 }
 
+/// Overwrites `rows` with those of a link from its row `first` on.
+void read_rows(const Link& link, const Stored& stored, int64_t first, const Tensor& rows) {
+  if (!link.transposed) {
+    stored.file.read_part(stored.name, first * (rows.size() / rows.dim(0)), rows);
+    return;
+  }
+  const Tensor whole = Tensor::zeros(rows.context(), stored.file.shape(stored.name));
+  stored.file.read_part(stored.name, 0, whole);
+  rows.copy_from(slice(transpose(whole, 0, 1), first, first + rows.dim(0)));
+}
+
 }  // namespace
 
 std::set<std::string> weight_files(const fs::path& folder) {
@@ -214,14 +226,24 @@ DType stored_dtype(const fs::path& folder, const TransformerConfig& config, bool
   return file.dtype(name);
 }
 
-Tensor read_tensor(const fs::path& folder, const TransformerConfig& config, bool has_new_labels,
-                   const std::string& ours) {
+RowReader row_reader(const Context& context, const fs::path& folder,
+                     const TransformerConfig& config, bool has_new_labels) {
   const Plan plan = plan_for(folder, config, has_new_labels);
-  const auto link =
-      std::ranges::find(plan.links, ours, [](const Link& one) { return one.ours.name; });
-  require(link != plan.links.end(), folder.native(), "the model has no ", ours);
-  const auto& [file, name] = plan.tensors.at(link->theirs);
-  return file.read(Context{Device::cpu(), {.log = nullptr}}, name);
+  for (const Stored& copy : plan.copies)
+    require_same(plan.tensors.at(plan.links.front().theirs), copy, folder);
+  return [context, plan, outline = outline_of(config)](const std::string& name, int64_t first,
+                                                       int64_t end) {
+    Tensor rows = Tensor::zeros(context, shape_of_rows(outline.at(name).shape, first, end));
+    for (const Link& link : plan.links) {
+      const int64_t from = std::max(first, link.first_row);
+      const int64_t to = std::min(end, link.first_row + link.shape[0]);
+      if (link.ours.name == name && from < to) {
+        read_rows(link, plan.tensors.at(link.theirs), from - link.first_row,
+                  slice(rows, from - first, to - first));
+      }
+    }
+    return rows;
+  };
 }
 
 void load_weights(const fs::path& folder, const TransformerConfig& config, bool has_new_labels,
@@ -229,16 +251,9 @@ void load_weights(const fs::path& folder, const TransformerConfig& config, bool 
   const auto [links, tensors, copies, unloaded] = plan_for(folder, config, has_new_labels);
   for (const Stored& copy : copies) require_same(tensors.at(links.front().theirs), copy, folder);
   for (const Link& link : links) {
-    const auto& [file, name] = tensors.at(link.theirs);
-    const Tensor rows = slice(scope.at(link.ours.name).tensor.detach(), link.first_row,
-                              link.first_row + link.shape[0]);
-    if (link.transposed) {
-      const Tensor values = Tensor::zeros(scope.context(), file.shape(name));
-      file.read_part(name, 0, values);
-      rows.copy_from(transpose(values, 0, 1));
-    } else {
-      file.read_part(name, 0, rows);
-    }
+    read_rows(link, tensors.at(link.theirs), 0,
+              slice(scope.at(link.ours.name).tensor.detach(), link.first_row,
+                    link.first_row + link.shape[0]));
   }
   for (const Member& member : scope.members()) {
     if (member.name == kHeadBias && member.owner == Owner::body)

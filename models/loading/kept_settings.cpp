@@ -17,14 +17,28 @@ namespace fs = std::filesystem;
 constexpr const char* kSourceConfig = "source_config.json";
 
 /// These speak of the source's files or its head, or may contradict the keys of an export.
-constexpr std::array kOutdatedKeys{
-    "_name_or_path",      "transformers_version", "dtype",
-    "auto_map",           "tokenizer_class",      "id2label",
-    "label2id",           "num_labels",           "_num_labels",
-    "problem_type",       "finetuning_task",      "rope_parameters",
-    "rope_scaling",       "rope_theta",           "sliding_window",
-    "use_sliding_window", "layer_types",          "hidden_size",
-    "num_hidden_layers",  "num_attention_heads",  "max_position_embeddings"};
+constexpr std::array kOutdatedKeys{"_name_or_path",
+                                   "transformers_version",
+                                   "dtype",
+                                   "auto_map",
+                                   "tokenizer_class",
+                                   "id2label",
+                                   "label2id",
+                                   "num_labels",
+                                   "_num_labels",
+                                   "problem_type",
+                                   "finetuning_task",
+                                   "rope_parameters",
+                                   "rope_scaling",
+                                   "rope_theta",
+                                   "sliding_window",
+                                   "use_sliding_window",
+                                   "layer_types",
+                                   "hidden_size",
+                                   "num_hidden_layers",
+                                   "num_attention_heads",
+                                   "max_position_embeddings",
+                                   hugging_face::kMergedInto};
 
 std::string flat_name(const std::string& name) { return replace_all(name, "/", "--"); }
 

@@ -101,7 +101,7 @@ LoraFile LoraFile::read(const fs::path& path) {
   for (const auto& [name, checksum] : json["base"]["xxh64"].members()) {
     file.base.checksums[name] = checksum.text();
   }
-  if (json["frozen_dtype"]) file.frozen_dtype = read_named<FrozenType>(json["frozen_dtype"]);
+  if (json[kFrozenType]) file.frozen_dtype = read_named<FrozenType>(json[kFrozenType]);
   return file;
 }
 
@@ -117,7 +117,7 @@ void LoraFile::write(const fs::path& path) const {
                                       {"alpha", number(options.effective_alpha())},
                                       {"targets", targets},
                                       {"tokens", options.tokens},
-                                      {"frozen_dtype", name_in_files(frozen_dtype)},
+                                      {kFrozenType, name_in_files(frozen_dtype)},
                                       {"base", reference}}));
 }
 

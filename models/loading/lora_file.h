@@ -12,6 +12,8 @@ namespace hs {
 
 inline constexpr const char* kLoraFile = "lora.json";
 inline constexpr const char* kKeptBase = "base";
+/// Its key there, and in the metadata of an export.
+inline constexpr const char* kFrozenType = "frozen_dtype";
 
 /// Whether it is a LoRA run's checkpoint or a folder of peft.
 bool holds_adapters(const std::filesystem::path& folder);

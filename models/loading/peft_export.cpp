@@ -28,13 +28,10 @@ struct Factors {
 Factors factors_for(const Link& link, const std::vector<LoraAdapter>& adapters) {
   Factors factors;
   for (const LoraAdapter& adapter : adapters) {
-    const int64_t first = std::max(adapter.first_row, link.first_row);
-    const int64_t end =
-        std::min(adapter.first_row + adapter.b.dim(0), link.first_row + link.shape[0]);
-    if (first >= end) continue;
+    const auto part = part_of(adapter, link.first_row, link.first_row + link.shape[0]);
+    if (!part) continue;
     const Tensor b = Tensor::zeros(adapter.b.context(), {link.shape[0], adapter.b.dim(1)});
-    slice(b, first - link.first_row, end - link.first_row)
-        .copy_from(slice(adapter.b.detach(), first - adapter.first_row, end - adapter.first_row));
+    slice(b, part->first_row, part->first_row + part->b.dim(0)).copy_from(part->b);
     factors.a.push_back(cast(adapter.a.detach(), DType::fp32));
     factors.b.push_back(b);
   }
@@ -42,10 +39,13 @@ Factors factors_for(const Link& link, const std::vector<LoraAdapter>& adapters) 
 }
 
 /// peft stores them whole. They stay in fp32, where no update is rounded away.
-Tensor trained_rows(const Member& table, const Tensor& added, const std::vector<int32_t>& tokens) {
-  const Tensor ids = Tensor::from_ints(added.context(), {std::ssize(tokens)}, tokens);
-  return add(cast(embedding(ids, table.tensor.detach()), DType::fp32),
-             cast(slice(added.detach(), 0, ids.size()), DType::fp32));
+Tensor trained_rows(const WeightSource& source, const std::string& table,
+                    const std::vector<int32_t>& tokens) {
+  std::vector<Tensor> rows;
+  rows.reserve(tokens.size());
+  for (const int32_t id : tokens) rows.push_back(source.rows(table, id, id + 1));
+  const Tensor added = source.adapters_of(table).at(0).a.detach();
+  return add(concat(rows), cast(slice(added, 0, std::ssize(tokens)), DType::fp32));
 }
 
 /// peft selects layers by the ends of their names. GPT-2 has a c_proj in both halves of a block,
@@ -70,21 +70,16 @@ std::string head_module(const std::string& tensor) {
                                                       : tensor.substr(0, tensor.find('.'));
 }
 
-}  // namespace
-
-void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
+void write_adapters(const std::filesystem::path& folder, const WeightSource& source,
                     const TransformerConfig& config, const std::string& base,
                     const ExportOptions& options) {
-  require(options.lora.has_value(), "export", "ExportOptions::lora must describe the adapters");
   const LoraOptions lora = options.lora.value_or(LoraOptions{});
   const std::shared_ptr<const Family> family = family_for_export(config);
   family->write_config(config);  // refuses a model that transformers cannot build
-  require_outline(scope, outline_of(config, lora), "export",
-                  "the config has no place for the parameter ");
   require(!config.bias || std::ranges::count(lora.targets, LoraTarget::head) == 0, "export",
           "transformers has no head with a bias, so its adapter can only be merged");
 
-  const Autocast off{scope.context(), Precision::fp32};
+  const Autocast off{source.context, Precision::fp32};
   std::vector<NamedTensor> tensors;
   std::set<std::string> targets;
   std::set<std::string> whole_modules;
@@ -96,24 +91,22 @@ void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
             {"lora_alpha", number(lora.effective_alpha())},
             {"lora_dropout", number(lora.dropout)},
             {"bias", "none"}};
-  const std::vector<Member> tables = token_tables(scope, lora);
+  const std::vector<Member> tables = token_tables(outline_of(config), lora);
   for (const Link& link : links_of(*family, config)) {
-    const Member ours = scope.at(link.ours.name);
+    const Member& ours = link.ours;
     const std::string layer = link.their_layer();
     const std::string name = concatenate(kPeftPrefix, layer);
     if (std::ranges::count(tables, ours.name, &Member::name) > 0) {
-      tensors.push_back(
-          {name + kPeftTokenRows,
-           trained_rows(ours, scope.at(ours.layer() + kTokenRows).tensor, lora.tokens)});
+      tensors.push_back({name + kPeftTokenRows, trained_rows(source, ours.name, lora.tokens)});
       json["trainable_token_indices"][target_name(layer, config)] = lora.tokens;
       continue;
     }
     if (ours.owner == Owner::classifier) {
-      tensors.push_back(
-          {concatenate(kPeftPrefix, link.theirs), cast(ours.tensor.detach(), options.dtype)});
+      tensors.push_back({concatenate(kPeftPrefix, link.theirs),
+                         cast(source.rows(ours.name, 0, ours.shape[0]), options.dtype)});
       whole_modules.insert(head_module(link.theirs));
     }
-    const auto [a, b] = factors_for(link, *ours.adapters);
+    const auto [a, b] = factors_for(link, source.adapters_of(ours.name));
     if (a.empty()) continue;
     tensors.push_back({name + ".lora_A.weight", cast(concat(a), options.dtype)});
     tensors.push_back({name + ".lora_B.weight", cast(concat(b, 1), options.dtype)});
@@ -128,13 +121,32 @@ void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
   if (!whole_modules.empty()) json["modules_to_save"] = whole_modules;
 
   write_new_folder(folder, [&](const std::filesystem::path& staging) {
-    save_safetensors(staging / kPeftWeightsFile, tensors);
+    save_safetensors(staging / kPeftWeightsFile, tensors, source.notes);
     write_whole_file(staging / kPeftConfigFile, to_document(json));
     if (config.labels > 0) {
       write_whole_file(staging / kPeftLabelsFile, to_document(labels_json(config, options.labels)));
     }
-    write_tokenizer_and_head(staging, scope, config, options);
+    write_tokenizer_and_head(staging, source, config, options);
   });
+}
+
+}  // namespace
+
+void export_to_peft(const std::filesystem::path& folder, const Scope& scope,
+                    const TransformerConfig& config, const std::string& base,
+                    const ExportOptions& options) {
+  require(options.lora.has_value(), "export", "ExportOptions::lora must describe the adapters");
+  require_outline(scope, outline_of(config, options.lora), "export",
+                  "the config has no place for the parameter ");
+  write_adapters(folder, WeightSource::of(scope), config, base, options);
+}
+
+void SavedModel::export_adapters(const std::filesystem::path& folder, ExportOptions options) const {
+  require(lora_ != nullptr, folder_.native(),
+          "it has no adapters; they come from a run with a lora.rank above 0");
+  options.lora = lora();
+  options.labels = labels_;
+  write_adapters(folder, weight_source(), config_, base_name(), options);
 }
 
 }  // namespace hs

@@ -9,6 +9,7 @@
 #include "models/loading/hub.h"
 #include "models/loading/lora_file.h"
 #include "models/shared/config_fields.h"
+#include "models/shared/model_shape.h"
 #include "src/base/limits.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
@@ -137,6 +138,12 @@ PeftAdapters::PeftAdapters(const fs::path& folder, const fs::path& base)
   options_.alpha = scale_of("", config_["r"].integer(1)) * static_cast<float>(options_.rank);
 }
 
+FrozenType PeftAdapters::frozen_dtype() const {
+  const JsonInput notes =
+      JsonInput::parse(Json(file_.metadata()).dump(), folder_ / kPeftWeightsFile);
+  return notes[kFrozenType] ? read_named<FrozenType>(notes[kFrozenType]) : FrozenType::automatic;
+}
+
 std::optional<std::string> PeftAdapters::take(const std::string& theirs) {
   const auto found = unused_.extract(theirs);
   return found ? std::optional{found.mapped()} : std::nullopt;
@@ -180,12 +187,24 @@ void PeftAdapters::take_factors(const Link& link) {
     options_.targets.push_back(rows->target);
 }
 
+bool PeftAdapters::equals_base(const std::string& stored, const std::string& table) const {
+  const Shape shape{base_.config().vocab_size, base_.config().dim};
+  if (file_.shape(stored) != shape) return false;
+  const RowReader base = base_.stored_weights(host_);
+  bool is_same = true;
+  for_each_row_range(shape, [&](int64_t first, int64_t end) {
+    const Tensor rows = Tensor::zeros(host_, shape_of_rows(shape, first, end));
+    file_.read_part(stored, first * shape[1], rows);
+    is_same = is_same && rows.to_floats() == base(table, first, end).to_floats();
+  });
+  return is_same;
+}
+
 void PeftAdapters::take_table(const std::string& theirs, const std::string& ours) {
   // peft may save a table that it has not trained.
   for (const char* end : {".weight", ".base_layer.weight", ".token_adapter.base_layer.weight"}) {
     const std::optional<std::string> whole = take(theirs + end);
-    require(!whole || read(*whole).to_floats() == base_.read_table(ours).to_floats(),
-            folder_.native(), "its ", theirs,
+    require(!whole || equals_base(*whole, ours), folder_.native(), "its ", theirs,
             " was trained whole or resized, so it is no adapter; ", kMergeInPeft);
   }
   const std::optional<std::string> stored = take(theirs + kPeftTokenRows);
@@ -226,13 +245,12 @@ Tensor PeftAdapters::read(const std::string& stored) const {
 Tensor PeftAdapters::rows_less_base(const std::string& table) const {
   const auto& [stored, ids] = token_rows_.at(table);
   const Tensor theirs = read(stored);
-  const Tensor base = base_.read_table(table);
+  const RowReader base = base_.stored_weights(host_);
   Tensor ours = Tensor::zeros(host_, {std::ssize(options_.tokens), theirs.dim(1)});
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
     const int64_t row = std::ranges::find(options_.tokens, ids[i]) - options_.tokens.begin();
-    const Tensor before =
-        Tensor::from_floats(host_, {1, theirs.dim(1)}, slice(base, ids[i], ids[i] + 1).to_floats());
-    slice(ours, row, row + 1).copy_from(sub(slice(theirs, i, i + 1), before));
+    slice(ours, row, row + 1)
+        .copy_from(sub(slice(theirs, i, i + 1), base(table, ids[i], ids[i] + 1)));
   }
   return ours;
 }

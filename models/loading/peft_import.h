@@ -19,6 +19,8 @@ class PeftAdapters {
   /// With the labels of the adapters' head, if they have one.
   const SavedModel& base() const { return base_; }
   const LoraOptions& options() const { return options_; }
+  /// How the base was stored in training, if they are an export of ours.
+  FrozenType frozen_dtype() const;
 
   /// Overwrites those of our adapters and head that the folder has.
   void read_into(const std::vector<NamedTensor>& tensors) const;
@@ -38,6 +40,7 @@ class PeftAdapters {
   std::optional<std::string> take(const std::string& theirs);
   void take_labels(const Family& family);
   void take_factors(const hugging_face::Link& link);
+  bool equals_base(const std::string& stored, const std::string& table) const;
   void take_table(const std::string& theirs, const std::string& ours);
   float scale_of(const std::string& layer, int64_t rank) const;
 

@@ -10,8 +10,8 @@
 #include "models/loading/hub.h"
 #include "models/loading/kept_settings.h"
 #include "models/loading/lora_file.h"
-#include "models/loading/merge_loss.h"
 #include "models/loading/peft_import.h"
+#include "models/loading/rounding_loss.h"
 #include "models/shared/model_shape.h"
 #include "src/base/limits.h"
 #include "src/base/require.h"
@@ -83,6 +83,31 @@ WeightMismatch change_of_head(TransformerConfig config, int64_t stored_labels) {
   return mismatch;
 }
 
+/// What a checkpoint of adapters holds of the model: those, and any classifier.
+std::vector<Member> all_but_the_body(const Scope& outline) {
+  std::vector<Member> members = outline.members();
+  std::erase_if(members, [](const Member& member) { return member.owner == Owner::body; });
+  return members;
+}
+
+/// The adapters that the tensors of `trained` make, by the name of their weight.
+std::map<std::string, std::vector<LoraAdapter>> adapters_among(const std::vector<Member>& trained,
+                                                               const Scope& outline,
+                                                               const LoraOptions& options) {
+  std::map<std::string, Tensor> tensors;
+  for (const Member& member : trained) tensors[member.name] = member.tensor;
+  std::map<std::string, std::vector<LoraAdapter>> adapters;
+  for (const AdapterSite& site : adapter_sites(outline, options.targets)) {
+    adapters[site.weight.name].push_back(
+        {tensors[site.a()], tensors[site.b()], site.projection.first_row, options.scale()});
+  }
+  for (const Member& table : token_tables(outline, options)) {
+    adapters[table.name].push_back(
+        token_adapter(tensors[table.layer() + kTokenRows], options.tokens, table.shape[0]));
+  }
+  return adapters;
+}
+
 void require_finite(const Scope& scope, const fs::path& folder) {
   for (const Member& member : scope.members()) {
     if (member.owner == Owner::other_model) continue;
@@ -119,7 +144,8 @@ void SavedModel::open_peft(const fs::path& base) {
   peft_ = std::make_shared<PeftAdapters>(folder_, base);
   const SavedModel& adapted = peft_->base();
   const fs::path place = fs::canonical(adapted.folder());
-  lora_ = std::make_shared<LoraFile>(LoraFile{peft_->options(), {place, public_name(place)}});
+  lora_ = std::make_shared<LoraFile>(
+      LoraFile{peft_->options(), {place, public_name(place)}, peft_->frozen_dtype()});
   config_ = adapted.config();
   labels_ = adapted.labels();
   stored_labels_ = config_.labels;
@@ -177,11 +203,62 @@ DType SavedModel::dtype() const {
                               : hugging_face::stored_dtype(folder_, config_, has_new_labels_);
 }
 
-Tensor SavedModel::read_table(const std::string& name) const {
-  if (lora_) return SavedModel{base()}.read_table(name);
-  if (!checkpoint_) return hugging_face::read_tensor(folder_, config_, has_new_labels_, name);
-  return SafetensorsFile{checkpoint_->file(Checkpoint::kWeights)}.read(
-      Context{Device::cpu(), {.log = nullptr}}, name);
+SavedModel SavedModel::checked_base() const {
+  lora_->base.check();
+  SavedModel adapted{base()};
+  adapted.set_labels(labels_);
+  return adapted;
+}
+
+RowReader SavedModel::stored_weights(const Context& context) const {
+  if (lora_) return checked_base().stored_weights(context);
+  if (!checkpoint_) return hugging_face::row_reader(context, folder_, config_, has_new_labels_);
+  return [context, file = SafetensorsFile{checkpoint_->file(Checkpoint::kWeights)},
+          outline = outline_of(config_),
+          new_layers = mismatch().new_layers](const std::string& name, int64_t first, int64_t end) {
+    const Member member = outline.at(name);
+    Tensor rows = Tensor::zeros(context, shape_of_rows(member.shape, first, end));
+    if (std::ranges::count(new_layers, member.layer()) > 0) return rows;
+    require(file.shape(name) == member.shape, "the checkpoint", name, " has shape ",
+            file.shape(name), ", but the model needs ", member.shape);
+    file.read_part(name, first * (rows.size() / rows.dim(0)), rows);
+    return rows;
+  };
+}
+
+WeightSource SavedModel::weight_source() const {
+  require(mismatch().new_layers.empty(), folder_.native(),
+          "it has been given a new head, so load it and export that model");
+  const Context host{Device::cpu(), {.log = nullptr}};
+  const RowReader stored = stored_weights(host);
+  const Scope outline = outline_of(config_, lora());
+  std::vector<Member> trained = lora_ ? all_but_the_body(outline) : std::vector<Member>{};
+  for (Member& member : trained) {
+    member.tensor = member.owner == Owner::adapter ? Tensor::zeros(host, member.shape)
+                                                   : stored(member.name, 0, member.shape[0]);
+  }
+  if (lora_) read_checkpoint(trained);
+  Parameters small{host};
+  for (const Member& member : trained) small.add(member.name, member.tensor);
+  for (const auto& [name, shape] : extra_tensors()) small.add(name, Tensor::zeros(host, shape));
+  load_extra_tensors(small);
+  require_finite(small, folder_);
+
+  const auto rows = [=, folder = folder_, type = frozen_dtype()](const std::string& name,
+                                                                 int64_t first, int64_t end) {
+    const auto own = std::ranges::find(trained, name, &Member::name);
+    if (own != trained.end()) return slice(own->tensor, first, end);
+    Tensor values = stored(name, first, end);
+    require(is_finite(values), folder.native(), "the weight ", name, " is not finite");
+    round_as_quantized(outline.at(name), values, type);
+    return values;
+  };
+  WeightSource source{host, rows};
+  if (lora_) source.adapters = adapters_among(trained, outline, lora_->options);
+  source.extras = {small.all().begin() + std::ssize(trained), small.all().end()};
+  if (frozen_dtype() != FrozenType::automatic)
+    source.notes = {{"base", base_name()}, {kFrozenType, name_in_files(frozen_dtype())}};
+  return source;
 }
 
 std::shared_ptr<Backbone> SavedModel::load(const Scope& scope, const TransformerConfig& config,
@@ -202,10 +279,7 @@ void SavedModel::load_into(const Scope& scope) const {
   require_outline(scope, outline_of(config_), folder_.native(),
                   "it has no tensor for the parameter ");
   if (lora_) {
-    lora_->base.check();
-    SavedModel adapted{base()};
-    adapted.set_labels(labels_);
-    adapted.load_weights(scope);
+    checked_base().load_weights(scope);
     round_as_quantized(scope, frozen_dtype());
     load_adapters(scope);
   } else {
@@ -228,31 +302,23 @@ void SavedModel::load_adapters(const Scope& scope) const {
   const LoraOptions& options = lora_->options;
   const bool keeps_them = std::ranges::count(scope.members(), Owner::adapter, &Member::owner) > 0;
   const Scope outline = outline_of(config_, options);
-  std::vector<Member> trained = outline.members();
-  std::erase_if(trained, [](const Member& member) { return member.owner == Owner::body; });
-  std::map<std::string, Tensor> read;
+  std::vector<Member> trained = all_but_the_body(outline);
   for (Member& member : trained) {
     const bool is_merged = member.owner == Owner::adapter && !keeps_them;
-    read[member.name] = member.tensor =
+    member.tensor =
         is_merged ? Tensor::zeros(scope.context(), member.shape) : scope.at(member.name).tensor;
   }
   read_checkpoint(trained);
   if (keeps_them) return;
-  MergeLoss loss;
-  const auto merge = [&](const std::string& name, const LoraAdapter& adapter) {
+  RoundingLoss loss;
+  for (const auto& [name, adapters] : adapters_among(trained, outline, options)) {
     const Tensor weight = scope.at(name).tensor;
     // A frozen weight gives up its master when the first optimizer is made.
-    loss.merge(weight, adapter,
-               weight.requires_grad() ? weight.dtype() : scope.parameters().amp().dtype());
-  };
-  for (const AdapterSite& site : adapter_sites(outline, options.targets))
-    merge(site.weight.name,
-          {read[site.a()], read[site.b()], site.projection.first_row, options.scale()});
-  for (const Member& table : token_tables(outline, options))
-    merge(table.name,
-          token_adapter(read[table.layer() + kTokenRows], options.tokens, table.shape[0]));
+    const DType stored = weight.requires_grad() ? weight.dtype() : scope.parameters().amp().dtype();
+    for (const LoraAdapter& adapter : adapters) loss.merge(weight, adapter, stored);
+  }
   loss.require_small(
-      folder_,
+      folder_, "the merged adapters",
       "keep them apart, as SavedModel::load and a lora.rank above 0 do, or the weights in fp32");
 }
 

@@ -53,9 +53,8 @@ class Qwen2AsLlama : public Qwen {
     return json;
   }
 
-  TransformerConfig adapt_for_export(TransformerConfig c, Weights& weights) const override {
+  TransformerConfig adapt_for_export(TransformerConfig c, Weights& /*weights*/) const override {
     c.bias = true;
-    add_missing_as_zeros(c, weights);
     return c;
   }
 };

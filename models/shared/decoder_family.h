@@ -26,8 +26,6 @@ class DecoderFamily : public Family {
 
   /// `stored` with the `prefix` that all tensors have but the heads'.
   static std::string with_prefix(const std::string& prefix, const std::string& stored);
-  /// For the biases and the like that `config` has and the model lacks.
-  static void add_missing_as_zeros(const TransformerConfig& config, Weights& weights);
 };
 
 }  // namespace hs

@@ -3,6 +3,7 @@
 // class, and a line in models/loading/families.cpp.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -25,8 +26,8 @@ struct NameMap {
   bool transposed = false;
 };
 
-/// By our names, in fp32.
-using Weights = std::map<std::string, Tensor>;
+/// By our names, each as a function that gives its rows [first, end) in fp32.
+using Weights = std::map<std::string, std::function<Tensor(int64_t first, int64_t end)>>;
 /// Of a folder's tensors, by the names that `whole_name` gives them.
 using StoredShapes = std::map<std::string, Shape>;
 
@@ -69,7 +70,7 @@ class Family {
     return nullptr;
   }
   /// Makes up for the tensors that only one side has, and returns the config that `weights` then
-  /// fit.
+  /// fit. A tensor that they still lack is written as zeros.
   virtual TransformerConfig adapt_for_export(TransformerConfig config, Weights& /*weights*/) const {
     return config;
   }

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "models/shared/decoder_family.h"
-#include "models/shared/model_shape.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -90,13 +89,6 @@ std::string DecoderFamily::with_prefix(const std::string& prefix, const std::str
   const bool is_whole = stored.starts_with(prefix) || stored.starts_with(kTheirHead) ||
                         stored.starts_with(kTheirClassifier);
   return is_whole ? stored : prefix + stored;
-}
-
-void DecoderFamily::add_missing_as_zeros(const TransformerConfig& config, Weights& weights) {
-  const Context context = weights.begin()->second.context();
-  for (const Member& member : outline_of(config).members()) {
-    if (!weights.contains(member.name)) weights[member.name] = Tensor::zeros(context, member.shape);
-  }
 }
 
 TinyTransformer::TinyTransformer(const Scope& scope, const TransformerConfig& config)

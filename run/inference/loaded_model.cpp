@@ -102,6 +102,17 @@ GenerateOptions OpenedModel::generation(const Tokenizer& own, const SamplingChoi
   return result;
 }
 
+std::optional<Precision> OpenedModel::precision_of_full_fine_tune() const {
+  return run && run->init_from && !saved.lora() ? run->precision : std::nullopt;
+}
+
+std::optional<Precision> OpenedModel::precision_on(Device device) const {
+  const std::optional<Precision> trained = precision_of_full_fine_tune();
+  if (options.precision || !device.is_cuda() || !trained || dtype_of(*trained) == DType::bf16)
+    return options.precision;
+  return *trained == Precision::fp16 ? Precision::fp16 : Precision::fp32;
+}
+
 void OpenedModel::require_positions(std::optional<int64_t> seq_len) const {
   const TransformerConfig& shape = saved.config();
   require(seq_len.value_or(1) > 0, "--seq-len", "it must be positive");
@@ -127,7 +138,8 @@ void OpenedModel::require_head() const {
 LoadedModel::LoadedModel(const OpenedModel& model, const std::optional<Tokenizer>& tokenizer,
                          ModelUse use)
     : context(device_with_room(model), {.log = model.options.log}),
-      parameters(context, chosen_precision(model.options.precision, context.device())) {
+      parameters(context,
+                 chosen_precision(model.precision_on(context.device()), context.device())) {
   const SavedModel& saved = model.saved;
   // Frozen, a matrix is stored once, in the compute type. But autocast reads tables in fp32.
   const bool has_exact_tables = !saved.lora() && saved.dtype() == DType::fp32;

@@ -36,6 +36,11 @@ struct OpenedModel {
   /// setting of that config which cannot be followed.
   GenerateOptions generation(const Tokenizer& own, const SamplingChoices& chosen,
                              GenerateOptions defaults = {}) const;
+  /// Nothing unless its run started from a model and trained that without adapters. A coarser type
+  /// could round away most of what such a run changed.
+  std::optional<Precision> precision_of_full_fine_tune() const;
+  /// The one that was asked for, or else one that keeps a fine-tune. Nothing for the device's own.
+  std::optional<Precision> precision_on(Device device) const;
   /// Throws InputError if the model has fewer positions.
   void require_positions(std::optional<int64_t> seq_len) const;
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "halfstep/ops.h"
+#include "models/loading/weight_source.h"
 #include "src/tokenizer/rules.h"
 
 namespace hs {
@@ -22,15 +23,19 @@ double squared_distance(const Row& a, const Row& b) {
 }
 
 /// Those of `used` whose row is like that of another of `spare`, the table's mean, or zeros.
-std::vector<int32_t> alike_in(const Tensor& table, std::vector<int32_t> used,
-                              const std::set<int32_t>& spare) {
-  const auto row = [&](int64_t id) { return slice(table, id, id + 1).to_floats(); };
-  const Row centre = mean(table, 0).to_floats();
-  const int64_t samples = std::min(kSampledRows, table.dim(0));
+std::vector<int32_t> alike_in(const RowReader& read, const char* table, const Shape& shape,
+                              std::vector<int32_t> used, const std::set<int32_t>& spare) {
+  const auto row = [&](int64_t id) { return read(table, id, id + 1).to_floats(); };
+  Tensor total;
+  for_each_row_range(shape, [&](int64_t first, int64_t end) {
+    const Tensor part = sum(read(table, first, end), 0);
+    total = total ? add(total, part) : part;
+  });
+  const Row centre = scale(total, 1 / static_cast<float>(shape[0])).to_floats();
+  const int64_t samples = std::min(kSampledRows, shape[0]);
   double usual = 0;
   for (int64_t i = 0; i < samples; ++i)
-    usual +=
-        squared_distance(row(i * table.dim(0) / samples), centre) / static_cast<double>(samples);
+    usual += squared_distance(row(i * shape[0] / samples), centre) / static_cast<double>(samples);
 
   std::map<int32_t, Row> rows{{-1, centre}, {-2, Row(centre.size())}};
   for (const int32_t id : spare) rows[id] = row(id);
@@ -64,9 +69,11 @@ std::vector<int32_t> untrained_tokens(const SavedModel& model, const TaskData& d
        id < std::min(shape.vocab_size, tokenizer.vocab_size() + kSampledRows); ++id)
     spare.insert(id);
 
+  const RowReader read = model.stored_weights(Context{Device::cpu(), {.log = nullptr}});
   std::set<int32_t> untrained;
   for (const char* table : {kTokenTable, kHeadTable}) {
-    const std::vector<int32_t> alike = alike_in(model.read_table(table), used, spare);
+    const std::vector<int32_t> alike =
+        alike_in(read, table, {shape.vocab_size, shape.dim}, used, spare);
     untrained.insert(alike.begin(), alike.end());
     if (shape.tie_embeddings || shape.labels > 0) break;
   }

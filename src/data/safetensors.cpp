@@ -36,20 +36,15 @@ std::string_view stored_name(DType dtype) {
 
 int64_t bytes_of(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype()); }
 
-DType stored_type(const Tensor& tensor, bool widen) {
-  return widen && is_half(tensor.dtype()) ? DType::fp32 : tensor.dtype();
-}
-
-std::string header_for(const std::vector<NamedTensor>& tensors, Metadata metadata, bool widen) {
+std::string header_for(const std::vector<StreamedTensor>& tensors, Metadata metadata) {
   metadata.emplace("format", "pt");
   Json header{{"__metadata__", metadata}};
   int64_t offset = 0;
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, shape, dtype, make] : tensors) {
     require(!header.contains(name), "save_safetensors", "the name ", name, " is taken");
-    const DType dtype = stored_type(tensor, widen);
-    const int64_t end = offset + tensor.size() * size_of(dtype);
+    const int64_t end = offset + count_elements(shape) * size_of(dtype);
     header[name] = {
-        {"dtype", stored_name(dtype)}, {"shape", tensor.shape()}, {"data_offsets", {offset, end}}};
+        {"dtype", stored_name(dtype)}, {"shape", shape}, {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text;
@@ -73,18 +68,15 @@ void write_elements(OutputFile& file, const Tensor& tensor, DType dtype, std::st
   });
 }
 
-void save(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
-          const Metadata& metadata, bool widen) {
-  const std::string header = header_for(tensors, metadata, widen);
-  write_whole_file(path, [&](OutputFile& file) {
-    const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
-    file.write({length.data(), length.size()});
-    file.write(header);
-    std::string buffer;
-    for (const auto& [name, tensor] : tensors) {
-      write_elements(file, tensor, stored_type(tensor, widen), buffer);
-    }
-  });
+std::vector<StreamedTensor> in_one_piece_each(const std::vector<NamedTensor>& tensors, bool widen) {
+  std::vector<StreamedTensor> streamed;
+  streamed.reserve(tensors.size());
+  for (const NamedTensor& one : tensors) {
+    const DType dtype = one.tensor.dtype();
+    streamed.push_back({one.name, one.tensor.shape(), widen && is_half(dtype) ? DType::fp32 : dtype,
+                        [&one](const auto& write) { write(one.tensor); }});
+  }
+  return streamed;
 }
 
 SafetensorsEntry read_entry(const JsonInput& json, std::string_view data) {
@@ -141,14 +133,34 @@ void check_layout(const std::map<std::string, SafetensorsEntry>& entries, std::s
 
 }  // namespace
 
+void stream_safetensors(const std::filesystem::path& path,
+                        const std::vector<StreamedTensor>& tensors, const Metadata& metadata) {
+  const std::string header = header_for(tensors, metadata);
+  write_whole_file(path, [&](OutputFile& file) {
+    const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+    file.write({length.data(), length.size()});
+    file.write(header);
+    std::string buffer;
+    for (const StreamedTensor& tensor : tensors) {
+      int64_t written = 0;
+      tensor.make([&](const Tensor& piece) {
+        write_elements(file, piece, tensor.dtype, buffer);
+        written += piece.size();
+      });
+      require(written == count_elements(tensor.shape), "stream_safetensors", tensor.name,
+              " was given ", written, " elements, but has shape ", tensor.shape);
+    }
+  });
+}
+
 void save_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors,
                       const Metadata& metadata) {
-  save(path, tensors, metadata, false);
+  stream_safetensors(path, in_one_piece_each(tensors, false), metadata);
 }
 
 void save_widened_safetensors(const std::filesystem::path& path,
                               const std::vector<NamedTensor>& tensors) {
-  save(path, tensors, {}, true);
+  stream_safetensors(path, in_one_piece_each(tensors, true));
 }
 
 struct SafetensorsFile::Contents {

@@ -167,7 +167,15 @@ Checkpoint best_checkpoint(const fs::path& run, const Logger& log) {
 
 std::string file_checksum(const std::filesystem::path& path) {
   const FileBytes file{path};
-  return hex_digest(XXH64(file.view().data(), file.view().size(), 0));
+  constexpr int64_t kHeldAtOnce = 8 << 20;
+  XXH64_state_t state;
+  XXH64_reset(&state, 0);
+  for (int64_t first = 0; first < std::ssize(file.view()); first += kHeldAtOnce) {
+    const std::string_view piece = file.view().substr(first, kHeldAtOnce);
+    XXH64_update(&state, piece.data(), piece.size());
+    file.evict(first, std::ssize(piece));
+  }
+  return hex_digest(XXH64_digest(&state));
 }
 
 }  // namespace hs

@@ -10,38 +10,34 @@ kernels::Encoding encoding_for(FrozenType type) {
   return type == FrozenType::int8 ? kernels::Encoding::int8 : kernels::Encoding::nf4;
 }
 
-std::vector<Tensor> weights_to_quantize(const Scope& scope, FrozenType type) {
-  std::vector<Tensor> weights;
-  if (type == FrozenType::automatic) return weights;
-  for (const Member& member : scope.members()) {
-    const bool is_linear = member.owner == Owner::body && !member.projections.empty() &&
-                           member.projections[0].target != LoraTarget::head;
-    if (is_linear && member.shape[1] % kernels::EncodingSizes::of(encoding_for(type)).block == 0) {
-      weights.push_back(member.tensor);
-    }
-  }
-  return weights;
+bool can_quantize(const Member& member, FrozenType type) {
+  const bool is_linear = member.owner == Owner::body && !member.projections.empty() &&
+                         member.projections[0].target != LoraTarget::head;
+  return type != FrozenType::automatic && is_linear &&
+         member.shape[1] % kernels::EncodingSizes::of(encoding_for(type)).block == 0;
 }
 
 }  // namespace
 
 int64_t quantize_frozen(const Scope& scope, FrozenType type) {
   int64_t count = 0;
-  for (const Tensor& weight : weights_to_quantize(scope, type)) {
-    if (weight.requires_grad()) continue;
-    ParameterStore::of(scope.parameters()).quantize(weight, encoding_for(type));
+  for (const Member& member : scope.members()) {
+    if (!can_quantize(member, type) || member.tensor.requires_grad()) continue;
+    ParameterStore::of(scope.parameters()).quantize(member.tensor, encoding_for(type));
     ++count;
   }
   return count;
 }
 
+void round_as_quantized(const Member& weight, const Tensor& rows, FrozenType type) {
+  if (!can_quantize(weight, type) || encoding_of(rows) == encoding_for(type)) return;
+  const Tensor quantized = encoded_zeros(rows.context(), rows.shape(), encoding_for(type));
+  quantized.copy_from(rows.detach());
+  rows.copy_from(quantized);
+}
+
 void round_as_quantized(const Scope& scope, FrozenType type) {
-  for (const Tensor& weight : weights_to_quantize(scope, type)) {
-    if (encoding_of(weight) == encoding_for(type)) continue;
-    const Tensor quantized = encoded_zeros(scope.context(), weight.shape(), encoding_for(type));
-    quantized.copy_from(weight.detach());
-    weight.copy_from(quantized);
-  }
+  for (const Member& member : scope.members()) round_as_quantized(member, member.tensor, type);
 }
 
 }  // namespace hs

@@ -108,7 +108,7 @@ TEST_P(Adapters, AMergeThatRoundsAwayTheUpdateIsRefusedWithTheCure) {
   ASSERT_TRUE(works(tune("--set optimizer.lr=1e-5 --set train.steps=8 && ") +
                     tune("--set train.steps=8", "strong")));
   EXPECT_TRUE(refuses("halfstep export run --precision bf16 --out merged", "--adapter"));
-  EXPECT_THAT(text("stderr"), HasSubstr("% of their update to rounding; export in fp32"));
+  EXPECT_THAT(text("stderr"), HasSubstr("% of the update to rounding; export in fp32"));
   EXPECT_FALSE(exists("merged"));
   EXPECT_TRUE(works("halfstep export run --precision bf16 --adapter --out peft"));
   EXPECT_TRUE(refuses("halfstep export peft --precision bf16 --out merged", "to rounding"));
@@ -121,6 +121,24 @@ TEST_P(Adapters, AMergeThatRoundsAwayTheUpdateIsRefusedWithTheCure) {
   make_model(frozen, saved.config());
   Scope{frozen}.freeze();
   EXPECT_TRUE(throws([&] { saved.load_into(frozen); }, "keep them apart"));
+}
+
+TEST_P(Adapters, AHalfPrecisionKeepsALightUpdate) {
+  HS_NEEDS(Precision::bf16);
+  write_llama();
+  // Each weight moves by far less than bf16 can show, but over many tokens the gain is plain.
+  std::string story;
+  for (const int32_t id : random_ids(8000, 8)) story += static_cast<char>('a' + id);
+  folder().write("story.txt", story);
+  ASSERT_TRUE(
+      works(tune("--set optimizer.lr=4e-5 --set train.steps=8 --set 'data={path: story.txt, "
+                 "format: text, batch_size: 16}'")));
+  const auto gain = [&](const std::string& precision) {
+    const std::string data = " --data story.txt --seq-len 32";
+    return loss_of("base" + data, precision) - loss_of("run" + data, precision);
+  };
+  EXPECT_NEAR(gain("bf16") / gain("fp32"), 1, 0.2);
+  EXPECT_TRUE(refuses("halfstep export run --precision bf16 --out merged", "to rounding"));
 }
 
 HS_SUITE(PeftFolder, AdaptersTest, kCpuOnly);

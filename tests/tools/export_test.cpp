@@ -1,8 +1,11 @@
 // An export means to transformers what the run meant here.
+#include "run/inference/loaded_model.h"
 #include "tests/support/folder_test.h"
 
 namespace hs::test {
 namespace {
+
+using testing::HasSubstr;
 
 HS_SUITE(Exports, FolderTest, kCpuOnly);
 
@@ -64,6 +67,67 @@ TEST_P(Exports, TheFilesOfOlderTokenizerClassesGoThroughARun) {
   EXPECT_EQ(text("first/vocab.txt"), words);
   ASSERT_TRUE(works("rm first/vocab.txt && halfstep export first --out second"));
   EXPECT_EQ(text("second/vocab.txt"), words);
+}
+
+TEST_P(Exports, AModelIsMergedAndWrittenInLessMemoryThanItTakes) {
+  // Its tables are cut into many pieces, and its other matrices inside Q, K and V.
+  const std::string model =
+      "--set 'model={vocab_size: 12000, dim: 1024, layers: 1, heads: 8, mlp_dim: 1024, norm: "
+      "rmsnorm, position: rope, activation: swiglu, bias: false}' --set optimizer.kind=sgd ";
+  ASSERT_TRUE(works(train(model + "--set train.steps=0 --set data.synthetic=fixed_batch && ") +
+                    "mv run start && " +
+                    train("--set model.init_from=start --set 'lora={rank: 2, tokens: [3, 11999]}' "
+                          "--set train.steps=2 --set data.synthetic=fixed_batch")));
+  const std::string cap = kSanitized ? "" : "ulimit -d 100000 && export OMP_NUM_THREADS=1 && ";
+  ASSERT_TRUE(works(cap + "halfstep export run --out merged && halfstep export merged --out again "
+                          "&& halfstep export run --adapter --out peft"));
+  EXPECT_GT(std::filesystem::file_size(path_of("merged/model.safetensors")), 120'000'000);
+
+  Parameters whole{context()};
+  Parameters streamed{context()};
+  const SavedModel run{path_of("run")};
+  run.load(whole, run.config());
+  SavedModel{path_of("again")}.load(streamed);
+  for (const auto& [name, weight] : whole.all())
+    EXPECT_LT(sum(abs(sub(weight, streamed.at(name)))).item(), 1e-4) << name;
+}
+
+TEST_P(Exports, AdaptersOverAQuantizedBaseKeepThatBase) {
+  write_llama();
+  for (const std::string type : {"nf4", "int8"}) {
+    ASSERT_TRUE(works("rm -rf run further full merged peft && " +
+                      tune("--set train.steps=8 --set model.frozen_dtype=" + type) +
+                      " && halfstep export run --out merged"));
+    EXPECT_THAT(text("stderr"), HasSubstr("merged into base as rounded to " + type));
+    EXPECT_EQ(json_in("merged/config.json")["adapters_merged_into"],
+              (Json{{"base", "base"}, {"frozen_dtype", type}}));
+    ASSERT_TRUE(works("halfstep export run --adapter --out peft"));
+    EXPECT_THAT(text("stderr"), HasSubstr("trained over base as rounded to " + type));
+    ASSERT_TRUE(
+        works(tune("--set model.init_from=peft --set train.steps=0", "further") + " && " +
+              tune("--set model.init_from=run --set train.steps=0 --set lora.rank=0", "full")));
+    const std::string data = " --data chats.jsonl --seq-len 32";
+    const double loss = loss_of("run" + data);
+    for (const char* model : {"merged", "peft", "further", "full"})
+      EXPECT_NEAR(loss_of(model + data), loss, 1e-5) << model << ' ' << type;
+  }
+}
+
+TEST_P(Exports, AHalfTypeThatWouldEraseAFullFineTuneIsRefused) {
+  write_llama();
+  const auto fine_tune = [](const std::string& more) {
+    return "rm -rf run export && " + tune("--set lora.rank=0 --set train.steps=4 " + more) +
+           " && halfstep export run --precision bf16 --out export";
+  };
+  const auto precision_on_a_gpu = [&] {
+    return OpenedModel{{.folder = path_of("run")}}.precision_on(Device::cuda());
+  };
+  EXPECT_TRUE(refuses(fine_tune("--set optimizer.lr=1e-5"), "to rounding; export in fp32"));
+  EXPECT_FALSE(exists("export"));
+  EXPECT_EQ(precision_on_a_gpu(), Precision::fp32);
+  EXPECT_TRUE(works(fine_tune("--set optimizer.lr=1e-2")));
+  EXPECT_TRUE(works(fine_tune("--set optimizer.lr=1e-5 --set amp.precision=bf16")));
+  EXPECT_EQ(precision_on_a_gpu(), std::nullopt);
 }
 
 }  // namespace
