@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include <functional>
 #include "halfstep/backbone.h"
 #include "halfstep/quantization.h"
 #include "halfstep/tokenizer.h"

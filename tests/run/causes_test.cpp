@@ -25,6 +25,7 @@ TEST_F(Causes, OtherToolsKeysPointToOurs) {
       refused("learning_rate: 1e-4", "unknown key learning_rate; here that is optimizer.lr"));
   EXPECT_TRUE(refused("lora: {r: 8}", "unknown key lora.r; here that is lora.rank"));
   EXPECT_TRUE(refused("train: {num_train_epochs: 3}", "here that is train.epochs"));
+  EXPECT_TRUE(refused("load_in_4bit: true", "here that is model.frozen_dtype (nf4 or int8)"));
   EXPECT_TRUE(refused("cutoff_len: 512", "here that is data.seq_len"));
   EXPECT_TRUE(refused("optimizer: adamw_torch", "here that is optimizer.kind"));
   EXPECT_TRUE(refused("flash_attention: true", "leave it out"));
