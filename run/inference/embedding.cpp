@@ -251,7 +251,7 @@ class SentenceSteps {
 };
 
 Objective embedding_objective(const TaskModel& model, const SentenceSteps& steps) {
-  const int64_t skipped = steps.skipped_tokens(model.tokenizer.value());
+  const int64_t skipped = model.tokenizer ? steps.skipped_tokens(*model.tokenizer) : 0;
   return {.predict = [model, steps, skipped](const Questions& questions) {
     const Tensor states = model.backbone->hidden_states(questions.batch);
     const std::vector<float> all = states.to_floats();
@@ -285,6 +285,7 @@ Embedder embedder_for(const SavedModel& model, Task own, const std::string& prom
   const SentenceSteps steps =
       has_steps ? SentenceSteps{*config.settings, config.dim, prompt_name} : SentenceSteps{};
   own.build = [steps](const TaskModel& built) { return embedding_objective(built, steps); };
+  own.writes_text = false;
   if (!has_steps) return {own};
 
   own.schema = task_named("classify").schema;

@@ -11,6 +11,7 @@
 #include "run/training/generation_config.h"
 #include "run/training/task_choice.h"
 #include "src/base/require.h"
+#include "src/formats/checkpoint.h"
 #include "src/nn/parameter_store.h"
 
 namespace hs {

@@ -84,16 +84,15 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
   } else {
     opened.require_head();
   }
-  if (options.max_tokens && (options.embed || !opened.task.writes_text)) {
+  if (options.max_tokens && !opened.task.writes_text) {
     warn(opened.options.log, "--max-tokens has no effect, since no completion is written");
   }
   ExampleOptions reading =
       opened.example_options(options.fields, options.seq_len ? options.seq_len : own_length);
   if (own_length && !options.seq_len) reading.seq_len_name = "the model's max_seq_length";
   const GenerateOptions generation =
-      options.embed || !opened.task.writes_text
-          ? GenerateOptions{}
-          : opened.generation(reading.tokenizer, {options.max_tokens, 0.0F});
+      !opened.task.writes_text ? GenerateOptions{}
+                               : opened.generation(reading.tokenizer, {options.max_tokens, 0.0F});
   reading.records.with_answers = false;
   if (options.embed) reading.record_kind.reset();
   const Logger& log = opened.options.log;

@@ -125,10 +125,10 @@ void choose_trained_tokens(Config& config, const SavedModel& start, const TaskDa
   }
   if (!start.lora()) tokens = untrained_tokens(start, data);
   config.lora_tokens.emplace(tokens.begin(), tokens.end());
-  if (start.lora() || tokens.empty()) return;
+  if (start.lora() || tokens.empty() || !data.tokenizer) return;
   std::vector<std::string> names;
   names.reserve(tokens.size());
-  for (const int32_t id : tokens) names.push_back(printable(data.tokenizer.value().token_text(id)));
+  for (const int32_t id : tokens) names.push_back(printable(data.tokenizer->token_text(id)));
   inform(log, "the model has never learned ", listed(names, ", ", 8),
          ", so LoRA also trains their rows");
 }

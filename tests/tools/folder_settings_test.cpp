@@ -141,6 +141,13 @@ TEST_P(SentenceModel, DenseAndNormalizeGoThroughARunAndItsExport) {
     EXPECT_EQ(text("export/" + file), text("source/" + file));
 }
 
+TEST_P(SentenceModel, ASpecialTokensNameIsThatTokenForT5Too) {
+  ASSERT_TRUE(works(embed_command("a</s>b", "t5 --set data.special_tokens=parse")));
+  const std::string parsed = text("stdout");
+  ASSERT_TRUE(works(embed_command("a</s>b", "t5")));
+  EXPECT_EQ(text("stdout"), parsed);
+}
+
 TEST_P(SentenceModel, WhatIsNotBuiltIsRefusedByName) {
   list_steps({"LSTM"});
   EXPECT_TRUE(refuses(embed_command("a"), "LSTM"));

@@ -24,8 +24,8 @@ TEST_P(KeptWork, AdaptersOutliveTheCheckpointThatTheyAdapt) {
                        train("--set train.steps=4 --set data.path=story.txt --set seed=1")}}) {
     ASSERT_TRUE(works("rm -rf run adapted moved merged && " +
                       train("--set 'train={steps: 4, checkpoint_every: 2, keep_checkpoints: 1}' "
-                            "--set schedule.kind=wsd --set data.path=story.txt && ") +
-                      adapt + base));
+                            "--set schedule.kind=wsd --set data.path=story.txt")));
+    ASSERT_TRUE(works(adapt + base));
     const double loss = loss_of("adapted");
     const std::string weights = text("run/checkpoints/step-4/model.safetensors");
     ASSERT_TRUE(works(loss_of_it + " && mv adapted moved"));
