@@ -12,6 +12,7 @@ MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
 LLVM=22
 CUDNN_VERSION=9.19.0.56
 NCCL_VERSION=2.28.9
+HF_VERSION=2.9.0
 
 say() { echo "halfstep: $*" >&2; }
 

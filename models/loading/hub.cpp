@@ -1,5 +1,7 @@
 #include "models/loading/hub.h"
 
+#include <algorithm>
+#include <cctype>
 #include <cstdlib>
 
 #include "src/base/files.h"
@@ -16,15 +18,29 @@ namespace fs = std::filesystem;
 constexpr std::string_view kModelPrefix = "models--";
 constexpr const char* kSnapshots = "snapshots";
 
+}  // namespace
+
 fs::path hub_cache() {
-  for (const auto& [variable, below] :
-       {std::pair{"HF_HUB_CACHE", ""}, {"HF_HOME", "hub"}, {"XDG_CACHE_HOME", "huggingface/hub"}}) {
+  for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
+                                        {"HUGGINGFACE_HUB_CACHE", ""},
+                                        {"HF_HOME", "hub"},
+                                        {"XDG_CACHE_HOME", "huggingface/hub"}}) {
     if (const char* value = std::getenv(variable)) return with_home(value) / below;
   }
   return with_home("~/.cache/huggingface/hub");
 }
 
-}  // namespace
+bool is_hub_id(const std::string& name) {
+  const auto is_part = [](std::string_view part) {
+    const auto is_usual = [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+    };
+    return !part.empty() && part[0] != '-' && part[0] != '.' && std::ranges::all_of(part, is_usual);
+  };
+  const size_t slash = name.find('/');
+  return is_part(name.substr(0, slash)) &&
+         (slash == std::string::npos || is_part(name.substr(slash + 1)));
+}
 
 std::string public_name(const fs::path& path) {
   const fs::path whole = (fs::absolute(path) / "").lexically_normal().parent_path();

@@ -7,6 +7,11 @@
 
 namespace hs {
 
+std::filesystem::path hub_cache();
+
+/// Whether it has the form of a name on the Hub, such as Qwen/Qwen2.5-0.5B or gpt2.
+bool is_hub_id(const std::string& name);
+
 /// How a path is named in what is shared: by its Hub id if it is a model of that cache, and else by
 /// its last part.
 std::string public_name(const std::filesystem::path& path);

@@ -73,16 +73,22 @@ JsonInput read_peft_config(const fs::path& folder) {
   return config;
 }
 
+std::optional<fs::path> first_model_of(std::initializer_list<fs::path> places) {
+  for (const fs::path& place : places) {
+    std::error_code absent;
+    if (fs::exists(place / kConfigFile, absent)) return place;
+  }
+  return std::nullopt;
+}
+
 fs::path find_peft_base(const JsonInput& name, const fs::path& folder) {
   constexpr const char* kCure = "name its folder with --base, or with model.base to train";
   if (!name.is_set()) name.reject("so the model that the adapters are for is not known; ", kCure);
   const fs::path path = name.text();
   const fs::path beside = folder / "..";
-  for (const fs::path& place :
-       {path, beside / path, in_hub_cache(path).value_or(path), beside / path.filename()}) {
-    std::error_code absent;
-    if (fs::exists(place / kConfigFile, absent)) return place;
-  }
+  const auto found = first_model_of(
+      {path, beside / path, in_hub_cache(path).value_or(path), beside / path.filename()});
+  if (found) return *found;
   name.reject("but no such model is on this machine; download it with hf download, or ", kCure);
 }
 
@@ -102,6 +108,18 @@ bool names_layer(const std::string& key, const std::string& layer) {
 }
 
 }  // namespace
+
+std::optional<std::string> peft_base_to_fetch(const fs::path& folder) {
+  std::error_code absent;
+  if (!fs::exists(folder / kPeftConfigFile, absent)) return std::nullopt;
+  const JsonInput config = read_peft_config(folder);
+  const JsonInput name = config["base_model_name_or_path"];
+  if (!name.is_set()) return std::nullopt;
+  const fs::path path = name.text();
+  const fs::path beside = folder / "..";
+  if (first_model_of({path, beside / path, beside / path.filename()})) return std::nullopt;
+  return name.text();
+}
 
 PeftAdapters::PeftAdapters(const fs::path& folder, const fs::path& base)
     : config_(read_peft_config(folder)),

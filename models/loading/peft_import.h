@@ -9,6 +9,10 @@
 
 namespace hs {
 
+/// The name of the base in a folder of peft's, unless that base is found outside Hugging Face's
+/// cache. Nothing for any other folder.
+std::optional<std::string> peft_base_to_fetch(const std::filesystem::path& folder);
+
 /// A folder of LoRA adapters as peft writes it. Ours have one rank and scale in all blocks, so
 /// those that peft's lack are zeros, and each layer's own scale goes into its B.
 class PeftAdapters {

@@ -1,7 +1,6 @@
 #include "halfstep/saved_model.h"
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "halfstep/safetensors.h"
@@ -28,13 +27,8 @@ namespace fs = std::filesystem;
 /// For a path that looks like a name on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B.
 std::string advice_on_download(const fs::path& path) {
   const std::string name = path.string();
-  const auto is_usual = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
-  };
   std::error_code absent;
-  const bool could_be = !name.empty() && std::ranges::all_of(name, is_usual) &&
-                        std::ranges::count(name, '/') <= 1 && !fs::exists(*path.begin(), absent);
-  if (!could_be) return "";
+  if (!is_hub_id(name) || fs::exists(*path.begin(), absent)) return "";
   return concatenate(". If this is a model on the Hub, download it first: hf download ", name,
                      " --local-dir ", path.filename().string());
 }
