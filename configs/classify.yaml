@@ -1,4 +1,4 @@
-# Fine-tunes a BERT or a language model on texts with labels. Set model.init_from and data.path.
+# Fine-tunes a BERT or a language model on texts with labels. Pass --model and --data.
 task: classify
 data:
   seq_len: 512

@@ -1,4 +1,4 @@
-# Fine-tunes every weight of a Llama, Qwen or GPT-2 on records. Set model.init_from and data.path.
+# Fine-tunes every weight of a Llama, Qwen or GPT-2 on records. Pass --model and --data.
 data:
   format: records
   seq_len: 1024

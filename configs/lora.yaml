@@ -1,4 +1,4 @@
-# Trains LoRA adapters for a Llama, Qwen or GPT-2 on records. Set model.init_from and data.path.
+# Trains LoRA adapters for a Llama, Qwen or GPT-2 on records. Pass --model and --data.
 lora:
   rank: 16
 data:

@@ -1,4 +1,4 @@
-# Fine-tunes a BERT or a language model to give texts a score. Set model.init_from and data.path.
+# Fine-tunes a BERT or a language model to give texts a score. Pass --model and --data.
 task: regress
 data:
   seq_len: 512

@@ -1,4 +1,4 @@
-# Fine-tunes a T5 or Flan-T5 on prompts with completions. Set model.init_from and data.path.
+# Fine-tunes a T5 or Flan-T5 on prompts with completions. Pass --model and --data.
 task: seq2seq
 data:
   seq_len: 512

@@ -28,7 +28,7 @@ model:
   qkv_bias: false         # a bias on Q, K and V even without bias, as in Qwen2
   tie_embeddings: false
   dropout: auto           # the rates of the model that the run starts from, or else 0
-  init_from: null         # a checkpoint, or a folder of transformers or peft: weights and shape
+  init_from: null         # a checkpoint, a folder of transformers or peft, or a Hub id: weights and shape
   base: null              # where the model is that init_from's adapters are for
   frozen_dtype: auto      # the compute type | int8 | nf4: the frozen linear weights
 lora:
@@ -72,10 +72,11 @@ optimizer:
 schedule:
   kind: constant          # | cosine | linear | wsd
   warmup_steps: 0
+  warmup_fraction: 0      # of the run, in place of warmup_steps
   decay_steps: auto       # wsd: a fifth of train.steps
   min_lr: 0
 amp:
-  precision: auto         # bf16 on a GPU, but fp16 on Turing; fp32 on the CPU | fp32 | tf32 | fp16 | bf16 | fp8
+  precision: auto         # bf16 where the device has it, else fp16 on a GPU and fp32 on a CPU | fp32 | tf32 | fp16 | bf16 | fp8
   opt_level: O1           # O0: fp32 | O2: half residual stream | O3: half weights too
   fp8_head: true          # fp8; false keeps the head in bf16
   fp8_small_layers: false # fp8; true also rounds layers that are too small to gain
@@ -99,6 +100,8 @@ train:
   max_graphs: 16          # one is kept for each shape of batch
   eval_every: 0           # 0: at the end only
   eval_batches: 0         # 0: all the validation data
+  best_metric: loss       # or a metric of the task, such as accuracy
+  patience: 0             # stop after so many validations with no new best; 0: never
   sample_prompts: []      # continued at each validation
   checkpoint_every: 0     # 0: at the end only
   keep_checkpoints: 5     # and the best; 0: all

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "halfstep/error.h"
+#include "kernels/cpu/processor.h"
 #include "run/config/doubts.h"
 #include "run/config/stored_config.h"
 #include "run/data/run_files.h"
+#include "run/training/devices.h"
 #include "run/training/job.h"
 #include "run/training/memory_plan.h"
 #include "run/training/new_decay.h"
@@ -37,6 +39,12 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
     const Config before = load_config(*stored);
     require_same_program(before, options);
     if (!config.data.format && !options.config.empty()) config.data.format = before.data.format;
+    // A run that is made longer must not warm up again.
+    config.keeps_warmup = config.warmup_fraction > 0 &&
+                          config.warmup_fraction == before.warmup_fraction &&
+                          before.optimizer.schedule.warmup_steps > 0;
+    if (config.keeps_warmup)
+      config.optimizer.schedule.warmup_steps = before.optimizer.schedule.warmup_steps;
     if (options.task) config.task = options.task->name;
     if (!config.task) config.task = before.task;
     if (config.task && before.task && config.task != before.task) {
@@ -63,6 +71,18 @@ Schedule schedule_of(const Config& config, const EarlierRun& earlier, RunOptions
   return make_job(config, Resident::nothing, options, earlier.checkpoint).config.optimizer.schedule;
 }
 
+/// Whether `auto` is bf16 on this rank's processor. A run that began in fp32 there goes on in it.
+/// A program's own model or task stays in fp32 too, since its ops may read no other type on a CPU.
+bool gains_from_cpu_bf16(const Config& config, const std::optional<EarlierRun>& earlier,
+                         const RunOptions& options) {
+  if (config.precision || config.opt_level == OptLevel::O0 || options.model || options.task)
+    return false;
+  if (!kernels::cpu::multiplies_bf16() || chosen_device(config, nullptr).is_cuda()) return false;
+  const std::optional<std::filesystem::path> stored =
+      earlier ? earlier->config_file() : std::nullopt;
+  return !stored || load_config(*stored).precision.value_or(Precision::fp32) != Precision::fp32;
+}
+
 struct PreparedRun {
   std::optional<EarlierRun> earlier;
   Job job;
@@ -71,6 +91,7 @@ struct PreparedRun {
 PreparedRun prepare(const RunOptions& options, Resident resident) {
   const Ranks ranks = options.ranks.value_or(Ranks{});
   PreparedRun run;
+  bool takes_bf16 = false;
   run_collectively(ranks, [&] {
     if (!options.resume.empty()) run.earlier.emplace(options.resume, ranks, options.log);
     const Config config = config_of(options, run.earlier);
@@ -80,7 +101,9 @@ PreparedRun prepare(const RunOptions& options, Resident resident) {
     run.job =
         make_job(config, resident, options, run.earlier ? run.earlier->checkpoint : std::nullopt);
     for (const std::string& doubt : doubts_about(run.job.config)) warn(options.log, doubt);
+    takes_bf16 = gains_from_cpu_bf16(config, run.earlier, options);
   });
+  if (!on_any_rank(ranks, !takes_bf16)) run.job.config.precision = Precision::bf16;
   const TaskData& data = run.job.data;
   require_same(ranks, run.earlier ? run.earlier->progress.step : 0, "the step to resume from");
   require_same(ranks, run.job.config.steps, "train.steps");

@@ -18,7 +18,8 @@ enum class DataFormat : uint8_t { text, records, bytes };
 
 /// A saved model, and where it runs.
 struct ModelOptions {
-  /// A checkpoint, a run's folder, a Hugging Face folder or a folder of peft's adapters.
+  /// A checkpoint, a run's folder, a Hugging Face folder, a folder of peft's adapters, or a Hub id,
+  /// which the program `hf` downloads.
   std::filesystem::path folder{};
   /// Takes the run's best checkpoint, and not its newest.
   bool best = false;
@@ -68,6 +69,9 @@ struct EvaluateResult {
   bool counts_tokens = false;
   /// For next-token prediction, all that were read, counted or not; 0 if that is not known.
   int64_t tokens = 0;
+  /// Those of the model's head, and the metrics that have a figure for each.
+  std::vector<std::string> labels{};
+  LabelMetrics by_label{};
 };
 
 /// The loss and the metrics of the model's task.

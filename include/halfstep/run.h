@@ -22,6 +22,8 @@ struct Validation {
   int64_t step = 0;
   float loss = 0;
   std::map<std::string, float> metrics{};
+  /// Such as a classifier's precision and recall. Checkpoints do not keep them.
+  LabelMetrics by_label{};
 };
 
 struct TrainProgress {

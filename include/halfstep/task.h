@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -79,7 +80,12 @@ struct Metric {
   /// Floating-point, and of one size.
   Tensor total{};
   Tensor count{};
+  /// It has an element for each label, and their ratios are reported in place of the mean.
+  bool is_by_label = false;
 };
+
+/// From a metric's name to its figure for each label, which is NaN if its count is 0.
+using LabelMetrics = std::map<std::string, std::vector<float>>;
 
 /// What a model says of one record: the members of a line of `halfstep predict`.
 struct Prediction {

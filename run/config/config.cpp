@@ -233,14 +233,29 @@ void check_rope(const Config& config) {
   }
 }
 
+bool is_overridden(const Config& config, const char* key) {
+  return config.origins.contains(key) && config.origins.at(key) == "--set";
+}
+
 /// `train.steps` on the command line overrules a file's `train.epochs`, which would else hide it.
 void settle_length(Config& config) {
-  const auto is_overridden = [&](const char* key) {
-    return config.origins.contains(key) && config.origins[key] == "--set";
-  };
-  if (!config.epochs || !is_overridden("train.steps")) return;
-  if (is_overridden("train.epochs")) config.reject("train.epochs", "is set as well as train.steps");
+  if (!config.epochs || !is_overridden(config, "train.steps")) return;
+  if (is_overridden(config, "train.epochs"))
+    config.reject("train.epochs", "is set as well as train.steps");
   config.epochs.reset();
+}
+
+/// Of the warm-up's two keys, one on the command line overrules the other in a file. A stored
+/// config has both: the fraction, and the steps that it came to.
+void settle_warmup_keys(Config& config) {
+  const bool sets_steps = is_overridden(config, "schedule.warmup_steps");
+  const bool sets_fraction = is_overridden(config, "schedule.warmup_fraction");
+  int64_t& steps = config.optimizer.schedule.warmup_steps;
+  if (sets_steps && !sets_fraction) config.warmup_fraction = 0;
+  if (sets_fraction && !sets_steps) steps = 0;
+  if (config.warmup_fraction > 0 && steps > 0 && (sets_steps || !has_every_key(config))) {
+    config.reject("schedule.warmup_fraction", "is set as well as schedule.warmup_steps");
+  }
 }
 
 /// Checks the keys that depend on each other, and works out the model's `auto` sizes.
@@ -295,6 +310,7 @@ Config load_config(const std::string& name, const std::vector<std::string>& over
   for (const std::string& assignment : overrides) apply_override(config, assignment);
   settle_model(config);
   settle_length(config);
+  settle_warmup_keys(config);
   if (config.grad_accum * config.data.batch_size > INT32_MAX / config.data.seq_len) {
     config.reject("data.batch_size", "times data.seq_len and train.grad_accum must be under 2^31");
   }

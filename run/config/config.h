@@ -85,6 +85,8 @@ struct Config {
   AdamRuleOptions adam;
   std::optional<float> momentum;  // SGD and Muon each have defaults of their own
   std::optional<bool> nesterov;
+  float warmup_fraction = 0;  // the schedule's `warmup_steps` follows from it and `steps`
+  bool keeps_warmup = false;  // unless the run is resumed
   std::optional<Precision> precision;
   OptLevel opt_level = OptLevel::O1;
   Fp8Options fp8;
@@ -96,6 +98,8 @@ struct Config {
   std::optional<bool> recompute;  // as given; `model` has what it comes to
   int64_t eval_every = 0;
   int64_t eval_batches = 0;
+  std::string best_metric = "loss";
+  int64_t patience = 0;
   std::vector<std::string> sample_prompts;
   int64_t checkpoint_every = 0;
   int64_t keep_checkpoints = 5;

@@ -42,7 +42,8 @@ std::vector<Key> keys_of(Config& c) {
   return {
       key("seed", c.seed, integer(0, INT64_MAX)),
       key("device", c.device, or_absent(Absent::automatic, device())),
-      key("task", c.task, or_absent(Absent::automatic, task_name())),
+      key("task", c.task,
+          or_absent(Absent::automatic, identifier("the name of a task, such as lm or classify"))),
 
       key("model.vocab_size", model.vocab_size, or_auto_up_to(limits::kVocabulary)),
       key("model.dim", model.dim, width),
@@ -136,6 +137,7 @@ std::vector<Key> keys_of(Config& c) {
                                   {"linear", Schedule::Kind::linear},
                                   {"wsd", Schedule::Kind::wsd}})),
       key("schedule.warmup_steps", optimizer.schedule.warmup_steps, count),
+      key("schedule.warmup_fraction", c.warmup_fraction, number(fraction)),
       key("schedule.decay_steps", optimizer.schedule.decay_steps, or_auto_up_to(INT32_MAX)),
       key("schedule.min_lr", optimizer.schedule.min_lr, number(non_negative)),
 
@@ -167,6 +169,9 @@ std::vector<Key> keys_of(Config& c) {
       key("train.max_graphs", c.max_graphs, integer(1)),
       key("train.eval_every", c.eval_every, count),
       key("train.eval_batches", c.eval_batches, count),
+      key("train.best_metric", c.best_metric,
+          identifier("the name of a metric, such as loss or accuracy")),
+      key("train.patience", c.patience, count),
       text_key("train.sample_prompts", c.sample_prompts, prompts()),
       key("train.checkpoint_every", c.checkpoint_every, count),
       key("train.keep_checkpoints", c.keep_checkpoints, count),

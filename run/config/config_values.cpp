@@ -306,8 +306,8 @@ Codec<std::vector<LoraTarget>> lora_targets() {
 
 Codec<std::vector<int64_t>> token_ids() { return list_of(integer(0), "a list of token ids"); }
 
-Codec<std::string> task_name() {
-  return {"the name of a task, such as lm or classify",
+Codec<std::string> identifier(const std::string& expected) {
+  return {expected,
           [](const YAML::Node& node) {
             return is_identifier(word(node)) ? std::optional{word(node)} : std::nullopt;
           },

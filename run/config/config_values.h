@@ -46,7 +46,7 @@ Codec<std::vector<std::string>> parameter_names();
 Codec<std::vector<std::string>> prompts();
 Codec<std::vector<LoraTarget>> lora_targets();
 Codec<std::vector<int64_t>> token_ids();
-Codec<std::string> task_name();
+Codec<std::string> identifier(const std::string& expected);
 Codec<RecordFields> record_fields();
 Codec<std::vector<std::string>> field_names();
 /// Held as a text of JSON.

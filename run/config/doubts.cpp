@@ -13,6 +13,9 @@ class Doubts {
     add_if(config.is_blank, config.name, " sets no key, so the run has tiny.yaml's settings");
     if (std::ranges::count(config.from_program, ProgramPart::data) == 0) check_data();
     if (config.steps > 0) check_rates();
+    add_if(config.patience > 0 && config.eval_every == 0,
+           "train.patience has no effect, since only the last step is validated; set "
+           "train.eval_every");
     add_if(!config.checkpoints, "train.checkpoints is false, so the trained model is not saved, ",
            "whatever train.checkpoint_every and train.keep_checkpoints say");
     add_if(

@@ -118,6 +118,7 @@ void write_progress(const std::filesystem::path& path, const RunProgress& progre
                                       {"loss", number(progress.loss)},
                                       {"latest_validation", validation_json(progress.latest)},
                                       {"best_validation", validation_json(progress.best)},
+                                      {"validations_since_best", progress.validations_since_best},
                                       {"earlier_bests", progress.earlier_bests},
                                       {"data_fingerprint", progress.data_fingerprint},
                                       {"loss_trend", trend_json(progress.trend)},
@@ -134,6 +135,8 @@ RunProgress read_progress(const std::filesystem::path& path) {
           .loss = json["loss"] ? std::optional{json["loss"].number()} : std::nullopt,
           .latest = validation_from(json["latest_validation"]),
           .best = best_from(json["best_validation"]),
+          .validations_since_best =
+              json["validations_since_best"] ? json["validations_since_best"].integer(0) : 0,
           .earlier_bests = steps_from(json["earlier_bests"]),
           .data_fingerprint = json["data_fingerprint"] ? json["data_fingerprint"].text() : "",
           .trend = trend_from(json["loss_trend"], count_from(json["step"])),

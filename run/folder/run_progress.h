@@ -43,6 +43,8 @@ struct RunProgress {
   std::optional<float> loss;
   std::optional<Validation> latest;
   std::optional<Validation> best;
+  /// For `train.patience`.
+  int64_t validations_since_best = 0;
   /// The steps that were the best until the data changed, the oldest first. They are kept too.
   std::vector<int64_t> earlier_bests;
   /// `TaskData::fingerprint`. Empty if it is not known, as in the runs of release 1.

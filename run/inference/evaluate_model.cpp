@@ -8,6 +8,7 @@
 #include "run/folder/run_progress.h"
 #include "run/inference/loaded_model.h"
 #include "run/training/evaluate.h"
+#include "run/training/validation_text.h"
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
 
@@ -157,6 +158,7 @@ EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& option
   const Evaluation result = evaluate(loaded.parameters, loaded.objective, data.batches);
   if (!std::isfinite(result.loss))
     warn(opened.options.log, "the loss is not finite", loaded.advice_on_overflow());
+  warn_of_unpredicted_labels(result.by_label, opened.saved.labels(), opened.options.log);
   return {.folder = opened.saved.folder(),
           .device = loaded.context.device(),
           .precision = loaded.parameters.amp().precision(),
@@ -165,7 +167,9 @@ EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& option
           .metrics = result.metrics,
           .counted = result.counted,
           .counts_tokens = opened.task.writes_text,
-          .tokens = data.tokens};
+          .tokens = data.tokens,
+          .labels = opened.saved.labels(),
+          .by_label = result.by_label};
 }
 
 }  // namespace hs

@@ -9,6 +9,7 @@
 #include "run/inference/asking.h"
 #include "run/training/devices.h"
 #include "run/training/generation_config.h"
+#include "run/training/open_model.h"
 #include "run/training/task_choice.h"
 #include "src/base/require.h"
 #include "src/formats/checkpoint.h"
@@ -38,8 +39,8 @@ Tokenizer named_tokenizer(const std::string& name) {
 
 OpenedModel::OpenedModel(ModelOptions asked)
     : options(std::move(asked)),
-      saved(options.folder, options.log, options.best ? RunCheckpoint::best : RunCheckpoint::newest,
-            options.base) {
+      saved(open_model(options.folder, options.log,
+                       options.best ? RunCheckpoint::best : RunCheckpoint::newest, options.base)) {
   if (std::filesystem::exists(saved.folder() / Checkpoint::kManifest)) {
     run = load_config(Checkpoint{saved.folder()}.file(Checkpoint::kConfig));
   }
@@ -138,7 +139,7 @@ void OpenedModel::require_head() const {
 
 LoadedModel::LoadedModel(const OpenedModel& model, const std::optional<Tokenizer>& tokenizer,
                          ModelUse use)
-    : context(device_with_room(model), {.log = model.options.log}),
+    : context(device_with_room(model), {.log = only_warnings(model.options.log)}),
       parameters(context,
                  chosen_precision(model.precision_on(context.device()), context.device())) {
   const SavedModel& saved = model.saved;

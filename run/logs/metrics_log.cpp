@@ -72,6 +72,9 @@ void MetricsLog::add(const Validation& validation) {
     line["val_" + name] = number(value);
     scalars.push_back({"val_" + name, value});
   }
+  for (const auto& [name, figures] : validation.by_label) {
+    for (const float figure : figures) line["by_label"][name].push_back(number(figure));
+  }
   lines_.write(line.dump() + '\n');
   events_.add(validation.step, scalars);
   flush();

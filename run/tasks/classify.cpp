@@ -40,20 +40,23 @@ std::vector<Metric> class_metrics(const Tensor& logits, const Tensor& targets) {
   const std::vector<int32_t> chosen = argmax(logits).to_ints();
   const std::vector<int32_t> labelled = targets.to_ints();
   std::vector<float> right(logits.dim(1));
-  std::vector<float> labelled_or_chosen(logits.dim(1));
+  std::vector<float> times_labelled(logits.dim(1));
+  std::vector<float> times_chosen(logits.dim(1));
   for (size_t row = 0; row < chosen.size(); ++row) {
     if (labelled[row] < 0 || labelled[row] >= logits.dim(1)) continue;
-    ++labelled_or_chosen[labelled[row]];
-    ++labelled_or_chosen[chosen[row]];
+    ++times_labelled[labelled[row]];
+    ++times_chosen[chosen[row]];
     if (chosen[row] == labelled[row]) ++right[chosen[row]];
   }
   const Tensor hits = Tensor::from_floats(logits.context(), {logits.dim(1)}, right);
-  const Tensor mentions =
-      Tensor::from_floats(logits.context(), {logits.dim(1)}, labelled_or_chosen);
-  const Tensor rows = scale(sum(mentions), 0.5F);
+  const Tensor records = Tensor::from_floats(logits.context(), {logits.dim(1)}, times_labelled);
+  const Tensor choices = Tensor::from_floats(logits.context(), {logits.dim(1)}, times_chosen);
+  const Tensor rows = sum(records);
   return {{"loss", mul(cross_entropy(logits, targets), rows), rows},
           {"accuracy", sum(hits), rows},
-          {"macro_f1", scale(hits, 2), mentions}};
+          {"macro_f1", scale(hits, 2), add(records, choices)},
+          {.name = "precision", .total = hits, .count = choices, .is_by_label = true},
+          {.name = "recall", .total = hits, .count = records, .is_by_label = true}};
 }
 
 std::vector<Prediction> likeliest_classes(const Tensor& logits,

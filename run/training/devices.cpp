@@ -41,6 +41,12 @@ Precision chosen_precision(std::optional<Precision> precision, Device device) {
   return precision ? *precision : best_precision(device);
 }
 
+Logger only_warnings(const Logger& log) {
+  return [log](LogLevel level, std::string_view message) {
+    if (log && level == LogLevel::warning) log(level, message);
+  };
+}
+
 Context make_context(const Config& config, const Logger& log) {
   Device device;
   run_collectively(config.ranks, [&] { device = chosen_device(config, log); });
@@ -48,7 +54,7 @@ Context make_context(const Config& config, const Logger& log) {
                   {.seed = static_cast<uint64_t>(config.seed),
                    .deterministic = config.deterministic,
                    .kernels = config.kernels,
-                   .log = log,
+                   .log = only_warnings(log),
                    .ranks = config.ranks}};
   run_collectively(config.ranks, [&] { check_precision(config, context); });
   return context;

@@ -12,6 +12,9 @@ Device chosen_device(const Config& config, const Logger& log);
 /// `precision` or, for `auto`, the fastest safe one.
 Precision chosen_precision(std::optional<Precision> precision, Device device);
 
+/// For a context, which would else log a line for each op that has its fastest kernel.
+Logger only_warnings(const Logger& log);
+
 Context make_context(const Config& config, const Logger& log);
 
 /// FLOP/s in dense matmuls at the highest clock. It is 0 where the properties do not settle it:

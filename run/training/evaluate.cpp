@@ -16,7 +16,18 @@ namespace {
 
 /// The sums of one metric over the batches.
 struct MetricSums {
-  /// Every rank calls it.
+  /// Every rank calls these two.
+  std::vector<float> each_figure(const Ranks& ranks) const {
+    std::vector<float> figures;
+    figures.reserve(elements.size());
+    for (const auto& [total, count] : elements) {
+      const double whole = ranks.sum(total);
+      const double counted = ranks.sum(count);
+      figures.push_back(counted == 0 ? NAN : static_cast<float>(whole / counted));
+    }
+    return figures;
+  }
+
   float figure(const Ranks& ranks) const {
     double sum = 0;
     double ratios = 0;
@@ -31,6 +42,7 @@ struct MetricSums {
   }
 
   std::vector<std::pair<double, double>> elements;  // each a total and a count
+  bool is_by_label = false;
 };
 
 using Sums = std::map<std::string, MetricSums>;
@@ -42,9 +54,10 @@ int64_t counted_in(const Batch& batch) {
 }
 
 void add_metric(const Metric& metric, Sums& sums) {
-  const auto& [name, total, count] = metric;
+  const auto& [name, total, count, is_by_label] = metric;
   require(is_identifier(name), "Metric", "the name is \"", name,
           "\", but must be of letters, digits and underscores");
+  sums[name].is_by_label = is_by_label;
   auto& elements = sums[name].elements;
   if (elements.empty() && total) elements.resize(total.size());
   require(total && count && total.size() == std::ssize(elements) && count.size() == total.size(),
@@ -72,15 +85,32 @@ void add_batch(const Objective& objective, const Batch& batch, Sums& sums) {
 /// A rank that had no batch has not heard of the metrics, but must join in their sums.
 void share_names(const Ranks& ranks, Sums& sums) {
   std::string own;
-  for (const auto& [name, sum] : sums) own += concatenate(name, ' ', sum.elements.size(), ' ');
+  for (const auto& [name, sum] : sums)
+    own += concatenate(name, ' ', sum.elements.size(), ' ', int{sum.is_by_label}, ' ');
   for (int root = 0; root < ranks.count(); ++root) {
     std::istringstream names{broadcast(ranks, root, own)};
     size_t size = 0;
-    for (std::string name; names >> name >> size;) sums[name].elements.resize(size);
+    bool is_by_label = false;
+    for (std::string name; names >> name >> size >> is_by_label;) {
+      sums[name].elements.resize(size);
+      sums[name].is_by_label = is_by_label;
+    }
   }
 }
 
 }  // namespace
+
+std::set<std::string> metric_names(const Parameters& parameters, const Objective& objective,
+                                   const ValidationBatches& batches) {
+  std::set<std::string> names{"loss"};
+  if (!objective.metrics) return names;
+  const Inference inference{parameters.context()};
+  const Autocast autocast{parameters.context(), parameters.amp()};
+  for (const Metric& metric : objective.metrics(batches.make(parameters.context(), 0))) {
+    if (!metric.is_by_label) names.insert(metric.name);
+  }
+  return names;
+}
 
 Evaluation evaluate(const Parameters& parameters, const Objective& objective,
                     const ValidationBatches& batches, const std::function<bool()>& should_stop) {
@@ -105,7 +135,13 @@ Evaluation evaluate(const Parameters& parameters, const Objective& objective,
     require(result.counted > 0, "validation", "every target is ignored, so there is no loss");
   });
   if (objective.metrics) share_names(ranks, sums);
-  for (const auto& [name, sum] : sums) result.metrics[name] = sum.figure(ranks);
+  for (const auto& [name, sum] : sums) {
+    if (sum.is_by_label) {
+      result.by_label[name] = sum.each_figure(ranks);
+    } else {
+      result.metrics[name] = sum.figure(ranks);
+    }
+  }
   return result;
 }
 

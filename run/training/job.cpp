@@ -124,6 +124,13 @@ void settle_steps(Config& config, const TaskData& data) {
   config.steps = config.optimizer.schedule.total_steps = std::max<int64_t>(std::llround(steps), 1);
 }
 
+void settle_warmup(Config& config) {
+  if (config.warmup_fraction == 0 || config.keeps_warmup) return;
+  // Less a rounding error, so that 0.3 of 50 steps is not a little over 15.
+  const double steps = (1 - 1e-7) * config.warmup_fraction * static_cast<double>(config.steps);
+  config.optimizer.schedule.warmup_steps = std::llround(std::ceil(steps));
+}
+
 }  // namespace
 
 Job Job::in_one_shape() const {
@@ -155,6 +162,7 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     job.data = configured_data(job.config, files, model, program.log);
   }
   settle_steps(job.config, job.data);
+  settle_warmup(job.config);
   add_sample_prompts(job.config, model.task(), job.data, program.log);
   model.fit_to(job.data, job.config, program.log);
   job.config.model.labels = std::ssize(job.data.labels);

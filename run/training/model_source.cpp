@@ -6,6 +6,8 @@
 #include "models/loading/kept_settings.h"
 #include "models/shared/model_shape.h"
 #include "run/data/labels.h"
+#include "run/training/download.h"
+#include "run/training/open_model.h"
 #include "run/training/task_choice.h"
 #include "run/training/untrained_tokens.h"
 #include "src/base/require.h"
@@ -147,10 +149,11 @@ ModelSource::ModelSource(Config& config, const RunOptions& program, const RunFil
     own_weights_ = resumed ? resumed : starting_checkpoint(config, log);
     return;
   }
+  if (config.base) config.base = fetched(*config.base, log);
   if (resumed) {
     saved_.emplace(resumed->folder(), log);
   } else if (config.init_from) {
-    saved_.emplace(*config.init_from, log, RunCheckpoint::newest, config.base.value_or(""));
+    saved_ = open_model(*config.init_from, log, RunCheckpoint::newest, config.base.value_or(""));
   } else if (config.base) {
     config.reject("model.base", "is set, but model.init_from names no adapters");
   }

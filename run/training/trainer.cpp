@@ -9,12 +9,14 @@
 #include <array>
 #include "halfstep/error.h"
 #include "run/data/run_files.h"
+#include "run/training/best_metric.h"
 #include "run/training/checkpoint_writer.h"
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
 #include "run/training/setup.h"
 #include "run/training/step_times.h"
 #include "run/training/stop_signals.h"
+#include "run/training/validation_text.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "src/distributed/agreement.h"
@@ -49,7 +51,7 @@ bool changes_the_loss(const Difference& change) {
   constexpr std::array kHarmless{"data.path",       "data.val_path", "data.tokenizer",
                                  "data.batch_size", "data.shuffle",  "data.packing",
                                  "data.format"};
-  return change.key == "train.eval_batches" ||
+  return change.key == "train.eval_batches" || change.key == "train.best_metric" ||
          (change.key.starts_with("data.") && std::ranges::count(kHarmless, change.key) == 0);
 }
 
@@ -69,6 +71,7 @@ class Trainer {
     progress_.training_tokens = data_.training_size;
     progress_.data_fingerprint = data_.fingerprint;
     progress_.ranks = ranks_.count();
+    run_collectively(ranks_, [&] { require_best_metric(); });
     // After all that can fail, so that a run which cannot start changes nothing.
     run_collectively(ranks_, [&] {
       if (ranks_.rank() == 0) folder_.emplace(config_, earlier, checkpoint_bytes(setup_));
@@ -83,7 +86,11 @@ class Trainer {
       keep_base();
       check_disk();
       take_steps();
-      if (progress_.step < config_.steps) {
+      if (progress_.step < config_.steps && is_out_of_patience()) {
+        inform(log_, "stopping early at step ", progress_.step, " of ", config_.steps, ", after ",
+               quantity(progress_.validations_since_best, "validation"), " with no better ",
+               best_metric_.name);
+      } else if (progress_.step < config_.steps) {
         inform(log_, "stopping at step ", progress_.step, " of ", config_.steps,
                ", so the run is not finished");
       }
@@ -93,6 +100,8 @@ class Trainer {
       rescue(error);
       throw;
     }
+    if (progress_.latest)
+      warn_of_unpredicted_labels(progress_.latest->by_label, data_.labels, log_);
     const Summary summary = summarize();
     write([&](RunFolder& folder) {
       warn_of_blow_up(folder);
@@ -103,6 +112,25 @@ class Trainer {
 
  private:
   bool should_stop() const { return options_.should_stop && options_.should_stop(progress_.step); }
+
+  bool is_out_of_patience() const {
+    return config_.patience > 0 && progress_.validations_since_best >= config_.patience;
+  }
+
+  bool has_steps_left() const { return progress_.step < config_.steps && !is_out_of_patience(); }
+
+  /// A mistyped name must not wait for the first validation, which may be hours away.
+  void require_best_metric() const {
+    if (data_.validation.count == 0 && (config_.patience > 0 || best_metric_.name != "loss")) {
+      config_.reject(config_.patience > 0 ? "train.patience" : "train.best_metric",
+                     "needs validation data; set data.val_path or data.val_fraction");
+    }
+    if (best_metric_.name == "loss") return;
+    const auto names = metric_names(setup_.parameters, setup_.model.objective, data_.validation);
+    if (names.contains(best_metric_.name)) return;
+    config_.reject("train.best_metric", "is ", shortened(best_metric_.name),
+                   ", but this task's validation has only ", listed(names));
+  }
 
   bool is_wsd() const { return config_.optimizer.schedule.kind == Schedule::Kind::wsd; }
 
@@ -162,6 +190,7 @@ class Trainer {
                        : "");
     if (progress.best) progress.earlier_bests.push_back(progress.best->step);
     progress.best.reset();
+    progress.validations_since_best = 0;
     progress.trend = {.sound_step = progress.step};
   }
 
@@ -190,7 +219,20 @@ class Trainer {
       inform(log_, "ranks: ", ranks_.count(), ", which take ", config_.sequences_per_step(),
              " sequences a step");
     }
+    if (best_metric_.name != "loss") {
+      inform(log_, "the best checkpoint is that of the ",
+             best_metric_.is_lower_better() ? "lowest " : "highest ", best_metric_.name);
+    }
     if (folder_) inform(log_, "writing to ", folder_->path().string());
+  }
+
+  /// Each of the others has had a warning of its own.
+  void list_fast_kernels() const {
+    std::vector<std::string> chosen;
+    for (const auto& [op, name, reason] : setup_.context.implementations()) {
+      if (reason.empty()) chosen.push_back(concatenate(op, ": ", name));
+    }
+    if (!chosen.empty()) inform(log_, "kernels: ", listed(chosen, "; "));
   }
 
   void keep_base() {
@@ -215,10 +257,11 @@ class Trainer {
   }
 
   void take_steps() {
-    const bool has_steps = progress_.step < config_.steps;
-    if (has_steps && setup_.context.device().is_cuda()) reserve_copy();
+    if (has_steps_left() && setup_.context.device().is_cuda()) reserve_copy();
     close_step();  // a resumed one may have been stopped before its validation
-    while (progress_.step < config_.steps && !on_any_rank(ranks_, should_stop()) && take_step()) {
+    const int64_t first_step = progress_.step + 1;
+    while (has_steps_left() && !on_any_rank(ranks_, should_stop()) && take_step()) {
+      if (progress_.step == first_step) list_fast_kernels();
       reserve_copy();  // on the CPU, only once a step has taken what it needs
       close_step();
     }
@@ -321,19 +364,21 @@ class Trainer {
                                        [this] { return should_stop(); });
     if (result.counted == 0) return;
 
-    const Validation validation{step, result.loss, result.metrics};
+    const Validation validation{step, result.loss, result.metrics, result.by_label};
     progress_.latest = validation;
-    if (std::isfinite(validation.loss) &&
-        (!progress_.best || validation.loss < progress_.best->loss)) {
+    ++progress_.validations_since_best;
+    if (best_metric_.is_better(validation, progress_.best.value_or(Validation{.loss = NAN}))) {
       progress_.best = validation;
+      progress_.validations_since_best = 0;
     }
     unsaved_ = true;
     write([&](RunFolder& folder) { folder.metrics().add(validation); });
 
-    std::string line = fmt::format("step {}: validation loss {:.4f}", step, validation.loss);
-    for (const auto& [name, value] : validation.metrics)
-      line += fmt::format(", {} {:.4f}", name, value);
+    const std::string line =
+        fmt::format("step {}: validation loss {}", step, figures_of(validation));
     std::isfinite(validation.loss) ? inform(log_, line) : warn(log_, line);
+    const std::vector<std::string> labels = figures_by_label(validation.by_label, data_.labels);
+    if (!labels.empty()) inform(log_, "by label: ", listed(labels, "; ", 12));
     if (options_.on_validation)
       run_collectively(ranks_, [&] { options_.on_validation(validation); });
   }
@@ -379,7 +424,7 @@ class Trainer {
                     .device_name = context.device_name(),
                     .amp = setup_.parameters.amp(),
                     .progress = progress_,
-                    .finished = progress_.step >= config_.steps,
+                    .finished = !has_steps_left(),
                     .memory = context.memory(),
                     .implementations = context.implementations()};
     if (const auto seconds = times_.median()) {
@@ -414,6 +459,7 @@ class Trainer {
   const Logger& log_;
   Setup setup_;
   Config config_;
+  BestMetric best_metric_{config_.best_metric};
 
   RunProgress progress_;  // its loss and skipped steps lag until `pause`
   bool is_new_;

@@ -104,6 +104,7 @@ TEST_P(TrainOnRanks, TwoClassifyAsOneDoes) {
   ASSERT_EQ(shell(mpirun(2) + train(keys + accumulate(2))), 0) << text("stderr");
   expect_the_losses_of_one_process();
   EXPECT_EQ(metrics().back().at("val_macro_f1"), metrics("alone").back()["val_macro_f1"]);
+  EXPECT_EQ(metrics().back().at("by_label"), metrics("alone").back()["by_label"]);
 }
 
 TEST_P(TrainOnRanks, OneGivesTheBitsOfThePlainPathFromInsideTheGraph) {

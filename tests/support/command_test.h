@@ -27,12 +27,14 @@ inline std::filesystem::path tests_folder() {
 /// Runs the programs themselves, as a user would, in a folder of the test's own.
 class CommandTest : public DeviceTest {
  protected:
-  /// Returns the exit code, and leaves the files `stdout` and `stderr`.
+  /// Returns the exit code, and leaves the files `stdout` and `stderr`. Any real `hf` stays
+  /// offline.
   int shell(const std::string& command) const {
     const std::filesystem::path programs =
         std::filesystem::read_symlink("/proc/self/exe").parent_path();
     const std::string line = "cd '" + folder_.path().string() + "' && PATH='" + programs.string() +
-                             "':$PATH && { " + command + "; } >stdout 2>stderr";
+                             "':$PATH && export HF_HUB_OFFLINE=1 && { " + command +
+                             "; } >stdout 2>stderr";
     return WEXITSTATUS(std::system(line.c_str()));
   }
 

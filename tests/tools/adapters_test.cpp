@@ -168,7 +168,7 @@ TEST_P(PeftFolder, ItsBaseIsFoundOrCanBeNamed) {
   write_peft("model.layers.0.self_attn.o_proj", 3, R"({"base_model_name_or_path": "a/model"})");
   const double loss = loss_on_chats("by_hand");
   const std::string evaluate = "HF_HUB_CACHE=cache halfstep eval peft --json --data chats.jsonl";
-  EXPECT_TRUE(refuses(evaluate, "no such model is on this machine"));
+  EXPECT_TRUE(refuses(evaluate, "its base is a/model: there is no such folder, and"));
   EXPECT_NEAR(loss_on_chats("peft --base base"), loss, 1e-5);
   EXPECT_TRUE(works(tune("--set 'model={init_from: peft, base: base}' --set train.steps=0")));
   folder().write("cache/models--a--model/refs/main", "0123");

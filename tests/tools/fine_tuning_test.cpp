@@ -69,7 +69,8 @@ class FineTuningTest : public TrainTest {
     return "train --config " + config + " --set model.init_from=base --set data.path=chats.jsonl" +
            " --set data.split=tail --set data.seq_len=32 --set data.batch_size=4 --set "
            "optimizer.lr=0.01 --set device=" +
-           to_string(device()) + " --set train.out_dir=" + run + ' ' + more;
+           to_string(device()) + (device().is_cuda() ? "" : " --set amp.precision=fp32") +
+           " --set train.out_dir=" + run + ' ' + more;
   }
 
   Json evaluate(const std::string& arguments, Device on = device()) const {

@@ -83,7 +83,7 @@ TEST_P(ModelCommands, MistakesExitWithTwoAndSayWhy) {
       {"generate run --prompt a --top-p 2", "top_p is 2"},
       {"export run --out run", "not an empty folder"},
       {"tokenize absent.txt --tokenizer byte --out ids", "No such file"},
-      {"train", "needs --config or --resume"},
+      {"train", "needs a config, such as lora.yaml, or --resume"},
       {"train --config tiny --set model.init_from=run --set data.seq_len=17",
        "the model has 16 positions"}};
   for (const auto& [arguments, message] : mistakes) {

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 
 #include "src/base/files.h"
 #include "src/base/require.h"
@@ -17,7 +18,9 @@ namespace {
 std::string expanded(const std::string& path) { return with_home(path); }
 
 void add_config_flags(CLI::App& command, ConfigArguments& config, bool required) {
-  command.add_option("--config", config.name, "A YAML file, or a shipped config such as tiny.yaml")
+  command
+      .add_option("config,--config", config.name,
+                  "A YAML file, or a shipped config such as tiny.yaml")
       ->required(required);
   command
       .add_option("--set", config.overrides, "Override a key, as in train.steps=100; may repeat")
@@ -69,7 +72,30 @@ void add_choice_flag(CLI::App& command, const std::string& name, std::optional<C
   command.add_option_function<std::string>(name, set, description)->check(CLI::IsMember(choices));
 }
 
+void add_field_flag(CLI::App& command, RecordFields& fields) {
+  const auto add_field = [&fields](const std::string& pair) {
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos) throw CLI::ValidationError{"expected OURS=THEIRS"};
+    fields[pair.substr(0, equals)] = pair.substr(equals + 1);
+  };
+  command
+      .add_option("--field", "A record's own name for a field, as in prompt=question; may repeat")
+      ->type_name("OURS=THEIRS")
+      ->take_all()
+      ->each(add_field);
+}
+
 void add_train_flags(CLI::App& train, TrainArguments& arguments) {
+  const auto add_key = [&](const char* flag, const std::string& key, const std::string& meaning) {
+    const auto set = [&arguments, key](const std::string& value) {
+      arguments.overrides.push_back(key + '=' + value);
+    };
+    train.add_option_function<std::string>(flag, set, meaning + " (" + key + ')');
+  };
+  add_key("--model", "model.init_from", "The model to start from: a folder or a Hub id");
+  add_key("--data", "data.path", "A file, a folder or a glob to train on");
+  add_key("--out", "train.out_dir", "The run's folder");
+  add_field_flag(train, arguments.fields);
   train.add_option("--resume", arguments.resume, "Go on with the run in this folder")
       ->type_name("OUT_DIR")
       ->transform(expanded);
@@ -86,7 +112,7 @@ CLI::Option* add_path_flag(CLI::App& command, const std::string& name, std::file
 
 void add_model_flags(CLI::App& command, ModelOptions& model) {
   add_path_flag(command, "model", model.folder,
-                "A checkpoint, a run's folder, or a folder of transformers or peft")
+                "A checkpoint, a run's folder, a folder of transformers or peft, or a Hub id")
       ->required();
   command.add_option("--tokenizer", model.tokenizer,
                      "byte or a tokenizer.json, instead of the model's");
@@ -108,19 +134,6 @@ void add_inference_flags(CLI::App& command, ModelOptions& model, std::string& de
                    "Take only the end tokens from the model's generation config");
   add_precision_flag(command, model.precision, {fp32, tf32, fp16, bf16},
                      "By default bf16 on a GPU that has it, else fp16; fp32 on the CPU");
-}
-
-void add_field_flag(CLI::App& command, RecordFields& fields) {
-  const auto add_field = [&fields](const std::string& pair) {
-    const size_t equals = pair.find('=');
-    if (equals == std::string::npos) throw CLI::ValidationError{"expected OURS=THEIRS"};
-    fields[pair.substr(0, equals)] = pair.substr(equals + 1);
-  };
-  command
-      .add_option("--field", "A record's own name for a field, as in prompt=question; may repeat")
-      ->type_name("OURS=THEIRS")
-      ->take_all()
-      ->each(add_field);
 }
 
 void add_predict_flags(CLI::App& predict, PredictOptions& arguments) {
@@ -249,6 +262,11 @@ void add_bench_flags(CLI::App& bench, BenchArguments& arguments) {
       ->default_str("fp16");
 }
 
+void be_quiet(Console& console) {
+  console.show_only(spdlog::level::warn);
+  setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1", 1);  // for `hf download`
+}
+
 /// For the commands that N processes would only do N times.
 void refuse_launcher(const std::string& command) {
   if (const auto launcher = Launcher::find(); launcher && launcher->processes > 1) {
@@ -341,8 +359,15 @@ int run_command_line(std::vector<std::string> arguments) {
   add_device_flag(doctor, doctoring.device);
   add_json_flag(doctor, doctoring.json);
 
+  const auto add_quiet_flag = [&](CLI::App& to) {
+    to.add_flag_callback("-q,--quiet", [&] { be_quiet(console); }, "Log only warnings and errors");
+  };
+  add_quiet_flag(app);
   std::vector<std::string> names;
-  for (const CLI::App* known : app.get_subcommands({})) names.push_back(known->get_name());
+  for (CLI::App* known : app.get_subcommands({})) {
+    add_quiet_flag(*known);
+    names.push_back(known->get_name());
+  }
   if (report_unknown_command(arguments, names, console)) return kBadInput;
   try {
     std::ranges::reverse(arguments);  // the order that CLI11 takes them in
@@ -354,7 +379,7 @@ int run_command_line(std::vector<std::string> arguments) {
   return reporting_errors(ranks, console, [&] {
     if (train.parsed()) ranks = Ranks::from_launcher();
     if (!train.parsed() && !doctor.parsed()) refuse_launcher(app.get_subcommands()[0]->get_name());
-    if (ranks.rank() > 0) console.show_only_errors();
+    if (ranks.rank() > 0) console.show_only(spdlog::level::err);
     report_silent_deaths();
     model.device = parse_device(device);
     const int code = chosen();

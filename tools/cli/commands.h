@@ -19,6 +19,9 @@ struct ConfigArguments {
 };
 
 struct TrainArguments {
+  /// What --model, --data and --out come to.
+  std::vector<std::string> overrides;
+  RecordFields fields;
   std::string resume;
   bool dry_run = false;
   bool json = false;

@@ -63,8 +63,8 @@ Console::Console()
   logger_.set_pattern("[%T] %^%l%$: %v");
 }
 
-void Console::show_only_errors() {
-  logger_.set_level(spdlog::level::err);
+void Console::show_only(spdlog::level::level_enum level) {
+  logger_.set_level(level);
   terminal_ = false;
 }
 

@@ -17,8 +17,8 @@ class Console {
  public:
   Console();
 
-  /// For all ranks but the first.
-  void show_only_errors();
+  /// Hides the progress, and what is logged below that level.
+  void show_only(spdlog::level::level_enum level);
 
   void log(LogLevel level, std::string_view message);
   void error(std::string_view message) { print(spdlog::level::err, message); }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <iostream>
 
+#include "run/training/validation_text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common.h"
 
@@ -20,6 +21,10 @@ int eval_command(const ModelOptions& model, const EvaluateOptions& options, bool
     json.update(result.counts_tokens ? Json{{"perplexity", number(perplexity)}}
                                      : Json{{"records", result.counted}});
     for (const auto& [name, value] : result.metrics) json[name] = number(value);
+    if (!result.by_label.empty()) json["labels"] = result.labels;
+    for (const auto& [name, figures] : result.by_label) {
+      for (const float figure : figures) json["by_label"][name].push_back(number(figure));
+    }
     std::cout << to_document(json);
     return 0;
   }
@@ -29,6 +34,8 @@ int eval_command(const ModelOptions& model, const EvaluateOptions& options, bool
   print_row("loss", fmt::format("{:.4f}", result.loss));
   if (result.counts_tokens) print_row("perplexity", fmt::format("{:.3f}", perplexity));
   for (const auto& [name, value] : result.metrics) print_row(name, fmt::format("{:.4f}", value));
+  for (const std::string& text : figures_by_label(result.by_label, result.labels))
+    print_row("label", text);
   return 0;
 }
 

@@ -25,7 +25,7 @@ std::vector<int32_t> print_generated(const LoadedModel& loaded, const ExampleOpt
     const std::string text = ids.empty() && lead.empty() ? tokenizer.decode({&id, 1})
                                                          : tokenizer.decode_continuation({&id, 1});
     ids.push_back(id);
-    // The lead waits for the first token, so that it comes after the log of kernels.
+    // The lead waits for the first token, so that it comes after any warning about kernels.
     std::cout << stream.add(std::exchange(lead, {}) + text) << std::flush;
   };
   answer(loaded.objective, loaded.parameters,

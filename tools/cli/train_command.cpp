@@ -8,6 +8,7 @@
 
 #include "halfstep/error.h"
 #include "halfstep/run.h"
+#include "run/training/validation_text.h"
 #include "src/base/utf8.h"
 #include "src/distributed/agreement.h"
 #include "tools/cli/commands.h"
@@ -43,10 +44,10 @@ void print(const RunResult& r, int64_t planned_steps) {
   if (r.latest) {
     const std::string when =
         r.latest->step == r.steps ? "" : fmt::format(" at step {}", r.latest->step);
-    print_row("validation loss", fmt::format("{:.4f}{}", r.latest->loss, when));
+    print_row("validation loss", figures_of(*r.latest) + when);
   }
   if (r.best && r.best->step != r.steps) {
-    print_row("best", fmt::format("{:.4f} at step {} ({})", r.best->loss, r.best->step,
+    print_row("best", fmt::format("{} at step {} ({})", figures_of(*r.best), r.best->step,
                                   r.best_checkpoint.value_or("not saved").string()));
   }
   if (r.step_ms && r.tokens_per_s) {
@@ -85,17 +86,26 @@ void print(const DryRunResult& r, bool json) {
                                    : "none: no checkpoint is written in the background");
 }
 
+std::vector<std::string> all_overrides(const ConfigArguments& config,
+                                       const TrainArguments& arguments) {
+  std::vector<std::string> all = config.overrides;
+  all.insert(all.end(), arguments.overrides.begin(), arguments.overrides.end());
+  for (const auto& [ours, theirs] : arguments.fields)
+    all.push_back(fmt::format("data.fields.{}={}", ours, theirs));
+  return all;
+}
+
 }  // namespace
 
 int train_command(const ConfigArguments& config, const TrainArguments& arguments,
                   const Ranks& ranks, Console& console) {
   run_collectively(ranks, [&] {
     if (config.name.empty() && arguments.resume.empty())
-      throw InputError{"train needs --config or --resume"};
+      throw InputError{"train needs a config, such as lora.yaml, or --resume"};
   });
   int64_t planned_steps = 0;
   const RunOptions options{.config = config.name,
-                           .overrides = config.overrides,
+                           .overrides = all_overrides(config, arguments),
                            .resume = arguments.resume,
                            .log = console.logger(),
                            .on_step =
