@@ -8,6 +8,29 @@ namespace hs::kernels {
 
 using namespace cuda;
 
+/// Only the first half of each pack, so that a warp's access to fp32 has no gaps.
+struct HalfPacks : WholePacks {};
+
+template <>
+__device__ inline RawPack cuda::fetch<HalfPacks>(Input from, int64_t index, int /*count*/) {
+  if (from.dtype == DType::fp32) {
+    const uint4 words = static_cast<const uint4*>(from.data)[index >> 2];
+    return {{words.x, words.y, words.z, words.w}};
+  }
+  const uint2 words = static_cast<const uint2*>(from.data)[index >> 2];
+  return {{words.x, words.y}};
+}
+
+template <>
+__device__ inline void cuda::store_raw<HalfPacks>(void* address, bool narrow, int /*count*/,
+                                                  const RawPack& raw) {
+  if (narrow) {
+    *static_cast<uint2*>(address) = {raw.words[0], raw.words[1]};
+  } else {
+    *static_cast<uint4*>(address) = {raw.words[0], raw.words[1], raw.words[2], raw.words[3]};
+  }
+}
+
 namespace {
 
 constexpr int kThreads = 256;
@@ -17,7 +40,7 @@ template <class Code>
 struct StatePack {
   __device__ Pack load() const {
     if constexpr (std::is_void_v<Code>) {
-      return cuda::load<WholePacksOf<DType::fp32>>({state.values}, index, kPack);
+      return cuda::load<HalfPacks>({state.values}, index, kPack / 2);
     } else {
       return CodedPack<Code>{state, index}.load();
     }
@@ -25,7 +48,7 @@ struct StatePack {
 
   __device__ void store(const Pack& pack, [[maybe_unused]] Dither dither) const {
     if constexpr (std::is_void_v<Code>) {
-      cuda::store<WholePacksOf<DType::fp32>>({state.values}, index, kPack, pack);
+      cuda::store<HalfPacks>({state.values}, index, kPack / 2, pack);
     } else {
       CodedPack<Code>{state, index}.store(pack, dither);
     }
@@ -37,6 +60,8 @@ struct StatePack {
 
 template <class Arithmetic, class FirstCode = void, class SecondCode = void>
 __global__ void __launch_bounds__(kThreads) fused_update(Arithmetic rule, UpdateOperands x) {
+  using Access = std::conditional_t<std::is_void_v<FirstCode>, HalfPacks, WholePacks>;
+  constexpr int kCount = std::is_void_v<FirstCode> ? kPack / 2 : kPack;
   await_earlier_kernels();
   const Chunk chunk = x.chunks.list[blockIdx.x];
   const OptimizerState optimizer = *x.optimizer;
@@ -44,19 +69,20 @@ __global__ void __launch_bounds__(kThreads) fused_update(Arithmetic rule, Update
   const auto factors = rule.factors(x.parameters[chunk.parameter]);
   const UpdateDithers dithers{optimizer, chunk.begin};
 
-  for (auto i = static_cast<int>(threadIdx.x) * kPack; i < chunk.size; i += kThreads * kPack) {
+#pragma unroll 1
+  for (auto i = static_cast<int>(threadIdx.x) * kCount; i < chunk.size; i += kThreads * kCount) {
     const int64_t at = chunk.begin + i;
     const StatePack<FirstCode> firsts{x.states[0], chunk.state_begin + i};
     const StatePack<SecondCode> seconds{x.states[1], chunk.state_begin + i};
-    const RawPack raw_gradients = fetch<WholePacks>(x.gradients, at, kPack);
+    const RawPack raw_gradients = fetch<Access>(x.gradients, at, kCount);
     Pack m = Arithmetic::kStates > 0 ? firsts.load() : Pack{};
     Pack v = Arithmetic::kStates > 1 ? seconds.load() : Pack{};
-    Pack w = load_master<WholePacks>(x.weights, at, kPack);
+    Pack w = load_master<Access>(x.weights, at, kCount);
     const Pack g = unpack(raw_gradients, x.gradients.dtype) * optimizer.gradient_factor;
 #pragma unroll
-    for (int j = 0; j < kPack; ++j) rule.update(factors, g[j], w[j], m[j], v[j]);
-    store_master<WholePacks>(x.weights, at, kPack, w, dithers.weights.from(i));
-    store<WholePacks>({x.shadows.data, x.shadows.dtype}, at, kPack, w);
+    for (int j = 0; j < kCount; ++j) rule.update(factors, g[j], w[j], m[j], v[j]);
+    store_master<Access>(x.weights, at, kCount, w, dithers.weights.from(i));
+    store<Access>({x.shadows.data, x.shadows.dtype}, at, kCount, w);
     if (Arithmetic::kStates > 0) firsts.store(m, dithers.states[0].from(i));
     if (Arithmetic::kStates > 1) seconds.store(v, dithers.states[1].from(i));
   }
