@@ -11,12 +11,15 @@ struct Lookup {
   int64_t width;
 };
 
-/// y[i] = table[ids[i]]. An id outside the table is reported and gives a row of NaN.
+/// y[i] = table[ids[i]] + positions[i % length]. An id outside the table is reported and gives a
+/// row of NaN.
 struct EmbeddingForward {
   Lookup lookup;
   Stored table;  // without blocks
   Output y;
   BadIndex* bad_id;
+  Stored positions;  // may be absent
+  int64_t length;
 };
 
 /// dtable[r] = the sum of dy[i] where ids[i] is r, in a fixed order.

@@ -61,7 +61,8 @@ class Dither {
   /// For a `value` from 0 to `most`.
   HS_HOST_DEVICE int round(float value, int most, int64_t index) const {
     const float fixed = value * 65536;
-    const int whole = (static_cast<int>(fixed < 0x1p24F ? fixed : 0) + bits(index)) >> 16;
+    const int whole =
+        (static_cast<int>(fixed < 0x1p24F ? fixed : 0) + static_cast<int>(bits(index))) >> 16;
     return whole < most ? whole : most;
   }
 
@@ -220,8 +221,8 @@ HS_HOST_DEVICE float decoded(const uint8_t* codes, int index, typename Code::Sca
 /// Writes the codes of `Count` elements of a block, and returns the block's scale. `block` has the
 /// `largest` and the `sum` over all who share the block. Decoded values encode to the same bits.
 template <class Code, int Count, class Block>
-HS_HOST_DEVICE typename Code::Scale encode_block(const float* values, uint8_t* codes,
-                                                 const Dither& dither, const Block& block) {
+HS_HOST_DEVICE Code::Scale encode_block(const float* values, uint8_t* codes, const Dither& dither,
+                                        const Block& block) {
   constexpr float kLeastScale = 1e-28F;  // times the smallest level, it is still a normal number
   // As integers, so that a NaN is the largest.
   auto largest = same_bits<uint32_t>(kLeastScale);

@@ -82,9 +82,12 @@ struct UpdateOperands {
   Output shadows;  // beside plain fp32 masters
 };
 
+/// Two arenas share a launch, since the vectors' alone would leave the GPU idle. The second may
+/// have no chunks. If it has any, its states are encoded as the first's are.
 struct FusedUpdate {
   UpdateArithmetic arithmetic;
-  UpdateOperands operands;
+  UpdateOperands first;
+  UpdateOperands second{};
 };
 
 void run(const Cpu&, const FusedUpdate&);

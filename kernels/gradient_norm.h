@@ -34,13 +34,18 @@ struct alignas(8) ChunkSum {
   int32_t parameter;
 };
 
-/// Measures each chunk of the gradients, divided by the loss scale.
+/// Measures each chunk of the gradients of one or two arenas, divided by the loss scale.
 struct SumSquares {
-  Chunks chunks;
-  Output gradients;
+  struct Part {
+    Chunks chunks;
+    Output gradients;
+    ChunkSum* sums;
+  };
+
+  Part first;
+  Part second;
   const float* loss_scale;  // null for 1
   bool unscale_in_place;
-  ChunkSum* sums;
 };
 
 /// Adds those up, and finds the first gradient that is not finite.

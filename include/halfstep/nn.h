@@ -70,7 +70,7 @@ struct Embedding {
   Embedding(const Scope& scope, const std::string& name, int64_t rows, int64_t width,
             float init_deviation = 0.02F);
 
-  Tensor operator()(const Tensor& ids) const;
+  Tensor operator()(const Tensor& ids, const Tensor& positions = {}) const;
 
   Tensor weight;
 

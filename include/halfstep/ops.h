@@ -53,8 +53,9 @@ Tensor softmax(const Tensor& x);
 Tensor dropout(const Tensor& x, float rate);
 
 /// The rows of `table` [rows, width] at the int32 `ids`. An id outside the table gives NaN, and an
-/// InputError when the host next waits for the device.
-Tensor embedding(const Tensor& ids, const Tensor& table);
+/// InputError when the host next waits for the device. `positions` [length, width] is added to each
+/// sequence of ids [..., length] in the same pass.
+Tensor embedding(const Tensor& ids, const Tensor& table, const Tensor& positions = {});
 
 struct MatmulOptions {
   bool transpose_b = false;

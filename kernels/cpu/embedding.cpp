@@ -30,6 +30,13 @@ void run(const Cpu& cpu, const EmbeddingForward& args) {
       const float* values =
           valid ? decode(args.table, id * lookup.width + column, count, scratch.data())
                 : scratch.data();
+      Run sums;
+      if (args.positions.values) {
+        const float* own =
+            decode(args.positions, (i % args.length * lookup.width) + column, count, sums.data());
+        each(count, [&](int64_t j) { sums[j] = values[j] + own[j]; });
+        values = sums.data();
+      }
       store(args.y, i * lookup.width + column, count, values);
     }
   });

@@ -36,12 +36,13 @@ void update_chunk(const Arithmetic rule, const UpdateOperands& x, const Chunk ch
 }  // namespace
 
 void run(const Cpu& cpu, const FusedUpdate& args) {
-  const UpdateOperands& x = args.operands;
-  if (x.optimizer->skipped) return;
-  vectorized_for(cpu, x.chunks.count, kChunkSize, [&](int64_t index) {
-    std::visit([&](const auto& rule) { update_chunk(rule, x, x.chunks.list[index]); },
-               args.arithmetic);
-  });
+  if (args.first.optimizer->skipped) return;
+  for (const UpdateOperands& x : {args.first, args.second}) {
+    vectorized_for(cpu, x.chunks.count, kChunkSize, [&](int64_t index) {
+      std::visit([&](const auto& rule) { update_chunk(rule, x, x.chunks.list[index]); },
+                 args.arithmetic);
+    });
+  }
 }
 
 }  // namespace hs::kernels

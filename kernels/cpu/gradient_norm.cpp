@@ -12,20 +12,22 @@ using namespace cpu;
 
 void run(const Cpu& cpu, const SumSquares& args) {
   const float unscale = args.loss_scale ? 1 / *args.loss_scale : 1;
-  const Stored gradients{args.gradients.data, args.gradients.dtype};
-  vectorized_for(cpu, args.chunks.count, kChunkSize, [&](int64_t i) {
-    const Chunk chunk = args.chunks.list[i];
-    std::array<float, kChunkSize> scratch;
-    float* gradient = decode(gradients, chunk.begin, chunk.size, scratch.data());
-    const float squares = sum_of(chunk.size, [=](int64_t j) {
-      const float unscaled = gradient[j] * unscale;
-      return unscaled * unscaled;
+  for (const SumSquares::Part& part : {args.first, args.second}) {
+    const Stored gradients{part.gradients.data, part.gradients.dtype};
+    vectorized_for(cpu, part.chunks.count, kChunkSize, [&](int64_t i) {
+      const Chunk chunk = part.chunks.list[i];
+      std::array<float, kChunkSize> scratch;
+      float* gradient = decode(gradients, chunk.begin, chunk.size, scratch.data());
+      const float squares = sum_of(chunk.size, [=](int64_t j) {
+        const float unscaled = gradient[j] * unscale;
+        return unscaled * unscaled;
+      });
+      part.sums[i] = {squares, chunk.parameter};
+      if (!args.unscale_in_place) return;
+      scale(chunk.size, unscale, gradient);
+      encode(gradients, chunk.begin, chunk.size, gradient);
     });
-    args.sums[i] = {squares, chunk.parameter};
-    if (!args.unscale_in_place) return;
-    scale(chunk.size, unscale, gradient);
-    encode(gradients, chunk.begin, chunk.size, gradient);
-  });
+  }
 }
 
 void run(const Cpu& /*cpu*/, const TotalNorm& args) {

@@ -28,9 +28,12 @@ __global__ void __launch_bounds__(kMaxRowThreads) look_up(EmbeddingForward args)
   const int32_t id = lookup.ids[row.index];
   const bool in_range = id >= 0 && id < lookup.table_rows;
   if (!in_range && row.leads()) report(args.bad_id, id, lookup.table_rows);
+  const int64_t position = static_cast<uint32_t>(row.index) % static_cast<uint32_t>(args.length);
   row.for_each_pack([&](int64_t column, int count) {
-    const Pack values = in_range ? load_master(args.table, id * lookup.width + column, count)
-                                 : generate([](int) { return NAN; });
+    Pack values = in_range ? load_master(args.table, id * lookup.width + column, count)
+                           : generate([](int) { return NAN; });
+    if (args.positions.values)
+      values = values + load_master(args.positions, position * lookup.width + column, count);
     store(args.y, row.offset + column, count, values);
   });
 }

@@ -58,12 +58,12 @@ struct StatePack {
   int64_t index;
 };
 
-template <class Arithmetic, class FirstCode = void, class SecondCode = void>
-__global__ void __launch_bounds__(kThreads) fused_update(Arithmetic rule, UpdateOperands x) {
+template <class FirstCode, class SecondCode, class Arithmetic>
+__device__ __forceinline__ void update_chunk(const Arithmetic& rule, const UpdateOperands& x,
+                                             int64_t index) {
   using Access = std::conditional_t<std::is_void_v<FirstCode>, HalfPacks, WholePacks>;
   constexpr int kCount = std::is_void_v<FirstCode> ? kPack / 2 : kPack;
-  await_earlier_kernels();
-  const Chunk chunk = x.chunks.list[blockIdx.x];
+  const Chunk chunk = x.chunks.list[index];
   const OptimizerState optimizer = *x.optimizer;
   if (optimizer.skipped) return;
   const auto factors = rule.factors(x.parameters[chunk.parameter]);
@@ -88,18 +88,29 @@ __global__ void __launch_bounds__(kThreads) fused_update(Arithmetic rule, Update
   }
 }
 
+template <class Arithmetic, class FirstCode = void, class SecondCode = void>
+__global__ void __launch_bounds__(kThreads)
+    fused_update(Arithmetic rule, UpdateOperands first, UpdateOperands second) {
+  await_earlier_kernels();
+  if (blockIdx.x < second.chunks.count) {
+    update_chunk<FirstCode, SecondCode>(rule, second, blockIdx.x);
+  } else {
+    update_chunk<FirstCode, SecondCode>(rule, first, blockIdx.x - second.chunks.count);
+  }
+}
+
 }  // namespace
 
 void run(const Cuda& cuda, const FusedUpdate& args) {
-  const auto blocks = static_cast<unsigned>(args.operands.chunks.count);
+  const auto blocks = static_cast<unsigned>(args.first.chunks.count + args.second.chunks.count);
   if (blocks == 0) return;
-  const bool is_compact = has_blocks(args.operands.states[0].encoding);
+  const bool is_compact = has_blocks(args.first.states[0].encoding);
   std::visit(
       [&]<class Arithmetic>(const Arithmetic& rule) {
         start(cuda, "update",
               is_compact ? fused_update<Arithmetic, FirstMomentCode, SecondMomentCode>
                          : fused_update<Arithmetic>,
-              {blocks, kThreads}, rule, args.operands);
+              {blocks, kThreads}, rule, args.first, args.second);
       },
       args.arithmetic);
 }

@@ -13,9 +13,12 @@ constexpr int kTotalThreads = 1024;
 
 __global__ void __launch_bounds__(kChunkThreads) chunk_squares(SumSquares args) {
   await_earlier_kernels();
-  const Chunk chunk = args.chunks.list[blockIdx.x];
+  const bool is_first = blockIdx.x < args.first.chunks.count;
+  const SumSquares::Part part = is_first ? args.first : args.second;
+  const int64_t index = blockIdx.x - (is_first ? 0 : args.first.chunks.count);
+  const Chunk chunk = part.chunks.list[index];
   const float unscale = args.loss_scale ? 1 / *args.loss_scale : 1;
-  const Output gradients{args.gradients.data, args.gradients.dtype};
+  const Output gradients{part.gradients.data, part.gradients.dtype};
   const auto at = [](int i) { return (i * kChunkThreads + static_cast<int>(threadIdx.x)) * kPack; };
   const auto count = [&](int i) { return WholePacks::valid(at(i), chunk.size); };
   RawPack raw[kPacksInFlight];
@@ -31,7 +34,7 @@ __global__ void __launch_bounds__(kChunkThreads) chunk_squares(SumSquares args) 
     if (args.unscale_in_place) store<WholePacks>(gradients, chunk.begin + at(i), count(i), g);
   }
   const float sum = row_sum(partial);
-  if (threadIdx.x == 0) args.sums[blockIdx.x] = {sum, chunk.parameter};
+  if (threadIdx.x == 0) part.sums[index] = {sum, chunk.parameter};
 }
 
 __global__ void __launch_bounds__(kTotalThreads) total_norm(TotalNorm args) {
@@ -55,7 +58,7 @@ __global__ void __launch_bounds__(kTotalThreads) total_norm(TotalNorm args) {
 }  // namespace
 
 void run(const Cuda& cuda, const SumSquares& args) {
-  const auto chunks = static_cast<unsigned>(args.chunks.count);
+  const auto chunks = static_cast<unsigned>(args.first.chunks.count + args.second.chunks.count);
   if (chunks > 0) start(cuda, "gradient norm", chunk_squares, {chunks, kChunkThreads}, args);
 }
 

@@ -110,10 +110,11 @@ Tensor TinyTransformer::embed(const Tensor& ids, const AttentionInputs& inputs) 
   require(!inputs.positions || inputs.positions.shape() == ids.shape(), kWho,
           "positions must have the shape of the ids");
   const float factor = c.family ? family_of(c)->embedding_scale() : 1;
+  const Tensor counted =
+      counts_positions ? slice(positions_->weight, past, past + ids.dim(1)) : Tensor{};
+  if (factor == 1 && (counts_positions || !positions_)) return tokens_(ids, counted);
   Tensor x = factor == 1 ? tokens_(ids) : scale(tokens_(ids), factor);
-  if (!positions_) return x;
-  return add(x, counts_positions ? slice(positions_->weight, past, past + ids.dim(1))
-                                 : (*positions_)(inputs.positions));
+  return positions_ ? add(x, counted ? counted : (*positions_)(inputs.positions)) : x;
 }
 
 Tensor TinyTransformer::run_blocks(const Tensor& ids, const AttentionInputs& inputs) const {

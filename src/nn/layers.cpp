@@ -49,8 +49,8 @@ Embedding::Embedding(const Scope& scope, const std::string& name, int64_t rows, 
   scope.mark_as_table(name + ".weight");
 }
 
-Tensor Embedding::operator()(const Tensor& ids) const {
-  Tensor rows = embedding(ids, weight);
+Tensor Embedding::operator()(const Tensor& ids, const Tensor& positions) const {
+  Tensor rows = embedding(ids, weight, positions);
   for (const LoraAdapter& adapter : *attached_)
     rows = add(rows, matmul(embedding(ids, adapter.b), adapter.a));
   return rows;

@@ -186,10 +186,14 @@ void OptimizerEngine::measure(const float* loss_scale, bool unscale_in_place) {
   for (const RuleGroup& group : groups_) chunks += group.chunks().count;
   const DeviceArray<kernels::ChunkSum> sums{context(), chunks};
   kernels::ChunkSum* next = sums.data();
-  for (const RuleGroup& group : groups_) {
-    launch(context(), kernels::SumSquares{group.chunks(), out(group.arena().gradients), loss_scale,
-                                          unscale_in_place, next});
-    next += group.chunks().count;
+  const auto part = [&](size_t i) {
+    if (i >= groups_.size()) return kernels::SumSquares::Part{};
+    const kernels::Chunks own = groups_[i].chunks();
+    return kernels::SumSquares::Part{own, out(groups_[i].arena().gradients),
+                                     std::exchange(next, next + own.count)};
+  };
+  for (size_t i = 0; i < groups_.size(); i += 2) {
+    launch(context(), kernels::SumSquares{part(i), part(i + 1), loss_scale, unscale_in_place});
   }
   launch(context(), kernels::TotalNorm{sums.data(), chunks, report_.data()});
   if (exchange_) exchange_->merge(report_);
@@ -216,7 +220,14 @@ void OptimizerEngine::update(const float* loss_scale, bool skip_non_finite) {
                                        .skip_non_finite = skip_non_finite,
                                        .loss_scale = loss_scale});
   const bool fused = context().kernels().adam == KernelChoice::fused;
-  for (const RuleGroup& group : groups_) group.update(step_, fused);
+  for (size_t i = 0; i < groups_.size(); ++i) {
+    const bool has_next = fused && i + 1 < groups_.size();
+    if (has_next && groups_[i].update_with(groups_[i + 1], step_)) {
+      ++i;
+    } else {
+      groups_[i].update(step_, fused);
+    }
+  }
   if (exchange_) exchange_->share_weights();
 
   for (const int32_t i : active_on_host_) {

@@ -20,6 +20,19 @@ class FusedRule final : public Rule {
   }
 
   void update(const StepContext& step, const RuleOperands& operands) const override {
+    launch(step.parameters.context(), kernels::FusedUpdate{arithmetic_, arrays_of(step, operands)});
+  }
+
+  void update_both(const StepContext& step, const RuleOperands& first,
+                   const RuleOperands& second) const override {
+    const kernels::FusedUpdate both{arithmetic_, arrays_of(step, first), arrays_of(step, second)};
+    both.first.states[0].encoding == both.second.states[0].encoding
+        ? launch(step.parameters.context(), both)
+        : Rule::update_both(step, first, second);
+  }
+
+ private:
+  static kernels::UpdateOperands arrays_of(const StepContext& step, const RuleOperands& operands) {
     const Arena& arena = operands.arena;
     kernels::UpdateOperands arrays{.optimizer = step.optimizer.data(),
                                    .parameters = step.on_device.data(),
@@ -28,10 +41,9 @@ class FusedRule final : public Rule {
                                    .weights = stored(arena.weights),
                                    .shadows = out(arena.shadows)};
     std::ranges::transform(operands.state, arrays.states, stored);
-    launch(step.parameters.context(), kernels::FusedUpdate{arithmetic_, arrays});
+    return arrays;
   }
 
- private:
   kernels::UpdateArithmetic arithmetic_;
 };
 

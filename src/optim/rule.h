@@ -70,6 +70,12 @@ class Rule {
 
   /// Launches the update, which must change nothing if the device says that the step is skipped.
   virtual void update(const StepContext& step, const RuleOperands& operands) const = 0;
+  /// The same for two arenas, which a rule may give one launch.
+  virtual void update_both(const StepContext& step, const RuleOperands& first,
+                           const RuleOperands& second) const {
+    update(step, first);
+    update(step, second);
+  }
 
  private:
   Description description_;

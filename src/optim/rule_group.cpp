@@ -74,7 +74,7 @@ void RuleGroup::select(const std::vector<int32_t>& active) {
 void RuleGroup::update(const StepContext& step, bool fused) const {
   if (active_.empty()) return;
   if (fused) {
-    rule_->update(step, {*arena_, state_, active_, selected_, chunks()});
+    rule_->update(step, operands());
     return;
   }
   kernels::Chunks own{chunks_.data(), 0};
@@ -84,6 +84,12 @@ void RuleGroup::update(const StepContext& step, bool fused) const {
     for (const Piece& piece : pieces) own.count += count_chunks(piece);
     rule_->update(step, {*arena_, state_, {&position, 1}, {pieces.begin(), pieces.end()}, own});
   }
+}
+
+bool RuleGroup::update_with(const RuleGroup& other, const StepContext& step) const {
+  if (rule_ != other.rule_ || active_.empty() || other.active_.empty()) return false;
+  rule_->update_both(step, operands(), other.operands());
+  return true;
 }
 
 std::vector<StateTensor> RuleGroup::state(const Parameters& parameters) const {

@@ -31,10 +31,14 @@ class RuleGroup {
 
   /// Unless `fused`, the rule is called for one parameter after another.
   void update(const StepContext& step, bool fused) const;
+  /// False, with nothing done, unless both have the same rule and gradients to apply.
+  bool update_with(const RuleGroup& other, const StepContext& step) const;
 
   std::vector<StateTensor> state(const Parameters& parameters) const;
 
  private:
+  RuleOperands operands() const { return {*arena_, state_, active_, selected_, chunks()}; }
+
   Context context_;
   std::shared_ptr<const Rule> rule_;
   const Arena* arena_;

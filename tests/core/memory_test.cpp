@@ -65,7 +65,6 @@ TEST_P(Allocator, ForwardPassesLeakNothing) {
       parameters, {.vocab_size = 8, .dim = 8, .layers = 24, .heads = 1, .norm = NormKind::rmsnorm}};
   const Tensor ids = Tensor::zeros(context, {1, 4}, DType::int32);
   const Autocast autocast{context, any_half()};
-  model(ids);  // the positions' table gets its decoded copy
   const MemoryStats idle = context.memory();
   model(ids);  // recorded, but never differentiated
   EXPECT_EQ(context.memory().live_tensors, idle.live_tensors);

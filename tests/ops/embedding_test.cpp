@@ -22,6 +22,26 @@ TEST_P(EmbeddingOp, MatchesTheReference) {
   }
 }
 
+TEST_P(EmbeddingOp, AddsPositionsToEachSequence) {
+  for (const int64_t width : {13, 1032}) {
+    for (const int64_t batch : {1, 3}) {
+      const std::vector<int32_t> ids = random_ids(batch * 7, 11);
+      std::vector<int32_t> places(ids.size());
+      for (size_t i = 0; i < ids.size(); ++i) places[i] = static_cast<int32_t>(i % 7);
+      const Tensor on_device = Tensor::from_ints(context(), {batch, 7}, ids);
+      const auto expected = [&](const Arrays& x) {
+        auto sums = ref::embedding(ids, x[0], width);
+        const auto positions = ref::embedding(places, x[1], width);
+        for (size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i] + positions[i];
+        return Arrays{sums};
+      };
+      check({{{{11, width}}, {{7, width}}},
+             [&](const Tensors& x) { return Tensors{embedding(on_device, x[0], x[1])}; },
+             expected});
+    }
+  }
+}
+
 TEST_P(EmbeddingOp, AnIdOutOfRangeIsAnErrorAndTouchesNothing) {
   const Tensor table = variable(random({4, 2}, dtype()));
   const Tensor y = embedding(Tensor::from_ints(context(), {3}, {1, 4, 1}), table);
