@@ -22,12 +22,13 @@ __device__ inline RawPack cuda::fetch<HalfPacks>(Input from, int64_t index, int 
 }
 
 template <>
-__device__ inline void cuda::store_raw<HalfPacks>(void* address, bool narrow, int /*count*/,
+__device__ inline void cuda::store_raw<HalfPacks>(Output to, int64_t index, int /*count*/,
                                                   const RawPack& raw) {
-  if (narrow) {
-    *static_cast<uint2*>(address) = {raw.words[0], raw.words[1]};
+  const uint32_t* w = raw.words;
+  if (to.dtype == DType::fp32) {
+    static_cast<uint4*>(to.data)[index >> 2] = {w[0], w[1], w[2], w[3]};
   } else {
-    *static_cast<uint4*>(address) = {raw.words[0], raw.words[1], raw.words[2], raw.words[3]};
+    static_cast<uint2*>(to.data)[index >> 2] = {w[0], w[1]};
   }
 }
 

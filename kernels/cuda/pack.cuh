@@ -201,10 +201,13 @@ __device__ inline float total(const Pack& a) {
   return ((a[0] + a[1]) + (a[2] + a[3])) + ((a[4] + a[5]) + (a[6] + a[7]));
 }
 
-/// Writes the first `count` elements, which are of a half type if `narrow`.
+/// Writes the first `count` elements as they are. Given a plain address in place of `to` and
+/// `index`, nvcc breaks up the 16-byte stores.
 template <class Access>
-__device__ void store_raw(void* address, bool narrow, int count, const RawPack& raw) {
+__device__ void store_raw(Output to, int64_t index, int count, const RawPack& raw) {
   const uint32_t* w = raw.words;
+  const bool narrow = to.dtype != DType::fp32;
+  void* address = static_cast<char*>(to.data) + index * (narrow ? 2 : 4);
   if (moves_whole<Access>(address, count)) {
     static_cast<uint4*>(address)[0] = {w[0], w[1], w[2], w[3]};
     if (!narrow) static_cast<uint4*>(address)[1] = {w[4], w[5], w[6], w[7]};
@@ -227,9 +230,7 @@ __device__ void store(Output to, int64_t index, int count, Pack pack) {
   if (!to.data) return;
   to.dtype = Access::type(to.dtype);
   if (to.accumulate) pack = pack + load<Access>({to.data, to.dtype}, index, count);
-  const bool narrow = to.dtype != DType::fp32;
-  store_raw<Access>(static_cast<char*>(to.data) + index * (narrow ? 2 : 4), narrow, count,
-                    repack(pack, to.dtype));
+  store_raw<Access>(to, index, count, repack(pack, to.dtype));
 }
 
 }  // namespace hs::kernels::cuda

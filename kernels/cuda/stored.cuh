@@ -67,11 +67,11 @@ __device__ void store_split(Stored to, int64_t index, int count, const Pack& pac
     lowers.words[i / 2] |= uint32_t{word.lower()} << (i % 2 * 16);
     short_lowers.at[i] = word.lower() >> 8;
   }
-  store_raw<Access>(static_cast<uint16_t*>(to.values) + index, true, count, uppers);
+  store_raw<Access>({to.values, DType::bf16}, index, count, uppers);
   if (is_short) {
     store_bytes(static_cast<uint8_t*>(to.extras) + index, count, short_lowers);
   } else {
-    store_raw<Access>(static_cast<uint16_t*>(to.extras) + index, true, count, lowers);
+    store_raw<Access>({to.extras, DType::bf16}, index, count, lowers);
   }
 }
 

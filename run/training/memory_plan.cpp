@@ -144,7 +144,7 @@ std::optional<DryRunResult> plan_memory(Job& job, const Logger& log) {
     model.kept_blocks = kept;
     return fits(result = dry_run(job, nullptr));
   };
-  const auto counts = std::views::iota(int64_t{1}, model.layers);
+  const auto counts = std::views::iota(1, static_cast<int>(model.layers));
   fits_with(std::ranges::partition_point(counts, fits_with) - counts.begin());
   inform(log, "train.recompute: ", model.layers - model.kept_blocks, " of ",
          quantity(model.layers, "block"), ", since the run does not fit with fewer");

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "src/tensor/encoded.h"
 #include "tests/support/fixture.h"
@@ -57,8 +58,8 @@ class EncodingTest : public DeviceTest {
   static Doubles normal_levels() {
     const auto quantile = [](double p) {
       double x = 0;
-      for (double step = 2; step > 1e-12; step /= 2)
-        x += std::erfc(-x / std::sqrt(2)) / 2 < p ? step : -step;
+      for (int i = 0; i < 40; ++i)
+        x += std::ldexp(std::erfc(-x / std::numbers::sqrt2) / 2 < p ? 2 : -2, -i);
       return x;
     };
     const double outermost = 1 - ((1.0 / 30 + 1.0 / 32) / 2);
