@@ -14,13 +14,14 @@ struct StoredRun {
   bool joined_words = false;
 };
 
-constexpr std::array<StoredRun, 9> kStoredRuns{{
+constexpr std::array<StoredRun, 10> kStoredRuns{{
     {"release-2/lora_run", "release-2/sounds.csv", true},
     {"release-2/bert_run", "release-2/animals.csv"},
     {"release-2/bert_lora_run", "release-2/animals.csv"},
     {"release-2/t5_run", "release-2/sounds.csv"},
     {"release-2/t5_lora_run", "release-2/sounds.csv"},
     {"format-3/granite_lora_run", "format-3/sounds.csv", true},
+    {"format-3/llama_nf4_run", "format-3/sounds.csv"},
     {"format-3/qwen3_regress_run", "format-3/scores.csv"},
     {"format-3/bert_run", "format-3/animals.csv"},
     {"format-3/t5_run", "format-3/sounds.csv"},
