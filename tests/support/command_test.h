@@ -38,6 +38,16 @@ class CommandTest : public DeviceTest {
     return WEXITSTATUS(std::system(line.c_str()));
   }
 
+  /// Starts a command line that limits memory to `megabytes`, and up to 10 more, above what the
+  /// program needs to start. CUDA's libraries add to that. The sanitizers get no limit.
+  static std::string with_memory(int megabytes) {
+    if (kSanitized) return "";
+    return "for kib in $(seq 10000 10000 2000000); do (ulimit -d $kib; halfstep --version) && "
+           "break; "
+           "done >/dev/null 2>&1; ulimit -d $((kib + " +
+           std::to_string(1000 * megabytes) + ")) && ";
+  }
+
   /// The flags for a model that trains in moments on the test's device.
   static std::string small_model(const std::string& config = "tiny.yaml") {
     return "--config " + config + " --set 'model={vocab_size: 128, dim: 32, layers: 1, heads: 2}'" +

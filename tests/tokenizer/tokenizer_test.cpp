@@ -418,12 +418,7 @@ TEST_P(TokenizeCommand, AnEndlessWordTakesAFewBytesForEachByte) {
   while (letters.size() < kBytes) letters += "ab";
   folder().write("letters", letters);
   folder().write("spaces", std::string(kBytes, ' '));
-  // 30 to 40 MB above what the program needs to start, which CUDA's libraries add to. The
-  // sanitizers need more.
-  const std::string limit =
-      "for kib in $(seq 10000 10000 2000000); do (ulimit -d $kib; halfstep --version) && break; "
-      "done >/dev/null 2>&1; ulimit -d $((kib + 30000)) && ";
-  const std::string start = (kSanitized ? "" : limit) + "halfstep tokenize ";
+  const std::string start = with_memory(30) + "halfstep tokenize ";
   for (const char* rest :
        {"letters --tokenizer gpt2.json --out a", "spaces --tokenizer gpt2.json --out b",
         "letters --tokenizer llama2.json --out c"}) {

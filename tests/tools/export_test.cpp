@@ -78,7 +78,7 @@ TEST_P(Exports, AModelIsMergedAndWrittenInLessMemoryThanItTakes) {
                     "mv run start && " +
                     train("--set model.init_from=start --set 'lora={rank: 2, tokens: [3, 11999]}' "
                           "--set train.steps=2 --set data.synthetic=fixed_batch")));
-  const std::string cap = kSanitized ? "" : "ulimit -d 100000 && export OMP_NUM_THREADS=1 && ";
+  const std::string cap = with_memory(85) + "export OMP_NUM_THREADS=1 && ";
   ASSERT_TRUE(works(cap + "halfstep export run --out merged && halfstep export merged --out again "
                           "&& halfstep export run --adapter --out peft"));
   EXPECT_GT(std::filesystem::file_size(path_of("merged/model.safetensors")), 120'000'000);

@@ -88,7 +88,7 @@ HS_SUITE(SmallMemory, MemoryCommandsTest,
 TEST_P(SmallMemory, OnlyAsManyBlocksAreRecomputedAsItTakesToFit) {
   if (kSanitized) GTEST_SKIP() << "the sanitizer needs more than the limit";
   const auto plan = [&](const std::string& more) {
-    EXPECT_EQ(shell("ulimit -d 1000000; " +
+    EXPECT_EQ(shell(with_memory(740) +
                     train("--dry-run --set 'model={layers: 16, mlp_dim: 4096}' " + more)),
               0)
         << text("stderr");
@@ -103,7 +103,7 @@ TEST_P(SmallMemory, OnlyAsManyBlocksAreRecomputedAsItTakesToFit) {
 
 TEST_P(SmallMemory, WhatCanCostAccuracyIsListedAndNeverChosen) {
   if (kSanitized) GTEST_SKIP() << "the sanitizer needs more than the limit";
-  EXPECT_EQ(shell("ulimit -d 1000000; " + train("--set 'model={dim: 512, layers: 22}'")), 1);
+  EXPECT_EQ(shell(with_memory(740) + train("--set 'model={dim: 512, layers: 22}'")), 1);
   EXPECT_THAT(text("stderr"), ContainsRegex("At some cost in accuracy, it would need [0-9]+ MiB, "
                                             "which fits, with --set optimizer.state=compact"));
 }
