@@ -41,7 +41,7 @@ class FineTune:
         flags = ["--batch", str(self.rows), "--length", str(LENGTH), *["--lean"] * self.lean]
         return peer_command("sft_peer.py", str(models / self.model), "unsloth", self.method, *flags)
 
-    def train(self, ours: Halfstep, models: Path, precision: str = "bf16") -> Json:
+    def train(self, ours: Halfstep, models: Path) -> Json:
         settings = (
             f"model.init_from={models / self.model}",
             f"data={{path: {models}/words.txt, format: text, seq_len: {LENGTH}, batch_size: {self.rows}}}",
@@ -49,7 +49,7 @@ class FineTune:
             *self.settings,
         )
         config = "finetune" if self.method == "full" else "lora"
-        return ours.train(Workload(config, precision, STEPS, settings), NO_CHECKPOINTS)
+        return ours.train(Workload(config, "bf16", STEPS, settings), NO_CHECKPOINTS)
 
 
 COMPACT = ("optimizer.state=compact",)

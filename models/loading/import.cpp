@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "halfstep/ops.h"
@@ -135,18 +134,16 @@ int64_t count_labels(const JsonInput& json, const StoredShapes& stored, const st
 /// Version 4 of transformers would ignore such a head, and version 5 would use it.
 void require_same(const Stored& tokens, const Stored& copy, const fs::path& folder) {
   const Context host{Device::cpu()};
-  constexpr int64_t kMostAtOnce = 1 << 21;
   const Shape& shape = tokens.file.shape(tokens.name);
-  const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
-  const auto values = [&](const Stored& one, int64_t first) {
-    const Tensor piece = Tensor::zeros(host, {std::min(kMostAtOnce, size - first)});
-    one.file.read_part(one.name, first, piece);
-    return piece.to_floats();
-  };
   bool is_same = copy.file.shape(copy.name) == shape;
-  for (int64_t first = 0; is_same && first < size; first += kMostAtOnce) {
-    is_same = values(copy, first) == values(tokens, first);
-  }
+  for_each_row_range(shape, [&](int64_t first, int64_t end) {
+    const auto values = [&](const Stored& one) {
+      const Tensor rows = Tensor::zeros(host, shape_of_rows(shape, first, end));
+      one.file.read_part(one.name, first * shape[1], rows);
+      return rows.to_floats();
+    };
+    is_same = is_same && values(copy) == values(tokens);
+  });
   require(is_same, folder.native(), copy.name, " differs from ", tokens.name, ", but ", kConfigFile,
           " ties them",
           copy.name == kHead ? "; set tie_word_embeddings to false there to use both" : "");

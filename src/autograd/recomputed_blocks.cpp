@@ -25,7 +25,7 @@ class RecomputedBlocks::Input {
   Tensors put_away(double flops, Thresholds thresholds) {
     Tensors originals = tensors_;
     double bytes = 0;
-    for (const Tensor& x : tensors_) bytes += x ? static_cast<double>(bytes_in(x)) : 0;
+    for (const Tensor& x : tensors_) bytes += x ? static_cast<double>(bytes_of(x)) : 0;
     for (size_t i = 0; i < tensors_.size(); ++i) {
       if (!tensors_[i] || tensors_[i].size() == 0) continue;
       if (flops >= thresholds.to_gradients * bytes && move_to_gradients(tensors_[i])) continue;
@@ -44,8 +44,6 @@ class RecomputedBlocks::Input {
   }
 
  private:
-  static int64_t bytes_in(const Tensor& x) { return x.size() * size_of(x.dtype()); }
-
   static void move(Tensor& x, const Tensor& place) {
     copy_elements(x, place);
     x = TensorParts::with_slot(place, TensorParts::slot(x));
@@ -62,7 +60,7 @@ class RecomputedBlocks::Input {
 
   bool move_to_host(Tensor& x) const {
     ContextState& state = state_of(context_);
-    Memory pinned = state.allocator.allocate_pinned(bytes_in(x), context_.ranks().count());
+    Memory pinned = state.allocator.allocate_pinned(bytes_of(x), context_.ranks().count());
     if (!pinned) return false;
     state.log.note("inputs of recomputed blocks", "in the host's memory");
     const TransferStream transfer{state.streams};

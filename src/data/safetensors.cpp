@@ -34,8 +34,6 @@ std::string_view stored_name(DType dtype) {
   return std::array{"F32", "F16", "BF16", "I32"}[static_cast<size_t>(dtype)];
 }
 
-int64_t bytes_of(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype()); }
-
 std::string header_for(const std::vector<StreamedTensor>& tensors, Metadata metadata) {
   metadata.emplace("format", "pt");
   Json header{{"__metadata__", metadata}};

@@ -14,7 +14,6 @@ using kernels::Encoding;
 
 bool is_matrix(const Tensor& weight) { return weight.rank() >= 2; }
 bool is_unplaced(const Tensor& weight) { return !storage_of(weight).memory; }
-bool is_quantized(const Tensor& weight) { return has_blocks(encoding_of(weight)); }
 
 /// Makes every view of `tensor`, and of its shadow, one of `array` from `offset` on.
 void repoint(const Tensor& tensor, const Tensor& array, int64_t offset) {

@@ -27,9 +27,7 @@ Tensor embedding(const Tensor& ids, const Tensor& table, const Tensor& positions
   Shape shape = ids.shape();
   shape.push_back(table.dim(1));
   const Tensor y = uninitialized(context, std::move(shape), dtype);
-  const auto readable = [&](const Tensor& x) {
-    return x && has_blocks(encoding_of(x)) ? plain(x, dtype) : x;
-  };
+  const auto readable = [&](const Tensor& x) { return x && is_quantized(x) ? plain(x, dtype) : x; };
   const Tensor rows = readable(table);
   const Tensor added = readable(positions);
   launch(context,

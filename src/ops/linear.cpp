@@ -11,8 +11,6 @@ namespace {
 // The order of `LinearOp::parameters`.
 enum LinearParameter : uint8_t { kValues, kBias, kAdapters };
 
-bool is_quantized(const Tensor& weight) { return has_blocks(encoding_of(weight)); }
-
 /// Empty if they can share the layer's op.
 std::string_view why_adapters_run_apart(const Weight& weight) {
   if (weight.adapters.empty()) return "";

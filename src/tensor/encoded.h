@@ -14,6 +14,7 @@ Tensor encoded_zeros(const Context& context, Shape shape, kernels::Encoding enco
 Tensor split_over(const Tensor& halves, kernels::Encoding encoding);
 
 kernels::Encoding encoding_of(const Tensor& tensor);
+inline bool is_quantized(const Tensor& weight) { return has_blocks(encoding_of(weight)); }
 
 /// For a kernel that reads or writes them as they are stored. Null if there is no tensor.
 kernels::Stored stored(const Tensor& tensor);

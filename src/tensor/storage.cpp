@@ -9,7 +9,7 @@ namespace {
 
 bool is_encoded(const Tensor& tensor) { return encoding_of(tensor) != kernels::Encoding::none; }
 
-int64_t bytes_of(const Storage& storage, int64_t elements) {
+int64_t stored_bytes(const Storage& storage, int64_t elements) {
   return storage.encoding == kernels::Encoding::none
              ? elements * size_of(storage.dtype)
              : kernels::EncodingSizes::of(storage.encoding).value_bytes(elements);
@@ -17,7 +17,7 @@ int64_t bytes_of(const Storage& storage, int64_t elements) {
 
 std::byte* first_byte(const View& view) {
   const Storage& storage = *view.storage;
-  return storage.memory.get() + bytes_of(storage, storage.first + view.offset);
+  return storage.memory.get() + stored_bytes(storage, storage.first + view.offset);
 }
 
 }  // namespace
@@ -84,8 +84,7 @@ void copy_elements(const Tensor& from, const Tensor& to) {
   } else if (is_encoded(from)) {
     decode(from, to);
   } else if (from.dtype() == to.dtype()) {
-    launch(to.context(), kernels::CopyBytes{address_to_read(from), address_of(to),
-                                            to.size() * size_of(to.dtype())});
+    launch(to.context(), kernels::CopyBytes{address_to_read(from), address_of(to), bytes_of(to)});
   } else {
     launch(to.context(), kernels::Convert{in(from), out(to), to.size()});
   }
@@ -93,7 +92,7 @@ void copy_elements(const Tensor& from, const Tensor& to) {
 
 ByteRange range_of(const Tensor& tensor) {
   const View& view = TensorParts::view(tensor);
-  return ByteRange::of(first_byte(view), bytes_of(*view.storage, view.size));
+  return ByteRange::of(first_byte(view), stored_bytes(*view.storage, view.size));
 }
 
 void note_overwrite(const Tensor& tensor) {

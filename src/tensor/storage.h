@@ -56,6 +56,9 @@ struct TensorParts {
 
 inline Storage& storage_of(const Tensor& tensor) { return *TensorParts::view(tensor).storage; }
 
+/// Of its elements as plain numbers, however they are stored.
+inline int64_t bytes_of(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype()); }
+
 Tensor uninitialized(const Context& context, Shape shape, DType dtype);
 /// A tensor over the start of `memory`.
 Tensor tensor_over(const Context& context, Memory memory, Shape shape, DType dtype);

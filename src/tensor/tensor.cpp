@@ -23,8 +23,7 @@ template <class T>
 std::vector<T> downloaded(const Tensor& tensor) {
   std::vector<T> values(tensor.size());
   state_of(tensor.context())
-      .host.download(values.data(), address_to_read(tensor),
-                     tensor.size() * size_of(tensor.dtype()));
+      .host.download(values.data(), address_to_read(tensor), bytes_of(tensor));
   return values;
 }
 

@@ -26,7 +26,7 @@ class HostCopies {
       const int64_t size = size_of(tensor.dtype());
       const Tensor values = plain(piece, piece.dtype());
       state_of(tensor.context())
-          .host.download(to + first * size, address_of(values), piece.size() * size);
+          .host.download(to + first * size, address_of(values), bytes_of(piece));
     });
     return copy;
   }

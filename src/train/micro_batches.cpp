@@ -19,7 +19,7 @@ class PartCopy {
   PartCopy(const Tensor& all, const Tensor& one)
       : all_(static_cast<std::byte*>(address_of(all))),
         one_(address_of(one)),
-        bytes_(one.size() * size_of(one.dtype())) {}
+        bytes_(bytes_of(one)) {}
 
   kernels::CopyBytes load(int64_t index) const { return {all_ + index * bytes_, one_, bytes_}; }
   kernels::CopyBytes store(int64_t index) const { return {one_, all_ + index * bytes_, bytes_}; }

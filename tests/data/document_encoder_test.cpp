@@ -33,13 +33,6 @@ constexpr const char* kWithCalls =
 
 class EncodedRecords : public testing::Test {
  protected:
-  static nlohmann::json gpt2_kind() {
-    nlohmann::json json = byte_level_bpe({{" ", "y"}, {"\n", "\n"}});
-    for (const char* token : {"<|endoftext|>", "<start>", "<end>", "<eos>"}) add_token(json, token);
-    add_token(json, "<think>")["special"] = false;
-    return json;
-  }
-
   /// With no template if `source` is empty.
   Tokenizer with_template(const std::string& source, const std::string& end = "<end>",
                           const nlohmann::json& json = gpt2_kind()) {

@@ -35,6 +35,13 @@ inline nlohmann::json& add_token(nlohmann::json& json, const std::string& conten
   return json["added_tokens"].back();
 }
 
+inline nlohmann::json gpt2_kind() {
+  nlohmann::json json = byte_level_bpe({{" ", "y"}, {"\n", "\n"}});
+  for (const char* token : {"<|endoftext|>", "<start>", "<end>", "<eos>"}) add_token(json, token);
+  add_token(json, "<think>")["special"] = false;
+  return json;
+}
+
 inline nlohmann::json llama2_kind() {
   auto json = nlohmann::json::parse(R"({
       "added_tokens": [{"id": 0, "content": "<unk>", "special": true},

@@ -21,13 +21,6 @@ constexpr int32_t kEos = 261;
 
 class TokenizerFolders : public testing::Test {
  protected:
-  static nlohmann::json gpt2_kind() {
-    nlohmann::json json = byte_level_bpe({{" ", "y"}, {"\n", "\n"}});
-    for (const char* token : {"<|endoftext|>", "<start>", "<end>", "<eos>"}) add_token(json, token);
-    add_token(json, "<think>")["special"] = false;
-    return json;
-  }
-
   /// From a new folder.
   Tokenizer with(const Files& files, const nlohmann::json& json = gpt2_kind()) {
     const std::string name = std::to_string(++folders_) + '/';
