@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <compare>
 
@@ -59,22 +60,20 @@ struct AttentionProblem {
   HS_HOST_DEVICE bool has_bias() const { return bias.batch > 0; }
   /// Whether there is more to hide or add than the later tokens of a sequence.
   HS_HOST_DEVICE bool is_masked() const {
-    return has_lengths || has_documents || has_bias() || (causal && queries != keys);
+    return has_lengths || has_documents || has_bias() || window > 0 || (causal && queries != keys);
   }
 
-  /// The same problem with its documents and its bias as one bias for every query and key.
+  /// The same problem with a bias for every query and key, if it has one.
   AttentionProblem with_dense_bias() const {
     AttentionProblem dense = *this;
-    if (!has_documents && !has_bias()) return dense;
-    dense.bias = {has_documents ? batch : bias.batch, has_bias() ? bias.heads : 1, queries, keys};
-    dense.has_documents = false;
+    if (has_bias()) dense.bias = {bias.batch, bias.heads, queries, keys};
     return dense;
   }
 
   /// Of the forward pass's two products.
   double flops() const {
     return (causal ? 2 : 4) * static_cast<double>(batch * queries * width()) *
-           static_cast<double>(keys);
+           static_cast<double>(window > 0 ? std::min<int64_t>(keys, 2 * window) : keys);
   }
 
   int64_t batch = 0;
@@ -90,6 +89,7 @@ struct AttentionProblem {
   DType dtype = DType::fp32;
   float scale = 1;
   bool causal = false;
+  int32_t window = 0;  // 0 if it hides nothing
   bool deterministic = false;
   float dropout = 0;
 
@@ -202,7 +202,6 @@ struct AttentionKernel {
 
 namespace cuda {
 extern const AttentionKernel kCudnnAttention;
-extern const AttentionKernel kCudnnWithDocuments;
 extern const AttentionKernel kMmaAttention;
 }  // namespace cuda
 
@@ -211,8 +210,7 @@ extern const AttentionKernel kWgmmaAttention;
 }  // namespace hopper
 
 inline auto kernels_for(const AttentionProblem& /*problem*/) {
-  return std::array{&hopper::kWgmmaAttention, &cuda::kCudnnAttention, &cuda::kMmaAttention,
-                    &cuda::kCudnnWithDocuments};
+  return std::array{&hopper::kWgmmaAttention, &cuda::kCudnnAttention, &cuda::kMmaAttention};
 }
 
 inline Description describe(const AttentionForward& args) {

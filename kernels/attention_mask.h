@@ -16,6 +16,8 @@ class HeadMask {
         keys_(static_cast<int>(p.keys)),
         reach_(p.causal ? keys_ - queries_ + 1 : keys_) {
     if constexpr (Masked) {
+      start_ = p.window > 0 ? keys_ - queries_ + 1 - p.window : -queries_;
+      if (p.window > 0 && !p.causal) reach_ = keys_ - queries_ + p.window;
       const int64_t sequence = index / static_cast<uint32_t>(p.heads);
       if (p.has_lengths) {
         queries_ = inputs.query_lengths[sequence];
@@ -33,6 +35,11 @@ class HeadMask {
   HS_HOST_DEVICE int queries() const { return queries_; }
   HS_HOST_DEVICE int keys() const { return keys_; }
 
+  /// Queries from `first` on see no key before this one.
+  HS_HOST_DEVICE int keys_begin(int first) const {
+    return Masked && first + start_ > 0 ? first + start_ : 0;
+  }
+
   /// Queries from `first` up to `end` see no key from this one on.
   HS_HOST_DEVICE int keys_end(int first, int end) const {
     if (first >= queries_) return 0;
@@ -46,9 +53,15 @@ class HeadMask {
     return key < reach_ ? 0 : key - reach_ + 1;
   }
 
-  /// Whether the lengths and the causal rule let the query see the key.
+  /// No query from this one on sees a key before `end`.
+  HS_HOST_DEVICE int queries_end(int end) const {
+    return Masked && end - start_ < queries_ ? end - start_ : queries_;
+  }
+
+  /// Whether the lengths, the causal rule and the window let the query see the key.
   HS_HOST_DEVICE bool reaches(int query, int key) const {
-    return query < queries_ && key < keys_ && key < query + reach_;
+    return query < queries_ && key < keys_ && key < query + reach_ &&
+           (!Masked || key >= query + start_);
   }
 
   HS_HOST_DEVICE bool has_documents() const { return Masked && key_documents_; }
@@ -83,7 +96,8 @@ class HeadMask {
 
   int queries_;
   int keys_;
-  int reach_;  // query i sees keys before i + reach_
+  int reach_;  // query i sees keys from i + start_ up to i + reach_
+  int start_ = 0;
   const int32_t* query_documents_ = nullptr;
   const int32_t* key_documents_ = nullptr;
   const float* bias_ = nullptr;

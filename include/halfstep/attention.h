@@ -17,6 +17,9 @@ struct AttentionOptions {
   int64_t kv_heads = 0;
   /// What the scores are multiplied by: by default, 1 / sqrt(head size).
   std::optional<float> scale{};
+  /// A query sees only the keys that are fewer than this many places away: itself and the
+  /// `window` - 1 before it and, unless `causal`, as many after it. 0 for no limit.
+  int64_t window = 0;
 };
 
 /// What a query may see, and what is added to its scores. Each may be absent. They are read on the

@@ -1,5 +1,5 @@
 // Each thread takes whole heads, a band of queries at a time: memory is linear in the length, and a
-// band stops at its last visible key.
+// band goes from its first visible key to its last.
 #include "kernels/cpu/attention_band.h"
 #include "kernels/cpu/floats.h"
 #include "kernels/cpu/parallel.h"
@@ -77,15 +77,15 @@ class Head {
   float* dot_products(const Band& band, const float* of_keys, const float* of_queries,
                       Buffer to) const {
     transpose(of_queries, kBand, width, buffer(kTransposed));
-    small_gemm({of_keys, width}, {buffer(kTransposed), kBand}, p_.head_size,
-               band.matrix(buffer(to)));
+    small_gemm({of_keys + band.first_key * width, width}, {buffer(kTransposed), kBand},
+               p_.head_size, band.matrix(buffer(to)));
     return buffer(to);
   }
 
   /// Writes for each query the weighted sum of the rows for the keys.
   void mix_keys(const Band& band, const float* weights, const float* of_keys, Output to,
                 Part part) const {
-    small_gemm({weights, kBand, true}, {of_keys, width}, band.keys,
+    small_gemm({weights, kBand, true}, {of_keys + band.first_key * width, width}, band.keys,
                {buffer(kResult), round_up(band.rows, kRowMultiple), width, width});
     scatter(buffer(kResult), band.first, band.rows, to, part);
   }
@@ -94,7 +94,7 @@ class Head {
   void mix_queries(const Band& band, const float* weights, const float* of_queries,
                    float* to) const {
     small_gemm({weights, kBand}, {of_queries, width}, band.rows,
-               {to, band.keys, width, width, true});
+               {to + band.first_key * width, band.keys, width, width, true});
   }
 
   const HeadMask<true> mask;

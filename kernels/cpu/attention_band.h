@@ -10,17 +10,22 @@ namespace hs::kernels::cpu {
 
 inline constexpr int kBand = kColumnMultiple;
 
-/// Queries [first, first + rows) of one head, against the keys as far as the last that one sees.
+/// Queries [first, first + rows) of one head, against the keys that any of them may see.
 class Band {
  public:
   Band(const AttentionProblem& problem, const HeadMask<true>& mask, int64_t head, int first_query)
       : first(first_query),
         rows(std::min(kBand, static_cast<int>(problem.queries) - first)),
-        keys(round_up(std::max(1, mask.keys_end(first, first + rows)), kRowMultiple)),
+        first_key(std::min(mask.keys_begin(first), end_of_keys(mask) - 1) / kRowMultiple *
+                  kRowMultiple),
+        keys(round_up(end_of_keys(mask) - first_key, kRowMultiple)),
         p_(problem),
         mask_(mask),
         first_of_all_(head * problem.queries + first) {
-    for (int i = 0; i < kBand; ++i) ends_[i] = mask.keys_end(first + i, first + i + 1);
+    for (int i = 0; i < kBand; ++i) {
+      begins_[i] = mask.keys_begin(first + i);
+      ends_[i] = mask.keys_end(first + i, first + i + 1);
+    }
   }
 
   Product matrix(float* data) const { return {data, keys, kBand, kBand}; }
@@ -28,7 +33,8 @@ class Band {
   /// Turns products into scores, which are -infinity where a query does not see a key.
   void score(float* products) const {
     each_element([&, scale = p_.scale](int64_t at, int key, int64_t i) {
-      products[at] = key < ends_[i] ? products[at] * scale : -INFINITY;
+      const float seen = key < ends_[i] ? products[at] * scale : -INFINITY;
+      products[at] = key >= begins_[i] ? seen : -INFINITY;
     });
     if (mask_.has_bias()) add_bias(products);
     if (mask_.has_documents()) separate_documents(products);
@@ -86,24 +92,31 @@ class Band {
 
   const int first;
   const int rows;
+  const int64_t first_key;
   const int64_t keys;
 
  private:
   struct alignas(64) Lanes : std::array<float, kBand> {};
 
+  /// A band that sees nothing still has a key, so that no product is empty.
+  int end_of_keys(const HeadMask<true>& mask) const {
+    return std::max(1, mask.keys_end(first, first + rows));
+  }
+
   /// Calls `body(index in a matrix, key, lane)`, for all lanes at once.
   template <class Body>
   [[gnu::always_inline]] void each_element(Body body) const {
-    for (int key = 0; key < keys; ++key) {
-      each(kBand, [&](int64_t i) { body(int64_t{key} * kBand + i, key, i); });
+    for (int64_t row = 0; row < keys; ++row) {
+      const auto key = static_cast<int>(first_key + row);
+      each(kBand, [&](int64_t i) { body(row * kBand + i, key, i); });
     }
   }
 
-  /// The same one by one, and only within the lengths and the causal rule.
+  /// The same one by one, and only within the lengths, the causal rule and the window.
   template <class Body>
   void each_seen(Body body) const {
     for (int i = 0; i < rows; ++i) {
-      for (int key = 0; key < ends_[i]; ++key) body(int64_t{key} * kBand + i, key, i);
+      for (int key = begins_[i]; key < ends_[i]; ++key) body((key - first_key) * kBand + i, key, i);
     }
   }
 
@@ -114,16 +127,20 @@ class Band {
   void separate_documents(float* scores) const {
     std::array<int32_t, kBand> documents{};
     std::copy_n(mask_.query_documents() + first, rows, documents.begin());
-    for (int64_t key = 0; key < std::min(keys, p_.keys); ++key) {
-      each(kBand, [&documents, row = scores + key * kBand, document = mask_.key_documents()[key]](
-                      int64_t i) { row[i] = documents[i] == document ? row[i] : -INFINITY; });
+    for (int64_t key = first_key; key < std::min(first_key + keys, p_.keys); ++key) {
+      each(kBand, [&documents, row = scores + (key - first_key) * kBand,
+                   document = mask_.key_documents()[key]](int64_t i) {
+        row[i] = documents[i] == document ? row[i] : -INFINITY;
+      });
     }
   }
 
   const AttentionProblem& p_;
   const HeadMask<true>& mask_;
-  int64_t first_of_all_;                     // the band's first query, counted through every head
-  alignas(64) std::array<int, kBand> ends_;  // each query sees no key from this one on
+  int64_t first_of_all_;  // the band's first query, counted through every head
+  // Each query sees the keys from its begin up to its end.
+  alignas(64) std::array<int, kBand> begins_;
+  alignas(64) std::array<int, kBand> ends_;
 };
 
 }  // namespace hs::kernels::cpu

@@ -50,7 +50,8 @@ __global__ void __launch_bounds__(kTileThreads, 2) attend(AttentionForward args)
   float sum[kPatch]{};  // of this thread's columns only
   Patch y{};
 
-  for (int keys = 0; keys < mask.keys_end(own.row, own.row + kTile); keys += kTile) {
+  for (int keys = mask.keys_begin(own.row); keys < mask.keys_end(own.row, own.row + kTile);
+       keys += kTile) {
     Patch scores = tiles.dots(own.matrix(args.x, Part::queries), own.row,
                               own.matrix(args.x, Part::keys), keys);
     for_each_in_patch([&](int i, int j) {
@@ -151,7 +152,9 @@ __global__ void __launch_bounds__(kTileThreads, 2) query_gradients(BackwardPass 
   auto* dbias = static_cast<float*>(own.column == 0 ? args.dbias : nullptr);
   Patch dq{};
 
-  for (int keys = 0; keys < differentiate.mask.keys_end(own.row, own.row + kTile); keys += kTile) {
+  const HeadMask<Masked>& mask = differentiate.mask;
+  for (int keys = mask.keys_begin(own.row); keys < mask.keys_end(own.row, own.row + kTile);
+       keys += kTile) {
     const HeadMatrix k = own.matrix(args.x, Part::keys);
     Patch weights = tiles.dots(own.matrix(args.x, Part::queries), own.row, k, keys);
     Patch dscores =
@@ -178,7 +181,8 @@ __global__ void __launch_bounds__(kTileThreads, 2) key_value_gradients(BackwardP
   for (Assignment own = first; own.head < first.head + p.group(); ++own.head) {
     const ScoreGradient<Masked> differentiate{args, own};
     const HeadMask<Masked>& mask = differentiate.mask;
-    for (int queries = mask.first_query(own.row); queries < mask.queries(); queries += kTile) {
+    for (int queries = mask.first_query(own.row); queries < mask.queries_end(own.row + kTile);
+         queries += kTile) {
       const HeadMatrix q = own.matrix(args.x, Part::queries);
       const HeadMatrix dy{args.dy, own.layout()};
       Patch weights = tiles.dots(first.matrix(args.x, Part::keys), own.row, q, queries);

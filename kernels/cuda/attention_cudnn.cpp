@@ -198,6 +198,8 @@ std::shared_ptr<Cudnn> open_cudnn() { return std::make_shared<Cudnn>(); }
 namespace {
 
 Refusal cudnn_refusal(const Cuda& cuda, const AttentionProblem& given, bool with_backward) {
+  // Our mma.sync kernels serve Turing, and skip the tiles outside a document or a window.
+  if (cuda.architecture < kAmpere || given.has_documents || given.window > 0) return "";
   if (!is_half(given.dtype)) return "cuDNN has no fp32 attention";
   // On a GPU that emulates another, cuDNN still runs the kernels of the real one.
   for (const int architecture : {cuda.architecture, physical_architecture()}) {
@@ -227,12 +229,6 @@ Refusal cudnn_refusal(const Cuda& cuda, const AttentionProblem& given, bool with
   return refusal || !with_backward ? refusal : cuda.cudnn->plan(problem, Pass::backward).refusal();
 }
 
-/// Our mma.sync kernels come first on Turing, where cuDNN has none, and for documents.
-Refusal refusal_before_mma(const Cuda& cuda, const AttentionProblem& problem, bool with_backward) {
-  if (cuda.architecture < kAmpere || problem.has_documents) return "";
-  return cudnn_refusal(cuda, problem, with_backward);
-}
-
 template <Pass Which, class Args>
 int64_t plan_bytes(const Cuda& cuda, const Args& args) {
   return cuda.cudnn->plan(args.problem, Which).workspace_bytes();
@@ -256,19 +252,13 @@ void backward(const Cuda& cuda, const AttentionBackward& pass) {
   cuda::clear_unseen_rows(cuda, pass);
 }
 
-constexpr AttentionKernel entry(const char* name, decltype(AttentionKernel::refusal) refusal) {
-  return {.name = name,
-          .generation = Generation::any,
-          .refusal = refusal,
-          .forward = {forward, plan_bytes<Pass::forward>},
-          .backward = {backward, plan_bytes<Pass::backward>},
-          .needs_dense_bias = true};
-}
-
 }  // namespace
 
-const AttentionKernel cuda::kCudnnAttention = entry("cuDNN", refusal_before_mma);
-const AttentionKernel cuda::kCudnnWithDocuments =
-    entry("cuDNN, with the documents as a bias of queries x keys elements", cudnn_refusal);
+const AttentionKernel cuda::kCudnnAttention{.name = "cuDNN",
+                                            .generation = Generation::any,
+                                            .refusal = cudnn_refusal,
+                                            .forward = {forward, plan_bytes<Pass::forward>},
+                                            .backward = {backward, plan_bytes<Pass::backward>},
+                                            .needs_dense_bias = true};
 
 }  // namespace hs::kernels

@@ -11,7 +11,7 @@ namespace hs::kernels::mma {
 
 using cuda::kFragmentRows;
 
-inline constexpr int kWidestHead = 128;
+inline constexpr int kWidestHead = 256;
 
 /// What a kernel is compiled for. A head that is narrower than `Width` has zeros after it.
 template <DType Type, int Width>
@@ -19,10 +19,19 @@ struct Traits {
   static constexpr DType kType = Type;
   static constexpr int kWidth = Width;
   /// The tokens of a streamed tile, and the blocks on a multiprocessor, are what registers allow.
-  static constexpr int kForwardRows = Width == kWidestHead ? 32 : 64;
-  static constexpr int kBackwardRows = 2048 / Width;
-  static constexpr int kQueryBlocks = Width == kWidestHead ? 2 : 3;
+  static constexpr int kForwardRows = std::min(64, 4096 / Width);
+  static constexpr int kBackwardRows = std::max(kStep, 2048 / Width);
+  static constexpr int kQueryBlocks = Width >= 128 ? 2 : 3;
   static constexpr int kKeyBlocks = 2;
+  /// The columns of a gradient that one block finds. Registers cannot hold all of the widest
+  /// head's, so several blocks work out the same weights.
+  static constexpr int kQueryColumns = std::min(Width, 128);
+  static constexpr int kKeyColumns = Width == kWidestHead ? 64 : Width;
+
+  template <int Columns>
+  __device__ static int first_column() {
+    return Columns == Width ? 0 : static_cast<int>(blockIdx.y) * Columns;
+  }
 };
 
 /// Calls `function` with the Traits of this problem.
@@ -34,6 +43,7 @@ void specialize(const AttentionProblem& p, const Function& function) {
   };
   if (p.head_size <= 32) return for_width(std::integral_constant<int, 32>{});
   if (p.head_size <= 64) return for_width(std::integral_constant<int, 64>{});
+  if (p.head_size <= 128) return for_width(std::integral_constant<int, 128>{});
   for_width(std::integral_constant<int, kWidestHead>{});
 }
 
@@ -52,7 +62,10 @@ class BlockOrder {
         tiles_(static_cast<uint32_t>(ceil_div(p.length(owned), kFragmentRows))),
         last_first_(owned == Part::queries) {}
 
-  cuda::Grid grid() const { return {heads_ * tiles_, kWarpgroup}; }
+  /// `slices` of a head's columns each get a block.
+  cuda::Grid grid(int64_t slices = 1) const {
+    return {{heads_ * tiles_, static_cast<unsigned>(slices)}, kWarpgroup};
+  }
 
   __device__ Place place() const {
     const uint32_t first_head = blockIdx.x / tiles_ / kBand * kBand;
@@ -132,7 +145,7 @@ struct QueryTile {
 
   __device__ TokenRange seen_keys() const {
     const TokenRange own{first, min(first + kFragmentRows, mask.queries())};
-    const TokenRange keys{0, mask.keys_end(own.first, own.end)};
+    const TokenRange keys{mask.keys_begin(own.first), mask.keys_end(own.first, own.end)};
     if (!mask.has_documents()) return keys;
     return within_documents(mask.query_documents(), own, mask.key_documents(), keys);
   }

@@ -45,7 +45,7 @@ __device__ QueryTotals find_totals(const BackwardPass& args, const QueryTile& ow
   }
   const bool exists = own.query(side) < own.p.queries;
   const QueryTotals totals{exists ? args.log_sum_exp[own.index(side)] : INFINITY, sum_of_row(sum)};
-  if (threadIdx.x % 4 == 0) args.totals_of(own.head)[own.query(side)] = totals;
+  if (threadIdx.x % 4 == 0 && blockIdx.y == 0) args.totals_of(own.head)[own.query(side)] = totals;
   return totals;
 }
 
@@ -74,7 +74,8 @@ __global__ void __launch_bounds__(kWarpgroup, T::kQueryBlocks)
   const auto dy = own.load<T::kWidth>(args.dy, Part::mixed);
   const QueryTotals totals[]{find_totals<T::kType>(args, own, 0, y, dy),
                              find_totals<T::kType>(args, own, 1, y, dy)};
-  Fragment<T::kWidth> dqueries{};
+  const int column = T::template first_column<T::kQueryColumns>();
+  Fragment<T::kQueryColumns> dqueries{};
 
   own.stream_keys<kKeys, T::kWidth>(args.x, [&](const auto& stage, int first_key) {
     Fragment<kKeys> scores = dot_rows<T::kType>(queries, stage.keys);
@@ -88,12 +89,13 @@ __global__ void __launch_bounds__(kWarpgroup, T::kQueryBlocks)
       const QueryTotals of_query = totals[scores.side(i)];
       dscores[i] = weight_of(scores[i], of_query) * (dscores[i] - of_query.expectation);
     }
-    if (args.dbias) store_for_bias(own, first_key, dscores, static_cast<float*>(args.dbias));
-    add_product<T::kType>(dqueries, dscores, stage.keys);
+    if (args.dbias && column == 0)
+      store_for_bias(own, first_key, dscores, static_cast<float*>(args.dbias));
+    add_product<T::kType>(dqueries, dscores, stage.keys, column);
   });
 
   scale(dqueries, p.scale);
-  HeadOutput{args.dx.q, p, Part::queries, own.head}.store<T::kType>(own.first, dqueries);
+  HeadOutput{args.dx.q, p, Part::queries, own.head, column}.store<T::kType>(own.first, dqueries);
 }
 
 template <int Rows, int Width>
@@ -141,7 +143,7 @@ class KeyTile {
     const HeadMask<true> mask{p_, args.mask, first_head};
     keys_ = HeadInput{args.x.k, p_, Part::keys, first_head, mask.keys()}.load<kWidth>(first_);
     values_ = HeadInput{args.x.v, p_, Part::values, first_head, mask.keys()}.load<kWidth>(first_);
-    seeing_ = {mask.first_query(first_), mask.queries()};
+    seeing_ = {mask.first_query(first_), mask.queries_end(first_ + kFragmentRows)};
     if (!mask.has_documents()) return;
     const TokenRange own{first_, min(first_ + kFragmentRows, mask.keys())};
     seeing_ = within_documents(mask.key_documents(), own, mask.query_documents(), seeing_);
@@ -160,14 +162,17 @@ class KeyTile {
   __device__ void store() {
     scale(dkeys_, p_.scale);
     scale(dvalues_, 1 / (1 - p_.dropout));
-    HeadOutput{args_.dx.k, p_, Part::keys, first_head_}.store<T::kType>(first_, dkeys_);
-    HeadOutput{args_.dx.v, p_, Part::values, first_head_}.store<T::kType>(first_, dvalues_);
+    HeadOutput{args_.dx.k, p_, Part::keys, first_head_, column()}.store<T::kType>(first_, dkeys_);
+    HeadOutput{args_.dx.v, p_, Part::values, first_head_, column()}.store<T::kType>(first_,
+                                                                                    dvalues_);
   }
 
  private:
   static constexpr int kWidth = T::kWidth;
   static constexpr int kQueries = T::kBackwardRows;
   using Loader = QueryLoader<kQueries, kWidth>;
+
+  __device__ static int column() { return T::template first_column<T::kKeyColumns>(); }
 
   __device__ void meet(const Loader::Stage& stage, int first_query, const HeadMask<true>& mask,
                        const HeadDropout& dropout) {
@@ -189,8 +194,8 @@ class KeyTile {
 #pragma unroll
       for (int i = 0; i < weights.kSize; ++i) weights[i] = (kept >> i & 1) != 0 ? weights[i] : 0;
     }
-    add_product<T::kType>(dvalues_, weights, stage.dy);
-    add_product<T::kType>(dkeys_, dscores, stage.queries);
+    add_product<T::kType>(dvalues_, weights, stage.dy, column());
+    add_product<T::kType>(dkeys_, dscores, stage.queries, column());
   }
 
   const BackwardPass& args_;
@@ -200,8 +205,8 @@ class KeyTile {
   TokenRange seeing_;  // the queries that may see one of these keys
   HalfFragment<kWidth> keys_;
   HalfFragment<kWidth> values_;
-  Fragment<kWidth> dkeys_{};
-  Fragment<kWidth> dvalues_{};
+  Fragment<T::kKeyColumns> dkeys_{};
+  Fragment<T::kKeyColumns> dvalues_{};
 };
 
 template <class T>
@@ -223,7 +228,7 @@ Refusal refusal(const Cuda& cuda, const AttentionProblem& problem, bool /*with_b
     return "ours for Turing take no bf16";
   }
   if (problem.head_size % kPack != 0 || problem.head_size > kWidestHead) {
-    return "ours need a head size that is a multiple of 8, at most 128";
+    return "ours need a head size that is a multiple of 8, at most 256";
   }
   return std::nullopt;
 }
@@ -238,8 +243,10 @@ void start_backward(const Cuda& cuda, const AttentionBackward& args) {
   const BlockOrder queries{pass.problem, Part::queries};
   const BlockOrder keys{pass.problem, Part::keys};
   specialize(pass.problem, [&]<class T>(T /*traits*/) {
-    start(cuda, "attention backward, queries", query_gradients<T>, queries.grid(), pass, queries);
-    start(cuda, "attention backward, keys", key_value_gradients<T>, keys.grid(), pass, keys);
+    start(cuda, "attention backward, queries", query_gradients<T>,
+          queries.grid(ceil_div(pass.problem.head_size, T::kQueryColumns)), pass, queries);
+    start(cuda, "attention backward, keys", key_value_gradients<T>,
+          keys.grid(ceil_div(pass.problem.head_size, T::kKeyColumns)), pass, keys);
   });
 }
 

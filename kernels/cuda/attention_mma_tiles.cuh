@@ -56,9 +56,12 @@ struct HeadInput : HeadMatrix<const uint16_t> {
 };
 
 struct HeadOutput : HeadMatrix<uint16_t> {
-  __device__ HeadOutput(Output y, const AttentionProblem& p, Part part, uint32_t head)
-      : HeadMatrix(static_cast<uint16_t*>(y.data), p, part, head,
-                   static_cast<int>(p.length(part))) {}
+  __device__ HeadOutput(Output y, const AttentionProblem& p, Part part, uint32_t head,
+                        int first_column = 0)
+      : HeadMatrix(static_cast<uint16_t*>(y.data) + first_column, p, part, head,
+                   static_cast<int>(p.length(part))) {
+    columns -= first_column;
+  }
 
   template <DType Type, int Width>
   __device__ void store(int first_row, const Fragment<Width>& sums) const {

@@ -41,7 +41,7 @@ __device__ void mask_tile(const HeadMask<true>& mask, int first_query, int first
       if (!mask.share_document(min(query, last_query), min(key, last_key))) score = -INFINITY;
     });
   }
-  if (first_query + kQueries - 1 > last_query ||
+  if (!mask.reaches(first_query + kQueries - 1, first_key) ||
       !mask.reaches(first_query, first_key + kKeys - 1)) {
     for_each_score([&](float& score, int query, int key) {
       if (!mask.reaches(query, key)) score = -INFINITY;

@@ -118,13 +118,13 @@ __device__ Fragment<Rows> dot_rows(const HalfFragment<Width>& a, const Tile<Rows
   return sums;
 }
 
-/// sums += a b, with `a` rounded.
-template <DType Type, int Rows, int Width>
-__device__ void add_product(Fragment<Width>& sums, const Fragment<Rows>& a,
-                            const Tile<Rows, Width>& b) {
+/// sums += a b, with `a` rounded, for the columns of `b` from `first` on.
+template <DType Type, int Columns, int Rows, int Width>
+__device__ void add_product(Fragment<Columns>& sums, const Fragment<Rows>& a,
+                            const Tile<Rows, Width>& b, int first = 0) {
   const unsigned lane = threadIdx.x % cuda::kWarp;
   add_squares<Type>(sums, narrow<Type>(a), [&](int term, int column) {
-    return load_square<true>(&b.at[term + lane % 16][column + lane / 16 * 8]);
+    return load_square<true>(&b.at[term + lane % 16][first + column + lane / 16 * 8]);
   });
 }
 

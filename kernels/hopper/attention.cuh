@@ -122,7 +122,7 @@ struct QueryTile {
   /// Those that `count` tiles of queries may see.
   __device__ TokenRange keys_of(int first, int count) const {
     const TokenRange own{first * kTile, min((first + count) * kTile, head_mask.queries())};
-    const TokenRange keys{0, head_mask.keys_end(own.first, own.end)};
+    const TokenRange keys{head_mask.keys_begin(own.first), head_mask.keys_end(own.first, own.end)};
     if (!head_mask.has_documents()) return keys;
     return within_documents(head_mask.query_documents(), own, head_mask.key_documents(), keys);
   }

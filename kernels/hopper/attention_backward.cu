@@ -50,7 +50,7 @@ struct KeyTile {
   __device__ TokenRange seeing_queries() const {
     const HeadMask<Masked> any_head{x.problem, x.mask, static_cast<uint32_t>(batch * h.heads)};
     const TokenRange own{tile * kTile, min((tile + 1) * kTile, any_head.keys())};
-    const TokenRange queries{any_head.first_query(own.first), any_head.queries()};
+    const TokenRange queries{any_head.first_query(own.first), any_head.queries_end(own.end)};
     if (!any_head.has_documents()) return queries;
     return within_documents(any_head.key_documents(), own, any_head.query_documents(), queries);
   }
@@ -235,9 +235,8 @@ struct Plan {
 
 Refusal refusal(const Cuda& /*cuda*/, const AttentionProblem& p, bool /*with_backward*/) {
   if (!is_half(p.dtype)) return "ours take only half types";
-  if (p.head_size % kPack != 0 || p.head_size > 2 * kTile) {
-    return "ours need a head size that is a multiple of 8, at most 128";
-  }
+  // Those on mma.sync take wider heads, and give the reason for the rest.
+  if (p.head_size % kPack != 0 || p.head_size > 2 * kTile) return "";
   if (p.head_size < kTile / 2) return "";  // most of each tile would be padding
   if (!can_map(nullptr, p.batch * p.queries, p.query_stride) ||
       !can_map(nullptr, p.batch * p.keys, p.key_stride)) {

@@ -49,10 +49,6 @@ void adapt_mask(const AttentionKernel* kernel, AttentionProblem& p, AttentionMas
     return;
   }
   p = p.with_dense_bias();
-  if (mask.documents) {
-    mask.bias = where(same_document(mask), mask.bias ? Operand{mask.bias} : 0, -INFINITY);
-    mask.documents = mask.key_documents = {};
-  }
   if (mask.bias) mask.bias = autocast_to(broadcast_to(mask.bias, shape_of(p.bias)), p.dtype);
 }
 

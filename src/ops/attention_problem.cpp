@@ -64,7 +64,11 @@ AttentionMask describe_attention(const Context& context, const AttentionOptions&
   problem.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(problem.head_size)));
   require(problem.scale > 0 && std::isfinite(problem.scale), kAttention.name, "scale is ",
           problem.scale, ", but must be positive");
+  require(options.window >= 0, kAttention.name, "window is ", options.window,
+          ", but must not be negative");
   problem.causal = options.causal;
+  const bool hides_keys = options.window < std::max(problem.queries, problem.keys);
+  problem.window = hides_keys ? static_cast<int32_t>(options.window) : 0;
   problem.dropout = options.dropout;
   problem.deterministic = state_of(context).settings.deterministic;
 

@@ -40,6 +40,8 @@ Tensor cached_attention(const Tensor& qkv, const AttentionCache& cache,
   kernels::AttentionProblem p = packed_problem(s, dtype);
   p.keys = cache.keys_and_values.dim(1);
   p.key_stride = 2 * s.kv_width();
+  require(options.window == 0 || options.window >= p.keys, op.name,
+          "takes no window that is shorter than the cache");
   const Tensor wide_bias =
       autocast_to(describe_attention(context, options, {.bias = bias}, p).bias, DType::fp32);
 

@@ -30,14 +30,14 @@ std::vector<Tensor> conditions_of(const Context& context, const kernels::Attenti
                                   const AttentionMask& mask) {
   std::vector<Tensor> conditions;
   if (mask.documents) conditions.push_back(same_document(mask));
-  if (!p.causal && !p.has_lengths) return conditions;
+  if (!p.causal && !p.has_lengths && p.window == 0) return conditions;
 
   const Tensor queries = reshape(arange(context, p.queries), {-1, 1});
   const Tensor keys = arange(context, p.keys);
-  if (p.causal) {
-    const auto diagonal = static_cast<float>(p.keys - p.queries);
-    conditions.push_back(le(keys, add_scalar(cast(queries, DType::fp32), diagonal)));
-  }
+  const Tensor level =
+      add_scalar(cast(queries, DType::fp32), static_cast<float>(p.keys - p.queries));
+  if (p.causal) conditions.push_back(le(keys, level));
+  if (p.window > 0) conditions.push_back(lt(abs(sub(cast(keys, DType::fp32), level)), p.window));
   if (p.has_lengths) {
     conditions.push_back(lt(queries, reshape(mask.query_lengths, {-1, 1, 1, 1})));
     conditions.push_back(lt(keys, reshape(mask.key_lengths, {-1, 1, 1, 1})));

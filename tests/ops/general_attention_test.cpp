@@ -19,6 +19,7 @@ struct Case {
   int64_t heads = 2;
   int64_t kv_heads = heads;
   bool causal = false;
+  int64_t window = 0;
   std::optional<float> scale;
   float dropout = 0;
   Ints query_lengths;
@@ -29,7 +30,8 @@ struct Case {
 
   bool sees(int64_t sequence, int64_t query, int64_t key) const {
     const Ints& of_keys = key_documents.empty() ? documents : key_documents;
-    return (!causal || key <= query + keys - queries) &&
+    const int64_t level = query + keys - queries;
+    return (!causal || key <= level) && (window == 0 || std::abs(key - level) < window) &&
            (query_lengths.empty() || query < query_lengths[sequence]) &&
            (key_lengths.empty() || key < key_lengths[sequence]) &&
            (documents.empty() ||
@@ -61,7 +63,11 @@ class GeneralAttentionTest : public OpTest {
   }
 
   static AttentionOptions options_of(const Case& c) {
-    return {.heads = c.heads, .causal = c.causal, .dropout = c.dropout, .scale = c.scale};
+    return {.heads = c.heads,
+            .causal = c.causal,
+            .dropout = c.dropout,
+            .scale = c.scale,
+            .window = c.window};
   }
 
   void check_case(const Case& c, int64_t head_size, const std::vector<double>& dropout = {}) {
@@ -156,7 +162,7 @@ TEST_P(GeneralAttentionOp, Documents) {
       {.queries = 128, .keys = 128, .heads = 1, .causal = true, .documents = runs_of(256, 75)});
   EXPECT_EQ(ran("fused, on wgmma"), fused() && uses_wgmma());
   EXPECT_EQ(ran(kOnMma), uses_tensor_cores());
-  // Our tensor-core kernels take no head this wide, and cuDNN takes the documents as a bias.
+  // Hopper's kernels take no head this wide.
   check_case({.batch = 1,
               .queries = 16,
               .keys = 128,
@@ -181,6 +187,56 @@ TEST_P(GeneralAttentionOp, Documents) {
                       .documents = runs_of(200, 64),
                       .bias = Shape{200, 200}});
   }
+}
+
+TEST_P(GeneralAttentionOp, AWindowOnOneSideOrBoth) {
+  for (const bool causal : {true, false}) {
+    // Whole tiles lie outside the window, and with 129 one lies wholly inside it.
+    for (const int64_t window : {1, 20, 129}) {
+      check_head_sizes({.batch = 1,
+                        .queries = 210,
+                        .keys = 210,
+                        .heads = 1,
+                        .causal = causal,
+                        .window = window});
+    }
+    check_head_sizes({.batch = 1, .queries = 30, .keys = 150, .causal = causal, .window = 9});
+    check_head_sizes({.batch = 1, .queries = 150, .keys = 30, .causal = causal, .window = 9});
+  }
+  EXPECT_EQ(ran("fused, on wgmma"), fused() && uses_wgmma());
+  EXPECT_EQ(ran(kOnMma), uses_tensor_cores());
+}
+
+TEST_P(GeneralAttentionOp, AWindowWithDocumentsLengthsAndABias) {
+  for (const bool causal : {true, false}) {
+    const Case c{.queries = 260,
+                 .keys = 260,
+                 .kv_heads = 1,
+                 .causal = causal,
+                 .window = 7,
+                 .query_lengths = {260, 100},
+                 .key_lengths = {260, 100},
+                 .documents = runs_of(520, 90),
+                 .bias = Shape{2, 1, 260}};
+    for (const int64_t head_size : {128, 64, 16, 5}) check_case(c, head_size);
+  }
+  for (const int64_t head_size : {128, 101}) {
+    const Case c{
+        .batch = 1, .queries = 100, .keys = 100, .heads = 1, .window = 5, .dropout = 0.25F};
+    check_case(c, head_size, reveal_dropout(c, head_size));
+  }
+}
+
+TEST_P(GeneralAttentionOp, HeadsOf256WithAWindowAndDocuments) {
+  check_case({.batch = 1,
+              .queries = 140,
+              .keys = 140,
+              .kv_heads = 1,
+              .causal = true,
+              .window = 12,
+              .documents = runs_of(140, 100)},
+             256);
+  EXPECT_EQ(ran(kOnMma), uses_tensor_cores());
 }
 
 TEST_P(GeneralAttentionOp, ABiasOfAnyBroadcastShape) {
@@ -309,7 +365,7 @@ HS_SUITE(MmaAttention, MmaAttentionTest,
                                   {Device::cuda(), Precision::bf16}}));
 
 TEST_P(MmaAttention, EachWidthTakesEveryMask) {
-  for (const int64_t head_size : {8, 32, 40, 64, 72, 128}) {
+  for (const int64_t head_size : {8, 32, 40, 64, 72, 128, 200}) {
     check_case({.queries = 67,
                 .keys = 83,
                 .kv_heads = 1,
@@ -367,6 +423,20 @@ TEST_P(GeneralAttentionValues, AScaleOfOneLeavesTheScoresAsTheyAre) {
   EXPECT_TRUE(close(y, {0.9820138, 0.9820138}, 1e-6));
 }
 
+TEST_P(GeneralAttentionValues, AWindowShowsJustItsKeys) {
+  constexpr int64_t kLength = 300;
+  const auto first_and_last = [&](const AttentionOptions& options, int64_t query) {
+    const Tensor places = arange(context(), kLength);
+    const Tensor one_hot = reshape(eq(reshape(places, {-1, 1}), places), {1, kLength, kLength});
+    const Tensor y = scaled_dot_product_attention(scale(one_hot, 0), one_hot, one_hot, options);
+    const std::vector<float> weights = slice_axis(y, 1, query, query + 1).to_floats();
+    const int64_t first = std::ranges::max_element(weights) - weights.begin();
+    return std::pair{first, first + kLength - std::ranges::count(weights, 0) - 1};
+  };
+  EXPECT_EQ(first_and_last({.causal = true, .window = 4}, 9), std::pair(6L, 9L));
+  EXPECT_EQ(first_and_last({.window = 65}, 200), std::pair(136L, 264L));
+}
+
 TEST_P(GeneralAttentionValues, BadArgumentsAreNamed) {
   const Tensor q = random({2, 3, 8});
   const Tensor k = random({2, 5, 4});
@@ -378,6 +448,7 @@ TEST_P(GeneralAttentionValues, BadArgumentsAreNamed) {
       refuses({.heads = 1}, {}, "k has shape [2, 5, 4], but must be [2, keys, kv_heads * 8]"));
   EXPECT_TRUE(refuses({.heads = 2, .kv_heads = 2}, {}, "kv_heads is 2, but k has 1 heads of 4"));
   EXPECT_TRUE(refuses({.heads = 2, .scale = 0}, {}, "scale is 0"));
+  EXPECT_TRUE(refuses({.heads = 2, .window = -1}, {}, "window is -1"));
   EXPECT_TRUE(
       refuses({2}, {.key_lengths = ints({5, 6}, {2})}, "length 6 is outside the range 0 to 5"));
   EXPECT_TRUE(
