@@ -91,6 +91,13 @@ struct Sigmoid : Function<1> {
   }
 };
 
+struct LogSigmoid : Function<1> {
+  HS_HOST_DEVICE float operator()(float x) const {
+    return (x < 0 ? x : 0) - std::log1p(std::exp(-std::fabs(x)));
+  }
+  HS_HOST_DEVICE Gradients backward(float dy, float x) const { return {dy * logistic(-x)}; }
+};
+
 struct Tanh : Function<1> {
   HS_HOST_DEVICE float operator()(float x) const { return std::tanh(x); }
   HS_HOST_DEVICE Gradients backward(float dy, float x) const {
@@ -205,8 +212,8 @@ struct Where : Function<3> {
   }
 };
 
-using Any =
-    std::variant<Copy, Abs, Sign, Exp, Log, Sqrt, Rsqrt, Sin, Cos, Sigmoid, Tanh, Silu, Clamp,
-                 IntToFloat, FloatToInt, Add, Sub, Mul, Div, Pow, Maximum, Minimum, Compare, Where>;
+using Any = std::variant<Copy, Abs, Sign, Exp, Log, Sqrt, Rsqrt, Sin, Cos, Sigmoid, LogSigmoid,
+                         Tanh, Silu, Clamp, IntToFloat, FloatToInt, Add, Sub, Mul, Div, Pow,
+                         Maximum, Minimum, Compare, Where>;
 
 }  // namespace hs::kernels::functions

@@ -5,14 +5,16 @@
 
 namespace hs::kernels {
 
-/// f(x) = x * sigmoid(x * (linear + cubic * x^2))
+/// f(x) = x * sigmoid(x * (linear + cubic * x^2)), or else the exact GELU.
 struct GateFunction {
   float linear;
   float cubic;
+  bool is_exact_gelu = false;
 };
 
 inline constexpr GateFunction kSiluGate{1, 0};
 inline constexpr GateFunction kGeluTanhGate{kGeluLinear, kGeluCubic};
+inline constexpr GateFunction kGeluGate{0, 0, true};
 
 struct GluForward {
   GateFunction f;

@@ -28,6 +28,28 @@ struct RopeAngles {
   int64_t first_position = 0;
   RopeFrequencies frequencies;
 
+  // Only TransformHeads reads the rest, so other kernels take only angles that are `is_plain`.
+
+  /// If not null, it replaces `frequencies`: one for each pair and then, with a `short_length`, one
+  /// for each pair of a sequence that is longer than that.
+  const float* table = nullptr;
+  int32_t pairs = 0;  // at the start of a head, whose other elements stay as they are
+  int32_t short_length = 0;
+  float amplitude = 1;
+
+  HS_HOST_DEVICE bool is_plain() const { return table == nullptr; }
+
+  /// The part of `table` for this token. Its sequence is long if that reaches `short_length`, which
+  /// the position of the token that would be there shows, even among packed sequences.
+  HS_HOST_DEVICE const float* table_of(int64_t token) const {
+    if (short_length == 0) return table;
+    const int64_t missing = short_length - static_cast<int64_t>(position(token));
+    const int64_t ahead = token % period + (missing > 0 ? missing : 0);
+    const bool is_long =
+        position(ahead < period ? ahead : period - 1) >= static_cast<float>(short_length);
+    return is_long ? table + pairs : table;
+  }
+
   /// It divides in the type of `token`, since 32 bits are several times faster on a GPU.
   template <class Index>
   HS_HOST_DEVICE float position(Index token) const {
@@ -37,7 +59,7 @@ struct RopeAngles {
 };
 
 /// An RMSNorm over each head of the queries and keys, and then RoPE, which rotates elements i and
-/// i + head_size / 2 together.
+/// i + `rope.pairs` together.
 struct QkTransform {
   Input q_norm;  // [head_size], or absent
   Input k_norm;

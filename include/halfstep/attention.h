@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "halfstep/linear.h"
 
@@ -43,14 +44,23 @@ struct AttentionMask {
 struct RopeScaling {
   /// `linear` slows them all. `llama3` slows those that turn fewer than `low_freq_factor` times in
   /// `original_length` positions, keeps those that turn over `high_freq_factor` times, and blends
-  /// the ones between.
-  enum class Kind : uint8_t { none, linear, llama3 };
+  /// the ones between. `yarn` does the same with a blend that is linear in the pair's number.
+  /// `longrope` slows each pair by a factor of its own.
+  enum class Kind : uint8_t { none, linear, llama3, yarn, longrope };
 
   Kind kind = Kind::none;
   float factor = 1;
+  /// YaRN calls these two beta_slow and beta_fast.
   float low_freq_factor = 1;
   float high_freq_factor = 4;
   int64_t original_length = 8192;
+  /// What the rotated elements are multiplied by.
+  float attention_factor = 1;
+  /// Whether YaRN's blend starts and ends at whole pairs.
+  bool truncate = true;
+  /// LongRoPE's, for a sequence of up to `original_length` tokens and for a longer one.
+  std::vector<float> short_factors{};
+  std::vector<float> long_factors{};
 };
 
 struct RopeOptions {
@@ -61,6 +71,8 @@ struct RopeOptions {
   RopeScaling scaling{};
   /// False for a tensor of queries or of keys alone, with `heads` heads.
   bool packed = true;
+  /// Only so many elements at the start of each head rotate; 0 for all.
+  int64_t width = 0;
 };
 
 /// What happens to each head of the queries and keys before they meet: an RMSNorm, and then RoPE.
@@ -70,7 +82,7 @@ struct QkTransform {
   Tensor q_norm{};
   Tensor k_norm{};
   float norm_eps = 1e-5F;
-  /// Only its `base` and `scaling` are read.
+  /// Only its `base`, `scaling` and `width` are read.
   std::optional<RopeOptions> rope{};
   /// int32 [length] or [batch, length]. Without them, a token's position is its place in its
   /// sequence.
@@ -107,7 +119,7 @@ Tensor cached_attention(const Tensor& qkv, const AttentionCache& cache,
                         const Tensor& bias = {});
 
 /// Rotary positions for the queries and keys of `x`. Element i of a head rotates with element
-/// i + head size / 2, as in Hugging Face's Llama. `positions` are as in a QkTransform, and
+/// i + width / 2, as in Hugging Face's Llama. `positions` are as in a QkTransform, and
 /// `first_position` is added to them.
 Tensor rope(const Tensor& x, const RopeOptions& options, const Tensor& positions = {});
 

@@ -29,11 +29,13 @@ struct Weight {
 Tensor linear(const Tensor& x, const Weight& weight);
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
-enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu, geglu };
+/// The gate of `geglu` is `gelu_tanh`, and that of `geglu_erf` is the exact `gelu`.
+enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu, geglu, geglu_erf };
 
 /// Whether it takes a gate and a value for each of its results.
 constexpr bool is_gated(Activation activation) {
-  return activation == Activation::swiglu || activation == Activation::geglu;
+  return activation == Activation::swiglu || activation == Activation::geglu ||
+         activation == Activation::geglu_erf;
 }
 
 /// What comes between the two layers of an MLP.

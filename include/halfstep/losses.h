@@ -40,6 +40,10 @@ Tensor linear_cross_entropy(const Tensor& x, const Weight& weight, const Tensor&
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& bias,
                             const Tensor& targets, const LinearCrossEntropyOptions& options = {});
 
+/// From logits, and targets from 0 to 1 of the same shape, as PyTorch's BCEWithLogitsLoss.
+Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets,
+                            Reduction reduction = Reduction::mean);
+
 /// The squared differences.
 Tensor mse_loss(const Tensor& prediction, const Tensor& target,
                 Reduction reduction = Reduction::mean);

@@ -161,6 +161,8 @@ Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
 Tensor tanh(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
+/// log(sigmoid(x)), which stays finite.
+Tensor log_sigmoid(const Tensor& x);
 Tensor silu(const Tensor& x);
 Tensor div(const Operand& a, const Operand& b);
 Tensor pow(const Operand& a, const Operand& b);
@@ -181,6 +183,8 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 
 /// gelu_tanh(gate) * value, laid out as for `swiglu`.
 Tensor geglu(const Tensor& x);
+/// The same with the exact gelu.
+Tensor geglu_erf(const Tensor& x);
 
 Tensor log_softmax(const Tensor& x, int axis = -1);
 /// The int32 index of the first largest element along `axis`, which is removed.

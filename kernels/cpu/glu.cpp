@@ -1,6 +1,7 @@
 #include "kernels/glu.h"
 
 #include "kernels/cpu/floats.h"
+#include "kernels/cpu/normal_gate.h"
 #include "kernels/cpu/parallel.h"
 
 namespace hs::kernels {
@@ -9,7 +10,7 @@ using namespace cpu;
 
 namespace {
 
-/// A run of one row's gates and values, and the gates' sigmoid.
+/// A run of one row's gates and values, and the gates' sigmoid or normal distribution.
 struct Gated {
   const float* gate;
   const float* value;
@@ -29,9 +30,13 @@ void for_each_gated(const Cpu& cpu, const Args& args, const Body& body) {
       const int64_t count = std::min(kRunSize, args.width - column);
       const float* gate = load(args.x, offset, count, gates.data());
       const float* value = load(args.x, offset + args.width, count, values.data());
-      each(count, [&sigmoids, gate, f = args.f](int64_t i) {
-        sigmoids[i] = sigmoid(gate[i] * (f.linear + f.cubic * gate[i] * gate[i]));
-      });
+      if (args.f.is_exact_gelu) {
+        each(count, [&sigmoids, gate](int64_t i) { sigmoids[i] = normal_gate(gate[i]).value; });
+      } else {
+        each(count, [&sigmoids, gate, f = args.f](int64_t i) {
+          sigmoids[i] = sigmoid(gate[i] * (f.linear + f.cubic * gate[i] * gate[i]));
+        });
+      }
       body(Gated{gate, value, sigmoids.data(), count}, offset, row * args.width + column);
     }
   });
@@ -61,6 +66,11 @@ void run(const Cpu& cpu, const GluBackward& args) {
       dgate[i] = dy[i] * x.value[i] * derivative;
       dvalue[i] = dy[i] * gate * x.sigmoid[i];
     });
+    if (args.f.is_exact_gelu) {  // its `linear` and `cubic` are 0, so this term is still missing
+      each(x.count, [&](int64_t i) {
+        dgate[i] += dy[i] * x.value[i] * (x.gate[i] * normal_gate(x.gate[i]).derivative);
+      });
+    }
     store(args.dx, in_x, x.count, dgate.data());
     store(args.dx, in_x + args.width, x.count, dvalue.data());
   });

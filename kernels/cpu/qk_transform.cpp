@@ -13,15 +13,19 @@ enum Buffer : uint8_t { kRow, kRaw, kWeight, kAngles, kBuffers };
 
 ThreadScratch scratch_for(const QkvShape& shape) { return {kBuffers, shape.packed_width()}; }
 
-/// Rotates the queries and keys of one token. A negative `position` undoes that.
-void rotate(const Cpu& cpu, const QkvShape& s, const RopeAngles& rope, float position, float* row) {
-  const int64_t half = s.head_size / 2;
+/// Rotates the queries and keys of one token, or takes their gradients back through that.
+void rotate(const Cpu& cpu, const TransformHeads& args, int64_t token, float* row) {
+  const QkvShape& s = args.shape;
+  const RopeAngles& rope = args.transform.rope;
+  const float position = args.position(token);
+  const float* table = rope.table_of(token);
+  const int64_t half = rope.pairs;
   float* cosines = scratch_for(s).get(cpu, kAngles);
   float* sines = cosines + half;
   for (int64_t pair = 0; pair < half; ++pair) {
-    const float angle = position * rope.frequencies(pair);
-    cosines[pair] = std::cos(angle);
-    sines[pair] = std::sin(angle);
+    const float angle = position * (table ? table[pair] : rope.frequencies(pair));
+    cosines[pair] = rope.amplitude * std::cos(angle);
+    sines[pair] = rope.amplitude * std::sin(angle);
   }
   for (float* head = row; head < row + s.qk_width(); head += s.head_size) {
     each(half, [=](int64_t i) {
@@ -89,10 +93,10 @@ void run(const Cpu& cpu, const TransformHeads& args) {
     for (int64_t token = s.tokens() * part / args.parts; token < end; ++token) {
       widen(args.x, token * s.packed_width(), width, row);
       if (!args.is_backward) store(args.raw, token * s.qk_width(), s.qk_width(), row);
-      if (args.is_backward && t.rotates()) rotate(cpu, s, t.rope, args.position(token), row);
+      if (args.is_backward && t.rotates()) rotate(cpu, args, token, row);
       normalize(cpu, args, token, false, row, dq_norm);
       normalize(cpu, args, token, true, row, dk_norm);
-      if (!args.is_backward && t.rotates()) rotate(cpu, s, t.rope, args.position(token), row);
+      if (!args.is_backward && t.rotates()) rotate(cpu, args, token, row);
       store(args.y, token * s.packed_width(), width, row);
     }
   });

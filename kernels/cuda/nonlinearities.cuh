@@ -32,17 +32,29 @@ struct Relu {
 
 /// The normal tail is formula 26.2.17 of Abramowitz and Stegun. It is within 7.5e-8, as near as
 /// 1 + erf gets in fp32, and it reuses the density that the derivative needs.
-struct Gelu {
-  __device__ static Tangent at(float x) {
+struct Normal {
+  __device__ explicit Normal(float x) {
     constexpr float kLog2InvSqrt2Pi = -1.32574806F;
-    const float density = fast_exp2(kLog2InvSqrt2Pi - 0.5F * kLog2E * (x * x));
+    density = fast_exp2(kLog2InvSqrt2Pi - 0.5F * kLog2E * (x * x));
     const float t = fast_reciprocal(1 + 0.2316419F * fabsf(x));
     const float series =
         0.31938153F +
         t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F)));
-    const float tail = density * t * series;
-    const float gate = x < 0 ? tail : 1 - tail;
-    return {x * gate, gate + x * density};
+    tail_over_density = t * series;
+    tail = density * t * series;
+    below = x < 0 ? tail : 1 - tail;
+  }
+
+  float density;
+  float tail_over_density;
+  float tail;
+  float below;
+};
+
+struct Gelu {
+  __device__ static Tangent at(float x) {
+    const Normal normal{x};
+    return {x * normal.below, normal.below + x * normal.density};
   }
 };
 

@@ -29,39 +29,61 @@ struct Halves {
   __device__ float dot(const Halves& x) const { return total(first * x.first + second * x.second); }
 };
 
-/// Where that part lies in a head. The second half of an odd head is the shorter.
+/// The elements at the start of a head that RoPE pairs up. Without RoPE, all are paired.
+__host__ __device__ int paired_width(const TransformHeads& args) {
+  return args.transform.rotates() ? 2 * args.transform.rope.pairs
+                                  : static_cast<int>(args.shape.head_size);
+}
+
+/// The threads that hold so many elements.
+__host__ __device__ int threads_for(int width) { return (width + 2 * kPack - 1) / (2 * kPack); }
+
+/// Where that part lies in a head. The elements that RoPE leaves out are a second run, with halves
+/// and threads of its own. The second half of an odd run is the shorter.
 struct Columns {
-  __device__ explicit Columns(int64_t head_size)
-      : size(static_cast<int>(head_size)),
-        half((size + 1) / 2),
-        first(static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * kPack) {}
+  __device__ explicit Columns(const TransformHeads& args) {
+    const int paired = paired_width(args);
+    const auto thread = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x);
+    const bool is_rest = thread >= threads_for(paired);
+    start = is_rest ? paired : 0;
+    size = is_rest ? static_cast<int>(args.shape.head_size) - paired : paired;
+    half = (size + 1) / 2;
+    first = (is_rest ? thread - threads_for(paired) : thread) * kPack;
+  }
 
   /// Zeros unless the head `exists`.
   template <class Access = AnyPacks>
   __device__ Halves read(Input from, int64_t head, bool exists = true) const {
-    const int64_t at = head + first;
+    const int64_t at = head + start + first;
     return {load<Access>(from, at, exists ? Access::valid(first, half) : 0),
             load<Access>(from, at + half, exists ? Access::valid(first + half, size) : 0)};
   }
 
   template <class Access = AnyPacks>
   __device__ void write(Output to, int64_t head, const Halves& x) const {
-    store<Access>(to, head + first, Access::valid(first, half), x.first);
-    store<Access>(to, head + first + half, Access::valid(first + half, size), x.second);
+    store<Access>(to, head + start + first, Access::valid(first, half), x.first);
+    store<Access>(to, head + start + first + half, Access::valid(first + half, size), x.second);
   }
 
+  int start;
   int size;
   int half;
   int first;
 };
 
-/// RoPE at one position. A negative one undoes it.
+/// RoPE at one token's position, or its backward.
 struct Rotation {
-  __device__ void set(float position, const RopeFrequencies& frequencies, int first_pair) {
+  __device__ void set(const TransformHeads& args, int64_t token, int first_pair) {
+    const RopeAngles& rope = args.transform.rope;
+    const float position = args.position(token);
+    const float* table = rope.table_of(token);
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      sincosf(position * frequencies(first_pair + i), &sines[i], &cosines[i]);
+      const int pair = min(first_pair + i, rope.pairs - 1);
+      sincosf(position * (table ? table[pair] : rope.frequencies(pair)), &sines[i], &cosines[i]);
     }
+    sines = sines * rope.amplitude;
+    cosines = cosines * rope.amplitude;
   }
 
   __device__ Halves operator()(const Halves& x) const {
@@ -98,14 +120,14 @@ struct Worker {
     Halves x = own.read<Access>(args.x, at, exists);
     if (exists && blockIdx.z < 2) own.write<Access>(args.raw, raw_at, x);
     if (section.norm.data) x = x * inverse_rms(row_sum(x.dot(x))) * weight;
-    if (exists) own.write<Access>(args.y, at, section.rotates ? rotation(x) : x);
+    if (exists) own.write<Access>(args.y, at, rotates ? rotation(x) : x);
   }
 
   __device__ void backward(int64_t at, int64_t raw_at, bool exists) {
     const Halves x =
         own.read<Access>({args.raw.data, args.raw.dtype}, raw_at, exists && section.norm.data);
     Halves g = own.read<Access>(args.x, at, exists);
-    if (section.rotates) g = rotation(g);
+    if (rotates) g = rotation(g);
     if (section.norm.data) {
       const Halves weighted = g * weight;
       const float2 sums = row_sum(float2{x.dot(x), x.dot(weighted)});
@@ -122,8 +144,9 @@ struct Worker {
 
   const TransformHeads& args;
   const Section section{args.shape, args.transform, blockIdx.z};
-  const Columns own{args.shape.head_size};
-  const float share = 1 / static_cast<float>(own.size);
+  const Columns own{args};
+  const bool rotates = section.rotates && own.start == 0;
+  const float share = 1 / static_cast<float>(args.shape.head_size);
   const Halves weight = own.read(section.norm, 0);
   Rotation rotation{};
   Halves dweight{};
@@ -141,8 +164,7 @@ __global__ void __launch_bounds__(kRowBlockThreads, 2)
     const int64_t row = min(first + threadIdx.y, section.rows - 1);
     const int64_t token = row / section.groups;
     const int first_head = static_cast<int>(row - token * section.groups) * kHeadsPerRow;
-    if (section.rotates)
-      worker.rotation.set(args.position(token), args.transform.rope.frequencies, worker.own.first);
+    if (worker.rotates) worker.rotation.set(args, token, worker.own.first);
 #pragma unroll 1
     for (int i = 0; i < min(kHeadsPerRow, section.heads); ++i) {
       const bool exists = first + threadIdx.y == row && first_head + i < section.heads;
@@ -162,7 +184,9 @@ __global__ void __launch_bounds__(kRowBlockThreads, 2)
 
 void run(const Cuda& cuda, const TransformHeads& args) {
   const QkvShape& s = args.shape;
-  const int64_t packs = ceil_div(s.head_size, 2 * kPack);
+  const int paired = paired_width(args);
+  const int rest = static_cast<int>(s.head_size) - paired;
+  const int64_t packs = threads_for(paired) + threads_for(rest);
   const unsigned threads =
       std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(packs, kRowBlockThreads)));
   const dim3 block{threads, kRowBlockThreads / threads};
@@ -170,9 +194,9 @@ void run(const Cuda& cuda, const TransformHeads& args) {
   const bool has_parts = args.dq_norm_parts || args.dk_norm_parts;
   const dim3 blocks(has_parts ? args.parts : row_grid(Section{s, {}, 0}.rows, block),
                     ceil_div(packs, threads), args.x.data == args.y.data ? 2 : 3);
-  // Both halves of a head are whole packs only if it has an even size.
+  const bool has_whole_packs = paired % (2 * kPack) == 0 && rest % (2 * kPack) == 0;
   with_access(
-      s.head_size % 2 == 0 ? s.head_size / 2 : 1, {args.x, as_input(args.y), as_input(args.raw)},
+      has_whole_packs ? kPack : 1, {args.x, as_input(args.y), as_input(args.raw)},
       [&]<class Access>(Access) {
         start(cuda, "qk transform",
               args.is_backward ? transform_heads<Access, true> : transform_heads<Access, false>,

@@ -19,6 +19,10 @@ auto forward_kernel(const ActivatedLinear& args) {
   const HiddenActivation& activation = args.activation;
   return for_type_of<forward>(args.product, [&]<auto Type>() {
     constexpr DType kHalf = kHalfOf<Type>;
+    if constexpr (std::is_same_v<decltype(Type), DType>) {
+      if (activation.gate.is_exact_gelu)
+        return linear_then<Type, ActivatedLinear, Gate<kHalf, false, true>>();
+    }
     if (activation.is_gated) {
       return activation.is_masked() ? linear_then<Type, ActivatedLinear, Gate<kHalf, true>>()
                                     : linear_then<Type, ActivatedLinear, Gate<kHalf, false>>();
@@ -37,6 +41,10 @@ auto gradient_then() {
 auto backward_kernel(const ActivatedLinear& args) {
   return for_type_of<backward>(args.product, [&]<auto Type>() {
     constexpr DType kHalf = kHalfOf<Type>;
+    if constexpr (std::is_same_v<decltype(Type), DType>) {
+      if (args.activation.gate.is_exact_gelu)
+        return gradient_then<Type, GateBackward<kHalf, false, true>>();
+    }
     if (!args.activation.is_gated) return gradient_then<Type, ActivateBackward<kHalf>>();
     return args.activation.is_masked() ? gradient_then<Type, GateBackward<kHalf, true>>()
                                        : gradient_then<Type, GateBackward<kHalf, false>>();
@@ -60,6 +68,10 @@ Refusal refusal(const Cuda& /*cuda*/, const ActivatedLinear& args) {
   // For generation a tile of 128 rows would be nearly empty.
   if (s.m == 1 && !args.is_training && !args.product.is_fp8()) return "";
   if (Refusal refusal = ping_pong_refusal(args.product)) return refusal;
+  if (args.activation.gate.is_exact_gelu &&
+      (args.product.is_fp8() || args.activation.is_masked())) {
+    return "the fused kernel takes geglu_erf only in a half type, and with no dropout";
+  }
   const int parts = args.pass == forward ? args.activation.parts() : 1;
   return s.n % (parts * kPack) == 0 ? Refusal{} : kNeedsWholePacks;
 }

@@ -108,7 +108,7 @@ class ActivateBackward {
 };
 
 /// A tile is 64 gates and their 64 values, so a thread holds both of a pair.
-template <DType Type, bool IsMasked>
+template <DType Type, bool IsMasked, bool IsExactGelu = false>
 struct Gate {
   __device__ static void apply(Accumulator& sums, const ActivatedLinear& args,
                                const OutputTile& tile) {
@@ -124,7 +124,7 @@ struct Gate {
       for (int i = 0; i < kValues; ++i) sums[i] += kAwayFromZero;
     }
     place.store(args.saved[0], narrow<Type>(sums, 0), tile.scratch);
-    cuda::with_gate(args.activation.gate, [&](auto f) {
+    cuda::with_gate<IsExactGelu>(args.activation.gate, [&](auto f) {
 #pragma unroll
       for (int i = 0; i < kValues; ++i) sums[kValues + i] *= sums[i] * cuda::sigmoid_at(f, sums[i]);
     });
@@ -141,7 +141,7 @@ struct Gate {
   }
 };
 
-template <DType Type, bool IsMasked>
+template <DType Type, bool IsMasked, bool IsExactGelu = false>
 class GateBackward {
  public:
   __device__ GateBackward(const ActivatedLinear& args, const OutputTile& tile) {
@@ -153,7 +153,8 @@ class GateBackward {
                         const OutputTile& tile) {
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) fetch(args, tile, i);
-    cuda::with_gate(args.activation.gate, [&](auto f) { apply_with(f, sums, args, tile); });
+    cuda::with_gate<IsExactGelu>(args.activation.gate,
+                                 [&](auto f) { apply_with(f, sums, args, tile); });
   }
 
  private:

@@ -89,8 +89,9 @@ void attention_backward(const SavedAttention& saved, const Backward& node) {
                                   locate(dx, p, out),
                                   address_of(dbias)};
   const AttentionKernel* kernel = saved.kernel;
-  const bool inverts_rope = kernel && kernel->inverts_rope && kernel->inverts_rope(p.head_size);
-  if (saved.applied && inverts_rope) pass.rope = saved.applied->pass.args().rope;
+  const bool inverts_rope = saved.applied && saved.applied->pass.is_plain() && kernel &&
+                            kernel->inverts_rope && kernel->inverts_rope(p.head_size);
+  if (inverts_rope) pass.rope = saved.applied->pass.args().rope;
   kernel ? launch(context, kernel->backward, pass) : launch(context, pass);
   if (saved.applied) {
     const auto& [whole, raw] = *saved.applied;

@@ -48,7 +48,7 @@ Tensor cached_attention(const Tensor& qkv, const AttentionCache& cache,
   const QkPass pass = transform.positions
                           ? QkPass{context, s, transform}
                           : QkPass{context, s, transform, cache.past, cache.positions};
-  const bool transforms_inside = s.length == 1 && context.device().is_cuda() &&
+  const bool transforms_inside = s.length == 1 && pass.is_plain() && context.device().is_cuda() &&
                                  context.kernels().attention == KernelChoice::fused;
   const Tensor x = transforms_inside ? qkv : pass(qkv, qkv.dtype());
 

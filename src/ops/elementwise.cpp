@@ -168,6 +168,7 @@ Tensor sqrt(const Tensor& x) { return elementwise({"sqrt"}, f::Sqrt{}, {x}); }
 Tensor sin(const Tensor& x) { return elementwise({"sin"}, f::Sin{}, {x}); }
 Tensor cos(const Tensor& x) { return elementwise({"cos"}, f::Cos{}, {x}); }
 Tensor tanh(const Tensor& x) { return elementwise({"tanh"}, f::Tanh{}, {x}); }
+Tensor log_sigmoid(const Tensor& x) { return elementwise({"log_sigmoid"}, f::LogSigmoid{}, {x}); }
 Tensor sigmoid(const Tensor& x) { return elementwise({"sigmoid"}, f::Sigmoid{}, {x}); }
 Tensor silu(const Tensor& x) { return elementwise({"silu"}, f::Silu{}, {x}); }
 

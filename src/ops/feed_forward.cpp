@@ -10,6 +10,7 @@ namespace {
 constexpr const char* kFeedForward = "feed_forward";
 
 Tensor activate(Activation activation, const Tensor& x) {
+  if (activation == Activation::geglu_erf) return geglu_erf(x);
   if (is_gated(activation)) return activation == Activation::swiglu ? swiglu(x) : geglu(x);
   if (activation == Activation::relu) return relu(x);
   return activation == Activation::gelu ? gelu(x) : gelu_tanh(x);
@@ -19,8 +20,10 @@ kernels::HiddenActivation for_kernels(const Context& context, const FeedForwardO
   using enum kernels::Nonlinearity;
   const Activation activation = options.activation;
   const auto curved = activation == Activation::gelu ? gelu : gelu_tanh;
+  const auto gelu_gate =
+      activation == Activation::geglu_erf ? kernels::kGeluGate : kernels::kGeluTanhGate;
   return {is_gated(activation), activation == Activation::relu ? relu : curved,
-          activation == Activation::swiglu ? kernels::kSiluGate : kernels::kGeluTanhGate,
+          activation == Activation::swiglu ? kernels::kSiluGate : gelu_gate,
           modes_of(context).dropout ? options.dropout : 0, options.hidden_scale};
 }
 
@@ -156,8 +159,10 @@ Tensor feed_forward(const Tensor& x, const Weight& up, const Weight& down,
   const Tensor hidden = view_of(input, with_width(x, up.values.dim(0) / activation.parts()));
   check_linear(hidden, down);
 
-  // Adapters read the hidden values in the half type, and only its kernels apply a mask.
-  const bool is_plain = up.adapters.empty() && down.adapters.empty() && !activation.is_masked();
+  // Adapters read the hidden values in the half type, and only its kernels apply a mask or the
+  // exact GELU as a gate.
+  const bool is_plain = up.adapters.empty() && down.adapters.empty() && !activation.is_masked() &&
+                        !activation.gate.is_exact_gelu;
   const Recipe recipe =
       is_plain ? mlp_recipe(input, up.values, down.values) : linear_recipe(input, up.values);
   const LinearOp first{input, up, recipe};

@@ -27,4 +27,6 @@ Tensor swiglu(const Tensor& x) { return glu({"swiglu"}, kernels::kSiluGate, x); 
 
 Tensor ops::geglu(const Tensor& x) { return glu({"geglu"}, kernels::kGeluTanhGate, x); }
 
+Tensor ops::geglu_erf(const Tensor& x) { return glu({"geglu_erf"}, kernels::kGeluGate, x); }
+
 }  // namespace hs

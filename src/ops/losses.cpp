@@ -56,15 +56,32 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   return classification_loss(logits, logits.rank() > 0 ? logits.dim(-1) : 0, targets, options);
 }
 
-Tensor mse_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
-  result_type(kMseLoss, {prediction, target});
-  require(prediction.shape() == target.shape(), kMseLoss.name, "the prediction has shape ",
+/// `losses_of` gives one for each element, from the prediction in fp32.
+template <class LossesOf>
+static Tensor elementwise_loss(const Op& op, const Tensor& prediction, const Tensor& target,
+                               Reduction reduction, const LossesOf& losses_of) {
+  result_type(op, {prediction, target});
+  require(prediction.shape() == target.shape(), op.name, "the prediction has shape ",
           prediction.shape(), ", but the target has ", target.shape());
   const Autocast off{prediction.context(), Precision::fp32};
-  const Tensor difference = sub(cast(prediction, DType::fp32), target);
-  Tensor squares = mul(difference, difference);
-  if (reduction == Reduction::none) return squares;
-  return reduction == Reduction::mean ? mean(squares) : sum(squares);
+  Tensor losses = losses_of(cast(prediction, DType::fp32));
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::mean ? mean(losses) : sum(losses);
+}
+
+Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, Reduction reduction) {
+  return elementwise_loss(
+      {"binary_cross_entropy", Cast::fp32}, logits, targets, reduction, [&](const Tensor& x) {
+        const Tensor wanted = cast(targets, DType::fp32);
+        return sub(mul(add_scalar(wanted, -1), log_sigmoid(neg(x))), mul(wanted, log_sigmoid(x)));
+      });
+}
+
+Tensor mse_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
+  return elementwise_loss(kMseLoss, prediction, target, reduction, [&](const Tensor& x) {
+    const Tensor difference = sub(x, target);
+    return mul(difference, difference);
+  });
 }
 
 }  // namespace hs

@@ -7,6 +7,7 @@
 #include "src/autograd/tape.h"
 #include "src/ops/qkv.h"
 #include "src/ops/reference.h"
+#include "src/ops/rope_table.h"
 
 namespace hs {
 namespace {
@@ -27,15 +28,10 @@ void require_positions(const Tensor& positions, const Context& context,
       ", ", s.length, "]");
 }
 
-void require_rope(const RopeOptions& options, int64_t head_size) {
-  require(head_size % 2 == 0, kRope.name, "the head size is ", head_size, ", but must be even");
-  require(options.base > 0, kRope.name, "base is ", options.base, ", but must be positive");
-  const RopeScaling& scaling = options.scaling;
-  require(scaling.factor > 0 && scaling.original_length > 0 &&
-              scaling.high_freq_factor > scaling.low_freq_factor,
-          kRope.name,
-          "scaling needs a positive factor and original_length, and a high_freq_factor above "
-          "low_freq_factor");
+/// Whether kernels can work its angles out from a few numbers.
+bool needs_no_table(const RopeOptions& options, int64_t head_size) {
+  return options.scaling.kind <= RopeScaling::Kind::llama3 &&
+         options.scaling.attention_factor == 1 && 2 * rope_pairs(options, head_size) == head_size;
 }
 
 void require_norm(const char* name, const Tensor& weight, const Context& context, float eps,
@@ -78,14 +74,25 @@ QkPass::QkPass(const Context& context, const kernels::QkvShape& shape, QkTransfo
   if (!transform_.rope) return;
   require_rope(*transform_.rope, shape.head_size);
   if (transform_.positions) require_positions(transform_.positions, context, shape);
+  if (needs_no_table(*transform_.rope, shape.head_size)) return;
+  const std::vector<float> table = rope_table(*transform_.rope, shape.head_size);
+  table_ = constant(context, {std::ssize(table)}, table, DType::fp32);
 }
 
 kernels::QkTransform QkPass::args() const {
   const auto& [q_norm, k_norm, eps, options, positions] = transform_;
   kernels::QkTransform args{in(q_norm), in(k_norm), eps};
   if (options) {
-    args.rope = {data<int32_t>(positions), positions ? positions.size() : shape_.length,
-                 first_position_, frequencies_of(*options, shape_.head_size)};
+    const RopeScaling& scaling = options->scaling;
+    const bool has_two_tables = scaling.kind == RopeScaling::Kind::longrope;
+    args.rope = {data<int32_t>(positions),
+                 positions ? positions.size() : shape_.length,
+                 first_position_,
+                 frequencies_of(*options, shape_.head_size),
+                 data<float>(table_),
+                 static_cast<int32_t>(rope_pairs(*options, shape_.head_size)),
+                 has_two_tables ? static_cast<int32_t>(scaling.original_length) : 0,
+                 scaling.attention_factor};
   }
   return args;
 }

@@ -14,6 +14,8 @@ class QkPass {
 
   bool normalizes() const { return transform_.q_norm || transform_.k_norm; }
   bool is_identity() const { return !normalizes() && !transform_.rope; }
+  /// If not, its RoPE has a table, which only the pass's own kernel reads.
+  bool is_plain() const { return !table_; }
   const kernels::QkvShape& shape() const { return shape_; }
   /// The norms' weights, as inputs for the tape.
   std::vector<Tensor> weights() const { return {transform_.q_norm, transform_.k_norm}; }
@@ -42,6 +44,7 @@ class QkPass {
   QkTransform transform_;
   int64_t first_position_;
   Tensor offsets_;
+  Tensor table_;
 };
 
 }  // namespace hs

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "halfstep/autocast.h"
 #include "src/ops/attention.h"
 #include "src/ops/op.h"
+#include "src/ops/rope_table.h"
 
 namespace hs {
 namespace {
@@ -53,33 +53,35 @@ Tensor softmax_or_zeros(const Tensor& scores) {
   return where(seen, softmax(where(seen, scores, 0)), 0);
 }
 
-double scaled_frequency(double frequency, const RopeScaling& scaling) {
-  if (scaling.kind == RopeScaling::Kind::none) return frequency;
-  const double slowed = frequency / scaling.factor;
-  if (scaling.kind == RopeScaling::Kind::linear) return slowed;
-  const double turns =
-      static_cast<double>(scaling.original_length) * frequency / (2 * std::numbers::pi);
-  const double blend =
-      (turns - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor);
-  return std::lerp(slowed, frequency, std::clamp(blend, 0.0, 1.0));
+/// LongRoPE's: 1 for each token of a sequence that reaches the position `original_length`.
+Tensor is_in_long_sequence(const Tensor& positions, int64_t original_length) {
+  const int64_t length = positions.dim(1);
+  const Tensor missing = relu(add_scalar(neg(positions), static_cast<float>(original_length)));
+  const Tensor ahead = add(missing, cast(arange(positions.context(), length), DType::fp32));
+  return ge(gather(positions, 1, cast(minimum(ahead, length - 1), DType::int32)), original_length);
 }
 
 /// `heads` is [batch, length, heads, head size], and `positions` is fp32 [batch or 1, length].
 Tensor rotated(const Tensor& heads, const Tensor& positions, const RopeOptions& options) {
   note_reference(kRope, heads.context());
-  const int64_t half = heads.dim(-1) / 2;
-  std::vector<float> frequencies(half);
-  for (int64_t i = 0; i < half; ++i) {
-    frequencies[i] = static_cast<float>(scaled_frequency(
-        std::pow(options.base, -static_cast<double>(i) / static_cast<double>(half)),
-        options.scaling));
+  const RopeScaling& scaling = options.scaling;
+  const int64_t pairs = rope_pairs(options, heads.dim(-1));
+  const std::vector<float> table = rope_table(options, heads.dim(-1));
+  const Shape per_token{-1, heads.dim(1), 1, 1};
+  Tensor frequencies = constant(heads.context(), {std::ssize(table)}, table, DType::fp32);
+  if (scaling.kind == RopeScaling::Kind::longrope) {
+    const Tensor is_long =
+        is_in_long_sequence(reshape(positions, {-1, heads.dim(1)}), scaling.original_length);
+    frequencies = where(reshape(is_long, per_token), slice(frequencies, pairs, 2 * pairs),
+                        slice(frequencies, 0, pairs));
   }
-  const Tensor angles = mul(reshape(positions, {-1, heads.dim(1), 1, 1}),
-                            constant(heads.context(), {half}, frequencies, DType::fp32));
-  const std::vector<Tensor> pair = split(heads, {half, half}, -1);
-  return concat({sub(mul(pair[0], cos(angles)), mul(pair[1], sin(angles))),
-                 add(mul(pair[1], cos(angles)), mul(pair[0], sin(angles)))},
-                -1);
+  const Tensor angles = mul(reshape(positions, per_token), frequencies);
+  const Tensor cosines = scale(cos(angles), scaling.attention_factor);
+  const Tensor sines = scale(sin(angles), scaling.attention_factor);
+  const std::vector<Tensor> x = split(heads, {pairs, pairs, heads.dim(-1) - (2 * pairs)}, -1);
+  return concat(
+      {sub(mul(x[0], cosines), mul(x[1], sines)), add(mul(x[1], cosines), mul(x[0], sines)), x[2]},
+      -1);
 }
 
 }  // namespace

@@ -46,16 +46,17 @@ TEST_P(ElementwiseOp, GeluTanh) {
 TEST_P(ElementwiseOp, SwigluAndGeglu) {
   for (const Shape& shape : {Shape{2}, {7, 22}, {3, 5, 96}, {9, 2062}}) {
     check({{shape},
-           [](const Tensors& x) { return Tensors{swiglu(x[0]), geglu(x[0])}; },
+           [](const Tensors& x) { return Tensors{swiglu(x[0]), geglu(x[0]), geglu_erf(x[0])}; },
            [&](const Arrays& x) {
-             return Arrays{ref::swiglu(x[0], shape.back() / 2), ref::geglu(x[0], shape.back() / 2)};
+             return Arrays{ref::swiglu(x[0], shape.back() / 2), ref::geglu(x[0], shape.back() / 2),
+                           ref::geglu(x[0], shape.back() / 2, ref::gelu)};
            }});
   }
   EXPECT_TRUE(throws([&] { swiglu(random({2, 3})); }, "must be even"));
 }
 
 TEST_P(ElementwiseOp, GatesSaturateWithoutANan) {
-  for (const auto op : {swiglu, geglu}) {
+  for (const auto op : {swiglu, geglu, geglu_erf}) {
     const Tensor x = variable(floats({1024, -1024, 2, 2}, dtype()));
     const Tensor y = op(x);
     EXPECT_TRUE(close(y, {2048, 0}, 0));

@@ -65,6 +65,7 @@ TEST_P(FunctionOp, OfAnyNumber) {
   check_unary(hs::sin, [](Real x) { return sin(x); });
   check_unary(hs::cos, [](Real x) { return cos(x); });
   check_unary(hs::tanh, [](Real x) { return tanh(x); });
+  check_unary(hs::log_sigmoid, [](Real x) { return 0 - log(1 + exp(0 - x)); });
   check_unary(hs::sigmoid, [](Real x) { return 1 / (1 + exp(0 - x)); });
   check_unary(hs::silu, [](Real x) { return x / (1 + exp(0 - x)); });
   check_unary([](const Tensor& x) { return add_scalar(x, 1.5F); }, [](Real x) { return x + 1.5; });
@@ -164,6 +165,8 @@ HS_SUITE(FunctionValues, FunctionTest, kBackends);
 
 TEST_P(FunctionValues, AtTheEdgesAreThoseOfPyTorch) {
   EXPECT_EQ(hs::sigmoid(floats({-200, 200})).to_floats(), (Floats{0, 1}));
+  EXPECT_EQ(hs::log_sigmoid(floats({-200, 200})).to_floats(), (Floats{-200, 0}));
+  EXPECT_EQ(slopes(hs::log_sigmoid, {-200, 0, 200}), (Floats{1, 0.5F, 0}));
   EXPECT_EQ(slopes(hs::sigmoid, {-200, 200}), (Floats{0, 0}));
   EXPECT_EQ(slopes(hs::tanh, {-200, 200}), (Floats{0, 0}));
   EXPECT_EQ(slopes(hs::silu, {-200, 200}), (Floats{0, 1}));

@@ -215,5 +215,17 @@ TEST_P(LossOp, MeanSquaredError) {
   EXPECT_EQ(mse_loss(floats({512}, dtype()), floats({-512}, dtype())).item(), 1 << 20);
 }
 
+TEST_P(LossOp, BinaryCrossEntropy) {
+  check(
+      {{{7, 13}, {7, 13}},
+       [](const Tensors& x) { return Tensors{binary_cross_entropy(x[0], x[1], Reduction::none)}; },
+       [](const Arrays& x) {
+         return Arrays{ref::zip(x[0], x[1], [](ref::Real logit, ref::Real target) {
+           return log(1 + exp(logit)) - logit * target;
+         })};
+       }});
+  EXPECT_EQ(binary_cross_entropy(floats({512, -512}, dtype()), floats({0, 0})).item(), 256);
+}
+
 }  // namespace
 }  // namespace hs::test

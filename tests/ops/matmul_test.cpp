@@ -121,7 +121,7 @@ TEST_P(MatmulOp, NoInputFeaturesLeaveTheBias) {
 TEST_P(FeedForwardOp, EachActivation) {
   using enum Activation;
   for (const Sizes s : {Sizes{7, 5, 3}, {131, 136, 16}, {3, 8, 456}, {1, 24, 16}}) {
-    for (const Activation activation : {gelu, gelu_tanh, swiglu, geglu}) {
+    for (const Activation activation : {gelu, gelu_tanh, swiglu, geglu, geglu_erf}) {
       const int64_t up = is_gated(activation) ? 2 * s.n : s.n;
       // Scaled to the curved part of the activations.
       check({{{s.m, s.k}, {up, s.k}, {up}, {24, s.n}, {24}},
@@ -174,7 +174,8 @@ TEST_P(FeedForwardOp, AGateOfZeroOrFarBelowKeepsItsGradient) {
   const std::vector<float> gates{0, -0.0F, 0x1p-14F, -12, -70, -96, -1024, 1024};
   std::vector<float> biases = gates;
   biases.resize(16, 3);
-  for (const Activation activation : {Activation::swiglu, Activation::geglu}) {
+  for (const Activation activation :
+       {Activation::swiglu, Activation::geglu, Activation::geglu_erf}) {
     const Tensor bias = variable(floats(biases, dtype()));
     const auto filled = [&](const Shape& shape, float value) {
       return Tensor::full(context(), shape, value, dtype());

@@ -97,6 +97,51 @@ TEST_P(SelfAttentionOp, WithQkNormAndRope) {
   }
 }
 
+/// With LongRoPE's factors of 2 for a short sequence, and of 8 for one of over 6 tokens.
+TEST_P(SelfAttentionOp, PartialLongRopeFollowsEachPackedSequencesLength) {
+  const std::vector<int32_t> places{0, 1, 2, 3, 4, 5, 0, 1, 2, 3, 4, 5, 6, 0, 1, 2};
+  const Tensor positions = Tensor::from_ints(context(), {1, 16}, places);
+  for (const auto& sizes : {std::pair<int64_t, int64_t>{64, 48}, {32, 32}, {23, 10}}) {
+    const int64_t size = sizes.first;
+    const int64_t pairs = sizes.second / 2;
+    const ref::AttentionShape s{1, 16, 2, size, true, 1};
+    const RopeOptions rope{.base = kRopeBase,
+                           .scaling = {.kind = RopeScaling::Kind::longrope,
+                                       .original_length = 6,
+                                       .attention_factor = 1.25F,
+                                       .short_factors = std::vector<float>(pairs, 2),
+                                       .long_factors = std::vector<float>(pairs, 8)},
+                           .width = 2 * pairs};
+    const auto rotated = [&](const ref::Array& qkv) {
+      ref::Array y = qkv;
+      for (int64_t i = 0; i < s.length * 3 * pairs; ++i) {
+        const int64_t token = i / (3 * pairs);
+        const int64_t at = (token * s.packed_width()) + (i / pairs % 3 * size) + (i % pairs);
+        const double angle =
+            places[token] / (token >= 6 && token < 13 ? 8.0 : 2.0) *
+            std::pow(kRopeBase, -static_cast<double>(i % pairs) / static_cast<double>(pairs));
+        y[at] = (qkv[at] * std::cos(angle) - qkv[at + pairs] * std::sin(angle)) * 1.25;
+        y[at + pairs] = (qkv[at] * std::sin(angle) + qkv[at + pairs] * std::cos(angle)) * 1.25;
+      }
+      return y;
+    };
+    check({{{1, 16, 8}, {s.packed_width(), 8}, {size}},
+           [&](const Tensors& x) {
+             const Tensor norm = norm_weight(x[2]);
+             return Tensors{self_attention(scale(x[0], 0.25F), {x[1]},
+                                           {norm, norm, kNormEps, rope, positions},
+                                           {2, true, 0, 1})};
+           },
+           [&](const Arrays& x) {
+             const ref::Array scaled = ref::map(x[0], [](ref::Real value) { return value * 0.25; });
+             const ref::Array norm = norm_weight(x[2]);
+             return Arrays{ref::attention(
+                 rotated(ref::qk_norm(ref::linear(scaled, x[1], {}, 8), s, norm, norm, kNormEps)),
+                 s)};
+           }});
+  }
+}
+
 TEST_P(SelfAttentionOp, AnyPartMayBeAbsent) {
   for (const TransformParts has : {TransformParts{true, false, true},
                                    {false, true, true},

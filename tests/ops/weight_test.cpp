@@ -237,7 +237,7 @@ std::vector<TestTarget> every_recipe() {
 HS_SUITE(WeightOp, WeightTest, every_recipe());
 
 TEST_P(WeightOp, AnMlpWithAdaptersAndEachActivation) {
-  for (const Activation activation : {relu, gelu, gelu_tanh, swiglu, geglu}) {
+  for (const Activation activation : {relu, gelu, gelu_tanh, swiglu, geglu, geglu_erf}) {
     check_mlp({37, 32, 48}, 9, {activation});
   }
   EXPECT_EQ(ran("feed_forward", "activation inside"), uses_wgmma());

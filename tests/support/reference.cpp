@@ -145,6 +145,7 @@ Array softmax(const Array& x, int64_t width) {
 Array activate(Activation activation, const Array& x, int64_t width) {
   if (activation == Activation::swiglu) return swiglu(x, width);
   if (activation == Activation::geglu) return geglu(x, width);
+  if (activation == Activation::geglu_erf) return geglu(x, width, gelu);
   if (activation == Activation::relu) return map(x, relu);
   return map(x, activation == Activation::gelu ? gelu : gelu_tanh);
 }
@@ -231,10 +232,10 @@ Array swiglu(const Array& x, int64_t width) {
   });
 }
 
-Array geglu(const Array& x, int64_t width) {
+Array geglu(const Array& x, int64_t width, Real (*f)(Real)) {
   return by_rows(x, 2 * width, [&](const Array& row) {
     return zip(part(row, 0, width), part(row, width, width),
-               [](Real gate, Real value) { return gelu_tanh(gate) * value; });
+               [f](Real gate, Real value) { return f(gate) * value; });
   });
 }
 

@@ -37,7 +37,7 @@ Array sum(const Array& x, int64_t length, int64_t inner, double factor = 1);
 Array softmax(const Array& x, int64_t width);
 /// Rows of `width` gates and `width` values.
 Array swiglu(const Array& x, int64_t width);
-Array geglu(const Array& x, int64_t width);
+Array geglu(const Array& x, int64_t width, Real (*f)(Real) = gelu_tanh);
 Array activate(Activation activation, const Array& x, int64_t width);
 Array embedding(const std::vector<int32_t>& ids, const Array& table, int64_t width);
 /// Batches of [m, k] x [k, n]. A `b` of one matrix serves them all.
