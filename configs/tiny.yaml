@@ -14,7 +14,7 @@ model:
   norm: layernorm         # | rmsnorm
   norm_eps: 1e-5
   qk_norm: false          # an RMSNorm over each head of Q and K, as in Qwen3
-  activation: gelu        # | gelu_tanh | relu | swiglu | geglu
+  activation: gelu        # | gelu_tanh | relu | swiglu | geglu | geglu_erf
   position: learned       # | rope | none
   rope_base: 10000
   rope_scaling: none      # | linear | llama3

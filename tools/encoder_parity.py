@@ -23,6 +23,7 @@ MODELS = [
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "FacebookAI/roberta-base",
     "sentence-transformers/all-MiniLM-L6-v2",
+    "answerdotai/ModernBERT-base",
     "google-t5/t5-small",
     "google/flan-t5-small",
 ]
@@ -46,7 +47,7 @@ PAIRS: list[Record] = [
     {"prompt": "What colour is snow?", "completion": "white"},
     {"prompt": "translate English to French: Good morning", "completion": "Bonjour"},
 ]
-# Longer than the farthest bucket of T5's position bias.
+# Longer than the farthest bucket of T5's position bias, and than ModernBERT's window.
 LONG = "summarize: " + 4 * PROSE
 
 

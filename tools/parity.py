@@ -90,6 +90,10 @@ def random_decoders(folder: Path) -> Iterator[Path]:
     llama3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "low_freq_factor": 1.0}
     llama3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
     granite = {"embedding_multiplier": 12.0, "attention_multiplier": 0.0625, "residual_multiplier": 0.22}
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
+    window = {"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]}
+    longrope = {"rope_type": "longrope", "short_factor": [1, 1.2, 2], "long_factor": [2, 5, 9]}
+    phi4 = {"partial_rotary_factor": 0.5, "rope_parameters": longrope, "tie_word_embeddings": True}
     families: dict[str, Record] = {
         "llama-linear": {**gated, "rope_parameters": {"rope_type": "linear", "factor": 4.0}},
         "llama-3": {**gated, "head_dim": 32, "rope_parameters": llama3, "tie_word_embeddings": True},
@@ -100,6 +104,13 @@ def random_decoders(folder: Path) -> Iterator[Path]:
         "mistral": {**gated, "head_dim": 16, "sliding_window": None},
         "smollm3": {**gated, "no_rope_layer_interval": 2},
         "granite": {**gated, **granite, "logits_scaling": 8.0},
+        "mistral-window": {**gated, "sliding_window": 9},
+        "qwen3-window": {**gated, **window, "head_dim": 16, "use_sliding_window": True},
+        "qwen2-yarn": {**gated, "rope_parameters": yarn, "max_position_embeddings": 128},
+        "gemma3_text": {**gated, **window, "head_dim": 32, "query_pre_attn_scalar": 20},
+        "phi3": {**gated, "sliding_window": 9},
+        # The sample of transformers_parity.py is longer than this, and the records of the others are shorter.
+        "phi3-longrope": {**gated, **phi4, "original_max_position_embeddings": 120},
     }
     tokenizer = transformers.AutoTokenizer.from_pretrained(local_folder(CHAT_MODEL))
     torch.manual_seed(0)

@@ -21,10 +21,12 @@ class Backbone {
 
   /// [batch, length, dim]; an encoder-decoder gives its encoder's. Those of padding mean nothing.
   virtual Tensor hidden_states(const Batch& batch) const = 0;
-  /// [batch, labels] with labels, and otherwise [batch, length, vocab_size].
+  /// [batch, labels] with labels, [batch, length, labels] for tags, and otherwise [batch, length,
+  /// vocab_size].
   Tensor logits(const Batch& batch) const;
   /// The mean cross-entropy for int32 targets. With one label, it is the mean squared error for
-  /// floating-point targets [batch].
+  /// floating-point targets [batch]. With several, it is the binary cross-entropy for ones and
+  /// zeros [batch, labels].
   Tensor loss(const Batch& batch) const;
   /// The head's last layer, and what it reads.
   const Linear& head() const;

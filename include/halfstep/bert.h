@@ -23,7 +23,8 @@ std::shared_ptr<const Family> bert_family(const BertConfig& config);
 BertConfig bert_config_of(const TransformerConfig& config);
 
 /// BERT, DistilBERT or RoBERTa: a post-norm encoder. With `labels`, its head reads the first token
-/// of each row. It always has LayerNorm, biases and learned positions, and is never causal.
+/// of each row, or every token for tags. It always has LayerNorm, biases and learned positions, and
+/// is never causal.
 ///
 /// It reads ids [batch, length] from a batch's inputs, and any of three int32 extras: "lengths"
 /// [batch], as in AttentionMask; "token_types" [batch, length], which are by default 0; and

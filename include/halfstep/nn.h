@@ -50,6 +50,8 @@ struct MlpOptions {
   float dropout = 0;
   /// What that is multiplied by, so that a large result fits in fp16.
   float hidden_scale = 1;
+  /// Whether LoRA by default gives the gates and the values one adapter, as peft does for Phi-3.
+  bool one_adapter = false;
 };
 
 /// The layers NAME.up and NAME.down, with an activation between them, which run as one op.
@@ -90,6 +92,9 @@ struct FusedNormOptions {
   /// As in NormOptions.
   bool feeds_matmul = false;
   bool also_for_matmul = false;
+  /// The gain is 1 + weight, as in Gemma. So the weight starts at 0, and decays towards a gain
+  /// of 1.
+  bool zero_centered = false;
 };
 
 /// Either norm, for a model that chooses at run time.
@@ -101,11 +106,14 @@ class FusedNorm {
   Tensor operator()(const Tensor& x) const { return (*this)(x, {}).normalized; }
   /// x + dropout(branch) and its norm, from one kernel. `branch` may be absent.
   Residual operator()(const Tensor& x, const Tensor& branch, float branch_dropout = 0) const;
+  /// What the normalized values are multiplied by.
+  Tensor gain() const;
 
   Tensor weight;
   Tensor bias;
 
  private:
+  Tensor one_;  // in fp32, if the weight is zero-centered
   NormKind kind_;
   NormOptions options_;
 };

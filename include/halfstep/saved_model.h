@@ -57,8 +57,8 @@ class SavedModel {
   /// The names of the outputs of its head for labels, in their order; none without such a head.
   const std::vector<std::string>& labels() const { return labels_; }
   /// Gives an encoder or a decoder a head for these classes, for a number if there is one name, or
-  /// none. Unless they are its own, its classifier is then a new one.
-  void set_labels(const std::vector<std::string>& labels);
+  /// none. Unless they are its own, its classifier is then a new one. Only an encoder can tag.
+  void set_labels(const std::vector<std::string>& labels, HeadKind head = HeadKind::one_label);
   WeightMismatch mismatch() const;
 
   /// Nothing unless it holds only adapters, as peft's folders and a LoRA run's checkpoints do.
@@ -112,7 +112,7 @@ class SavedModel {
   std::shared_ptr<const Checkpoint> checkpoint_;  // null for a Hugging Face folder
   std::filesystem::path folder_;
   TransformerConfig config_;
-  int64_t stored_labels_ = 0;
+  TransformerConfig stored_;  // with the head that the files have
   std::shared_ptr<const LoraFile> lora_;
   std::shared_ptr<const PeftAdapters> peft_;
   std::vector<std::string> labels_;

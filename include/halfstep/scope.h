@@ -14,7 +14,7 @@
 namespace [[gnu::visibility("default")]] hs {
 
 /// The linear layers of a Transformer, or the parts of a fused one, that can take an adapter.
-enum class LoraTarget : uint8_t { q, k, v, qkv, o, gate, up, down, head };
+enum class LoraTarget : uint8_t { q, k, v, qkv, o, gate, up, down, head, gate_up };
 
 /// Rows of a linear layer's weight that have a name of their own, as Q has in a fused QKV layer.
 struct Projection {

@@ -17,6 +17,13 @@ enum class Position : uint8_t { learned, none, rope };
 
 enum class ModelKind : uint8_t { decoder, encoder, encoder_decoder };
 
+/// What a head for labels says.
+enum class HeadKind : uint8_t {
+  one_label,       ///< one of them for a sequence or, if there is only one, a number
+  several_labels,  ///< any of them for a sequence
+  tags,            ///< one of them for each token
+};
+
 /// What those who make a model's batches need to know of it.
 struct ModelInputs {
   ModelKind kind = ModelKind::decoder;
@@ -26,6 +33,9 @@ struct ModelInputs {
   int64_t first_position = 0;
   /// The token that an encoder-decoder's decoder reads first.
   int64_t start_token = 0;
+  /// The most tokens that a cache may hold; 0 for any number. Past its original length, LongRoPE
+  /// changes every key that came before.
+  int64_t longest_cached = 0;
 };
 
 /// A model has those that transformers' model of its family has.
@@ -66,8 +76,7 @@ struct TransformerConfig {
   // These are no keys. A run takes them from the model that it starts from, from its task and from
   // its memory.
 
-  /// The outputs of a head that judges a whole sequence: its classes, or 1 for a number. 0 for
-  /// none.
+  /// The outputs of a head for labels: its classes, or 1 for a number. 0 for none.
   int64_t labels = 0;
   /// A published family, with the settings that only it has. Null for a TinyTransformer that the
   /// keys above describe in full, as they do a GPT-2, a Llama and a Qwen.
@@ -78,9 +87,12 @@ struct TransformerConfig {
   bool own_dropout = false;
   /// With `recompute`, the last so many blocks still save all that backward needs.
   int64_t kept_blocks = 0;
+  HeadKind head = HeadKind::one_label;
 
   ModelInputs inputs() const;
   DropoutRates dropout_rates() const;
+  /// The most tokens that generation may keep in a cache.
+  int64_t generation_window() const;
 
   /// How many of a stack of `blocks` run again in backward.
   int64_t recomputed_of(int64_t blocks) const { return recompute ? blocks - kept_blocks : 0; }

@@ -74,7 +74,8 @@ Bert::Bert(const Scope& scope, const TransformerConfig& config)
           body_of(scope), config.layers, config.recomputed_of(config.layers),
           [&](const Scope& block, int64_t layer) { return PostNormBlock{block, config, layer}; }) {
   if (config.labels == 0) return;
-  pooler_.emplace(scope.owned_by(Owner::classifier), "pooler", config.dim, config.dim);
+  if (config.head != HeadKind::tags)
+    pooler_.emplace(scope.owned_by(Owner::classifier), "pooler", config.dim, config.dim);
   add_classifier(scope, true);
 }
 
@@ -104,9 +105,13 @@ Tensor Bert::encode(const Batch& batch, bool only_first_token) const {
 Tensor Bert::hidden_states(const Batch& batch) const { return encode(batch, false); }
 
 Tensor Bert::head_inputs(const Batch& batch) const {
-  if (!pooler_)
+  if (config().labels == 0)
     refuse("Bert", "the config has no labels, so the model has no head to classify with");
   const float rate = config().dropout_rates().classifier;
+  if (config().head == HeadKind::tags) {
+    const bool is_distilled = own_.variant == Variant::distilbert;
+    return dropout(hidden_states(batch), is_distilled ? config().dropout_rates().residual : rate);
+  }
   Tensor x = encode(batch, true);
   if (own_.variant == Variant::roberta || own_.variant == Variant::xlm_roberta)
     x = dropout(x, rate);

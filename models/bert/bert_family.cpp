@@ -145,7 +145,7 @@ std::string BertFamily::whole_name(std::string name) const {
   return std::ranges::any_of(kParts, starts_it) ? spelling().prefix + name : name;
 }
 
-NameMap BertFamily::names(const TransformerConfig& /*config*/) const {
+NameMap BertFamily::names(const TransformerConfig& config) const {
   const BodyNames& body = *spelling().body;
   const std::string embeddings = concatenate(spelling().prefix, "embeddings.");
   const std::string block = concatenate(spelling().prefix, body.block, "#.");
@@ -162,7 +162,7 @@ NameMap BertFamily::names(const TransformerConfig& /*config*/) const {
            {"blocks.#.mlp.down", block + body.down},
            {"blocks.#.norm2", block + body.norm2},
            {"pooler", spelling().pooler},
-           {kClassifier, spelling().classifier}}};
+           {kClassifier, config.head == HeadKind::tags ? "classifier" : spelling().classifier}}};
 }
 
 Json BertFamily::write_config(const TransformerConfig& c) const {
@@ -177,8 +177,7 @@ Json BertFamily::write_config(const TransformerConfig& c) const {
   need((own.first_position > 0) == counts_from_padding(),
        own.first_position > 0 ? "a first_position of 0" : "a first_position above 0");
 
-  const char* head = c.labels > 0 ? kClassifies : "Model";
-  Json json{{"architectures", {concatenate(spelling().classes, head)}},
+  Json json{{"architectures", {concatenate(spelling().classes, encoder_class_of(c))}},
             {keys.dim, c.dim},
             {keys.layers, c.layers},
             {keys.heads, c.heads},

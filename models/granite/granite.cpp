@@ -30,36 +30,48 @@ struct GraniteBlock {
 class Granite : public LlamaStyle {
   std::string model_type() const override { return "granite"; }
 
-  float embedding_scale() const override { return own_.embedding_multiplier; }
+  float embedding_scale(const TransformerConfig& /*config*/) const override {
+    return own_.embedding_multiplier;
+  }
   float logit_scale() const override { return 1 / own_.logits_scaling; }
 
-  Block make_block(const Scope& scope, const TransformerConfig& c,
-                   int64_t /*layer*/) const override {
-    BlockOptions options = block_options(c);
+  Block make_block(const Scope& scope, const TransformerConfig& c, int64_t layer) const override {
+    BlockOptions options = options_of(c, layer);
     options.attention.attention.scale = own_.attention_multiplier;
     return GraniteBlock{{scope, options}, own_.residual_multiplier};
   }
 
   TransformerConfig read_config(const JsonInput& json) override {
-    read_settings(json);
+    read_multipliers(json);
     return read_with_biases(json, {});
   }
 
   Json write_config(const TransformerConfig& c) const override {
     require(c.labels == 0, "export", "transformers has no Granite with a head for labels");
     Json json = write_with_biases(c, "Granite");
-    json.update(settings());
+    json.update(multipliers());
     return json;
   }
 
   Json settings() const override {
+    Json json = LlamaStyle::settings();
+    json.update(multipliers());
+    return json;
+  }
+
+  void read_settings(const JsonInput& json) override {
+    LlamaStyle::read_settings(json);
+    read_multipliers(json);
+  }
+
+  Json multipliers() const {
     return {{"embedding_multiplier", number(own_.embedding_multiplier)},
             {"attention_multiplier", number(own_.attention_multiplier)},
             {"residual_multiplier", number(own_.residual_multiplier)},
             {"logits_scaling", number(own_.logits_scaling)}};
   }
 
-  void read_settings(const JsonInput& json) override {
+  void read_multipliers(const JsonInput& json) {
     own_ = {number_or(json["embedding_multiplier"], 1), number_or(json["attention_multiplier"], 1),
             number_or(json["residual_multiplier"], 1), number_or(json["logits_scaling"], 1)};
   }

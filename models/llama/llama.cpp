@@ -6,7 +6,9 @@ namespace {
 
 class Llama : public LlamaStyle {
   std::string model_type() const override { return "llama"; }
-  bool takes(const TransformerConfig& c) const override { return c.position == Position::rope; }
+  bool takes(const TransformerConfig& c) const override {
+    return c.position == Position::rope && has_plain_attention();
+  }
 
   TransformerConfig read_config(const JsonInput& json) override {
     TransformerConfig config = read_with_biases(json, {});

@@ -82,6 +82,7 @@ void write_model_shape(const std::filesystem::path& path, TransformerConfig conf
   for (int64_t i = 0; i < config.labels; ++i) {
     json["labels"].push_back(labels.empty() ? hugging_face::unnamed_label(i) : labels.at(i));
   }
+  if (config.head != HeadKind::one_label) write("head", config.head);
   write_whole_file(path, to_document(json));
 }
 
@@ -98,6 +99,7 @@ TransformerConfig read_model_shape(const std::filesystem::path& path) {
     config.family = family;
   }
   if (json["labels"]) config.labels = std::ssize(json["labels"].items());
+  if (json["head"] && config.labels > 0) read_field(json["head"], config.head);
   check_shape(config, path);
   if (config.head_dim * config.heads == config.dim) config.head_dim = 0;
   return config;

@@ -127,7 +127,9 @@ Json hugging_face::labels_json(const TransformerConfig& config,
     by_id[std::to_string(i)] = name;
     by_name[name] = i;
   }
-  return {{"id2label", by_id}, {"label2id", by_name}};
+  Json json{{"id2label", by_id}, {"label2id", by_name}};
+  if (config.head == HeadKind::several_labels) json["problem_type"] = kSeveralLabels;
+  return json;
 }
 
 void hugging_face::write_tokenizer_and_head(const std::filesystem::path& folder,

@@ -7,6 +7,7 @@
 
 #include "models/loading/weight_source.h"
 #include "src/formats/json.h"
+#include "src/formats/json_input.h"
 
 namespace hs::hugging_face {
 
@@ -35,7 +36,14 @@ inline std::string unnamed_label(int64_t index) { return "LABEL_" + std::to_stri
 
 /// The names of the `count` labels of a head, from the `id2label` of a JSON file.
 std::vector<std::string> read_labels(const std::filesystem::path& file, int64_t count);
-/// The `id2label` and `label2id` of a config.json. `names` may be empty.
+inline constexpr const char* kSeveralLabels = "multi_label_classification";
+/// By the `problem_type` of a JSON file.
+inline HeadKind sequence_head_in(const JsonInput& json) {
+  const JsonInput problem = json["problem_type"];
+  return problem && problem.text() == kSeveralLabels ? HeadKind::several_labels
+                                                     : HeadKind::one_label;
+}
+/// The `id2label`, `label2id` and any `problem_type` of a config.json. `names` may be empty.
 Json labels_json(const TransformerConfig& config, const std::vector<std::string>& names);
 
 WeightMismatch mismatch(const std::filesystem::path& folder, const TransformerConfig& config,

@@ -117,18 +117,28 @@ Plan plan_for(const fs::path& folder, const TransformerConfig& config, bool has_
   return plan;
 }
 
-/// The outputs of a head that gives a sequence one class or one number, or else 0. A head that
-/// labels tokens, or allows several labels, has the same name.
-int64_t count_labels(const JsonInput& json, const StoredShapes& stored, const std::string& weight) {
-  const auto found = stored.find(weight);
-  if (found == stored.end() || found->second.empty()) return 0;
-  const int64_t outputs = found->second[0];
-  const JsonInput problem = json["problem_type"];
-  if (problem && problem.text() != (outputs == 1 ? "regression" : "single_label_classification"))
-    return 0;
-  const auto classifies = [](const JsonInput& name) { return name.text().ends_with(kClassifies); };
+bool has_class(const JsonInput& json, const char* ending) {
   const JsonInput classes = json["architectures"];
-  return !classes || std::ranges::any_of(classes.items(), classifies) ? outputs : 0;
+  return classes && std::ranges::any_of(classes.items(), [&](const JsonInput& name) {
+           return name.text().ends_with(ending);
+         });
+}
+
+/// Every kind of head has the same name, so only the config tells them apart. One that we lack,
+/// such as a head for several numbers, leaves the model with no labels.
+void read_head(const JsonInput& json, const StoredShapes& stored, const Family& family,
+               TransformerConfig& config) {
+  TransformerConfig with_head = config;
+  const bool tags = has_class(json, kTags) && config.inputs().kind == ModelKind::encoder;
+  with_head.head = tags ? HeadKind::tags : sequence_head_in(json);
+  const auto found = stored.find(their_classifier(family, with_head));
+  if (found == stored.end() || found->second.empty()) return;
+  with_head.labels = found->second[0];
+  const JsonInput problem = json["problem_type"];
+  const bool is_one_number = with_head.labels == 1;
+  if (!tags && problem && (problem.text() == "regression") != is_one_number) return;
+  if (tags ? !is_one_number : !json["architectures"] || has_class(json, kClassifies))
+    config = with_head;
 }
 
 /// Version 4 of transformers would ignore such a head, and version 5 would use it.
@@ -189,7 +199,7 @@ TransformerConfig read_config(const fs::path& folder) {
     shapes[name] = stored.file.shape(stored.name);
   }
   family->fit_to_tensors(json, shapes, config);
-  config.labels = count_labels(json, shapes, their_classifier(*family, config));
+  read_head(json, shapes, *family, config);
   check_shape(config, folder / kConfigFile);
   plan_for(folder, config, false);
   return config;

@@ -31,7 +31,7 @@ void add_links(const NameMap& names, const Member& weight, const Member& member,
   const size_t before = links.size();
   for (const Projection& part : weight.projections) {
     const auto theirs = their_name(names, weight.name_of(part));
-    if (!theirs || part.rows == weight.shape[0]) continue;
+    if (!theirs) continue;
     links.push_back({*theirs + suffix, member, member.shape, part.first_row, transposed});
     links.back().shape[0] = part.rows;
   }

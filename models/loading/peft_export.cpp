@@ -59,7 +59,7 @@ std::string target_name(const std::string& layer, const TransformerConfig& confi
 
 const char* task_type(const TransformerConfig& config) {
   const ModelKind kind = config.inputs().kind;
-  if (config.labels > 0) return "SEQ_CLS";
+  if (config.labels > 0) return config.head == HeadKind::tags ? "TOKEN_CLS" : "SEQ_CLS";
   if (kind == ModelKind::encoder_decoder) return "SEQ_2_SEQ_LM";
   return kind == ModelKind::decoder ? "CAUSAL_LM" : "FEATURE_EXTRACTION";
 }

@@ -61,7 +61,7 @@ JsonInput read_peft_config(const fs::path& folder) {
   JsonInput config = JsonInput::read(folder / kPeftConfigFile);
   require_one_of(config["peft_type"], {"LORA"});
   require_one_of(config["task_type"],
-                 {"CAUSAL_LM", "SEQ_2_SEQ_LM", "SEQ_CLS", "FEATURE_EXTRACTION"});
+                 {"CAUSAL_LM", "SEQ_2_SEQ_LM", "SEQ_CLS", "TOKEN_CLS", "FEATURE_EXTRACTION"});
   // The others, such as PiSSA, take what they start with out of the base.
   require_one_of(config["init_lora_weights"], {"gaussian", "eva", "orthogonal"});
   for (const auto& [key, value] : config.members()) {
@@ -168,16 +168,24 @@ std::optional<std::string> PeftAdapters::take(const std::string& theirs) {
 }
 
 void PeftAdapters::take_labels(const Family& family) {
-  const NameMap names = family.names(base_.config());
+  const bool has_names = fs::exists(folder_ / kPeftLabelsFile);
+  const JsonInput type = config_["task_type"];
+  TransformerConfig shape = base_.config();
+  if (has_names) shape.head = sequence_head_in(JsonInput::read(folder_ / kPeftLabelsFile));
+  if (type && type.text() == "SEQ_CLS" && shape.head == HeadKind::tags)
+    shape.head = HeadKind::one_label;
+  if (type && type.text() == "TOKEN_CLS") shape.head = HeadKind::tags;
+  const NameMap names = family.names(shape);
   if (!names.layers.contains(kClassifier)) return;
   const auto weight = unused_.find(names.layers.at(kClassifier) + ".weight");
   if (weight == unused_.end() || file_.shape(weight->second).empty()) return;
   const int64_t count = file_.shape(weight->second)[0];
   require(count <= limits::kLabels, folder_.native(), "its head has over ", limits::kLabels,
           " labels");
-  const bool has_names = fs::exists(folder_ / kPeftLabelsFile);
-  if (!has_names && std::ssize(base_.labels()) == count) return;
-  base_.set_labels(read_labels(folder_ / (has_names ? kPeftLabelsFile : kPeftConfigFile), count));
+  if (!has_names && std::ssize(base_.labels()) == count && shape.head == base_.config().head)
+    return;
+  base_.set_labels(read_labels(folder_ / (has_names ? kPeftLabelsFile : kPeftConfigFile), count),
+                   shape.head);
 }
 
 void PeftAdapters::take_factors(const Link& link) {

@@ -62,12 +62,11 @@ TransformerConfig shape_in(const Checkpoint& checkpoint) {
   return read_model_shape(checkpoint.file(Checkpoint::kShape));
 }
 
-/// What changes from a model with `stored_labels` to one of `config`, which has a new classifier.
-WeightMismatch change_of_head(TransformerConfig config, int64_t stored_labels) {
+/// What changes from the `stored` model to one of `config`, which has a new classifier.
+WeightMismatch change_of_head(const TransformerConfig& config, const TransformerConfig& stored) {
   const std::vector<Member> wanted = outline_of(config).members();
-  config.labels = stored_labels;
   std::set<std::string> unused;
-  for (const Member& member : outline_of(config).members()) unused.insert(member.name);
+  for (const Member& member : outline_of(stored).members()) unused.insert(member.name);
   WeightMismatch mismatch;
   for (const Member& member : wanted) {
     const bool is_kept = member.layer() != kClassifier && unused.erase(member.name) > 0;
@@ -122,7 +121,7 @@ SavedModel::SavedModel(const fs::path& path, const Logger& log, RunCheckpoint wh
   }
   config_ = checkpoint_ ? shape_in(*checkpoint_) : hugging_face::read_config(folder_);
   config_.settings = read_folder_settings(folder_, checkpoint_ != nullptr, config_);
-  stored_labels_ = config_.labels;
+  stored_ = config_;
   if (checkpoint_ && checkpoint_->has(kLoraFile)) {
     lora_ = std::make_shared<LoraFile>(LoraFile::read(checkpoint_->file(kLoraFile)));
   }
@@ -142,23 +141,28 @@ void SavedModel::open_peft(const fs::path& base) {
       LoraFile{peft_->options(), {place, public_name(place)}, peft_->frozen_dtype()});
   config_ = adapted.config();
   labels_ = adapted.labels();
-  stored_labels_ = config_.labels;
+  stored_ = config_;
 }
 
-void SavedModel::set_labels(const std::vector<std::string>& labels) {
+void SavedModel::set_labels(const std::vector<std::string>& labels, HeadKind head) {
+  if (labels.empty()) head = HeadKind::one_label;
   require(labels.empty() || config_.inputs().kind != ModelKind::encoder_decoder, folder_.native(),
           "only an encoder or a decoder can have labels");
+  require(head != HeadKind::tags || config_.inputs().kind == ModelKind::encoder, folder_.native(),
+          "only an encoder can have tags");
   require(std::ssize(labels) <= limits::kLabels, folder_.native(), "a classifier has up to ",
           limits::kLabels, " labels, and not ", labels.size());
   // A head that gives a number does so whatever the number is called.
   has_new_labels_ |= labels != labels_ && (labels.size() != 1 || labels_.size() != 1);
+  has_new_labels_ |= (head == HeadKind::tags) != (config_.head == HeadKind::tags);
   labels_ = labels;
+  config_.head = head;
   config_.labels = std::ssize(labels);
 }
 
 WeightMismatch SavedModel::mismatch() const {
   if (!checkpoint_ && !peft_) return hugging_face::mismatch(folder_, config_, has_new_labels_);
-  return has_new_labels_ ? change_of_head(config_, stored_labels_) : WeightMismatch{};
+  return has_new_labels_ ? change_of_head(config_, stored_) : WeightMismatch{};
 }
 
 std::optional<Tokenizer> SavedModel::tokenizer() const {
@@ -200,7 +204,7 @@ DType SavedModel::dtype() const {
 SavedModel SavedModel::checked_base() const {
   lora_->base.check();
   SavedModel adapted{base()};
-  adapted.set_labels(labels_);
+  adapted.set_labels(labels_, config_.head);
   return adapted;
 }
 
@@ -322,9 +326,7 @@ std::map<std::string, Shape> SavedModel::extra_tensors() const {
   const SafetensorsFile file{path};
   std::map<std::string, Shape> extra;
   for (const std::string& name : file.names()) extra[name] = file.shape(name);
-  TransformerConfig stored = config_;
-  stored.labels = stored_labels_;
-  for (const Member& member : outline_of(stored, lora()).members()) extra.erase(member.name);
+  for (const Member& member : outline_of(stored_, lora()).members()) extra.erase(member.name);
   return extra;
 }
 

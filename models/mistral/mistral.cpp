@@ -1,4 +1,4 @@
-// Mistral without a sliding window: a Llama with other defaults, and never a bias.
+// Mistral: a Llama with other defaults, never a bias, and one window for all layers or none.
 #include "models/shared/config_fields.h"
 #include "models/shared/llama_style.h"
 
@@ -12,16 +12,13 @@ class Mistral : public LlamaStyle {
     constexpr int64_t kDefaultWindow = 4096;
     TransformerConfig config =
         read_llama_keys(json, {.kv_heads = 8, .mlp_dim = 14336, .max_seq_len = 131072});
-    require_whole_window(json["sliding_window"], config);
-    if (!json.has("sliding_window") && config.max_seq_len > kDefaultWindow) {
-      json["sliding_window"].reject("which means 4096, but sliding windows are not supported");
-    }
+    windows = Windows::everywhere(json, kDefaultWindow, config.layers);
     return config;
   }
 
   Json write_config(const TransformerConfig& c) const override {
     Json json = write_llama_keys(c, "Mistral");
-    json["sliding_window"] = nullptr;
+    json["sliding_window"] = windows.any() ? Json(windows.size()) : Json{};
     return json;
   }
 };

@@ -6,39 +6,36 @@
 namespace hs {
 namespace {
 
-bool has_sliding_layers(const JsonInput& json, int64_t layers) {
-  const JsonInput types = json["layer_types"];
-  if (!types) {
-    const JsonInput first = json["max_window_layers"];
-    return (first ? first.integer() : 28) < layers;
-  }
-  bool slides = false;
-  for (const JsonInput& type : types.items()) {
-    slides |= type.text() == "sliding_attention";
-    if (type.text() != "sliding_attention" && type.text() != "full_attention")
-      type.reject(kUnsupported);
-  }
-  return slides;
-}
-
 class Qwen : public LlamaStyle {
  protected:
-  static TransformerConfig read_qwen(const JsonInput& json, int64_t default_head_dim) {
+  TransformerConfig read_qwen(const JsonInput& json, int64_t default_head_dim) {
     TransformerConfig config = read_llama_keys(json, {.vocab_size = 151936,
                                                       .head_dim = default_head_dim,
                                                       .mlp_dim = 22016,
                                                       .max_seq_len = 32768});
-    if (has_sliding_layers(json, config.layers) && json["use_sliding_window"].flag()) {
-      if (!json["sliding_window"]) json["use_sliding_window"].reject(kUnsupported);
-      require_whole_window(json["sliding_window"], config);
-    }
+    constexpr int64_t kDefaultWindow = 4096;
+    const int64_t size = json["use_sliding_window"].flag() ? window_in(json, kDefaultWindow) : 0;
+    const int64_t first = json["max_window_layers"] ? json["max_window_layers"].integer() : 28;
+    windows = {json, size, config.layers, [&](int64_t layer) { return layer >= first; }};
     return config;
+  }
+
+  Json write_qwen(const TransformerConfig& c, const std::string& classes) const {
+    Json json = write_llama_keys(c, classes);
+    if (!windows.any()) return json;
+    json["use_sliding_window"] = true;
+    json.update(windows.to_json());
+    return json;
   }
 };
 
 /// transformers 5 gives every Qwen2 the pattern of Qwen's tokenizer, whatever its files say. A
 /// Llama whose other biases are zeros is the same model, and keeps its tokenizer.
 class Qwen2AsLlama : public Qwen {
+ public:
+  explicit Qwen2AsLlama(const Qwen& qwen) : Qwen(qwen) {}
+
+ private:
   std::string model_type() const override { return "llama"; }
   TransformerConfig read_config(const JsonInput& json) override {
     return read_with_biases(json, {});
@@ -48,6 +45,9 @@ class Qwen2AsLlama : public Qwen {
     require(c.dim % c.heads == 0, "export",
             "with a tokenizer that is not Qwen's, a model with qkv_bias is written as a Llama, "
             "which needs model.heads to divide model.dim");
+    require(!windows.any(), "export",
+            "transformers would give a Qwen2 its own tokenizer in place of this one, and a Llama "
+            "has no windows");
     Json json = write_llama_keys(c, "Llama");
     json.update({{"attention_bias", true}, {"mlp_bias", true}});
     return json;
@@ -62,7 +62,7 @@ class Qwen2AsLlama : public Qwen {
 class Qwen2 : public Qwen {
   std::string model_type() const override { return "qwen2"; }
   bool takes(const TransformerConfig& c) const override {
-    return c.position == Position::rope && c.qkv_bias && !c.bias;
+    return c.position == Position::rope && c.qkv_bias && !c.bias && has_plain_attention();
   }
 
   TransformerConfig read_config(const JsonInput& json) override {
@@ -71,19 +71,17 @@ class Qwen2 : public Qwen {
     return config;
   }
 
-  Json write_config(const TransformerConfig& c) const override {
-    return write_llama_keys(c, "Qwen2");
-  }
+  Json write_config(const TransformerConfig& c) const override { return write_qwen(c, "Qwen2"); }
 
   std::shared_ptr<const Family> stand_in_for(const Tokenizer& tokenizer) const override {
-    return has_qwens_stages(tokenizer) ? nullptr : std::make_shared<Qwen2AsLlama>();
+    return has_qwens_stages(tokenizer) ? nullptr : std::make_shared<Qwen2AsLlama>(*this);
   }
 };
 
 class Qwen3 : public Qwen {
   std::string model_type() const override { return "qwen3"; }
   bool takes(const TransformerConfig& c) const override {
-    return c.position == Position::rope && c.qk_norm;
+    return c.position == Position::rope && c.qk_norm && has_plain_attention();
   }
 
   TransformerConfig read_config(const JsonInput& json) override {
@@ -96,7 +94,7 @@ class Qwen3 : public Qwen {
   Json write_config(const TransformerConfig& c) const override {
     require(!c.bias && !c.qkv_bias, "export", "with model.qk_norm a model is written as a Qwen3, ",
             "which needs model.bias and model.qkv_bias to be false");
-    return write_llama_keys(c, "Qwen3");
+    return write_qwen(c, "Qwen3");
   }
 };
 

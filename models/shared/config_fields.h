@@ -9,6 +9,13 @@ namespace hs {
 inline constexpr const char* kUnsupported = "which is not supported";
 /// How the names of transformers' classes with a head for labels end.
 inline constexpr const char* kClassifies = "ForSequenceClassification";
+inline constexpr const char* kTags = "ForTokenClassification";
+
+/// The same for an encoder, whatever its head.
+inline const char* encoder_class_of(const TransformerConfig& config) {
+  if (config.labels == 0) return "Model";
+  return config.head == HeadKind::tags ? kTags : kClassifies;
+}
 
 inline int64_t size_or(const JsonInput& json, int64_t absent) {
   return json ? json.integer(1) : absent;
@@ -51,7 +58,7 @@ inline void require_divisor(const JsonInput& json, int64_t divisor, int64_t of) 
 /// A sliding window has no effect if it is as long as any text that the model takes.
 inline void require_whole_window(const JsonInput& window, const TransformerConfig& config) {
   if (size_or(window, config.max_seq_len) < config.max_seq_len)
-    window.reject("but sliding windows are not supported");
+    window.reject("but windows are not built for this family");
 }
 
 }  // namespace hs

@@ -18,11 +18,8 @@ Names<NormKind> names_of(NormKind /*any*/) {
 
 Names<Activation> names_of(Activation /*any*/) {
   using enum Activation;
-  return {{"gelu", gelu},
-          {"gelu_tanh", gelu_tanh},
-          {"relu", relu},
-          {"swiglu", swiglu},
-          {"geglu", geglu}};
+  return {{"gelu", gelu},     {"gelu_tanh", gelu_tanh}, {"relu", relu},
+          {"swiglu", swiglu}, {"geglu", geglu},         {"geglu_erf", geglu_erf}};
 }
 
 Names<Position> names_of(Position /*any*/) {
@@ -34,10 +31,16 @@ Names<RopeScaling::Kind> names_of(RopeScaling::Kind /*any*/) {
   return {{"none", none}, {"linear", linear}, {"llama3", llama3}};
 }
 
+Names<HeadKind> names_of(HeadKind /*any*/) {
+  using enum HeadKind;
+  return {{"one_label", one_label}, {"several_labels", several_labels}, {"tags", tags}};
+}
+
 Names<LoraTarget> names_of(LoraTarget /*any*/) {
   using enum LoraTarget;
-  return {{"q", q},       {"k", k},   {"v", v},       {"qkv", qkv},  {"o", o},
-          {"gate", gate}, {"up", up}, {"down", down}, {"head", head}};
+  return {{"q", q},       {"k", k},       {"v", v},   {"qkv", qkv},
+          {"o", o},       {"gate", gate}, {"up", up}, {"gate_up", gate_up},
+          {"down", down}, {"head", head}};
 }
 
 Names<FrozenType> names_of(FrozenType /*any*/) {
@@ -54,6 +57,11 @@ TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfi
 }
 
 ModelInputs TransformerConfig::inputs() const { return family ? family->inputs() : ModelInputs{}; }
+
+int64_t TransformerConfig::generation_window() const {
+  const int64_t most = inputs().longest_cached;
+  return most > 0 ? std::min(most, max_seq_len) : max_seq_len;
+}
 
 DropoutRates TransformerConfig::dropout_rates() const {
   return own_dropout && settings ? settings->dropout

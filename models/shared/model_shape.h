@@ -21,6 +21,7 @@ Names<NormKind> names_of(NormKind);
 Names<Activation> names_of(Activation);
 Names<Position> names_of(Position);
 Names<RopeScaling::Kind> names_of(RopeScaling::Kind);
+Names<HeadKind> names_of(HeadKind);
 Names<LoraTarget> names_of(LoraTarget);
 Names<FrozenType> names_of(FrozenType);
 

@@ -23,9 +23,14 @@ TransformerConfig checked(const TransformerConfig& c) {
           kWho,
           "vocab_size, dim, layers, heads, kv_heads, head_dim, mlp_dim and max_seq_len must be "
           "positive");
+  require(c.head != HeadKind::tags, kWho, "only an encoder can have tags");
   require(c.head_dim != 0 || c.dim % c.heads == 0, kWho, "heads is ", c.heads,
           ", which does not divide dim (", c.dim, ")");
   return c;
+}
+
+FusedNormOptions last_norm_options(const TransformerConfig& c) {
+  return (c.family ? family_of(c)->options_of(c, 0) : block_options(c)).norm;
 }
 
 std::optional<Embedding> make_positions(const Scope& scope, const TransformerConfig& c) {
@@ -96,7 +101,7 @@ TinyTransformer::TinyTransformer(const Scope& scope, const TransformerConfig& co
       tokens_(body_of(scope), "tokens", config.vocab_size, config.dim),
       positions_(make_positions(body_of(scope), config)),
       blocks_(make_blocks(body_of(scope), config)),
-      norm_(config.norm, body_of(scope), "norm", config.dim, block_options(config).norm) {
+      norm_(config.norm, body_of(scope), "norm", config.dim, last_norm_options(config)) {
   config.labels > 0 ? add_classifier(scope, false) : add_token_head(scope, tokens_, config.bias);
 }
 
@@ -109,7 +114,7 @@ Tensor TinyTransformer::embed(const Tensor& ids, const AttentionInputs& inputs) 
           c.max_seq_len);
   require(!inputs.positions || inputs.positions.shape() == ids.shape(), kWho,
           "positions must have the shape of the ids");
-  const float factor = c.family ? family_of(c)->embedding_scale() : 1;
+  const float factor = c.family ? family_of(c)->embedding_scale(c) : 1;
   const Tensor counted =
       counts_positions ? slice(positions_->weight, past, past + ids.dim(1)) : Tensor{};
   if (factor == 1 && (counts_positions || !positions_)) return tokens_(ids, counted);

@@ -15,12 +15,12 @@ constexpr const char* kRopeLayers = "no_rope_layers";
 class SmolLm3 : public LlamaStyle {
   std::string model_type() const override { return "smollm3"; }
 
-  Block make_block(const Scope& scope, const TransformerConfig& c, int64_t layer) const override {
+  BlockOptions options_of(const TransformerConfig& c, int64_t layer) const override {
     require(layer < std::ssize(has_rope_), "SmolLM3", kRopeLayers, " has ", has_rope_.size(),
             " entries, but the model has ", c.layers, " layers");
-    BlockOptions options = block_options(c);
+    BlockOptions options = LlamaStyle::options_of(c, layer);
     if (has_rope_[layer] == 0) options.attention.rope.reset();
-    return PreNormBlock{scope, options};
+    return options;
   }
 
   TransformerConfig read_config(const JsonInput& json) override {
@@ -38,7 +38,7 @@ class SmolLm3 : public LlamaStyle {
       require_whole_window(json["sliding_window"], config);
     }
     if (json[kRopeLayers]) {
-      read_settings(json);
+      read_rope_layers(json);
       return config;
     }
     const int64_t interval = size_or(json["no_rope_layer_interval"], 4);
@@ -50,13 +50,22 @@ class SmolLm3 : public LlamaStyle {
 
   Json write_config(const TransformerConfig& c) const override {
     Json json = write_with_biases(c, "SmolLM3");
-    json.update(settings());
+    json[kRopeLayers] = has_rope_;
     return json;
   }
 
-  Json settings() const override { return {{kRopeLayers, has_rope_}}; }
+  Json settings() const override {
+    Json json = LlamaStyle::settings();
+    json[kRopeLayers] = has_rope_;
+    return json;
+  }
 
   void read_settings(const JsonInput& json) override {
+    LlamaStyle::read_settings(json);
+    read_rope_layers(json);
+  }
+
+  void read_rope_layers(const JsonInput& json) {
     for (const JsonInput& one : json[kRopeLayers].items()) has_rope_.push_back(one.integer(0, 1));
   }
 

@@ -105,6 +105,8 @@ YAML::Node in_our_words(const std::vector<std::string>& targets) {
   const std::map<std::string, std::vector<std::string>> ours{
       {"q_proj", {"q"}}, {"k_proj", {"k"}}, {"v_proj", {"v"}}, {"o_proj", {"o"}},
       {"gate_proj", {"gate"}}, {"up_proj", {"up"}}, {"down_proj", {"down"}}, {"lm_head", {"head"}},
+      {"qkv_proj", {"qkv"}}, {"gate_up_proj", {"gate_up"}}, {"wqkv", {"qkv"}},
+      {"mlp.wi", {"gate_up"}}, {"attn.wo", {"o"}},
       {"c_attn", {"qkv"}}, {"c_fc", {"up"}}, {"c_proj", {"o", "down"}},
       {"attn.c_proj", {"o"}}, {"mlp.c_proj", {"down"}},
       {"query", {"q"}}, {"key", {"k"}}, {"value", {"v"}}, {"dense", {"o", "up", "down"}},

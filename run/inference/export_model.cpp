@@ -14,7 +14,7 @@ std::optional<SavedModel> start_of(const OpenedModel& model) {
   if (!model.run || !model.run->init_from) return std::nullopt;
   try {
     SavedModel start{*model.run->init_from, nullptr};
-    start.set_labels(model.saved.labels());
+    start.set_labels(model.saved.labels(), model.saved.config().head);
     require_outline(outline_of(start.config()), outline_of(model.saved.config()), "export", "");
     return start.lora() ? std::nullopt : std::optional{start};
   } catch (const InputError&) {

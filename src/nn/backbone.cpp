@@ -82,6 +82,8 @@ const Linear& Backbone::head() const {
 Tensor Backbone::logits(const Batch& batch) const { return head()(head_inputs(batch)); }
 
 Tensor Backbone::loss(const Batch& batch) const {
+  if (config_.head == HeadKind::several_labels)
+    return binary_cross_entropy(logits(batch), batch.targets);
   if (config_.labels == 1) return mse_loss(reshape(logits(batch), {-1}), batch.targets);
   return head().loss(head_inputs(batch), batch.targets);
 }

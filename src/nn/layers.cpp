@@ -32,8 +32,11 @@ Mlp::Mlp(const Scope& scope, const std::string& name, int64_t width, int64_t hid
       dropout(options.dropout),
       hidden_scale(options.hidden_scale) {
   std::vector<Projection> parts;
-  if (is_gated(activation)) parts.push_back({LoraTarget::gate, "gate", 0, hidden_width});
-  parts.push_back({LoraTarget::up, "up", std::ssize(parts) * hidden_width, hidden_width});
+  const bool apart = !options.one_adapter || !is_gated(activation);
+  if (is_gated(activation)) parts.push_back({LoraTarget::gate, "gate", 0, hidden_width, apart});
+  parts.push_back({LoraTarget::up, "up", std::ssize(parts) * hidden_width, hidden_width, apart});
+  if (is_gated(activation))
+    parts.push_back({LoraTarget::gate_up, "gate_up", 0, 2 * hidden_width, !apart});
   scope.set_projections(name + ".up", parts);
   scope.set_projections(name + ".down", {{LoraTarget::down, "down", 0, width}});
 }
@@ -62,16 +65,20 @@ FusedNorm::FusedNorm(NormKind kind, const Scope& scope, const std::string& name,
       options_{.eps = options.eps,
                .feeds_matmul = options.feeds_matmul,
                .also_for_matmul = options.also_for_matmul} {
-  if (options.weight) weight = scope.add_full(name + ".weight", {width}, 1);
+  if (options.weight)
+    weight = scope.add_full(name + ".weight", {width}, options.zero_centered ? 0 : 1);
+  if (weight && options.zero_centered) one_ = Tensor::full(scope.context(), {}, 1);
   if (options.bias && kind == NormKind::layernorm)
     bias = scope.add_full(name + ".bias", {width}, 0);
 }
 
+Tensor FusedNorm::gain() const { return one_ ? add(weight, one_) : weight; }
+
 Residual FusedNorm::operator()(const Tensor& x, const Tensor& branch, float branch_dropout) const {
   NormOptions options = options_;
   options.branch_dropout = branch_dropout;
-  return kind_ == NormKind::layernorm ? add_layer_norm(x, branch, weight, bias, options)
-                                      : add_rms_norm(x, branch, weight, options);
+  return kind_ == NormKind::layernorm ? add_layer_norm(x, branch, gain(), bias, options)
+                                      : add_rms_norm(x, branch, gain(), options);
 }
 
 }  // namespace hs

@@ -30,7 +30,8 @@ bool has_any(const Scope& scope, Owner owner) {
 }
 
 const char* why_absent(LoraTarget target, const Scope& scope) {
-  if (target == LoraTarget::gate) return "only a model with swiglu or geglu has a gate";
+  if (target == LoraTarget::gate || target == LoraTarget::gate_up)
+    return "only a model with swiglu or geglu has a gate";
   if (target != LoraTarget::head) return "the model has no layer for one of the targets";
   if (has_any(scope, Owner::classifier)) {
     return "a head that classifies is trained whole, so it takes no adapter";
@@ -82,6 +83,9 @@ std::vector<AdapterSite> adapter_sites(const Scope& scope, const std::vector<Lor
   const std::set<LoraTarget> chosen{targets.begin(), targets.end()};
   require(!chosen.contains(LoraTarget::qkv) || std::ranges::none_of(chosen, is_part_of_qkv), "LoRA",
           "qkv takes in q, k and v, so it cannot go with any of them");
+  require(!chosen.contains(LoraTarget::gate_up) ||
+              (!chosen.contains(LoraTarget::gate) && !chosen.contains(LoraTarget::up)),
+          "LoRA", "gate_up takes in gate and up, so it cannot go with either");
   require(has_any(scope, Owner::body), "LoRA", "no model was made under this scope");
   std::vector<AdapterSite> sites;
   std::set<LoraTarget> absent = chosen;

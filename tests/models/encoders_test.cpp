@@ -307,8 +307,8 @@ TEST_P(Encoders, ANewHeadAndWhatIsLeftOutAreReported) {
   EXPECT_THAT(saved.mismatch().left_out, ElementsAre("classifier.bias", "classifier.weight"));
   EXPECT_NE(last_logits(load(saved)), loaded_logits());
 
-  for (const char* other_head : {R"({"architectures": ["BertForTokenClassification"]})",
-                                 R"({"problem_type": "multi_label_classification"})"}) {
+  for (const char* other_head :
+       {R"({"architectures": ["BertForMultipleChoice"]})", R"({"problem_type": "regression"})"}) {
     write_folder(small_bert());
     patch_config(other_head);
     EXPECT_EQ(SavedModel{folder()}.config().labels, 0);

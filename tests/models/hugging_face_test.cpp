@@ -279,14 +279,8 @@ TEST_P(HuggingFace, AFeatureThatWeLackIsRefusedByName) {
   EXPECT_TRUE(refuses_config(kLlama, R"({"rope_scaling": {"rope_type": "llama3"}})",
                              "rope_scaling.factor"));
   EXPECT_TRUE(refuses_config(kLlama, R"({"is_causal": false})", "is_causal is false"));
-  for (const char* layers :
-       {R"("max_window_layers": 1)", R"("layer_types": ["full_attention", "sliding_attention"])"}) {
-    EXPECT_TRUE(refuses_config(
-        qwen2(),
-        std::string{R"({"use_sliding_window": true, "sliding_window": 4, )"} + layers + '}',
-        "sliding_window is 4, but sliding windows are not supported"));
-  }
-  EXPECT_TRUE(refuses_config(kLlama, R"({"rope_parameters": {"rope_type": "yarn"}})", "\"yarn\""));
+  EXPECT_TRUE(
+      refuses_config(kLlama, R"({"rope_parameters": {"rope_type": "dynamic"}})", "\"dynamic\""));
   EXPECT_TRUE(refuses_config(kLlama, R"({"head_dim": 8})", "q_proj.weight has shape [16, 16]"));
   EXPECT_TRUE(refuses_config(kLlama, R"({"mlp_bias": true})", "must equal attention_bias"));
   EXPECT_TRUE(

@@ -144,7 +144,7 @@ TEST_P(AttentionOp, Rope) {
                                  {1, 9, 1, 22},
                                  {1, 3, 2, 2},
                                  {1, 2, 1, 4100}}) {
-    for (const RopeOptions o : {RopeOptions{s.heads, s.kv_heads}, {s.heads, s.kv_heads, 500, 7}}) {
+    for (const RopeOptions& o : {RopeOptions{s.heads, s.kv_heads}, {s.heads, s.kv_heads, 500, 7}}) {
       check(
           {{qkv_shape(s)},
            [&](const Tensors& x) { return Tensors{rope(x[0], o)}; },
