@@ -102,7 +102,7 @@ class SavedModel {
   void export_adapters(const std::filesystem::path& folder, ExportOptions options) const;
 
  private:
-  SavedModel checked_base() const;
+  SavedModel base_model() const;
   WeightSource weight_source() const;
   void open_peft(const std::filesystem::path& base);
   void load_weights(const Scope& scope) const;

@@ -50,9 +50,7 @@ BaseReference BaseReference::to(const fs::path& folder) {
 BaseReference BaseReference::with_checksums() const {
   BaseReference base = *this;
   if (!checksums.empty()) return base;
-  for (const std::string& file : hugging_face::weight_files(folder)) {
-    base.checksums[file] = file_checksum(folder / file);
-  }
+  base.checksums = file_checksums(folder, hugging_face::weight_files(folder));
   return base;
 }
 
@@ -103,6 +101,19 @@ LoraFile LoraFile::read(const fs::path& path) {
   }
   if (json[kFrozenType]) file.frozen_dtype = read_named<FrozenType>(json[kFrozenType]);
   return file;
+}
+
+void LoraFile::with_checked_base(const std::function<void()>& read) const {
+  if (!base_check.valid())
+    base_check =
+        std::async(std::launch::async | std::launch::deferred, &BaseReference::check, base);
+  try {
+    read();
+  } catch (const InputError&) {
+    base_check.get();  // which knows the cause better
+    throw;
+  }
+  base_check.get();
 }
 
 void LoraFile::write(const fs::path& path) const {

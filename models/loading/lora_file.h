@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <future>
 #include <map>
 #include <string>
 
@@ -43,10 +45,13 @@ struct LoraFile {
   /// The base is looked for in the run, where it was, and where it was relative to the checkpoint.
   static LoraFile read(const std::filesystem::path& path);
   void write(const std::filesystem::path& path) const;
+  /// Calls `read` while the base is checked, which is done only once.
+  void with_checked_base(const std::function<void()>& read) const;
 
   LoraOptions options;
   BaseReference base;
   FrozenType frozen_dtype = FrozenType::automatic;
+  mutable std::shared_future<void> base_check{};
 };
 
 }  // namespace hs

@@ -201,15 +201,18 @@ DType SavedModel::dtype() const {
                               : hugging_face::stored_dtype(folder_, config_, has_new_labels_);
 }
 
-SavedModel SavedModel::checked_base() const {
-  lora_->base.check();
+SavedModel SavedModel::base_model() const {
   SavedModel adapted{base()};
   adapted.set_labels(labels_, config_.head);
   return adapted;
 }
 
 RowReader SavedModel::stored_weights(const Context& context) const {
-  if (lora_) return checked_base().stored_weights(context);
+  if (lora_) {
+    RowReader rows;
+    lora_->with_checked_base([&] { rows = base_model().stored_weights(context); });
+    return rows;
+  }
   if (!checkpoint_) return hugging_face::row_reader(context, folder_, config_, has_new_labels_);
   return [context, file = SafetensorsFile{checkpoint_->file(Checkpoint::kWeights)},
           outline = outline_of(config_),
@@ -277,7 +280,7 @@ void SavedModel::load_into(const Scope& scope) const {
   require_outline(scope, outline_of(config_), folder_.native(),
                   "it has no tensor for the parameter ");
   if (lora_) {
-    checked_base().load_weights(scope);
+    lora_->with_checked_base([&] { base_model().load_weights(scope); });
     round_as_quantized(scope, frozen_dtype());
     load_adapters(scope);
   } else {

@@ -164,6 +164,7 @@ ModelSource::ModelSource(Config& config, const RunOptions& program, const RunFil
   if (saved_ && !resumed) config.init_from = saved_->folder();
   if (saved_) adopt_model(config, saved_->config(), task_, log);
   if (const auto base = lora_base(config, saved_, is_resumed_, log)) {
+    is_base_a_checkpoint_ = std::filesystem::exists(base->folder / Checkpoint::kManifest);
     lora_base_ = std::async(std::launch::deferred, &BaseReference::with_checksums, *base);
   }
 }
@@ -234,7 +235,13 @@ BuiltModel ModelSource::build(Parameters& parameters, const Config& config,
 }
 
 void ModelSource::keep_base(const std::filesystem::path& checkpoints) const {
-  if (lora_base_.valid()) lora_base_.get().keep_in(checkpoints);
+  if (!lora_base_.valid()) return;
+  if (is_base_a_checkpoint_) {
+    lora_base_.get().keep_in(checkpoints);
+    return;
+  }
+  hashing_ =
+      std::async(std::launch::async | std::launch::deferred, [base = lora_base_] { base.wait(); });
 }
 
 void ModelSource::describe(const std::filesystem::path& folder, const Config& config,

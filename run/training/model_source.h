@@ -35,8 +35,10 @@ class ModelSource {
   bool is_resumed_;
   Task task_;
   std::optional<SavedModel> saved_;
-  /// Its checksums wait until a checkpoint needs them, which a dry run never does.
+  /// Its checksums are found while the run trains, and never in a dry run.
   std::shared_future<BaseReference> lora_base_;
+  mutable std::shared_future<void> hashing_;
+  bool is_base_a_checkpoint_ = false;
   // These two take the place of `saved_` for a program's own model.
   ModelBuilder own_model_;
   std::optional<Checkpoint> own_weights_;

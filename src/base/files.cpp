@@ -1,8 +1,10 @@
 #include "src/base/files.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
@@ -76,18 +78,25 @@ FileBytes FileBytes::holding(std::string bytes) {
   return held;
 }
 
-FileBytes::FileBytes(const std::filesystem::path& path) {
+FileBytes::FileBytes(const std::filesystem::path& path, bool keeps_open) {
   const uintmax_t size = known_size(path);
   if (size < kSmallestMapped) {
     *this = holding(read_file(path));
     return;
   }
-  const File file = open_to_read(path);
+  File file = open_to_read(path);
   void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, fileno(file.get()), 0);
   if (address == MAP_FAILED) fail_to_read(path);
   owner_ = std::shared_ptr<void>{address, [size](void* mapping) { munmap(mapping, size); }};
   view_ = {static_cast<const char*>(address), size};
   mapped_ = true;
+  if (keeps_open) file_ = std::move(file);
+}
+
+void FileBytes::read(int64_t offset, int64_t bytes, void* to) const {
+  if (file_ && pread(fileno(file_.get()), to, bytes, offset) == bytes) return;
+  std::copy_n(view_.data() + offset, bytes, static_cast<char*>(to));
+  evict(offset, bytes);
 }
 
 void FileBytes::prefetch(int64_t offset, int64_t bytes) const {
@@ -110,6 +119,12 @@ InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   }
 }
 
+InputFile::InputFile(std::filesystem::path path, MoreBytes more)
+    : path_(std::move(path)), more_(std::move(more)) {}
+
+InputFile::InputFile(std::filesystem::path path, FileBytes bytes)
+    : path_(std::move(path)), held_(std::move(bytes)) {}
+
 bool InputFile::is_pipe(const std::filesystem::path& path) {
   std::error_code reported_when_read;
   return path == kStandardInput || std::filesystem::is_other(path, reported_when_read);
@@ -123,6 +138,12 @@ OutputFile::OutputFile(std::filesystem::path path, Mode mode)
 
 void OutputFile::write(std::string_view bytes) {
   check(bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) == 1);
+  // The disk works while the rest is written, and `sync` then has little to wait for.
+  constexpr int64_t kSentAtOnce = 64 << 20;
+  unsent_bytes_ += std::ssize(bytes);
+  if (unsent_bytes_ < kSentAtOnce) return;
+  unsent_bytes_ = 0;
+  sync_file_range(fileno(file_.get()), 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
 void OutputFile::flush() { check(std::fflush(file_.get()) == 0); }

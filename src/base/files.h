@@ -21,10 +21,14 @@ std::filesystem::path with_home(const std::string& path);
 /// Copies share it.
 class FileBytes {
  public:
-  explicit FileBytes(const std::filesystem::path& path);
+  /// A process may have few files open, so one stays open for `read` only if `keeps_open`.
+  explicit FileBytes(const std::filesystem::path& path, bool keeps_open = false);
   static FileBytes holding(std::string bytes);
 
   std::string_view view() const { return view_; }
+
+  /// Copies a part of `view()`. From a large file that is faster, and takes no memory for the view.
+  void read(int64_t offset, int64_t bytes, void* to) const;
 
   /// Starts reading that part of `view()` from the disk, and does not wait.
   void prefetch(int64_t offset, int64_t bytes) const;
@@ -37,6 +41,7 @@ class FileBytes {
 
   std::shared_ptr<const void> owner_;
   std::string_view view_;
+  std::shared_ptr<std::FILE> file_;  // if it is open for `read`
   bool mapped_ = false;
 };
 
@@ -50,15 +55,25 @@ class InputFile {
   // NOLINTNEXTLINE(google-explicit-constructor): a path stands for its file
   InputFile(std::filesystem::path path);
 
+  /// Gives the next bytes of a pipe, and none at its end. While there are none yet, it calls its
+  /// argument many times a second.
+  using MoreBytes = std::function<std::string(const std::function<void()>& idle)>;
+  /// A pipe that can be read just once, as it comes. It has no `bytes`.
+  InputFile(std::filesystem::path path, MoreBytes more);
+  /// A pipe that has been read to its end.
+  InputFile(std::filesystem::path path, FileBytes bytes);
+
   static bool is_pipe(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
   bool is_pipe() const { return held_.has_value(); }
   FileBytes bytes() const { return held_ ? *held_ : FileBytes{path_}; }
+  const MoreBytes& more() const { return more_; }
 
  private:
   std::filesystem::path path_;
   std::optional<FileBytes> held_;
+  MoreBytes more_;
 };
 
 /// A file being written. Any failure throws Error with the path and the cause.
@@ -81,6 +96,7 @@ class OutputFile {
 
   std::filesystem::path path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  int64_t unsent_bytes_ = 0;
 };
 
 /// Writes under a temporary name, syncs and renames, so that `path` is never partly written.

@@ -182,7 +182,7 @@ struct SafetensorsFile::Contents {
 };
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) {
-  Contents contents{path, FileBytes{path}};
+  Contents contents{path, FileBytes{path, true}};
   std::string_view bytes = contents.file.view();
   // A real header's length may begin like anything.
   if (bytes.size() <= sizeof(uint64_t) || bytes[sizeof(uint64_t)] != '{')
@@ -251,9 +251,12 @@ void SafetensorsFile::read_part(const std::string& name, int64_t first,
           " elements, so ", tensor.size(), " cannot be read from element ", first, " on");
   for_each_piece(tensor, [&](const Tensor& piece, int64_t done) {
     const Tensor buffer = uninitialized(tensor.context(), piece.shape(), dtype);
-    const char* from = bytes.data() + (first + done) * size_of(dtype);
-    state_of(tensor.context()).host.upload(address_of(buffer), from, bytes_of(buffer));
-    contents_->file.evict(from - contents_->file.view().data(), bytes_of(buffer));
+    const FileBytes& file = contents_->file;
+    const int64_t start = bytes.data() - file.view().data() + ((first + done) * size_of(dtype));
+    state_of(tensor.context())
+        .host.upload_parts(
+            address_of(buffer), bytes_of(buffer),
+            [&](int64_t offset, int64_t count, void* to) { file.read(start + offset, count, to); });
     piece.copy_from(buffer);
   });
 }

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <future>
 #include <utility>
 
 #include "src/base/files.h"
@@ -20,6 +21,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kStepPrefix = "step-";
+
+bool holds_tensors(std::string_view file) { return file.ends_with(".safetensors"); }
 
 /// Not damage: a run that went on from an older checkpoint would later write over this one.
 class LaterFormat : public InputError {
@@ -68,10 +71,9 @@ int64_t best_step_of(const fs::path& run, const Logger& log) {
 void Checkpoint::write(const fs::path& folder, const FolderWriter& write_files) {
   write_whole_folder(folder, [&](const fs::path& staging) {
     write_files(staging);
-    std::map<std::string, std::string> checksums;
-    for (const auto& entry : fs::directory_iterator{staging}) {
-      checksums[entry.path().filename()] = file_checksum(entry.path());
-    }
+    std::set<std::string> names;
+    for (const auto& entry : fs::directory_iterator{staging}) names.insert(entry.path().filename());
+    const std::map<std::string, std::string> checksums = file_checksums(staging, names);
     write_whole_file(staging / kManifest, to_document({{"format", kFormat}, {"xxh64", checksums}}));
   });
 }
@@ -108,19 +110,29 @@ Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
 
 fs::path Checkpoint::file(const std::string& name) const {
   require(has(name), (folder_ / kManifest).native(), "it does not list ", name);
-  fs::path path = folder_ / name;
-  require(file_checksum(path) == checksums_.at(name), path.native(),
-          "it is damaged or was edited: its checksum is not the one in ", kManifest);
-  return path;
+  verify_files({name});
+  return folder_ / name;
+}
+
+void Checkpoint::verify_files(std::set<std::string> names) const {
+  const std::scoped_lock lock{verified_->mutex};
+  std::erase_if(names, [&](const std::string& name) { return verified_->names.contains(name); });
+  for (const auto& [name, checksum] : file_checksums(folder_, names)) {
+    require(checksum == checksums_.at(name), (folder_ / name).native(),
+            "it is damaged or was edited: its checksum is not the one in ", kManifest);
+    if (holds_tensors(name)) verified_->names.insert(name);
+  }
 }
 
 void Checkpoint::verify() const {
-  for (const auto& [name, checksum] : checksums_) file(name);
+  std::set<std::string> names;
+  for (const auto& [name, checksum] : checksums_) names.insert(name);
+  verify_files(names);
 }
 
 void Checkpoint::verify_small_files() const {
   for (const auto& [name, checksum] : checksums_) {
-    if (!name.ends_with(".safetensors")) file(name);
+    if (!holds_tensors(name)) file(name);
   }
 }
 
@@ -166,16 +178,32 @@ Checkpoint best_checkpoint(const fs::path& run, const Logger& log) {
 }
 
 std::string file_checksum(const std::filesystem::path& path) {
-  const FileBytes file{path};
-  constexpr int64_t kHeldAtOnce = 8 << 20;
+  const FileBytes file{path, true};
+  const int64_t size = std::ssize(file.view());
+  std::string piece(std::min<int64_t>(size, 1 << 20), '\0');
   XXH64_state_t state;
   XXH64_reset(&state, 0);
-  for (int64_t first = 0; first < std::ssize(file.view()); first += kHeldAtOnce) {
-    const std::string_view piece = file.view().substr(first, kHeldAtOnce);
-    XXH64_update(&state, piece.data(), piece.size());
-    file.evict(first, std::ssize(piece));
+  for (int64_t first = 0; first < size; first += std::ssize(piece)) {
+    const int64_t count = std::min(std::ssize(piece), size - first);
+    file.read(first, count, piece.data());
+    XXH64_update(&state, piece.data(), count);
   }
   return hex_digest(XXH64_digest(&state));
+}
+
+std::map<std::string, std::string> file_checksums(const fs::path& folder,
+                                                  const std::set<std::string>& names) {
+  std::map<std::string, std::future<std::string>> hashing;
+  for (const std::string& name : names) {
+    // Deferred work also serves if no thread can be started.
+    const auto policy = holds_tensors(name) && names.size() > 1
+                            ? std::launch::async | std::launch::deferred
+                            : std::launch::deferred;
+    hashing[name] = std::async(policy, file_checksum, folder / name);
+  }
+  std::map<std::string, std::string> checksums;
+  for (auto& [name, checksum] : hashing) checksums[name] = checksum.get();
+  return checksums;
 }
 
 }  // namespace hs

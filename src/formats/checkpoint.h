@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,9 +48,18 @@ class Checkpoint {
   void verify_small_files() const;
 
  private:
+  /// The files of tensors that were found whole, which take too long to read again.
+  struct Verified {
+    std::mutex mutex;
+    std::set<std::string> names;
+  };
+
+  void verify_files(std::set<std::string> names) const;
+
   std::filesystem::path folder_;
   std::map<std::string, std::string> checksums_;
   std::shared_ptr<void> lock_;
+  std::shared_ptr<Verified> verified_ = std::make_shared<Verified>();
 };
 
 std::filesystem::path checkpoints_of(const std::filesystem::path& run);
@@ -68,5 +79,8 @@ Checkpoint best_checkpoint(const std::filesystem::path& run, const Logger& log);
 
 /// The file's XXH64, as xxh64sum prints it.
 std::string file_checksum(const std::filesystem::path& path);
+/// The same for some files of a folder, of which those of tensors are read side by side.
+std::map<std::string, std::string> file_checksums(const std::filesystem::path& folder,
+                                                  const std::set<std::string>& names);
 
 }  // namespace hs

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/kernel.h"
+#include "src/runtime/all_cores.h"
 
 namespace hs {
 
@@ -53,6 +54,10 @@ class Backend {
 
   /// `from` may be reused as soon as this returns.
   virtual void upload(void* to, const void* from, int64_t bytes) = 0;
+  /// The same for bytes that `read` copies from elsewhere, such as a file, a part on each core.
+  virtual void upload_parts(void* to, int64_t bytes, const PartReader& read) {
+    read_on_all_cores(to, bytes, read);
+  }
   virtual void download(void* to, const void* from, int64_t bytes) = 0;
   virtual void synchronize() = 0;
   virtual std::unique_ptr<Fence> make_fence() = 0;

@@ -26,6 +26,7 @@ class DryRunBackend : public Backend {
   Memory allocate_mapped(int64_t bytes) override { return real_->allocate_mapped(bytes); }
   bool reaches(const void* /*address*/) const override { return true; }
   void upload(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) override {}
+  void upload_parts(void* /*to*/, int64_t /*bytes*/, const PartReader& /*read*/) override {}
   void download(void* to, const void* /*from*/, int64_t bytes) override {
     if (bytes > 0) std::memset(to, 0, bytes);
   }

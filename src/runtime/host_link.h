@@ -34,6 +34,11 @@ class HostLink {
     backend_.upload(to, from, bytes);
   }
 
+  void upload_parts(void* to, int64_t bytes, const PartReader& read) const {
+    recorder_.forbid_capture("copying values from the host");
+    backend_.upload_parts(to, bytes, read);
+  }
+
   void download(void* to, const void* from, int64_t bytes) const {
     recorder_.forbid_capture("reading values on the host");
     backend_.download(to, from, bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "kernels/architecture.h"
 #include "kernels/copy.h"
@@ -75,9 +76,7 @@ class CudaFence : public Fence {
 
 class Gpu final : public CudaBackend {
  public:
-  explicit Gpu(int index) : index_(index), properties_(select_device(index)) {
-    for (auto& fence : staging_fences_) fence = make_fence();
-  }
+  explicit Gpu(int index) : index_(index), properties_(select_device(index)) {}
 
   std::string name() const override { return properties_.name; }
 
@@ -128,19 +127,23 @@ class Gpu final : public CudaBackend {
            (attributes.type != cudaMemoryTypeDevice || attributes.device == index_);
   }
 
-  // Through a ring of pinned buffers, so that the host stays ahead of the GPU.
   void upload(void* to, const void* from, int64_t bytes) override {
-    activate();
-    for (int64_t done = 0; done < bytes; done += kStagingBytes) {
-      const int64_t size = std::min(kStagingBytes, bytes - done);
-      const int64_t slot = uploads_++ % kStagingSlots;
-      std::byte* staged = staging_.get() + slot * kStagingBytes;
-      staging_fences_[slot]->wait();
-      std::memcpy(staged, static_cast<const std::byte*>(from) + done, size);
-      run(target(Stream::main),
-          kernels::CopyBytes{staged, static_cast<std::byte*>(to) + done, size});
-      staging_fences_[slot]->set();
+    upload_through(small_uploads_, to, bytes, [from](int64_t offset, int64_t size, void* staged) {
+      std::memcpy(staged, static_cast<const std::byte*>(from) + offset, size);
+    });
+  }
+
+  void upload_parts(void* to, int64_t bytes, const PartReader& read) override {
+    if (bytes <= small_uploads_.slot_bytes) {
+      upload_through(small_uploads_, to, bytes, read);
+      return;
     }
+    if (!large_uploads_) large_uploads_ = make_staging(4, 8 << 20);
+    upload_through(*large_uploads_, to, bytes, [&](int64_t first, int64_t size, void* staged) {
+      read_on_all_cores(staged, size, [&](int64_t offset, int64_t count, void* part) {
+        read(first + offset, count, part);
+      });
+    });
   }
 
   void download(void* to, const void* from, int64_t bytes) override {
@@ -191,8 +194,33 @@ class Gpu final : public CudaBackend {
   }
 
  private:
-  static constexpr int64_t kStagingSlots = 16;
-  static constexpr int64_t kStagingBytes = 256 << 10;
+  /// A ring of pinned buffers, through which uploads keep the host ahead of the GPU.
+  struct Staging {
+    int64_t slot_bytes;
+    Memory memory;
+    std::vector<std::unique_ptr<Fence>> fences{};
+    size_t uploads = 0;
+  };
+
+  Staging make_staging(int64_t slots, int64_t slot_bytes) {
+    Staging staging{slot_bytes, allocate_mapped(slots * slot_bytes)};
+    while (std::ssize(staging.fences) < slots) staging.fences.push_back(make_fence());
+    return staging;
+  }
+
+  void upload_through(Staging& staging, void* to, int64_t bytes, const PartReader& read) const {
+    activate();
+    for (int64_t done = 0; done < bytes; done += staging.slot_bytes) {
+      const int64_t size = std::min(staging.slot_bytes, bytes - done);
+      const size_t slot = staging.uploads++ % staging.fences.size();
+      std::byte* staged = staging.memory.get() + (slot * staging.slot_bytes);
+      staging.fences[slot]->wait();
+      read(done, size, staged);
+      run(target(Stream::main),
+          kernels::CopyBytes{staged, static_cast<std::byte*>(to) + done, size});
+      staging.fences[slot]->set();
+    }
+  }
 
   // Started work may still use the memory, and CUDA does not promise that freeing waits for it.
   Memory owned(void* memory, cudaError_t (*release)(void*)) const {
@@ -234,9 +262,8 @@ class Gpu final : public CudaBackend {
   Event handover_ = make_event();
   std::shared_ptr<kernels::Cublas> cublas_ = kernels::open_cublas();
   std::shared_ptr<kernels::Cudnn> cudnn_ = kernels::open_cudnn();
-  Memory staging_ = allocate_mapped(kStagingSlots * kStagingBytes);
-  std::array<std::unique_ptr<Fence>, kStagingSlots> staging_fences_;
-  int64_t uploads_ = 0;
+  Staging small_uploads_ = make_staging(16, 256 << 10);
+  std::optional<Staging> large_uploads_;
 };
 
 }  // namespace
