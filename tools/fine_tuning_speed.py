@@ -63,11 +63,15 @@ CASES = [
 ]
 
 
+def write_model(models: Path, name: str, tokenizer: str) -> None:
+    if not (models / name / "tokenizer.json").exists():
+        output_of(peer_command("hub_models.py", name, str(models / name), "--tokenizer", tokenizer))
+
+
 def write_inputs(models: Path, tokenizer: str) -> None:
     """Those that are not there yet. The models take 20 GB."""
     for name in sorted({case.model for case in CASES}):
-        if not (models / name / "tokenizer.json").exists():
-            output_of(peer_command("hub_models.py", name, str(models / name), "--tokenizer", tokenizer))
+        write_model(models, name, tokenizer)
     letters = random.Random(0).choices(string.ascii_lowercase + "     ", k=1 << 20)
     (models / "words.txt").write_text("".join(letters))
 

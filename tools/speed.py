@@ -21,6 +21,7 @@ import encoder_speed
 from cpu_speed import CPU_WORKLOADS, compare_on_cpu
 from decoding_speed import decoding_table
 from fine_tuning_speed import fine_tuning_table
+from job_speed import Jobs
 from shapes import GPTS, LLAMAS
 from speed_chart import Bars, bar_chart
 from timing import (
@@ -70,7 +71,7 @@ OTHER_SHAPES = [shaped(name, 60) for name in GPTS if name.startswith("gpt_")] + 
 ]
 LARGE_SHAPES = ("qwen05", "qwen15", "llama_wide")  # too large to wait on the GPU beside others
 O2 = ("amp.opt_level=O2",)
-TABLES = ("steps", "fp8", "muon", "shapes", "encoders", "decoding", "kernels", "fine-tuning")
+TABLES = ("steps", "fp8", "muon", "shapes", "encoders", "decoding", "kernels", "fine-tuning", "jobs")
 NORMS = [(norm, dtype) for norm in ("layer_norm", "rms_norm") for dtype in ("fp32", "bf16")]
 ADAM = "adam_update:fp32:graph"
 RECOMPUTED = ("train.recompute=true", "train.steps=12")
@@ -334,6 +335,9 @@ def main() -> None:
         if "fine-tuning" in tables:
             with tempfile.TemporaryDirectory() as folder:
                 show(fine_tuning_table(ours, args.models or Path(folder), args.tokenizer))
+        if "jobs" in tables:
+            with tempfile.TemporaryDirectory() as folder:
+                show(Jobs(ours, args.models or Path(folder), args.tokenizer).table())
         if args.ampere:
             print("Emulating Ampere:\n")
             show(step_table(Halfstep(args.ampere, args.device, "80"), AMPERE_WORKLOADS))
