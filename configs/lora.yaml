@@ -3,15 +3,19 @@ lora:
   rank: 16
 data:
   format: records
-  seq_len: 512
-  batch_size: 1
+  seq_len: auto           # the longest record
+  batch_size: auto        # the fastest micro-batch that fits
+  val_fraction: auto      # a tenth, and at most 1000 records
 optimizer:
   lr: 5e-4
   weight_decay: 0
   clip_norm: 1
 schedule:
   kind: cosine
+  warmup_fraction: 0.05
 train:
-  epochs: 5
-  eval_every: 100
-  checkpoint_every: 500
+  epochs: 3
+  tokens_per_step: auto   # more for more data
+  eval_at_start: true
+  eval_every: auto        # at least once an epoch
+  checkpoint_every: auto  # about every ten minutes, besides each new best

@@ -1,15 +1,19 @@
 # Fine-tunes a BERT or a language model to give texts a score. Pass --model and --data.
 task: regress
 data:
-  seq_len: 512
-  batch_size: 16
+  seq_len: auto           # the longest record
+  batch_size: auto        # the fastest micro-batch that fits
+  val_fraction: auto      # a tenth, and at most 1000 records
 optimizer:
   lr: 5e-5
   clip_norm: 1
 schedule:
   kind: linear
+  warmup_fraction: 0.05
 train:
   epochs: 3
-  eval_every: 200
-  checkpoint_every: 1000
+  tokens_per_step: auto   # more for more data
+  eval_at_start: true
+  eval_every: auto        # at least once an epoch
+  checkpoint_every: auto  # about every ten minutes, besides each new best
   keep_checkpoints: 2

@@ -52,12 +52,13 @@ data:
   packing: true           # records; false: one record a row, padded
   synthetic: markov       # | fixed_batch
   val_path: null
-  val_fraction: 0.1       # the share of path that is held out, when val_path is null; 0: no validation
+  val_fraction: 0.1       # the share of path that is held out, when val_path is null; 0: no validation | auto
   split: hash             # records: hash holds out a sample, and tail the last ones
   tokenizer: auto         # that of init_from, else byte | byte | char | a tokenizer.json
-  seq_len: 128
-  batch_size: 32
+  seq_len: 128            # | auto: the longest record
+  batch_size: 32          # the micro-batch | auto: the fastest that fits
   shuffle: true
+  span_epochs: false      # records; true fills an epoch's last step from the next epoch
 optimizer:
   kind: adamw             # | muon | sgd
   state: fp32             # | compact: half the memory
@@ -94,18 +95,21 @@ parallel:                 # under mpirun or srun
 train:
   steps: 60
   epochs: null            # passes over the data, in place of steps
+  tokens_per_step: auto   # in place of grad_accum; auto: from the data, if batch_size is auto
   grad_accum: 1
   recompute: auto         # as many blocks as it takes to fit | true | false
   freeze: []              # names or prefixes, such as [tokens, blocks.0]
   max_graphs: 16          # one is kept for each shape of batch
-  eval_every: 0           # 0: at the end only
+  eval_every: 0           # 0: at the end only | auto: at least once an epoch
+  eval_at_start: false    # true also validates before the first step
   eval_batches: 0         # 0: all the validation data
   best_metric: loss       # or a metric of the task, such as accuracy
   patience: 0             # stop after so many validations with no new best; 0: never
   sample_prompts: []      # continued at each validation
-  checkpoint_every: 0     # 0: at the end only
+  checkpoint_every: 0     # 0: at the end only | auto: about every ten minutes
   keep_checkpoints: 5     # and the best; 0: all
   checkpoints: true       # false: none at all, for a run that is only timed
   out_dir: auto           # a new folder under runs/
   deterministic: false
+  chosen: []              # a run writes here which of seq_len and batch_size were auto
   from_program: []        # a run writes here what a program of your own brought

@@ -39,6 +39,7 @@ Config config_of(const RunOptions& options, const std::optional<EarlierRun>& ear
     const Config before = load_config(*stored);
     require_same_program(before, options);
     if (!config.data.format && !options.config.empty()) config.data.format = before.data.format;
+    keep_choices(config, before);
     // A run that is made longer must not warm up again.
     config.keeps_warmup = config.warmup_fraction > 0 &&
                           config.warmup_fraction == before.warmup_fraction &&
@@ -118,12 +119,16 @@ PreparedRun prepare(const RunOptions& options, Resident resident) {
 }
 
 RunResult train_or_advise(PreparedRun& run, const RunOptions& options) {
-  run_collectively(run.job.config.ranks, [&] {
+  const Ranks& ranks = run.job.config.ranks;
+  run_collectively(ranks, [&] {
     const std::optional<DryRunResult> plan = plan_memory(run.job, options.log);
     if (plan && plan->memory.reserved_bytes > plan->free_bytes) {
       throw OutOfMemory{"out of memory. " + advice_on_memory(run.job, *plan)};
     }
   });
+  if (run.job.config.chooses(Choice::batch_size))  // the ranks may have other amounts of memory
+    run.job.split_steps(std::ranges::min(all_gather(ranks, run.job.config.data.batch_size)));
+  log_choices(run.job, options.log);
   try {
     return run_training(run.job, run.earlier, options);
   } catch (const OutOfMemory& error) {
@@ -159,6 +164,7 @@ DryRunResult dry_run(const RunOptions& options) {
   const RunOptions own = settled(options);
   PreparedRun run = prepare(own, Resident::nothing);
   plan_memory(run.job, own.log);
+  log_choices(run.job, own.log);
   DryRunResult result = dry_run(run.job, own.log);
   if (result.memory.reserved_bytes > result.free_bytes) {
     warn(own.log, advice_on_memory(run.job, result));

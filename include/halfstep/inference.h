@@ -51,7 +51,7 @@ struct EvaluateOptions {
   RecordFields fields{};
   std::optional<TrainOn> train_on{};
   std::optional<int64_t> seq_len{};
-  /// By default about 4096 tokens, or 32 examples of a Dataset.
+  /// By default 16384 tokens on a GPU and 2048 on the CPU, or 32 examples of a Dataset.
   std::optional<int64_t> batch_size{};
 };
 
@@ -93,6 +93,8 @@ struct PredictOptions {
   std::string prompt_name{};
   /// If present, it gets the predictions as they come, and none is returned.
   std::function<void(const Prediction&)> on_prediction{};
+  /// In place of a classifier's "scores", gives a list "top" of so many labels with their scores.
+  std::optional<int64_t> top{};
 };
 
 /// One for each record, in their order. Each starts with its "line", any "id" and, if there are

@@ -24,6 +24,8 @@ struct Validation {
   std::map<std::string, float> metrics{};
   /// Such as a classifier's precision and recall. Checkpoints do not keep them.
   LabelMetrics by_label{};
+  /// For each label, how many of its records were given each label. Empty with over 64 labels.
+  std::vector<std::vector<int64_t>> confusion{};
 };
 
 struct TrainProgress {

@@ -75,7 +75,8 @@ class ExampleEncoder {
 /// those ratios that have a count.
 struct Metric {
   /// Of letters, digits and underscores. The logs call it val_NAME. One that is named "loss" is
-  /// taken for the loss, which saves validation a second forward pass.
+  /// taken for the loss, which saves validation a second forward pass. The total of one that is
+  /// named "confusion" counts the records of each label, by rows, that were given each label.
   std::string name{};
   /// Floating-point, and of one size.
   Tensor total{};
@@ -120,10 +121,15 @@ struct Questions {
 struct Objective {
   /// A mean over the int32 targets that are not kIgnoredTarget or, without such targets, over rows.
   LossFunction loss{};
-  /// Called for each batch of validation, under Inference. It may be absent.
+  /// For a batch of validation, under Inference. It may be absent. Like `loss`, it is captured in a
+  /// graph for each shape, unless it moves values between the host and the device.
   std::function<std::vector<Metric>(const Batch&)> metrics{};
   /// One for each example, under Inference. It may be absent.
   std::function<std::vector<Prediction>(const Questions&)> predict{};
+  /// In place of `predict`, and faster, since the device then never waits for the host. The first
+  /// gives a row of values for each example, from a graph. The second makes a prediction of one.
+  std::function<Tensor(const Batch&)> outputs{};
+  std::function<Prediction(const Example&, std::span<const float> row)> prediction_of{};
 };
 
 /// What a task builds on.

@@ -258,6 +258,23 @@ void settle_warmup_keys(Config& config) {
   }
 }
 
+/// A number on the command line overrules what a stored run chose, as `train.grad_accum` does its
+/// tokens a step.
+void settle_choices(Config& config) {
+  const auto settle = [&](Choice choice, const char* key, int64_t value) {
+    const bool is_chosen =
+        value == Config::kAuto || (config.chooses(choice) && !is_overridden(config, key));
+    std::erase(config.chosen, choice);
+    if (is_chosen) config.chosen.push_back(choice);
+  };
+  settle(Choice::seq_len, "data.seq_len", config.data.seq_len);
+  settle(Choice::batch_size, "data.batch_size", config.data.batch_size);
+  if (is_overridden(config, "train.grad_accum") && !config.chooses(Choice::batch_size) &&
+      !is_overridden(config, "train.tokens_per_step")) {
+    config.tokens_per_step = Config::kAuto;
+  }
+}
+
 /// Checks the keys that depend on each other, and works out the model's `auto` sizes.
 void settle_model(Config& config) {
   TransformerConfig& model = config.model;
@@ -274,7 +291,7 @@ void settle_model(Config& config) {
     config.reject("model.head_dim", "times model.heads must be at most ", limits::kWidth);
   }
   check_rope(config);
-  const int64_t seq_len = config.data.seq_len;
+  const int64_t seq_len = std::max<int64_t>(config.data.seq_len, 1);
   const int64_t positions = config.max_seq_len.value_or(seq_len);
   if (model.position == Position::learned && positions < seq_len) {
     config.reject("data.seq_len", "is ", seq_len, ", but the model has ", positions, " positions");
@@ -308,14 +325,44 @@ Config load_config(const std::string& name, const std::vector<std::string>& over
   config.is_blank = config.origins.empty();
   adapt_if_stored(config, with_home(name), reader.reads_as_release_1());
   for (const std::string& assignment : overrides) apply_override(config, assignment);
+  settle_choices(config);
   settle_model(config);
   settle_length(config);
   settle_warmup_keys(config);
-  if (config.grad_accum * config.data.batch_size > INT32_MAX / config.data.seq_len) {
+  if (config.grad_accum * config.data.batch_size >
+      INT32_MAX / std::max<int64_t>(config.data.seq_len, 1)) {
     config.reject("data.batch_size", "times data.seq_len and train.grad_accum must be under 2^31");
   }
   config.optimizer.schedule.total_steps = std::max<int64_t>(config.steps, 1);
   return config;
+}
+
+void set_seq_len(Config& config, int64_t seq_len) {
+  config.data.seq_len = seq_len;
+  config.model.max_seq_len = std::max(config.max_seq_len.value_or(seq_len), seq_len);
+}
+
+void keep_choices(Config& config, const Config& before) {
+  const auto keep = [&](const char* key, auto& value, auto stored, int64_t automatic) {
+    const bool is_kept =
+        value == static_cast<decltype(stored)>(automatic) && !is_overridden(config, key);
+    if (is_kept) value = stored;
+    return is_kept;
+  };
+  DataConfig& data = config.data;
+  if (keep("data.seq_len", data.seq_len, before.data.seq_len, Config::kAuto) &&
+      !before.chooses(Choice::seq_len)) {
+    std::erase(config.chosen, Choice::seq_len);
+  }
+  if (keep("data.batch_size", data.batch_size, before.data.batch_size, Config::kAuto)) {
+    if (!before.chooses(Choice::batch_size)) std::erase(config.chosen, Choice::batch_size);
+    if (!config.origins.contains("train.grad_accum")) config.grad_accum = before.grad_accum;
+  }
+  if (!is_overridden(config, "train.grad_accum") || config.chooses(Choice::batch_size))
+    keep("train.tokens_per_step", config.tokens_per_step, before.tokens_per_step, Config::kAuto);
+  keep("data.val_fraction", data.val_fraction, before.data.val_fraction, Config::kAutoOrNone);
+  keep("train.eval_every", config.eval_every, before.eval_every, Config::kAutoOrNone);
+  if (!config.origins.contains("data.span_epochs")) data.span_epochs = before.data.span_epochs;
 }
 
 std::string to_yaml(const Config& config, const std::vector<std::string>& only) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <ctime>
 #include <filesystem>
 #include <map>
@@ -44,6 +45,7 @@ struct DataConfig {
   LayoutOptions layout;
   std::optional<RecordKind> record_kind;
   bool packing = true;
+  bool span_epochs = false;
 };
 
 enum class OptimizerKind : uint8_t { adamw, sgd, muon };
@@ -51,13 +53,19 @@ enum class OptimizerKind : uint8_t { adamw, sgd, muon };
 /// What a program may bring in place of what the config says.
 enum class ProgramPart : uint8_t { model, data, update_rule, task };
 
+/// The keys that are still `auto` once they hold a value, since that may not suit other records or
+/// another device.
+enum class Choice : uint8_t { seq_len, batch_size };
+
 struct DynamicScale {};
 using LossScaleChoice = std::variant<DynamicScale, float>;
 
 /// A run's settings. An empty optional stands for `auto`.
 struct Config {
-  /// `auto`, for the model's sizes.
+  /// `auto`, for the sizes of the model and of a step.
   static constexpr int64_t kAuto = 0;
+  /// The same for the keys to which 0 means none.
+  static constexpr int64_t kAutoOrNone = -1;
 
   /// Throws InputError "file:line: key problem", for where `key` was set.
   template <class... Parts>
@@ -65,8 +73,15 @@ struct Config {
     refuse(origins.contains(key) ? origins.at(key) : name, key, ' ', problem...);
   }
 
+  bool chooses(Choice choice) const { return std::ranges::count(chosen, choice) > 0; }
+  /// Whether `train.tokens_per_step` gives the size of a step, and not its micro-batches.
+  bool sizes_steps_by_tokens() const {
+    return tokens_per_step != kAuto || chooses(Choice::batch_size);
+  }
   /// Over all ranks.
-  int64_t sequences_per_step() const { return ranks.count() * grad_accum * data.batch_size; }
+  int64_t sequences_per_step() const {
+    return step_rows > 0 ? step_rows : ranks.count() * grad_accum * data.batch_size;
+  }
 
   int64_t seed = 0;
   std::optional<Device> device;
@@ -94,9 +109,12 @@ struct Config {
   Kernels kernels;
   int64_t steps = 60;
   std::optional<float> epochs;  // `steps` follows from it once the data is known
+  int64_t tokens_per_step = kAuto;
+  int64_t step_rows = 0;  // what that comes to; the micro-batches may have room for a few more
   int64_t grad_accum = 1;
   std::optional<bool> recompute;  // as given; `model` has what it comes to
   int64_t eval_every = 0;
+  bool eval_at_start = false;
   int64_t eval_batches = 0;
   std::string best_metric = "loss";
   int64_t patience = 0;
@@ -109,6 +127,7 @@ struct Config {
   std::vector<std::string> freeze;
   int64_t max_graphs = 16;
   std::vector<ProgramPart> from_program;
+  std::vector<Choice> chosen;
   std::optional<std::filesystem::path> stored_in;  // the folder that holds the run's
 
   /// From the launcher, and from no key.
@@ -126,6 +145,12 @@ Config load_config(const std::string& name, const std::vector<std::string>& over
 
 /// `assignment` is of the form key.path=value.
 void apply_override(Config& config, const std::string& assignment);
+
+/// Also gives as many positions to a model that has no `model.max_seq_len`.
+void set_seq_len(Config& config, int64_t seq_len);
+
+/// For a resumed run: a size or an interval that a file leaves to `auto` stays as it was `before`.
+void keep_choices(Config& config, const Config& before);
 
 /// Every key, or `only` those, in a form that `load_config` reads back.
 std::string to_yaml(const Config& config, const std::vector<std::string>& only = {});

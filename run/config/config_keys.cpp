@@ -37,6 +37,7 @@ std::vector<Key> keys_of(Config& c) {
   const Codec<int64_t> length = integer(1, limits::kSequence);
   const auto or_auto_up_to = [](int64_t most) { return or_auto(integer(1, most), Config::kAuto); };
   const Codec<int64_t> count = integer(0);
+  const Codec<int64_t> interval = or_auto(count, Config::kAutoOrNone);
   const auto kernel = one_of<KernelChoice>(
       {{"fused", KernelChoice::fused}, {"reference", KernelChoice::reference}});
   return {
@@ -107,13 +108,15 @@ std::vector<Key> keys_of(Config& c) {
           one_of<Synthetic>(
               {{"markov", Synthetic::markov}, {"fixed_batch", Synthetic::fixed_batch}})),
       text_key("data.val_path", c.data.val_path, or_absent(Absent::null, path())),
-      key("data.val_fraction", c.data.val_fraction, number(fraction)),
+      key("data.val_fraction", c.data.val_fraction,
+          or_auto(number(fraction), float{Config::kAutoOrNone})),
       key("data.split", c.data.split,
           one_of<Split>({{"hash", Split::hash}, {"tail", Split::tail}})),
       text_key("data.tokenizer", c.data.tokenizer, or_absent(Absent::automatic, tokenizer())),
-      key("data.seq_len", c.data.seq_len, length),
-      key("data.batch_size", c.data.batch_size, integer(1)),
+      key("data.seq_len", c.data.seq_len, or_auto_up_to(limits::kSequence)),
+      key("data.batch_size", c.data.batch_size, or_auto_up_to(INT32_MAX)),
       key("data.shuffle", c.data.shuffle, boolean()),
+      key("data.span_epochs", c.data.span_epochs, boolean()),
 
       key("optimizer.kind", c.optimizer_kind,
           one_of<OptimizerKind>({{"adamw", OptimizerKind::adamw},
@@ -163,22 +166,25 @@ std::vector<Key> keys_of(Config& c) {
 
       key("train.steps", c.steps, count),
       key("train.epochs", c.epochs, or_absent(Absent::null, number(positive))),
+      key("train.tokens_per_step", c.tokens_per_step, or_auto_up_to(1 << 30)),
       key("train.grad_accum", c.grad_accum, integer(1, limits::kMicroBatches)),
       key("train.recompute", c.recompute, or_absent(Absent::automatic, boolean())),
       key("train.freeze", c.freeze, parameter_names()),
       key("train.max_graphs", c.max_graphs, integer(1)),
-      key("train.eval_every", c.eval_every, count),
+      key("train.eval_every", c.eval_every, interval),
+      key("train.eval_at_start", c.eval_at_start, boolean()),
       key("train.eval_batches", c.eval_batches, count),
       key("train.best_metric", c.best_metric,
           identifier("the name of a metric, such as loss or accuracy")),
       key("train.patience", c.patience, count),
       text_key("train.sample_prompts", c.sample_prompts, prompts()),
-      key("train.checkpoint_every", c.checkpoint_every, count),
+      key("train.checkpoint_every", c.checkpoint_every, interval),
       key("train.keep_checkpoints", c.keep_checkpoints, count),
       key("train.checkpoints", c.checkpoints, boolean()),
       text_key("train.out_dir", c.out_dir, or_absent(Absent::automatic, path())),
       key("train.deterministic", c.deterministic, boolean()),
       key("train.from_program", c.from_program, program_parts()),
+      key("train.chosen", c.chosen, choices()),
       text_key("train.stored_in", c.stored_in, or_absent(Absent::null, path())),
   };
 }

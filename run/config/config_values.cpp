@@ -287,6 +287,12 @@ Codec<std::vector<std::string>> parameter_names() {
                  "a list of parameters' names or their prefixes, such as [tokens, blocks.0]");
 }
 
+Codec<std::vector<Choice>> choices() {
+  const auto key =
+      one_of<Choice>({{"data.seq_len", Choice::seq_len}, {"data.batch_size", Choice::batch_size}});
+  return list_of(key, "a list of " + key.expected);
+}
+
 Codec<std::vector<std::string>> prompts() {
   return list_of(some_text(), R"(a list of texts in quotes, such as ["Q: Who are you?"])");
 }

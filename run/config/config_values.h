@@ -53,6 +53,7 @@ Codec<std::vector<std::string>> field_names();
 Codec<std::string> json_value();
 Codec<TemplateOptions> template_options();
 Codec<std::vector<ProgramPart>> program_parts();
+Codec<std::vector<Choice>> choices();
 
 template <class T>
 Codec<T> one_of(const std::vector<std::pair<std::string, T>>& choices) {

@@ -82,6 +82,8 @@ void adapt_if_stored(Config& config, const fs::path& file, bool reads_as_release
   if (run) note_place(config, *run);
   if (run && has_every_key(config) && !config.origins.contains("data.split"))
     keep_old_layout(config.data);
+  if (run && has_every_key(config) && !config.origins.contains("data.span_epochs"))
+    config.data.span_epochs = true;
   // Release 1 knew no records.
   const bool is_of_release_1 =
       run && has_every_key(config) && !config.origins.contains("data.format");

@@ -6,6 +6,7 @@
 #include "halfstep/ops.h"
 #include "kernels/kernel.h"
 #include "run/config/doubts.h"
+#include "run/data/step_size.h"
 #include "src/base/require.h"
 #include "src/base/text.h"
 #include "src/data/text_encoding.h"
@@ -18,6 +19,8 @@ namespace {
 constexpr int64_t kMostCheckedAtStart = 1 << 28;
 // With no text there are no characters to count. This is as many as Shakespeare has.
 constexpr int64_t kSyntheticCharacters = 65;
+// Synthetic data has no end, so its steps are sized as for this many tokens.
+constexpr int64_t kSyntheticEpoch = 1 << 19;
 
 /// Of the first `count` tokens.
 int32_t largest_id(const Tokens& tokens, int64_t count, int64_t vocab_size) {
@@ -103,7 +106,7 @@ Corpus load_corpus(const Config& config, const RunFiles& files, const Logger& lo
     config.reject("data.val_path", "has under 2 tokens, in ", names_of(files.validation));
   }
   settle_vocabulary(corpus, config);
-  const int64_t batch = data.batch_size * data.seq_len;
+  const int64_t batch = rows_of_eval_batch(config) * data.seq_len;
   if (config.eval_batches > 0 && (validation.size() - 1) / batch >= config.eval_batches) {
     validation = validation.slice(0, config.eval_batches * batch + 1);
   }
@@ -126,7 +129,14 @@ TaskData text_data(Config& config, const RunFiles& files, const ModelsTokenizer&
                      {"data.packing", !data.packing},
                      {"data.date", data.layout.date.has_value()}},
                     "is for records, but the data is read as text", log);
+  choose_usual_sizes(config);
+  const auto size_steps = [&](int64_t tokens) {
+    choose_step_for_tokens(config, tokens);
+    settle_step_rows(config, data.seq_len, false);
+  };
+  if (!data.path) size_steps(kSyntheticEpoch);
   const Corpus corpus = load_corpus(config, files, log, tokenizer);
+  size_steps(corpus.training.size());
   config.model.vocab_size = corpus.vocab_size;
   config.data.record_kind = RecordKind::text;
   const TokenBatchOptions options{.seq_len = config.data.seq_len,
@@ -144,7 +154,7 @@ TaskData text_data(Config& config, const RunFiles& files, const ModelsTokenizer&
       .tokenizer = corpus.tokenizer,
       .training = batches_from<TokenBatches>(corpus.training, options),
       .validation = consecutive_sequences(
-          corpus.validation, {config.data.batch_size, config.data.seq_len, corpus.vocab_size})};
+          corpus.validation, {rows_of_eval_batch(config), config.data.seq_len, corpus.vocab_size})};
 }
 
 ValidationBatches consecutive_sequences(const Tokens& tokens, const SequenceOptions& options) {

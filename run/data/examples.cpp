@@ -25,6 +25,8 @@ constexpr const char* kNoTokens =
 // `finish` completes these two, once the longest record is known.
 constexpr const char* kNothingFits = "had to be dropped, since no counted token fits;";
 constexpr const char* kCutDocument = "had to be cut short;";
+// And this one with the first such name.
+constexpr std::string_view kSpelledName = "spelled the name of a special token (";
 
 bool has_empty_answer(const Document& document) {
   if (document.kind == Document::Kind::completion) return document.completion.empty();
@@ -91,13 +93,27 @@ int64_t count_targets(const Example& example) {
   return count;
 }
 
+/// What the readers of all records share.
+struct EncodingTools {
+  explicit EncodingTools(const ExampleOptions& given)
+      : options(given),
+        documents(given.tokenizer, given.layout),
+        control_tokens(rules_of(given.tokenizer), std::nullopt),
+        find_label(given.labels) {}
+
+  const ExampleOptions& options;
+  DocumentEncoder documents;
+  ControlTokens control_tokens;
+  LabelFinder find_label;
+};
+
 class ExampleReader final : public ExampleEncoder {
  public:
-  explicit ExampleReader(const ExampleOptions& options)
-      : options_(options),
-        documents_(options.tokenizer, options.layout),
-        control_tokens_(rules_of(options.tokenizer), std::nullopt),
-        find_label_(options.labels) {}
+  explicit ExampleReader(const EncodingTools& tools)
+      : options_(tools.options),
+        documents_(tools.documents),
+        control_tokens_(tools.control_tokens),
+        find_label_(tools.find_label) {}
 
   Example input(const std::string& text, const std::string& pair) override {
     if (is_blank(text)) warn("had an empty text");
@@ -203,22 +219,43 @@ class ExampleReader final : public ExampleEncoder {
       check(example);
       if (with_answers()) set_.contents.push_back(content);
       set_.examples.push_back(std::move(example));
+      has_examples_ = true;
     } else if (problems_.empty()) {
       warn("had to be dropped");
     }
     for (const std::string& problem : std::exchange(problems_, {})) tallies_[problem].add(place);
   }
 
+  /// Takes what a reader has of the one record that comes next.
+  void append(ExampleReader&& next) {
+    set_.read += next.set_.read;
+    set_.cut += next.set_.cut;
+    set_.cut_answers += next.set_.cut_answers;
+    has_examples_ |= next.has_examples_;
+    std::ranges::move(next.set_.examples, std::back_inserter(set_.examples));
+    std::ranges::move(next.set_.origins, std::back_inserter(set_.origins));
+    std::ranges::copy(next.set_.contents, std::back_inserter(set_.contents));
+    for (const auto& [problem, records] : next.tallies_) tallies_[problem].add(records.first);
+    longest_ = std::max(longest_, next.longest_);
+    may_be_longer_ |= next.may_be_longer_;
+    if (special_token_.empty()) special_token_ = next.special_token_;
+  }
+
+  ExampleSet& set() { return set_; }
+
   ExampleSet finish(const Logger& log) && {
     std::vector<std::string> warnings;
     for (const auto& [problem, records] : tallies_) {
       warnings.push_back(records.describe() + ' ' + problem);
+      if (problem.starts_with(kSpelledName))
+        warnings.back().insert(warnings.back().size() - problem.size() + kSpelledName.size(),
+                               special_token_);
       if (problem != kNothingFits && problem != kCutDocument) continue;
       warnings.back() +=
           concatenate(" the longest has ", may_be_longer_ ? "at least " : "", longest_,
                       " tokens, and ", options_.seq_len_name, " is ", seq_len());
     }
-    if (set_.examples.empty()) throw input_error("no record is left: ", listed(warnings, ". "));
+    if (!has_examples_) throw input_error("no record is left: ", listed(warnings, ". "));
     for (const std::string& warning : warnings) hs::warn(log, warning);
     return std::move(set_);
   }
@@ -278,7 +315,7 @@ class ExampleReader final : public ExampleEncoder {
     if (special_token_.empty()) special_token_ = printable(*special);
     const bool stays_text = document.kind != Document::Kind::text;
     if (stays_text && options_.layout.special_tokens == SpecialNames::parse) return;
-    warn("spelled the name of a special token (" + special_token_ + "), which is read as " +
+    warn(std::string{kSpelledName} + "), which is read as " +
          (stays_text ? "text; data.special_tokens: parse reads it as that token"
                      : "that token and not as text"));
   }
@@ -314,13 +351,14 @@ class ExampleReader final : public ExampleEncoder {
   }
 
   const ExampleOptions& options_;
-  DocumentEncoder documents_;
-  ControlTokens control_tokens_;
-  LabelFinder find_label_;
+  const DocumentEncoder& documents_;
+  const ControlTokens& control_tokens_;
+  const LabelFinder& find_label_;
   ExampleSet set_;
   std::map<std::string, RecordTally> tallies_;
   int64_t longest_ = 0;
   bool may_be_longer_ = false;
+  bool has_examples_ = false;
   std::string special_token_;
   // These are of the record that is being encoded.
   std::set<std::string> problems_;
@@ -364,27 +402,36 @@ RecordOptions record_options(const DataConfig& data, const Task& task) {
           .ignore_fields = data.ignore_fields};
 }
 
-ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, const Logger& log) {
+ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, const Logger& log,
+                         const std::function<void(ExampleSet&, bool is_idle)>& take_so_far) {
   const Task& task = options.task;
   const bool with_answers = options.records.with_answers;
   const auto& encode = with_answers ? task.encode : task.ask;
   require(encode != nullptr, "Task", task.name, " has no ", with_answers ? "encode" : "ask",
           " function to read records with");
-  ExampleReader reader{options};
-  std::vector<Prediction> origins;
+  const EncodingTools tools{options};
+  ExampleReader reader{tools};
   RecordKinds kinds;
-  IgnoredFields ignored = for_each_record(files, options.records, [&](const Record& record) {
+  const auto prepare = [&](const Record& record) {
     if (options.record_kind == RecordKind::pair && !record.has("text_pair")) {
       throw InputError{
           "the model was trained on pairs of texts, and the record has only one; name the second "
           "with --field text_pair=NAME"};
     }
-    if (!with_answers) origins.push_back(origin_of(record, files.inputs.size() > 1));
-    reader.add(encode(record, reader), record.place());
-    kinds.add(record, task);
-  });
+    const auto own = std::make_shared<ExampleReader>(tools);
+    if (!with_answers) own->set().origins.push_back(origin_of(record, files.inputs.size() > 1));
+    own->add(encode(record, *own), record.place());
+    return [&, own, record] {
+      reader.append(std::move(*own));
+      kinds.add(record, task);
+    };
+  };
+  const auto end_group = [&](bool is_idle) {
+    if (take_so_far) take_so_far(reader.set(), is_idle);
+  };
+  IgnoredFields ignored = for_each_record(files, options.records,
+                                          RecordStages{prepare, options.in_parallel, end_group});
   ExampleSet set = std::move(reader).finish(log);
-  set.origins = std::move(origins);
   set.ignored = std::move(ignored);
   set.kind = kinds.commonest();
   return set;
@@ -394,7 +441,8 @@ Example encode_prompt(const Document& prompt, const std::string& place,
                       const ExampleOptions& options, const Logger& log) {
   ExampleOptions asked = options;
   asked.records.with_answers = false;
-  ExampleReader reader{asked};
+  const EncodingTools tools{asked};
+  ExampleReader reader{tools};
   try {
     reader.add(reader.prompt(prompt), place);
   } catch (const InputError& error) {

@@ -24,6 +24,8 @@ struct ExampleOptions {
   int64_t seq_len = 1;
   /// For advice: the key or flag that sets `seq_len`.
   std::string seq_len_name;
+  /// A program's own task may not be safe to call from several threads.
+  bool in_parallel = false;
 };
 
 struct ExampleSet {
@@ -44,7 +46,10 @@ struct ExampleSet {
 
 /// It warns of the records that were dropped, cut or empty, or not taken as they stand.
 /// Throws InputError if none is left.
-ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, const Logger& log);
+/// `take_so_far`, if given, is called after each group of records, and may take the examples and
+/// their origins out of the set. With `is_idle`, a pipe has no more for now.
+ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, const Logger& log,
+                         const std::function<void(ExampleSet&, bool is_idle)>& take_so_far = {});
 
 /// For a prompt that is in no file. `place` says where it is from.
 Example encode_prompt(const Document& prompt, const std::string& place,

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/kernel.h"
+#include "run/data/step_size.h"
 #include "src/base/host_random.h"
 #include "src/base/require.h"
 
@@ -57,23 +58,20 @@ ValidationBatches batches_in_order(const Dataset& dataset, int64_t first, int64_
           }};
 }
 
-TrainingBatches shuffled_batches(const Dataset& dataset, const Config& config) {
-  return batches_from<DatasetBatches>(
-      dataset, DatasetBatchOptions{.shuffle = config.data.shuffle,
-                                   .seed = static_cast<uint64_t>(config.seed)});
-}
-
-TaskData own_dataset_data(const Config& config, const Dataset& training,
+TaskData own_dataset_data(Config& config, const Dataset& training,
                           const std::optional<Dataset>& validation) {
   refuse_data_keys(config);
   require_examples("RunOptions", "training_data", training);
   if (validation) require_examples("RunOptions", "validation_data", *validation);
 
-  const int64_t rows = config.data.batch_size;
+  choose_usual_sizes(config);
+  const int64_t rows = rows_of_eval_batch(config);
   const int64_t held_out = validation ? 0 : held_out_of(config, training.size);
   const bool mixes = config.data.split == Split::hash;
   const Dataset all = mixes && held_out > 0 ? with_sample_last(training, held_out) : training;
   const Dataset kept{all.size - held_out, all.collate};
+  choose_step_for_records(config, kept.size, config.data.seq_len);
+  settle_step_rows(config, config.data.seq_len, false);
   int64_t validated = validation ? validation->size : held_out;
   if (config.eval_batches > 0) validated = std::min(validated, config.eval_batches * rows);
   Dataset scored = validation.value_or(all);
@@ -85,7 +83,9 @@ TaskData own_dataset_data(const Config& config, const Dataset& training,
           .training_size = kept.size,
           .validation_size = validated,
           .rows_per_epoch = kept.size,
-          .training = shuffled_batches(kept, config),
+          .training = batches_from<DatasetBatches>(
+              kept, DatasetBatchOptions{.shuffle = config.data.shuffle,
+                                        .seed = static_cast<uint64_t>(config.seed)}),
           .validation = batches_in_order(scored, validation ? 0 : kept.size, validated, rows)};
 }
 

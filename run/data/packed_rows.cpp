@@ -1,10 +1,13 @@
 #include "run/data/packed_rows.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "halfstep/ops.h"
+#include "kernels/kernel.h"
 
 namespace hs {
 namespace {
@@ -92,16 +95,66 @@ Batch packed_batch(const Context& context, const Rows& rows, std::span<const int
 
 }  // namespace
 
-Dataset packed_rows(std::vector<Example> examples, const RowOptions& options) {
+PackedRows::PackedRows(std::vector<Example> examples, const RowOptions& options)
+    : options_(options) {
   examples = with_parts_apart(std::move(examples));
-  const auto rows = std::make_shared<const Rows>(
-      options.packing == RowPacking::best_fit ? pack_best_fit(std::move(examples), options.seq_len)
-                                              : pack_in_order(std::move(examples), options.seq_len,
-                                                              options.packing != RowPacking::none));
-  return {std::ssize(*rows),
-          [rows, options](const Context& context, std::span<const int64_t> indices) {
-            return packed_batch(context, *rows, indices, options);
+  const int64_t room = options_.capacity = std::min(options.capacity, options.seq_len);
+  rows_ = std::make_shared<const Rows>(
+      options.packing == RowPacking::best_fit
+          ? pack_best_fit(std::move(examples), room)
+          : pack_in_order(std::move(examples), room, options.packing != RowPacking::none));
+}
+
+int64_t PackedRows::length_for(RowSource::Indices indices) const {
+  size_t longest = 0;
+  for (const int64_t index : indices)
+    longest = std::max(longest, (*rows_)[index].front().ids.size());
+  if (std::cmp_less_equal(longest, options_.capacity)) return options_.capacity;
+  return std::min(static_cast<int64_t>(std::bit_ceil(longest)), options_.seq_len);
+}
+
+RowSource PackedRows::source(Shapes shapes) const {
+  const auto batch = [*this, shapes](const Context& context, RowSource::Indices own,
+                                     RowSource::Indices step) {
+    RowOptions sized = options_;
+    if (shapes == Shapes::few) sized.seq_len = length_for(step);
+    return packed_batch(context, *rows_, own, sized);
+  };
+  return {.size = std::ssize(*rows_), .batch = batch, .has_blank_rows = true};
+}
+
+int64_t PackedRows::padded_tokens() const {
+  int64_t tokens = 0;
+  for (int64_t index = 0; index < std::ssize(*rows_); ++index) tokens += length_for({&index, 1});
+  return tokens;
+}
+
+ValidationBatches PackedRows::to_score(int64_t count, BatchLimit limit) const {
+  count = std::min(count, std::ssize(*rows_));
+  if (count == 0) return {};
+  const int64_t batches = kernels::ceil_div(count, limit.rows_of(options_.seq_len));
+  const int64_t rows = kernels::ceil_div(count, batches);
+  return {batches, [all = source(), count, rows](const Context& context, int64_t index) {
+            std::vector<int64_t> indices(std::min(rows, count - (index * rows)));
+            std::iota(indices.begin(), indices.end(), index * rows);
+            return filled_batch(context, all, indices, 0, rows);
           }};
+}
+
+int64_t best_row_length(std::span<const Example> examples, int64_t least, int64_t most) {
+  constexpr size_t kSample = 2048;
+  std::vector<Example> sample;
+  for (size_t i = 0; i < examples.size(); i += 1 + (examples.size() / kSample))
+    sample.push_back(examples[i]);
+  const auto padded_tokens = [&](int64_t length) {
+    return static_cast<double>(PackedRows{sample, {length}}.padded_tokens());
+  };
+  int64_t best = least;
+  for (auto length = static_cast<int64_t>(std::bit_ceil(uint64_t(least) + 1)); length <= most;
+       length *= 2) {
+    if (padded_tokens(length) < 0.97 * padded_tokens(best)) best = length;
+  }
+  return best;
 }
 
 }  // namespace hs

@@ -1,8 +1,7 @@
 // The examples of next-token prediction, several to a row.
 #pragma once
 
-#include "halfstep/dataset.h"
-#include "halfstep/task.h"
+#include "run/data/step_rows.h"
 
 namespace hs {
 
@@ -20,10 +19,31 @@ struct RowOptions {
   RowPacking packing = RowPacking::best_fit;
   /// A causal model cannot see the padding after a row's only example, so it needs no mask for it.
   bool causal = true;
+  /// A row takes further examples only up to this many tokens, if that is under `seq_len`.
+  int64_t capacity = INT64_MAX;
 };
 
-/// Rows of `seq_len` tokens, which no example may exceed. An example starts at position 0 and is a
-/// document of its own, so that it gives the same loss in any company.
-Dataset packed_rows(std::vector<Example> examples, const RowOptions& options);
+/// Rows of up to `seq_len` tokens, which no example may exceed. An example starts at position 0 and
+/// is a document of its own, so that it gives the same loss in any company.
+class PackedRows {
+ public:
+  PackedRows(std::vector<Example> examples, const RowOptions& options);
+
+  RowSource source(Shapes shapes = Shapes::one) const;
+  /// The tokens of all rows with their padding, if each is padded by itself.
+  int64_t padded_tokens() const;
+  /// The first `count` rows, in batches of one shape.
+  ValidationBatches to_score(int64_t count, BatchLimit limit) const;
+
+ private:
+  int64_t length_for(RowSource::Indices indices) const;
+
+  RowOptions options_;
+  std::shared_ptr<const std::vector<std::vector<Example>>> rows_;
+};
+
+/// The shortest length from `least` to `most` at which the examples fill their rows about as well
+/// as at any.
+int64_t best_row_length(std::span<const Example> examples, int64_t least, int64_t most);
 
 }  // namespace hs

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "halfstep/ops.h"
-#include "src/base/host_random.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -15,8 +14,6 @@ namespace {
 using Indices = std::vector<int64_t>;
 
 constexpr int64_t kShortest = 16;
-/// Examples are sorted by length among this many steps' worth, so their order stays mostly random.
-constexpr int64_t kGroupedSteps = 64;
 
 int64_t power_of_two_from(size_t length) {
   return std::max(kShortest, static_cast<int64_t>(std::bit_ceil(length)));
@@ -63,66 +60,9 @@ std::vector<T> padded(const std::vector<const Example*>& rows, int64_t columns, 
   return values;
 }
 
-/// Which examples each step takes, over all ranks, and how they are padded.
-class StepPlanner {
- public:
-  StepPlanner(SharedExamples examples, const Config& config, Shapes shapes)
-      : examples_(std::move(examples)),
-        shuffle_(config.data.shuffle),
-        seed_(static_cast<uint64_t>(config.seed)),
-        shapes_(shapes) {}
-
-  const PaddedExamples& examples() const { return *examples_; }
-
-  /// A step may span two epochs.
-  Indices indices(int64_t position, int64_t rows) {
-    const int64_t size = examples_->size();
-    Indices step;
-    for (int64_t at = position; at < position + rows; ++at) {
-      const int64_t epoch = at / size;
-      if (shuffle_ && std::exchange(epoch_, epoch) != epoch) {
-        order_epoch((((position - (epoch * size)) % rows) + rows) % rows, rows);
-      }
-      step.push_back(shuffle_ ? order_[at % size] : at % size);
-    }
-    return step;
-  }
-
-  Lengths lengths(const Indices& step) const {
-    return shapes_ == Shapes::one ? examples_->widest() : examples_->lengths_for(step);
-  }
-
- private:
-  /// The first step that lies wholly in the epoch starts at `first`.
-  void order_epoch(int64_t first, int64_t rows) {
-    HostRandom random{seed_, RandomUse::data_order, static_cast<uint64_t>(epoch_)};
-    order_ = random.permutation(examples_->size());
-    while (first + rows < std::ssize(order_)) {
-      const int64_t steps = std::min(kGroupedSteps, (std::ssize(order_) - first) / rows);
-      group(std::span{order_}.subspan(first, steps * rows), rows, random);
-      first += steps * rows;
-    }
-  }
-
-  void group(std::span<int64_t> window, int64_t rows, HostRandom& random) const {
-    std::vector<std::tuple<Lengths, size_t, int64_t>> sorted;
-    for (const int64_t& index : window) {
-      sorted.emplace_back(examples_->lengths_for({&index, 1}), sorted.size(), index);
-    }
-    std::ranges::sort(sorted);
-    auto next = window.begin();
-    for (const int64_t step : random.permutation(std::ssize(window) / rows)) {
-      for (int64_t row = 0; row < rows; ++row) *next++ = std::get<2>(sorted[(step * rows) + row]);
-    }
-  }
-
-  SharedExamples examples_;
-  bool shuffle_;
-  uint64_t seed_;
-  Shapes shapes_;
-  int64_t epoch_ = -1;
-  Indices order_;
-};
+Lengths padded_lengths(const PaddedExamples& examples, RowSource::Indices step, Shapes shapes) {
+  return shapes == Shapes::one ? examples.widest() : examples.lengths_for(step);
+}
 
 }  // namespace
 
@@ -239,42 +179,54 @@ Batch part_of(const Batch& batch, int64_t index) {
   return part;
 }
 
-Indices PaddedExamples::by_length(int64_t first, int64_t end) const {
-  Indices order(end - first);
-  std::iota(order.begin(), order.end(), first);
-  std::ranges::sort(order, {},
-                    [&](const int64_t& i) { return std::pair{lengths_for({&i, 1}), i}; });
-  return order;
+std::vector<Indices> PaddedExamples::in_batches(int64_t count, BatchLimit limit) const {
+  std::vector<std::pair<Lengths, int64_t>> order;
+  for (int64_t i = 0; i < count; ++i) order.emplace_back(lengths_for({&i, 1}), -i);
+  std::ranges::sort(order, std::greater<>{});
+  std::vector<Indices> batches;
+  int64_t room = 0;
+  for (const auto& [lengths, negated] : order) {
+    if (room == 0) {
+      const int64_t sequences = 1 + std::ssize(examples_.front().parts);
+      room = limit.rows_of(sequences * (lengths.inputs + widest_.targets));
+      batches.emplace_back();
+    }
+    batches.back().push_back(-negated);
+    --room;
+  }
+  return batches;
 }
 
-TrainingBatches training_batches(const SharedExamples& examples, const Config& config,
-                                 Shapes shapes) {
-  return [planner = StepPlanner{examples, config, shapes}](const Context& context, int64_t rows) {
-    return [context, rows, own = planner](int64_t position) mutable {
-      const Ranks& ranks = context.ranks();
-      const Indices step = own.indices(position, ranks.count() * rows);
-      return own.examples().batch(context, std::span{step}.subspan(ranks.rank() * rows, rows),
-                                  own.lengths(step));
-    };
-  };
+RowSource padded_rows(const SharedExamples& examples, Shapes shapes) {
+  const Example& first = (*examples)[0];
+  return {examples->size(),
+          [=](const Context& context, RowSource::Indices own, RowSource::Indices step) {
+            return examples->batch(context, own, padded_lengths(*examples, step, shapes));
+          },
+          [examples](const int64_t& index) {
+            const Lengths lengths = examples->lengths_for({&index, 1});
+            return std::pair{lengths.inputs, lengths.targets};
+          },
+          first.parts.empty() && (first.label || !first.targets.empty())};
 }
 
 double first_epoch_fill(const SharedExamples& examples, const Config& config, Shapes shapes) {
-  StepPlanner planner{examples, config, shapes};
+  StepOrder order{padded_rows(examples, shapes), config};
   const int64_t rows = std::min(config.sequences_per_step(), examples->size());
   int64_t slots = 0;
   for (int64_t position = 0; position < examples->size(); position += rows) {
-    const Lengths lengths = planner.lengths(planner.indices(position, rows));
+    const Lengths lengths = padded_lengths(*examples, order.indices(position, rows), shapes);
     slots += std::min(rows, examples->size() - position) * (lengths.inputs + lengths.targets);
   }
   return static_cast<double>(examples->tokens()) / static_cast<double>(slots);
 }
 
-ValidationBatches validation_batches(const SharedExamples& examples, int64_t count, int64_t rows) {
-  const auto order = std::make_shared<const Indices>(examples->by_length(0, count));
-  return {(count + rows - 1) / rows, [=](const Context& context, int64_t index) {
-            const auto indices =
-                std::span{*order}.subspan(index * rows, std::min(rows, count - (index * rows)));
+ValidationBatches validation_batches(const SharedExamples& examples, int64_t count,
+                                     BatchLimit limit) {
+  const auto batches =
+      std::make_shared<const std::vector<Indices>>(examples->in_batches(count, limit));
+  return {std::ssize(*batches), [=](const Context& context, int64_t index) {
+            const Indices& indices = (*batches)[index];
             return examples->batch(context, indices, examples->lengths_for(indices));
           }};
 }

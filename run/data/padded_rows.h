@@ -4,8 +4,7 @@
 
 #include <span>
 
-#include "run/config/config.h"
-#include "run/data/task_data.h"
+#include "run/data/step_rows.h"
 
 namespace hs {
 
@@ -36,8 +35,8 @@ class PaddedExamples {
 
   Batch batch(const Context& context, std::span<const int64_t> indices, Lengths lengths) const;
 
-  /// The indices from `first` to `end`, the shortest first.
-  std::vector<int64_t> by_length(int64_t first, int64_t end) const;
+  /// The indices below `count`, the longest first. Full batches of one length have as many rows.
+  std::vector<std::vector<int64_t>> in_batches(int64_t count, BatchLimit limit) const;
 
  private:
   void survey(const Example& example);
@@ -56,16 +55,13 @@ class PaddedExamples {
 
 using SharedExamples = std::shared_ptr<const PaddedExamples>;
 
-enum class Shapes : uint8_t { few, one };
-
-/// With `data.shuffle`, each step gets examples of like length. All ranks pad a step alike.
-TrainingBatches training_batches(const SharedExamples& examples, const Config& config,
-                                 Shapes shapes);
+RowSource padded_rows(const SharedExamples& examples, Shapes shapes);
 
 /// The share of the first epoch's tokens that are not padding.
 double first_epoch_fill(const SharedExamples& examples, const Config& config, Shapes shapes);
 
-/// The first `count` examples, `rows` at a time.
-ValidationBatches validation_batches(const SharedExamples& examples, int64_t count, int64_t rows);
+/// The first `count` examples, with those of like length together.
+ValidationBatches validation_batches(const SharedExamples& examples, int64_t count,
+                                     BatchLimit limit);
 
 }  // namespace hs

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
+#include "kernels/kernel.h"
 #include "run/config/doubts.h"
 #include "run/data/hold_out.h"
 #include "run/data/labels.h"
-#include "run/data/own_dataset.h"
 #include "run/data/packed_rows.h"
 #include "run/data/padded_rows.h"
-
+#include "run/data/step_size.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
 
@@ -71,33 +71,71 @@ void note_seen_ids(const Example& example, std::vector<bool>& seen) {
   for (const Example& part : example.parts) note_seen_ids(part, seen);
 }
 
-Dataset rows_for(Examples examples, const Config& config, RowPacking packing) {
-  return packed_rows(
-      std::move(examples),
-      {config.data.seq_len, config.data.packing ? packing : RowPacking::none, config.model.causal});
+/// Of a text or a completion.
+int64_t longest_in(std::span<const Example> examples) {
+  int64_t longest = 0;
+  for (const Example& example : examples) {
+    longest = std::max(
+        {longest, std::ssize(example.ids), std::ssize(example.targets), longest_in(example.parts)});
+  }
+  return longest;
+}
+
+/// Rows of these multiples suit the kernels.
+void choose_seq_len(Config& config, const Task& task, const Examples& training,
+                    const Examples& validation) {
+  constexpr int64_t kLongestForPacking = 2048;
+  const int64_t longest = std::max(longest_in(training), longest_in(validation));
+  const int64_t limit = longest_row(config);
+  const bool is_packed = task.is_next_token && config.data.packing;
+  const int64_t least = std::min(kernels::round_up(longest, is_packed ? 64 : 16), limit);
+  const int64_t most = std::min({limit, kLongestForPacking, config.tokens_per_step});
+  set_seq_len(config, is_packed ? best_row_length(training, least, most) : least);
+}
+
+PackedRows rows_for(Examples examples, const Config& config, RowPacking packing,
+                    int64_t capacity = INT64_MAX) {
+  return {std::move(examples),
+          {config.data.seq_len, config.data.packing ? packing : RowPacking::none,
+           config.model.causal, capacity}};
+}
+
+void add_training(TaskData& data, const RowSource& rows, const RowSource& widest,
+                  const Config& config) {
+  data.rows_per_epoch = rows.size;
+  data.keeps_epochs_apart = !config.data.span_epochs;
+  data.has_blank_rows = rows.has_blank_rows;
+  data.training = training_batches(rows, config);
+  data.widest_training = training_batches(widest, config);
 }
 
 /// These two return the share of an epoch's tokens that are not padding.
-double add_packed_training(TaskData& data, Examples examples, const Config& config) {
+double add_packed_training(TaskData& data, Examples examples, Config& config) {
   const int64_t tokens = count_tokens(examples);
-  const Dataset rows = rows_for(std::move(examples), config,
-                                config.data.shuffle ? RowPacking::best_fit : RowPacking::in_order);
-  data.rows_per_epoch = rows.size;
-  data.tokens_per_example = tokens / rows.size;  // padding is not counted as speed
-  data.training = shuffled_batches(rows, config);
-  return static_cast<double>(tokens) / static_cast<double>(rows.size * config.data.seq_len);
+  // One long record must not make every step as long, and so leave only a few.
+  const int64_t capacity = config.sizes_steps_by_tokens() ? config.tokens_per_step : INT64_MAX;
+  const PackedRows rows =
+      rows_for(std::move(examples), config,
+               config.data.shuffle ? RowPacking::best_fit : RowPacking::in_order, capacity);
+  data.tokens_per_example = tokens / rows.source().size;  // padding is not counted as speed
+  data.widest_length = config.data.seq_len;
+  settle_step_rows(config, config.data.packing ? config.data.seq_len : data.tokens_per_example,
+                   true);
+  add_training(data, rows.source(Shapes::few), rows.source(Shapes::one), config);
+  return static_cast<double>(tokens) / static_cast<double>(rows.padded_tokens());
 }
 
-double add_padded_training(TaskData& data, Examples examples, const Config& config) {
-  const auto rows = std::make_shared<const PaddedExamples>(std::move(examples), config.model,
-                                                           config.data.seq_len);
+double add_padded_training(TaskData& data, Examples examples, Config& config) {
+  const auto padded = std::make_shared<const PaddedExamples>(std::move(examples), config.model,
+                                                             config.data.seq_len);
   const Shapes shapes = config.data.packing ? Shapes::few : Shapes::one;
-  data.rows_per_epoch = rows->size();
-  data.tokens_per_example = rows->tokens() / rows->size();
-  data.training = training_batches(rows, config, shapes);
-  data.widest_training = training_batches(rows, config, Shapes::one);
-  data.widest_length = rows->widest().inputs;
-  return first_epoch_fill(rows, config, shapes);
+  const RowSource rows = padded_rows(padded, shapes);
+  data.tokens_per_example = padded->tokens() / padded->size();
+  data.widest_length = padded->widest().inputs;
+  choose_step_for_records(config, rows.size, data.tokens_per_example);
+  settle_step_rows(config, data.tokens_per_example, rows.has_blank_rows);
+  add_training(data, rows, padded_rows(padded, Shapes::one), config);
+  return first_epoch_fill(padded, config, shapes);
 }
 
 /// They are stored with the run, so that it is resumed and asked with the same tokens.
@@ -162,8 +200,17 @@ bool are_records(const DataFiles& files, const Task& task, std::optional<DataFor
 ExampleOptions example_options(const Config& config, const Task& task, const Tokenizer& tokenizer,
                                const std::vector<std::string>& labels) {
   const DataConfig& data = config.data;
-  return {task,        tokenizer,        config.model, labels,        record_options(data, task),
-          data.layout, data.record_kind, data.seq_len, "data.seq_len"};
+  const bool is_chosen = config.chooses(Choice::seq_len);
+  return {.task = task,
+          .tokenizer = tokenizer,
+          .model = config.model,
+          .labels = labels,
+          .records = record_options(data, task),
+          .layout = data.layout,
+          .record_kind = data.record_kind,
+          .seq_len = is_chosen ? longest_row(config) : data.seq_len,
+          .seq_len_name = is_chosen ? "the model's length" : "data.seq_len",
+          .in_parallel = std::ranges::count(config.from_program, ProgramPart::task) == 0};
 }
 
 TaskData record_data(Config& config, const Task& task, const RunFiles& files,
@@ -189,6 +236,7 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
   ExampleSet all = read("data.path", files.training, "records");
   warn_of_untaught_labels(all.examples, data.labels, log);
   config.data.record_kind = options.record_kind = all.kind;
+  choose_val_fraction(config, std::ssize(all.examples));
   Examples validation;
   if (config.data.val_path) {
     ExampleSet set = read("data.val_path", files.validation, "validation records");
@@ -208,25 +256,32 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
   data.notes.push_back("the first record, with what counts in «»: " +
                        show_example(training.front(), options));
 
-  const auto add_training = task.is_next_token ? add_packed_training : add_padded_training;
-  const double fill = add_training(data, std::move(training), config);
+  if (task.is_next_token) choose_step_for_tokens(config, count_tokens(training));
+  if (config.chooses(Choice::seq_len)) choose_seq_len(config, task, training, validation);
+  const auto add_rows = task.is_next_token ? add_packed_training : add_padded_training;
+  const double fill = add_rows(data, std::move(training), config);
   data.notes.push_back(
       fmt::format("an epoch: {} rows, {:.0f}% full", data.rows_per_epoch, 100 * fill));
-  data.validation = batches_to_score(std::move(validation), task, config);
+  data.held_out = std::make_shared<const Examples>(validation);
+  data.validation_in = batches_to_score(std::move(validation), task, config);
   return data;
 }
 
-ValidationBatches batches_to_score(Examples examples, const Task& task, const Config& config) {
-  const int64_t rows = config.data.batch_size;
-  const int64_t most = config.eval_batches > 0 ? config.eval_batches * rows : INT64_MAX;
+SizedBatches batches_to_score(Examples examples, const Task& task, const Config& config) {
+  const bool takes_all = config.eval_batches == 0;
+  const int64_t most = takes_all ? INT64_MAX : config.eval_batches * rows_of_eval_batch(config);
   if (task.is_next_token) {
-    // In their order, so that train.eval_batches does not take just the longest.
-    const Dataset packed = rows_for(std::move(examples), config, RowPacking::in_order);
-    return batches_in_order(packed, 0, std::min(packed.size, most), rows);
+    // train.eval_batches must not take just the longest.
+    const RowPacking packing = takes_all ? RowPacking::best_fit : RowPacking::in_order;
+    return [most, rows = rows_for(std::move(examples), config, packing)](BatchLimit limit) {
+      return rows.to_score(most, limit);
+    };
   }
   const auto padded = std::make_shared<const PaddedExamples>(std::move(examples), config.model,
                                                              config.data.seq_len);
-  return validation_batches(padded, std::min(padded->size(), most), rows);
+  return [most, padded](BatchLimit limit) {
+    return validation_batches(padded, std::min(padded->size(), most), limit);
+  };
 }
 
 }  // namespace hs

@@ -18,13 +18,13 @@ ExampleOptions example_options(const Config& config, const Task& task, const Tok
 
 /// Reads, encodes, holds out and batches. `labels` are those of the model's head. They are kept if
 /// `tokenizer` is binding, and else only if they fit the data. It settles `model.vocab_size`,
-/// `data.layout`, `data.date` and `data.record_kind`.
+/// `data.layout`, `data.date`, `data.record_kind` and the size of a step.
 TaskData record_data(Config& config, const Task& task, const RunFiles& files,
                      const ModelsTokenizer& tokenizer, const std::vector<std::string>& labels,
                      const Logger& log);
 
 /// Each of the examples once, or as many as `train.eval_batches` allows.
-ValidationBatches batches_to_score(std::vector<Example> examples, const Task& task,
-                                   const Config& config);
+SizedBatches batches_to_score(std::vector<Example> examples, const Task& task,
+                              const Config& config);
 
 }  // namespace hs

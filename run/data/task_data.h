@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -14,6 +15,11 @@ namespace hs {
 using BatchAt = std::function<Batch(int64_t position)>;
 using TrainingBatches = std::function<BatchAt(const Context& context, int64_t rows)>;
 
+/// How many of `rows` are left at `position` in an epoch of `size`.
+inline int64_t rows_within_epoch(int64_t position, int64_t rows, int64_t size) {
+  return std::min(rows, size - (position % size));
+}
+
 /// For TokenBatches and its like.
 template <class Batches, class Source, class Options>
 TrainingBatches batches_from(const Source& source, const Options& options) {
@@ -27,11 +33,24 @@ TrainingBatches batches_from(const Source& source, const Options& options) {
   };
 }
 
+/// How large a batch is that is only scored.
+struct BatchLimit {
+  int64_t rows_of(int64_t length) const {
+    return rows.value_or(std::max<int64_t>(tokens / length, 1));
+  }
+
+  int64_t tokens = 1;
+  /// In place of `tokens`.
+  std::optional<int64_t> rows{};
+};
+
 /// Batches that together hold each example once.
 struct ValidationBatches {
   int64_t count = 0;
   std::function<Batch(const Context& context, int64_t index)> make;
 };
+
+using SizedBatches = std::function<ValidationBatches(BatchLimit)>;
 
 /// A task's data, as the batches that a run takes.
 struct TaskData {
@@ -45,6 +64,10 @@ struct TaskData {
   int64_t validation_size = 0;
   /// The rows of one pass over the training data; 0 for synthetic data, which has no end.
   int64_t rows_per_epoch = 0;
+  /// Whether a step ends where its epoch does.
+  bool keeps_epochs_apart = false;
+  /// Whether a step can be filled up with rows that have no part in its loss.
+  bool has_blank_rows = false;
   /// Changes when the data does. Empty if that cannot be told.
   std::string fingerprint;
   /// 0 if that is not known.
@@ -55,6 +78,10 @@ struct TaskData {
 
   TrainingBatches training;
   ValidationBatches validation;
+  /// If present, it makes `validation`, in batches that suit the device.
+  SizedBatches validation_in;
+  /// Its examples; null unless the data is records.
+  std::shared_ptr<const std::vector<Example>> held_out;
 
   /// The names of the outputs of the model's head for labels.
   std::vector<std::string> labels;

@@ -7,6 +7,7 @@
 #include "run/data/record_data.h"
 #include "run/folder/run_progress.h"
 #include "run/inference/loaded_model.h"
+#include "run/training/devices.h"
 #include "run/training/evaluate.h"
 #include "run/training/validation_text.h"
 #include "src/base/require.h"
@@ -56,16 +57,15 @@ class DataFinder {
     return if_supported([this] { return model_.tokenizer(); }, log_);
   }
 
-  int64_t rows_of(int64_t length) const {
-    return options_.batch_size.value_or(std::max<int64_t>(1, kDefaultBatchTokens / length));
-  }
+  BatchLimit limit() const { return {fastest_batch_tokens(model_.device()), options_.batch_size}; }
 
   DataToScore of_text(const Tokens& tokens, const std::optional<Tokenizer>& tokenizer) const {
+    const std::optional<Config>& run = model_.run;
+    const bool suits_text = run && (!run->chooses(Choice::seq_len) || options_.data.empty());
     const int64_t length = options_.seq_len.value_or(
-        model_.run ? model_.run->data.seq_len
-                   : std::min(shape_.max_seq_len, kLongestDefaultSequence));
-    return {consecutive_sequences(tokens, {rows_of(length), length, shape_.vocab_size}), tokenizer,
-            std::min(length, tokens.size() - 1), tokens.size()};
+        suits_text ? run->data.seq_len : std::min(shape_.max_seq_len, kLongestDefaultSequence));
+    return {consecutive_sequences(tokens, {limit().rows_of(length), length, shape_.vocab_size}),
+            tokenizer, std::min(length, tokens.size() - 1), tokens.size()};
   }
 
   DataToScore own_validation() const {
@@ -88,11 +88,10 @@ class DataFinder {
     if (options_.seq_len || options_.train_on || !options_.fields.empty()) {
       throw InputError{"the run's own records are read as it read them; other ways need --data"};
     }
-    if (config.eval_batches == 0) config.data.batch_size = rows_of(config.data.seq_len);
     config.model = shape_;
     const TaskData data = record_data(config, task_, files, own, model_.saved.labels(), log_);
-    if (data.validation.count == 0) refuse_without_data();
-    return {data.validation, data.tokenizer, config.data.seq_len};
+    if (data.validation_size == 0) refuse_without_data();
+    return {data.validation_in(limit()), data.tokenizer, config.data.seq_len};
   }
 
   /// The run's own files are read as it read them, even if their names suggest otherwise.
@@ -133,8 +132,7 @@ class DataFinder {
     }
     Config config{.model = shape_};
     config.data.seq_len = task_.is_next_token ? length : reading.seq_len;
-    config.data.batch_size = rows_of(length);
-    return {batches_to_score(std::move(set.examples), task_, config), reading.tokenizer,
+    return {batches_to_score(std::move(set.examples), task_, config)(limit()), reading.tokenizer,
             config.data.seq_len, tokens};
   }
 

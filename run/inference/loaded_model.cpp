@@ -19,8 +19,7 @@ namespace hs {
 namespace {
 
 Device device_with_room(const OpenedModel& model) {
-  const ModelOptions& options = model.options;
-  const Device device = options.device ? *options.device : chosen_device({}, options.log);
+  const Device device = model.device(model.options.log);
   require_room(device, model.saved.config(),
                model.saved.frozen_dtype() == FrozenType::automatic ? 2 : 0.5);
   return device;
@@ -60,6 +59,10 @@ bool OpenedModel::is_from_program(ProgramPart part) const {
   return run && std::ranges::count(run->from_program, part) > 0;
 }
 
+Device OpenedModel::device(const Logger& log) const {
+  return options.device ? *options.device : chosen_device({}, log);
+}
+
 std::optional<Tokenizer> OpenedModel::tokenizer() const {
   const bool is_own = options.tokenizer.empty();
   std::optional<Tokenizer> found = is_own ? saved.tokenizer() : named_tokenizer(options.tokenizer);
@@ -78,7 +81,9 @@ ExampleOptions OpenedModel::example_options(const RecordFields& fields,
   ExampleOptions reading =
       hs::example_options({.model = saved.config(), .data = data}, task, *found, saved.labels());
   reading.records.usual_fields = std::exchange(reading.records.fields, fields);
-  reading.seq_len = seq_len.value_or(run ? run->data.seq_len : saved.config().max_seq_len);
+  const bool was_cut = run && !run->chooses(Choice::seq_len);
+  reading.seq_len = seq_len.value_or(was_cut ? run->data.seq_len : saved.config().max_seq_len);
+  reading.in_parallel = !options.task;
   reading.seq_len_name = "--seq-len";
   return reading;
 }

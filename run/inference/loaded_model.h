@@ -8,9 +8,6 @@
 
 namespace hs {
 
-/// How many tokens go through a model at once, unless a batch size is given.
-inline constexpr int64_t kDefaultBatchTokens = 4096;
-
 /// What a user has asked for, which overrules a model's generation config.
 struct SamplingChoices {
   std::optional<int64_t> max_tokens{};
@@ -25,6 +22,8 @@ struct OpenedModel {
   explicit OpenedModel(ModelOptions asked);
 
   bool is_from_program(ProgramPart part) const;
+  /// The one that was asked for, or else the best there is.
+  Device device(const Logger& log = nullptr) const;
 
   /// That of the options, or else the model's own.
   std::optional<Tokenizer> tokenizer() const;

@@ -1,18 +1,14 @@
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 
 #include "halfstep/inference.h"
-#include "run/data/padded_rows.h"
 #include "run/inference/embedding.h"
-#include "run/inference/loaded_model.h"
+#include "run/inference/predict_rows.h"
 #include "src/base/require.h"
 #include "src/formats/json.h"
 
 namespace hs {
 namespace {
-
-/// This many records at a time are sorted by length, predicted, and given out in their own order.
-constexpr int64_t kWindow = 4096;
 
 Json json_of(float value) { return number(value); }
 Json json_of(int64_t value) { return value; }
@@ -34,35 +30,25 @@ Json json_of(const Prediction& prediction) {
   return object;
 }
 
-bool has_only_finite_numbers(const Prediction& prediction) {
-  const auto is_finite = [](float value) { return std::isfinite(value); };
-  return std::ranges::all_of(prediction.fields, [&](const auto& field) {
-    const auto* one = std::get_if<float>(&field.second);
-    const auto* many = std::get_if<std::vector<float>>(&field.second);
-    return (!one || is_finite(*one)) && (!many || std::ranges::all_of(*many, is_finite));
-  });
-}
-
-/// For the examples from `first` on, in their order.
-std::vector<Prediction> predict_window(const LoadedModel& loaded, const PaddedExamples& examples,
-                                       int64_t first, int64_t rows,
-                                       const GenerateOptions& generation) {
-  const std::vector<int64_t> order =
-      examples.by_length(first, std::min(first + kWindow, examples.size()));
-  std::vector<Prediction> window(order.size());
-  for (std::span rest{order}; !rest.empty();) {
-    const std::span some = rest.first(std::min(rows, std::ssize(rest)));
-    rest = rest.subspan(some.size());
-    Questions questions{
-        {}, examples.batch(loaded.context, some, examples.lengths_for(some)), generation};
-    for (const int64_t index : some) questions.examples.push_back(examples[index]);
-    std::vector<Prediction> answers = answer(loaded.objective, loaded.parameters, questions);
-    if (!std::ranges::all_of(answers, has_only_finite_numbers)) {
-      throw Error{"the model's result is not finite" + loaded.advice_on_overflow()};
-    }
-    for (size_t i = 0; i < some.size(); ++i) window[some[i] - first] = std::move(answers[i]);
+/// Puts the `count` likeliest labels in place of the scores of all.
+void keep_top_scores(Prediction& prediction, const std::vector<std::string>& labels,
+                     int64_t count) {
+  for (auto& [name, value] : prediction.fields) {
+    const auto* scores = std::get_if<std::vector<float>>(&value);
+    if (name != "scores" || !scores || scores->size() != labels.size()) continue;
+    std::vector<size_t> order(labels.size());
+    std::iota(order.begin(), order.end(), 0);
+    const auto end = order.begin() + std::min(count, std::ssize(order));
+    std::ranges::partial_sort(order, end, {},
+                              [&](size_t i) { return std::pair{-(*scores)[i], i}; });
+    std::vector<Prediction> top;
+    for (const size_t i : std::span{order.begin(), end})
+      top.push_back({{{"label", labels[i]}, {"score", (*scores)[i]}}});
+    name = "top";
+    value = std::move(top);
+    return;
   }
-  return window;
+  throw InputError{"--top needs a classifier, which gives each label a score"};
 }
 
 }  // namespace
@@ -72,8 +58,9 @@ std::string Prediction::to_json() const {
 }
 
 std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions& options) {
-  require(!options.data.empty() && options.batch_size.value_or(1) > 0, "PredictOptions",
-          "data must name the records, and any batch_size must be positive");
+  require(
+      !options.data.empty() && options.batch_size.value_or(1) > 0 && options.top.value_or(1) > 0,
+      "PredictOptions", "data must name the records, and any batch_size and top must be positive");
   OpenedModel opened{model};
   require(options.embed || options.prompt_name.empty(), "--prompt-name", "it needs --embed");
   std::optional<int64_t> own_length;
@@ -93,28 +80,19 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
   const GenerateOptions generation =
       !opened.task.writes_text ? GenerateOptions{}
                                : opened.generation(reading.tokenizer, {options.max_tokens, 0.0F});
-  reading.records.with_answers = false;
   if (options.embed) reading.record_kind.reset();
-  const Logger& log = opened.options.log;
-  ExampleSet records = read_examples(find_data_files(options.data, log), reading, log);
-  if (!records.ignored.empty()) inform(log, describe_ignored(records.ignored));
-  const PaddedExamples examples{std::move(records.examples), reading.model, reading.seq_len};
+  QuestionReader reader{options.data, reading, opened.options.log};
   const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};
-  const int64_t rows = options.batch_size.value_or(
-      std::max<int64_t>(1, kDefaultBatchTokens / examples.widest().inputs));
 
   std::vector<Prediction> kept;
-  auto origin = records.origins.begin();
   int64_t unfinished = 0;
-  for (int64_t first = 0; first < examples.size(); first += kWindow) {
-    for (Prediction& prediction : predict_window(loaded, examples, first, rows, generation)) {
-      const auto& place = (origin++)->fields;
-      prediction.fields.insert(prediction.fields.begin(), place.begin(), place.end());
-      unfinished += prediction.finished ? 0 : 1;
-      options.on_prediction ? options.on_prediction(prediction)
-                            : kept.push_back(std::move(prediction));
-    }
-  }
+  const auto take = [&](Prediction prediction) {
+    if (options.top) keep_top_scores(prediction, reading.labels, *options.top);
+    unfinished += prediction.finished ? 0 : 1;
+    options.on_prediction ? options.on_prediction(prediction)
+                          : kept.push_back(std::move(prediction));
+  };
+  predict_rows(reader, {loaded, reading, options.batch_size, generation, take});
   if (unfinished > 0) {
     warn(opened.options.log, unfinished,
          " of the completions had not ended; --max-tokens allows more");

@@ -65,7 +65,7 @@ void MetricsLog::add(const StepMetrics& metrics, int64_t tokens) {
   if (stretch_.end - flushed_ >= std::chrono::milliseconds{20}) flush();
 }
 
-void MetricsLog::add(const Validation& validation) {
+void MetricsLog::add(const Validation& validation, const std::vector<std::string>& labels) {
   Json line{{"step", validation.step}, {"val_loss", number(validation.loss)}};
   std::vector<EventFile::Scalar> scalars{{"val_loss", validation.loss}};
   for (const auto& [name, value] : validation.metrics) {
@@ -75,7 +75,9 @@ void MetricsLog::add(const Validation& validation) {
   for (const auto& [name, figures] : validation.by_label) {
     for (const float figure : figures) line["by_label"][name].push_back(number(figure));
   }
-  lines_.write(line.dump() + '\n');
+  if (!validation.confusion.empty())
+    line["confusion"] = {{"labels", labels}, {"counts", validation.confusion}};
+  lines_.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
   events_.add(validation.step, scalars);
   flush();
 }

@@ -28,7 +28,7 @@ class MetricsLog {
 
   /// `tokens` is 0 if that is not known.
   void add(const StepMetrics& metrics, int64_t tokens);
-  void add(const Validation& validation);
+  void add(const Validation& validation, const std::vector<std::string>& labels = {});
   /// Does nothing if that step has its samples already. `folder` is where the run is now.
   void add(const std::filesystem::path& folder, int64_t step, const std::vector<Sample>& samples);
   /// Writes the time of the steps that have none yet. Call it before a pause.

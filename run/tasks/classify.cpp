@@ -37,48 +37,44 @@ Example text_with_class(const Record& record, ExampleEncoder& encoder) {
 
 /// Macro F1 is the mean over the labels that a record has or was given, as in scikit-learn.
 std::vector<Metric> class_metrics(const Tensor& logits, const Tensor& targets) {
-  const std::vector<int32_t> chosen = argmax(logits).to_ints();
-  const std::vector<int32_t> labelled = targets.to_ints();
-  std::vector<float> right(logits.dim(1));
-  std::vector<float> times_labelled(logits.dim(1));
-  std::vector<float> times_chosen(logits.dim(1));
-  for (size_t row = 0; row < chosen.size(); ++row) {
-    if (labelled[row] < 0 || labelled[row] >= logits.dim(1)) continue;
-    ++times_labelled[labelled[row]];
-    ++times_chosen[chosen[row]];
-    if (chosen[row] == labelled[row]) ++right[chosen[row]];
-  }
-  const Tensor hits = Tensor::from_floats(logits.context(), {logits.dim(1)}, right);
-  const Tensor records = Tensor::from_floats(logits.context(), {logits.dim(1)}, times_labelled);
-  const Tensor choices = Tensor::from_floats(logits.context(), {logits.dim(1)}, times_chosen);
+  const Tensor classes = arange(logits.context(), logits.dim(1));
+  const auto one_hot = [&](const Tensor& ids) { return eq(reshape(ids, {-1, 1}), classes); };
+  const Tensor labelled = one_hot(targets);
+  const Tensor chosen = mul(one_hot(argmax(logits)), reshape(sum(labelled, 1), {-1, 1}));
+  const Tensor hits = sum(mul(labelled, chosen), 0);
+  const Tensor records = sum(labelled, 0);
+  const Tensor choices = sum(chosen, 0);
   const Tensor rows = sum(records);
-  return {{"loss", mul(cross_entropy(logits, targets), rows), rows},
-          {"accuracy", sum(hits), rows},
-          {"macro_f1", scale(hits, 2), add(records, choices)},
-          {.name = "precision", .total = hits, .count = choices, .is_by_label = true},
-          {.name = "recall", .total = hits, .count = records, .is_by_label = true}};
-}
-
-std::vector<Prediction> likeliest_classes(const Tensor& logits,
-                                          const std::vector<std::string>& labels) {
-  const std::vector<float> all = softmax(cast(logits, DType::fp32)).to_floats();
-  std::vector<Prediction> answers;
-  for (auto first = all.begin(); first != all.end(); first += std::ssize(labels)) {
-    const std::vector<float> scores(first, first + std::ssize(labels));
-    answers.push_back({{{"label", labels[std::ranges::max_element(scores) - scores.begin()]},
-                        {"scores", scores}}});
+  std::vector<Metric> metrics{
+      {"loss", mul(cross_entropy(logits, targets), rows), rows},
+      {"accuracy", sum(hits), rows},
+      {"macro_f1", scale(hits, 2), add(records, choices)},
+      {.name = "precision", .total = hits, .count = choices, .is_by_label = true},
+      {.name = "recall", .total = hits, .count = records, .is_by_label = true}};
+  constexpr int64_t kMostLabelsOfConfusion = 64;
+  if (const int64_t count = logits.dim(1); count <= kMostLabelsOfConfusion) {
+    const Tensor pairs =
+        sum(mul(reshape(labelled, {-1, count, 1}), reshape(chosen, {-1, 1, count})), 0);
+    metrics.push_back({"confusion", pairs, pairs});
   }
-  return answers;
+  return metrics;
 }
 
 Objective classify_objective(const TaskModel& model) {
-  return {[model](const Batch& batch) { return model.backbone->loss(batch); },
-          [model](const Batch& batch) {
-            return class_metrics(model.backbone->logits(batch), batch.targets);
-          },
-          [model](const Questions& questions) {
-            return likeliest_classes(model.backbone->logits(questions.batch), model.labels);
-          }};
+  const auto likeliest = [model](const Example& /*text*/, std::span<const float> scores) {
+    return Prediction{{{"label", model.labels[std::ranges::max_element(scores) - scores.begin()]},
+                       {"scores", std::vector(scores.begin(), scores.end())}}};
+  };
+  return {.loss = [model](const Batch& batch) { return model.backbone->loss(batch); },
+          .metrics =
+              [model](const Batch& batch) {
+                return class_metrics(model.backbone->logits(batch), batch.targets);
+              },
+          .outputs =
+              [model](const Batch& batch) {
+                return softmax(cast(model.backbone->logits(batch), DType::fp32));
+              },
+          .prediction_of = likeliest};
 }
 
 }  // namespace

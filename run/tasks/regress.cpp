@@ -53,13 +53,13 @@ Objective regress_objective(const TaskModel& model) {
     return std::vector<Metric>{{"loss", sum(mul(errors, errors)), rows},
                                {"mae", sum(abs(errors)), rows}};
   };
-  const auto predict = [model](const Questions& questions) {
-    std::vector<Prediction> answers;
-    for (const float score : model.backbone->logits(questions.batch).to_floats())
-      answers.push_back({{{"score", score}}});
-    return answers;
-  };
-  return {loss, metrics, predict};
+  return {.loss = loss,
+          .metrics = metrics,
+          .outputs = [model](const Batch& batch) { return model.backbone->logits(batch); },
+          .prediction_of =
+              [](const Example& /*text*/, std::span<const float> score) {
+                return Prediction{{{"score", score.front()}}};
+              }};
 }
 
 }  // namespace

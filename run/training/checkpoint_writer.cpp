@@ -37,9 +37,10 @@ void require_finite(const std::vector<NamedTensor>& weights, int64_t step) {
 }
 
 bool saves_before_its_end(const Job& job) {
-  return job.config.checkpoint_every > 0 ||
+  const auto comes_early = [&](int64_t every) { return every > 0 && every < job.config.steps; };
+  return comes_early(job.config.checkpoint_every) ||
          job.config.optimizer.schedule.kind == Schedule::Kind::wsd ||
-         (job.config.eval_every > 0 && job.data.validation.count > 0);
+         (comes_early(job.config.eval_every) && job.data.validation.count > 0);
 }
 
 /// Half of what training leaves, since the system and the files' cache need some too.

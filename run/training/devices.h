@@ -23,6 +23,9 @@ double peak_flops(const GpuProperties& gpu, Precision precision);
 /// The same, and 0 for the CPU.
 double peak_flops(Device device, Precision precision);
 
+/// A batch of more tokens than this is no faster for each.
+inline int64_t fastest_batch_tokens(Device device) { return device.is_cuda() ? 16384 : 2048; }
+
 /// The bytes that a run could have to itself.
 int64_t memory_of(Device device);
 

@@ -27,13 +27,16 @@ DryRunResult dry_run(const Job& job, const Logger& log) {
   step(setup.next_batch());
   result.flops_per_step = state.executor.flops();
   step(setup.next_batch());  // with what the first one left behind
+  result.memory = context.memory();
   if (job.data.validation.count > 0) {
     // It is stopped after one batch, since what it would read back means nothing.
     const auto first = [&](const Context& on, int64_t) { return job.data.validation.make(on, 0); };
     evaluate(setup.parameters, setup.model.objective, {INT32_MAX, first},
-             [asked = false]() mutable { return std::exchange(asked, true); });
+             [&, asked = false]() mutable {
+               result.memory = context.memory();
+               return std::exchange(asked, true);
+             });
   }
-  result.memory = context.memory();
   result.checkpoint_copy_bytes = checkpoint_copy_bytes(setup, step, log);
   return result;
 }

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <sstream>
+#include <utility>
 
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
+#include "halfstep/ops.h"
+#include "run/training/forward_passes.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
 #include "src/distributed/agreement.h"
@@ -14,9 +17,19 @@
 namespace hs {
 namespace {
 
+constexpr const char* kConfusion = "confusion";
+
 /// The sums of one metric over the batches.
 struct MetricSums {
-  /// Every rank calls these two.
+  /// Every rank calls these three.
+  std::vector<std::vector<int64_t>> square_of_totals(const Ranks& ranks) const {
+    const auto side = static_cast<size_t>(std::sqrt(elements.size()));
+    std::vector<std::vector<int64_t>> rows(side);
+    for (size_t i = 0; i < side * side; ++i)
+      rows[i / side].push_back(std::llround(ranks.sum(elements[i].first)));
+    return rows;
+  }
+
   std::vector<float> each_figure(const Ranks& ranks) const {
     std::vector<float> figures;
     figures.reserve(elements.size());
@@ -48,39 +61,95 @@ struct MetricSums {
 using Sums = std::map<std::string, MetricSums>;
 
 /// As a TrainStep weighs its micro-batches.
-int64_t counted_in(const Batch& batch) {
-  if (!batch.targets || batch.targets.dtype() != DType::int32) return count_rows(batch);
-  return batch.targets.size() - std::ranges::count(batch.targets.to_ints(), kIgnoredTarget);
+Tensor counted_in(const Context& context, const Batch& batch) {
+  if (batch.targets && batch.targets.dtype() == DType::int32)
+    return sum(ne(batch.targets, kIgnoredTarget));
+  return Tensor::full(context, {}, static_cast<float>(count_rows(batch)));
 }
 
-void add_metric(const Metric& metric, Sums& sums) {
-  const auto& [name, total, count, is_by_label] = metric;
-  require(is_identifier(name), "Metric", "the name is \"", name,
-          "\", but must be of letters, digits and underscores");
-  sums[name].is_by_label = is_by_label;
-  auto& elements = sums[name].elements;
-  if (elements.empty() && total) elements.resize(total.size());
-  require(total && count && total.size() == std::ssize(elements) && count.size() == total.size(),
-          "Metric", name, " needs a total and a count, of one size in every batch");
-  const std::vector<float> totals = total.to_floats();
-  const std::vector<float> counts = count.to_floats();
-  for (size_t i = 0; i < elements.size(); ++i) {
-    if (name == "loss" && counts[i] == 0) continue;  // a mean over nothing is not a number
-    elements[i].first += totals[i];
-    elements[i].second += counts[i];
+/// Adds up the metrics of batches. Their figures are read many batches at a time, so that the
+/// device does not wait for the host in between.
+class Scorer {
+ public:
+  Scorer(const Context& context, const Objective& objective)
+      : context_(context),
+        objective_(objective),
+        passes_(context, "validation", [this](const Batch& batch) { return figures_of(batch); }) {
+    sums_["loss"].elements.resize(1);
   }
-}
 
-void add_batch(const Objective& objective, const Batch& batch, Sums& sums) {
-  const std::vector<Metric> metrics =
-      objective.metrics ? objective.metrics(batch) : std::vector<Metric>{};
-  for (const Metric& metric : metrics) add_metric(metric, sums);
-  if (std::ranges::count(metrics, "loss", &Metric::name) > 0) return;
-  const auto counted = static_cast<double>(counted_in(batch));
-  auto& [total, count] = sums.at("loss").elements.front();
-  if (counted > 0) total += counted * objective.loss(batch).item();
-  count += counted;
-}
+  void add(const Batch& batch) {
+    constexpr size_t kMostUnread = 256;
+    Tensor figures = passes_(batch);
+    unread_.emplace_back(std::move(figures), parts_.at(layout_of(batch)));
+    if (unread_.size() == kMostUnread) read();
+  }
+
+  Sums finish() {
+    read();
+    return std::move(sums_);
+  }
+
+ private:
+  /// A metric among a batch's figures: its totals, and then its counts.
+  struct Part {
+    std::string name;
+    bool is_mean = false;  // in place of a total
+  };
+
+  void check(const Metric& metric) {
+    const auto& [name, total, count, is_by_label] = metric;
+    require(is_identifier(name), "Metric", "the name is \"", name,
+            "\", but must be of letters, digits and underscores");
+    sums_[name].is_by_label = is_by_label;
+    auto& elements = sums_[name].elements;
+    if (elements.empty() && total) elements.resize(total.size());
+    require(total && count && total.size() == std::ssize(elements) && count.size() == total.size(),
+            "Metric", name, " needs a total and a count, of one size in every batch");
+  }
+
+  Tensor figures_of(const Batch& batch) {
+    std::vector<Metric> metrics =
+        objective_.metrics ? objective_.metrics(batch) : std::vector<Metric>{};
+    const bool has_loss = std::ranges::count(metrics, "loss", &Metric::name) > 0;
+    if (!has_loss) metrics.push_back({"loss", objective_.loss(batch), counted_in(context_, batch)});
+    std::vector<Part> parts;
+    std::vector<Tensor> figures;
+    for (const Metric& metric : metrics) {
+      check(metric);
+      parts.push_back({metric.name, !has_loss && metric.name == "loss"});
+      for (const Tensor& figure : {metric.total, metric.count})
+        figures.push_back(reshape(cast(figure, DType::fp32), {figure.size()}));
+    }
+    parts_[layout_of(batch)] = std::move(parts);
+    return concat(figures);
+  }
+
+  void read() {
+    for (const auto& [tensor, parts] : std::exchange(unread_, {})) {
+      const std::vector<float> figures = tensor.to_floats();
+      auto next = figures.begin();
+      for (const auto& [name, is_mean] : parts) {
+        auto& elements = sums_.at(name).elements;
+        for (auto& [total, count] : elements) {
+          const double counted = next[std::ssize(elements)];
+          const double figure = *next++;
+          if (name == "loss" && counted == 0) continue;  // a mean over nothing is not a number
+          total += is_mean ? counted * figure : figure;
+          count += counted;
+        }
+        next += std::ssize(elements);
+      }
+    }
+  }
+
+  Context context_;
+  const Objective& objective_;
+  Sums sums_;
+  std::map<std::string, std::vector<Part>> parts_;  // by the batch's layout
+  std::vector<std::pair<Tensor, std::vector<Part>>> unread_;
+  ForwardPasses passes_;
+};
 
 /// A rank that had no batch has not heard of the metrics, but must join in their sums.
 void share_names(const Ranks& ranks, Sums& sums) {
@@ -107,7 +176,7 @@ std::set<std::string> metric_names(const Parameters& parameters, const Objective
   const Inference inference{parameters.context()};
   const Autocast autocast{parameters.context(), parameters.amp()};
   for (const Metric& metric : objective.metrics(batches.make(parameters.context(), 0))) {
-    if (!metric.is_by_label) names.insert(metric.name);
+    if (!metric.is_by_label && metric.name != kConfusion) names.insert(metric.name);
   }
   return names;
 }
@@ -120,12 +189,13 @@ Evaluation evaluate(const Parameters& parameters, const Objective& objective,
   const Autocast autocast{context, parameters.amp()};
 
   Sums sums;
-  sums["loss"].elements.resize(1);
   int64_t next = ranks.rank();
   run_collectively(ranks, [&] {
+    Scorer scorer{context, objective};
     for (; next < batches.count && !(should_stop && should_stop()); next += ranks.count()) {
-      add_batch(objective, batches.make(context, next), sums);
+      scorer.add(batches.make(context, next));
     }
+    if (next >= batches.count) sums = scorer.finish();
   });
   if (on_any_rank(ranks, next < batches.count)) return {};
 
@@ -136,7 +206,9 @@ Evaluation evaluate(const Parameters& parameters, const Objective& objective,
   });
   if (objective.metrics) share_names(ranks, sums);
   for (const auto& [name, sum] : sums) {
-    if (sum.is_by_label) {
+    if (name == kConfusion) {
+      result.confusion = sum.square_of_totals(ranks);
+    } else if (sum.is_by_label) {
       result.by_label[name] = sum.each_figure(ranks);
     } else {
       result.metrics[name] = sum.figure(ranks);

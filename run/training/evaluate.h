@@ -12,6 +12,7 @@ struct Evaluation {
   int64_t counted = 0;
   std::map<std::string, float> metrics;
   LabelMetrics by_label;
+  std::vector<std::vector<int64_t>> confusion;
 };
 
 /// Those of the metrics that have one figure, "loss" among them. It runs the first batch.

@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/kernel.h"
 #include "models/shared/model_shape.h"
 #include "run/config/doubts.h"
+#include "run/config/stored_config.h"
 #include "run/data/corpus.h"
 #include "run/data/own_dataset.h"
 #include "run/data/record_data.h"
 #include "run/data/record_kind.h"
 #include "run/training/devices.h"
 #include "run/training/model_source.h"
+#include "src/base/limits.h"
 #include "src/base/require.h"
+#include "src/base/text.h"
 
 namespace hs {
 namespace {
@@ -111,17 +115,60 @@ void add_sample_prompts(const Config& config, const Task& task, TaskData& data, 
   }
 }
 
+/// Not a whole number, where a step may span two epochs.
+float steps_of_epoch(const Config& config, const TaskData& data) {
+  const int64_t rows = config.sequences_per_step();
+  const int64_t taken =
+      data.keeps_epochs_apart ? kernels::round_up(data.rows_per_epoch, rows) : data.rows_per_epoch;
+  return static_cast<float>(taken) / static_cast<float>(rows);
+}
+
 void settle_steps(Config& config, const TaskData& data) {
   if (!config.epochs) return;
   if (data.rows_per_epoch == 0) {
     config.reject("train.epochs", "needs a data.path, since synthetic data has no end");
   }
   // In floats, as the key is, so that 0.1 of 100 steps is not a little over 10.
-  const float steps = std::ceil(*config.epochs * static_cast<float>(data.rows_per_epoch) /
-                                static_cast<float>(config.sequences_per_step()));
+  const float steps = std::ceil(*config.epochs * steps_of_epoch(config, data));
   if (steps >= static_cast<float>(INT32_MAX))
     config.reject("train.epochs", "comes to over 2^31 steps");
   config.steps = config.optimizer.schedule.total_steps = std::max<int64_t>(std::llround(steps), 1);
+}
+
+/// At least once an epoch. More often only where validation, at under half a step's cost for a
+/// token, then takes a twentieth of the time, and saving each new best no more.
+void settle_validation(Config& config, const TaskData& data) {
+  constexpr double kFewestSteps = 500;
+  if (config.eval_every != Config::kAutoOrNone) return;
+  const double epoch = data.rows_per_epoch > 0 ? steps_of_epoch(config, data) : kFewestSteps;
+  const double share =
+      static_cast<double>(data.validation_size) / static_cast<double>(data.training_size);
+  const double times = std::floor(epoch / std::max(kFewestSteps, 10 * share * epoch));
+  config.eval_every =
+      data.validation_size > 0 ? std::llround(std::ceil(epoch / std::max(times, 1.0))) : 0;
+}
+
+/// A resumed run starts from the micro-batch that it had, so that it goes on to the same bits.
+void settle_micro_batches(Job& job, bool is_resumed, const Logger& log) {
+  const Config& config = job.config;
+  if (!config.sizes_steps_by_tokens()) {
+    job.size_validation();
+    return;
+  }
+  int64_t most = config.data.batch_size;
+  if (config.chooses(Choice::batch_size) && (most == Config::kAuto || !is_resumed)) {
+    const int64_t row = job.data.tokens_per_example;
+    most = BatchLimit{fastest_batch_tokens(chosen_device(config, nullptr))}.rows_of(
+        row > 0 ? row : config.data.seq_len);
+  }
+  const int64_t asked = config.grad_accum;
+  job.split_steps(most);
+  warn_of_idle_keys(
+      {{"train.grad_accum",
+        asked > 1 && asked != config.grad_accum && !is_resumed && !has_every_key(config)}},
+      "has no effect, since train.tokens_per_step gives the size of a step; set that, or "
+      "data.batch_size too",
+      log);
 }
 
 void settle_warmup(Config& config) {
@@ -132,6 +179,32 @@ void settle_warmup(Config& config) {
 }
 
 }  // namespace
+
+int64_t Job::rows_at(int64_t position) const {
+  const int64_t rows = config.sequences_per_step();
+  return data.keeps_epochs_apart ? rows_within_epoch(position, rows, data.rows_per_epoch) : rows;
+}
+
+void Job::split_steps(int64_t most_rows) {
+  const int64_t rows = kernels::ceil_div(rows_at(0), config.ranks.count());
+  const int64_t own = data.has_blank_rows ? rows : config.step_rows / config.ranks.count();
+  int64_t parts = kernels::ceil_div(own, most_rows);
+  while (!data.has_blank_rows && own % parts != 0) ++parts;
+  if (parts > limits::kMicroBatches) {
+    config.reject("train.tokens_per_step", "comes to ", parts, " micro-batches, but the limit is ",
+                  limits::kMicroBatches);
+  }
+  config.grad_accum = parts;
+  config.data.batch_size = kernels::ceil_div(own, parts);
+  size_validation();
+}
+
+void Job::size_validation() {
+  if (!data.validation_in) return;
+  const int64_t of_training = config.data.batch_size * data.widest_length;
+  data.validation = data.validation_in(
+      {std::min(4 * of_training, fastest_batch_tokens(chosen_device(config, nullptr)))});
+}
 
 Job Job::in_one_shape() const {
   Job job = *this;
@@ -148,20 +221,23 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
   require(program.training_data || !program.validation_data, "RunOptions",
           "validation_data needs training_data");
 
+  if (config.chooses(Choice::seq_len)) config.data.seq_len = Config::kAuto;
   const RunFiles files = program.training_data ? RunFiles{} : find_run_files(config, program.log);
   ModelSource model{config, program, files, resumed};
-  Job job{.config = config};
+  Job job{.config = config, .asked = config};
   job.update_rule = update_rule_of(job.config, program);
   if (!program.model) require_room_for(job, resident);  // before the data, which may take long
 
   if (program.training_data) {
-    job.data = own_dataset_data(config, *program.training_data, program.validation_data);
+    job.data = own_dataset_data(job.config, *program.training_data, program.validation_data);
     job.data.labels = model.labels();
     if (program.task) job.data.tokenizer = if_supported(model.tokenizer().load, program.log);
   } else {
     job.data = configured_data(job.config, files, model, program.log);
   }
+  settle_micro_batches(job, resumed.has_value(), program.log);
   settle_steps(job.config, job.data);
+  settle_validation(job.config, job.data);
   settle_warmup(job.config);
   add_sample_prompts(job.config, model.task(), job.data, program.log);
   model.fit_to(job.data, job.config, program.log);
@@ -185,6 +261,24 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     if (data.tokenizer) data.tokenizer->save_to_folder(folder);
   };
   return job;
+}
+
+void log_choices(const Job& job, const Logger& log) {
+  const Config& config = job.config;
+  std::vector<std::string> choices;
+  const auto add = [&](bool is_chosen, const char* key, auto value) {
+    if (is_chosen) choices.push_back(concatenate(key, ' ', value));
+  };
+  add(config.chooses(Choice::seq_len), "data.seq_len", config.data.seq_len);
+  add(job.asked.tokens_per_step != config.tokens_per_step, "train.tokens_per_step",
+      config.tokens_per_step);
+  add(config.chooses(Choice::batch_size) || job.asked.data.batch_size != config.data.batch_size,
+      "data.batch_size", config.data.batch_size);
+  add(config.sizes_steps_by_tokens(), "train.grad_accum", config.grad_accum);
+  add(job.asked.data.val_fraction < 0 && !config.data.val_path, "data.val_fraction",
+      config.data.val_fraction);
+  add(job.asked.eval_every < 0, "train.eval_every", config.eval_every);
+  if (!choices.empty()) inform(log, "chosen: ", listed(choices));
 }
 
 void require_same_program(const Config& stored, const RunOptions& program) {

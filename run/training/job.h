@@ -11,7 +11,14 @@ namespace hs {
 /// The one record that binds a run's data, model, loss and update rule to its config.
 struct Job {
   /// Over all ranks; 0 if that is not known.
-  int64_t tokens_per_step() const { return config.sequences_per_step() * data.tokens_per_example; }
+  int64_t tokens_per_step() const { return rows_at(0) * data.tokens_per_example; }
+  /// Those of all ranks, in the step that follows so many.
+  int64_t rows_at(int64_t position) const;
+  /// For steps that are sized by their tokens: settles `data.batch_size`, up to `most_rows`, and
+  /// `train.grad_accum`. Which rows a step takes does not depend on them.
+  void split_steps(int64_t most_rows);
+  /// Validation keeps no activations, so it has room for more than a micro-batch.
+  void size_validation();
   /// The same with batches of one shape, its largest, as measuring time or memory needs.
   Job in_one_shape() const;
 
@@ -25,6 +32,8 @@ struct Job {
   /// Puts among a run's checkpoints what they need of a model that another run may remove.
   std::function<void(const std::filesystem::path& checkpoints)> keep_base;
   UpdateRule update_rule = UpdateRule::adam();
+  /// The config before any key was settled.
+  Config asked{};
 };
 
 /// What the device must have room for.
@@ -35,6 +44,9 @@ enum class Resident : uint8_t { nothing, weights };
 /// those of `model.init_from`, else new.
 Job make_job(Config config, Resident resident, const RunOptions& program,
              const std::optional<Checkpoint>& resumed = {});
+
+/// Says what the sizes and intervals that were `auto` have come to.
+void log_choices(const Job& job, const Logger& log);
 
 /// Throws InputError unless `program` brings the very parts that the run of `stored` had from its
 /// own.

@@ -12,9 +12,12 @@ namespace hs {
 namespace {
 
 /// It leaves room for what a dry run does not see: graphs, and the code of the libraries' kernels.
+int64_t usable_bytes(const DryRunResult& result) {
+  return result.free_bytes - std::min<int64_t>(result.free_bytes / 16, 1 << 30);
+}
+
 bool fits(const DryRunResult& result) {
-  const int64_t margin = std::min<int64_t>(result.free_bytes / 16, 1 << 30);
-  return result.memory.reserved_bytes <= result.free_bytes - margin;
+  return result.memory.reserved_bytes <= usable_bytes(result);
 }
 
 /// Far more than any kernels need, so that a small job starts without a dry run.
@@ -47,6 +50,7 @@ Variant try_with(Job job, Variant variant, const Setting& setting) {
   // Its batches have the job's own size, and would need less than a step.
   if (variant.config.data.batch_size != job.config.data.batch_size) job.data.validation.count = 0;
   job.config = variant.config;
+  job.size_validation();
   return {variant.config, dry_run(job, nullptr), variant.flags + " --set " + setting.text};
 }
 
@@ -129,6 +133,33 @@ std::string sentence_on(const char* opening, std::span<const Variant> variants) 
                          : concatenate(". ", opening, " it would need ", listed(choices, "; "));
 }
 
+/// Activations grow in line with the rows, so the first guess mostly fits.
+void shrink_micro_batches(Job& job, DryRunResult& result) {
+  const int64_t& rows = job.config.data.batch_size;
+  for (bool is_first = true; !fits(result) && rows > 1; is_first = false) {
+    const int64_t room = usable_bytes(result) - result.state_bytes;
+    const int64_t of_a_row = (result.memory.reserved_bytes - result.state_bytes) / rows;
+    const int64_t guess = room / std::max<int64_t>(of_a_row, 1);
+    job.split_steps(std::clamp<int64_t>(guess, 1, is_first ? rows - 1 : rows / 2));
+    result = dry_run(job, nullptr);
+  }
+}
+
+/// The fewest with which the job fits, or all of them.
+void recompute_blocks(Job& job, DryRunResult& result) {
+  TransformerConfig& model = job.config.model;
+  model.recompute = true;
+  std::map<int64_t, DryRunResult> tried;
+  const auto fits_with = [&](int64_t kept) {
+    model.kept_blocks = kept;
+    if (!tried.contains(kept)) tried[kept] = dry_run(job, nullptr);
+    return fits(result = tried[kept]);
+  };
+  if (!fits_with(0)) return;
+  const auto counts = std::views::iota(1, static_cast<int>(model.layers));
+  fits_with(std::ranges::partition_point(counts, fits_with) - counts.begin());
+}
+
 }  // namespace
 
 std::optional<DryRunResult> plan_memory(Job& job, const Logger& log) {
@@ -136,16 +167,20 @@ std::optional<DryRunResult> plan_memory(Job& job, const Logger& log) {
   // A dry run would call the program's own functions, which it does not expect.
   if (!config.from_program.empty() || is_surely_small(config)) return std::nullopt;
   DryRunResult result = dry_run(job, nullptr);
+  const int64_t fastest = config.data.batch_size;
+  const int64_t fewest_parts = config.grad_accum;
+  if (config.chooses(Choice::batch_size)) shrink_micro_batches(job, result);
   if (config.recompute || fits(result)) return result;
 
-  TransformerConfig& model = config.model;
-  model.recompute = true;
-  const auto fits_with = [&](int64_t kept) {
-    model.kept_blocks = kept;
-    return fits(result = dry_run(job, nullptr));
-  };
-  const auto counts = std::views::iota(1, static_cast<int>(model.layers));
-  fits_with(std::ranges::partition_point(counts, fits_with) - counts.begin());
+  recompute_blocks(job, result);
+  if (!fits(result) && fewest_parts == 1 && config.grad_accum > 1) {
+    Job whole = job;  // which needs no fp32 gradients to accumulate in
+    DryRunResult of_whole;
+    whole.split_steps(fastest);
+    recompute_blocks(whole, of_whole);
+    if (fits(of_whole)) std::tie(job, result) = std::pair{whole, of_whole};
+  }
+  const TransformerConfig& model = config.model;
   inform(log, "train.recompute: ", model.layers - model.kept_blocks, " of ",
          quantity(model.layers, "block"), ", since the run does not fit with fewer");
   return result;

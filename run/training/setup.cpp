@@ -73,7 +73,7 @@ Setup::Setup(Context on_device, Job to_run, const Logger& log)
 }
 
 Batch Setup::next_batch() {
-  return batches(std::exchange(position, position + job.config.sequences_per_step()));
+  return batches(std::exchange(position, position + job.rows_at(position)));
 }
 
 TrainStep Setup::make_train_step(std::function<void(const StepMetrics&)> on_step) const {

@@ -32,6 +32,9 @@ using Clock = std::chrono::steady_clock;
 /// A signal lets a step end, unless that has already taken this long.
 constexpr std::chrono::seconds kLongStep{1};
 
+/// For `train.checkpoint_every: auto`. The interval is also at least 25 times a checkpoint's pause.
+constexpr std::chrono::minutes kCheckpointInterval{10};
+
 struct StepAbandoned {};
 
 Config resolved(Config config, const Context& context) {
@@ -48,9 +51,9 @@ std::string describe_blow_up(const LossTrend& trend) {
 
 /// Whether validation now measures something else, though the files are the same.
 bool changes_the_loss(const Difference& change) {
-  constexpr std::array kHarmless{"data.path",       "data.val_path", "data.tokenizer",
-                                 "data.batch_size", "data.shuffle",  "data.packing",
-                                 "data.format"};
+  constexpr std::array kHarmless{"data.path",       "data.val_path",   "data.tokenizer",
+                                 "data.batch_size", "data.shuffle",    "data.packing",
+                                 "data.format",     "data.span_epochs"};
   return change.key == "train.eval_batches" || change.key == "train.best_metric" ||
          (change.key.starts_with("data.") && std::ranges::count(kHarmless, change.key) == 0);
 }
@@ -100,7 +103,7 @@ class Trainer {
       rescue(error);
       throw;
     }
-    if (progress_.latest)
+    if (progress_.latest && (progress_.latest->step > 0 || config_.steps == 0))
       warn_of_unpredicted_labels(progress_.latest->by_label, data_.labels, log_);
     const Summary summary = summarize();
     write([&](RunFolder& folder) {
@@ -161,7 +164,7 @@ class Trainer {
     step_.load_state(earlier.checkpoint->file(Checkpoint::kStepState));
     setup_.position = progress.data_position;
     inform(log_, "resuming from ", earlier.checkpoint->folder().string());
-    if (progress.ranks != ranks_.count()) {
+    if (progress.ranks != ranks_.count() && !config_.sizes_steps_by_tokens()) {
       warn(log_, "the ranks were ", progress.ranks, " and now are ", ranks_.count(),
            ", so a step takes ", config_.sequences_per_step(),
            " sequences; train.grad_accum can make up for that");
@@ -242,7 +245,7 @@ class Trainer {
 
   void check_disk() {
     if (!config_.checkpoints || (!unsaved_ && progress_.step >= config_.steps)) return;
-    int64_t held = 1;
+    int64_t held = config_.checkpoint_every < 0 ? 2 : 1;
     for (const int64_t every : {config_.checkpoint_every, config_.eval_every}) {
       if (every > 0) held += std::max<int64_t>(config_.steps - 1, 0) / every;
     }
@@ -270,6 +273,7 @@ class Trainer {
   /// False if it was abandoned.
   bool take_step() {
     Batch batch;
+    const int64_t tokens = setup_.job.rows_at(setup_.position) * data_.tokens_per_example;
     run_collectively(ranks_, [&] {
       writer_.poll(progress_.trend);
       batch = setup_.next_batch();
@@ -280,7 +284,7 @@ class Trainer {
     } catch (const StepAbandoned&) {
       return false;
     }
-    flops_under_way_.push(TrainStepParts::flops(step_));
+    work_under_way_.emplace(tokens, TrainStepParts::flops(step_));
     if (is_about_to_decay()) progress_.decay_start = progress_.step;
     ++progress_.step;
     progress_.data_position = setup_.position;
@@ -296,9 +300,9 @@ class Trainer {
   }
 
   void on_step(const StepMetrics& metrics) {
-    const TrainProgress reported{metrics, config_.steps, setup_.job.tokens_per_step(),
-                                 flops_under_way_.front(), peak_flops_};
-    flops_under_way_.pop();
+    const auto [tokens, flops] = work_under_way_.front();
+    const TrainProgress reported{metrics, config_.steps, tokens, flops, peak_flops_};
+    work_under_way_.pop();
     if (folder_) folder_->metrics().add(metrics, reported.tokens_per_step);
     watch_loss(metrics);
     if (!std::exchange(paused_, false)) times_.add(metrics.seconds);
@@ -335,14 +339,23 @@ class Trainer {
            (every > 0 && progress_.step > 0 && progress_.step % every == 0);
   }
 
+  /// Its losses show what the run gains. It cannot be the best, since nothing has been trained.
+  bool is_before_first_step() const { return progress_.step == 0 && config_.steps > 0; }
+
+  bool is_checkpoint_due() const {
+    return is_due(config_.checkpoint_every) ||
+           (config_.checkpoint_every < 0 && on_any_rank(ranks_, Clock::now() > next_checkpoint_));
+  }
+
   void close_step() {
+    if (is_before_first_step() && config_.eval_at_start) validate();
     if (is_due(config_.eval_every)) {
       validate();
       show_samples();
     }
     const bool is_best = progress_.best && progress_.best->step == progress_.step;
     const bool ends_stable_phase = progress_.step > 0 && is_about_to_decay();
-    if (is_due(config_.checkpoint_every) || is_best || ends_stable_phase) save();
+    if (is_checkpoint_due() || is_best || ends_stable_phase) save();
   }
 
   /// Waits for the steps under way. The next one's time is not a step's.
@@ -364,21 +377,24 @@ class Trainer {
                                        [this] { return should_stop(); });
     if (result.counted == 0) return;
 
-    const Validation validation{step, result.loss, result.metrics, result.by_label};
+    const Validation validation{step, result.loss, result.metrics, result.by_label,
+                                result.confusion};
     progress_.latest = validation;
-    ++progress_.validations_since_best;
-    if (best_metric_.is_better(validation, progress_.best.value_or(Validation{.loss = NAN}))) {
+    progress_.validations_since_best += is_before_first_step() ? 0 : 1;
+    if (!is_before_first_step() &&
+        best_metric_.is_better(validation, progress_.best.value_or(Validation{.loss = NAN}))) {
       progress_.best = validation;
       progress_.validations_since_best = 0;
     }
     unsaved_ = true;
-    write([&](RunFolder& folder) { folder.metrics().add(validation); });
+    write([&](RunFolder& folder) { folder.metrics().add(validation, data_.labels); });
 
     const std::string line =
         fmt::format("step {}: validation loss {}", step, figures_of(validation));
     std::isfinite(validation.loss) ? inform(log_, line) : warn(log_, line);
     const std::vector<std::string> labels = figures_by_label(validation.by_label, data_.labels);
-    if (!labels.empty()) inform(log_, "by label: ", listed(labels, "; ", 12));
+    if (!labels.empty() && !is_before_first_step())
+      inform(log_, "by label: ", listed(labels, "; ", 12));
     if (options_.on_validation)
       run_collectively(ranks_, [&] { options_.on_validation(validation); });
   }
@@ -397,7 +413,10 @@ class Trainer {
 
   void save() {
     pause();
+    const Clock::time_point paused_at = Clock::now();
     if (unsaved_ && config_.checkpoints) writer_.save(step_, progress_);
+    next_checkpoint_ = Clock::now() + std::max<Clock::duration>(kCheckpointInterval,
+                                                                25 * (Clock::now() - paused_at));
     unsaved_ = false;
   }
 
@@ -467,9 +486,11 @@ class Trainer {
   std::optional<RunFolder> folder_;  // on rank 0
   CheckpointWriter writer_{setup_, log_};
   StepTimes times_;
-  std::queue<double> flops_under_way_;  // of each step that is still to be reported
+  /// The tokens and FLOPs of each step that is still to be reported.
+  std::queue<std::pair<int64_t, double>> work_under_way_;
   double peak_flops_ = peak_flops(setup_.context.device(), setup_.parameters.amp().precision());
   Clock::time_point step_started_;
+  Clock::time_point next_checkpoint_ = Clock::now() + kCheckpointInterval;
   bool paused_ = true;
   TrainStep step_;  // last, since it reports its last steps as it goes
 };

@@ -15,6 +15,19 @@ IgnoredFields for_each_record(const DataFiles& files, const RecordOptions& optio
 IgnoredFields read_record_file(const InputFile& file, const RecordOptions& options,
                                const std::function<void(const Record&)>& take);
 
+/// Work on records in two stages, so that the first can be done for many at once.
+struct RecordStages {
+  /// Any thread may call it. What it returns is then called on the reader's, in the records' order.
+  std::function<std::function<void()>(const Record&)> prepare;
+  /// If false, the reader's thread calls `prepare` too, for one record at a time.
+  bool in_parallel = true;
+  /// Called after each group of records. With `is_idle`, a pipe has no more for now.
+  std::function<void(bool is_idle)> end_group{};
+};
+
+IgnoredFields for_each_record(const DataFiles& files, const RecordOptions& options,
+                              const RecordStages& stages);
+
 /// For the first 1000, which show what the files hold.
 void for_first_records(const DataFiles& files, const RecordOptions& options,
                        const std::function<void(const Record&)>& take);

@@ -6,6 +6,7 @@
 #include "src/base/text.h"
 #include "src/base/utf8.h"
 #include "src/data/record_row.h"
+#include "src/runtime/all_cores.h"
 
 namespace hs {
 namespace {
@@ -60,12 +61,18 @@ Formats formats_for(const RecordOptions& options) {
 
 using TakeRecord = std::function<void(const Record&)>;
 
+int64_t bytes_in(const Field& field) {
+  auto bytes = static_cast<int64_t>(sizeof field + field.text.size());
+  for (const Field& item : field.items) bytes += bytes_in(item);
+  return bytes;
+}
+
 class RecordMaker {
  public:
-  RecordMaker(const std::string& file, const RecordOptions& options, const TakeRecord& take)
+  RecordMaker(const std::string& file, const RecordOptions& options, const RecordStages& stages)
       : source_(std::make_shared<RecordSource>(RecordSource{file, options})),
         options_(options),
-        take_(take),
+        stages_(stages),
         formats_(formats_for(options)) {
     Names optional = options.schema.shared;
     optional.emplace_back("id");
@@ -89,14 +96,26 @@ class RecordMaker {
 
   void add(Row row) {
     is_table_ = row.is_of_table;
-    add_records({source_, std::make_shared<const Field>(std::move(row.values)), row.line});
+    group_bytes_ += bytes_in(row.values);
+    blaming_line(row.line, [&] {
+      add_records({source_, std::make_shared<const Field>(std::move(row.values)), row.line});
+    });
   }
 
-  /// It may be the real cause of another error.
-  std::string possible_typo() const {
-    if (unseen_.empty() || !has_records_) return "";
-    return ". Also, data.fields names " + in_quotes(source_->theirs(unseen_.front())) +
-           ", which no record has had so far";
+  void take_group() {
+    std::vector<Pending> group = std::exchange(group_, {});
+    group_bytes_ = 0;
+    on_all_cores(std::ssize(group), [&](int64_t i) { prepare(group[i]); });
+    for (Pending& record : group) {
+      blaming_line(record.row->line, record.take);
+      constexpr size_t kMostListed = 1000;
+      if (ignored_.size() <= kMostListed) ignored_.merge(record.ignored);
+    }
+  }
+
+  void end_group(bool is_idle) {
+    take_group();
+    if (stages_.end_group) stages_.end_group(is_idle);
   }
 
   IgnoredFields finish() && {
@@ -107,6 +126,41 @@ class RecordMaker {
   }
 
  private:
+  struct Pending {
+    std::shared_ptr<RecordRow> row;
+    std::function<void()> take{};
+    IgnoredFields ignored{};
+  };
+
+  /// It may be the real cause of another error.
+  std::string possible_typo() const {
+    if (unseen_.empty() || !has_records_) return "";
+    return ". Also, data.fields names " + in_quotes(source_->theirs(unseen_.front())) +
+           ", which no record has had so far";
+  }
+
+  void blaming_line(int64_t line, const std::function<void()>& work) const {
+    try {
+      work();
+    } catch (const InputError& error) {
+      if (std::string_view{error.what()}.starts_with(source_->file + ':')) throw;
+      refuse(concatenate(source_->file, ':', line), error.what(), possible_typo());
+    }
+  }
+
+  /// An error waits for the record's turn.
+  void prepare(Pending& record) const {
+    try {
+      choose_format(record.row);
+      record.take = stages_.prepare(Record{record.row});
+    } catch (const InputError&) {
+      record.take = [error = std::current_exception()] { std::rethrow_exception(error); };
+      return;
+    }
+    record.ignored = record.row->ignored_in_messages;
+    for (const auto& [name, field] : record.row->unread()) record.ignored.insert(name);
+  }
+
   void add_records(RecordRow row) {
     if (const Field* list = row.shared_list()) {
       for (size_t i = 0; i < list->items.size(); ++i) {
@@ -117,13 +171,11 @@ class RecordMaker {
     }
     has_records_ = true;
     std::erase_if(unseen_, [&](const std::string& ours) { return row.find(*row.values, ours); });
-    const auto shared = std::make_shared<RecordRow>(std::move(row));
-    choose_format(shared);
-    take_(Record{shared});
-    constexpr size_t kMostListed = 1000;
-    if (ignored_.size() > kMostListed) return;
-    for (const auto& [name, field] : shared->unread()) ignored_.insert(name);
-    ignored_.merge(shared->ignored_in_messages);
+    group_.push_back({std::make_shared<RecordRow>(std::move(row))});
+    constexpr size_t kGroupRecords = 2048;
+    constexpr int64_t kGroupBytes = 4 << 20;
+    if (!stages_.in_parallel || group_.size() == kGroupRecords || group_bytes_ > kGroupBytes)
+      end_group(false);
   }
 
   void choose_format(const std::shared_ptr<RecordRow>& row) const {
@@ -189,43 +241,62 @@ class RecordMaker {
 
   std::shared_ptr<const RecordSource> source_;
   const RecordOptions& options_;
-  const TakeRecord& take_;
+  const RecordStages& stages_;
   Formats formats_;
   Names unseen_;  // of the optional fields that the options name, where a typo would go unnoticed
+  std::vector<Pending> group_;
+  int64_t group_bytes_ = 0;
   IgnoredFields ignored_;
   bool has_records_ = false;
   bool is_table_ = false;
 };
 
+IgnoredFields read_in_stages(const InputFile& file, const RecordOptions& options,
+                             const RecordStages& stages) {
+  RecordMaker maker{file.path(), options, stages};
+  try {
+    read_rows(file, {.is_header = [&](const Names& cells) { return maker.is_header(cells); },
+                     .take = [&](Row row) { maker.add(std::move(row)); },
+                     .columns = options.columns,
+                     // So that predictions line up with a table's rows.
+                     .takes_empty_values = !options.with_answers,
+                     .idle = [&] { maker.end_group(true); }});
+  } catch (const InputError&) {
+    maker.take_group();  // whose faults come earlier in the file
+    throw;
+  }
+  maker.take_group();
+  IgnoredFields ignored = std::move(maker).finish();
+  if (stages.end_group) stages.end_group(false);
+  return ignored;
+}
+
+RecordStages one_at_a_time(const TakeRecord& take) {
+  const auto prepare = [&take](const Record& record) {
+    take(record);
+    return [] {};
+  };
+  return {prepare, false};
+}
+
 }  // namespace
 
 IgnoredFields read_record_file(const InputFile& file, const RecordOptions& options,
                                const TakeRecord& take) {
-  const std::string name = file.path();
-  RecordMaker maker{name, options, take};
-  const auto add_or_blame = [&](Row row) {
-    const int64_t line = row.line;
-    try {
-      maker.add(std::move(row));
-    } catch (const InputError& error) {
-      if (std::string_view{error.what()}.starts_with(name + ':')) throw;
-      refuse(concatenate(name, ':', line), error.what(), maker.possible_typo());
-    }
-  };
-  read_rows(file, {.is_header = [&](const Names& cells) { return maker.is_header(cells); },
-                   .take = add_or_blame,
-                   .columns = options.columns,
-                   // So that predictions line up with a table's rows.
-                   .takes_empty_values = !options.with_answers});
-  return std::move(maker).finish();
+  return read_in_stages(file, options, one_at_a_time(take));
+}
+
+IgnoredFields for_each_record(const DataFiles& files, const RecordOptions& options,
+                              const RecordStages& stages) {
+  if (files.are_tokens) refuse(files.inputs.front().path().native(), "a token file has no records");
+  IgnoredFields ignored;
+  for (const InputFile& file : files.inputs) ignored.merge(read_in_stages(file, options, stages));
+  return ignored;
 }
 
 IgnoredFields for_each_record(const DataFiles& files, const RecordOptions& options,
                               const TakeRecord& take) {
-  if (files.are_tokens) refuse(files.inputs.front().path().native(), "a token file has no records");
-  IgnoredFields ignored;
-  for (const InputFile& file : files.inputs) ignored.merge(read_record_file(file, options, take));
-  return ignored;
+  return for_each_record(files, options, one_at_a_time(take));
 }
 
 void for_first_records(const DataFiles& files, const RecordOptions& options,

@@ -40,10 +40,13 @@ bool is_records_file(const std::filesystem::path& path) {
 
 void read_rows(const InputFile& file, const RowConsumer& consumer) {
   std::unique_ptr<RowParser> parser;
-  stream_text(file, [&](std::string_view piece) {
-    if (!parser) parser = parser_for(file, piece, consumer);
-    parser->add(piece);
-  });
+  stream_text(
+      file,
+      [&](std::string_view piece) {
+        if (!parser) parser = parser_for(file, piece, consumer);
+        parser->add(piece);
+      },
+      consumer.idle);
   if (parser) parser->finish();
 }
 

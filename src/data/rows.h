@@ -49,6 +49,8 @@ struct RowConsumer {
   /// Whether a table's row of empty cells is a row, if a filled one follows, and a short one is
   /// filled up with nulls.
   bool takes_empty_values = false;
+  /// Called while a pipe has nothing new.
+  std::function<void()> idle{};
 };
 
 /// Makes rows of a text that comes in pieces. Throws InputError with the file and the line.

@@ -155,8 +155,15 @@ void stream_bytes(const FileBytes& bytes, std::string_view name, const TakePiece
 
 }  // namespace
 
-void stream_text(const InputFile& file, const std::function<void(std::string_view)>& take) {
-  stream_bytes(file.bytes(), file.path().native(), take);
+void stream_text(const InputFile& file, const std::function<void(std::string_view)>& take,
+                 const std::function<void()>& idle) {
+  if (!file.more()) {
+    stream_bytes(file.bytes(), file.path().native(), take);
+    return;
+  }
+  TextStream text{file.path().native(), take};
+  for (std::string piece; !(piece = file.more()(idle)).empty();) text.add(piece);
+  text.finish();
 }
 
 FileBytes read_text(const InputFile& file) {

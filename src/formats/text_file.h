@@ -13,8 +13,9 @@
 namespace hs {
 
 /// Gives the text of a file, compressed or not, in pieces of whole characters. No piece is empty or
-/// over 256 KiB. A path converts to an InputFile.
-void stream_text(const InputFile& file, const std::function<void(std::string_view)>& take);
+/// over 256 KiB. A path converts to an InputFile. `idle` is called while a pipe has nothing new.
+void stream_text(const InputFile& file, const std::function<void(std::string_view)>& take,
+                 const std::function<void()>& idle = {});
 
 /// All that `stream_text` gives. A file that needs no change is not copied.
 FileBytes read_text(const InputFile& file);

@@ -45,22 +45,25 @@ inline constexpr std::string_view kSpaceMark = "\u2581";
 /// The ids of short words that were encoded before, as most words of a text were.
 using WordCache = TextTable<int32_t>;
 
-/// Keeps a cache from one text to the next. A thread that finds it lent out gets a new one.
+/// Keeps caches from one text to the next, one for each thread that has encoded at the same time.
 class SpareWordCache {
  public:
   std::unique_ptr<WordCache> borrow() {
     const std::scoped_lock lock{mutex_};
-    return idle_ ? std::move(idle_) : std::make_unique<WordCache>();
+    if (idle_.empty()) return std::make_unique<WordCache>();
+    std::unique_ptr<WordCache> cache = std::move(idle_.back());
+    idle_.pop_back();
+    return cache;
   }
 
   void give_back(std::unique_ptr<WordCache> cache) {
     const std::scoped_lock lock{mutex_};
-    idle_ = std::move(cache);
+    idle_.push_back(std::move(cache));
   }
 
  private:
   std::mutex mutex_;
-  std::unique_ptr<WordCache> idle_;
+  std::vector<std::unique_ptr<WordCache>> idle_;
 };
 
 /// What a tokenizer.json and the files beside it say.

@@ -17,15 +17,16 @@ int64_t count_elements(const Batch& batch) {
 
 }  // namespace
 
-GraphCache::GraphCache(Context context, int64_t capacity, Work work)
+GraphCache::GraphCache(Context context, Ranks ranks, int64_t capacity, Work work)
     : context_(std::move(context)),
+      ranks_(std::move(ranks)),
       capacity_(capacity),
       work_(std::move(work)),
       pool_(state_of(context_).allocator.make_pool()) {}
 
 double GraphCache::run(const Batch& batch, const std::string& variant) {
   const auto hash = static_cast<int64_t>(std::hash<std::string>{}(layout_of(batch) + variant));
-  const std::vector<int64_t> key = all_gather(context_.ranks(), hash);
+  const std::vector<int64_t> key = all_gather(ranks_, hash);
   if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
   } else {
@@ -45,7 +46,7 @@ bool GraphCache::would_crowd_the_device(const Batch& batch) const {
 }
 
 void GraphCache::add(const std::vector<int64_t>& key, const Batch& batch) {
-  if (on_any_rank(context_.ranks(), would_crowd_the_device(batch))) entries_.clear();
+  if (on_any_rank(ranks_, would_crowd_the_device(batch))) entries_.clear();
   if (std::ssize(entries_) == capacity_) {
     entries_.pop_back();
     note_recapturing(concatenate("batches come in more shapes than max_graphs, which is ",
@@ -55,14 +56,13 @@ void GraphCache::add(const std::vector<int64_t>& key, const Batch& batch) {
     entries_.push_front(capture(key, batch));
   } catch (const OutOfMemory&) {
     // With ranks, the others would not join a second try.
-    if (entries_.empty() || context_.ranks().count() > 1) throw;
+    if (entries_.empty() || ranks_.count() > 1) throw;
     entries_.clear();
     entries_.push_front(capture(key, batch));
     note_recapturing("the device has no room for the graphs of all shapes at once");
   }
 
-  const bool leaves_tensors =
-      on_any_rank(context_.ranks(), entries_.front().graph.leaves_tensors());
+  const bool leaves_tensors = on_any_rank(ranks_, entries_.front().graph.leaves_tensors());
   if (leaves_tensors && entries_.size() > 1) {
     entries_.erase(std::next(entries_.begin()), entries_.end());
     note_recapturing(

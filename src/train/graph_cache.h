@@ -13,7 +13,8 @@ class GraphCache {
  public:
   using Work = std::function<void(const Batch&)>;
 
-  GraphCache(Context context, int64_t capacity, Work work);
+  /// `ranks` are those that run the work together.
+  GraphCache(Context context, Ranks ranks, int64_t capacity, Work work);
 
   /// `variant` stands for all else that the work depends on. Every rank calls it. It returns the
   /// work's FLOPs.
@@ -38,6 +39,7 @@ class GraphCache {
   void note_recapturing(const std::string& reason) const;
 
   Context context_;
+  Ranks ranks_;
   int64_t capacity_;
   Work work_;
   std::shared_ptr<Pool> pool_;

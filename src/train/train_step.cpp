@@ -32,7 +32,8 @@ class StepRunner {
         scaler_(context_,
                 options.scaler.value_or(GradScalerOptions::for_amp(optimizer.parameters().amp()))),
         metrics_(context_, std::move(options.on_step)),
-        graphs_(context_, options.max_graphs, [this](const Batch& batch) { launch_step(batch); }) {
+        graphs_(context_, context_.ranks(), options.max_graphs,
+                [this](const Batch& batch) { launch_step(batch); }) {
     require(options.max_graphs > 0, "TrainStep", "max_graphs must be at least 1");
     ContextState& state = state_of(context_);
     ParameterStore::of(optimizer.parameters())

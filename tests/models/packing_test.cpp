@@ -55,7 +55,7 @@ TEST_P(Packing, EachRecordStartsAtZeroAndPredictsOnlyItsOwnCountedTokens) {
       {.ids = {1, 2, 3}, .targets = {kNone, 3, kNone}},
       {.ids = {4, 0}, .targets = {0, kNone}}};  // it ends in the id that pads
   const std::vector<int64_t> first_row{0};
-  const Batch batch = packed_rows(records, {6}).collate(context(), first_row);
+  const Batch batch = PackedRows{records, {6}}.source().batch(context(), first_row, first_row);
   EXPECT_EQ(batch.inputs.to_ints(), (Ints{1, 2, 3, 4, 0, 0}));
   EXPECT_EQ(batch.targets.to_ints(), (Ints{kNone, 3, kNone, 0, kNone, kNone}));
   EXPECT_EQ(batch.at("positions").to_ints(), (Ints{0, 1, 2, 0, 1, 0}));
@@ -70,11 +70,11 @@ TEST_P(Packing, EveryRecordIsInOneRowAndBestFitFillsThem) {
     records.push_back({Ints(lengths[i], i + 1)});
   }
   for (const RowPacking packing : {RowPacking::none, RowPacking::in_order, RowPacking::best_fit}) {
-    const Dataset rows = packed_rows(records, {64, packing});
+    const RowSource rows = PackedRows{records, {64, packing}}.source();
     std::vector<int64_t> all(rows.size);
     std::iota(all.begin(), all.end(), 0);
     Ints seen(lengths.size());
-    for (const int32_t id : rows.collate(context(), all).inputs.to_ints()) {
+    for (const int32_t id : rows.batch(context(), all, all).inputs.to_ints()) {
       if (id > 0) ++seen[id - 1];
     }
     EXPECT_EQ(seen, lengths);

@@ -107,6 +107,16 @@ TEST_P(TrainOnRanks, TwoClassifyAsOneDoes) {
   EXPECT_EQ(metrics().back().at("by_label"), metrics("alone").back()["by_label"]);
 }
 
+TEST_P(TrainOnRanks, AnyNumberTakeTheSameRecordsInAStepOfSoManyTokens) {
+  write_encoder_files(folder());
+  const std::string keys =
+      "--set model.init_from=bert --set data.path=reviews.csv --set data.batch_size=auto "
+      "--set optimizer.lr=0.001 --set train.epochs=2 --set model.dropout=0 ";
+  ASSERT_EQ(shell(train(keys) + "&& mv run alone"), 0) << text("stderr");
+  ASSERT_EQ(shell(mpirun(3) + train(keys)), 0) << text("stderr");
+  expect_the_losses_of_one_process();
+}
+
 TEST_P(TrainOnRanks, OneGivesTheBitsOfThePlainPathFromInsideTheGraph) {
   const std::string more =
       "--set 'model={dim: 128, layers: 2, dropout: 0.1}' --set amp.precision=fp16 "

@@ -18,7 +18,8 @@ class BestCheckpointTest : public FolderTest {
     return fmt::format(
         "train classify.yaml --model bert --data reviews.csv --out {} --set "
         "data.val_path=opposite.csv "
-        "--set data.batch_size=4 --set optimizer.lr=0.01 --set schedule.kind=constant --set "
+        "--set data.batch_size=4 --set optimizer.lr=0.01 --set 'schedule={{kind: constant, "
+        "warmup_fraction: 0}}' --set "
         "amp.precision=fp32 "
         "--set 'train={{steps: 20, eval_every: 2, deterministic: true}}' --set device={} {}",
         run, to_string(device()), more);
@@ -27,7 +28,8 @@ class BestCheckpointTest : public FolderTest {
   /// The first with the lowest figure or, for a `sign` of -1, the highest.
   int step_of_best(const std::string& key, double sign = 1) const {
     std::vector<Json> lines = metrics();
-    std::erase_if(lines, [&](const Json& line) { return !line.contains(key); });
+    std::erase_if(lines,
+                  [&](const Json& line) { return !line.contains(key) || line["step"] == 0; });
     return std::ranges::min(
         lines, {}, [&](const Json& line) { return sign * line[key].get<double>(); })["step"];
   }

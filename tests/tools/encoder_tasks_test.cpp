@@ -264,11 +264,12 @@ TEST(ExampleBatches, TakeEachRecordOnceAnEpochInFewShapesWithLittlePadding) {
   const auto examples = std::make_shared<PaddedExamples>(records, small_bert(), 512);
   Config config;
   config.data.batch_size = 7;
+  config.data.span_epochs = true;
   EXPECT_GT(first_epoch_fill(examples, config, Shapes::few), 0.8);
   EXPECT_LT(first_epoch_fill(examples, config, Shapes::one), 0.5);
 
   const Context host{Device::cpu()};
-  const auto batches = training_batches(examples, config, Shapes::few)(host, 8);
+  const auto batches = training_batches(padded_rows(examples, Shapes::few), config)(host, 8);
   std::vector<int32_t> taken;
   std::set<int64_t> lengths;
   while (taken.size() < 2 * records.size()) {
@@ -280,7 +281,7 @@ TEST(ExampleBatches, TakeEachRecordOnceAnEpochInFewShapesWithLittlePadding) {
   EXPECT_EQ(std::set(taken.begin() + 1001, taken.begin() + 2002).size(), 1001);
   EXPECT_LE(lengths.size(), 8);
 
-  const auto resumed = training_batches(examples, config, Shapes::few)(host, 8);
+  const auto resumed = training_batches(padded_rows(examples, Shapes::few), config)(host, 8);
   EXPECT_EQ(resumed(1200).targets.to_ints(),
             std::vector(taken.begin() + 1200, taken.begin() + 1208));
 }

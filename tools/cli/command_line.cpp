@@ -145,6 +145,8 @@ void add_predict_flags(CLI::App& predict, PredictOptions& arguments) {
   add_size_flag(predict, "--seq-len", arguments.seq_len,
                 "Longer records are cut; by default the run's, or the model's");
   add_size_flag(predict, "--batch", arguments.batch_size, "Records at once");
+  add_size_flag(predict, "--top", arguments.top,
+                "Print so many of the likeliest labels, in place of the scores of all");
   add_size_flag(predict, "--max-tokens", arguments.max_tokens,
                 "The most tokens of a completion; by default 200");
 }
