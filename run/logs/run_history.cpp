@@ -61,10 +61,27 @@ void read_lines(const fs::path& path, std::vector<std::string>& notes, const Vis
                               " that cannot be read are left out (", unreadable, ")"));
 }
 
+/// Nothing unless it is a square of counts with a label for each row.
+std::optional<RunHistory::Confusion> confusion_of(int64_t step, const Json& json) try {
+  RunHistory::Confusion confusion{step};
+  json.at("labels").get_to(confusion.labels);
+  json.at("counts").get_to(confusion.counts);
+  const size_t side = confusion.labels.size();
+  const auto is_row = [&](const std::vector<int64_t>& row) {
+    return row.size() == side && std::ranges::min(row) >= 0 && std::ranges::max(row) <= INT32_MAX;
+  };
+  const bool is_square =
+      confusion.counts.size() == side && std::ranges::all_of(confusion.counts, is_row);
+  return is_square ? std::optional{confusion} : std::nullopt;
+} catch (const Json::exception&) {
+  return std::nullopt;
+}
+
 void add_metrics(RunHistory& history, int64_t step, const Json& line) {
   constexpr std::array kTrainingKeys{"loss", "lr", "grad_norm", "loss_scale"};
   for (const auto& [key, value] : line.items()) {
     if (key == "skipped" && value.is_boolean() && value.get<bool>()) ++history.skipped_steps;
+    if (key == "confusion") history.confusion = confusion_of(step, value);
     if (!key.starts_with("val_") && std::ranges::count(kTrainingKeys, key) == 0) continue;
     std::vector<RunHistory::Value>& values = history.figures[key];
     // A run that is resumed while this reads it logs some steps again.

@@ -40,6 +40,13 @@ struct RunHistory {
     float value;  // NaN if it was not finite
   };
 
+  /// For each label, how many of its records were given each label.
+  struct Confusion {
+    int64_t step = 0;
+    std::vector<std::string> labels{};
+    std::vector<std::vector<int64_t>> counts{};
+  };
+
   /// Throws InputError unless `folder` holds a run. It takes no lock, and changes nothing.
   explicit RunHistory(const std::filesystem::path& folder);
 
@@ -49,6 +56,8 @@ struct RunHistory {
   /// By their keys in metrics.jsonl: loss, lr, grad_norm, loss_scale, val_loss and any val_NAME.
   std::map<std::string, std::vector<Value>> figures;
   int64_t skipped_steps = 0;
+  /// That of the last validation that had one.
+  std::optional<Confusion> confusion;
   std::map<int64_t, std::vector<Sample>> samples;
   Timeline tokens;
   Timeline seconds;

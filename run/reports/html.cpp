@@ -27,13 +27,19 @@ th, td { padding: 0.25rem 0.6rem; border-bottom: 1px solid #8884; vertical-align
 .legend { position: sticky; top: 0; background: Canvas; padding: 0.4rem 0; max-height: 20vh;
           overflow-y: auto; }
 .legend span { display: inline-block; margin-right: 1.2rem; }
-.legend i { display: inline-block; width: 1rem; height: 4px; margin: 0 0.4rem 3px 0; }
+.legend i { display: inline-block; width: 1.2rem; margin: 0 0.4rem 4px 0; }
 .charts { display: grid; gap: 1rem;
           grid-template-columns: repeat(auto-fill, minmax(min(320px, 100%), 1fr)); }
 summary { cursor: pointer; }
 text { fill: currentColor; font-size: 13px; }
 polyline { fill: none; stroke-width: 1.6; stroke-linejoin: round; }
 polygon { opacity: 0.25; stroke-linejoin: round; }
+.dashed polyline { stroke-dasharray: 4 3; stroke-width: 2; }
+.confusion { width: auto; }
+.confusion th { font-weight: normal; overflow-wrap: normal; text-align: right; }
+.confusion td { text-align: center; min-width: 2.2em; }
+.confusion tr:first-child th { text-align: center; vertical-align: bottom; }
+.many tr:first-child th + th { writing-mode: sideways-lr; text-align: left; }
 .grid { stroke: #8884; }
 </style>
 )";

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -85,7 +86,8 @@ std::string last_value(const Run& run, const std::string& key) {
 std::string best_validation(const Run& run) {
   RunHistory::Value best{0, INFINITY};
   for (const RunHistory::Value& validation : run.history.values_of("val_loss")) {
-    if (validation.value < best.value) best = validation;
+    const bool is_untrained = validation.step == 0 && run.last_step() > 0;
+    if (validation.value < best.value && !is_untrained) best = validation;
   }
   return std::isfinite(best.value) ? fmt::format("{:#.5g} at step {}", best.value, best.step) : "";
 }
@@ -211,32 +213,93 @@ std::vector<Curve> curves_of(const Runs& runs, const std::string& key, const Mea
   return curves;
 }
 
-std::string loss_charts(const Runs& runs, const std::string& key, const std::string& title) {
-  std::string charts;
-  for (const Measure& by :
-       {Measure{}, Measure{"tokens", &RunHistory::tokens}, time_measure(runs)}) {
-    charts += line_chart(curves_of(runs, key, by), {by.title, title});
+/// Nothing if a table says as much: where no curve has two points, or all values are the same.
+std::string telling_chart(const std::vector<Curve>& curves, const Axes& axes) {
+  std::set<double> values;
+  bool has_line = false;
+  for (const Curve& curve : curves) {
+    has_line |= curve.points.size() > 1;
+    for (const Point& point : curve.points) {
+      if (!std::isfinite(point.y)) return line_chart(curves, axes);
+      if (values.size() < 2) values.insert(point.y);
+    }
   }
-  return section(title, side_by_side(charts));
+  return has_line && values.size() > 1 ? line_chart(curves, axes) : "";
+}
+
+/// A lone run's validation has a colour of its own.
+std::vector<Curve> loss_curves(const Runs& runs, const Measure& by = {}) {
+  std::vector<Curve> curves = curves_of(runs, "loss", by);
+  if (runs.size() == 1) curves.front().name = "training";
+  for (Curve& curve : curves_of(runs, "val_loss", by)) {
+    if (curve.points.empty()) continue;
+    curve.name = runs.size() == 1 ? "validation" : curve.name + ", validation";
+    curve.color += runs.size() == 1 ? 1 : 0;
+    curve.is_dashed = true;
+    curves.push_back(curve);
+  }
+  return curves;
+}
+
+/// By tokens and by time only where that moves one run against another.
+std::string loss_charts(const Runs& runs) {
+  const auto tokens_of_step = [](const Run& run) {
+    return run.history.tokens.at(run.last_step()) /
+           static_cast<double>(std::max<int64_t>(run.last_step(), 1));
+  };
+  const auto [least, most] = std::ranges::minmax(runs | std::views::transform(tokens_of_step));
+  std::vector<Measure> measures{{}};
+  if (most > 1.05 * least) measures.push_back({"tokens", &RunHistory::tokens});
+  if (runs.size() > 1) measures.push_back(time_measure(runs));
+  std::string charts;
+  for (const Measure& by : measures)
+    charts += telling_chart(loss_curves(runs, by), {by.title, "Loss"});
+  return charts;
 }
 
 std::string all_charts(const Runs& runs) {
-  std::string metrics;
-  for (const std::string& key : validation_metrics(runs)) {
-    metrics += line_chart(curves_of(runs, key), {"step", name_of_metric(key)});
-  }
+  std::string results = loss_charts(runs);
+  for (const std::string& key : validation_metrics(runs))
+    results += telling_chart(curves_of(runs, key), {"step", "Validation " + name_of_metric(key)});
   const std::string optimizer =
-      line_chart(curves_of(runs, "lr"), {"step", "Learning rate", true}) +
-      line_chart(curves_of(runs, "grad_norm"), {"step", "Gradient norm"}) +
-      line_chart(curves_of(runs, "loss_scale"), {"step", "Loss scale"});
+      telling_chart(curves_of(runs, "lr"), {"step", "Learning rate", true}) +
+      telling_chart(curves_of(runs, "grad_norm"), {"step", "Gradient norm"}) +
+      telling_chart(curves_of(runs, "loss_scale"), {"step", "Loss scale"});
+  if (results.empty() && optimizer.empty()) return "";
+  const std::string all =
+      section("Learning", side_by_side(results)) + section("Optimizer", side_by_side(optimizer));
+  const auto note_if = [&](const char* mark, const char* note) {
+    return all.find(mark) != std::string::npos ? concatenate("<p>", note, "</p>") : "";
+  };
   // The legend stays in view for as long as the element around it does.
-  return "<div>" + legend(curves_of(runs, "")) + loss_charts(runs, "loss", "Training loss") +
-         loss_charts(runs, "val_loss", "Validation loss") +
-         section("Validation metrics", side_by_side(metrics)) +
-         section("Optimizer", side_by_side(optimizer)) +
-         "<p>Where steps share a pixel, the line is their mean and the band their range. A cross "
-         "marks a "
-         "value that is not finite.</p></div>\n";
+  return "<div>" + legend(loss_curves(runs)) + all +
+         note_if("<polygon",
+                 "Where steps share a pixel, the line is their mean and the band their range.") +
+         note_if(R"(class="fault")", "A cross marks a value that is not finite.") + "</div>\n";
+}
+
+/// A cell is the darker, the larger its share of its row.
+std::string confusion_matrix(const Run& run) {
+  if (!run.history.confusion) return "";
+  const auto& [step, labels, counts] = *run.history.confusion;
+  std::string rows = "<tr><th>label \\ predicted</th>";
+  for (const std::string& label : labels) rows += "<th>" + escaped(shortened(label)) + "</th>";
+  for (size_t row = 0; row < labels.size(); ++row) {
+    rows += "</tr>\n<tr><th>" + escaped(shortened(labels[row])) + "</th>";
+    const double records = std::accumulate(counts[row].begin(), counts[row].end(), 0.0);
+    for (size_t column = 0; column < labels.size(); ++column) {
+      const int64_t count = counts[row][column];
+      rows += count == 0
+                  ? "<td></td>"
+                  : fmt::format(R"html(<td style="background: rgb({} / {:.2f})">{}</td>)html",
+                                row == column ? "0 114 178" : "213 94 0",
+                                0.1 + (0.5 * static_cast<double>(count) / records), count);
+    }
+  }
+  return fmt::format(
+      "<h3>{}, validation at step {}</h3>\n<div class=\"table\"><table class=\"confusion{}\">\n"
+      "{}</tr></table></div>\n",
+      escaped(run.name), step, labels.size() > 8 ? " many" : "", rows);
 }
 
 /// Runs of release 2 also stored answers to their validation records, which are not for sharing.
@@ -275,12 +338,17 @@ std::string run_report(const std::vector<fs::path>& folders, const Logger& log) 
   const std::vector<std::string> notes = notes_on(runs, settings);
   for (const std::string& note : notes) warn(log, note);
   std::string samples;
-  for (const Run& run : runs) samples += samples_of(run);
+  std::string matrices;
+  for (const Run& run : runs) {
+    samples += samples_of(run);
+    matrices += confusion_matrix(run);
+  }
   return html_page(runs.size() == 1 ? runs[0].name : fmt::format("{} runs", runs.size()),
                    html_table(overview(runs)) + html_list(notes) +
                        section("Settings that differ",
                                settings.size() > 1 ? html_table(settings, Cells::text) : "") +
-                       all_charts(runs) + section("Samples", samples));
+                       all_charts(runs) + section("Confusion matrix", matrices) +
+                       section("Samples", samples));
 }
 
 }  // namespace hs

@@ -167,8 +167,9 @@ std::string drawn(const Curve& curve, const Plot& plot) {
   }
   if (columns.size() < curve.points.size()) marks += "<polygon points=\"" + band + "\"/>";
   return fmt::format(
-      R"(<g stroke="{0}" fill="{0}"><title>{1}</title>{2}<polyline points="{3}"/></g>)",
-      color_of(curve.color), escaped(curve.name), marks, line);
+      R"(<g stroke="{0}" fill="{0}"{4}><title>{1}</title>{2}<polyline points="{3}"/></g>)",
+      color_of(curve.color), escaped(curve.name), marks, line,
+      curve.is_dashed ? R"( class="dashed")" : "");
 }
 
 }  // namespace
@@ -216,8 +217,9 @@ std::string line_chart(const std::vector<Curve>& curves, const Axes& axes) {
 std::string legend(const std::vector<Curve>& curves) {
   std::string entries;
   for (const Curve& curve : curves) {
-    entries += fmt::format(R"(<span><i style="background: {}"></i>{}</span>)",
-                           color_of(curve.color), escaped(curve.name));
+    entries += fmt::format(R"(<span><i style="border-top: 3px {} {}"></i>{}</span>)",
+                           curve.is_dashed ? "dotted" : "solid", color_of(curve.color),
+                           escaped(curve.name));
   }
   return "<div class=\"legend\">" + entries + "</div>\n";
 }

@@ -24,6 +24,7 @@ struct Curve {
   size_t color;
   /// From left to right, with an x of at least 0. A y that is not finite gets a cross at the top.
   std::vector<Point> points{};
+  bool is_dashed = false;
 };
 
 struct Axes {

@@ -159,8 +159,9 @@ TEST_P(Report, ComparesRunsAndTheirTextStaysText) {
   EXPECT_THAT(history.notes, testing::IsEmpty());
 
   const std::string page = page_of("'<b>' run/");
-  EXPECT_EQ(count_of("<svg", page), 9);
-  EXPECT_EQ(count_of("<polyline", page), 18);
+  EXPECT_EQ(count_of("<svg", page), 4);  // the loss three times, and the gradient's norm
+  EXPECT_EQ(count_of("<polyline", page), 14);
+  EXPECT_EQ(count_of("<svg", page_of("run")), 2);
   EXPECT_THAT(page, AllOf(HasSubstr("<td>seed</td><td>0</td><td>7</td>"),
                           HasSubstr("<td>run</td><td>6</td><td>0</td><td>576</td>"),
                           HasSubstr("<td>6</td><td>&#60;script&#62;&#38;</td>")));
@@ -186,6 +187,19 @@ TEST_P(Report, TakesLiveAndBrokenRunsOfAnyTask) {
         "differ in data.path, so their losses", "later: its settings cannot be read"}) {
     EXPECT_THAT(page, HasSubstr(part));
   }
+}
+
+TEST_P(Report, ShowsTheLastConfusionMatrixWithItsLabelsAsText) {
+  write_run("run", "",
+            R"({"step":0,"val_loss":1,"confusion":{"labels":["a","b"],"counts":[[9,9],[9,9]]}})"
+            "\n"
+            R"({"step":1,"val_loss":2,"confusion":{"labels":["<i>","b"],"counts":[[3,1],[0,7]]}})"
+            "\n");
+  write_run("ragged", "", R"({"step":1,"confusion":{"labels":["a","b"],"counts":[[3,1],[0]]}})");
+  const std::string page = page_of("run ragged");
+  EXPECT_EQ(count_of("<table class=\"confusion", page), 1);
+  EXPECT_THAT(page, testing::ContainsRegex("<tr><th>&#60;i&#62;</th><td[^>]*>3</td><td[^>]*>1</td>"
+                                           "</tr>\n<tr><th>b</th><td></td><td[^>]*>7</td>"));
 }
 
 TEST_P(Report, TakesTheRunsOfEarlierReleases) {
