@@ -5,7 +5,7 @@ data:
   batch_size: auto        # the fastest micro-batch that fits
   val_fraction: auto      # a tenth, and at most 1000 records
 optimizer:
-  lr: 5e-5
+  lr: auto                # 5e-5, and up to twice that for large steps
   weight_decay: 0
   clip_norm: 1
 schedule:

@@ -116,9 +116,9 @@ class EncoderChecks(Checks):
         keys = [
             f"model={{init_from: {start}, dropout: 0}}",
             f"optimizer={{lr: {RATE}, weight_decay: 0}}",
-            "schedule.kind=constant",
+            "schedule={kind: constant, warmup_fraction: 0}",
             f"data.path={self.file_of(self.records)}",
-            f"data={{val_fraction: 0, shuffle: false, batch_size: {BATCH}}}",
+            f"data={{val_fraction: 0, shuffle: false, span_epochs: true, batch_size: {BATCH}}}",
             f"train={{steps: {steps}, eval_every: 0}}",
         ]
         return self.train(name, "seq2seq.yaml" if self.is_t5 else "classify.yaml", *keys, *more)

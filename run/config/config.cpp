@@ -361,6 +361,7 @@ void keep_choices(Config& config, const Config& before) {
   if (!is_overridden(config, "train.grad_accum") || config.chooses(Choice::batch_size))
     keep("train.tokens_per_step", config.tokens_per_step, before.tokens_per_step, Config::kAuto);
   keep("data.val_fraction", data.val_fraction, before.data.val_fraction, Config::kAutoOrNone);
+  keep("optimizer.lr", config.optimizer.lr, before.optimizer.lr, Config::kAutoOrNone);
   keep("train.eval_every", config.eval_every, before.eval_every, Config::kAutoOrNone);
   if (!config.origins.contains("data.span_epochs")) data.span_epochs = before.data.span_epochs;
 }

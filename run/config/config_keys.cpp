@@ -124,7 +124,7 @@ std::vector<Key> keys_of(Config& c) {
                                  {"muon", OptimizerKind::muon}})),
       key("optimizer.state", optimizer.state,
           one_of<StateStorage>({{"fp32", StateStorage::fp32}, {"compact", StateStorage::compact}})),
-      key("optimizer.lr", optimizer.lr, number(non_negative)),
+      key("optimizer.lr", optimizer.lr, or_auto(number(non_negative), float{Config::kAutoOrNone})),
       key("optimizer.betas", c.adam.betas, two_fractions()),
       key("optimizer.eps", c.adam.eps, number(positive)),
       key("optimizer.momentum", c.momentum, or_absent(Absent::automatic, number(fraction))),

@@ -12,11 +12,11 @@ namespace {
 
 constexpr float kUsualValFraction = 0.1F;
 
-/// The size of step past which a run learns less from a token grows about as the square root of
-/// its data does. So do the steps of an epoch, then.
-int64_t power_of_two_over_root(int64_t size, double factor, int64_t least, int64_t most) {
-  const auto wanted = static_cast<uint64_t>(factor * std::sqrt(static_cast<double>(size)));
-  return std::clamp(static_cast<int64_t>(std::bit_ceil(wanted)), least, most);
+double root_of(int64_t size) { return std::sqrt(static_cast<double>(size)); }
+
+int64_t power_of_two_within(double wanted, int64_t least, int64_t most) {
+  return std::clamp(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted))), least,
+                    most);
 }
 
 bool needs_step(const Config& config) {
@@ -28,13 +28,17 @@ bool needs_step(const Config& config) {
 int64_t longest_row(const Config& config) { return config.max_seq_len.value_or(limits::kSequence); }
 
 void choose_step_for_tokens(Config& config, int64_t tokens_of_epoch) {
-  if (needs_step(config))
-    config.tokens_per_step = power_of_two_over_root(tokens_of_epoch, 5, 256, 1 << 16);
+  if (!needs_step(config)) return;
+  // A run needs a few hundred steps. With more data than that takes, the size past which a step
+  // wastes its tokens grows about as the square root of the data.
+  const double wanted =
+      std::min(static_cast<double>(tokens_of_epoch) / 128, 5 * root_of(tokens_of_epoch));
+  config.tokens_per_step = power_of_two_within(wanted, 256, 1 << 16);
 }
 
 void choose_step_for_records(Config& config, int64_t records, int64_t tokens_of_record) {
   if (needs_step(config))
-    config.tokens_per_step = tokens_of_record * power_of_two_over_root(records, 0.25, 8, 256);
+    config.tokens_per_step = tokens_of_record * power_of_two_within(root_of(records) / 4, 8, 256);
 }
 
 void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows) {
@@ -42,6 +46,15 @@ void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows
   const int64_t rows =
       std::max<int64_t>((config.tokens_per_step + (tokens_of_row / 2)) / tokens_of_row, 1);
   config.step_rows = has_blank_rows ? rows : kernels::round_up(rows, config.ranks.count());
+}
+
+void choose_learning_rate(Config& config) {
+  constexpr int64_t kWidestToRaise = 2048;
+  if (config.optimizer.lr >= 0) return;
+  // Adam's rate may grow as the square root of the step. Large models tolerate less.
+  const double most = config.model.dim <= kWidestToRaise ? 2 : 1;
+  const double factor = std::clamp(root_of(config.tokens_per_step) / root_of(1024), 1.0, most);
+  config.optimizer.lr = static_cast<float>(factor * (config.lora.rank > 0 ? 5e-4 : 5e-5));
 }
 
 void choose_val_fraction(Config& config, int64_t records) {

@@ -18,6 +18,9 @@ void choose_step_for_records(Config& config, int64_t records, int64_t tokens_of_
 /// take as many.
 void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows);
 
+/// Settles `optimizer.lr` for a fine-tune, once the size of a step is known.
+void choose_learning_rate(Config& config);
+
 /// Settles `data.val_fraction` for so many records.
 void choose_val_fraction(Config& config, int64_t records);
 

@@ -150,6 +150,7 @@ Table differing_settings(const Runs& runs) {
     table[0].push_back(run.name);
     Config config = *run.history.config;
     config.stored_in.reset();
+    config.chosen.clear();
     const std::vector<config::Key> keys = config::keys_of(config);
     table.resize(keys.size() + 1);
     for (size_t i = 0; i < keys.size(); ++i) {
@@ -227,17 +228,23 @@ std::string telling_chart(const std::vector<Curve>& curves, const Axes& axes) {
   return has_line && values.size() > 1 ? line_chart(curves, axes) : "";
 }
 
-/// A lone run's validation has a colour of its own.
-std::vector<Curve> loss_curves(const Runs& runs, const Measure& by = {}) {
-  std::vector<Curve> curves = curves_of(runs, "loss", by);
-  if (runs.size() == 1) curves.front().name = "training";
-  for (Curve& curve : curves_of(runs, "val_loss", by)) {
-    if (curve.points.empty()) continue;
+/// They are dashed, and a lone run's has a colour of its own.
+std::vector<Curve> validation_curves(const Runs& runs, const std::string& key,
+                                     const Measure& by = {}) {
+  std::vector<Curve> curves = curves_of(runs, key, by);
+  for (Curve& curve : curves) {
     curve.name = runs.size() == 1 ? "validation" : curve.name + ", validation";
     curve.color += runs.size() == 1 ? 1 : 0;
     curve.is_dashed = true;
-    curves.push_back(curve);
   }
+  std::erase_if(curves, [](const Curve& curve) { return curve.points.empty(); });
+  return curves;
+}
+
+std::vector<Curve> loss_curves(const Runs& runs, const Measure& by = {}) {
+  std::vector<Curve> curves = curves_of(runs, "loss", by);
+  if (runs.size() == 1) curves.front().name = "training";
+  std::ranges::move(validation_curves(runs, "val_loss", by), std::back_inserter(curves));
   return curves;
 }
 
@@ -260,7 +267,8 @@ std::string loss_charts(const Runs& runs) {
 std::string all_charts(const Runs& runs) {
   std::string results = loss_charts(runs);
   for (const std::string& key : validation_metrics(runs))
-    results += telling_chart(curves_of(runs, key), {"step", "Validation " + name_of_metric(key)});
+    results +=
+        telling_chart(validation_curves(runs, key), {"step", "Validation " + name_of_metric(key)});
   const std::string optimizer =
       telling_chart(curves_of(runs, "lr"), {"step", "Learning rate", true}) +
       telling_chart(curves_of(runs, "grad_norm"), {"step", "Gradient norm"}) +

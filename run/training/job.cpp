@@ -11,6 +11,7 @@
 #include "run/data/own_dataset.h"
 #include "run/data/record_data.h"
 #include "run/data/record_kind.h"
+#include "run/data/step_size.h"
 #include "run/training/devices.h"
 #include "run/training/model_source.h"
 #include "src/base/limits.h"
@@ -236,6 +237,7 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     job.data = configured_data(job.config, files, model, program.log);
   }
   settle_micro_batches(job, resumed.has_value(), program.log);
+  choose_learning_rate(job.config);
   settle_steps(job.config, job.data);
   settle_validation(job.config, job.data);
   settle_warmup(job.config);
@@ -275,6 +277,7 @@ void log_choices(const Job& job, const Logger& log) {
   add(config.chooses(Choice::batch_size) || job.asked.data.batch_size != config.data.batch_size,
       "data.batch_size", config.data.batch_size);
   add(config.sizes_steps_by_tokens(), "train.grad_accum", config.grad_accum);
+  add(job.asked.optimizer.lr < 0, "optimizer.lr", config.optimizer.lr);
   add(job.asked.data.val_fraction < 0 && !config.data.val_path, "data.val_fraction",
       config.data.val_fraction);
   add(job.asked.eval_every < 0, "train.eval_every", config.eval_every);

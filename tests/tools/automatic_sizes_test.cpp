@@ -52,7 +52,7 @@ class AutomaticSizesTest : public FolderTest {
 
 HS_SUITE(AutomaticSizes, AutomaticSizesTest, kBackends);
 
-TEST(StepSizes, GrowWithTheRootOfTheData) {
+TEST(StepSizes, GrowWithTheData) {
   const auto tokens_for = [](int64_t tokens) {
     Config config = load_config("lora.yaml");
     choose_step_for_tokens(config, tokens);
@@ -60,6 +60,7 @@ TEST(StepSizes, GrowWithTheRootOfTheData) {
   };
   EXPECT_EQ(tokens_for(1), 256);
   EXPECT_EQ(tokens_for(2000), 256);
+  EXPECT_EQ(tokens_for(100'000), 1024);
   EXPECT_EQ(tokens_for(1'000'000), 8192);
   EXPECT_EQ(tokens_for(350'000'000), 65536);
   Config config = load_config("classify.yaml");
@@ -67,6 +68,19 @@ TEST(StepSizes, GrowWithTheRootOfTheData) {
   choose_val_fraction(config, 1'000'000);
   EXPECT_EQ(config.tokens_per_step, 32 * 30);
   EXPECT_FLOAT_EQ(config.data.val_fraction, 0.001F);
+}
+
+TEST(StepSizes, RaiseTheRateOfASmallModelUpToTwice) {
+  const auto rate = [](const char* name, const std::vector<std::string>& keys) {
+    Config config = load_config(name, keys);
+    choose_learning_rate(config);
+    return config.optimizer.lr;
+  };
+  EXPECT_EQ(rate("lora.yaml", {"train.tokens_per_step=256"}), 5e-4F);
+  EXPECT_EQ(rate("lora.yaml", {"train.tokens_per_step=8192"}), 1e-3F);
+  EXPECT_EQ(rate("finetune.yaml", {"train.tokens_per_step=4096"}), 1e-4F);
+  EXPECT_EQ(rate("finetune.yaml", {"train.tokens_per_step=4096", "model.dim=4096"}), 5e-5F);
+  EXPECT_EQ(rate("finetune.yaml", {"train.tokens_per_step=4096", "optimizer.lr=0"}), 0);
 }
 
 TEST(StepRows, AnEpochsLastStepIsFilledWithRowsThatDoNotCount) {
@@ -156,7 +170,7 @@ TEST_P(AutomaticSizes, AResumedRunKeepsItsStepsWithOrWithoutItsConfig) {
 TEST_P(AutomaticSizes, TextTakesThemToo) {
   write_texts("texts.jsonl", std::vector(60, 60));
   ASSERT_TRUE(works(tune("run", "--set data.format=text --set train.grad_accum=2")));
-  EXPECT_THAT(text("stderr"), HasSubstr("chosen: data.seq_len 512, train.tokens_per_step 512"));
+  EXPECT_THAT(text("stderr"), HasSubstr("chosen: data.seq_len 512, train.tokens_per_step 256"));
   EXPECT_THAT(text("stderr"), HasSubstr("train.grad_accum has no effect"));
 }
 
