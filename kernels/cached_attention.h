@@ -4,52 +4,95 @@
 
 namespace hs::kernels {
 
-/// Appends the keys and values of `qkv` to a cache that holds `past` tokens of each sequence. Then
-/// each query attends to the cache, as far as its own token.
+/// A page that a table names holds a multiple of this many tokens, so that no tile of keys spans
+/// two.
+inline constexpr int kKeysOfATile = 16;
+
+/// Where a cache keeps the keys and values of each sequence's tokens.
+struct CachePages {
+  Output data;  // [pages, page_size, token_stride]: a token's keys, and then its values
+  int32_t pages;
+  int32_t page_size;
+  int64_t token_stride;
+  /// [batch, table_width]. If it is null, sequence i has page i alone.
+  const int32_t* table;
+  int32_t table_width;
+  /// The tokens of each sequence that it holds already.
+  int32_t past;
+  /// If not null, [batch], in place of `past`.
+  const int32_t* lengths;
+  BadIndex* bad_length;
+  BadIndex* bad_page;
+
+  HS_HOST_DEVICE int32_t capacity() const { return table_width * page_size; }
+
+  /// It is negative, and reported, if it leaves no room for `added` more.
+  HS_HOST_DEVICE int32_t length_of(int64_t sequence, int64_t added) const {
+    const int32_t length = lengths ? lengths[sequence] : past;
+    const int32_t most = capacity() - static_cast<int32_t>(added);
+    if (length >= 0 && length <= most) return length;
+    *bad_length = {length, most};
+    return -1;
+  }
+
+  /// Of the token's keys. A page that does not exist is reported, and the first stands in for it.
+  HS_HOST_DEVICE int64_t offset(int64_t sequence, int32_t position) const {
+    if (!table) return (sequence * page_size + position) * token_stride;
+    int32_t page = table[sequence * table_width + position / page_size];
+    if (page < 0 || page >= pages) {
+      *bad_page = {page, pages - 1};
+      page = 0;
+    }
+    return (int64_t{page} * page_size + position % page_size) * token_stride;
+  }
+};
+
+/// Puts `length` tokens of each sequence after those that the cache holds.
+struct AppendToCache {
+  CachePages cache;
+  int64_t batch;
+  int64_t length;
+  Input x;  // each token's keys and values, `stride` apart
+  int64_t stride;
+};
+
+struct KeyRange {
+  int32_t first;
+  int32_t end;
+};
+
+/// If the problem is causal, its queries are the tokens after those that the cache counts, and each
+/// attends as far as its own token. Otherwise they attend to those that it counts.
 struct CachedAttention {
-  /// Its queries are the new tokens, and its keys are all the places of the cache.
+  /// Its keys are all the places that a sequence has in the cache.
   AttentionProblem problem;
-  int64_t past;
-  /// If not null, [batch], in place of `past`. One that leaves no room is reported.
-  const int32_t* positions;
-  BadIndex* bad_position;
-  Input qkv;
-  Output cache;  // [batch, capacity, 2 * kv_heads, head_size]
+  CachePages cache;
+  Input q;
   const float* bias;
   Output y;
-  /// Only for one new token on a GPU. Without positions of its own, RoPE takes the token's place.
-  QkTransform transform;
+  /// For a kernel of the table and one query a sequence: its key and value follow it in `q`, and
+  /// are yet to be transformed and appended. Without positions of its own, RoPE takes its place.
+  bool appends = false;
+  QkTransform transform{};
 
   /// One for each head of each token, in the order of `y`.
   HS_HOST_DEVICE int64_t queries() const { return problem.batch * problem.queries * problem.heads; }
-  HS_HOST_DEVICE int64_t most_keys() const {
-    return positions ? problem.keys : past + problem.queries;
-  }
-  HS_HOST_DEVICE Input cached() const { return {cache.data, cache.dtype}; }
+  HS_HOST_DEVICE int64_t added() const { return problem.causal ? problem.queries : 0; }
+  int64_t most_keys() const { return cache.lengths ? problem.keys : cache.past + added(); }
 
-  HS_HOST_DEVICE int64_t past_of(int64_t sequence) const {
-    return positions ? positions[sequence] : past;
-  }
-  HS_HOST_DEVICE int64_t most_past() const { return problem.keys - problem.queries; }
-  HS_HOST_DEVICE bool has_room(int64_t held) const { return held >= 0 && held <= most_past(); }
-
-  /// Where the cache takes the keys and values of token `token` of `qkv`.
-  HS_HOST_DEVICE int64_t cache_row(int64_t token) const {
-    const int64_t sequence = token / problem.queries;
-    return (sequence * problem.keys + past_of(sequence) + token % problem.queries) *
-           problem.key_stride;
+  HS_HOST_DEVICE KeyRange seen_by(int32_t token, int32_t past) const {
+    if (!problem.causal) return {0, past};
+    const int32_t end = past + token + 1;
+    const int32_t window = problem.window;
+    return {window > 0 && end > window ? end - window : 0, end};
   }
 
   struct Query {
     uint32_t sequence;
     uint32_t head;
-    uint32_t token;  // among the sequence's new ones
-    // In qkv.
-    int64_t offset;
-    int64_t new_key;
-    // In the cache, `key_stride` apart.
-    int64_t keys;
-    int64_t values;
+    int32_t token;       // among the sequence's new ones
+    int64_t offset;      // in `q`
+    int64_t key_column;  // in a token of the cache
   };
 
   HS_HOST_DEVICE Query query(int64_t index) const {
@@ -58,29 +101,35 @@ struct CachedAttention {
     const uint32_t row = static_cast<uint32_t>(index) / static_cast<uint32_t>(p.heads);
     const uint32_t head = static_cast<uint32_t>(index) % static_cast<uint32_t>(p.heads);
     const uint32_t sequence = row / static_cast<uint32_t>(p.queries);
-    const int64_t kv_column = head / p.group() * p.head_size;
-    const int64_t keys = sequence * p.keys * p.key_stride + kv_column;
     return {.sequence = sequence,
             .head = head,
-            .token = row - sequence * static_cast<uint32_t>(p.queries),
+            .token = static_cast<int32_t>(row - sequence * static_cast<uint32_t>(p.queries)),
             .offset = row * p.query_stride + head * p.head_size,
-            .new_key = row * p.query_stride + p.width() + kv_column,
-            .keys = keys,
-            .values = keys + p.kv_width()};
+            .key_column = head / p.group() * p.head_size};
   }
 
   /// What is added to the query's score for `key`. The problem must have a bias.
-  HS_HOST_DEVICE float bias_of(const Query& query, int64_t key) const {
+  HS_HOST_DEVICE float bias_of(const Query& query, int32_t key) const {
     const uint32_t head = query.sequence * static_cast<uint32_t>(problem.heads) + query.head;
-    return HeadMask<true>{problem, {.bias = bias}, head}.bias(static_cast<int>(query.token),
-                                                              static_cast<int>(key));
+    return HeadMask<true>{problem, {.bias = bias}, head}.bias(query.token, key);
   }
 };
+
+void run(const Cpu&, const AppendToCache&);
+void run(const Cuda&, const AppendToCache&);
 
 int64_t workspace_bytes(const Cpu&, const CachedAttention&);
 int64_t workspace_bytes(const Cuda&, const CachedAttention&);
 void run(const Cpu&, const CachedAttention&);
 void run(const Cuda&, const CachedAttention&);
+
+namespace cuda {
+extern const Kernel<CachedAttention> kMmaCachedAttention;
+}  // namespace cuda
+
+inline auto kernels_for(const CachedAttention& /*args*/) {
+  return std::array{&cuda::kMmaCachedAttention};
+}
 
 inline Description describe(const CachedAttention&) { return {"attention"}; }
 

@@ -55,6 +55,12 @@ struct ActivatedLinear {
   /// If this has a scale, the result goes here and not to c. That takes FP8 factors, no update and
   /// no mask. It saves the derivatives by each part, in e4m3, in the back end's own order.
   Fp8Output rounded{};
+
+  /// Whether the epilogue is a gate and no more, with nothing kept for backward.
+  bool only_gates() const {
+    return activation.is_gated && !activation.is_masked() && !is_training &&
+           product.update.rank == 0;
+  }
 };
 
 /// A linear layer that gives packed Q, K and V, and then the transform of its Q and K.
@@ -99,8 +105,14 @@ struct GroupedGemmKernel {
   Launcher<GroupedGemm> launcher;
 };
 
+/// The elements of a weight that are worth prefetching for a product of few rows. With a larger
+/// one, cuBLASLt is the faster from two rows on.
+inline constexpr int64_t kCachedWeights = 1 << 23;
+
 namespace cuda {
-// These take one row, as in generation, in as long as reading the weight takes.
+// These take a few rows, or one, as in generation, in as long as reading the weight takes.
+extern const Kernel<Matmul> kFewRows;
+extern const Kernel<ActivatedLinear> kGatedFewRows;
 extern const Kernel<Matmul> kMatrixVector;
 extern const Kernel<ActivatedLinear> kGatedMatrixVector;
 }  // namespace cuda
@@ -113,11 +125,13 @@ extern const GroupedGemmKernel kGroupedGemm;
 }  // namespace hopper
 
 inline auto kernels_for(const ActivatedLinear& /*args*/) {
-  return std::array{&cuda::kGatedMatrixVector, &hopper::kActivatedLinear};
+  return std::array{&cuda::kGatedMatrixVector, &cuda::kGatedFewRows, &hopper::kActivatedLinear};
 }
 inline auto kernels_for(const QkvLinear& /*args*/) { return std::array{&hopper::kQkvLinear}; }
 inline auto kernels_for(const LinearLoss& /*args*/) { return std::array{&hopper::kLinearLoss}; }
-inline auto kernels_for(const Matmul& /*args*/) { return std::array{&cuda::kMatrixVector}; }
+inline auto kernels_for(const Matmul& /*args*/) {
+  return std::array{&cuda::kMatrixVector, &cuda::kFewRows};
+}
 inline auto kernels_for(const LayerGradients& /*args*/) {
   return std::array{&hopper::kGroupedGemm};
 }

@@ -36,6 +36,9 @@ struct RopeAngles {
   int32_t pairs = 0;  // at the start of a head, whose other elements stay as they are
   int32_t short_length = 0;
   float amplitude = 1;
+  /// If not null, one for each `row_length` tokens: where their sequence ends.
+  const int32_t* last_positions = nullptr;
+  int32_t row_length = 1;
 
   HS_HOST_DEVICE bool is_plain() const { return table == nullptr; }
 
@@ -43,6 +46,8 @@ struct RopeAngles {
   /// the position of the token that would be there shows, even among packed sequences.
   HS_HOST_DEVICE const float* table_of(int64_t token) const {
     if (short_length == 0) return table;
+    if (last_positions)
+      return last_positions[token / row_length] >= short_length ? table + pairs : table;
     const int64_t missing = short_length - static_cast<int64_t>(position(token));
     const int64_t ahead = token % period + (missing > 0 ? missing : 0);
     const bool is_long =

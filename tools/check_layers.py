@@ -27,7 +27,7 @@ LAYERS = {
     "autograd": Layer("tensor", "autocast autograd"),
     "ops": Layer("autograd", "attention linear losses ops"),
     "nn": Layer(
-        "ops", "backbone lora nn parameters quantization scope transformer_config transformer_layers"
+        "ops", "backbone kv_cache lora nn parameters quantization scope transformer_config transformer_layers"
     ),
     "generation": Layer("nn", "generate"),
     "optim": Layer("nn", "adam optimizer update_rule"),

@@ -87,11 +87,13 @@ struct QkTransform {
   /// int32 [length] or [batch, length]. Without them, a token's position is its place in its
   /// sequence.
   Tensor positions{};
+  /// int32 [batch], for LongRoPE: the last position of each row's text, if the row is only a part.
+  Tensor last_positions{};
 };
 
 /// The keys and values of the tokens so far, and where the next ones go.
 struct AttentionCache {
-  /// [batch, capacity, 2 * kv_heads * head size]
+  /// [batch, capacity, 2 * kv_heads * head size] or, with `pages`, [pages, page size, the same].
   Tensor keys_and_values{};
   /// The tokens of each row that it holds already.
   int64_t past = 0;
@@ -99,6 +101,9 @@ struct AttentionCache {
   /// one Graph serves every step. One that leaves no room is an InputError when the host next
   /// waits.
   Tensor positions{};
+  /// int32 [batch, pages of a row]: which pages hold each row's tokens, in order. Rows may share
+  /// those that are full. A page holds a multiple of 16 tokens.
+  Tensor pages{};
 };
 
 /// Scaled dot-product self-attention, from qkv [batch, length, (heads + 2 * kv_heads) * head size]

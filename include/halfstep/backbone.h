@@ -44,11 +44,15 @@ class Backbone {
   Tensor next_logits_at(const Tensor& ids, const Tensor& positions, KvCache& cache) const;
   /// Clears `cache` and puts the encoder's states for `sources` there, for a decoder to attend to.
   void read_sources(const Batch& sources, KvCache& cache) const;
-  /// The first id that such a decoder reads. Nothing for a model of another kind.
+  /// What the head reads for ids [batch, length], after the tokens in the cache of `inputs`.
+  virtual Tensor decode(const Tensor& ids, const AttentionInputs& inputs) const;
+  /// The first id that an encoder-decoder's decoder reads. Nothing for a model of another kind.
   virtual std::optional<int32_t> start_token() const { return std::nullopt; }
 
   const TransformerConfig& config() const { return config_; }
   const Context& context() const { return context_; }
+  /// Tells a cache that is this model's from one that is not.
+  const std::shared_ptr<const void>& identity() const { return identity_; }
 
  protected:
   Backbone(const Scope& scope, TransformerConfig config);
@@ -63,17 +67,17 @@ class Backbone {
   /// A head over the vocabulary, which is `tokens` if the config ties them.
   void add_token_head(const Scope& scope, const Embedding& tokens, bool bias);
   void add_classifier(const Scope& scope, bool bias);
-  /// What the head reads for ids [batch, length], with the cache of `inputs`.
-  virtual Tensor decode(const Tensor& ids, const AttentionInputs& inputs) const;
 
  private:
-  Tensor logits_after(const Tensor& ids, const Tensor& positions, KvCache& cache) const;
+  /// Makes an empty cache this model's, and returns the rows of `ids`.
+  int64_t claim(KvCache& cache, const Tensor& ids) const;
+  Tensor logits_after(const Tensor& ids, const Tensor& positions, const Tensor& lengths,
+                      KvCache& cache) const;
 
   TransformerConfig config_;
   Context context_;
   std::string prefix_;
   std::optional<Linear> head_;
-  /// Tells a cache that is this model's from one that is not.
   std::shared_ptr<const void> identity_ = std::make_shared<char>();
 };
 

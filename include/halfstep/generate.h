@@ -1,13 +1,33 @@
+// Generation. Every function runs under the caller's Autocast, reads the weights where they are,
+// and gives its memory back when it returns. So it can be called between two steps of training.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "halfstep/backbone.h"
 
+namespace hs {
+struct PagedCache;
+}  // namespace hs
+
 namespace [[gnu::visibility("default")]] hs {
+
+/// Keeps keys and values from one call to the next, so that a conversation's earlier turns are not
+/// read again. Clear it whenever the model's weights change.
+class PromptCache {
+ public:
+  void clear() { kept_.reset(); }
+
+ private:
+  friend struct PagedCache;
+
+  std::shared_ptr<PagedCache> kept_;
+};
 
 struct GenerateOptions {
   int64_t max_tokens = 200;
@@ -22,7 +42,7 @@ struct GenerateOptions {
   int64_t vocab_size = INT32_MAX;
   /// Drawing one of these ends the text, which does not include it.
   std::vector<int32_t> end_tokens{};
-  /// Told of each token as soon as it is drawn.
+  /// Told of each token as soon as the host has it.
   std::function<void(int32_t)> on_token{};
 
   // These are as in transformers, where a decoder's text includes its prompt.
@@ -39,17 +59,54 @@ struct GenerateOptions {
   /// Runs of tokens that are never completed.
   std::vector<std::vector<int32_t>> banned{};
 
+  // These change only speed, memory and rounding.
+
+  /// The most prompts that are answered at once; 0 for 1024 on a GPU and 64 on the CPU.
+  int64_t batch_size = 0;
+  /// The most tokens whose keys and values are held, unless one text alone has more; 0 for as many
+  /// as fit in most of the free memory.
+  int64_t cache_tokens = 0;
+  PromptCache* cache = nullptr;
+
   /// The most tokens that are written after so many. A T5's answer starts with one.
   int64_t most_after(int64_t prompt) const { return std::min(max_tokens, max_length - prompt); }
 };
 
-/// The tokens that follow `prompt`, under the caller's Autocast. When the text outgrows the model's
-/// `max_seq_len`, it goes on from the later half of what the model could see.
+struct Prompt {
+  /// What a decoder continues, or the source that an encoder-decoder answers.
+  std::vector<int32_t> ids{};
+  /// With the seed, it decides the prompt's random numbers, whatever else is in the batch.
+  uint64_t stream = 0;
+};
+
+struct Completion {
+  std::vector<int32_t> ids{};
+  /// False if no end token came before the limit.
+  bool finished = true;
+};
+
+/// The next prompt. It gives nothing at the end or, unless it may wait, if none is ready yet.
+using PromptSource = std::function<std::optional<Prompt>(bool may_wait)>;
+
+/// Answers many prompts at once, and gives `take` their completions in order. Both functions are
+/// mostly called while the device works. When a decoder's text outgrows the model's `max_seq_len`,
+/// it goes on from the later half of what the model could see.
+void generate_each(const Backbone& model, const PromptSource& next,
+                   const std::function<void(Completion)>& take,
+                   const GenerateOptions& options = {});
+
+/// The same for prompts that are at hand. Each has its index as its stream, so that copies of one
+/// prompt give different samples.
+std::vector<Completion> generate_all(const Backbone& model,
+                                     const std::vector<std::vector<int32_t>>& prompts,
+                                     const GenerateOptions& options = {});
+
+/// The tokens that a decoder writes after `prompt`.
 std::vector<int32_t> generate(const Backbone& model, const std::vector<int32_t>& prompt,
                               const GenerateOptions& options = {});
 
-/// The tokens that an encoder-decoder writes for each of `sources`, under the caller's Autocast.
-/// The sources go through it as one batch, and each gets what it would get alone.
+/// The tokens that an encoder-decoder writes for each of `sources`. Each gets what it would get
+/// alone.
 std::vector<std::vector<int32_t>> generate_answers(const Backbone& model,
                                                    const std::vector<std::vector<int32_t>>& sources,
                                                    const GenerateOptions& options = {});

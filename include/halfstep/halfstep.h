@@ -17,6 +17,7 @@
 #include "halfstep/generate.h"
 #include "halfstep/grad_scaler.h"
 #include "halfstep/graph.h"
+#include "halfstep/kv_cache.h"
 #include "halfstep/log.h"
 #include "halfstep/lora.h"
 #include "halfstep/nn.h"

@@ -53,6 +53,9 @@ struct EvaluateOptions {
   std::optional<int64_t> seq_len{};
   /// By default 16384 tokens on a GPU and 2048 on the CPU, or 32 examples of a Dataset.
   std::optional<int64_t> batch_size{};
+  /// Adds the metric "exact_match": the share of records whose last answer the model writes
+  /// greedily.
+  bool generate = false;
 };
 
 struct EvaluateResult {
@@ -77,6 +80,15 @@ struct EvaluateResult {
 /// The loss and the metrics of the model's task.
 EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& options = {});
 
+/// These overrule a model's generation config. They are as in GenerateOptions.
+struct SamplingChoices {
+  std::optional<int64_t> max_tokens{};
+  std::optional<float> temperature{};
+  std::optional<int64_t> top_k{};
+  std::optional<float> top_p{};
+  std::optional<uint64_t> seed{};
+};
+
 struct PredictOptions {
   /// Files of records. Any answers in them are ignored.
   std::filesystem::path data{};
@@ -84,8 +96,10 @@ struct PredictOptions {
   RecordFields fields{};
   std::optional<int64_t> seq_len{};
   std::optional<int64_t> batch_size{};
-  /// The longest completion; by default that of the model's generation config, or 200 tokens.
-  std::optional<int64_t> max_tokens{};
+  /// Completions are greedy, unless `samples` or any of these but `max_tokens` is given.
+  SamplingChoices sampling{};
+  /// Gives so many "completions" for each record, in place of one "completion".
+  std::optional<int64_t> samples{};
   /// Gives an "embedding" in place of the task's prediction: that of sentence-transformers for one
   /// of its models, and else the mean of the last hidden states.
   bool embed = false;

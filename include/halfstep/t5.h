@@ -36,6 +36,7 @@ class T5 : public Backbone {
 
   Tensor hidden_states(const Batch& batch) const override;
   Tensor head_inputs(const Batch& batch) const override;
+  Tensor decode(const Tensor& ids, const AttentionInputs& inputs) const override;
   std::optional<int32_t> start_token() const override { return own_.start_token; }
 
  private:
@@ -50,7 +51,6 @@ class T5 : public Backbone {
 
   Half make_half(const Scope& scope, bool is_decoder) const;
   Tensor run(const Half& half, const Tensor& ids, AttentionInputs inputs) const;
-  Tensor decode(const Tensor& ids, const AttentionInputs& inputs) const override;
 
   T5Config own_;
   float stream_scale_;

@@ -90,8 +90,8 @@ using LabelMetrics = std::map<std::string, std::vector<float>>;
 
 /// What a model says of one record: the members of a line of `halfstep predict`.
 struct Prediction {
-  using Value = std::variant<int64_t, float, std::string, std::vector<float>,
-                             std::vector<std::string>, std::vector<Prediction>>;
+  using Value = std::variant<bool, int64_t, float, std::string, std::vector<bool>,
+                             std::vector<float>, std::vector<std::string>, std::vector<Prediction>>;
 
   /// Throws InputError unless it has a field of that name and type.
   template <class T>
@@ -105,16 +105,12 @@ struct Prediction {
   std::string to_json() const;
 
   std::vector<std::pair<std::string, Value>> fields{};
-  /// False for a text that reached `max_tokens`.
-  bool finished = true;
 };
 
 /// Examples whose answers are wanted.
 struct Questions {
   std::vector<Example> examples{};
   Batch batch{};
-  /// For a task that writes text. It has the tokenizer's size and end tokens.
-  GenerateOptions generation{};
 };
 
 /// What a run needs of a model. The functions are kept, so they capture the model by value.
@@ -130,6 +126,8 @@ struct Objective {
   /// gives a row of values for each example, from a graph. The second makes a prediction of one.
   std::function<Tensor(const Batch&)> outputs{};
   std::function<Prediction(const Example&, std::span<const float> row)> prediction_of{};
+  /// For a task that writes text, in place of `predict`: the model that generates its completions.
+  std::shared_ptr<const Backbone> writer{};
 };
 
 /// What a task builds on.
@@ -163,7 +161,7 @@ struct Task {
   /// It predicts each next token. So its examples share rows, which keep only their ids and
   /// targets, and plain text can take the place of its records.
   bool is_next_token = false;
-  /// Its predictions have a "completion", which samples and `generate` show.
+  /// Its objective has a `writer`, for `predict`, `generate` and the samples of validation.
   bool writes_text = false;
   /// Gives the model a head with an output for each label that the records have.
   std::function<std::vector<std::string>(const Record&)> labels_of{};

@@ -19,9 +19,9 @@ class TinyTransformer : public Backbone {
   Tensor operator()(const Tensor& ids) const { return logits({ids}); }
   Tensor hidden_states(const Batch& batch) const override;
   Tensor head_inputs(const Batch& batch) const override;
+  Tensor decode(const Tensor& ids, const AttentionInputs& inputs) const override;
 
  private:
-  Tensor decode(const Tensor& ids, const AttentionInputs& inputs) const override;
   Tensor embed(const Tensor& ids, const AttentionInputs& inputs) const;
   Tensor run_blocks(const Tensor& ids, const AttentionInputs& inputs) const;
 

@@ -33,9 +33,8 @@ struct ModelInputs {
   int64_t first_position = 0;
   /// The token that an encoder-decoder's decoder reads first.
   int64_t start_token = 0;
-  /// The most tokens that a cache may hold; 0 for any number. Past its original length, LongRoPE
-  /// changes every key that came before.
-  int64_t longest_cached = 0;
+  /// When a text grows past so many tokens, LongRoPE changes all its keys. 0 for any other model.
+  int64_t short_length = 0;
 };
 
 /// A model has those that transformers' model of its family has.
@@ -91,8 +90,6 @@ struct TransformerConfig {
 
   ModelInputs inputs() const;
   DropoutRates dropout_rates() const;
-  /// The most tokens that generation may keep in a cache.
-  int64_t generation_window() const;
 
   /// How many of a stack of `blocks` run again in backward.
   int64_t recomputed_of(int64_t blocks) const { return recompute ? blocks - kept_blocks : 0; }

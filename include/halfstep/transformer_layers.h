@@ -7,64 +7,23 @@
 #include <string>
 #include <vector>
 
+#include "halfstep/kv_cache.h"
 #include "halfstep/nn.h"
 
 namespace [[gnu::visibility("default")]] hs {
 
-/// The keys and values of the tokens that a model has read so far, for each row of a batch. A copy
-/// has its own, so the two can go on differently. Until it is cleared, no other model can use it.
-class KvCache {
- public:
-  /// For up to `capacity` tokens in each row.
-  explicit KvCache(int64_t capacity) : capacity_(capacity) {}
-  KvCache(const KvCache& other);
-  KvCache& operator=(const KvCache& other) { return *this = KvCache{other}; }
-  KvCache(KvCache&& other) noexcept = default;
-  KvCache& operator=(KvCache&& other) noexcept = default;
-  ~KvCache() = default;
-
-  int64_t length() const { return length_; }
-  int64_t capacity() const { return capacity_; }
-  void clear() { length_ = 0; }
-  /// Makes room for more tokens. A Graph that used the cache must be captured again.
-  void grow(int64_t more);
-
- private:
-  friend class Backbone;
-  friend struct Attention;
-  friend struct CrossAttention;
-
-  struct Layer {
-    Tensor keys_and_values{};
-    Tensor source_keys{};
-    Tensor source_values{};
-  };
-
-  struct Contents {
-    std::shared_ptr<const void> model{};
-    int64_t rows = 0;
-    std::vector<Layer> layers{};
-    Tensor source{};
-    Tensor source_lengths{};
-  };
-
-  /// It is allocated at its first use.
-  Layer& layer(size_t index, const Context& context, int64_t key_width);
-
-  int64_t capacity_;
-  int64_t length_ = 0;
-  Contents contents_;
-};
-
 /// Where the tokens of a batch stand, and what they attend to.
 struct AttentionInputs {
-  /// int32 [batch, length]. By default, they count from the cache's length, or from 0.
+  /// int32 [batch, length]. By default they count from 0, so a cache that is not empty needs them.
   Tensor positions{};
   AttentionMask mask{};
   /// An encoder's hidden states, for cross-attention, and how many of each row are real.
   Tensor source{};
   Tensor source_lengths{};
-  KvCache* cache = nullptr;
+  /// For generation: what came before the tokens.
+  CachedRows cache{};
+  /// And the keys and values of all of the source. They are put there if `source` is given.
+  CachedRows source_cache{};
   /// The Stack sets it for each block.
   size_t layer = 0;
   /// Whether only each row's first token is wanted of the last block.
@@ -106,6 +65,8 @@ struct CrossAttention {
                  const AttentionLayerOptions& options);
 
   Tensor operator()(const Tensor& x, const AttentionInputs& inputs) const;
+  /// The same without `proj`.
+  Tensor attend(const Tensor& x, const AttentionInputs& inputs) const;
 
   Linear q;
   Linear k;

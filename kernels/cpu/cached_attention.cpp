@@ -20,54 +20,65 @@ ThreadScratch scratch_for(const CachedAttention& args) {
 
 /// One head of one token, against the keys and values that it sees.
 void attend(const Cpu& cpu, const CachedAttention& args, int64_t index) {
+  const CachePages& cache = args.cache;
   const int64_t d = args.problem.head_size;
   const CachedAttention::Query query = args.query(index);
-  const int64_t seen = args.past_of(query.sequence) + query.token + 1;
+  const int32_t past = cache.length_of(query.sequence, args.added());
+  if (past < 0) return;
+  const KeyRange seen = args.seen_by(query.token, past);
+  const int64_t count = seen.end - seen.first;
   const auto buffer = [&](Buffer which) { return scratch_for(args).get(cpu, which); };
-  const auto row = [&, scratch = buffer(kRow)](int64_t first, int64_t token) {
-    const int64_t offset = first + token * args.problem.key_stride;
-    if (token + kRowsAhead < seen) {
-      prefetch(args.cached(), offset + kRowsAhead * args.problem.key_stride, d);
+  const auto for_each_row = [&, scratch = buffer(kRow)](int64_t column, const auto& body) {
+    const Input rows = advance(as_input(cache.data), query.key_column + column);
+    for (int32_t key = seen.first; key < seen.end;) {
+      const int32_t end = std::min(seen.end, (key / cache.page_size + 1) * cache.page_size);
+      for (int64_t at = cache.offset(query.sequence, key); key < end; at += cache.token_stride) {
+        if (key + kRowsAhead < end) prefetch(rows, at + kRowsAhead * cache.token_stride, d);
+        body(key++ - seen.first, load(rows, at, d, scratch));
+      }
     }
-    return load(args.cached(), offset, d, scratch);
   };
-  const float* q = load(args.qkv, query.offset, d, buffer(kQuery));
+
+  const float* q = load(args.q, query.offset, d, buffer(kQuery));
   float* weights = buffer(kWeights);
-  for (int64_t t = 0; t < seen; ++t) weights[t] = dot(d, q, row(query.keys, t));
-  scale(seen, args.problem.scale, weights);
-  for (int64_t t = 0; t < seen && args.bias; ++t) weights[t] += args.bias_of(query, t);
+  for_each_row(0, [&](int32_t i, const float* key) { weights[i] = dot(d, q, key); });
+  scale(count, args.problem.scale, weights);
+  for (int32_t i = 0; i < count && args.bias; ++i)
+    weights[i] += args.bias_of(query, seen.first + i);
   // Finite, so that a query whose bias hides every key gives zeros.
-  const float maximum = larger(-FLT_MAX, maximum_of(seen, weights));
-  const float total = exponentiate(seen, weights, maximum, weights);
+  const float maximum = larger(-FLT_MAX, maximum_of(count, weights));
+  const float total = exponentiate(count, weights, maximum, weights);
 
   float* mixed = buffer(kMixed);
   std::fill_n(mixed, d, 0.0F);
-  for (int64_t t = 0; t < seen; ++t) {
-    each(d, [mixed, weight = weights[t], value = row(query.values, t)](int64_t i) {
-      mixed[i] += weight * value[i];
-    });
-  }
+  for_each_row(args.problem.kv_width(), [&](int32_t i, const float* value) {
+    each(d, [mixed, weight = weights[i], value](int64_t j) { mixed[j] += weight * value[j]; });
+  });
   scale(d, total == 0 ? 0 : 1 / total, mixed);
   store(args.y, index * d, d, mixed);
 }
 
 }  // namespace
 
+void run(const Cpu& cpu, const AppendToCache& args) {
+  const CachePages& cache = args.cache;
+  // In order, since sequences that only pad a batch share a page.
+  for (int64_t token = 0; token < args.batch * args.length; ++token) {
+    const int64_t sequence = token / args.length;
+    const int32_t past = cache.length_of(sequence, args.length);
+    if (past < 0) return;
+    const int64_t to = cache.offset(sequence, past + static_cast<int32_t>(token % args.length));
+    run(cpu,
+        Convert{advance(args.x, token * args.stride), advance(cache.data, to), cache.token_stride});
+  }
+}
+
 int64_t workspace_bytes(const Cpu& cpu, const CachedAttention& args) {
   return scratch_for(args).bytes(cpu);
 }
 
 void run(const Cpu& cpu, const CachedAttention& args) {
-  const AttentionProblem& p = args.problem;
-  for (int64_t token = 0; token < p.batch * p.queries; ++token) {
-    if (const int64_t past = args.past_of(token / p.queries); !args.has_room(past)) {
-      *args.bad_position = {static_cast<int32_t>(past), static_cast<int32_t>(args.most_past())};
-      return;
-    }
-    run(cpu, Convert{advance(args.qkv, token * p.query_stride + p.width()),
-                     advance(args.cache, args.cache_row(token)), p.key_stride});
-  }
-  vectorized_for(cpu, args.queries(), (args.past_of(0) + p.queries) * p.head_size,
+  vectorized_for(cpu, args.queries(), args.most_keys() * args.problem.head_size,
                  [&](int64_t index) { attend(cpu, args, index); });
 }
 

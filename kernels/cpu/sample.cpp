@@ -5,19 +5,32 @@
 #include <numeric>
 #include <span>
 
+#include "kernels/cpu/floats.h"
+#include "kernels/cpu/parallel.h"
+
 namespace hs::kernels {
+
+using namespace cpu;
+
 namespace {
 
-int32_t draw(const Cpu& cpu, const Sample& args) {
-  const std::span logits{args.logits, static_cast<size_t>(args.classes)};
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) return -1;
-  const auto likeliest = std::ranges::max_element(logits);
-  if (args.temperature == 0) return static_cast<int32_t>(likeliest - logits.begin());
+// The sums are doubles, and so take two buffers.
+enum Buffer : uint8_t { kLogits, kIds, kSums, kBuffers = kSums + 2 };
 
-  const std::span cumulative{reinterpret_cast<double*>(cpu.workspace),
+ThreadScratch scratch_for(const Sample& args) { return {kBuffers, args.classes}; }
+
+int32_t draw(const Cpu& cpu, const Sample& args, int64_t row) {
+  const auto buffer = [&](Buffer which) { return scratch_for(args).get(cpu, which); };
+  const float* logits = load(args.logits, row * args.width, args.classes, buffer(kLogits));
+  if (std::isnan(sum_of(args.classes, [=](int64_t i) { return logits[i] * 0; }))) return -1;
+  const float highest = maximum_of(args.classes, logits);
+  if (args.temperature == 0) {
+    return static_cast<int32_t>(std::find(logits, logits + args.classes, highest) - logits);
+  }
+
+  const std::span cumulative{reinterpret_cast<double*>(buffer(kSums)),
                              static_cast<size_t>(args.top_k)};
-  const std::span ids{reinterpret_cast<int32_t*>(cpu.workspace + cumulative.size_bytes()),
-                      logits.size()};
+  const std::span ids{reinterpret_cast<int32_t*>(buffer(kIds)), static_cast<size_t>(args.classes)};
   std::iota(ids.begin(), ids.end(), 0);
   if (args.top_k < args.classes || args.top_p < 1) {
     std::ranges::partial_sort(ids, ids.begin() + args.top_k, {},
@@ -25,19 +38,21 @@ int32_t draw(const Cpu& cpu, const Sample& args) {
   }
   double total = 0;
   for (int32_t i = 0; i < args.top_k; ++i) {
-    total += std::exp((double{logits[ids[i]]} - *likeliest) / args.temperature);
+    total += std::exp((double{logits[ids[i]]} - highest) / args.temperature);
     cumulative[i] = total;
   }
   const double nucleus = *std::ranges::lower_bound(cumulative, args.top_p * total);
-  return ids[std::ranges::upper_bound(cumulative, args.fraction * nucleus) - cumulative.begin()];
+  const auto drawn = std::ranges::upper_bound(cumulative, args.fraction_of(row) * nucleus);
+  return ids[drawn - cumulative.begin()];
 }
 
 }  // namespace
 
-int64_t workspace_bytes(const Cpu& /*cpu*/, const Sample& args) {
-  return int64_t{sizeof(double)} * args.top_k + int64_t{sizeof(int32_t)} * args.classes;
-}
+int64_t workspace_bytes(const Cpu& cpu, const Sample& args) { return scratch_for(args).bytes(cpu); }
 
-void run(const Cpu& cpu, const Sample& args) { *args.drawn = draw(cpu, args); }
+void run(const Cpu& cpu, const Sample& args) {
+  vectorized_for(cpu, args.rows, args.classes,
+                 [&](int64_t row) { args.drawn[row] = draw(cpu, args, row); });
+}
 
 }  // namespace hs::kernels

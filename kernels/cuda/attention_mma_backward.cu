@@ -223,10 +223,7 @@ __global__ void __launch_bounds__(kWarpgroup, T::kKeyBlocks)
 
 Refusal refusal(const Cuda& cuda, const AttentionProblem& problem, bool /*with_backward*/) {
   if (!is_half(problem.dtype)) return "ours take only half types";
-  if (problem.dtype == DType::bf16 &&
-      std::min(cuda.architecture, compiled_architecture()) < kAmpere) {
-    return "ours for Turing take no bf16";
-  }
+  if (!has_mma_for(cuda, problem.dtype)) return "ours for Turing take no bf16";
   if (problem.head_size % kPack != 0 || problem.head_size > kWidestHead) {
     return "ours need a head size that is a multiple of 8, at most 256";
   }

@@ -16,6 +16,14 @@ __device__ inline void await_earlier_kernels() {
 #endif
 }
 
+inline constexpr int kCacheLine = 128;
+
+/// Brings a line to the L2 cache. That is safe before the wait, even if an earlier kernel writes
+/// it.
+__device__ inline void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 struct Grid {
   dim3 blocks;
   dim3 threads;

@@ -10,22 +10,20 @@ using namespace cuda;
 namespace {
 
 constexpr unsigned kWarps = 4;
-constexpr int kCacheLine = 128;
 
 /// `Parts` is 2 for a gate and a value.
-template <class Access, int Parts>
+template <class Access, int Parts, int InFlight>
 __global__ void __launch_bounds__(kWarps* kWarp) matrix_vector(Matmul product, GateFunction f) {
   const int64_t k = product.shape.k;
   const int64_t width = product.shape.n / Parts;
   const int64_t element = int64_t{blockIdx.x} * kWarps + threadIdx.y;
   const auto row_of = [&](int part) { return part * width + min(element, width - 1); };
-  // The weights come to the L2 cache while the kernel before this one still runs. That is safe even
-  // if it writes them.
-  for (int part = 0; part < Parts; ++part) {
-    const char* row = static_cast<const char*>(product.b.data) + row_of(part) * k * Access::kSize;
-    for (int64_t at = threadIdx.x * kCacheLine; at < k * Access::kSize; at += kWarp * kCacheLine) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(row + at));
-    }
+  // Blocks further on start only once the kernel runs, and would ask for each line twice.
+  const bool starts_early = element * Parts * k < kCachedWeights;
+  for (int part = 0; part < Parts && starts_early; ++part) {
+    prefetch_all({static_cast<const char*>(product.b.data) + row_of(part) * k * Access::kSize,
+                  Access::kType},
+                 k);
   }
   await_earlier_kernels();
 
@@ -34,11 +32,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) matrix_vector(Matmul product, G
   for (int part = 0; part < Parts; ++part) {
     sums[part] = load(product.bias, row_of(part), threadIdx.x == 0 ? 1 : 0)[0];
   }
-  for (int64_t first = 0; Row::column(first) < k; first += kPacksInFlight) {
-    RawPack x[kPacksInFlight];
-    RawPack weights[Parts][kPacksInFlight];
+  for (int64_t first = 0; Row::column(first) < k; first += InFlight) {
+    RawPack x[InFlight];
+    RawPack weights[Parts][InFlight];
 #pragma unroll
-    for (int i = 0; i < kPacksInFlight; ++i) {
+    for (int i = 0; i < InFlight; ++i) {
       const int64_t at = Row::column(first + i);
       x[i] = fetch<Access>(product.a, at, Access::valid(at, k));
 #pragma unroll
@@ -47,7 +45,7 @@ __global__ void __launch_bounds__(kWarps* kWarp) matrix_vector(Matmul product, G
       }
     }
 #pragma unroll
-    for (int i = 0; i < kPacksInFlight; ++i) {
+    for (int i = 0; i < InFlight; ++i) {
 #pragma unroll
       for (int part = 0; part < Parts; ++part) {
         sums[part] += total(unpack(x[i], Access::kType) * unpack(weights[part][i], Access::kType));
@@ -59,12 +57,20 @@ __global__ void __launch_bounds__(kWarps* kWarp) matrix_vector(Matmul product, G
   if (threadIdx.x == 0 && element < width) store(product.c, element, 1, {{result}});
 }
 
+/// A long row of halves keeps more loads in flight.
+template <DType Type, int Parts>
+auto kernel_for(int64_t k) {
+  constexpr int kMost = Parts == 1 && Type != DType::fp32 ? 2 * kPacksInFlight : kPacksInFlight;
+  using Access = WholePacksOf<Type>;
+  return k > kPacksInFlight * kWarp * kPack ? matrix_vector<Access, Parts, kMost>
+                                            : matrix_vector<Access, Parts, kPacksInFlight>;
+}
+
 template <int Parts>
-auto kernel_for(DType dtype) {
+auto kernel_for(DType dtype, int64_t k) {
   using enum DType;
-  if (dtype == bf16) return matrix_vector<WholePacksOf<bf16>, Parts>;
-  if (dtype == fp16) return matrix_vector<WholePacksOf<fp16>, Parts>;
-  return matrix_vector<WholePacksOf<fp32>, Parts>;
+  if (dtype == fp32) return kernel_for<fp32, Parts>(k);
+  return dtype == bf16 ? kernel_for<bf16, Parts>(k) : kernel_for<fp16, Parts>(k);
 }
 
 bool is_one_row(const Matmul& product) {
@@ -78,16 +84,14 @@ Refusal plain_refusal(const Cuda& /*cuda*/, const Matmul& product) {
 }
 
 Refusal gated_refusal(const Cuda& /*cuda*/, const ActivatedLinear& args) {
-  const bool only_gates = args.activation.is_gated && !args.activation.is_masked() &&
-                          !args.is_training && args.product.update.rank == 0;
-  return only_gates && is_one_row(args.product) ? Refusal{} : "";
+  return args.only_gates() && is_one_row(args.product) ? Refusal{} : "";
 }
 
 template <int Parts>
 void start_rows(const Cuda& cuda, const Matmul& product, GateFunction gate) {
   const auto blocks = static_cast<unsigned>(ceil_div(product.shape.n / Parts, kWarps));
-  start(cuda, "matrix times vector", kernel_for<Parts>(product.a.dtype), {blocks, {kWarp, kWarps}},
-        product, gate);
+  start(cuda, "matrix times vector", kernel_for<Parts>(product.a.dtype, product.shape.k),
+        {blocks, {kWarp, kWarps}}, product, gate);
 }
 
 void run_plain(const Cuda& cuda, const Matmul& product) { start_rows<1>(cuda, product, {}); }

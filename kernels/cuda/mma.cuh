@@ -2,6 +2,7 @@
 // of the second from shared memory.
 #pragma once
 
+#include "kernels/architecture.h"
 #include "kernels/cuda/fragment.cuh"
 
 namespace hs::kernels::mma {
@@ -91,6 +92,37 @@ __device__ void multiply_add(float* d, const uint32_t* a, const uint32_t* b) {
 }
 
 #undef HS_MMA_SUMS
+
+inline bool has_mma_for(const Cuda& cuda, DType dtype) {
+  return dtype == DType::fp16 ||
+         (dtype == DType::bf16 && std::min(cuda.architecture, compiled_architecture()) >= kAmpere);
+}
+
+/// The terms of a row that four neighbouring lanes read together, a pack each.
+inline constexpr int kQuadWidth = 4 * cuda::kPack;
+
+/// Where this lane's pack starts, in a row's `index`-th run of those.
+__device__ inline int quad_column(int index) {
+  return index * kQuadWidth + static_cast<int>(threadIdx.x % 4) * cuda::kPack;
+}
+
+/// A pack of halves, or zeros unless it `exists`.
+__device__ inline uint4 read_halves(const uint16_t* from, bool exists) {
+  return exists ? *reinterpret_cast<const uint4*>(from) : uint4{};
+}
+
+/// Adds to 16 x 8 sums the dot products of `kQuadWidth` terms. Lanes 4 i to 4 i + 3 bring rows i
+/// and i + 8 of the first factor, and row i of the second. The order of a sum's terms is free, so
+/// the packs need no shuffling.
+template <DType Type>
+__device__ void add_dot_products(float* sums, const uint4& upper, const uint4& lower,
+                                 const uint4& b) {
+  const uint32_t first[2][4]{{upper.x, lower.x, upper.y, lower.y},
+                             {upper.z, lower.z, upper.w, lower.w}};
+  const uint32_t second[2][2]{{b.x, b.y}, {b.z, b.w}};
+  multiply_add<Type>(sums, first[0], second[0]);
+  multiply_add<Type>(sums, first[1], second[1]);
+}
 
 /// sums += a b, where `square_at(term, column)` loads the square of b that starts there.
 template <DType Type, int Columns, int Terms, class SquareAt>

@@ -78,6 +78,7 @@ __global__ void __launch_bounds__(kRowBlockThreads, Layout::Branch::kSize == 2 ?
     args.branch = {};
     args.sum = {};
   }
+  if (gridDim.x == 1) prefetch_all(args.weight, args.shape.width);  // as in generation
   await_earlier_kernels();
   const Row row{blockIdx.x, args.shape.rows, args.shape.width};
   const DropoutMask mask{args.dropout.key, args.dropout.rate};

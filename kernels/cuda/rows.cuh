@@ -81,6 +81,14 @@ struct Row {
   int64_t width;
 };
 
+/// With the threads of a row.
+__device__ inline void prefetch_all(Input from, int64_t size) {
+  const int64_t bytes = from.data ? size * (from.dtype == DType::fp32 ? 4 : 2) : 0;
+  for (int64_t at = threadIdx.x * kCacheLine; at < bytes; at += blockDim.x * kCacheLine) {
+    prefetch_line(static_cast<const char*>(from.data) + at);
+  }
+}
+
 __device__ inline float exchange(float value, int lanes) {
   return __shfl_xor_sync(0xFFFFFFFF, value, lanes);
 }

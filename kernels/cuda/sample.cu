@@ -1,5 +1,5 @@
-// One block does it all, with no sort. It finds the cuts of top-k and top-p by bisection, and then
-// draws among what is left in the order of the classes.
+// One block does all of a row, with no sort. It finds the cuts of top-k and top-p by bisection, and
+// then draws among what is left in the order of the classes.
 #include "kernels/cuda/rows.cuh"
 #include "kernels/sample.h"
 
@@ -15,10 +15,18 @@ constexpr int kThreads = kWarp * kWarp;
 
 template <class Body>
 __device__ void for_each_class(const Sample& args, const Body& body) {
-#pragma unroll 8
-  for (auto id = static_cast<int>(threadIdx.x); id < args.classes; id += kThreads) {
-    body(args.logits[id], id);
-  }
+  const Row row{blockIdx.x, args.rows, args.classes};
+  Input logits = args.logits;
+  // The row may be wider than its classes.
+  logits.data = static_cast<const char*>(logits.data) +
+                blockIdx.x * (args.width - args.classes) * (logits.dtype == DType::fp32 ? 4 : 2);
+  row.stream<AnyPacks>(logits, [&](int64_t first, int count, const RawPack& raw) {
+    const Pack pack = unpack(raw, logits.dtype);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      if (i < count) body(pack[i], static_cast<int>(first) + i);
+    }
+  });
 }
 
 template <class Weight>
@@ -42,7 +50,7 @@ __device__ int class_reaching(const Sample& args, const Weight& weight, float wa
     float sum = 0;
 #pragma unroll 8
     for (int id = first + warp * share + lane; id < end; id += kWarp) {
-      sum += weight(args.logits[id], id);
+      sum += weight(load(args.logits, blockIdx.x * args.width + id, 1)[0], id);
     }
     sum = warp_reduce(sum, Add{});
     __syncthreads();  // the last shares have been read
@@ -109,14 +117,20 @@ __device__ Cut cut_reaching(const Sample& args, const Weight& weight, float want
 __device__ int draw(const Sample& args) {
   float lowest = INFINITY;
   float highest = -INFINITY;
-  for_each_class(args, [&](float logit, int /*id*/) {
+  int likeliest = 0;
+  for_each_class(args, [&](float logit, int id) {
     lowest = fminf(lowest, logit);
+    if (logit > highest) likeliest = id;
     highest = isfinite(logit) ? fmaxf(highest, logit) : INFINITY;
   });
+  const float own_highest = highest;
   highest = row_max(highest);
   if (highest == INFINITY) return -1;
+  if (args.temperature == 0) {
+    return static_cast<int>(
+        -row_max(own_highest == highest ? -static_cast<float>(likeliest) : -INFINITY));
+  }
   const auto one = [](float /*logit*/, int /*id*/) { return 1.0F; };
-  if (args.temperature == 0) return cut_reaching(args, one, 1, highest, highest).last;
 
   Cut cut{-row_max(-lowest), args.classes};
   const float to_log2 = fminf(kLog2E / args.temperature, FLT_MAX);
@@ -130,20 +144,21 @@ __device__ int draw(const Sample& args) {
     cut = cut_reaching(args, probability, args.top_p * total_of(args, probability), cut.logit,
                        highest);
   }
-  return class_reaching(args, probability,
-                        static_cast<float>(args.fraction) * total_of(args, probability));
+  return class_reaching(
+      args, probability,
+      static_cast<float>(args.fraction_of(blockIdx.x)) * total_of(args, probability));
 }
 
 __global__ void __launch_bounds__(kThreads) sample(Sample args) {
   await_earlier_kernels();
   const int drawn = draw(args);
-  if (threadIdx.x == 0) *args.drawn = drawn;
+  if (threadIdx.x == 0) args.drawn[blockIdx.x] = drawn;
 }
 
 }  // namespace
 
 void run(const Cuda& cuda, const Sample& args) {
-  start(cuda, "sample", sample, {1, kThreads}, args);
+  start(cuda, "sample", sample, {static_cast<unsigned>(args.rows), kThreads}, args);
 }
 
 }  // namespace hs::kernels

@@ -66,7 +66,8 @@ auto rounding_kernel(const ActivatedLinear& args) {
 Refusal refusal(const Cuda& /*cuda*/, const ActivatedLinear& args) {
   const MatmulShape& s = args.product.shape;
   // For generation a tile of 128 rows would be nearly empty.
-  if (s.m == 1 && !args.is_training && !args.product.is_fp8()) return "";
+  const bool has_few_rows = s.m == 1 || (s.m <= kBlockRows && s.n * s.k > kCachedWeights);
+  if (has_few_rows && !args.is_training && !args.product.is_fp8()) return "";
   if (Refusal refusal = ping_pong_refusal(args.product)) return refusal;
   if (args.activation.gate.is_exact_gelu &&
       (args.product.is_fp8() || args.activation.is_masked())) {

@@ -36,7 +36,7 @@ NameMap LlamaStyle::names(const TransformerConfig& /*config*/) const {
 
 ModelInputs LlamaStyle::inputs() const {
   const bool has_longrope = own_rope_ && own_rope_->scaling.kind == RopeScaling::Kind::longrope;
-  return {.longest_cached = has_longrope ? own_rope_->scaling.original_length : 0};
+  return {.short_length = has_longrope ? own_rope_->scaling.original_length : 0};
 }
 
 BlockOptions LlamaStyle::options_of(const TransformerConfig& c, int64_t layer) const {

@@ -58,11 +58,6 @@ TransformerConfig with_shape(const TransformerConfig& settings, TransformerConfi
 
 ModelInputs TransformerConfig::inputs() const { return family ? family->inputs() : ModelInputs{}; }
 
-int64_t TransformerConfig::generation_window() const {
-  const int64_t most = inputs().longest_cached;
-  return most > 0 ? std::min(most, max_seq_len) : max_seq_len;
-}
-
 DropoutRates TransformerConfig::dropout_rates() const {
   return own_dropout && settings ? settings->dropout
                                  : DropoutRates{dropout, dropout, dropout, dropout};

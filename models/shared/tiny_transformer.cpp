@@ -107,16 +107,14 @@ TinyTransformer::TinyTransformer(const Scope& scope, const TransformerConfig& co
 
 Tensor TinyTransformer::embed(const Tensor& ids, const AttentionInputs& inputs) const {
   const TransformerConfig& c = config();
-  const int64_t past = inputs.cache ? inputs.cache->length() : 0;
   const bool counts_positions = positions_ && !inputs.positions;
-  require(ids.rank() == 2 && (!counts_positions || past + ids.dim(1) <= c.max_seq_len), kWho,
+  require(ids.rank() == 2 && (!counts_positions || ids.dim(1) <= c.max_seq_len), kWho,
           "ids has shape ", ids.shape(), ", but must be [batch, length], and max_seq_len is ",
           c.max_seq_len);
   require(!inputs.positions || inputs.positions.shape() == ids.shape(), kWho,
           "positions must have the shape of the ids");
   const float factor = c.family ? family_of(c)->embedding_scale(c) : 1;
-  const Tensor counted =
-      counts_positions ? slice(positions_->weight, past, past + ids.dim(1)) : Tensor{};
+  const Tensor counted = counts_positions ? slice(positions_->weight, 0, ids.dim(1)) : Tensor{};
   if (factor == 1 && (counts_positions || !positions_)) return tokens_(ids, counted);
   Tensor x = factor == 1 ? tokens_(ids) : scale(tokens_(ids), factor);
   return positions_ ? add(x, counted ? counted : (*positions_)(inputs.positions)) : x;

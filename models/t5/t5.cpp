@@ -35,9 +35,7 @@ Tensor scaled(const Tensor& x, float factor) { return factor == 1 ? x : scale(x,
 /// fp32 [batch, length], or [1, length] if all rows stand alike.
 Tensor query_positions(const Tensor& ids, const AttentionInputs& inputs) {
   if (inputs.positions) return cast(inputs.positions, DType::fp32);
-  const int64_t first = inputs.cache ? inputs.cache->length() : 0;
-  const Tensor all = cast(arange(ids.context(), first + ids.dim(1)), DType::fp32);
-  return reshape(slice(all, first, all.size()), {1, -1});
+  return reshape(cast(arange(ids.context(), ids.dim(1)), DType::fp32), {1, -1});
 }
 
 /// The row of the position bias for each query and each of `keys` keys: int32 [batch, queries,
@@ -96,7 +94,7 @@ Tensor T5::run(const Half& half, const Tensor& ids, AttentionInputs inputs) cons
   require(ids && ids.rank() == 2 && ids.dim(1) > 0, "T5", "the ",
           &half == &encoder_ ? "inputs" : "decoder_inputs",
           " must be ids [batch, length], with a length of at least 1");
-  const int64_t keys = inputs.cache ? inputs.cache->capacity() : ids.dim(1);
+  const int64_t keys = inputs.cache ? inputs.cache.capacity() : ids.dim(1);
   inputs.mask.bias =
       permute(half.position_bias(bucket_rows(half.buckets, query_positions(ids, inputs), keys)),
               {0, 3, 1, 2});
@@ -113,7 +111,7 @@ Tensor T5::hidden_states(const Batch& batch) const {
 }
 
 Tensor T5::decode(const Tensor& ids, const AttentionInputs& inputs) const {
-  require(static_cast<bool>(inputs.source), "T5",
+  require(inputs.source || inputs.source_cache, "T5",
           "the decoder needs a source for each row; call generate_answers, or read_sources first");
   const Tensor states = run(decoder_, ids, inputs);
   return own_.scale_head ? scale(states, 1 / std::sqrt(static_cast<float>(config().dim))) : states;

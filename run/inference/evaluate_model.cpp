@@ -6,6 +6,7 @@
 #include "run/data/own_dataset.h"
 #include "run/data/record_data.h"
 #include "run/folder/run_progress.h"
+#include "run/inference/completions.h"
 #include "run/inference/loaded_model.h"
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
@@ -23,13 +24,32 @@ struct DataToScore {
   std::optional<Tokenizer> tokenizer;
   int64_t seq_len = 0;
   int64_t tokens = 0;
+  /// For `generate`: the records of the batches.
+  std::shared_ptr<const std::vector<Example>> examples{};
 };
+
+constexpr const char* kNeedsAnswers = "--generate needs records with answers, and a text has none";
+
+/// The model's task, which for `generate` takes only records that have a prompt and an answer.
+Task task_to_score(const OpenedModel& model, const EvaluateOptions& options) {
+  if (!options.generate) return model.task;
+  model.require_fit(model.task.writes_text, "it writes no text for --generate to score");
+  require(options.train_on != TrainOn::all, "--generate",
+          "it scores answers, so it does not go with --train-on all");
+  Task task = model.task;
+  if (!task.is_next_token) return task;
+  task.encode = [encode = task.encode](const Record& record, ExampleEncoder& encoder) {
+    if (record.document().kind == Document::Kind::text) throw InputError{kNeedsAnswers};
+    return encode(record, encoder);
+  };
+  return task;
+}
 
 class DataFinder {
  public:
   DataFinder(const OpenedModel& model, const EvaluateOptions& options)
       : model_(model),
-        task_(model.task),
+        task_(task_to_score(model, options)),
         shape_(model.saved.config()),
         options_(options),
         log_(model.options.log) {
@@ -89,9 +109,10 @@ class DataFinder {
       throw InputError{"the run's own records are read as it read them; other ways need --data"};
     }
     config.model = shape_;
+    if (options_.generate) config.data.layout.train_on = TrainOn::answers;
     const TaskData data = record_data(config, task_, files, own, model_.saved.labels(), log_);
     if (data.validation_size == 0) refuse_without_data();
-    return {data.validation_in(limit()), data.tokenizer, config.data.seq_len};
+    return {data.validation_in(limit()), data.tokenizer, config.data.seq_len, 0, data.held_out};
   }
 
   /// The run's own files are read as it read them, even if their names suggest otherwise.
@@ -118,7 +139,9 @@ class DataFinder {
 
   DataToScore named_records(const DataFiles& files) const {
     ExampleOptions reading = model_.example_options(options_.fields, options_.seq_len);
-    reading.layout.train_on = options_.train_on.value_or(reading.layout.train_on);
+    reading.task = task_;
+    reading.layout.train_on =
+        options_.generate ? TrainOn::answers : options_.train_on.value_or(reading.layout.train_on);
     ExampleSet set = read_examples(files, reading, log_);
     inform(log_, "records: ", set.account(task_));
     if (!set.ignored.empty()) inform(log_, describe_ignored(set.ignored));
@@ -132,8 +155,10 @@ class DataFinder {
     }
     Config config{.model = shape_};
     config.data.seq_len = task_.is_next_token ? length : reading.seq_len;
+    const auto examples =
+        options_.generate ? std::make_shared<std::vector<Example>>(set.examples) : nullptr;
     return {batches_to_score(std::move(set.examples), task_, config)(limit()), reading.tokenizer,
-            config.data.seq_len, tokens};
+            config.data.seq_len, tokens, examples};
   }
 
   [[noreturn]] static void refuse_without_data() {
@@ -141,7 +166,7 @@ class DataFinder {
   }
 
   const OpenedModel& model_;
-  const Task& task_;
+  Task task_;
   const TransformerConfig& shape_;
   const EvaluateOptions& options_;
   const Logger& log_;
@@ -152,8 +177,17 @@ class DataFinder {
 EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& options) {
   const OpenedModel opened{model};
   const DataToScore data = DataFinder{opened, options}.find();
+  if (options.generate && !data.examples) throw InputError{kNeedsAnswers};
+  GenerateOptions greedy = options.generate
+                               ? opened.generation(data.tokenizer.value(), {.temperature = 0})
+                               : GenerateOptions{};
+  greedy.batch_size = options.batch_size.value_or(0);
   const LoadedModel loaded{opened, data.tokenizer, ModelUse::evaluation};
-  const Evaluation result = evaluate(loaded.parameters, loaded.objective, data.batches);
+  Evaluation result = evaluate(loaded.parameters, loaded.objective, data.batches);
+  if (options.generate) {
+    result.metrics["exact_match"] =
+        exact_match(loaded, data.tokenizer.value(), greedy, *data.examples);
+  }
   if (!std::isfinite(result.loss))
     warn(opened.options.log, "the loss is not finite", loaded.advice_on_overflow());
   warn_of_unpredicted_labels(result.by_label, opened.saved.labels(), opened.options.log);

@@ -102,7 +102,7 @@ GenerateOptions OpenedModel::generation(const Tokenizer& own, const SamplingChoi
   result.temperature = chosen.temperature.value_or(result.temperature);
   result.top_k = chosen.top_k.value_or(result.top_k);
   result.top_p = chosen.top_p.value_or(result.top_p);
-  result.seed = chosen.seed;
+  result.seed = chosen.seed.value_or(0);
   result.vocab_size = own.vocab_size();
   result.end_tokens = own.end_tokens();
   if (follows) require_generation_config_followed(own, result.temperature > 0);

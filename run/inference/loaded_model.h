@@ -8,15 +8,6 @@
 
 namespace hs {
 
-/// What a user has asked for, which overrules a model's generation config.
-struct SamplingChoices {
-  std::optional<int64_t> max_tokens{};
-  std::optional<float> temperature{};
-  std::optional<int64_t> top_k{};
-  std::optional<float> top_p{};
-  uint64_t seed = 0;
-};
-
 /// A saved model with its task. No weight has been read, so bad input can still be refused at once.
 struct OpenedModel {
   explicit OpenedModel(ModelOptions asked);

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "halfstep/inference.h"
+#include "run/inference/completions.h"
 #include "run/inference/embedding.h"
 #include "run/inference/predict_rows.h"
 #include "src/base/require.h"
@@ -10,6 +11,7 @@
 namespace hs {
 namespace {
 
+Json json_of(bool value) { return value; }
 Json json_of(float value) { return number(value); }
 Json json_of(int64_t value) { return value; }
 Json json_of(const std::string& value) { return value; }
@@ -71,31 +73,32 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
   } else {
     opened.require_head();
   }
-  if (options.max_tokens && !opened.task.writes_text) {
-    warn(opened.options.log, "--max-tokens has no effect, since no completion is written");
+  const SamplingChoices& sampling = options.sampling;
+  if (!opened.task.writes_text && (sampling.max_tokens || asks_for_samples(options))) {
+    warn(opened.options.log,
+         "--max-tokens and the flags for sampling have no effect, since no completion is written");
   }
   ExampleOptions reading =
       opened.example_options(options.fields, options.seq_len ? options.seq_len : own_length);
   if (own_length && !options.seq_len) reading.seq_len_name = "the model's max_seq_length";
-  const GenerateOptions generation =
-      !opened.task.writes_text ? GenerateOptions{}
-                               : opened.generation(reading.tokenizer, {options.max_tokens, 0.0F});
+  const GenerateOptions generation = !opened.task.writes_text
+                                         ? GenerateOptions{}
+                                         : generation_for(opened, reading.tokenizer, options);
   if (options.embed) reading.record_kind.reset();
   QuestionReader reader{options.data, reading, opened.options.log};
   const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};
 
   std::vector<Prediction> kept;
-  int64_t unfinished = 0;
   const auto take = [&](Prediction prediction) {
     if (options.top) keep_top_scores(prediction, reading.labels, *options.top);
-    unfinished += prediction.finished ? 0 : 1;
     options.on_prediction ? options.on_prediction(prediction)
                           : kept.push_back(std::move(prediction));
   };
-  predict_rows(reader, {loaded, reading, options.batch_size, generation, take});
-  if (unfinished > 0) {
-    warn(opened.options.log, unfinished,
-         " of the completions had not ended; --max-tokens allows more");
+  if (opened.task.writes_text) {
+    predict_completions(reader,
+                        {loaded, reading, generation, options.samples, take, opened.options.log});
+  } else {
+    predict_rows(reader, {loaded, reading, options.batch_size, take});
   }
   return kept;
 }

@@ -86,8 +86,7 @@ class RowPredictor {
   }
 
   void ask(const PaddedExamples& examples, const Indices& indices) {
-    Questions questions{
-        {}, examples.batch(context_, indices, examples.lengths_for(indices)), options_.generation};
+    Questions questions{{}, examples.batch(context_, indices, examples.lengths_for(indices))};
     for (const int64_t index : indices) questions.examples.push_back(examples[index]);
     std::vector<Prediction> answers = answer(objective_, options_.model.parameters, questions);
     for (size_t i = 0; i < indices.size(); ++i) note(indices[i], std::move(answers[i]));
@@ -127,7 +126,6 @@ class RowPredictor {
     if (!has_only_finite_numbers(prediction))
       throw Error{"the model's result is not finite" + options_.model.advice_on_overflow()};
     std::ranges::move(prediction.fields, std::back_inserter(window_[index].fields));
-    window_[index].finished = prediction.finished;
   }
 
   void give_out(int64_t count) {

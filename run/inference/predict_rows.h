@@ -9,7 +9,6 @@ struct RowPredictions {
   const LoadedModel& model;
   const ExampleOptions& reading;
   std::optional<int64_t> batch_size;
-  GenerateOptions generation;
   /// Gets each, with the fields of its origin first, in the records' order.
   std::function<void(Prediction)> take;
 };

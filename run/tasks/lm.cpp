@@ -9,19 +9,8 @@ Fit fit_for_lm(const TransformerConfig& model) {
 }
 
 Objective lm_objective(const TaskModel& model) {
-  const auto predict = [model](const Questions& questions) {
-    std::vector<Prediction> answers;
-    for (const Example& question : questions.examples) {
-      const std::vector<int32_t> ids =
-          generate(*model.backbone, question.ids, questions.generation);
-      answers.push_back(
-          {{{"completion", model.tokenizer.value().decode_continuation(ids)}},
-           std::ssize(ids) < questions.generation.most_after(std::ssize(question.ids))});
-    }
-    return answers;
-  };
   return {.loss = [model](const Batch& batch) { return model.backbone->loss(batch); },
-          .predict = predict};
+          .writer = model.backbone};
 }
 
 }  // namespace

@@ -16,22 +16,8 @@ Example source_and_target(const Record& record, ExampleEncoder& encoder) {
 }
 
 Objective seq2seq_objective(const TaskModel& model) {
-  const auto predict = [model](const Questions& questions) {
-    const Tokenizer& tokenizer = model.tokenizer.value();
-    std::vector<std::vector<int32_t>> sources;
-    sources.reserve(questions.examples.size());
-    for (const Example& question : questions.examples) sources.push_back(question.ids);
-    std::vector<Prediction> answers;
-    for (std::vector<int32_t> ids :
-         generate_answers(*model.backbone, sources, questions.generation)) {
-      const bool finished = std::ssize(ids) < questions.generation.most_after(1);
-      std::erase_if(ids, [&](int32_t id) { return tokenizer.is_special(id); });
-      answers.push_back({{{"completion", tokenizer.decode(ids)}}, finished});
-    }
-    return answers;
-  };
   return {.loss = [model](const Batch& batch) { return model.backbone->loss(batch); },
-          .predict = predict};
+          .writer = model.backbone};
 }
 
 }  // namespace

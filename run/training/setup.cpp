@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "halfstep/autocast.h"
 #include "run/training/devices.h"
 #include "src/base/nearest.h"
 #include "src/base/require.h"
@@ -89,14 +90,17 @@ TrainStep Setup::make_train_step(std::function<void(const StepMetrics&)> on_step
 
 std::vector<Sample> Setup::write_samples() const {
   constexpr int64_t kSampleTokens = 64;
-  if (!job.data.tokenizer) return {};
-  Questions questions{.generation = likeliest_tokens(*job.data.tokenizer, kSampleTokens)};
-  for (const auto& [text, example] : job.data.sample_prompts) questions.examples.push_back(example);
-  questions.batch = pad_batch(context, questions.examples, job.config.model);
+  if (!job.data.tokenizer || job.data.sample_prompts.empty()) return {};
+  const Tokenizer& tokenizer = *job.data.tokenizer;
+  const Backbone& writer = writer_of(model.objective);
+  std::vector<std::vector<int32_t>> prompts;
+  for (const auto& [text, example] : job.data.sample_prompts) prompts.push_back(example.ids);
+  const Autocast autocast{context, parameters.amp()};
   std::vector<Sample> samples;
-  for (const Prediction& written : answer(model.objective, parameters, questions)) {
-    samples.push_back(
-        {job.data.sample_prompts[samples.size()].first, written.at<std::string>("completion")});
+  for (const Completion& written :
+       generate_all(writer, prompts, likeliest_tokens(tokenizer, kSampleTokens))) {
+    samples.push_back({job.data.sample_prompts[samples.size()].first,
+                       completion_text(writer, tokenizer, written.ids, false)});
   }
   return samples;
 }

@@ -52,6 +52,20 @@ GenerateOptions likeliest_tokens(const Tokenizer& tokenizer, int64_t max_tokens)
   return options;
 }
 
+const Backbone& writer_of(const Objective& objective) {
+  require(objective.writer != nullptr, "Task", "it writes text, but its objective has no writer");
+  return *objective.writer;
+}
+
+std::string completion_text(const Backbone& writer, const Tokenizer& tokenizer,
+                            std::span<const int32_t> ids, bool is_turn) {
+  if (!writer.start_token())
+    return is_turn ? tokenizer.decode(ids) : tokenizer.decode_continuation(ids);
+  std::vector<int32_t> words{ids.begin(), ids.end()};
+  std::erase_if(words, [&](int32_t id) { return tokenizer.is_special(id); });
+  return tokenizer.decode(words);
+}
+
 std::vector<Prediction> answer(const Objective& objective, const Parameters& parameters,
                                const Questions& questions) {
   require(objective.predict != nullptr, "Task", "its objective has no predict function");

@@ -25,6 +25,14 @@ void log_mismatch(const SavedModel& saved, const Logger& log);
 /// Greedy, within what `tokenizer` can decode, and under the rules of its generation config.
 GenerateOptions likeliest_tokens(const Tokenizer& tokenizer, int64_t max_tokens);
 
+/// Throws InputError if the objective has none.
+const Backbone& writer_of(const Objective& objective);
+
+/// The text of what `writer` has generated. Unless it is a turn of its own, a decoder's goes on
+/// from its prompt, and so keeps a space at its start.
+std::string completion_text(const Backbone& writer, const Tokenizer& tokenizer,
+                            std::span<const int32_t> ids, bool is_turn);
+
 /// The objective's predictions, under Inference and the parameters' Autocast.
 std::vector<Prediction> answer(const Objective& objective, const Parameters& parameters,
                                const Questions& questions);

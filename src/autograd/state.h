@@ -6,6 +6,7 @@
 
 namespace hs {
 
+class FixedAdapters;
 class GradientLoans;
 
 /// What the scopes NoGrad, Inference and Autocast switch.
@@ -26,6 +27,7 @@ struct AutogradState {
   Modes modes;
   std::shared_ptr<Tape> tape = std::make_shared<Tape>();
   GradientLoans* loans = nullptr;
+  FixedAdapters* fixed_adapters = nullptr;
 };
 
 inline Modes& modes_of(const Context& context) { return AutogradState::of(context).modes; }

@@ -101,43 +101,78 @@ Tensor Backbone::decode(const Tensor& /*ids*/, const AttentionInputs& /*inputs*/
 void Backbone::read_sources(const Batch& sources, KvCache& cache) const {
   const Inference inference{context_};
   const Tensor source = hidden_states(sources);
+  const int64_t rows = source.dim(0);
+  const Tensor ids = Tensor::zeros(context_, {rows, 1}, DType::int32);
   cache.clear();
-  cache.contents_ = {identity_, source.dim(0), {}, source, sources.find("lengths")};
+  claim(cache, ids);
+  cache.source_pages_ = {rows, source.dim(1)};
+  const Tensor lengths = sources.find("lengths");
+  cache.source_lengths_ =
+      lengths ? lengths
+              : Tensor::from_ints(context_, {rows},
+                                  std::vector(rows, static_cast<int32_t>(source.dim(1))));
+  decode(ids, {.source = source,
+               .cache = {&cache.pages_},
+               .source_cache = {&cache.source_pages_, cache.source_lengths_}});
 }
 
-Tensor Backbone::logits_after(const Tensor& ids, const Tensor& positions, KvCache& cache) const {
+int64_t Backbone::claim(KvCache& cache, const Tensor& ids) const {
   require(config_.labels == 0, "next_logits", "a model with labels does not write tokens");
   require(ids && (ids.rank() == 1 || ids.rank() == 2) && ids.size() > 0, "next_logits",
           "the ids must have the shape [length] or [batch, length]");
-  const int64_t length = ids.dim(-1);
-  const int64_t rows = ids.size() / length;
-  KvCache::Contents& held = cache.contents_;
-  if (held.model != identity_ || held.rows != rows) {
-    require(cache.length() == 0, "next_logits", "the cache holds ",
-            held.model == identity_ ? "another batch's" : "another model's",
-            " keys and values; clear it first");
-    held = {identity_, rows};
-  }
+  const int64_t rows = ids.size() / ids.dim(-1);
+  if (cache.model_ == identity_ && cache.pages_.count() == rows) return rows;
+  require(cache.length() == 0, "next_logits", "the cache holds ",
+          cache.model_ == identity_ ? "another batch's" : "another model's",
+          " keys and values; clear it first");
+  cache.model_ = identity_;
+  cache.pages_ = {rows, cache.capacity()};
+  cache.source_lengths_ = {};
+  return rows;
+}
+
+Tensor Backbone::logits_after(const Tensor& ids, const Tensor& positions, const Tensor& lengths,
+                              KvCache& cache) const {
   const Inference inference{context_};
-  const Tensor states = decode(reshape(ids, {rows, length}),
-                               {.positions = positions ? reshape(positions, {rows, 1}) : Tensor{},
-                                .source = held.source,
-                                .source_lengths = held.source_lengths,
-                                .cache = &cache});
+  const int64_t rows = lengths.size();
+  const int64_t length = ids.dim(-1);
+  AttentionInputs inputs{
+      .positions = positions,
+      .cache = {&cache.pages_,
+                lengths,
+                {},
+                length == 1 ? lengths : slice_axis(positions, 1, length - 1, length)}};
+  if (cache.source_lengths_) inputs.source_cache = {&cache.source_pages_, cache.source_lengths_};
+  const Tensor states = decode(reshape(ids, {rows, length}), inputs);
   const Tensor last = length == 1 ? states : slice_axis(states, 1, length - 1, length);
   return head()(reshape(last, ids.rank() == 1 ? Shape{-1} : Shape{rows, -1}));
 }
 
 Tensor Backbone::next_logits(const Tensor& ids, KvCache& cache) const {
-  Tensor logits = logits_after(ids, {}, cache);
-  cache.length_ += ids.dim(-1);
+  const int64_t rows = claim(cache, ids);
+  const int64_t past = cache.length();
+  const int64_t end = past + ids.dim(-1);
+  require(end <= cache.capacity(), "next_logits", "cannot put ", ids.dim(-1), " tokens after ",
+          past, " in a cache for ", cache.capacity());
+  require(config_.position != Position::learned || start_token() || end <= config_.max_seq_len,
+          "next_logits", "the text would have ", end, " tokens, but max_seq_len is ",
+          config_.max_seq_len);
+  const int64_t short_length = config_.inputs().short_length;
+  require(past == 0 || past > short_length || end <= short_length, "next_logits", "past ",
+          short_length,
+          " tokens, LongRoPE changes every key; clear the cache and read the whole text again");
+  const Tensor places = slice(arange(context_, end), past, end);
+  Tensor logits = logits_after(ids, broadcast_to(places, {rows, end - past}),
+                               broadcast_to(slice(places, 0, 1), {rows}), cache);
+  cache.length_ = end;
   return logits;
 }
 
 Tensor Backbone::next_logits_at(const Tensor& ids, const Tensor& positions, KvCache& cache) const {
   require(ids && positions && ids.rank() > 0 && ids.dim(-1) == 1 && positions.size() == ids.size(),
           "next_logits_at", "each row needs one id and one position");
-  return logits_after(ids, positions, cache);
+  const int64_t rows = claim(cache, ids);
+  return logits_after(ids, reshape(positions, {rows, 1}), reshape(positions, {rows}), cache);
 }
 
 }  // namespace hs

@@ -4,7 +4,7 @@
 
 #include "halfstep/autograd.h"
 #include "src/autograd/recomputed_blocks.h"
-#include "src/tensor/storage.h"
+#include "src/ops/cached_attention.h"
 
 namespace hs {
 namespace {
@@ -39,29 +39,6 @@ std::optional<PreNormBlock::Cross> make_cross(const Scope& scope, const BlockOpt
 
 }  // namespace
 
-KvCache::KvCache(const KvCache& other)
-    : capacity_(other.capacity_), length_(other.length_), contents_(other.contents_) {
-  for (Layer& layer : contents_.layers) {
-    layer.keys_and_values = copy_of(layer.keys_and_values, layer.keys_and_values.dtype());
-  }
-}
-
-void KvCache::grow(int64_t more) {
-  for (Layer& layer : contents_.layers) {
-    Tensor& held = layer.keys_and_values;
-    held = concat({held, Tensor::zeros(held.context(), {held.dim(0), more, held.dim(2)})}, 1);
-  }
-  capacity_ += more;
-}
-
-KvCache::Layer& KvCache::layer(size_t index, const Context& context, int64_t key_width) {
-  while (contents_.layers.size() <= index) {
-    contents_.layers.push_back(
-        {Tensor::zeros(context, {contents_.rows, capacity_, 2 * key_width})});
-  }
-  return contents_.layers[index];
-}
-
 Attention::Attention(const Scope& scope, const std::string& name, int64_t width,
                      const AttentionLayerOptions& options)
     : qkv(scope, name + ".qkv", width, query_width(options) + (2 * key_width(options)),
@@ -85,14 +62,11 @@ Tensor Attention::attend(const Tensor& x, const AttentionInputs& inputs) const {
     placed.positions = inputs.positions;
     return self_attention(x, qkv.operands(), placed, settings.attention, inputs.mask);
   }
-  AttentionCache cache{
-      inputs.cache->layer(inputs.layer, x.context(), key_width(settings)).keys_and_values};
-  if (inputs.positions) {
-    cache.positions = reshape(inputs.positions, {-1});
-  } else {
-    cache.past = inputs.cache->length();
-  }
-  return cached_attention(qkv(x), cache, settings.attention, transform, inputs.mask.bias);
+  QkTransform placed = transform;
+  placed.last_positions = inputs.cache.last_positions;
+  const Tensor packed = qkv(x);
+  return cached_attention(packed, inputs.cache.layer(inputs.layer, packed, 2 * key_width(settings)),
+                          settings.attention, placed, inputs.mask.bias);
 }
 
 Tensor Attention::operator()(const Tensor& x, const AttentionInputs& inputs) const {
@@ -114,18 +88,25 @@ CrossAttention::CrossAttention(const Scope& scope, const std::string& name, int6
   scope.set_projections(name + ".proj", {{LoraTarget::o, "proj", 0, width}});
 }
 
-Tensor CrossAttention::operator()(const Tensor& x, const AttentionInputs& inputs) const {
-  KvCache::Layer unkept;
-  KvCache::Layer& seen =
-      inputs.cache ? inputs.cache->layer(inputs.layer, x.context(), key_width(settings)) : unkept;
-  if (!seen.source_keys) {
-    seen.source_keys = k(inputs.source);
-    seen.source_values = v(inputs.source);
+Tensor CrossAttention::attend(const Tensor& x, const AttentionInputs& inputs) const {
+  if (!inputs.source_cache) {
+    const Tensor keys = k(inputs.source);
+    const Tensor values = v(inputs.source);
+    return scaled_dot_product_attention(q(x), keys, values, settings.attention,
+                                        {.key_lengths = inputs.source_lengths});
   }
-  const Tensor attended =
-      scaled_dot_product_attention(q(x), seen.source_keys, seen.source_values, settings.attention,
-                                   {.key_lengths = inputs.source_lengths});
-  return proj(scaled(attended, settings.output_scale));
+  const Tensor queries = q(x);
+  const AttentionCache cache =
+      inputs.source_cache.layer(inputs.layer, queries, 2 * key_width(settings));
+  if (inputs.source) {
+    append_to_cache(concat({k(inputs.source), v(inputs.source)}, -1),
+                    {.keys_and_values = cache.keys_and_values, .pages = cache.pages});
+  }
+  return attend_to_cache(queries, cache, settings.attention);
+}
+
+Tensor CrossAttention::operator()(const Tensor& x, const AttentionInputs& inputs) const {
+  return proj(scaled(attend(x, inputs), settings.output_scale));
 }
 
 PreNormBlock::PreNormBlock(const Scope& scope, const BlockOptions& options)

@@ -32,11 +32,18 @@ StackedAdapters::StackedAdapters(const Weight& weight, const Tensor& x)
   int64_t ranks = 0;
   for (const LoraAdapter& adapter : weight.adapters) ranks += adapter.a.dim(0);
   const int64_t rank = kernels::round_up(ranks, kAlignedRank);
+  const LoraAdapter& first = weight.adapters[0];
+  if (weight.adapters.size() == 1 && first.b.shape() == Shape{weight.values.dim(0), rank} &&
+      first.scale == 1) {
+    a_ = aligned(first.a);
+    b_ = aligned(first.b);
+    blocks_ = {{a_.shape(), 0, width, 1}, {b_.shape(), 0, rank, 1}};
+    return;
+  }
   a_ = uninitialized(context, {rank, width}, x.dtype());
   b_ = uninitialized(context, {weight.values.dim(0), rank}, x.dtype());
   if (rank > ranks) launch(context, kernels::Fill{out(a_), a_.size(), 0});
-  if (weight.adapters[0].b.size() < b_.size())
-    launch(context, kernels::Fill{out(b_), b_.size(), 0});
+  if (first.b.size() < b_.size()) launch(context, kernels::Fill{out(b_), b_.size(), 0});
 
   const auto place = [&](const Tensor& from, const Tensor& to, int64_t offset, float scale) {
     blocks_.push_back({from.shape(), offset, to.dim(1), scale});
@@ -92,6 +99,23 @@ void StackedAdapters::backward(const Backward& node, size_t first, const Tensor&
                                       {values, {.constant = scale}},
                                       {gradient_target(node, inputs[i])}});
   }
+}
+
+std::vector<LoraAdapter> FixedAdapters::for_input(const Weight& weight, const Tensor& x) {
+  const auto converted = [&] {
+    Weight result = weight;
+    for (LoraAdapter& adapter : result.adapters) {
+      adapter.a = autocast_to(adapter.a, x.dtype());
+      adapter.b = autocast_to(adapter.b, x.dtype());
+    }
+    return result;
+  };
+  FixedAdapters* fixed = AutogradState::of(x.context()).fixed_adapters;
+  if (!fixed || modes_of(x.context()).record_gradients) return converted().adapters;
+  LoraAdapter& stacked = fixed->stacked_[&TensorParts::view(weight.adapters[0].a)];
+  if (!stacked.a || stacked.a.dtype() != x.dtype())
+    stacked = StackedAdapters{converted(), x}.as_one();
+  return {stacked};
 }
 
 LowRankFactors low_rank_factors(const Tensor& x, const Tensor& weight,

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
+#include "src/base/scoped_value.h"
 #include "src/ops/product.h"
 
 namespace hs {
@@ -14,6 +16,9 @@ void check_adapters(const Tensor& x, const Tensor& weight,
 class StackedAdapters {
  public:
   StackedAdapters(const Weight& weight, const Tensor& x);
+
+  /// One adapter that does what they all do.
+  LoraAdapter as_one() const { return {.a = a_, .b = b_, .first_row = 0, .scale = 1}; }
 
   /// These give the layer's products their thin factors.
   void extend_forward(Product& y);
@@ -41,6 +46,23 @@ class StackedAdapters {
   /// Of each adapter's a, and then its b.
   std::vector<Block> blocks_;
   Factor thin_;  // x a'
+};
+
+/// A scope in which no adapter changes or gets a gradient. So each layer's are stacked once, and
+/// not for each token that is generated.
+class FixedAdapters {
+ public:
+  explicit FixedAdapters(const Context& context)
+      : context_(context), in_force_(AutogradState::of(context).fixed_adapters, this) {}
+
+  /// The weight's adapters in the type of `x`: as one, if such a scope is open.
+  static std::vector<LoraAdapter> for_input(const Weight& weight, const Tensor& x);
+
+ private:
+  Context context_;
+  ScopedValue<FixedAdapters*> in_force_;
+  /// By the layer's first adapter.
+  std::map<const View*, LoraAdapter> stacked_;
 };
 
 /// The adapters by plain ops: together they add linear(inputs, weight) to the layer's result.

@@ -49,10 +49,7 @@ LinearOp::LinearOp(const Tensor& x, const Weight& weight, Recipe recipe)
       .log.note("adapters", obstacle_.empty() ? "as further terms of the sums" : "as separate ops",
                 obstacle_);
   if (!obstacle_.empty()) return;  // those ops keep the adapters' gradients in fp32
-  for (LoraAdapter& adapter : weight_.adapters) {
-    adapter.a = autocast_to(adapter.a, x.dtype());
-    adapter.b = autocast_to(adapter.b, x.dtype());
-  }
+  weight_.adapters = FixedAdapters::for_input(weight, x);
 }
 
 Matrix LinearOp::stand_in(const Tensor& x) const {

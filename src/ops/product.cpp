@@ -22,7 +22,7 @@ void launch_matmul(const Context& context, const kernels::Matmul& product) {
     launch_matmul(context, widened);
     launch(context, kernels::Convert{in(wide), product.c, wide.size()});
   } else if (const auto* kernel = choose_matmul_kernel(context, product).kernel) {
-    state_of(context).log.note("matmul of one row", kernel->name);
+    state_of(context).log.note("matmul of few rows", kernel->name);
     launch(context, kernel->launcher, product);
   } else if (s.k > 0) {
     launch(context, product);

@@ -74,13 +74,17 @@ QkPass::QkPass(const Context& context, const kernels::QkvShape& shape, QkTransfo
   if (!transform_.rope) return;
   require_rope(*transform_.rope, shape.head_size);
   if (transform_.positions) require_positions(transform_.positions, context, shape);
+  if (const Tensor& last = transform_.last_positions) {
+    require(last.dtype() == DType::int32 && last.context() == context && last.size() == shape.batch,
+            kRope.name, "last_positions must be int32, with one for each row");
+  }
   if (needs_no_table(*transform_.rope, shape.head_size)) return;
   const std::vector<float> table = rope_table(*transform_.rope, shape.head_size);
   table_ = constant(context, {std::ssize(table)}, table, DType::fp32);
 }
 
 kernels::QkTransform QkPass::args() const {
-  const auto& [q_norm, k_norm, eps, options, positions] = transform_;
+  const auto& [q_norm, k_norm, eps, options, positions, last_positions] = transform_;
   kernels::QkTransform args{in(q_norm), in(k_norm), eps};
   if (options) {
     const RopeScaling& scaling = options->scaling;
@@ -92,7 +96,9 @@ kernels::QkTransform QkPass::args() const {
                  data<float>(table_),
                  static_cast<int32_t>(rope_pairs(*options, shape_.head_size)),
                  has_two_tables ? static_cast<int32_t>(scaling.original_length) : 0,
-                 scaling.attention_factor};
+                 scaling.attention_factor,
+                 data<int32_t>(last_positions),
+                 static_cast<int32_t>(shape_.length)};
   }
   return args;
 }

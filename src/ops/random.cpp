@@ -54,11 +54,10 @@ Tensor ops::sample_class(const Tensor& logits, double fraction, const SampleOpti
   require(options.temperature >= 0 && options.top_k >= 0 && options.top_p > 0 && options.top_p <= 1,
           op.name, "temperature and top_k must be at least 0, and top_p above 0 and at most 1");
   const int64_t top_k = options.top_k > 0 ? std::min(options.top_k, classes) : classes;
-  const Tensor wide = cast(logits.detach(), DType::fp32);
   Tensor drawn = uninitialized(logits.context(), {1}, DType::int32);
-  launch(logits.context(), kernels::Sample{data<float>(wide), static_cast<int32_t>(classes),
+  launch(logits.context(), kernels::Sample{in(logits), 1, classes, static_cast<int32_t>(classes),
                                            options.temperature, static_cast<int32_t>(top_k),
-                                           options.top_p, fraction, data<int32_t>(drawn)});
+                                           options.top_p, data<int32_t>(drawn), fraction});
   return drawn;
 }
 

@@ -62,7 +62,8 @@ Tensor is_in_long_sequence(const Tensor& positions, int64_t original_length) {
 }
 
 /// `heads` is [batch, length, heads, head size], and `positions` is fp32 [batch or 1, length].
-Tensor rotated(const Tensor& heads, const Tensor& positions, const RopeOptions& options) {
+Tensor rotated(const Tensor& heads, const Tensor& positions, const Tensor& last_positions,
+               const RopeOptions& options) {
   note_reference(kRope, heads.context());
   const RopeScaling& scaling = options.scaling;
   const int64_t pairs = rope_pairs(options, heads.dim(-1));
@@ -71,7 +72,10 @@ Tensor rotated(const Tensor& heads, const Tensor& positions, const RopeOptions& 
   Tensor frequencies = constant(heads.context(), {std::ssize(table)}, table, DType::fp32);
   if (scaling.kind == RopeScaling::Kind::longrope) {
     const Tensor is_long =
-        is_in_long_sequence(reshape(positions, {-1, heads.dim(1)}), scaling.original_length);
+        last_positions
+            ? broadcast_to(ge(reshape(last_positions, {-1, 1}), scaling.original_length),
+                           {heads.dim(0), heads.dim(1)})
+            : is_in_long_sequence(reshape(positions, {-1, heads.dim(1)}), scaling.original_length);
     frequencies = where(reshape(is_long, per_token), slice(frequencies, pairs, 2 * pairs),
                         slice(frequencies, 0, pairs));
   }
@@ -134,7 +138,7 @@ Tensor reference_qk_transform(const Tensor& x, const kernels::QkvShape& shape,
     const Tensor given = transform.positions ? transform.positions : arange(context, shape.length);
     Tensor positions = add_scalar(cast(given, DType::fp32), static_cast<float>(first_position));
     if (offsets) positions = add(positions, cast(reshape(offsets, {-1, 1}), DType::fp32));
-    qk = rotated(qk, positions, *transform.rope);
+    qk = rotated(qk, positions, transform.last_positions, *transform.rope);
   }
   return reshape(concat({qk, parts[2]}, 2), x.shape());
 }

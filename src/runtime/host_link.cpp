@@ -16,7 +16,7 @@ std::string message_for(DeviceCheck check, const kernels::BadIndex& bad) {
            "the work reads";
   }
   constexpr std::array kSubjects{"embedding: id ", "cross_entropy: target ", "gather: index ",
-                                 "attention: length "};
+                                 "attention: length ", "attention: page "};
   return concatenate(kSubjects[static_cast<size_t>(check)], bad.index,
                      " is outside the range 0 to ", bad.largest_valid);
 }

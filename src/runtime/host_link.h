@@ -6,7 +6,14 @@
 namespace hs {
 
 /// What only a kernel can find wrong, since the values are on the device.
-enum class DeviceCheck : uint8_t { embedding_id, target, gather_index, length, recomputation };
+enum class DeviceCheck : uint8_t {
+  embedding_id,
+  target,
+  gather_index,
+  length,
+  page,
+  recomputation
+};
 
 /// A word for each check, in memory that the host reads without waiting. Unlike a device assert,
 /// a failed check leaves the context usable.

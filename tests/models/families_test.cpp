@@ -106,15 +106,33 @@ TEST_P(Families, GiveTheLogitsOfTransformersWithAndWithoutACache) {
   for (const auto& [keys, expected] : kFamilyCases) {
     const auto model = folder_with(keys).load(Parameters{context()});
     EXPECT_TRUE(close(last_three(model->logits({ids()})), expected, 1e-5)) << keys;
-    if (!model->config().causal || model->config().generation_window() < 5) continue;
-    if (keys.find("\"sliding_window\": null") == std::string::npos &&
-        keys.find("sliding") != std::string::npos)
-      continue;
+    if (!model->config().causal || model->config().inputs().short_length == 4) continue;
     KvCache cache{5};
     model->next_logits(slice_axis(ids(), 1, 0, 4), cache);
     EXPECT_TRUE(
         close(last_three(model->next_logits(slice_axis(ids(), 1, 4, 5), cache)), expected, 1e-5));
   }
+}
+
+TEST_P(Families, LongRopeGeneratesAsAWholePassOnEitherSideOfItsOriginalLength) {
+  const auto model = folder_with(phi_with_longrope(20)).load(Parameters{context()});
+  const std::vector<int32_t> longest = random_ids(40, 11);
+  std::vector<std::vector<int32_t>> prompts;
+  for (const int size : {3, 17, 40, 20, 21, 18})
+    prompts.emplace_back(longest.begin(), longest.begin() + size);
+  const std::vector<Completion> written =
+      generate_all(*model, prompts, {.max_tokens = 12, .temperature = 0});
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    for (const int32_t id : written[i].ids) {
+      const Tensor text = Tensor::from_ints(context(), {1, std::ssize(prompts[i])}, prompts[i]);
+      ASSERT_EQ(id, hs::argmax(model->logits({text})).to_ints().back()) << i;
+      prompts[i].push_back(id);
+    }
+  }
+  KvCache cache{40};
+  const Tensor text = Tensor::from_ints(context(), {40}, longest);
+  model->next_logits(slice(text, 0, 20), cache);
+  EXPECT_TRUE(throws([&] { model->next_logits(slice(text, 20, 21), cache); }, "changes every key"));
 }
 
 TEST_P(Families, AClassifierGivesTheLogitsOfTransformers) {

@@ -194,14 +194,17 @@ TEST_P(FeedForwardOp, AGateOfZeroOrFarBelowKeepsItsGradient) {
   }
 }
 
-TEST_P(FeedForwardOp, OneRowWithoutGradients) {
-  const Tensors x{random({1040}, dtype()), random({44, 1040}, dtype()), random({44}, dtype()),
-                  random({5, 22}, dtype())};
-  ref::Trace::get().clear();
-  const auto exact = [&](size_t i) { return ref::variables(x[i].to_floats()); };
-  const ref::Array hidden = ref::swiglu(ref::linear(exact(0), exact(1), exact(2), 1040), 22);
-  EXPECT_TRUE(close(feed_forward(x[0], {x[1], x[2], x[3]}, Activation::swiglu),
-                    ref::values_of(ref::linear(hidden, exact(3), {}, 22)), tolerance_of(dtype())));
+TEST_P(FeedForwardOp, FewRowsWithoutGradients) {
+  for (const auto& [rows, width] : {std::pair{1, 22}, {1, 24}, {5, 24}, {16, 136}}) {
+    const Tensors x{random({rows, 1040}, dtype()), random({2 * width, 1040}, dtype()),
+                    random({2 * width}, dtype()), random({5, width}, dtype())};
+    ref::Trace::get().clear();
+    const auto exact = [&](size_t i) { return ref::variables(x[i].to_floats()); };
+    const ref::Array hidden = ref::swiglu(ref::linear(exact(0), exact(1), exact(2), 1040), width);
+    EXPECT_TRUE(close(feed_forward(x[0], {x[1], x[2], x[3]}, Activation::swiglu),
+                      ref::values_of(ref::linear(hidden, exact(3), {}, width)),
+                      tolerance_of(dtype())));
+  }
   EXPECT_EQ(chosen_for("feed_forward").name == "activation inside the matmuls",
             fused() && device().is_cuda());
 }

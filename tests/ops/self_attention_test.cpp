@@ -213,7 +213,7 @@ class CachedAttentionTest : public OpTest {
 
   /// Causal attention over the whole of `qkv`, in float64. `bias` is [batch, heads, query, key].
   Tensor whole_pass(const ref::Array& qkv, const ref::AttentionShape& s,
-                    const ref::Array& bias = {}) const {
+                    const ref::Array& bias = {}, int64_t window = 0) const {
     const auto part = [&](int64_t first_head, int64_t heads) {
       const int64_t tokens = s.batch * s.length;
       return ref::pick(
@@ -223,7 +223,9 @@ class CachedAttentionTest : public OpTest {
     const std::vector<double> y = ref::values_of(ref::attention(
         part(0, s.heads), part(s.heads, s.kv_heads), part(s.heads + s.kv_heads, s.kv_heads),
         {s.batch, s.length, s.length, s.heads, s.kv_heads, s.head_size, kScale,
-         [](int64_t, int64_t query, int64_t key) { return key <= query; }},
+         [=](int64_t, int64_t query, int64_t key) {
+           return key <= query && (window == 0 || key > query - window);
+         }},
         bias));
     ref::Trace::get().clear();
     return reshape(floats({y.begin(), y.end()}), {s.batch, s.length, -1});
@@ -279,6 +281,54 @@ TEST_P(CachedAttentionOp, EachRowAtItsOwnPositionEqualsAWholePass) {
   check_rows({1, 6, 1, 262, true}, {}, dtype());
 }
 
+TEST_P(CachedAttentionOp, GroupsOfHeadsOfEverySizeThatTensorCoresTake) {
+  check_rows({2, 290, 3, 16, true, 1}, {}, dtype());
+  check_rows({3, 37, 6, 64, true, 2}, {}, dtype());
+  check_rows({2, 20, 20, 32, true, 1}, {false, false, true}, dtype());
+  check_rows({2, 19, 2, 96, true, 2}, {true, true, false}, dtype());
+  check_rows({2, 35, 4, 128, true, 2}, {}, dtype());
+  check_rows({1, 21, 2, 256, true, 1}, {}, dtype());
+}
+
+TEST_P(CachedAttentionOp, AWindowShowsAQueryItselfAndTheKeysJustBefore) {
+  const ref::AttentionShape s{2, 70, 4, 32, true, 2};
+  const Tensor qkv = random({s.batch, s.length, s.packed_width()}, dtype());
+  for (const int64_t window : {1, 4, 33}) {
+    const Tensor expected = whole_pass(ref::variables(qkv.to_floats()), s, {}, window);
+    AttentionOptions options = options_of(s);
+    options.window = window;
+    AttentionCache cache{empty_cache(s, dtype())};
+    for (const int64_t end : {9, 10, 68, 69, 70}) {
+      expect_close(cached_attention(slice_axis(qkv, 1, cache.past, end), cache, options),
+                   slice_axis(expected, 1, cache.past, end));
+      cache.past = end;
+    }
+  }
+}
+
+TEST_P(CachedAttentionOp, RowsReadAndWriteThePagesOfTheirTable) {
+  const ref::AttentionShape s{2, 40, 4, 32, true, 2};
+  const Tensor start =
+      broadcast_to(random({1, 16, s.packed_width()}, dtype()), {2, 16, s.packed_width()});
+  const Tensor qkv = concat({start, random({2, 24, s.packed_width()}, dtype())}, 1);
+  const Tensor expected = whole_pass(ref::variables(qkv.to_floats()), s);
+  const auto table = [&](const std::vector<int32_t>& pages) {
+    return Tensor::from_ints(context(), {std::ssize(pages) / 3, 3}, pages);
+  };
+  const Tensor stored = Tensor::full(context(), {6, 16, 128}, NAN, dtype());
+  cached_attention(slice(start, 0, 1), {stored, 0, {}, table({4, 0, 0})}, options_of(s));
+  AttentionCache cache{stored, 16, {}, table({4, 1, 5, 4, 3, 2})};
+  for (const int64_t end : {17, 35, 36, 40}) {
+    expect_close(cached_attention(slice_axis(qkv, 1, cache.past, end), cache, options_of(s)),
+                 slice_axis(expected, 1, cache.past, end));
+    cache.past = end;
+  }
+  cache.pages = table({4, 1, 5, 4, 6, 2});
+  EXPECT_TRUE(
+      throws([&] { cached_attention(slice_axis(qkv, 1, 0, 1), cache, options_of(s)).to_floats(); },
+             "page 6 is outside the range 0 to 5"));
+}
+
 TEST_P(CachedAttentionOp, ABiasBroadcastsAndCanHideEveryKey) {
   const ref::AttentionShape s{2, 11, 4, 16, true, 2};
   const Tensor qkv = random({s.batch, s.length, s.packed_width()}, dtype());
@@ -287,7 +337,7 @@ TEST_P(CachedAttentionOp, ABiasBroadcastsAndCanHideEveryKey) {
     const Tensor expected =
         whole_pass(ref::variables(qkv.to_floats()), s,
                    ref::broadcast(ref::variables(bias.to_floats()), shape, {2, 4, 11, 11}));
-    AttentionCache cache{empty_cache(s, DType::fp32)};
+    AttentionCache cache{empty_cache(s, shape[0] == 1 ? dtype() : DType::fp32)};
     for (const int64_t end : {7, 8, 11}) {
       expect_close(cached_attention(slice_axis(qkv, 1, cache.past, end), cache, options_of(s), {},
                                     slice_axis(bias, 2, cache.past, end)),

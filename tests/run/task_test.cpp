@@ -155,7 +155,7 @@ TEST_P(Tasks, ALanguageModelPredictsWhatItGenerates) {
   hs::train(tune("qwen", "pairs.csv", "run", {"train.steps=80"}));
   folder().write("asked.csv", "prompt\nccc\ndddd\n");
   const std::vector<Prediction> answers =
-      predict(model_at("run"), {.data = at("asked.csv"), .max_tokens = 4});
+      predict(model_at("run"), {.data = at("asked.csv"), .sampling = {.max_tokens = 4}});
   ASSERT_EQ(
       shell("halfstep generate run --prompt dddd --temperature 0 --max-tokens 4 --precision fp32"),
       0)

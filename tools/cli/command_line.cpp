@@ -136,6 +136,15 @@ void add_inference_flags(CLI::App& command, ModelOptions& model, std::string& de
                      "By default bf16 on a GPU that has it, else fp16; fp32 on the CPU");
 }
 
+void add_sampling_flags(CLI::App& command, SamplingChoices& chosen) {
+  command.footer("The model's generation config gives the defaults of the sampling flags.");
+  add_size_flag(command, "--max-tokens", chosen.max_tokens, "The most tokens to add");
+  command.add_option("--temperature", chosen.temperature, "0 always takes the likeliest token");
+  command.add_option("--top-k", chosen.top_k, "Draw from this many likeliest tokens; 0 for all");
+  command.add_option("--top-p", chosen.top_p, "Draw from the fewest tokens with this probability");
+  command.add_option("--seed", chosen.seed, "By default 0");
+}
+
 void add_predict_flags(CLI::App& predict, PredictOptions& arguments) {
   add_path_flag(predict, "--data", arguments.data, "Files of records")->required();
   add_field_flag(predict, arguments.fields);
@@ -147,8 +156,12 @@ void add_predict_flags(CLI::App& predict, PredictOptions& arguments) {
   add_size_flag(predict, "--batch", arguments.batch_size, "Records at once");
   add_size_flag(predict, "--top", arguments.top,
                 "Print so many of the likeliest labels, in place of the scores of all");
-  add_size_flag(predict, "--max-tokens", arguments.max_tokens,
-                "The most tokens of a completion; by default 200");
+
+  add_size_flag(predict, "--samples", arguments.samples,
+                "Draw so many completions for each record");
+  add_sampling_flags(predict, arguments.sampling);
+  predict.footer(
+      "Completions are greedy, unless --samples or a flag from --temperature on is given.");
 }
 
 void add_eval_flags(CLI::App& eval, EvaluateOptions& arguments) {
@@ -165,15 +178,8 @@ void add_eval_flags(CLI::App& eval, EvaluateOptions& arguments) {
   add_size_flag(eval, "--seq-len", arguments.seq_len,
                 "By default the run's, or the model's up to 1024");
   add_size_flag(eval, "--batch", arguments.batch_size, "Sequences at once");
-}
-
-void add_sampling_flags(CLI::App& command, SamplingChoices& chosen) {
-  command.footer("The model's generation config gives the defaults of the sampling flags.");
-  add_size_flag(command, "--max-tokens", chosen.max_tokens, "The most tokens to add");
-  command.add_option("--temperature", chosen.temperature, "0 always takes the likeliest token");
-  command.add_option("--top-k", chosen.top_k, "Draw from this many likeliest tokens; 0 for all");
-  command.add_option("--top-p", chosen.top_p, "Draw from the fewest tokens with this probability");
-  command.add_option("--seed", chosen.seed)->capture_default_str();
+  eval.add_flag("--generate", arguments.generate,
+                "Also give the share of answers that the model writes exactly");
 }
 
 void add_export_flags(CLI::App& command, ExportArguments& arguments) {

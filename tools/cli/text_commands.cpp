@@ -4,6 +4,7 @@
 #include <iostream>
 #include <utility>
 
+#include "halfstep/autocast.h"
 #include "run/data/record_kind.h"
 #include "run/inference/loaded_model.h"
 #include "src/base/text.h"
@@ -15,23 +16,23 @@ namespace {
 
 /// Prints `lead`, and then each token as it is drawn, to the end of a line. With no lead, the
 /// tokens start a text.
-std::vector<int32_t> print_generated(const LoadedModel& loaded, const ExampleOptions& reading,
-                                     const Example& prompt, GenerateOptions options,
-                                     std::string lead) {
-  const Tokenizer& tokenizer = reading.tokenizer;
+Completion print_generated(const LoadedModel& loaded, const Tokenizer& tokenizer,
+                           const std::vector<int32_t>& prompt, GenerateOptions options,
+                           std::string lead) {
   Utf8Stream stream;
-  std::vector<int32_t> ids;
+  bool starts_text = lead.empty();
   options.on_token = [&](int32_t id) {
-    const std::string text = ids.empty() && lead.empty() ? tokenizer.decode({&id, 1})
-                                                         : tokenizer.decode_continuation({&id, 1});
-    ids.push_back(id);
+    const std::string text = std::exchange(starts_text, false)
+                                 ? tokenizer.decode({&id, 1})
+                                 : tokenizer.decode_continuation({&id, 1});
     // The lead waits for the first token, so that it comes after any warning about kernels.
     std::cout << stream.add(std::exchange(lead, {}) + text) << std::flush;
   };
-  answer(loaded.objective, loaded.parameters,
-         {{prompt}, pad_batch(loaded.context, {&prompt, 1}, reading.model), options});
+  const Backbone& model = writer_of(loaded.objective);
+  const Autocast autocast{loaded.context, loaded.parameters.amp()};
+  Completion completion = generate_all(model, {prompt}, options)[0];
   std::cout << stream.add(lead) << stream.finish() << '\n' << std::flush;
-  return ids;
+  return completion;
 }
 
 /// A model that was trained on plain prompts has never seen a second turn, so it gets each alone.
@@ -118,8 +119,8 @@ int generate_command(const ModelOptions& model, const GenerateArguments& argumen
          prompt.ids.size(), " tokens");
   }
   const GenerateOptions options = opened.generation(reading.tokenizer, arguments.sampling);
-  print_generated({opened, reading.tokenizer, ModelUse::prediction}, reading, prompt, options,
-                  continues_prompt && !is_turn ? asked.text + asked.prompt : "");
+  print_generated({opened, reading.tokenizer, ModelUse::prediction}, reading.tokenizer, prompt.ids,
+                  options, continues_prompt && !is_turn ? asked.text + asked.prompt : "");
   return 0;
 }
 
@@ -133,13 +134,15 @@ int chat_command(const ModelOptions& model, const ChatArguments& arguments) {
   GenerateOptions options = opened.generation(reading.tokenizer, arguments.sampling,
                                               {.max_tokens = 512, .temperature = 0});
   const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};
+  PromptCache cache;
+  options.cache = &cache;
   while (const std::optional<std::string> turn = read_turn()) {
-    const Example prompt{conversation.ask(*turn)};
-    const std::vector<int32_t> written = print_generated(loaded, reading, prompt, options, "");
-    if (std::ssize(written) == options.most_after(std::ssize(prompt.ids)))
+    const Completion written =
+        print_generated(loaded, reading.tokenizer, conversation.ask(*turn), options, "");
+    if (!written.finished)
       warn(opened.options.log, "the answer was cut short; --max-tokens allows more");
     Utf8Stream valid;
-    const std::string text = valid.add(reading.tokenizer.decode(written));
+    const std::string text = valid.add(reading.tokenizer.decode(written.ids));
     conversation.add_answer(text + valid.finish());
     ++options.seed;  // or each answer would draw the same numbers
   }
