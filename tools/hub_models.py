@@ -44,6 +44,7 @@ def shape(
 
 
 SHAPES = {  # from the smallest to the largest
+    "smol_135m": shape("llama", 49152, 576, 30, 9, 3, 64, 1536, True),
     "smol_360m": shape("llama", 49152, 960, 32, 15, 5, 64, 2560, True),
     "qwen3_06": shape("qwen3", 151936, 1024, 28, 16, 8, 128, 3072, True),
     "llama_1b": shape("llama", 128256, 2048, 16, 32, 8, 64, 8192, True),

@@ -18,6 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import encoder_speed
+from answers_speed import answers_table, cpu_answers_table
 from cpu_speed import CPU_WORKLOADS, compare_on_cpu
 from decoding_speed import decoding_table
 from fine_tuning_speed import fine_tuning_table
@@ -71,7 +72,18 @@ OTHER_SHAPES = [shaped(name, 60) for name in GPTS if name.startswith("gpt_")] + 
 ]
 LARGE_SHAPES = ("qwen05", "qwen15", "llama_wide")  # too large to wait on the GPU beside others
 O2 = ("amp.opt_level=O2",)
-TABLES = ("steps", "fp8", "muon", "shapes", "encoders", "decoding", "kernels", "fine-tuning", "jobs")
+TABLES = (
+    "steps",
+    "fp8",
+    "muon",
+    "shapes",
+    "encoders",
+    "decoding",
+    "kernels",
+    "fine-tuning",
+    "jobs",
+    "answers",
+)
 NORMS = [(norm, dtype) for norm in ("layer_norm", "rms_norm") for dtype in ("fp32", "bf16")]
 ADAM = "adam_update:fp32:graph"
 RECOMPUTED = ("train.recompute=true", "train.steps=12")
@@ -326,18 +338,24 @@ def main() -> None:
     if args.against:
         show(builds_table(ours, Halfstep(args.against, args.device), args.rounds or 3))
     elif args.device == "cpu":
-        compare_on_cpu(ours, args.rounds or 5)
+        if args.tables != ["answers"]:
+            compare_on_cpu(ours, args.rounds or 5)
+        if "answers" in args.tables:
+            with tempfile.TemporaryDirectory() as folder:
+                show(cpu_answers_table(ours, args.tokenizer, Path(folder, "prompts.jsonl")))
     else:
         tables = runnable(ours, args.tables)
         if not args.no_warm_up:
             warm_up(tables)
         compare_on_gpu(ours, tables, args.chart)
-        if "fine-tuning" in tables:
-            with tempfile.TemporaryDirectory() as folder:
-                show(fine_tuning_table(ours, args.models or Path(folder), args.tokenizer))
-        if "jobs" in tables:
-            with tempfile.TemporaryDirectory() as folder:
-                show(Jobs(ours, args.models or Path(folder), args.tokenizer).table())
+        with tempfile.TemporaryDirectory() as folder:
+            models = args.models or Path(folder)
+            if "fine-tuning" in tables:
+                show(fine_tuning_table(ours, models, args.tokenizer))
+            if "jobs" in tables:
+                show(Jobs(ours, models, args.tokenizer).table())
+            if "answers" in tables:
+                show(answers_table(ours, models, args.tokenizer))
         if args.ampere:
             print("Emulating Ampere:\n")
             show(step_table(Halfstep(args.ampere, args.device, "80"), AMPERE_WORKLOADS))

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Check language models on plain text against the transformers, safetensors and tensorboard packages.
 
-For each model: the fp32 loss is within 1e-4, greedy text is the same, and after a short fine-tune the
-export has the same loss. Small random models stand in for each family. Needs those packages, torch and
-`tools/run build`.
+For each model: the fp32 loss is within 1e-4, greedy text is the same at any batch size, and after a short
+fine-tune the export has the same loss. Small random models stand in for each family. Needs those packages,
+torch and `tools/run build`.
 """
 
 import json
@@ -19,6 +19,7 @@ from tokenizers import Tokenizer
 
 SEQ_LEN = 128
 NEW_TOKENS = 40
+ANSWERED_PROMPTS = 12
 PROMPTS = ["Once upon a time", "The 3 cafés of 東京 are"]
 SAMPLE = 3 * (PROSE + "café naïve Привет مرحبا 東京タワー 😀 ½ I'm DON'T\tx_1+=2;\n\n 1234567 ")
 
@@ -39,12 +40,32 @@ class TextChecks(Checks):
         expected = prompt + tokenizer.decode(drawn[0, len(ids) :].tolist())
         return ours == expected + "\n", f"greedy text {ours[:70]!r}"
 
+    def answers(self, tokenizer: Tokenizer) -> Iterator[Result]:
+        """Of prompts of many lengths, some of which start alike."""
+        words = SAMPLE.split(" ")
+        prompts = [" ".join(words[3 * (i % 4) :][: 1 + 3 * i]) for i in range(ANSWERED_PROMPTS)]
+        model, expected = load(self.model), []
+        for prompt in prompts:
+            ids = tokenizer.encode(prompt).ids
+            drawn = model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=NEW_TOKENS)
+            written = drawn[0, len(ids) :].tolist()
+            has_ended = written[-1] in torch.tensor(model.generation_config.eos_token_id)
+            expected.append(tokenizer.decode(written[: len(written) - has_ended], skip_special_tokens=False))
+        flags = ("--data", self.file_of([{"text": prompt} for prompt in prompts]), "--max-tokens", NEW_TOKENS)
+        for rows in (1, 5, 64):
+            lines = self.in_fp32("predict", self.model, *flags, "--batch", rows).rstrip("\n").split("\n")
+            same = sum(
+                json.loads(line)["completion"] == text for line, text in zip(lines, expected, strict=True)
+            )
+            yield same == len(prompts), f"{same} of {len(prompts)} greedy answers at --batch {rows}"
+
     def all(self) -> Iterator[Result]:
         tokenizer = Tokenizer.from_file(str(self.model / "tokenizer.json"))
         (self.work / "sample.txt").write_bytes(SAMPLE.encode())
         yield self.same_loss(self.model, self.model, tokenizer.encode(SAMPLE).ids, "loss")
         for prompt in PROMPTS:
             yield self.greedy_text(tokenizer, prompt)
+        yield from self.answers(tokenizer)
 
         data = f"data={{path: {self.work / 'sample.txt'}, seq_len: 32, batch_size: 2}}"
         run = self.train("run", "tiny.yaml", data, "optimizer.lr=1e-4", "train.steps=5")

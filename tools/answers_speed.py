@@ -1,0 +1,109 @@
+"""How fast `predict` answers a file of prompts, for speed.py."""
+
+import json
+import random
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from fine_tuning_speed import write_model
+from timing import Halfstep, Table, output_of, peer_command, ratio
+
+# Each is one token of the usual tokenizers. They come in random order, so no prompts share a prefix.
+WORDS = ["time", "year", "people", "way", "day", "man", "thing", "world", "life", "hand", "part", "child"]
+BF16_BYTES = 2
+
+
+@dataclass(frozen=True)
+class Answers:
+    model: str  # its name in hub_models.py
+    prompts: int
+    length: int  # of a prompt, on average
+    new_tokens: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}, {self.prompts} x {self.length} in, {self.new_tokens} out"
+
+    def write_prompts(self, path: Path) -> list[int]:
+        """Returns their lengths."""
+        draw = random.Random(0)
+        lengths = [round(self.length * draw.uniform(0.8, 1.2)) for _ in range(self.prompts)]
+        records = ({"prompt": " ".join(draw.choices(WORDS, k=length))} for length in lengths)
+        path.write_text("".join(json.dumps(record) + "\n" for record in records))
+        return lengths
+
+    def bytes_to_read(self, folder: Path, lengths: list[int]) -> int:
+        """The weights once for each step of all prompts, and each text's keys and values."""
+        config = json.loads((folder / "config.json").read_text())
+        weights = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+        if not config["tie_word_embeddings"]:
+            weights -= config["vocab_size"] * config["hidden_size"] * BF16_BYTES
+        heads = config["num_hidden_layers"] * 2 * config["num_key_value_heads"]
+        keys = sum(length + self.new_tokens // 2 for length in lengths)
+        return int(self.new_tokens * (weights + keys * heads * config["head_dim"] * BF16_BYTES))
+
+
+CASES = [
+    Answers("qwen3_06", 2048, 130, 128),
+    Answers("qwen3_06", 384, 500, 500),
+    Answers("smol_135m", 1024, 500, 500),
+    Answers("llama_8b", 256, 500, 500),
+    Answers("qwen3_06", 1, 16, 1024),
+]
+CPU_CASE = Answers("smol_135m", 64, 40, 64)
+
+
+@dataclass(frozen=True)
+class Timed:
+    in_all: float  # seconds from start to exit
+    answering: float  # from the end of loading to the last answer
+    tokens: int
+
+
+def time_predict(ours: Halfstep, case: Answers, model: Path | str, prompts: Path, *flags: str) -> Timed:
+    """An answer that ends early counts for nothing, so the rate is never too high."""
+    command = [ours.program, "predict", str(model), "--data", str(prompts), "--device", ours.device]
+    command += ["--max-tokens", str(case.new_tokens), "--set", "data.layout=plain", *flags]
+    start = loaded = answered = time.perf_counter()
+    tokens, log = 0, ""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+        assert run.stdout
+        for line in run.stdout:
+            if line.startswith("{"):
+                answered = time.perf_counter()
+                tokens += 0 if json.loads(line)["finished"] else case.new_tokens
+            elif "info: model:" in line:
+                loaded = time.perf_counter()
+            else:
+                log += line
+    if run.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{log}")
+    return Timed(time.perf_counter() - start, answered - loaded, tokens)
+
+
+def answers_table(ours: Halfstep, models: Path, tokenizer: str, cases: list[Answers] = CASES) -> Table:
+    bench = json.loads(output_of([ours.program, "bench", "--json", "--seconds", "0.1", "adam"]))
+    table = [["`predict`, bf16", "start to exit, s", "tokens/s", "after loading", "share of memory's speed"]]
+    for case in cases:
+        write_model(models, case.model, tokenizer)
+        model, prompts = models / case.model, models / "prompts.jsonl"
+        floor = case.bytes_to_read(model, case.write_prompts(prompts)) / (1e9 * bench["copy_gb_per_s"])
+        run = time_predict(ours, case, model, prompts, "--precision", "bf16")
+        rates = [f"{run.tokens / seconds:.0f}" for seconds in (run.in_all, run.answering)]
+        table.append([case.name, f"{run.in_all:.2f}", *rates, f"{floor / run.answering:.0%}"])
+    return table
+
+
+def cpu_answers_table(ours: Halfstep, model: str, prompts: Path) -> Table:
+    """Neither side's time includes loading."""
+    CPU_CASE.write_prompts(prompts)
+    table = [[CPU_CASE.name, "transformers, s", "Halfstep", "speed-up"]]
+    for precision in ("fp32", "bf16"):
+        peer = peer_command("generate_peer.py", model, str(prompts), str(CPU_CASE.new_tokens), precision)
+        theirs = json.loads(output_of(peer))["seconds"]
+        own = time_predict(ours, CPU_CASE, model, prompts, "--precision", precision).answering
+        table.append([precision, f"{theirs:.1f}", f"{own:.1f}", ratio(theirs / own)])
+    return table
