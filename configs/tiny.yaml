@@ -59,6 +59,8 @@ data:
   batch_size: 32          # the micro-batch | auto: the fastest that fits
   shuffle: true
   span_epochs: false      # records; true fills an epoch's last step from the next epoch
+preference:
+  beta: 0.1               # for that task: higher stays nearer to the starting model
 optimizer:
   kind: adamw             # | muon | sgd
   state: fp32             # | compact: half the memory

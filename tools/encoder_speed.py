@@ -38,6 +38,7 @@ RECORDS = 512
 SPECIAL_TOKENS = ["<pad>", "</s>", "<unk>", "<s>"]
 SHAPES: dict[str, Json] = {
     "bert-base": {"model_type": "bert", "vocab_size": 30522},
+    "modernbert-base": {"model_type": "modernbert", "vocab_size": 50368},
     "t5-small": {"model_type": "t5", "vocab_size": 32128, "decoder_start_token_id": 0},
     "bert-tiny": {"model_type": "bert", "vocab_size": 99, "hidden_size": 24, "num_hidden_layers": 1},
     "t5-tiny": {
@@ -64,6 +65,7 @@ class Case:
 
 
 CASES = [Case("bert-base", 8, 128), Case("bert-base", 32, 128), Case("t5-small", 32, 128, 64)]
+MODERNBERT = Case("modernbert-base", 32, 512)  # family_speed.py has its row
 SMOKE_CASES = [Case("bert-tiny", 2, 16), Case("t5-tiny", 2, 32, 16)]
 
 
@@ -117,12 +119,12 @@ def write_files(case: Case, folder: Path) -> tuple[Path, Path]:
     return model, data
 
 
-def halfstep_ms(ours: Halfstep, case: Case, folder: Path) -> float:
+def train(ours: Halfstep, case: Case, folder: Path) -> Json:
     model, data = write_files(case, folder)
     settings = (f"model.init_from={model}", f"data.path={data}", f"data.batch_size={case.batch}")
     config = "seq2seq" if case.target_length else "classify"
     workload = Workload(config, "bf16", 10 if ours.device == "cpu" else 150, settings)
-    return float(ours.train(workload, "train.eval_every=0", NO_CHECKPOINTS)["step_ms"])
+    return ours.train(workload, "train.eval_every=0", NO_CHECKPOINTS)
 
 
 def time_transformers(case: Case, args: argparse.Namespace) -> Json:
@@ -156,7 +158,9 @@ def time_transformers(case: Case, args: argparse.Namespace) -> Json:
             print(f"{case.name} cannot be captured: {error}", file=sys.stderr)
     step()
     await_turn(args)
-    return {"ms": median_ms(step, device, 0.01 if args.warm else 1.5), "graph": has_graph}
+    ms = median_ms(step, device, 0.01 if args.warm else 1.5)
+    peak = torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else None
+    return {"ms": ms, "graph": has_graph, "peak_mib": peak}
 
 
 def peer_of(case: Case, device: str) -> list[str]:
@@ -166,7 +170,7 @@ def peer_of(case: Case, device: str) -> list[str]:
 def encoder_table(ours: Halfstep, cases: list[Case], folder: Path) -> Table:
     table = [["step, ms", "transformers", "Halfstep", "speed-up"]]
     for case, theirs in zip(cases, time_peers([peer_of(case, ours.device) for case in cases]), strict=True):
-        ms = halfstep_ms(ours, case, folder)
+        ms = train(ours, case, folder)["step_ms"]
         their_time = f"{theirs['ms']:.3f}" + ("" if theirs["graph"] else ", no graph")
         table.append([case.name, their_time, f"{ms:.3f}", ratio(theirs["ms"] / ms)])
     return table
@@ -182,7 +186,7 @@ def main() -> None:
     add_peer_flags(parser)
     args = parser.parse_args()
     if args.peer:
-        case = next(case for case in CASES + SMOKE_CASES if case.name == args.peer)
+        case = next(case for case in (*CASES, MODERNBERT, *SMOKE_CASES) if case.name == args.peer)
         print(json.dumps(time_transformers(case, args)))
         return
     cases = SMOKE_CASES if args.tiny else CASES

@@ -68,12 +68,16 @@ def write_model(models: Path, name: str, tokenizer: str) -> None:
         output_of(peer_command("hub_models.py", name, str(models / name), "--tokenizer", tokenizer))
 
 
+def write_words(models: Path) -> None:
+    letters = random.Random(0).choices(string.ascii_lowercase + "     ", k=1 << 20)
+    (models / "words.txt").write_text("".join(letters))
+
+
 def write_inputs(models: Path, tokenizer: str) -> None:
     """Those that are not there yet. The models take 20 GB."""
     for name in sorted({case.model for case in CASES}):
         write_model(models, name, tokenizer)
-    letters = random.Random(0).choices(string.ascii_lowercase + "     ", k=1 << 20)
-    (models / "words.txt").write_text("".join(letters))
+    write_words(models)
 
 
 def unsloth_results(models: Path) -> dict[FineTune, Json]:

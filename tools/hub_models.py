@@ -56,6 +56,10 @@ SHAPES = {  # from the smallest to the largest
     "qwen3_32b": shape("qwen3", 151936, 5120, 64, 64, 8, 128, 25600, False),
     "llama_70b": shape("llama", 128256, 8192, 80, 64, 8, 128, 28672, False),
 }
+GEMMAS = {
+    "gemma3_270m": shape("gemma3_text", 262144, 640, 18, 4, 1, 256, 2048, True) | {"sliding_window": 512},
+    "gemma3_1b": shape("gemma3_text", 262144, 1152, 26, 4, 1, 256, 6912, True) | {"sliding_window": 512},
+}
 
 
 def write_hollow(name: str, out: Path) -> None:
@@ -78,7 +82,7 @@ def write_hollow(name: str, out: Path) -> None:
 def write(name: str, out: str, tokenizer: str) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.for_model(**SHAPES[name])
+    config = transformers.AutoConfig.for_model(**(SHAPES | GEMMAS)[name])
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(out)
@@ -87,7 +91,7 @@ def write(name: str, out: str, tokenizer: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("name", choices=SHAPES)
+    parser.add_argument("name", choices=SHAPES | GEMMAS)
     parser.add_argument("out")
     parser.add_argument("--tokenizer", required=True)
     args = parser.parse_args()

@@ -21,6 +21,7 @@ import encoder_speed
 from answers_speed import answers_table, cpu_answers_table
 from cpu_speed import CPU_WORKLOADS, compare_on_cpu
 from decoding_speed import decoding_table
+from family_speed import family_table
 from fine_tuning_speed import fine_tuning_table
 from job_speed import Jobs
 from shapes import GPTS, LLAMAS
@@ -81,6 +82,7 @@ TABLES = (
     "decoding",
     "kernels",
     "fine-tuning",
+    "families",
     "jobs",
     "answers",
 )
@@ -352,6 +354,8 @@ def main() -> None:
             models = args.models or Path(folder)
             if "fine-tuning" in tables:
                 show(fine_tuning_table(ours, models, args.tokenizer))
+            if "families" in tables:
+                show(family_table(ours, models, args.tokenizer))
             if "jobs" in tables:
                 show(Jobs(ours, models, args.tokenizer).table())
             if "answers" in tables:

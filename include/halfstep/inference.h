@@ -75,6 +75,8 @@ struct EvaluateResult {
   /// Those of the model's head, and the metrics that have a figure for each.
   std::vector<std::string> labels{};
   LabelMetrics by_label{};
+  /// Whether what is counted is the tagged words.
+  bool counts_words = false;
 };
 
 /// The loss and the metrics of the model's task.

@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "halfstep/log.h"
@@ -106,6 +107,8 @@ class Record {
   std::vector<Message> messages(const std::vector<std::string>& names) const;
   /// Throws InputError for a field that would change its meaning and has no place in it.
   Document document() const;
+  /// The same twice: its prompt with the field "chosen", and with "rejected".
+  std::pair<Document, Document> preference() const;
 
  private:
   std::shared_ptr<const RecordRow> row_;

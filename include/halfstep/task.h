@@ -35,6 +35,8 @@ struct Example {
   /// Further sequences of the record, such as a rejected answer. `part_of` gives their batch. For
   /// next-token prediction, each is packed as an example of its own.
   std::vector<Example> parts{};
+  /// It goes into no batch. A prediction may read here what it needs of its record.
+  std::vector<int32_t> memo{};
 };
 
 /// One row for each example, as a model of that config reads it. It always has "lengths".
@@ -52,6 +54,9 @@ class ExampleEncoder {
 
   /// A text or a pair in the tokenizer's template, such as [CLS] text [SEP] pair [SEP].
   virtual Example input(const std::string& text, const std::string& pair = {}) = 0;
+  /// Words that are already apart, in that template. The target of each word's first piece is the
+  /// word's index, and all others are ignored.
+  virtual Example words(const std::vector<std::string>& words) = 0;
   /// The targets of an encoder-decoder that is to write `text`.
   virtual std::vector<int32_t> completion(const std::string& text) = 0;
   /// With each next token that counts as a target. It has no ids if none counts.
@@ -59,13 +64,14 @@ class ExampleEncoder {
   /// What a model needs to write the document's last answer, or to go on with its text.
   virtual Example prompt(const Document& document) = 0;
   /// Its index in `labels`. For a mark of no label, such as -1, it is negative, and the record is
-  /// dropped. Throws InputError for any other.
+  /// dropped unless the head is for tags. Throws InputError for any other.
   virtual int32_t label(const std::string& name) = 0;
   /// The log will say how many records, and the first of them, "had no verb", or the like.
   virtual void warn(const std::string& problem) = 0;
 
   virtual const Tokenizer& tokenizer() const = 0;
   virtual const std::vector<std::string>& labels() const = 0;
+  virtual HeadKind head() const = 0;
   /// The most ids that an example may have.
   virtual int64_t seq_len() const = 0;
 };
@@ -128,6 +134,14 @@ struct Objective {
   std::function<Prediction(const Example&, std::span<const float> row)> prediction_of{};
   /// For a task that writes text, in place of `predict`: the model that generates its completions.
   std::shared_ptr<const Backbone> writer{};
+
+  /// The loss is a mean over rows, even though the batch has int32 targets.
+  bool is_mean_over_rows = false;
+  /// The loss compares a step's records with each other. So it gets all of its rank's at once, and
+  /// cuts them into `TaskModel::micro_batches` itself.
+  bool takes_whole_step = false;
+  /// The metrics read values on the host, so no graph is tried for them.
+  bool has_metrics_on_host = false;
 };
 
 /// What a task builds on.
@@ -142,6 +156,11 @@ struct TaskModel {
   std::optional<Tokenizer> tokenizer{};
   /// False if only `predict` will be called, which needs no teacher or the like.
   bool needs_loss = true;
+  /// For a task with a `reference`: the starting model's number for each row of a batch or a part.
+  std::function<Tensor(const Batch&)> reference{};
+  /// The keys `train.grad_accum` and `preference.beta`.
+  int64_t micro_batches = 1;
+  float preference_beta = 0.1F;
 };
 
 /// How well a model suits a task. A model's natural task is the one that it was saved for.
@@ -176,6 +195,20 @@ struct Task {
   std::function<Example(const Record&, ExampleEncoder&)> ask{};
   /// Called for each context that the model is put on.
   std::function<Objective(const TaskModel&)> build{};
+
+  /// What the head of `labels_of` or `outputs` says. It becomes one for several labels if
+  /// `has_several_labels` is true of any record.
+  HeadKind head = HeadKind::one_label;
+  std::function<bool(const Record&)> has_several_labels{};
+  /// For metrics that compare a batch's records: how many a batch of validation has. 0 for any.
+  int64_t validation_rows = 0;
+  /// May change the examples of a file of answers, once they are all there.
+  std::function<void(std::span<Example>)> finish{};
+  /// May change the task, once its model is known.
+  std::function<void(Task&, const TransformerConfig&)> adapt{};
+  /// A number for each row. Before it trains, a run finds it with the starting model for each
+  /// example and part, whose `values` it uses for that. Its checkpoints keep those numbers.
+  std::function<Tensor(const Backbone&, const Batch&)> reference{};
 };
 
 /// A value of the key `task`, to use or to change. Throws InputError for any other name.

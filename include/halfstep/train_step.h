@@ -41,6 +41,9 @@ struct TrainStepOptions {
   int32_t ignored_target = kIgnoredTarget;
   /// The most graphs that are kept. With more shapes of batch than this, some are captured again.
   int64_t max_graphs = 16;
+  /// Keeps gradients in fp32, as micro-batches do, for a loss that runs its model on many parts
+  /// itself.
+  bool accumulates = false;
 };
 
 /// A whole step: forward under autocast, backward, unscale, clip, schedule, the update rule and the

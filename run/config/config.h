@@ -95,6 +95,7 @@ struct Config {
   std::optional<std::vector<int64_t>> lora_tokens;  // as given; `lora` has what it comes to
   FrozenType frozen_dtype = FrozenType::automatic;
   DataConfig data;
+  float preference_beta = 0.1F;
   OptimizerKind optimizer_kind = OptimizerKind::adamw;
   OptimizerOptions optimizer{.weight_decay = 0.01F};
   AdamRuleOptions adam;

@@ -118,6 +118,8 @@ std::vector<Key> keys_of(Config& c) {
       key("data.shuffle", c.data.shuffle, boolean()),
       key("data.span_epochs", c.data.span_epochs, boolean()),
 
+      key("preference.beta", c.preference_beta, number(positive)),
+
       key("optimizer.kind", c.optimizer_kind,
           one_of<OptimizerKind>({{"adamw", OptimizerKind::adamw},
                                  {"sgd", OptimizerKind::sgd},

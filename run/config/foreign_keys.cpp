@@ -76,6 +76,7 @@ const std::vector<ForeignKey>& foreign_keys() {
        "answers or all"},
       {"optimizer.kind", {"optimizer", "optim"}},
       {"optimizer.lr", {"learning_rate"}},
+      {"preference.beta", {"dpo_beta", "pref_beta", "rl_beta"}},
       {"optimizer.betas", {"adam_beta1", "adam_beta2"}, "as in [0.9, 0.999]"},
       {"optimizer.eps", {"adam_epsilon"}},
       {"optimizer.clip_norm", {"max_grad_norm", "gradient_clipping"}},

@@ -128,6 +128,37 @@ class ExampleReader final : public ExampleEncoder {
     return {std::move(encoded.ids), std::move(encoded.token_types)};
   }
 
+  Example words(const std::vector<std::string>& words) override {
+    const PostProcessor& frame = rules_of(tokenizer()).post_processor;
+    const int64_t room = seq_len() - std::ssize(frame.suffix());
+    Example example{.ids = frame.prefix(),
+                    .targets = std::vector(frame.prefix().size(), kIgnoredTarget)};
+    for (size_t word = 0; word < words.size(); ++word) {
+      content_.add(words[word]);
+      note_special_token({.text = words[word]});
+      // With a space before it, a word has the pieces that it has in a running text.
+      std::vector<int32_t> pieces;
+      if (!is_blank(words[word]))
+        pieces = tokenizer().encode_plain((word > 0 ? " " : "") + words[word]);
+      if (pieces.empty()) {
+        warn("had a word that the tokenizer drops, so the model gives it no tag");
+        continue;
+      }
+      if (std::ssize(example.ids) + std::ssize(pieces) > room) {
+        note_cut(concatenate("had to be cut short to ", seq_len(), " tokens, which is ",
+                             options_.seq_len_name, ", so the model tags no later word"));
+        break;
+      }
+      example.targets.push_back(static_cast<int32_t>(word));
+      std::ranges::copy(pieces, std::back_inserter(example.ids));
+      example.targets.resize(example.ids.size(), kIgnoredTarget);
+    }
+    std::ranges::copy(frame.suffix(), std::back_inserter(example.ids));
+    if (example.ids.empty()) example.ids = documents_.prompt({});
+    example.targets.resize(example.ids.size(), kIgnoredTarget);
+    return example;
+  }
+
   std::vector<int32_t> completion(const std::string& text) override {
     if (is_blank(text)) warn("had an empty completion, which teaches the model to say nothing");
     content_.add(text);
@@ -199,6 +230,11 @@ class ExampleReader final : public ExampleEncoder {
       throw input_error("the label ", shown_label(name),
                         " is none of the model's: ", describe_labels(labels()));
     }
+    if (head() == HeadKind::tags) {
+      warn("had the tag " + shown_label(name) +
+           ", which stands for none, so its word does not count");
+      return kIgnoredTarget;
+    }
     is_unlabelled_ = true;
     warn("had to be dropped, since " + shown_label(name) + " stands for no label");
     return kIgnoredTarget;
@@ -207,6 +243,7 @@ class ExampleReader final : public ExampleEncoder {
   void warn(const std::string& problem) override { problems_.insert(problem); }
   const Tokenizer& tokenizer() const override { return options_.tokenizer; }
   const std::vector<std::string>& labels() const override { return options_.labels; }
+  HeadKind head() const override { return options_.model.head; }
   int64_t seq_len() const override { return options_.seq_len; }
 
   /// Takes what has been made of one record.
@@ -381,6 +418,29 @@ std::string show_next_tokens(const Example& example, const Tokenizer& tokenizer)
   return shown;
 }
 
+/// Each word, with its tag after it.
+std::string show_tags(const Example& example, const ExampleOptions& options) {
+  constexpr size_t kMostPieces = 60;
+  std::string shown;
+  std::string tag;
+  for (size_t i = 0; i < std::min({example.ids.size(), example.targets.size(), kMostPieces}); ++i) {
+    const bool has_tag =
+        std::cmp_less(static_cast<uint32_t>(example.targets[i]), options.labels.size());
+    if (has_tag || options.tokenizer.is_special(example.ids[i]))
+      shown += std::exchange(tag, has_tag ? "«" + options.labels[example.targets[i]] + "»" : "");
+    shown += options.tokenizer.decode_continuation({&example.ids[i], 1});
+  }
+  return shown + tag + (example.ids.size() > kMostPieces ? " ..." : "");
+}
+
+std::string show_flags(const Example& example, const std::vector<std::string>& labels) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(labels.size(), example.values.size()); ++i) {
+    if (example.values[i] != 0) names.push_back(labels[i]);
+  }
+  return listed(names);
+}
+
 }  // namespace
 
 std::string ExampleSet::account(const Task& task) const {
@@ -434,6 +494,7 @@ ExampleSet read_examples(const DataFiles& files, const ExampleOptions& options, 
   ExampleSet set = std::move(reader).finish(log);
   set.ignored = std::move(ignored);
   set.kind = kinds.commonest();
+  if (with_answers && task.finish) task.finish(set.examples);
   return set;
 }
 
@@ -458,6 +519,14 @@ int64_t count_tokens(std::span<const Example> examples) {
   return tokens;
 }
 
+uint64_t hash_of_tokens(const Example& example) {
+  uint64_t hash = example.ids.size();
+  for (const std::vector<int32_t>* row : {&example.ids, &example.token_types, &example.targets}) {
+    for (const int32_t id : *row) hash = kernels::random_bits(hash, static_cast<uint32_t>(id));
+  }
+  return hash;
+}
+
 std::string show_tokens(std::span<const int32_t> ids, const Tokenizer& tokenizer) {
   constexpr int64_t kAtEachEnd = 40;
   if (std::ssize(ids) <= 2 * kAtEachEnd) return tokenizer.decode_continuation(ids);
@@ -468,11 +537,21 @@ std::string show_tokens(std::span<const int32_t> ids, const Tokenizer& tokenizer
 std::string show_example(const Example& example, const ExampleOptions& options) {
   const Tokenizer& tokenizer = options.tokenizer;
   if (options.task.is_next_token) return on_one_line(show_next_tokens(example, tokenizer));
+  if (options.model.head == HeadKind::tags) return on_one_line(show_tags(example, options));
   const auto text_of = [&](const std::vector<int32_t>& ids) {
     const std::string text = show_tokens(ids, tokenizer);
     return text.substr(text.starts_with(' ') ? 1 : 0);
   };
+  if (!example.parts.empty()) {
+    const auto shown = [&](const Example& one) {
+      return one.targets.empty() ? text_of(one.ids) : show_next_tokens(one, tokenizer);
+    };
+    std::string line = shown(example);
+    for (const Example& part : example.parts) line += " | " + shown(part);
+    return on_one_line(line);
+  }
   std::string answer = shortened(listed(example.values));
+  if (options.model.head == HeadKind::several_labels) answer = show_flags(example, options.labels);
   if (options.model.inputs().kind == ModelKind::encoder_decoder) answer += text_of(example.targets);
   if (example.label &&
       std::cmp_less(static_cast<uint32_t>(*example.label), options.labels.size())) {

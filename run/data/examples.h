@@ -58,6 +58,9 @@ Example encode_prompt(const Document& prompt, const std::string& place,
 /// Of their inputs, and of their parts.
 int64_t count_tokens(std::span<const Example> examples);
 
+/// Of its ids, token types and targets, without its parts.
+uint64_t hash_of_tokens(const Example& example);
+
 /// For the log: with the special tokens, and without the middle of a long text.
 std::string show_tokens(std::span<const int32_t> ids, const Tokenizer& tokenizer);
 

@@ -218,7 +218,8 @@ double first_epoch_fill(const SharedExamples& examples, const Config& config, Sh
     const Lengths lengths = padded_lengths(*examples, order.indices(position, rows), shapes);
     slots += std::min(rows, examples->size() - position) * (lengths.inputs + lengths.targets);
   }
-  return static_cast<double>(examples->tokens()) / static_cast<double>(slots);
+  return static_cast<double>(examples->tokens()) /
+         static_cast<double>(slots * (1 + std::ssize((*examples)[0].parts)));
 }
 
 ValidationBatches validation_batches(const SharedExamples& examples, int64_t count,

@@ -19,11 +19,14 @@ namespace {
 
 using Examples = std::vector<Example>;
 
-std::vector<std::string> labels_for(const Config& config, const Task& task, const RunFiles& files,
+/// It also settles the kind of the head.
+std::vector<std::string> labels_for(Config& config, const Task& task, const RunFiles& files,
                                     const std::vector<std::string>& own, const Logger& log) {
   SeenLabels seen;
   const auto add = [&](const Record& record) {
     for (const std::string& label : task.labels_of(record)) seen.add(label, record.place());
+    if (task.has_several_labels && task.has_several_labels(record))
+      config.model.head = HeadKind::several_labels;
   };
   const RecordOptions options = record_options(config.data, task);
   blaming(config, "data.path", [&] { for_each_record(files.training, options, add); });
@@ -161,7 +164,8 @@ ExampleOptions prepare_encoding(Config& config, const Task& task, const RunFiles
                                 const ModelsTokenizer& models, const Logger& log) {
   if (!config.data.path) config.reject("data.path", "must name the records to train on");
   LayoutOptions& layout = config.data.layout;
-  if (!task.is_next_token) {
+  const bool lays_out = has_layout(task, config.model);
+  if (!lays_out) {
     warn_of_idle_keys({{"data.train_on", layout.train_on != TrainOn::answers},
                        {"data.layout", layout.layout == Layout::chat},
                        {"data.template_options", !layout.template_options.empty()},
@@ -171,12 +175,16 @@ ExampleOptions prepare_encoding(Config& config, const Task& task, const RunFiles
   const std::optional<Tokenizer> tokenizer = choose_tokenizer(config, files, models, &task, log);
   if (!tokenizer) config.reject("data.path", "is read as records, for which there is no tokenizer");
   if (config.model.vocab_size == Config::kAuto) config.model.vocab_size = tokenizer->vocab_size();
-  if (task.is_next_token) settle_layout(config, *tokenizer, log);
+  if (lays_out) settle_layout(config, *tokenizer, log);
   config.data.record_kind.reset();
   return example_options(config, task, *tokenizer, {});
 }
 
 }  // namespace
+
+bool has_layout(const Task& task, const TransformerConfig& model) {
+  return task.is_next_token || (task.writes_text && model.inputs().kind == ModelKind::decoder);
+}
 
 bool are_records(const DataFiles& files, const Task& task, std::optional<DataFormat> format,
                  const Logger& log) {
@@ -219,6 +227,7 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
   ExampleOptions options = prepare_encoding(config, task, files, tokenizer, log);
   options.labels =
       task.labels_of && !tokenizer.binding ? labels_for(config, task, files, labels, log) : labels;
+  options.model.head = config.model.head;
   TaskData data{.description = concatenate(quantity(std::ssize(files.training.inputs), "file"),
                                            " of records, from ",
                                            files.training.inputs.front().path().native()),
@@ -279,7 +288,8 @@ SizedBatches batches_to_score(Examples examples, const Task& task, const Config&
   }
   const auto padded = std::make_shared<const PaddedExamples>(std::move(examples), config.model,
                                                              config.data.seq_len);
-  return [most, padded](BatchLimit limit) {
+  return [most, padded, rows = task.validation_rows](BatchLimit limit) {
+    if (rows > 0) limit.rows = rows;
     return validation_batches(padded, std::min(padded->size(), most), limit);
   };
 }

@@ -7,6 +7,9 @@
 
 namespace hs {
 
+/// Whether the task's records are documents, which `data.layout` and its like lay out.
+bool has_layout(const Task& task, const TransformerConfig& model);
+
 /// Whether `task` takes the files as records, if `format` is asked for. It warns of records that
 /// would be read as text.
 bool are_records(const DataFiles& files, const Task& task, std::optional<DataFormat> format,

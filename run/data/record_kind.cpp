@@ -13,7 +13,8 @@ RecordKind kind_of(const Record& record, const Task& task) {
   if (!task.writes_text) return RecordKind::text;
   if (first == "instruction") return RecordKind::instruction;
   if (first == "prompt" && !record.is_list(first)) return RecordKind::prompt;
-  const bool is_chat = first == "prompt" || first == "messages" || first == "conversations";
+  const bool is_chat =
+      first == "prompt" || first == "messages" || first == "conversations" || first == "chosen";
   return is_chat ? RecordKind::messages : RecordKind::text;
 }
 

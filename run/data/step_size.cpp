@@ -51,6 +51,10 @@ void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows
 void choose_learning_rate(Config& config) {
   constexpr int64_t kWidestToRaise = 2048;
   if (config.optimizer.lr >= 0) return;
+  if (config.task == "preference") {  // which moves a trained model only a little
+    config.optimizer.lr = config.lora.rank > 0 ? 5e-5F : 1e-6F;
+    return;
+  }
   // Adam's rate may grow as the square root of the step. Large models tolerate less.
   const double most = config.model.dim <= kWidestToRaise ? 2 : 1;
   const double factor = std::clamp(root_of(config.tokens_per_step) / root_of(1024), 1.0, most);

@@ -97,7 +97,8 @@ DataConfig way_of_asking(const OpenedModel& model) {
     require(std::ranges::any_of(kOverridable, is_set), "--set " + shortened(assignment),
             "here it takes key=value, with one of ", listed(kOverridable));
     apply_override(config, assignment);
-    if (is_set("data.layout") && model.task.is_next_token && kind != RecordKind::instruction)
+    if (is_set("data.layout") && has_layout(model.task, model.saved.config()) &&
+        kind != RecordKind::instruction)
       kind = RecordKind::prompt;
   }
   return config.data;
@@ -112,7 +113,9 @@ void write_way_of_asking(const fs::path& folder, const OpenedModel& model,
     keys.insert(keys.end(), {"data.fields", "data.record_kind", "data.train_on"});
     write_whole_file(folder / kAskingFile, to_yaml({.data = data}, keys));
   }
-  if (!model.run || !model.task.is_next_token || !tokenizer || !tokenizer->chat_template()) return;
+  if (!model.run || !has_layout(model.task, model.saved.config()) || !tokenizer ||
+      !tokenizer->chat_template())
+    return;
   const bool has_prompts = kind == RecordKind::prompt || kind == RecordKind::instruction;
   const std::string source =
       has_prompts && data.layout.layout == Layout::plain

@@ -182,6 +182,7 @@ EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& option
                                ? opened.generation(data.tokenizer.value(), {.temperature = 0})
                                : GenerateOptions{};
   greedy.batch_size = options.batch_size.value_or(0);
+  opened.score_references();
   const LoadedModel loaded{opened, data.tokenizer, ModelUse::evaluation};
   Evaluation result = evaluate(loaded.parameters, loaded.objective, data.batches);
   if (options.generate) {
@@ -198,10 +199,11 @@ EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& option
           .loss = result.loss,
           .metrics = result.metrics,
           .counted = result.counted,
-          .counts_tokens = opened.task.writes_text,
+          .counts_tokens = opened.task.writes_text && !loaded.objective.is_mean_over_rows,
           .tokens = data.tokens,
           .labels = opened.saved.labels(),
-          .by_label = result.by_label};
+          .by_label = result.by_label,
+          .counts_words = opened.task.head == HeadKind::tags};
 }
 
 }  // namespace hs

@@ -4,6 +4,7 @@
 #include "models/shared/model_shape.h"
 #include "run/inference/asking.h"
 #include "run/inference/loaded_model.h"
+#include "run/tasks/sentence_steps.h"
 #include "src/formats/checkpoint.h"
 
 namespace hs {
@@ -64,6 +65,8 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
   ExportOptions contents{.tokenizer = opened.tokenizer(), .dtype = options.dtype};
   contents.finish = [&](const std::filesystem::path& folder) {
     write_way_of_asking(folder, opened, contents.tokenizer);
+    if (opened.task.name == "embed" && !options.adapter && !has_sentence_steps(saved.config()))
+      write_mean_pooling(folder, saved.config());
   };
   if (!contents.tokenizer) warn(log, "the model has no tokenizer; --tokenizer adds one");
   log_mismatch(saved, log);

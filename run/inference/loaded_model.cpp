@@ -52,6 +52,10 @@ OpenedModel::OpenedModel(ModelOptions asked)
     const bool is_named = run && run->task && !is_from_program(ProgramPart::task);
     task = is_named ? task_named(*run->task) : natural_task(saved.config());
   }
+  if (const auto adapt = task.adapt) adapt(task, saved.config());
+  reference = ReferenceScores::attach(
+      task, [run = run, saved = saved] { return run ? open_starting_model(*run, saved) : saved; });
+  if (reference && run) reference->read(saved.folder());
   data = way_of_asking(*this);
 }
 
@@ -61,6 +65,14 @@ bool OpenedModel::is_from_program(ProgramPart part) const {
 
 Device OpenedModel::device(const Logger& log) const {
   return options.device ? *options.device : chosen_device({}, log);
+}
+
+void OpenedModel::score_references() const {
+  if (!reference) return;
+  Config scoring = run.value_or(Config{});
+  scoring.device = device();
+  scoring.precision = precision_on(*scoring.device);
+  reference->score_missing(scoring, options.log);
 }
 
 std::optional<Tokenizer> OpenedModel::tokenizer() const {
@@ -138,7 +150,8 @@ void OpenedModel::require_head() const {
           "it was trained for a program's own task, which only that program can evaluate or "
           "predict with");
   require(has_head_for(task, saved.config()), folder, "it has no head ",
-          task.labels_of ? "that chooses one label for a text" : "for the task " + task.name,
+          task.labels_of && task.head != HeadKind::tags ? "that chooses one label for a text"
+                                                        : "for the task " + task.name,
           "; train one with task: ", task.name, ", or get embeddings with predict --embed");
 }
 
@@ -158,9 +171,10 @@ LoadedModel::LoadedModel(const OpenedModel& model, const std::optional<Tokenizer
         parameters.freeze(all[i].name);
     }
   };
-  const TaskModel base{parameters,
-                       saved.load(parameters, saved.config(), saved.lora(), freeze_matrices),
-                       saved.labels(), tokenizer, use == ModelUse::evaluation};
+  TaskModel base{parameters, saved.load(parameters, saved.config(), saved.lora(), freeze_matrices),
+                 saved.labels(), tokenizer, use == ModelUse::evaluation};
+  if (model.reference && base.needs_loss) base.reference = model.reference->lookup(context);
+  if (model.run) base.preference_beta = model.run->preference_beta;
   inform(model.options.log, "model: ", saved.folder().string(),
          saved.lora() ? " over " + saved.base().string() : "", ", ", parameters.count(),
          " parameters, on ", to_string(context.device()), " in ",

@@ -4,6 +4,7 @@
 #include "halfstep/inference.h"
 #include "run/config/config.h"
 #include "run/data/examples.h"
+#include "run/training/reference_scores.h"
 #include "run/training/task_model.h"
 
 namespace hs {
@@ -38,6 +39,8 @@ struct OpenedModel {
   void require_fit(bool fits, const std::string& advice) const;
   /// Throws InputError unless the model has been trained for `task`, as far as can be told.
   void require_head() const;
+  /// Finds the reference scores that the examples which have been read still lack.
+  void score_references() const;
 
   ModelOptions options;
   SavedModel saved;
@@ -46,6 +49,8 @@ struct OpenedModel {
   /// How its records are read and laid out: as in its run or its export, under the overrides.
   DataConfig data;
   Task task;
+  /// Null unless the task has a `reference`.
+  std::shared_ptr<ReferenceScores> reference;
 };
 
 enum class ModelUse : uint8_t { evaluation, prediction };

@@ -64,9 +64,10 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
       !options.data.empty() && options.batch_size.value_or(1) > 0 && options.top.value_or(1) > 0,
       "PredictOptions", "data must name the records, and any batch_size and top must be positive");
   OpenedModel opened{model};
-  require(options.embed || options.prompt_name.empty(), "--prompt-name", "it needs --embed");
+  const bool embeds = options.embed || (!model.task && opened.task.name == "embed");
+  require(embeds || options.prompt_name.empty(), "--prompt-name", "it needs --embed");
   std::optional<int64_t> own_length;
-  if (options.embed) {
+  if (embeds) {
     const Embedder embedder = embedder_for(opened.saved, opened.task, options.prompt_name);
     opened.task = embedder.task;
     own_length = embedder.seq_len;
@@ -84,7 +85,7 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
   const GenerateOptions generation = !opened.task.writes_text
                                          ? GenerateOptions{}
                                          : generation_for(opened, reading.tokenizer, options);
-  if (options.embed) reading.record_kind.reset();
+  if (embeds) reading.record_kind.reset();
   QuestionReader reader{options.data, reading, opened.options.log};
   const LoadedModel loaded{opened, reading.tokenizer, ModelUse::prediction};
 

@@ -1,9 +1,11 @@
-// An encoder or a decoder chooses one label for a text or a pair.
+// An encoder or a decoder chooses one label for a text or a pair, or any number of them.
 #include <algorithm>
 
 #include "halfstep/ops.h"
 #include "halfstep/task.h"
 #include "run/data/labels.h"
+#include "run/tasks/sentence_steps.h"
+#include "run/tasks/several_labels.h"
 
 namespace hs {
 namespace {
@@ -11,16 +13,14 @@ namespace {
 Fit fit_for_classify(const TransformerConfig& model) {
   const ModelKind kind = model.inputs().kind;
   if (kind == ModelKind::encoder_decoder) return Fit::none;
-  const bool has_no_other_use = kind == ModelKind::encoder && model.labels == 0;
-  return model.labels > 1 || has_no_other_use ? Fit::natural : Fit::possible;
-}
-
-std::vector<std::string> the_one_label(const Record& record) {
-  if (!record.is_list("label")) return {record.text("label")};
-  throw InputError{"the label must be one name or number; a record cannot have several labels"};
+  const bool has_no_other_use =
+      kind == ModelKind::encoder && model.labels == 0 && !has_sentence_steps(model);
+  return (model.labels > 1 && model.head != HeadKind::tags) || has_no_other_use ? Fit::natural
+                                                                                : Fit::possible;
 }
 
 bool has_a_class(const Record& record) {
+  if (has_list_of_labels(record)) return true;
   const std::string name = label_named(record.text("label"));
   return !number_in(name) || is_whole_number(name) || may_mean_no_label(name);
 }
@@ -31,7 +31,13 @@ Example text_to_classify(const Record& record, ExampleEncoder& encoder) {
 
 Example text_with_class(const Record& record, ExampleEncoder& encoder) {
   Example example = text_to_classify(record, encoder);
-  example.label = encoder.label(the_one_label(record).front());
+  if (encoder.head() == HeadKind::several_labels) {
+    example.values = label_flags(record, encoder);
+  } else if (has_list_of_labels(record)) {
+    throw InputError{"the label is a list, but the model chooses one label for a text"};
+  } else {
+    example.label = encoder.label(record.text("label"));
+  }
   return example;
 }
 
@@ -61,6 +67,8 @@ std::vector<Metric> class_metrics(const Tensor& logits, const Tensor& targets) {
 }
 
 Objective classify_objective(const TaskModel& model) {
+  if (model.backbone->config().head == HeadKind::several_labels)
+    return several_labels_objective(model);
   const auto likeliest = [model](const Example& /*text*/, std::span<const float> scores) {
     return Prediction{{{"label", model.labels[std::ranges::max_element(scores) - scores.begin()]},
                        {"scores", std::vector(scores.begin(), scores.end())}}};
@@ -85,12 +93,13 @@ Task classify_task() {
                      .questions = {{.needed = {"text"}, .optional = {"text_pair"}}},
                      .example = "{text: sentence, label: category}"},
           .fit = fit_for_classify,
-          .models = "BERT, DistilBERT, RoBERTa or language model",
-          .labels_of = the_one_label,
+          .models = "BERT, DistilBERT, RoBERTa, ModernBERT or language model",
+          .labels_of = labels_in,
           .accepts = has_a_class,
           .encode = text_with_class,
           .ask = text_to_classify,
-          .build = classify_objective};
+          .build = classify_objective,
+          .has_several_labels = has_list_of_labels};
 }
 
 }  // namespace hs

@@ -13,6 +13,9 @@ std::vector<Task> built_in_tasks() {
   HS_TASK(seq2seq_task);
   HS_TASK(classify_task);
   HS_TASK(regress_task);
+  HS_TASK(preference_task);
+  HS_TASK(tag_task);
+  HS_TASK(embed_task);
   return tasks;
 }
 

@@ -70,7 +70,7 @@ Task regress_task() {
                      .questions = {{.needed = {"text"}, .optional = {"text_pair"}}},
                      .example = "{text: query, text_pair: passage, label: score}"},
           .fit = fit_for_regress,
-          .models = "BERT, DistilBERT, RoBERTa or language model",
+          .models = "BERT, DistilBERT, RoBERTa, ModernBERT or language model",
           .outputs = 1,
           .accepts = [](const Record& record) { return score_in(record).has_value(); },
           .encode = text_with_score,

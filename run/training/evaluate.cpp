@@ -74,7 +74,9 @@ class Scorer {
   Scorer(const Context& context, const Objective& objective)
       : context_(context),
         objective_(objective),
-        passes_(context, "validation", [this](const Batch& batch) { return figures_of(batch); }) {
+        passes_(
+            context, "validation", [this](const Batch& batch) { return figures_of(batch); },
+            !objective.has_metrics_on_host) {
     sums_["loss"].elements.resize(1);
   }
 

@@ -12,9 +12,10 @@ constexpr int64_t kMostForwardGraphs = 512;
 
 }  // namespace
 
-ForwardPasses::ForwardPasses(const Context& context, std::string name, Function function)
+ForwardPasses::ForwardPasses(const Context& context, std::string name, Function function,
+                             bool may_capture)
     : context_(context), name_(std::move(name)), function_(std::move(function)) {
-  if (!context.kernels().graph) return;
+  if (!may_capture || !context.kernels().graph) return;
   graphs_.emplace(context, Ranks{}, kMostForwardGraphs,
                   [this](const Batch& batch) { capture(batch); });
 }

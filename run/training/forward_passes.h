@@ -14,7 +14,8 @@ class ForwardPasses {
   using Function = std::function<Tensor(const Batch&)>;
 
   /// `name` is for the log. The caller keeps any Inference and Autocast in force.
-  ForwardPasses(const Context& context, std::string name, Function function);
+  ForwardPasses(const Context& context, std::string name, Function function,
+                bool may_capture = true);
   ForwardPasses(const ForwardPasses&) = delete;
   ForwardPasses& operator=(const ForwardPasses&) = delete;
 

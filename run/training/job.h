@@ -31,6 +31,8 @@ struct Job {
   std::function<void(const std::filesystem::path& folder)> describe_model;
   /// Puts among a run's checkpoints what they need of a model that another run may remove.
   std::function<void(const std::filesystem::path& checkpoints)> keep_base;
+  /// Has the starting model score the data, for a task with a `reference`. Every rank calls it.
+  std::function<void(const Config&, const Logger&)> score_references;
   UpdateRule update_rule = UpdateRule::adam();
   /// The config before any key was settled.
   Config asked{};

@@ -162,11 +162,28 @@ ModelSource::ModelSource(Config& config, const RunOptions& program, const RunFil
     config.reject("task", "is ", task_.name, ", but the run that is resumed has no head for that");
   }
   if (saved_ && !resumed) config.init_from = saved_->folder();
+  // Under dropout, the model would differ from its reference before it has learned anything.
+  if (task_.reference && !config.dropout) config.dropout = 0;
   if (saved_) adopt_model(config, saved_->config(), task_, log);
+  if (!resumed && (task_.labels_of || task_.outputs > 0)) config.model.head = task_.head;
+  if (const auto adapt = task_.adapt) adapt(task_, config.model);
   if (const auto base = lora_base(config, saved_, is_resumed_, log)) {
     is_base_a_checkpoint_ = std::filesystem::exists(base->folder / Checkpoint::kManifest);
     lora_base_ = std::async(std::launch::deferred, &BaseReference::with_checksums, *base);
   }
+  if (task_.reference) attach_reference(config);
+}
+
+void ModelSource::attach_reference(const Config& config) {
+  if (!saved_) config.reject("model.init_from", "must name the model that the task compares with");
+  reference_ = ReferenceScores::attach(task_, [config, saved = *saved_, is_resumed = is_resumed_] {
+    return is_resumed ? open_starting_model(config, saved) : saved;
+  });
+  if (is_resumed_) reference_->read(saved_->folder());
+}
+
+void ModelSource::score_references(const Config& config, const Logger& log) const {
+  if (reference_) reference_->score_missing(config, log);
 }
 
 ModelsTokenizer ModelSource::tokenizer() const {
@@ -179,6 +196,7 @@ ModelsTokenizer ModelSource::tokenizer() const {
 
 std::vector<std::string> ModelSource::labels() const {
   std::vector<std::string> names = saved_ ? saved_->labels() : std::vector<std::string>{};
+  if (saved_ && task_.labels_of && !has_head_for(task_, saved_->config())) names.clear();
   if (task_.outputs == 0 || task_.outputs == std::ssize(names)) return names;
   names.clear();
   while (std::ssize(names) < task_.outputs) names.push_back(concatenate("LABEL_", names.size()));
@@ -187,14 +205,14 @@ std::vector<std::string> ModelSource::labels() const {
 
 void ModelSource::fit_to(const TaskData& data, Config& config, const Logger& log) {
   if (!saved_) return;
-  if (data.labels != saved_->labels()) {
-    if (!saved_->labels().empty()) {
+  if (data.labels != saved_->labels() || config.model.head != saved_->config().head) {
+    if (!saved_->labels().empty() && data.labels != saved_->labels()) {
       warn(log,
            "the model's classifier is replaced by a new one, since the data has other labels than "
            "its own: ",
            describe_labels(saved_->labels()));
     }
-    saved_->set_labels(data.labels);
+    saved_->set_labels(data.labels, config.model.head);
   }
   log_mismatch(*saved_, log);
   if (lora_base_.valid()) choose_trained_tokens(config, *saved_, data, log);
@@ -228,8 +246,15 @@ BuiltModel ModelSource::build(Parameters& parameters, const Config& config,
   };
   const auto backbone = saved_ ? saved_->load(parameters, config.model, lora, freeze)
                                : make_model(parameters, config.model);
-  BuiltModel built =
-      build_task(task_, {parameters, backbone, data.labels, data.tokenizer}, saved_, is_resumed_);
+  const TaskModel model{
+      .parameters = parameters,
+      .backbone = backbone,
+      .labels = data.labels,
+      .tokenizer = data.tokenizer,
+      .reference = reference_ ? reference_->lookup(parameters.context()) : nullptr,
+      .micro_batches = config.grad_accum,
+      .preference_beta = config.preference_beta};
+  BuiltModel built = build_task(task_, model, saved_, is_resumed_);
   for (const std::string& name : frozen_by_config) built.unsaved.erase(name);
   return built;
 }
@@ -248,6 +273,7 @@ void ModelSource::describe(const std::filesystem::path& folder, const Config& co
                            const TaskData& data) const {
   if (own_model_) return;
   write_model_shape(folder / Checkpoint::kShape, config.model, data.labels);
+  if (reference_) reference_->write(folder);
   if (config.model.settings) write_folder_settings(folder, true, *config.model.settings);
   if (lora_base_.valid())
     LoraFile{config.lora, lora_base_.get(), config.frozen_dtype}.write(folder / kLoraFile);

@@ -4,6 +4,7 @@
 #include "models/loading/lora_file.h"
 #include "run/data/tokenizer_choice.h"
 #include "run/training/job.h"
+#include "run/training/reference_scores.h"
 
 namespace hs {
 
@@ -25,6 +26,7 @@ class ModelSource {
 
   // The config that these take has the model's shape settled.
 
+  void score_references(const Config& config, const Logger& log) const;
   BuiltModel build(Parameters& parameters, const Config& config, const TaskData& data) const;
   void keep_base(const std::filesystem::path& checkpoints) const;
   /// Writes into a checkpoint what it takes to build the model again.
@@ -32,9 +34,12 @@ class ModelSource {
                 const TaskData& data) const;
 
  private:
+  void attach_reference(const Config& config);
+
   bool is_resumed_;
   Task task_;
   std::optional<SavedModel> saved_;
+  std::shared_ptr<ReferenceScores> reference_;
   /// Its checksums are found while the run trains, and never in a dry run.
   std::shared_future<BaseReference> lora_base_;
   mutable std::shared_future<void> hashing_;

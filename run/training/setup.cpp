@@ -80,12 +80,17 @@ Batch Setup::next_batch() {
 TrainStep Setup::make_train_step(std::function<void(const StepMetrics&)> on_step) const {
   const Config& config = job.config;
   if (count_trainable() == 0) config.reject("train.freeze", "leaves no parameter to train");
+  const Objective& objective = model.objective;
+  // No target has that value, so that every row then weighs the same.
+  const int32_t ignored = objective.is_mean_over_rows ? INT32_MIN : kIgnoredTarget;
   return {Optimizer{parameters, job.update_rule, config.optimizer},
-          model.objective.loss,
+          objective.loss,
           {.scaler = scaler_options(config),
            .on_step = std::move(on_step),
-           .micro_batches = config.grad_accum,
-           .max_graphs = config.max_graphs}};
+           .micro_batches = objective.takes_whole_step ? 1 : config.grad_accum,
+           .ignored_target = ignored,
+           .max_graphs = config.max_graphs,
+           .accumulates = config.grad_accum > 1}};
 }
 
 std::vector<Sample> Setup::write_samples() const {

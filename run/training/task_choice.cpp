@@ -4,6 +4,7 @@
 
 #include "run/data/record_data.h"
 #include "run/tasks/registry.h"
+#include "src/base/nearest.h"
 #include "src/base/require.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
@@ -47,6 +48,27 @@ Task task_for_records(Config& config, const TransformerConfig& model, const Data
   return best;
 }
 
+/// By what other tools call it or a relative of it, or else by its spelling.
+std::string nearest_task(const std::string& name, const std::vector<std::string>& names) {
+  // clang-format off
+  const std::vector<std::pair<std::string, std::vector<std::string>>> relatives{
+      {"preference", {"dpo", "orpo", "kto", "ipo", "cpo", "simpo", "grpo", "ppo", "rloo", "rlhf", "rl", "reward"}},
+      {"tag", {"ner", "pos", "token", "tokens", "entities", "tagging", "chunking"}},
+      {"embed", {"embedding", "embeddings", "retrieval", "similarity", "contrastive", "sentence"}},
+      {"regress", {"regression", "rerank", "reranker", "reranking", "score"}},
+      {"classify", {"classification", "multilabel", "label", "sentiment", "nli"}},
+      {"seq2seq", {"translation", "translate", "summarization", "summarize", "qa", "question"}},
+      {"lm", {"sft", "causal", "clm", "mlm", "mask", "chat", "pretrain", "generation", "instruct"}}};
+  // clang-format on
+  const std::string words = '_' + in_lower_case(name) + '_';
+  for (const auto& [task, others] : relatives) {
+    for (const std::string& other : others) {
+      if (words.find('_' + other + '_') != std::string::npos) return task;
+    }
+  }
+  return nearest(shortened(name), names);
+}
+
 }  // namespace
 
 Task task_named(const std::string& name) {
@@ -55,8 +77,9 @@ Task task_named(const std::string& name) {
     if (task.name == name) return task;
     names.push_back(task.name);
   }
-  throw input_error("there is no task ", shortened(name), "; those that are built in are ",
-                    listed(names));
+  throw input_error("there is no task ", shortened(name),
+                    " built in. The nearest that is built is ", nearest_task(name, names),
+                    "; the whole list is ", listed(names));
 }
 
 Fit fit_of(const Task& task, const TransformerConfig& model) {
@@ -64,7 +87,8 @@ Fit fit_of(const Task& task, const TransformerConfig& model) {
 }
 
 bool has_head_for(const Task& task, const TransformerConfig& model) {
-  return task.labels_of ? model.labels > 1 : task.outputs == 0 || task.outputs == model.labels;
+  if (!task.labels_of) return task.outputs == 0 || task.outputs == model.labels;
+  return model.labels > 1 && (model.head == HeadKind::tags) == (task.head == HeadKind::tags);
 }
 
 Task natural_task(const TransformerConfig& model) {

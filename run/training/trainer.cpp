@@ -54,7 +54,8 @@ bool changes_the_loss(const Difference& change) {
   constexpr std::array kHarmless{"data.path",       "data.val_path",   "data.tokenizer",
                                  "data.batch_size", "data.shuffle",    "data.packing",
                                  "data.format",     "data.span_epochs"};
-  return change.key == "train.eval_batches" || change.key == "train.best_metric" ||
+  return change.key == "train.eval_batches" || change.key == "preference.beta" ||
+         change.key == "train.best_metric" ||
          (change.key.starts_with("data.") && std::ranges::count(kHarmless, change.key) == 0);
 }
 

@@ -100,9 +100,8 @@ std::vector<Message> history_of(const RecordRow& row) {
 }
 
 /// A prompt or an instruction, and any answer. Either may be a list of messages.
-Document prompted(const Record& record, const RecordRow& row) {
+Document prompted(const Record& record, const RecordRow& row, const std::string& answer) {
   const std::string& asked = row.format.needed.front();
-  const std::string answer = row.format.needed.size() > 1 ? row.format.needed.back() : "";
   const bool is_chat = holds_messages(row, asked);
   const bool has_turns = !answer.empty() && holds_messages(row, answer);
   const std::string completion = answer.empty() || has_turns ? "" : record.text(answer);
@@ -130,6 +129,21 @@ Document prompted(const Record& record, const RecordRow& row) {
   if (has_turns) document.prompt_messages += history.size();
   if (has_turns || !history.empty()) document.kind = Document::Kind::messages;
   return document;
+}
+
+/// For answers that each come with their whole conversation, whose shared start is the prompt.
+std::optional<std::pair<Document, Document>> whole_conversations(const Record& record,
+                                                                 const RecordRow& row) {
+  if (!holds_messages(row, "chosen") || !holds_messages(row, "rejected")) return std::nullopt;
+  Document chosen{.kind = Document::Kind::messages, .messages = record.messages({"chosen"})};
+  Document rejected{.kind = Document::Kind::messages, .messages = record.messages({"rejected"})};
+  const auto first = chosen.messages.begin();
+  const auto end = std::mismatch(first, chosen.messages.end() - 1, rejected.messages.begin(),
+                                 rejected.messages.end() - 1)
+                       .first;
+  if (std::ranges::count(first, end, "user", &Message::role) == 0) return std::nullopt;
+  chosen.prompt_messages = rejected.prompt_messages = end - first;
+  return std::pair{chosen, rejected};
 }
 
 /// LlamaFactory's, in a text of JSON, and OpenAI's older "functions" lack the wrapper of a tool.
@@ -175,10 +189,11 @@ void refuse_preferences(const RecordRow& row) {
     } else if (!row.peek("prompt")) {
       fields = (holds_messages(row, chosen) ? "messages: " : "text: ") + chosen;
     }
-    throw input_error("the record has \"", chosen, "\" and \"rejected", ending,
-                      "\", and preference training is not built yet. To learn just the chosen "
-                      "answers, name them in data.fields, as in {",
-                      fields, '}');
+    throw input_error(
+        "the record has \"", chosen, "\" and \"rejected", ending,
+        "\", which are for a language model with task: preference. To learn just the chosen "
+        "answers, name them in data.fields, as in {",
+        fields, '}');
   }
 }
 
@@ -223,7 +238,7 @@ Document Record::document() const {
   } else {
     const bool is_chat = (first == "messages" || first == "conversations");
     if (!is_chat) {
-      document = prompted(*this, *row_);
+      document = prompted(*this, *row_, format().needed.size() > 1 ? format().needed.back() : "");
     } else if (row_->source->options.with_answers ||
                (has(first) && !row_->find(*row_->values, first)->is_empty())) {
       document = {.kind = Document::Kind::messages, .messages = messages({first})};
@@ -235,6 +250,24 @@ Document Record::document() const {
   }
   refuse_what_is_lost(*row_, document);
   return document;
+}
+
+std::pair<Document, Document> Record::preference() const {
+  std::optional<std::pair<Document, Document>> pair = whole_conversations(*this, *row_);
+  if (!pair && format().needed.front() == "chosen") {
+    throw InputError{
+        R"(the record needs a "prompt", unless "chosen" and "rejected" are lists of messages that start with the same question; )"
+        "data.fields gives other names, as in {prompt: question}"};
+  }
+  if (!pair) pair = {prompted(*this, *row_, "chosen"), prompted(*this, *row_, "rejected")};
+  for (Document* document : {&pair->first, &pair->second}) {
+    document->tools = tools_of(*row_);
+    document->template_options = template_options_of(*row_);
+  }
+  RecordRow settled = *row_;
+  settled.is_chosen = true;  // such files often have the chosen answer as "messages" too
+  refuse_what_is_lost(settled, pair->first);
+  return *pair;
 }
 
 }  // namespace hs

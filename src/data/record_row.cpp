@@ -9,12 +9,14 @@
 namespace hs {
 namespace {
 
-/// Ours, and that of Dolly, axolotl or OpenAI's older files.
-constexpr std::array<std::pair<std::string_view, const char*>, 4> kOtherNames{
+/// Ours, and that of Dolly, axolotl, OpenAI's older files or the Hub's data sets.
+constexpr std::array<std::pair<std::string_view, const char*>, 6> kOtherNames{
     {{"input", "context"},
      {"output", "response"},
      {"system", "system_prompt"},
-     {"tools", "functions"}}};
+     {"tools", "functions"},
+     {"label", "labels"},
+     {"tags", "ner_tags"}}};
 
 bool is_present(const Field* field) { return field && field->kind != Field::Kind::null; }
 

@@ -45,6 +45,21 @@ Formats named_among(const Formats& all, const RecordFields& fields) {
   return all;
 }
 
+/// Without those that only need some of what another needs.
+Formats fullest_of(const Formats& all) {
+  Formats fullest = all;
+  std::erase_if(fullest, [&](const RecordFormat& format) {
+    return std::ranges::any_of(all, [&](const RecordFormat& other) {
+      const auto is_in_other = [&](const std::string& name) {
+        return std::ranges::count(other.needed, name) > 0;
+      };
+      return other.needed.size() > format.needed.size() &&
+             std::ranges::all_of(format.needed, is_in_other);
+    });
+  });
+  return fullest;
+}
+
 Formats formats_for(const RecordOptions& options) {
   const RecordSchema& schema = options.schema;
   const Names known = our_names(schema);
@@ -179,7 +194,7 @@ class RecordMaker {
   }
 
   void choose_format(const std::shared_ptr<RecordRow>& row) const {
-    const Formats fitting = named_among(formats_of(*row), options_.usual_fields);
+    const Formats fitting = fullest_of(named_among(formats_of(*row), options_.usual_fields));
     row->format = fitting.back();
     row->is_chosen = std::ranges::any_of(
         row->format.needed, [&](const std::string& ours) { return source_->is_renamed(ours); });

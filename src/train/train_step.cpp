@@ -37,8 +37,8 @@ class StepRunner {
     require(options.max_graphs > 0, "TrainStep", "max_graphs must be at least 1");
     ContextState& state = state_of(context_);
     ParameterStore::of(optimizer.parameters())
-        .set_accumulates(options.micro_batches > 1 || context_.ranks().count() > 1 ||
-                         state.communicator.has_network());
+        .set_accumulates(options.accumulates || options.micro_batches > 1 ||
+                         context_.ranks().count() > 1 || state.communicator.has_network());
     optimizer_->allocate_state();
     if (context_.kernels().graph) {
       state.log.note(

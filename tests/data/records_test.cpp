@@ -273,7 +273,7 @@ TEST(Records, OfPreferencesAreRefusedAsThatWithFieldsThatReadTheChosenAnswers) {
        "[user]a[assistant]b"}};
   for (const auto& [members, fields, expected] : cases) {
     const std::string text = R"({"rejected": "c", )" + members + '}';
-    EXPECT_THAT(refusal("a.jsonl", text), AllOf(HasSubstr("preference training is not built"),
+    EXPECT_THAT(refusal("a.jsonl", text), AllOf(HasSubstr("task: preference"),
                                                 HasSubstr(fields.begin()->first + ": chosen}")));
     EXPECT_THAT(shown("a.jsonl", text, fields), ElementsAre(expected));
   }

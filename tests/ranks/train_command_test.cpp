@@ -4,7 +4,7 @@
 
 #include "src/formats/checkpoint.h"
 #include "tests/ranks/launch.h"
-#include "tests/support/encoder_folders.h"
+#include "tests/support/task_files.h"
 
 namespace hs::test {
 namespace {
@@ -62,6 +62,22 @@ class TrainOnRanksTest : public LaunchTest {
 };
 
 HS_SUITE(TrainOnRanks, TrainOnRanksTest, kBackends);
+
+TEST_P(TrainOnRanks, EachFurtherTaskHasTheLossesOfOneProcess) {
+  write_task_files(folder());
+  for (const std::string& task : kTasksWithFiles) {
+    SCOPED_TRACE(task);
+    const std::string command =
+        "train " + task_arguments(task, device()) +
+        "--set train.steps=4 --set optimizer.lr=0.001 --set optimizer.clip_norm=0 ";
+    ASSERT_EQ(shell("rm -rf alone run && " + command + "--out alone --set train.grad_accum=2"), 0)
+        << text("stderr");
+    ASSERT_EQ(shell(mpirun(2) + command + "--out run"), 0) << text("stderr");
+    expect_the_losses_of_one_process();
+    // Adam would hide a gradient that is too small by the number of ranks.
+    EXPECT_NEAR(metrics().at(1)["grad_norm"], metrics("alone").at(1)["grad_norm"], 1e-3);
+  }
+}
 
 TEST_P(TrainOnRanks, InFp8TheyRoundEachMicroBatchAsOneProcessDoes) {
   if (!has(Precision::fp8)) GTEST_SKIP() << "this GPU has no FP8";

@@ -174,12 +174,12 @@ TEST_F(Configs, MalformedTextIsRefused) {
   EXPECT_TRUE(refused("seed: 1\nmodel: {dim: [\n", "not valid YAML"));
   EXPECT_TRUE(refused("seed: 1\n---\nseed: 2\n", "my.yaml:3: a config is one YAML document"));
   EXPECT_TRUE(refused_override("train.steps", "expected key=value"));
-  EXPECT_TRUE(
-      throws([] { load_config("absent.yaml"); },
-             "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
-             "char_muon.yaml, "
-             "classify.yaml, finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, "
-             "pretrain.yaml, regress.yaml, seq2seq.yaml, tiny.yaml"));
+  EXPECT_TRUE(throws(
+      [] { load_config("absent.yaml"); },
+      "those that ship with Halfstep are bert.yaml, char.yaml, char_cpu.yaml, "
+      "char_muon.yaml, "
+      "classify.yaml, embed.yaml, finetune.yaml, gpt2.yaml, llama.yaml, lora.yaml, overfit.yaml, "
+      "preference.yaml, pretrain.yaml, regress.yaml, seq2seq.yaml, tag.yaml, tiny.yaml"));
 }
 
 }  // namespace

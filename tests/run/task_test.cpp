@@ -148,7 +148,7 @@ TEST_P(Tasks, ARunOfNextTokensOnLabelledTextsStaysOne) {
   EXPECT_EQ(shell("train --resume run --set task=classify"), 2);
   EXPECT_THAT(text("stderr"), HasSubstr("the run that is resumed"));
   EXPECT_TRUE(throws([&] { hs::train(tune("qwen", "reviews.csv", "other", {"task=clasify"})); },
-                     "built in are lm, seq2seq, classify"));
+                     "built is classify; the whole list is lm,"));
 }
 
 TEST_P(Tasks, ALanguageModelPredictsWhatItGenerates) {

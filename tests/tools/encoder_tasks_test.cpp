@@ -223,7 +223,7 @@ TEST_P(EncoderTasks, LabelsThatMakeNoClassesAreRefused) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"("a")", "every record has the label \"a\""},
       {R"(" ")", "bad.jsonl:2: the label is empty"},
-      {R"(["a", "b"])", "cannot have several labels"}};
+      {"[0, 1, 0]", "has 0 twice; list the names or the indices"}};
   for (const auto& [label, message] : cases) {
     folder().write(
         "bad.jsonl",

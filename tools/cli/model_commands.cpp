@@ -11,6 +11,7 @@ namespace hs {
 int eval_command(const ModelOptions& model, const EvaluateOptions& options, bool as_json) {
   const EvaluateResult result = evaluate(model, options);
   const float perplexity = std::exp(result.loss);
+  const char* unit = result.counts_words ? "words" : "records";
   if (as_json) {
     Json json{{"model", result.folder.string()},
               {"device", to_string(result.device)},
@@ -19,7 +20,7 @@ int eval_command(const ModelOptions& model, const EvaluateOptions& options, bool
               {"tokens", result.counted},
               {"loss", number(result.loss)}};
     json.update(result.counts_tokens ? Json{{"perplexity", number(perplexity)}}
-                                     : Json{{"records", result.counted}});
+                                     : Json{{unit, result.counted}});
     for (const auto& [name, value] : result.metrics) json[name] = number(value);
     if (!result.by_label.empty()) json["labels"] = result.labels;
     for (const auto& [name, figures] : result.by_label) {
@@ -28,7 +29,7 @@ int eval_command(const ModelOptions& model, const EvaluateOptions& options, bool
     std::cout << to_document(json);
     return 0;
   }
-  print_row(result.counts_tokens ? "tokens" : "records",
+  print_row(result.counts_tokens ? "tokens" : unit,
             result.tokens > 0 ? fmt::format("{} of {}", result.counted, result.tokens)
                               : std::to_string(result.counted));
   print_row("loss", fmt::format("{:.4f}", result.loss));

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "halfstep/autocast.h"
+#include "run/data/record_data.h"
 #include "run/data/record_kind.h"
 #include "run/inference/loaded_model.h"
 #include "src/base/text.h"
@@ -98,7 +99,7 @@ std::optional<std::string> read_turn() {
 
 int generate_command(const ModelOptions& model, const GenerateArguments& arguments) {
   const OpenedModel opened{model};
-  const bool continues_prompt = opened.task.is_next_token;
+  const bool continues_prompt = has_layout(opened.task, opened.saved.config());
   opened.require_fit(opened.task.writes_text, "it writes no text, so use predict");
   opened.require_fit(continues_prompt || !arguments.prompt.empty(),
                      "it needs a --prompt to answer");
