@@ -47,6 +47,8 @@ class FusedMlp {
     using enum kernels::Pass;
     if (rounds_hidden_ && context_.kernels().matmul == KernelChoice::fused) return {};
     if (rounds_hidden_) return std::string{state_of(context_).why_reference};
+    if (activation_.gate.is_exact_gelu && (up_.recipe().is_fp8() || down_.recipe().is_fp8()))
+      return "the FP8 kernels have no geglu_erf";
     const auto first = choose_matmul_kernel(
         context_, kernels::ActivatedLinear{up_.forward_shape(x), activation_, forward, trains_up_});
     if (!first.kernel) return first.reason;

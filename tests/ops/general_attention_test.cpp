@@ -192,7 +192,7 @@ TEST_P(GeneralAttentionOp, Documents) {
 TEST_P(GeneralAttentionOp, AWindowOnOneSideOrBoth) {
   for (const bool causal : {true, false}) {
     // Whole tiles lie outside the window, and with 129 one lies wholly inside it.
-    for (const int64_t window : {1, 20, 129}) {
+    for (const int64_t window : {2, 20, 129}) {
       check_head_sizes({.batch = 1,
                         .queries = 210,
                         .keys = 210,
@@ -434,6 +434,7 @@ TEST_P(GeneralAttentionValues, AWindowShowsJustItsKeys) {
     return std::pair{first, first + kLength - std::ranges::count(weights, 0) - 1};
   };
   EXPECT_EQ(first_and_last({.causal = true, .window = 4}, 9), std::pair(6L, 9L));
+  EXPECT_EQ(first_and_last({.window = 1}, 64), std::pair(64L, 64L));
   EXPECT_EQ(first_and_last({.window = 65}, 200), std::pair(136L, 264L));
 }
 
