@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fine_tuning_speed import write_model
@@ -53,6 +54,7 @@ CASES = [
     Answers("llama_8b", 256, 500, 500),
     Answers("qwen3_06", 1, 16, 1024),
 ]
+FIRST_TOKENS = 8  # what a GPU draws before the host sees any
 CPU_CASE = Answers("smol_135m", 64, 40, 64)
 
 
@@ -84,6 +86,18 @@ def time_predict(ours: Halfstep, case: Answers, model: Path | str, prompts: Path
     return Timed(time.perf_counter() - start, answered - loaded, tokens)
 
 
+def one_sequence_row(ours: Halfstep, case: Answers, model: Path, prompts: Path) -> list[str]:
+    """The rate of `generate` from its first printed token to its last, for an answer that does not end."""
+    prompt = json.loads(prompts.read_text())["prompt"]
+    command = [ours.program, "generate", str(model), "--device", ours.device, "--precision", "bf16"]
+    command += ["--prompt", prompt, "--temperature", "0", "--max-tokens", str(case.new_tokens)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0) as run:
+        assert run.stdout
+        arrivals = [time.perf_counter() for _ in iter(partial(run.stdout.read, 1 << 16), b"")]
+    rate = (case.new_tokens - FIRST_TOKENS) / (arrivals[-1] - arrivals[0])
+    return ["the same with `generate`, from its first token to its last", "", "", f"{rate:.0f}"]
+
+
 def answers_table(ours: Halfstep, models: Path, tokenizer: str, cases: list[Answers] = CASES) -> Table:
     bench = json.loads(output_of([ours.program, "bench", "--json", "--seconds", "0.1", "adam"]))
     table = [["`predict`, bf16", "start to exit, s", "tokens/s", "after loading", "share of memory's speed"]]
@@ -94,6 +108,8 @@ def answers_table(ours: Halfstep, models: Path, tokenizer: str, cases: list[Answ
         run = time_predict(ours, case, model, prompts, "--precision", "bf16")
         rates = [f"{run.tokens / seconds:.0f}" for seconds in (run.in_all, run.answering)]
         table.append([case.name, f"{run.in_all:.2f}", *rates, f"{floor / run.answering:.0%}"])
+        if case.prompts == 1 and run.tokens == case.new_tokens:
+            table.append(one_sequence_row(ours, case, model, prompts))
     return table
 
 

@@ -18,6 +18,18 @@ ThreadScratch scratch_for(const CachedAttention& args) {
   return {kBuffers, std::max(args.most_keys(), args.problem.head_size)};
 }
 
+/// Gives `body` a function from an index to that element of a run. A head is too short to be worth
+/// a call that widens it, so bf16 is widened in registers.
+template <class Body>
+void with_elements(Input from, int64_t offset, int64_t count, float* scratch, const Body& body) {
+  if (from.dtype == DType::bf16) {
+    return body([bits = static_cast<const uint16_t*>(from.data) + offset](int64_t i) {
+      return from_bf16(bits[i]);
+    });
+  }
+  body([values = load(from, offset, count, scratch)](int64_t i) { return values[i]; });
+}
+
 /// One head of one token, against the keys and values that it sees.
 void attend(const Cpu& cpu, const CachedAttention& args, int64_t index) {
   const CachePages& cache = args.cache;
@@ -34,14 +46,18 @@ void attend(const Cpu& cpu, const CachedAttention& args, int64_t index) {
       const int32_t end = std::min(seen.end, (key / cache.page_size + 1) * cache.page_size);
       for (int64_t at = cache.offset(query.sequence, key); key < end; at += cache.token_stride) {
         if (key + kRowsAhead < end) prefetch(rows, at + kRowsAhead * cache.token_stride, d);
-        body(key++ - seen.first, load(rows, at, d, scratch));
+        with_elements(rows, at, d, scratch,
+                      [&](const auto& element) { body(key - seen.first, element); });
+        ++key;
       }
     }
   };
 
   const float* q = load(args.q, query.offset, d, buffer(kQuery));
   float* weights = buffer(kWeights);
-  for_each_row(0, [&](int32_t i, const float* key) { weights[i] = dot(d, q, key); });
+  for_each_row(0, [&](int32_t i, const auto& key) {
+    weights[i] = sum_of(d, [=](int64_t j) { return q[j] * key(j); });
+  });
   scale(count, args.problem.scale, weights);
   for (int32_t i = 0; i < count && args.bias; ++i)
     weights[i] += args.bias_of(query, seen.first + i);
@@ -51,8 +67,8 @@ void attend(const Cpu& cpu, const CachedAttention& args, int64_t index) {
 
   float* mixed = buffer(kMixed);
   std::fill_n(mixed, d, 0.0F);
-  for_each_row(args.problem.kv_width(), [&](int32_t i, const float* value) {
-    each(d, [mixed, weight = weights[i], value](int64_t j) { mixed[j] += weight * value[j]; });
+  for_each_row(args.problem.kv_width(), [&](int32_t i, const auto& value) {
+    each(d, [mixed, weight = weights[i], value](int64_t j) { mixed[j] += weight * value(j); });
   });
   scale(d, total == 0 ? 0 : 1 / total, mixed);
   store(args.y, index * d, d, mixed);

@@ -179,7 +179,7 @@ void Scheduler::fit_device_pages(int64_t promised) {
   const int64_t needed = pool_.size();
   if (needed <= cache_.pages.count()) return;
   const int64_t likely =
-      std::clamp(needed + promised, needed + needed / 4, 2 * needed + kSparePages);
+      std::clamp(needed + promised, needed + needed / 4, 2 * needed) + kSparePages;
   pool_.add_pages(std::min(likely, most_pages_) - needed);
   decoder_.forget_graphs();
   cache_.pages.add_pages(pool_.size() - cache_.pages.count());
