@@ -61,7 +61,7 @@ struct GenerateOptions {
 
   // These change only speed, memory and rounding.
 
-  /// The most prompts that are answered at once; 0 for 1024 on a GPU and 64 on the CPU.
+  /// The most prompts that are answered at once; 0 for up to 1024 on a GPU and 64 on the CPU.
   int64_t batch_size = 0;
   /// The most tokens whose keys and values are held, unless one text alone has more; 0 for as many
   /// as fit in most of the free memory.

@@ -13,23 +13,31 @@ constexpr int64_t kFirstGuess = 512;
 /// So that one short prompt does not grow the cache again and again.
 constexpr int64_t kSparePages = 64;
 
-int64_t rows_for(const Backbone& model, const GenerateOptions& options) {
-  if (options.batch_size > 0) return options.batch_size;
-  return model.context().device().is_cuda() ? 1024 : 64;
+/// With the memory that the allocator only caches.
+int64_t free_bytes_of(const Context& context) {
+  ContextState& state = state_of(context);
+  state.allocator.trim();
+  return state.backend->free_bytes();
+}
+
+/// A row's logits are held in the compute type and in fp32.
+int64_t rows_that_fit(const Backbone& model, int64_t free_bytes) {
+  const int64_t by_memory = free_bytes / 16 / (6 * model.config().vocab_size);
+  return std::clamp<int64_t>(by_memory, 1, model.context().device().is_cuda() ? 1024 : 64);
 }
 
 /// The rest of the free memory is for the activations, the logits and other programs.
-int64_t pages_that_fit(const Backbone& model, const PagedCache& cache) {
+int64_t pages_that_fit(const Backbone& model, int64_t free_bytes) {
   const Context& context = model.context();
   const TransformerConfig& c = model.config();
-  ContextState& state = state_of(context);
-  state.allocator.trim();
-  const int64_t free = state.backend->free_bytes();
-  const int64_t room = context.device().is_cuda() ? free - free / 5 : free / 2;
+  const int64_t half = free_bytes / 2;
+  const int64_t spared = context.device().is_cuda()
+                             ? std::min(half, std::max<int64_t>(free_bytes / 5, 1 << 30))
+                             : half;
   const int64_t layer_bytes = kPageTokens * 2 * c.kv_head_count() * c.head_width() *
                               size_of(modes_of(context).autocast.dtype());
   // While the pages grow, one layer's are held twice.
-  return cache.pool.size() + room / (layer_bytes * (c.layers + 1));
+  return (free_bytes - spared) / (layer_bytes * (c.layers + 1));
 }
 
 }  // namespace
@@ -40,11 +48,13 @@ Scheduler::Scheduler(const Backbone& model, const GenerateOptions& options, Page
       cache_(cache),
       pool_(cache.pool),
       decoder_(model, options, cache.pages),
-      most_rows_(rows_for(model, options)),
-      most_pages_(options.cache_tokens > 0 ? 1 + options.cache_tokens / kPageTokens
-                                           : pages_that_fit(model, cache)),
       window_(model.start_token() ? INT32_MAX : model.config().max_seq_len),
-      short_length_(model.config().inputs().short_length) {}
+      short_length_(model.config().inputs().short_length) {
+  const int64_t free_bytes = free_bytes_of(model.context());
+  most_rows_ = options.batch_size > 0 ? options.batch_size : rows_that_fit(model, free_bytes);
+  most_pages_ = options.cache_tokens > 0 ? 1 + options.cache_tokens / kPageTokens
+                                         : pool_.size() + pages_that_fit(model, free_bytes);
+}
 
 void Scheduler::run(const PromptSource& next, const std::function<void(Completion)>& take) {
   const auto read_ahead = [&] {

@@ -44,11 +44,11 @@ class Scheduler {
   PagedCache& cache_;
   PagePool& pool_;
   BatchDecoder decoder_;
-  int64_t most_rows_;
-  int64_t most_pages_;
   /// The most tokens that the model sees.
   int64_t window_;
   int64_t short_length_;
+  int64_t most_rows_ = 0;
+  int64_t most_pages_ = 0;
 
   std::deque<Sequence> waiting_;
   std::vector<Sequence> batch_;
