@@ -4,11 +4,31 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "kernels/copy.h"
-#include "src/ops/strided.h"
+#include "kernels/copy_blocks.h"
 
 namespace hs {
+namespace {
+
+void copy_blocks(const Context& context, const std::vector<kernels::BlockCopy>& blocks) {
+  kernels::CopyBlocks args{};
+  for (const kernels::BlockCopy& block : blocks) {
+    if (block.rows * block.columns == 0) continue;
+    // Adapters that share a matrix add to its gradient one after the other.
+    const auto is_same = [&](const kernels::BlockCopy& other) {
+      return other.to.data == block.to.data;
+    };
+    if (args.count == args.kMost || std::any_of(args.blocks, args.blocks + args.count, is_same)) {
+      launch(context, std::exchange(args, {}));
+    }
+    args.blocks[args.count++] = block;
+  }
+  if (args.count > 0) launch(context, args);
+}
+
+}  // namespace
 
 void check_adapters(const Tensor& x, const Tensor& weight,
                     const std::vector<LoraAdapter>& adapters) {
@@ -42,22 +62,29 @@ StackedAdapters::StackedAdapters(const Weight& weight, const Tensor& x)
   }
   a_ = uninitialized(context, {rank, width}, x.dtype());
   b_ = uninitialized(context, {weight.values.dim(0), rank}, x.dtype());
-  if (rank > ranks) launch(context, kernels::Fill{out(a_), a_.size(), 0});
-  if (first.b.size() < b_.size()) launch(context, kernels::Fill{out(b_), b_.size(), 0});
+  const int64_t outputs = b_.dim(0);
 
+  std::vector<kernels::BlockCopy> copies;
   const auto place = [&](const Tensor& from, const Tensor& to, int64_t offset, float scale) {
     blocks_.push_back({from.shape(), offset, to.dim(1), scale});
-    launch_elementwise(context, {kernels::functions::Mul{},
-                                 from.shape(),
-                                 {broadcast_input(from, from.shape()), {.constant = scale}},
-                                 {advance(out(to), offset), {to.dim(1), 1}}});
+    copies.push_back({in(from), from.dim(1), advance(out(to), offset), to.dim(1), from.dim(0),
+                      from.dim(1), scale});
+  };
+  const auto clear = [&](const Tensor& to, int64_t offset, int64_t rows, int64_t columns) {
+    copies.push_back({{}, 0, advance(out(to), offset), to.dim(1), rows, columns});
   };
   int64_t first_rank = 0;
-  for (const LoraAdapter& adapter : weight.adapters) {
-    place(adapter.a, a_, first_rank * width, 1);
-    place(adapter.b, b_, (adapter.first_row * rank) + first_rank, adapter.scale);
-    first_rank += adapter.a.dim(0);
+  for (const auto& [a, b, first_row, scale, dropout] : weight.adapters) {
+    const int64_t end_row = first_row + b.dim(0);
+    place(a, a_, first_rank * width, 1);
+    place(b, b_, (first_row * rank) + first_rank, scale);
+    clear(b_, first_rank, first_row, b.dim(1));
+    clear(b_, (end_row * rank) + first_rank, outputs - end_row, b.dim(1));
+    first_rank += b.dim(1);
   }
+  clear(a_, ranks * width, rank - ranks, width);
+  clear(b_, ranks, outputs, rank - ranks);
+  copy_blocks(context, copies);
 }
 
 Factor StackedAdapters::multiply(const Factor& a, const Factor& b) const {
@@ -90,15 +117,14 @@ void StackedAdapters::backward(const Backward& node, size_t first, const Tensor&
   const Factor thin = dthin.values ? dthin : multiply(gradient.plain, matrix_of(b_).transposed);
   Product{thin.transposed(), x.transposed}.run(out(da));
 
+  std::vector<kernels::BlockCopy> copies;
   for (size_t i = 0; i < blocks_.size(); ++i) {
     if (!node.needs(inputs[i])) continue;
     const auto& [shape, offset, row_stride, scale] = blocks_[i];
-    const StridedInput values{advance(in(i % 2 == 0 ? da : db), offset), {row_stride, 1}};
-    launch_elementwise(dy.context(), {kernels::functions::Mul{},
-                                      shape,
-                                      {values, {.constant = scale}},
-                                      {gradient_target(node, inputs[i])}});
+    copies.push_back({advance(in(i % 2 == 0 ? da : db), offset), row_stride,
+                      gradient_target(node, inputs[i]), shape[1], shape[0], shape[1], scale});
   }
+  copy_blocks(dy.context(), copies);
 }
 
 std::vector<LoraAdapter> FixedAdapters::for_input(const Weight& weight, const Tensor& x) {

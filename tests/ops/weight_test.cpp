@@ -284,6 +284,21 @@ TEST_P(WeightOp, AdaptersWithDropoutSayWhyNothingIsFused) {
   }
 }
 
+TEST_P(WeightOp, AdaptersThatShareAMatrixBothAddToItsGradient) {
+  const Tensor x = random({5, 16}, dtype());
+  const Tensor weight = random({32, 16}, dtype());
+  const Tensor values = random({4, 16}, dtype());
+  const Tensor upper = random({16, 4}, dtype());
+  const Tensor lower = random({16, 4}, dtype());
+  const auto run = [&](const Tensor& first, const Tensor& second) {
+    backward(sum(linear(x, {weight, {}, {{first, upper}, {second, lower, 16}}})));
+  };
+  const Tensors a{variable(values), variable(values), variable(values)};
+  run(a[0], a[1]);
+  run(a[2], a[2]);
+  EXPECT_TRUE(close(a[2].grad(), doubles(add(a[0].grad(), a[1].grad())), tolerance_of(dtype())));
+}
+
 TEST_P(WeightOp, AGateNeedsAnEvenNumberOfRows) {
   const Tensor x = random({3, 8}, dtype());
   EXPECT_TRUE(throws([&] { feed_forward(x, {x}, {x}, {swiglu}); }, "has 3 rows"));
