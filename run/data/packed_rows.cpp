@@ -12,6 +12,9 @@
 namespace hs {
 namespace {
 
+/// The loss numbers a batch's tokens in fp32.
+constexpr int64_t kExactInFp32 = 1 << 24;
+
 using Rows = std::vector<std::vector<Example>>;
 
 std::vector<Example> with_parts_apart(std::vector<Example> examples) {
@@ -61,8 +64,31 @@ Rows pack_best_fit(std::vector<Example> examples, int64_t seq_len) {
   return rows;
 }
 
+bool counts(int32_t target) { return target != kIgnoredTarget; }
+
+int64_t counted_in(const std::vector<Example>& row) {
+  int64_t counted = 0;
+  for (const Example& example : row) counted += std::ranges::count_if(example.targets, counts);
+  return counted;
+}
+
+std::vector<int32_t> counted_places(std::span<const int32_t> targets, int64_t length,
+                                    int64_t width) {
+  std::vector<int32_t> places;
+  for (; !targets.empty(); targets = targets.subspan(length)) {
+    const size_t end = places.size() + width;
+    for (int32_t place = 0; place < length; ++place) {
+      if (counts(targets[place])) places.push_back(place);
+    }
+    places.resize(
+        end, static_cast<int32_t>(std::ranges::find(targets, kIgnoredTarget) - targets.begin()));
+  }
+  return places;
+}
+
+/// Unless `counted` is 0, no row has more targets that count.
 Batch packed_batch(const Context& context, const Rows& rows, std::span<const int64_t> indices,
-                   const RowOptions& options) {
+                   const RowOptions& options, int64_t counted) {
   // Padding is told by its place and not by its id, which may well be the end token's.
   const int64_t size = std::ssize(indices) * options.seq_len;
   std::vector<int32_t> inputs(size);
@@ -90,6 +116,10 @@ Batch packed_batch(const Context& context, const Rows& rows, std::span<const int
   if (options.packing != RowPacking::none || !options.causal) {
     batch.extras = {{"positions", tensor(positions)}, {"documents", tensor(documents)}};
   }
+  if (counted > 0) {
+    batch.extras[kCountedPlaces] = Tensor::from_ints(
+        context, {std::ssize(indices), counted}, counted_places(targets, options.seq_len, counted));
+  }
   return batch;
 }
 
@@ -113,12 +143,29 @@ int64_t PackedRows::length_for(RowSource::Indices indices) const {
   return std::min(static_cast<int64_t>(std::bit_ceil(longest)), options_.seq_len);
 }
 
+int64_t PackedRows::usual_counted() const {
+  constexpr int64_t kMultiple = 64;
+  if (rows_->empty()) return 0;
+  std::vector<int64_t> counted;
+  std::ranges::transform(*rows_, std::back_inserter(counted), counted_in);
+  const auto usual = counted.end() - 1 - std::ssize(counted) / 50;
+  std::ranges::nth_element(counted, usual);
+  const int64_t width = kernels::round_up(*usual, kMultiple);
+  return 4 * width <= 3 * options_.capacity ? width : 0;
+}
+
 RowSource PackedRows::source(Shapes shapes) const {
-  const auto batch = [*this, shapes](const Context& context, RowSource::Indices own,
-                                     RowSource::Indices step) {
+  const int64_t counted = shapes == Shapes::few ? usual_counted() : 0;
+  const auto batch = [*this, shapes, counted](const Context& context, RowSource::Indices own,
+                                              RowSource::Indices step) {
     RowOptions sized = options_;
     if (shapes == Shapes::few) sized.seq_len = length_for(step);
-    return packed_batch(context, *rows_, own, sized);
+    // Other steps run the whole head, so this adds only one shape of batch.
+    const auto is_usual = [&](int64_t index) { return counted_in((*rows_)[index]) <= counted; };
+    const bool lists_places = sized.seq_len == options_.capacity &&
+                              std::ssize(step) * sized.seq_len <= kExactInFp32 &&
+                              std::ranges::all_of(step, is_usual);
+    return packed_batch(context, *rows_, own, sized, lists_places ? counted : 0);
   };
   return {.size = std::ssize(*rows_), .batch = batch, .has_blank_rows = true};
 }

@@ -5,6 +5,10 @@
 
 namespace hs {
 
+/// An extra that steps have if few of their tokens count: int32 [rows, places]. It lists the place
+/// of each target that is not ignored, and is filled up with the place of one that is.
+inline constexpr const char* kCountedPlaces = "counted_places";
+
 enum class RowPacking : uint8_t {
   /// One example a row.
   none,
@@ -37,6 +41,8 @@ class PackedRows {
 
  private:
   int64_t length_for(RowSource::Indices indices) const;
+  /// The width of `kCountedPlaces`: enough for nearly every row, or 0 if that would save little.
+  int64_t usual_counted() const;
 
   RowOptions options_;
   std::shared_ptr<const std::vector<std::vector<Example>>> rows_;

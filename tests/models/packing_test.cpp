@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "halfstep/task.h"
 #include "run/data/packed_rows.h"
 #include "tests/support/fixture.h"
 
@@ -46,6 +47,39 @@ TEST_P(Packing, PackedOrPaddedRecordsGiveTheLossAndGradientsOfSeparateOnes) {
     for (const Batch& batch : {packed, padded}) {
       EXPECT_TRUE(close(outcome(model.loss(batch)), {apart.begin(), apart.end()}, 1e-5));
     }
+  }
+}
+
+TEST_P(Packing, AHeadForOnlyTheCountedTokensGivesTheSameLossAndGradients) {
+  std::vector<Example> records;
+  for (int i = 0; i < 120; ++i) {
+    Example& record = records.emplace_back(random_ids(100, 7), Ints{}, random_ids(100, 7));
+    std::fill_n(record.targets.begin(), i == 0 ? 1 : 70 + (i % 31), kIgnoredTarget);
+  }
+  const RowSource rows = PackedRows{records, {200, RowPacking::in_order}}.source(Shapes::few);
+  const std::vector<int64_t> with_a_long_answer{1, 0};
+  EXPECT_FALSE(rows.batch(context(), with_a_long_answer, with_a_long_answer).find(kCountedPlaces));
+  const std::vector<int64_t> usual{15, 3, 31};
+  const Batch batch = filled_batch(context(), rows, usual, 0, 4);
+  EXPECT_EQ(batch.at(kCountedPlaces).shape(), (Shape{4, 64}));
+
+  for (const OptLevel level : {OptLevel::O1, OptLevel::O2}) {
+    Parameters parameters{context(), level == OptLevel::O1 ? Amp{} : Amp{any_half(), level}};
+    const auto model = make_model(
+        parameters, {.vocab_size = 7, .dim = 16, .layers = 1, .heads = 2, .max_seq_len = 200});
+    const auto outcome = [&](const LossFunction& find_loss) {
+      parameters.zero_grad();
+      const Autocast autocast{context(), parameters.amp()};
+      const Tensor loss = find_loss(batch);
+      backward(loss);
+      std::vector<float> all = loss.to_floats();
+      for (const auto& [name, weight] : parameters.all())
+        std::ranges::copy(weight.grad().to_floats(), std::back_inserter(all));
+      return all;
+    };
+    const std::vector<float> whole = outcome([&](const Batch& all) { return model->loss(all); });
+    EXPECT_TRUE(close(outcome(task_named("lm").build({parameters, model}).loss),
+                      {whole.begin(), whole.end()}, tolerance_of(parameters.amp().dtype())));
   }
 }
 
