@@ -159,8 +159,8 @@ TEST_P(EncoderTasks, AT5LearnsToAnswerAndShowsSamples) {
   folder().write("asked.csv", "question\nddddddddddddddddd\nccc\n");
   ASSERT_EQ(shell("halfstep export run --out exported"), 0) << text("stderr");
   EXPECT_THAT(predict("exported --data asked.csv --field prompt=question"),
-              ElementsAre(Json{{"line", 2}, {"completion", "bark"}},
-                          Json{{"line", 3}, {"completion", "miaow"}}));
+              ElementsAre(Json{{"line", 2}, {"completion", "bark"}, {"finished", true}},
+                          Json{{"line", 3}, {"completion", "miaow"}, {"finished", true}}));
   ASSERT_EQ(shell(use("generate run --prompt cc --temperature 0")), 0) << text("stderr");
   EXPECT_EQ(text("stdout"), "miaow\n");
 }
