@@ -3,7 +3,7 @@ data:
   format: records
   seq_len: auto           # the longest record
   batch_size: auto        # the fastest micro-batch that fits
-  val_fraction: auto      # a tenth, and at most 1000 records
+  val_fraction: auto      # a tenth, and less of over 900 records
 optimizer:
   lr: auto                # 5e-5, and up to twice that for large steps
   weight_decay: 0

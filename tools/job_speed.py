@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time whole commands from start to exit, with the shipped configs, on random models of published shapes.
 
-speed.py prints the same table. With --phases, each line of a command's log is shown with its time.
+speed.py prints the same table. With --phases, the lines of each command's log are shown with their times.
 """
 
 import argparse
@@ -54,7 +54,7 @@ class Jobs:
         ):
             for line in process.stderr or ():
                 log += line
-                if self.shows_phases:
+                if self.shows_phases and "left" not in line.split()[-1:]:
                     print(f"{time.perf_counter() - start:7.2f} s  {line.partition(' ')[2].rstrip()[:200]}")
                 if until and until in line:
                     process.kill()

@@ -47,7 +47,8 @@ std::shared_ptr<const Checkpoint> checkpoint_at(const fs::path& path, const Logg
   if (which == RunCheckpoint::best) return std::make_shared<Checkpoint>(best_checkpoint(path, log));
   if (fs::exists(path / Checkpoint::kManifest)) return std::make_shared<Checkpoint>(path);
   if (fs::exists(path / hugging_face::kConfigFile) || holds_adapters(path)) return nullptr;
-  const std::optional<Checkpoint> newest = newest_whole_checkpoint(path, log);
+  const std::optional<Checkpoint> newest =
+      newest_whole_checkpoint(path, log, Checkpoint::Use::model);
   if (!newest) {
     refuse(path.native(), "it holds no ", Checkpoint::kManifest, ", no checkpoints and no ",
            hugging_face::kConfigFile);

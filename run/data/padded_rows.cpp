@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "halfstep/ops.h"
+#include "kernels/kernel.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -24,6 +25,11 @@ int64_t rung_from(size_t length) {
   const int64_t power = power_of_two_from(length);
   const int64_t between = power / 4 * 3;
   return between % kShortest == 0 && std::cmp_less_equal(length, between) ? between : power;
+}
+
+/// Multiples of 16 up to 256, of 32 up to 512 and so on.
+int64_t fine_rung_from(int64_t length) {
+  return kernels::round_up(length, std::max(kShortest, power_of_two_from(length) / 16));
 }
 
 /// RoBERTa gives no position to a padding token, even one that a text spells. That token's id is
@@ -97,7 +103,7 @@ Lengths PaddedExamples::lengths_for(std::span<const int64_t> indices) const {
   };
   // The two lengths multiply the shapes, so that of the targets takes larger steps.
   const bool has_targets = most.targets > 0 && model_.kind == ModelKind::encoder_decoder;
-  return {limited(rung_from(most.inputs), most.inputs),
+  return {limited(pads_less_ ? fine_rung_from(most.inputs) : rung_from(most.inputs), most.inputs),
           has_targets ? limited(power_of_two_from(most.targets), most.targets) : 0};
 }
 
@@ -181,6 +187,7 @@ Batch part_of(const Batch& batch, int64_t index) {
 
 std::vector<Indices> PaddedExamples::in_batches(int64_t count, BatchLimit limit) const {
   std::vector<std::pair<Lengths, int64_t>> order;
+  order.reserve(count);
   for (int64_t i = 0; i < count; ++i) order.emplace_back(lengths_for({&i, 1}), -i);
   std::ranges::sort(order, std::greater<>{});
   std::vector<Indices> batches;

@@ -23,6 +23,8 @@ class PaddedExamples {
 
   /// Makes batches have "lengths" even if no row is padded.
   void always_give_lengths() { has_padding_ = true; }
+  /// Batches then come in more lengths, which is worth it where their graphs are small.
+  void pad_less() { pads_less_ = true; }
 
   int64_t size() const { return std::ssize(examples_); }
   const Example& operator[](int64_t index) const { return examples_[index]; }
@@ -48,6 +50,7 @@ class PaddedExamples {
   ModelInputs model_;
   int64_t tokens_ = 0;
   Lengths widest_;
+  bool pads_less_ = false;
   bool has_types_ = false;
   bool has_padding_ = false;
   bool skips_positions_ = false;

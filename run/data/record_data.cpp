@@ -245,7 +245,7 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
   ExampleSet all = read("data.path", files.training, "records");
   warn_of_untaught_labels(all.examples, data.labels, log);
   config.data.record_kind = options.record_kind = all.kind;
-  choose_val_fraction(config, std::ssize(all.examples));
+  choose_val_fraction(config, std::ssize(all.examples), task.is_next_token);
   Examples validation;
   if (config.data.val_path) {
     ExampleSet set = read("data.val_path", files.validation, "validation records");

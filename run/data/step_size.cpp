@@ -61,11 +61,12 @@ void choose_learning_rate(Config& config) {
   config.optimizer.lr = static_cast<float>(factor * (config.lora.rank > 0 ? 5e-4 : 5e-5));
 }
 
-void choose_val_fraction(Config& config, int64_t records) {
-  constexpr float kMostHeldOut = 1000;
+void choose_val_fraction(Config& config, int64_t records, bool scores_each_token) {
+  constexpr double kMostHeldOut = 1000;
+  const double most = std::min(kMostHeldOut, (scores_each_token ? 3 : 10) * root_of(records));
   float& fraction = config.data.val_fraction;
   if (fraction < 0)
-    fraction = std::min(kUsualValFraction, kMostHeldOut / static_cast<float>(records));
+    fraction = std::min(kUsualValFraction, static_cast<float>(most / static_cast<double>(records)));
 }
 
 void choose_usual_sizes(Config& config) {

@@ -21,8 +21,8 @@ void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows
 /// Settles `optimizer.lr` for a fine-tune, once the size of a step is known.
 void choose_learning_rate(Config& config);
 
-/// Settles `data.val_fraction` for so many records.
-void choose_val_fraction(Config& config, int64_t records);
+/// Settles `data.val_fraction` for so many records. Fewer will do if each has many targets.
+void choose_val_fraction(Config& config, int64_t records, bool scores_each_token);
 
 /// Settles `data.seq_len` and `data.val_fraction` for data that is not records.
 void choose_usual_sizes(Config& config);

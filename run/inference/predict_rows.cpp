@@ -69,7 +69,9 @@ class RowPredictor {
           tokens >= kBatchesOfWindow * limit_.tokens || std::ssize(examples) >= most_records;
       if (is_full && std::ssize(examples) >= limit_.rows.value_or(1)) break;
     }
-    return {std::move(examples), model, options_.reading.seq_len};
+    PaddedExamples padded{std::move(examples), model, options_.reading.seq_len};
+    padded.pad_less();
+    return padded;
   }
 
   void answer_window(const PaddedExamples& examples) {

@@ -15,6 +15,8 @@ using Row = std::vector<float>;
 /// Two rows are alike within this share of the usual distance from a row to the mean.
 constexpr double kAlike = 0.1;
 constexpr int64_t kSampledRows = 1024;
+/// About so many rows from all over a table give its mean far more closely than `kAlike` needs.
+constexpr int64_t kRowsOfMean = 16384;
 
 double squared_distance(const Row& a, const Row& b) {
   double total = 0;
@@ -27,11 +29,14 @@ std::vector<int32_t> alike_in(const RowReader& read, const char* table, const Sh
                               std::vector<int32_t> used, const std::set<int32_t>& spare) {
   const auto row = [&](int64_t id) { return read(table, id, id + 1).to_floats(); };
   Tensor total;
+  int64_t summed = 0;
   for_each_row_range(shape, [&](int64_t first, int64_t end) {
+    end = first + std::max<int64_t>((end - first) / (1 + (shape[0] / kRowsOfMean)), 1);
     const Tensor part = sum(read(table, first, end), 0);
     total = total ? add(total, part) : part;
+    summed += end - first;
   });
-  const Row centre = scale(total, 1 / static_cast<float>(shape[0])).to_floats();
+  const Row centre = scale(total, 1 / static_cast<float>(summed)).to_floats();
   const int64_t samples = std::min(kSampledRows, shape[0]);
   double usual = 0;
   for (int64_t i = 0; i < samples; ++i)

@@ -32,12 +32,12 @@ class LaterFormat : public InputError {
 
 /// Of a run's checkpoints at `steps`, the newest first.
 std::optional<Checkpoint> first_whole(const fs::path& run, const std::vector<int64_t>& steps,
-                                      const Logger& log) {
+                                      const Logger& log, Checkpoint::Use use) {
   for (const int64_t step : steps) {
     const fs::path folder = checkpoint_path(run, step);
     try {
       Checkpoint checkpoint = Checkpoint::held(folder);
-      checkpoint.verify();
+      checkpoint.verify(use);
       return checkpoint;
     } catch (const LaterFormat&) {
       throw;
@@ -51,7 +51,8 @@ std::optional<Checkpoint> first_whole(const fs::path& run, const std::vector<int
 }
 
 int64_t best_step_of(const fs::path& run, const Logger& log) {
-  const std::optional<Checkpoint> newest = newest_whole_checkpoint(run, log);
+  const std::optional<Checkpoint> newest =
+      newest_whole_checkpoint(run, log, Checkpoint::Use::model);
   if (!newest) {
     refuse(run.native(), "it holds no checkpoints, and only a run's folder has a best one");
   }
@@ -124,9 +125,10 @@ void Checkpoint::verify_files(std::set<std::string> names) const {
   }
 }
 
-void Checkpoint::verify() const {
+void Checkpoint::verify(Use use) const {
   std::set<std::string> names;
   for (const auto& [name, checksum] : checksums_) names.insert(name);
+  if (use == Use::model) names.erase(kStepState);
   verify_files(names);
 }
 
@@ -155,9 +157,10 @@ std::vector<int64_t> checkpoint_steps(const fs::path& run) {
   return steps;
 }
 
-std::optional<Checkpoint> newest_whole_checkpoint(const fs::path& run, const Logger& log) {
+std::optional<Checkpoint> newest_whole_checkpoint(const fs::path& run, const Logger& log,
+                                                  Checkpoint::Use use) {
   for (auto steps = checkpoint_steps(run); !steps.empty(); steps = checkpoint_steps(run)) {
-    if (auto checkpoint = first_whole(run, steps, log)) return checkpoint;
+    if (auto checkpoint = first_whole(run, steps, log, use)) return checkpoint;
   }
   return std::nullopt;
 }

@@ -27,6 +27,9 @@ class Checkpoint {
   static constexpr const char* kProgress = "progress.json";
   static constexpr const char* kConfig = "config.yaml";
 
+  /// Only resuming reads the optimizer's state, which is most of a checkpoint.
+  enum class Use : uint8_t { resuming, model };
+
   /// Has `write_files` fill a folder, which appears at `folder` only once it is whole.
   static void write(const std::filesystem::path& folder, const FolderWriter& write_files);
 
@@ -42,8 +45,8 @@ class Checkpoint {
   bool has(const std::string& name) const { return checksums_.contains(name); }
   /// The file's path. Throws InputError unless it is as it was written.
   std::filesystem::path file(const std::string& name) const;
-  /// The same for every file.
-  void verify() const;
+  /// The same for every file that `use` needs.
+  void verify(Use use = Use::resuming) const;
   /// The same for all but the tensors, which take long.
   void verify_small_files() const;
 
@@ -71,7 +74,8 @@ std::vector<int64_t> checkpoint_steps(const std::filesystem::path& run);
 /// Nothing if there are none. Warns of damaged ones, and throws InputError if all are. The result
 /// is held, so keep it for as long as its files are read.
 std::optional<Checkpoint> newest_whole_checkpoint(const std::filesystem::path& run,
-                                                  const Logger& log);
+                                                  const Logger& log,
+                                                  Checkpoint::Use use = Checkpoint::Use::resuming);
 
 /// That of the lowest validation loss, held as above. Throws InputError if the run has no best, or
 /// did not keep it.

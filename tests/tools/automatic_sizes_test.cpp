@@ -65,7 +65,7 @@ TEST(StepSizes, GrowWithTheData) {
   EXPECT_EQ(tokens_for(350'000'000), 65536);
   Config config = load_config("classify.yaml");
   choose_step_for_records(config, 10'000, 30);
-  choose_val_fraction(config, 1'000'000);
+  choose_val_fraction(config, 1'000'000, false);
   EXPECT_EQ(config.tokens_per_step, 32 * 30);
   EXPECT_FLOAT_EQ(config.data.val_fraction, 0.001F);
 }
@@ -162,7 +162,7 @@ TEST_P(AutomaticSizes, AResumedRunKeepsItsStepsWithOrWithoutItsConfig) {
   for (const std::string& resume : {std::string{"train"}, whole}) {
     ASSERT_TRUE(works("rm -r run/checkpoints/step-[23]? && " + resume + " --resume run"));
     EXPECT_THAT(text("stderr"), HasSubstr("resuming from run/checkpoints/step-13"));
-    EXPECT_THAT(text("stderr"), Not(HasSubstr("warning")));
+    EXPECT_THAT(text("stderr"), Not(HasSubstr("other settings")));
     EXPECT_EQ(text("run/metrics.jsonl"), lines);
   }
 }

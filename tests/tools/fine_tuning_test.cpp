@@ -111,7 +111,7 @@ TEST_P(FineTuning, LoraLearnsToChatAndItsExportKeepsWhatTheBaseHad) {
   }
   // An export merges on the CPU, so only there does eval merge to the same bits.
   EXPECT_EQ(evaluate("merged --data chats.jsonl --seq-len 32", Device::cpu())["loss"],
-            evaluate("run --data chats.jsonl", Device::cpu())["loss"]);
+            evaluate("run --best --data chats.jsonl", Device::cpu())["loss"]);
   for (const char* file : {"chat_template.jinja", "generation_config.json", "config.json"}) {
     EXPECT_EQ(text(std::string{"merged/"} + file), text(std::string{"base/"} + file));
   }
