@@ -5,7 +5,7 @@ Each tokenizer encodes mixed text: prose, code, many scripts, emoji, combining m
 characters, runs of white space, long words and its own added tokens.
 
   files    `halfstep tokenize` against the tokenizers package. Published BPEs are downloaded, and those
-           in the styles of Llama 2, Llama 3 and Qwen are trained here.
+           in the styles of Llama, Qwen, Gemma and Phi are trained here.
   folders  The library against transformers' AutoTokenizer, for BERT, RoBERTa and T5: texts and pairs,
            token types, truncation, decoded text, and the folder that Halfstep saves.
   trainer  `halfstep tokenize --train-bpe` against the package's trainer on --corpus: tokens and time.
@@ -35,7 +35,12 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 from transformers import AutoTokenizer
 
 ROOT = Path(__file__).parents[1]
-PUBLISHED = ["openai-community/gpt2", "FacebookAI/roberta-base", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+PUBLISHED = [
+    "openai-community/gpt2",
+    "FacebookAI/roberta-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "answerdotai/ModernBERT-base",
+]
 FOLDERS = [
     "google-bert/bert-base-uncased",
     "google-bert/bert-base-cased",
@@ -55,6 +60,16 @@ LLAMA3_WORDS = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_WORDS = LLAMA3_WORDS.replace("{1,3}", "")
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+PHI4_WORDS = "|".join(
+    [
+        *(
+            rf"[^\r\n\p{{L}}\p{{N}}]?{word}(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+            for word in (f"{UPPER}*{LOWER}+", f"{UPPER}+{LOWER}*")
+        ),
+        r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    ]
+)
 OTHER_DIALECT = r"[\p{L}&&[^a]]+|\p{Han}|\h{2}|^ +|\w+$|(?<=\.)\s|\b"
 # Latin, marks, Greek and Cyrillic, Hebrew and Arabic, Devanagari, Thai, Jamo, punctuation and
 # number forms, kana, Han, Hangul, compatibility forms, emoji, and control characters.
@@ -236,12 +251,31 @@ def sentencepiece_style(text: str, byte_fallback: bool, across_spaces: bool = Fa
     return tokenizer
 
 
+def gemma_style(text: str) -> Tokenizer:
+    tokenizer = sentencepiece_style(text, byte_fallback=True)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    runs = [space * size for space in "\n\t▁" for size in range(2, 32)]
+    unused = [f"<unused{i}>" for i in range(6000)]
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in ["\n", *runs, *unused]])
+    return tokenizer
+
+
+def phi4_style(text: str) -> Tokenizer:
+    tokenizer = byte_level_style(PHI4_WORDS, text, ignore_merges=False)
+    tokenizer.pre_tokenizer[0] = pre_tokenizers.Split(Regex(PHI4_WORDS), "removed", invert=True)
+    tokenizer.add_special_tokens([AddedToken(token, rstrip=True) for token in ("<|user|>", "<|end|>")])
+    return tokenizer
+
+
 def tokenizers_to_check(published: list[str]) -> Iterator[tuple[str, Tokenizer]]:
     for name in published:
         yield name, Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
     text = mixed_text(200_000, ["<s>"], seed=0)
     yield "Llama 3 style", llama3_style(text)
     yield "Qwen style", qwen_style(text)
+    yield "Gemma style", gemma_style(text)
+    yield "Phi-4-mini style", phi4_style(text)
     yield "another dialect, and every option of added tokens", with_every_option(text)
 
     llama2 = sentencepiece_style(text, byte_fallback=True)
@@ -251,6 +285,8 @@ def tokenizers_to_check(published: list[str]) -> Iterator[tuple[str, Tokenizer]]
     llama2.pre_tokenizer = None
     llama2.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
     yield "Llama 2 style, with normalizers", llama2
+    llama2.add_special_tokens([AddedToken(token, rstrip=True) for token in ("<|user|>", "<|end|>")])
+    yield "Phi-3 style", llama2
     yield "Metaspace that splits, with <unk>", sentencepiece_style(text, byte_fallback=False)
     yield "tokens across spaces", sentencepiece_style(text, byte_fallback=True, across_spaces=True)
 

@@ -50,6 +50,32 @@ auto isolating(Pattern matches) {
   };
 }
 
+/// With `inverts`, what lies between the matches is removed in their place.
+auto removing(Pattern matches, bool inverts) {
+  return [pattern = std::move(matches), inverts](const TextPiece& piece, const TakePiece& take) {
+    pattern.split(piece.text, [&](std::string_view part, bool matched) {
+      if (!part.empty() && matched == inverts) take(piece.narrowed_to(part));
+    });
+  };
+}
+
+/// Cuts after each match, so that it stays with what came before it.
+auto cutting_after(Pattern matches) {
+  return [pattern = std::move(matches)](const TextPiece& piece, const TakePiece& take) {
+    size_t begin = 0;
+    size_t end = 0;
+    const auto cut = [&] {
+      if (end > begin) take(piece.narrowed_to(piece.text.substr(begin, end - begin)));
+      begin = end;
+    };
+    pattern.split(piece.text, [&](std::string_view part, bool matched) {
+      end += part.size();
+      if (matched) cut();
+    });
+    cut();
+  };
+}
+
 void with_first_space(const TextPiece& piece, const TakePiece& take) {
   if (piece.text.starts_with(' ')) return take(piece);
   take({std::string{" "}.append(piece.text), piece.is_first});
@@ -170,15 +196,27 @@ void PreTokenizer::read_step(const JsonInput& step) {
   } else if (type == "WhitespaceSplit" || type == "BertPreTokenizer") {
     add(whitespace_split(type == "BertPreTokenizer"));
   } else if (type == "Split") {
-    if (step["behavior"].text() != "Isolated") {
-      step["behavior"].reject("but only Isolated is supported");
-    }
-    const std::optional<Pattern> usual = usual_pattern(step["pattern"]["Regex"]);
-    usual ? add_usual(*usual) : add(isolating(Pattern::read(step["pattern"])));
+    read_split(step);
   } else {
     step["type"].reject(
         "but only BertPreTokenizer, ByteLevel, Digits, Metaspace, Split and WhitespaceSplit are "
         "supported");
+  }
+}
+
+void PreTokenizer::read_split(const JsonInput& step) {
+  const JsonInput behavior = step["behavior"];
+  if (behavior.text() == "Isolated") {
+    const std::optional<Pattern> usual = usual_pattern(step["pattern"]["Regex"]);
+    usual ? add_usual(*usual) : add(isolating(Pattern::read(step["pattern"])));
+  } else if (behavior.text() == "Removed") {
+    add(removing(Pattern::read(step["pattern"]), step["invert"].flag()));
+  } else if (behavior.text() == "MergedWithPrevious") {
+    if (step["invert"].flag())
+      step["invert"].reject("but MergedWithPrevious is supported only without it");
+    add(cutting_after(Pattern::read(step["pattern"])));
+  } else {
+    behavior.reject("but only Isolated, Removed and MergedWithPrevious are supported");
   }
 }
 

@@ -81,6 +81,7 @@ class PreTokenizer {
   using Step = std::function<void(const TextPiece&, const TakePiece&)>;
 
   void read_step(const JsonInput& step);
+  void read_split(const JsonInput& step);
   void add(Step step);
   void add_usual(const Pattern& words);
   void split_from(size_t step, const TextPiece& piece, const TakePiece& take) const;

@@ -181,6 +181,16 @@ TEST_F(Tokenizers, DigitsSplitsAndAPrefixSpace) {
       cut_by({{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", "\\p{N}{1,3}"}}}},
              {{"add_prefix_space", false}, {"use_regex", false}}),
       (Words{"ab ", "123", "4", " cd"}));
+  const auto split_at_digits = [&](const char* behavior, bool invert) {
+    return cut_by({{"type", "Split"},
+                   {"behavior", behavior},
+                   {"invert", invert},
+                   {"pattern", {{"Regex", "[1-3]"}}}},
+                  {{"add_prefix_space", false}, {"use_regex", false}});
+  };
+  EXPECT_EQ(split_at_digits("MergedWithPrevious", false), (Words{"ab 1", "2", "3", "4 cd"}));
+  EXPECT_EQ(split_at_digits("Removed", false), (Words{"ab ", "4 cd"}));
+  EXPECT_EQ(split_at_digits("Removed", true), (Words{"1", "2", "3"}));
 }
 
 TEST_F(Tokenizers, AddedTokensAreCutOutAndATemplateIsApplied) {
@@ -396,7 +406,7 @@ TEST_F(Tokenizers, OtherKindsAreRefusedByName) {
       {R"({"normalizer": {"type": "NFKC"}})", "normalizer.type is \"NFKC\""},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
       {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "__"}})", "one character"},
-      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed"}})", "Removed"},
+      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Contiguous"}})", "Contiguous"},
       {R"({"pre_tokenizer": null, "decoder": {"type": "CTC"}})", "decoder.type"},
       {R"({"post_processor": {"type": "Other"}})", "post_processor.type"},
       {R"({"added_tokens": [{"id": 300, "content": ")" + std::string(1025, 'a') + "\"}]}",
