@@ -129,7 +129,12 @@ RunResult train_or_advise(PreparedRun& run, const RunOptions& options) {
   if (run.job.config.chooses(Choice::batch_size))  // the ranks may have other amounts of memory
     run.job.split_steps(std::ranges::min(all_gather(ranks, run.job.config.data.batch_size)));
   log_choices(run.job, options.log);
-  run.job.score_references(run.job.config, options.log);
+  if (run.job.score_references) {
+    run_collectively(ranks, [&] {  // first, since the scores may take hours
+      if (!run.earlier && ranks.rank() == 0) require_unused_folder(run.job.config);
+    });
+    run.job.score_references(run.job.config, options.log);
+  }
   try {
     return run_training(run.job, run.earlier, options);
   } catch (const OutOfMemory& error) {

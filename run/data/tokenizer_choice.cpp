@@ -43,6 +43,9 @@ using Misfit = std::optional<std::string>;
 constexpr int64_t kMostPadding = 1024;
 
 Misfit against_size(const Tokenizer& tokenizer, int64_t model_size, int64_t most_padding) {
+  // Gemma 3's text models share a tokenizer whose last token only the larger ones have.
+  const auto last = static_cast<int32_t>(tokenizer.vocab_size() - 1);
+  if (last == model_size && tokenizer.token_text(last) == "<image_soft_token>") return std::nullopt;
   const int64_t spare = model_size - tokenizer.vocab_size();
   if (spare >= 0 && spare <= most_padding) return std::nullopt;
   return concatenate("it has ", tokenizer.vocab_size(), " tokens, and the model ", model_size);

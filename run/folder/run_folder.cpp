@@ -40,12 +40,7 @@ FolderLock claim_folder(const Config& config) {
   if (config.out_dir) {
     make_folder(config, *config.out_dir);
     FolderLock lock{*config.out_dir};
-    for (const char* file : kRunFiles) {
-      if (!fs::exists(*config.out_dir / file)) continue;
-      config.reject("train.out_dir", "is ", config.out_dir->string(),
-                    ", which already holds a run's ", file,
-                    "; choose another folder, or go on with --resume");
-    }
+    require_unused_folder(config);
     return lock;
   }
   const std::string stem =
@@ -145,6 +140,15 @@ bool EarlierRun::go_back_to(int64_t step) {
   checkpoint = older;
   has_gone_back = true;
   return true;
+}
+
+void require_unused_folder(const Config& config) {
+  for (const char* file : kRunFiles) {
+    if (!config.out_dir || !fs::exists(*config.out_dir / file)) continue;
+    config.reject("train.out_dir", "is ", config.out_dir->string(),
+                  ", which already holds a run's ", file,
+                  "; choose another folder, or go on with --resume");
+  }
 }
 
 RunFolder::RunFolder(const Config& config, const std::optional<EarlierRun>& earlier,

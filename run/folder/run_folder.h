@@ -88,4 +88,7 @@ class RunFolder {
   MetricsLog metrics_;
 };
 
+/// Throws InputError if `train.out_dir` already holds a run.
+void require_unused_folder(const Config& config);
+
 }  // namespace hs

@@ -254,9 +254,11 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
   job.build_model = [model, data = job.data](Parameters& parameters, const Config& settled) {
     return model.build(parameters, settled, data);
   };
-  job.score_references = [model](const Config& settled, const Logger& log) {
-    model.score_references(settled, log);
-  };
+  if (model.task().reference) {
+    job.score_references = [model](const Config& settled, const Logger& log) {
+      model.score_references(settled, log);
+    };
+  }
   job.keep_base = [model](const std::filesystem::path& checkpoints) {
     model.keep_base(checkpoints);
   };

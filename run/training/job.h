@@ -31,7 +31,7 @@ struct Job {
   std::function<void(const std::filesystem::path& folder)> describe_model;
   /// Puts among a run's checkpoints what they need of a model that another run may remove.
   std::function<void(const std::filesystem::path& checkpoints)> keep_base;
-  /// Has the starting model score the data, for a task with a `reference`. Every rank calls it.
+  /// Only for a task with a `reference`: has the starting model score the data, on every rank.
   std::function<void(const Config&, const Logger&)> score_references;
   UpdateRule update_rule = UpdateRule::adam();
   /// The config before any key was settled.

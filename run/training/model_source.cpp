@@ -183,7 +183,7 @@ void ModelSource::attach_reference(const Config& config) {
 }
 
 void ModelSource::score_references(const Config& config, const Logger& log) const {
-  if (reference_) reference_->score_missing(config, log);
+  reference_->score_missing(config, log);
 }
 
 ModelsTokenizer ModelSource::tokenizer() const {

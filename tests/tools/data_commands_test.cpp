@@ -189,6 +189,8 @@ TEST_P(DataCommands, ATokenizerThatIsNotTheModelsIsWarnedOf) {
   write_tokenizer("hf/tokenizer.json", {"aa", "bb", "cc", "<|endoftext|>", "dd"});
   EXPECT_TRUE(succeeds("halfstep eval hf --data story.txt"));
   EXPECT_THAT(text("stderr"), HasSubstr("it has 261 tokens, and the model 260"));
+  write_tokenizer("hf/tokenizer.json", {"aa", "bb", "cc", "<|endoftext|>", "<image_soft_token>"});
+  EXPECT_THAT(warning(""), Not(HasSubstr("does not seem")));
 }
 
 TEST_P(DataCommands, TheRateNeverClimbsAboveLr) {

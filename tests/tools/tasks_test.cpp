@@ -120,6 +120,9 @@ TEST_P(FurtherTasks, PreferencesStartAtLnTwoFromAnyModelAndAreLearned) {
 
 TEST_P(FurtherTasks, ACheckpointKeepsTheReferenceScoresOfItsRecords) {
   ASSERT_TRUE(succeeds(tune("preference", "--set train.steps=2")));
+  EXPECT_TRUE(refuses("train " + task_arguments("preference", device()) + "--out run",
+                      "already holds a run"));
+  EXPECT_THAT(log(), testing::Not(HasSubstr("scoring")));
   ASSERT_TRUE(
       succeeds("rm -r llama && train --resume run --set train.steps=3 && " + use("eval run")));
   write_records(folder(), "new.jsonl", {{{"prompt", "new?"}, {"chosen", "+"}, {"rejected", "-"}}});
