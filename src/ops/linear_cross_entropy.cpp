@@ -43,7 +43,9 @@ Tensor padded(const Tensor& x, int64_t rows, DType dtype) {
 /// there, within a budget for the two. A frozen head needs only rows enough to fill the GPU.
 int64_t default_logit_bytes(int64_t rows, const Tensor& weight) {
   const int64_t logits = rows * weight.dim(0);
-  if (!will_record({weight})) return std::clamp<int64_t>(logits / 4, 270'000'000, 1'250'000'000);
+  const int64_t beside_the_activations = std::min(logits / 4, 64 * rows * weight.dim(1));
+  if (!will_record({weight}))
+    return std::clamp<int64_t>(beside_the_activations, 270'000'000, 1'250'000'000);
   const int64_t beside_the_gradient = 1'600'000'000 - (4 * weight.size());
   return std::clamp<int64_t>(std::min(logits, beside_the_gradient), 600'000'000, 1'250'000'000);
 }
