@@ -77,6 +77,8 @@ struct Prompt {
   std::vector<int32_t> ids{};
   /// With the seed, it decides the prompt's random numbers, whatever else is in the batch.
   uint64_t stream = 0;
+  /// A limit for this prompt alone, if it is under that of the options.
+  int64_t max_tokens = INT64_MAX;
 };
 
 struct Completion {

@@ -108,24 +108,24 @@ float exact_match(const LoadedModel& loaded, const Tokenizer& tokenizer, Generat
   const auto text_of = [&](std::span<const int32_t> ids) {
     return std::string{trimmed(completion_text(model, tokenizer, ids, true))};
   };
-  std::vector<std::vector<int32_t>> prompts;
-  std::vector<std::string> expected;
-  generation.max_tokens = 0;
-  for (const Example& example : examples) {
-    auto [prompt, answer] = last_answer(example, model);
+  size_t asked = 0;
+  std::deque<std::string> expected;
+  const auto next_prompt = [&](bool /*may_wait*/) -> std::optional<Prompt> {
+    if (asked == examples.size()) return std::nullopt;
+    auto [prompt, answer] = last_answer(examples[asked++], model);
     answer.erase(std::ranges::find_first_of(answer, generation.end_tokens), answer.end());
-    generation.max_tokens = std::max(generation.max_tokens, 2 * std::ssize(answer) + kSpareTokens);
-    prompts.push_back(std::move(prompt));
     expected.push_back(text_of(answer));
-  }
-  generation.max_length = INT64_MAX;
-
-  const Autocast autocast{loaded.context, loaded.parameters.amp()};
-  const std::vector<Completion> completions = generate_all(model, prompts, generation);
+    return Prompt{.ids = std::move(prompt), .max_tokens = 2 * std::ssize(answer) + kSpareTokens};
+  };
   int64_t right = 0;
-  for (size_t i = 0; i < completions.size(); ++i) {
-    right += completions[i].finished && text_of(completions[i].ids) == expected[i] ? 1 : 0;
-  }
+  const auto score = [&](const Completion& completion) {
+    right += completion.finished && text_of(completion.ids) == expected.front() ? 1 : 0;
+    expected.pop_front();
+  };
+
+  generation.max_tokens = generation.max_length = INT64_MAX;
+  const Autocast autocast{loaded.context, loaded.parameters.amp()};
+  generate_each(model, next_prompt, score, generation);
   return static_cast<float>(right) / static_cast<float>(examples.size());
 }
 

@@ -177,17 +177,16 @@ class DataFinder {
 EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& options) {
   const OpenedModel opened{model};
   const DataToScore data = DataFinder{opened, options}.find();
-  if (options.generate && !data.examples) throw InputError{kNeedsAnswers};
-  GenerateOptions greedy = options.generate
-                               ? opened.generation(data.tokenizer.value(), {.temperature = 0})
-                               : GenerateOptions{};
+  const Tokenizer* tokenizer = data.tokenizer ? &*data.tokenizer : nullptr;
+  if (options.generate && (!data.examples || !tokenizer)) throw InputError{kNeedsAnswers};
+  GenerateOptions greedy =
+      options.generate ? opened.generation(*tokenizer, {.temperature = 0}) : GenerateOptions{};
   greedy.batch_size = options.batch_size.value_or(0);
   opened.score_references();
   const LoadedModel loaded{opened, data.tokenizer, ModelUse::evaluation};
   Evaluation result = evaluate(loaded.parameters, loaded.objective, data.batches);
   if (options.generate) {
-    result.metrics["exact_match"] =
-        exact_match(loaded, data.tokenizer.value(), greedy, *data.examples);
+    result.metrics["exact_match"] = exact_match(loaded, *tokenizer, greedy, *data.examples);
   }
   if (!std::isfinite(result.loss))
     warn(opened.options.log, "the loss is not finite", loaded.advice_on_overflow());

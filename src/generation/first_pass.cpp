@@ -113,8 +113,9 @@ void read_prompts(const Backbone& model, KvPages& pages, std::vector<Newcomer> n
     }
     return packed.run();
   }
-  std::ranges::stable_sort(newcomers, std::greater{},
-                           [](const Newcomer& one) { return one.sequence->source.size(); });
+  std::ranges::sort(newcomers, {}, [](const Newcomer& one) {
+    return std::pair{-std::ssize(one.sequence->source), one.sequence->number};
+  });
   for (std::span rest{newcomers}; !rest.empty();) {
     const int64_t longest = padded_source_pages(rest.front(), model.context()) * kPageTokens;
     const int64_t rows =

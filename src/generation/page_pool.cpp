@@ -20,11 +20,11 @@ int32_t PagePool::allocate() {
 
 // The last pages of a text are the least likely to be shared, so they are the first to be reused.
 void PagePool::release(std::span<const int32_t> pages) {
-  for (auto index = pages.rbegin(); index != pages.rend(); ++index) {
-    Page& page = pages_[*index];
+  for (size_t i = pages.size(); i-- > 0;) {
+    Page& page = pages_[pages[i]];
     if (--page.users > 0) continue;
     page.freed_at = page.key ? ++clock_ : 0;
-    free_.emplace(page.freed_at, *index);
+    free_.emplace(page.freed_at, pages[i]);
   }
 }
 

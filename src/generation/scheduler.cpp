@@ -94,13 +94,15 @@ bool Scheduler::fetch(const PromptSource& next, bool may_wait) {
   require(size < options_.max_length, "generate", "the prompt has ", size,
           " tokens, which leaves no room under the generation config's max_length of ",
           options_.max_length, "; --max-tokens overrules that");
-  if (options_.max_tokens == 0) {
+  const int64_t most_written = std::min(options_.most_after(size), prompt->max_tokens);
+  if (most_written <= 0) {
     ended_[fetched_++] = {.finished = false};
     return true;
   }
   waiting_.push_back({.number = fetched_++,
                       .text = std::move(text),
                       .prompt_size = size,
+                      .most_written = most_written,
                       .source = std::move(source),
                       .random = {options_.seed, RandomUse::sampling, prompt->stream},
                       .first_visible = std::max<int64_t>(0, size - window_)});
@@ -121,7 +123,7 @@ int64_t Scheduler::limit_of(const Sequence& sequence) const {
 int64_t Scheduler::plan_round(Sequence& sequence) const {
   // A GPU takes several steps before the host looks, so that it seldom waits for the host.
   const int64_t round = model_.context().device().is_cuda() ? kernels::kStepsOfARound : 1;
-  sequence.steps = std::min({round, options_.most_after(sequence.prompt_size) - sequence.written(),
+  sequence.steps = std::min({round, sequence.most_written - sequence.written(),
                              limit_of(sequence) - sequence.position()});
   return pages_for(sequence.position() + sequence.steps) - std::ssize(sequence.pages) +
          pages_for(std::ssize(sequence.source)) - std::ssize(sequence.source_pages);
@@ -129,8 +131,7 @@ int64_t Scheduler::plan_round(Sequence& sequence) const {
 
 int64_t Scheduler::pages_to_come(const Sequence& sequence) const {
   const int64_t usual = answers_ > 0 ? tokens_of_answers_ / answers_ : kFirstGuess;
-  const int64_t left =
-      std::min(usual, options_.most_after(sequence.prompt_size)) - sequence.written();
+  const int64_t left = std::min(usual, sequence.most_written) - sequence.written();
   return pages_for(std::min(window_, sequence.position() + std::max(left, sequence.steps))) -
          std::ssize(sequence.pages) + pages_for(std::ssize(sequence.source)) -
          std::ssize(sequence.source_pages);
@@ -219,8 +220,7 @@ bool Scheduler::advance(Sequence& sequence, const TokenIds& drawn) {
     sequence.text.push_back(id);
     if (options_.on_token) options_.on_token(id);
   }
-  const bool has_ended =
-      finished || sequence.written() == options_.most_after(sequence.prompt_size);
+  const bool has_ended = finished || sequence.written() == sequence.most_written;
   if (!has_ended && sequence.position() < limit_of(sequence)) return true;
   release(sequence);
   if (has_ended) {

@@ -27,6 +27,7 @@ struct Sequence {
   /// The prompt, or an encoder-decoder's start token, and then what the model has written.
   TokenIds text;
   int64_t prompt_size;
+  int64_t most_written;
   TokenIds source;
   HostRandom random;
   int64_t first_visible = 0;

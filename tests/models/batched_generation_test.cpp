@@ -210,7 +210,7 @@ TEST_P(BatchedGeneration, APromptCacheKeepsEarlierTurnsUntilItIsCleared) {
   EXPECT_EQ(generate(*other, text, kept), generate(*other, text, plain));
 }
 
-TEST_P(BatchedGeneration, AnAnswerComesWithoutWaitingForTheNextPrompt) {
+TEST_P(BatchedGeneration, AnAnswerHasItsOwnLimitAndComesWithoutWaitingForTheNextPrompt) {
   const auto model = random_model();
   int64_t asked = 0;
   int64_t answered = 0;
@@ -219,9 +219,13 @@ TEST_P(BatchedGeneration, AnAnswerComesWithoutWaitingForTheNextPrompt) {
       [&](bool may_wait) -> std::optional<Prompt> {
         if (!may_wait) return std::nullopt;
         EXPECT_EQ(answered, asked);
-        return asked < 3 ? std::optional{Prompt{{static_cast<int32_t>(asked++)}}} : std::nullopt;
+        if (asked == 3) return std::nullopt;
+        return Prompt{.ids = {1}, .max_tokens = 6 * asked++};
       },
-      [&](const Completion& /*completion*/) { ++answered; }, {.max_tokens = 10});
+      [&](const Completion& completion) {
+        EXPECT_EQ(std::ssize(completion.ids), std::min<int64_t>(6 * answered++, 10));
+      },
+      {.max_tokens = 10});
   EXPECT_EQ(answered, 3);
 }
 
