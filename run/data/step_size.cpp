@@ -38,7 +38,7 @@ void choose_step_for_tokens(Config& config, int64_t tokens_of_epoch) {
 
 void choose_step_for_records(Config& config, int64_t records, int64_t tokens_of_record) {
   if (needs_step(config))
-    config.tokens_per_step = tokens_of_record * power_of_two_within(root_of(records) / 4, 8, 256);
+    config.tokens_per_step = tokens_of_record * power_of_two_within(root_of(records) / 8, 8, 256);
 }
 
 void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows) {

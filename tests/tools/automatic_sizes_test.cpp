@@ -66,7 +66,7 @@ TEST(StepSizes, GrowWithTheData) {
   Config config = load_config("classify.yaml");
   choose_step_for_records(config, 10'000, 30);
   choose_val_fraction(config, 1'000'000, false);
-  EXPECT_EQ(config.tokens_per_step, 32 * 30);
+  EXPECT_EQ(config.tokens_per_step, 16 * 30);
   EXPECT_FLOAT_EQ(config.data.val_fraction, 0.001F);
 }
 
