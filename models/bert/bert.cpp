@@ -108,7 +108,7 @@ Tensor Bert::head_inputs(const Batch& batch) const {
   if (config().labels == 0)
     refuse("Bert", "the config has no labels, so the model has no head to classify with");
   const float rate = config().dropout_rates().classifier;
-  if (config().head == HeadKind::tags) {
+  if (!pooler_) {  // a head for tags reads every token
     const bool is_distilled = own_.variant == Variant::distilbert;
     return dropout(hidden_states(batch), is_distilled ? config().dropout_rates().residual : rate);
   }

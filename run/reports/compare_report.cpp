@@ -47,7 +47,7 @@ Table profile_table(const Analysis& analysis) {
         {name, std::to_string(after.launches), fmt::format("{:.3f}", 1e3 * before.seconds),
          fmt::format("{:.3f}", 1e3 * after.seconds),
          all > 0 ? fmt::format("{:.0f}%", 100 * after.seconds / all) : "-",
-         after.seconds > 0 ? fmt::format("{:.2f}x", before.seconds / after.seconds) : "-"});
+         after.seconds >= 0.5e-6 ? fmt::format("{:.2f}x", before.seconds / after.seconds) : "-"});
   };
   for (const std::string& kind : half.kinds()) add_row(kind, fp32.cost(kind), half.cost(kind));
   add_row("all", fp32.total(), half.total());

@@ -99,9 +99,11 @@ std::vector<Sample> Setup::write_samples() const {
   const Tokenizer& tokenizer = *job.data.tokenizer;
   const Backbone& writer = writer_of(model.objective);
   std::vector<std::vector<int32_t>> prompts;
+  prompts.reserve(job.data.sample_prompts.size());
   for (const auto& [text, example] : job.data.sample_prompts) prompts.push_back(example.ids);
   const Autocast autocast{context, parameters.amp()};
   std::vector<Sample> samples;
+  samples.reserve(prompts.size());
   for (const Completion& written :
        generate_all(writer, prompts, likeliest_tokens(tokenizer, kSampleTokens))) {
     samples.push_back({job.data.sample_prompts[samples.size()].first,
