@@ -61,10 +61,4 @@ int64_t count_tokens(std::span<const Example> examples);
 /// Of its ids, token types and targets, without its parts.
 uint64_t hash_of_tokens(const Example& example);
 
-/// For the log: with the special tokens, and without the middle of a long text.
-std::string show_tokens(std::span<const int32_t> ids, const Tokenizer& tokenizer);
-
-/// One line of its text, with what the loss counts between « and ».
-std::string show_example(const Example& example, const ExampleOptions& options);
-
 }  // namespace hs

@@ -10,6 +10,7 @@
 #include "run/data/labels.h"
 #include "run/data/packed_rows.h"
 #include "run/data/padded_rows.h"
+#include "run/data/show_example.h"
 #include "run/data/step_size.h"
 #include "src/base/text.h"
 #include "src/base/utf8.h"
