@@ -93,8 +93,8 @@ TEST_F(AsSaved, ConfigValuesInOtherSpellings) {
 }
 
 TEST_F(AsSaved, AnAmbiguousConfigGetsItsLineAndTheCause) {
-  EXPECT_TRUE(
-      refused("optimizer:\n  lr: 0,001\n", "at least 0; write numbers with a decimal point"));
+  EXPECT_TRUE(refused("optimizer:\n  lr: 0,001\n",
+                      "at least 0, or auto; write numbers with a decimal point"));
   EXPECT_TRUE(
       refused("\noptimizer: {lr: 0,001}\n", "my.yaml:2: 001 is no key; write numbers with"));
   EXPECT_TRUE(refused("optimizer: {betas: [0,9, 0,99]}", "write numbers with a decimal point"));
