@@ -1,5 +1,5 @@
 // As much of Jinja as chat templates use, with the settings and additions of transformers. What it
-// renders, jinja2 renders the same; the rest it refuses. docs/records.md lists what there is.
+// renders, jinja2 renders the same; the rest it refuses. docs/chat-templates.md has the list.
 #pragma once
 
 #include <ctime>
