@@ -166,7 +166,8 @@ struct TokenSequence {
 };
 
 struct EncodedDocument {
-  /// One, unless a chat's template rewrites an answer once another turn follows it.
+  /// One, unless a chat's template rewrites an answer once another turn follows it. The last
+  /// answer is in the last.
   std::vector<TokenSequence> sequences{};
   /// What the user should hear of, each as it would follow "3 records".
   std::set<std::string> notes{};

@@ -37,6 +37,8 @@ struct Example {
   std::vector<Example> parts{};
   /// It goes into no batch. A prediction may read here what it needs of its record.
   std::vector<int32_t> memo{};
+  /// The record's last answer did not fit whole, so what a model writes cannot be held against it.
+  bool has_cut_answer = false;
 };
 
 /// One row for each example, as a model of that config reads it. It always has "lengths".

@@ -188,13 +188,14 @@ class ExampleReader final : public ExampleEncoder {
     note_special_token(document);
     std::vector<Example> kept;
     int64_t lost = 0;
+    int64_t lost_of_last = 0;
     for (const TokenSequence& sequence : sequences) {
       check_vocabulary(sequence.ids);
       note_unknown_in_document(sequence.ids);
       longest_ = std::max(longest_, std::ssize(sequence.ids));
       Example example = with_targets(sequence, std::min(std::ssize(sequence.ids), seq_len()));
-      lost += std::count(sequence.counted.begin(), sequence.counted.end(), true) -
-              count_targets(example);
+      lost_of_last = std::ranges::count(sequence.counted, true) - count_targets(example);
+      lost += lost_of_last;
       if (count_targets(example) > 0) kept.push_back(std::move(example));
     }
     may_be_longer_ |= lost > 0 && sequences.size() > 1;
@@ -207,6 +208,7 @@ class ExampleReader final : public ExampleEncoder {
       warn("had an empty answer, which teaches the model to say nothing");
     Example first = std::move(kept.front());
     first.parts.assign(std::move_iterator{kept.begin() + 1}, std::move_iterator{kept.end()});
+    first.has_cut_answer = lost_of_last > 0;
     return first;
   }
 
@@ -250,6 +252,7 @@ class ExampleReader final : public ExampleEncoder {
   void add(Example example, const std::string& place) {
     ++set_.read;
     if (std::exchange(is_cut_, false)) ++set_.cut;
+    example.has_cut_answer |= set_.cut_answers > 0;
     if (std::exchange(is_unlabelled_, false)) example = {};
     const uint64_t content = content_.finish(example);
     if (!example.ids.empty() || !with_answers()) {

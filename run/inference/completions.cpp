@@ -19,9 +19,11 @@ struct AnsweredPrompt {
 };
 
 /// The last tokens that count are an answer, and those before them are what the model is asked.
-AnsweredPrompt last_answer(const Example& record, const Backbone& model) {
+/// Only for next-token prediction do a record's parts go on with it.
+AnsweredPrompt last_answer(const Example& record, const Task& task, const Backbone& model) {
   if (model.start_token()) return {record.ids, record.targets};
-  const Example& example = record.parts.empty() ? record : record.parts.back();
+  const Example& example =
+      task.is_next_token && !record.parts.empty() ? record.parts.back() : record;
   const auto counts = [](int32_t target) { return target != kIgnoredTarget; };
   const auto last = std::find_if(example.targets.rbegin(), example.targets.rend(), counts);
   const auto first = std::find_if_not(last, example.targets.rend(), counts).base();
@@ -100,8 +102,8 @@ void predict_completions(QuestionReader& reader, const CompletionOptions& option
   }
 }
 
-float exact_match(const LoadedModel& loaded, const Tokenizer& tokenizer, GenerateOptions generation,
-                  std::span<const Example> examples) {
+float exact_match(const LoadedModel& loaded, const Task& task, const Tokenizer& tokenizer,
+                  GenerateOptions generation, std::span<const Example> examples) {
   // An answer may be spelled with other tokens than the record's, but hardly with twice as many.
   constexpr int64_t kSpareTokens = 8;
   const Backbone& model = writer_of(loaded.objective);
@@ -111,8 +113,9 @@ float exact_match(const LoadedModel& loaded, const Tokenizer& tokenizer, Generat
   size_t asked = 0;
   std::deque<std::string> expected;
   const auto next_prompt = [&](bool /*may_wait*/) -> std::optional<Prompt> {
+    while (asked < examples.size() && examples[asked].has_cut_answer) ++asked;
     if (asked == examples.size()) return std::nullopt;
-    auto [prompt, answer] = last_answer(examples[asked++], model);
+    auto [prompt, answer] = last_answer(examples[asked++], task, model);
     answer.erase(std::ranges::find_first_of(answer, generation.end_tokens), answer.end());
     expected.push_back(text_of(answer));
     return Prompt{.ids = std::move(prompt), .max_tokens = 2 * std::ssize(answer) + kSpareTokens};

@@ -26,8 +26,8 @@ struct CompletionOptions {
 void predict_completions(QuestionReader& reader, const CompletionOptions& options);
 
 /// The share of the examples whose last answer the model writes, but for white space around it,
-/// when it is given all that comes before.
-float exact_match(const LoadedModel& loaded, const Tokenizer& tokenizer, GenerateOptions generation,
-                  std::span<const Example> examples);
+/// when it is given all that comes before. An answer that was cut is a miss.
+float exact_match(const LoadedModel& loaded, const Task& task, const Tokenizer& tokenizer,
+                  GenerateOptions generation, std::span<const Example> examples);
 
 }  // namespace hs

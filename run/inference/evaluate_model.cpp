@@ -186,7 +186,8 @@ EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& option
   const LoadedModel loaded{opened, data.tokenizer, ModelUse::evaluation};
   Evaluation result = evaluate(loaded.parameters, loaded.objective, data.batches);
   if (options.generate) {
-    result.metrics["exact_match"] = exact_match(loaded, *tokenizer, greedy, *data.examples);
+    result.metrics["exact_match"] =
+        exact_match(loaded, opened.task, *tokenizer, greedy, *data.examples);
   }
   if (!std::isfinite(result.loss))
     warn(opened.options.log, "the loss is not finite", loaded.advice_on_overflow());

@@ -206,6 +206,7 @@ class DocumentLayout {
     if (counts_all()) count(shared, first_new(sequences, shared.ids), shared.ids.size());
     std::vector<TokenSequence> apart;
     bool has_room = true;
+    bool ends_in_place = false;
     for (const auto& [index, written, counted] : passage.answers) {
       const auto [first, starts_clean] = text.boundary_at(written.begin);
       const auto [end, ends_clean] = text.boundary_at(written.end);
@@ -213,6 +214,7 @@ class DocumentLayout {
       const bool counts = document_.messages[index].counts;
       if (!is_in_place || !counts) count(shared, first, end, false);
       if (!counts) continue;
+      ends_in_place = is_in_place;
       if (is_in_place) {
         for (const Span span : counted) {
           const auto [last, is_clean] = text.boundary_at(span.end);
@@ -227,7 +229,7 @@ class DocumentLayout {
       has_room &= !follows_user || std::cmp_less(first, max_length);
     }
     if (apart.empty() || std::ranges::count(shared.counted, true) > 0)
-      sequences.push_back(std::move(shared));
+      apart.insert(ends_in_place ? apart.end() : apart.begin(), std::move(shared));
     std::ranges::move(apart, std::back_inserter(sequences));
     return has_room;
   }

@@ -171,6 +171,16 @@ TEST_F(EncodedRecords, AnAnswerDoesNotMergeWithTheEndOfTheGenerationPrompt) {
   EXPECT_THAT(trained_prompts(encoder, document), testing::ElementsAre(encoder.prompt(document)));
 }
 
+TEST_F(EncodedRecords, TheLastAnswerIsInTheLastSequence) {
+  const Tokenizer tokenizer = with_turns_of("\n{{ m.content }}", "\n");
+  const auto answering = [&](const char* first, const char* last) {
+    return shown(tokenizer,
+                 chat({{"user", "q"}, {"assistant", first}, {"user", "r"}, {"assistant", last}}));
+  };
+  EXPECT_THAT(answering("\n", "z"), testing::ContainsRegex("\\|.*\\[z<end>\\];$"));
+  EXPECT_THAT(answering("z", "\n"), testing::EndsWith("[\n<end>]"));
+}
+
 TEST_F(EncodedRecords, TheBoundaryHoldsThroughANormalizer) {
   nlohmann::json json = gpt2_kind();
   json["normalizer"] = {{"type", "NFC"}};

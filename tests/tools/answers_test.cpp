@@ -53,6 +53,26 @@ TEST_P(Answers, AFineTuneIsAnsweredAndScoredOnAFile) {
         refuses("halfstep eval run --generate --data " + file, "needs records with answers"));
 }
 
+TEST_P(Answers, OnlyTheWholeLastAnswerThatIsToBeLearnedMatches) {
+  write_llama();
+  ASSERT_TRUE(works(tune("--set train.epochs=100")));
+  folder().write("pairs.csv", "prompt,chosen,rejected\ncat,miaow,woof\ndog,woof,grrrrrrrrrrrr\n");
+  ASSERT_TRUE(works(
+      "train preference.yaml --model run --data pairs.csv --out liked --set optimizer.lr=0 --set "
+      "data.val_path=pairs.csv --set device=" +
+      to_string(device())));
+  EXPECT_EQ(exact_match("liked"), 1);
+  EXPECT_EQ(exact_match("liked --data pairs.csv --seq-len 12"), 1);
+
+  // Six tokens come before the answer, and its end is a token too.
+  folder().write("cut.csv", "prompt,completion\ncat,miaowmiaow\ndog,woof\n");
+  EXPECT_EQ(exact_match("run --data cut.csv --seq-len 11"), 0.5);
+  EXPECT_EQ(exact_match("run --data cut.csv --seq-len 10"), 0);
+  folder().write("turns.jsonl",
+                 R"({"history": [["cat", "miaow"]], "instruction": "dog", "output": "moo"})");
+  EXPECT_EQ(exact_match("run --data turns.jsonl --seq-len 14"), 0);
+}
+
 TEST_P(Answers, SamplesFollowTheSeedAndNotTheBatch) {
   write_llama();
   const std::string ask = "base --data chats.jsonl --max-tokens 9 ";

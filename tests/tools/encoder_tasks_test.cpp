@@ -163,6 +163,8 @@ TEST_P(EncoderTasks, AT5LearnsToAnswerAndShowsSamples) {
                           Json{{"line", 3}, {"completion", "miaow"}, {"finished", true}}));
   ASSERT_EQ(shell(use("generate run --prompt cc --temperature 0")), 0) << text("stderr");
   EXPECT_EQ(text("stdout"), "miaow\n");
+  folder().write("cut.csv", "prompt,completion\ncc,miaowmiaow\ndd,bark\n");
+  EXPECT_EQ(evaluate("run --generate --data cut.csv --seq-len 5")["exact_match"], 0.5);
 }
 
 TEST_P(EncoderTasks, AResumedRunEndsWithTheSameBits) {
