@@ -36,11 +36,11 @@ struct Student {
   hs::Linear head;
 };
 
-/// The cross-entropy between the two models' softened distributions.
-Tensor soft_loss(const Tensor& student, const Tensor& teacher) {
+/// The cross-entropy between the two models' softened distributions, for each row.
+Tensor soft_losses(const Tensor& student, const Tensor& teacher) {
   const Tensor wanted = hs::softmax(hs::scale(teacher, 1 / kTemperature));
   const Tensor given = hs::log_softmax(hs::scale(student, 1 / kTemperature));
-  return hs::scale(hs::mean(hs::sum(hs::mul(wanted, given), 1)), -kTemperature * kTemperature);
+  return hs::scale(hs::sum(hs::mul(wanted, given), 1), -kTemperature * kTemperature);
 }
 
 hs::Objective build(const hs::TaskModel& model, const hs::SavedModel& saved_teacher) {
@@ -60,7 +60,7 @@ hs::Objective build(const hs::TaskModel& model, const hs::SavedModel& saved_teac
   const auto teacher = saved_teacher.load(model.parameters / "teacher");
   (model.parameters / "teacher").freeze();  // so it is neither trained nor saved
   objective.loss = [=](const hs::Batch& batch) {
-    return soft_loss(student.logits(batch), teacher->logits(batch));
+    return hs::mean_over_rows(soft_losses(student.logits(batch), teacher->logits(batch)), batch);
   };
   objective.metrics = [=](const hs::Batch& batch) {
     const Tensor same =

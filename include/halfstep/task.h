@@ -48,6 +48,12 @@ Batch pad_batch(const Context& context, std::span<const Example> examples,
 /// The batch of each example's `parts[index]`, which is padded to the same length.
 Batch part_of(const Batch& batch, int64_t index);
 
+/// The mean of `losses` [rows, ...], for a task whose examples have no single label or targets. An
+/// epoch's last step of those is filled up with repeats, so a training batch has the fp32 extra
+/// `kRowWeights` [rows]: 0 for a repeat, and 1 on average over a step. This follows it.
+Tensor mean_over_rows(const Tensor& losses, const Batch& batch);
+inline constexpr const char* kRowWeights = "row_weights";
+
 /// What a task makes its examples with. It knows the run's tokenizer and keys, cuts what is too
 /// long, and counts the records that the log must warn of.
 class ExampleEncoder {
@@ -123,7 +129,8 @@ struct Questions {
 
 /// What a run needs of a model. The functions are kept, so they capture the model by value.
 struct Objective {
-  /// A mean over the int32 targets that are not kIgnoredTarget or, without such targets, over rows.
+  /// A mean over the int32 targets that are not kIgnoredTarget or, without such targets,
+  /// `mean_over_rows`.
   LossFunction loss{};
   /// For a batch of validation, under Inference. It may be absent. Like `loss`, it is captured in a
   /// graph for each shape, unless it moves values between the host and the device.

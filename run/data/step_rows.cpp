@@ -61,12 +61,23 @@ Batch filled_batch(const Context& context, const RowSource& source, RowSource::I
   for (int64_t i = 0; i < count; ++i) own[i] = step[(first + i) % std::ssize(step)];
   Batch batch = source.batch(context, own, step);
   const int64_t counted = std::clamp<int64_t>(std::ssize(step) - first, 0, count);
-  if (source.has_blank_rows && counted < count) {
+  if (!source.has_blank_rows) {
+    const auto room = static_cast<float>(context.ranks().count() * count);
+    std::vector<float> weights(counted, room / static_cast<float>(step.size()));
+    weights.resize(count);
+    batch.extras[kRowWeights] = Tensor::from_floats(context, {count}, weights);
+  } else if (counted < count) {
     const Tensor blank = slice(batch.targets, counted, count);
     blank.copy_from(Tensor::from_ints(context, blank.shape(),
                                       std::vector<int32_t>(blank.size(), kIgnoredTarget)));
   }
   return batch;
+}
+
+Tensor mean_over_rows(const Tensor& losses, const Batch& batch) {
+  const Tensor weights = batch.find(kRowWeights);
+  if (!weights) return mean(losses);
+  return mean(mul(reshape(losses, {weights.size(), -1}), reshape(weights, {-1, 1})));
 }
 
 TrainingBatches training_batches(const RowSource& source, const Config& config) {

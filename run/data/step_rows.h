@@ -43,8 +43,8 @@ class StepOrder {
   std::vector<int64_t> order_;
 };
 
-/// The `count` rows of `step` from its `first` on. Past its end they start over, blank if they can
-/// be, so that the batch has the shape of the others.
+/// The `count` rows of `step` from its `first` on. Past its end they start over, so that the batch
+/// has the shape of the others. Those are blank if they can be, and else have a weight of 0.
 Batch filled_batch(const Context& context, const RowSource& source, RowSource::Indices step,
                    int64_t first, int64_t count);
 

@@ -20,7 +20,7 @@ constexpr int64_t kValidationRecords = 64;
 constexpr int64_t kValidationTokens = 16384;  // at a time
 
 /// A text's `values` tell it from any other: two positive numbers of 24 bits, which fp32 holds.
-/// They are zeros for a negative that only fills its place.
+/// They are zeros for a text that only fills its place.
 constexpr int64_t kIdentityWidth = 2;
 
 using VectorsOf = std::function<Tensor(const Batch&)>;
@@ -137,17 +137,28 @@ Tensor candidate_scores(const EmbeddedTexts& all) {
   return where(is_hidden, kHidden, scale(cosines, kCosineScale));
 }
 
+/// A row that only fills the step has no loss, and its texts are no one's negatives.
+Tensor whole_step_loss(const EmbeddedTexts& own, const Batch& batch) {
+  const Context& context = own.vectors.context();
+  const Autocast off{context, Precision::fp32};
+  const Tensor given = batch.find(kRowWeights);
+  const Tensor weights = from_all_ranks(
+      reshape(given ? given : Tensor::full(context, {batch.inputs.dim(0)}, 1), {1, -1, 1}));
+  const Tensor scores = candidate_scores(
+      {from_all_ranks(own.vectors), mul(from_all_ranks(own.identities), gt(weights, 0))});
+  const Tensor losses =
+      cross_entropy(scores, arange(context, scores.dim(0)), {.reduction = Reduction::none});
+  return mean(mul(losses, reshape(weights, {-1})));
+}
+
 Objective embed_objective(const TaskModel& model, const std::string& prompt_name) {
   const Context context = model.parameters.context();
   const VectorsOf vectors_of =
       SentenceSteps{context, model.backbone->config(), prompt_name}.vectors_of(model);
   const auto loss = [=, chunks = model.micro_batches](const Batch& batch) {
     const Batch texts = joined_parts(batch);
-    const auto [vectors, identities] = embed_all(vectors_of, texts, batch.inputs.dim(0),
-                                                 (texts.inputs.dim(0) + chunks - 1) / chunks);
-    const Autocast off{context, Precision::fp32};
-    const Tensor scores = candidate_scores({from_all_ranks(vectors), from_all_ranks(identities)});
-    return cross_entropy(scores, arange(context, scores.dim(0)));
+    const int64_t chunk_rows = (texts.inputs.dim(0) + chunks - 1) / chunks;
+    return whole_step_loss(embed_all(vectors_of, texts, batch.inputs.dim(0), chunk_rows), batch);
   };
   const auto metrics = [=](const Batch& batch) {
     const int64_t rows = batch.inputs.dim(0);

@@ -56,7 +56,7 @@ Objective preference_objective(const TaskModel& model) {
   Objective objective = task_named("lm").build(model);
   objective.is_mean_over_rows = true;
   objective.loss = [model](const Batch& batch) {
-    return neg(mean(log_sigmoid(reward_margins(model, batch))));
+    return neg(mean_over_rows(log_sigmoid(reward_margins(model, batch)), batch));
   };
   objective.metrics = [model](const Batch& batch) {
     const Tensor margins = reward_margins(model, batch);

@@ -45,7 +45,7 @@ Tensor score_errors(const Backbone& model, const Batch& batch) {
 Objective regress_objective(const TaskModel& model) {
   const auto loss = [model](const Batch& batch) {
     const Tensor errors = score_errors(*model.backbone, batch);
-    return mean(mul(errors, errors));
+    return mean_over_rows(mul(errors, errors), batch);
   };
   const auto metrics = [model](const Batch& batch) {
     const Tensor errors = score_errors(*model.backbone, batch);

@@ -75,7 +75,9 @@ Objective several_labels_objective(const TaskModel& model) {
   };
   return {.loss =
               [model](const Batch& batch) {
-                return binary_cross_entropy(model.backbone->logits(batch), wanted_flags(batch));
+                const Tensor logits = model.backbone->logits(batch);
+                return mean_over_rows(
+                    binary_cross_entropy(logits, wanted_flags(batch), Reduction::none), batch);
               },
           .metrics =
               [model](const Batch& batch) {

@@ -87,6 +87,25 @@ TEST_P(FurtherTasks, MicroBatchesGiveTheLossesOfTheWholeBatch) {
   }
 }
 
+TEST_P(FurtherTasks, TheRowsThatFillAnEpochsLastStepChangeNoLoss) {
+  write_records(folder(), "regress.jsonl",
+                {{{"text", "a"}, {"label", 0.5}},
+                 {{"text", "bb"}, {"label", -1.5}},
+                 {{"text", "ccc"}, {"label", 4}}});
+  for (const std::string task : {"preference", "tag", "classify", "embed", "regress"}) {
+    ASSERT_TRUE(succeeds("sed -i 4,99d " + task + ".jsonl"));
+    const std::string keys =
+        "--set train.steps=3 --set optimizer.lr=0.001 --set data.val_fraction=0 ";
+    ASSERT_TRUE(succeeds(tune(task, keys + "--set data.batch_size=3", "exact")));
+    for (const std::string step :
+         {"data.batch_size=4", "data.batch_size=2 --set train.grad_accum=4"}) {
+      ASSERT_TRUE(succeeds(tune(task, keys + "--set " + step)));
+      EXPECT_THAT(losses(), testing::Pointwise(testing::DoubleNear(1e-4), losses("exact")))
+          << task << ", " << step;
+    }
+  }
+}
+
 TEST_P(FurtherTasks, TheRecordsFieldsChooseTheTask) {
   for (const std::string& task : kTasksWithFiles) {
     ASSERT_TRUE(succeeds(tune(task, "--set task=auto --set train.steps=1")));
