@@ -218,6 +218,11 @@ struct Task {
   /// A number for each row. Before it trains, a run finds it with the starting model for each
   /// example and part, whose `values` it uses for that. Its checkpoints keep those numbers.
   std::function<Tensor(const Backbone&, const Batch&)> reference{};
+  /// What `optimizer.lr: auto` comes to, for a task that the rates of a fine-tune do not suit.
+  std::function<float(bool with_lora)> learning_rate{};
+  /// It trains the vectors that `predict --embed` gives, so its export is a folder of
+  /// sentence-transformers.
+  bool embeds = false;
 };
 
 /// A value of the key `task`, to use or to change. Throws InputError for any other name.

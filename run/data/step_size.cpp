@@ -48,11 +48,11 @@ void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows
   config.step_rows = has_blank_rows ? rows : kernels::round_up(rows, config.ranks.count());
 }
 
-void choose_learning_rate(Config& config) {
+void choose_learning_rate(Config& config, const Task& task) {
   constexpr int64_t kWidestToRaise = 2048;
   if (config.optimizer.lr >= 0) return;
-  if (config.task == "preference") {  // which moves a trained model only a little
-    config.optimizer.lr = config.lora.rank > 0 ? 5e-5F : 1e-6F;
+  if (task.learning_rate) {
+    config.optimizer.lr = task.learning_rate(config.lora.rank > 0);
     return;
   }
   // Adam's rate may grow as the square root of the step. Large models tolerate less.

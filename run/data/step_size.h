@@ -2,6 +2,7 @@
 // gives the same run on any device.
 #pragma once
 
+#include "halfstep/task.h"
 #include "run/config/config.h"
 
 namespace hs {
@@ -19,7 +20,7 @@ void choose_step_for_records(Config& config, int64_t records, int64_t tokens_of_
 void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows);
 
 /// Settles `optimizer.lr` for a fine-tune, once the size of a step is known.
-void choose_learning_rate(Config& config);
+void choose_learning_rate(Config& config, const Task& task);
 
 /// Settles `data.val_fraction` for so many records. Fewer will do if each has many targets.
 void choose_val_fraction(Config& config, int64_t records, bool scores_each_token);

@@ -65,7 +65,7 @@ void export_model(const ModelOptions& model, const ExportModelOptions& options) 
   ExportOptions contents{.tokenizer = opened.tokenizer(), .dtype = options.dtype};
   contents.finish = [&](const std::filesystem::path& folder) {
     write_way_of_asking(folder, opened, contents.tokenizer);
-    if (opened.task.name == "embed" && !options.adapter && !has_sentence_steps(saved.config()))
+    if (opened.task.embeds && !options.adapter && !has_sentence_steps(saved.config()))
       write_mean_pooling(folder, saved.config());
   };
   if (!contents.tokenizer) warn(log, "the model has no tokenizer; --tokenizer adds one");

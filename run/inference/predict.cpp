@@ -64,7 +64,7 @@ std::vector<Prediction> predict(const ModelOptions& model, const PredictOptions&
       !options.data.empty() && options.batch_size.value_or(1) > 0 && options.top.value_or(1) > 0,
       "PredictOptions", "data must name the records, and any batch_size and top must be positive");
   OpenedModel opened{model};
-  const bool embeds = options.embed || (!model.task && opened.task.name == "embed");
+  const bool embeds = options.embed || (!model.task && opened.task.embeds);
   require(embeds || options.prompt_name.empty(), "--prompt-name", "it needs --embed");
   std::optional<int64_t> own_length;
   if (embeds) {

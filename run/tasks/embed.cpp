@@ -210,7 +210,8 @@ Task embed_task() {
           .build = [](const TaskModel& model) { return embed_objective(model, ""); },
           .validation_rows = kValidationRecords,
           .finish = fill_missing_negatives,
-          .adapt = follow_folder};
+          .adapt = follow_folder,
+          .embeds = true};
 }
 
 Task embed_task_for(const TransformerConfig& model, const std::string& prompt_name) {

@@ -1,6 +1,7 @@
 // Next-token prediction on texts, completions and chats.
+#include "run/tasks/lm.h"
+
 #include "halfstep/ops.h"
-#include "halfstep/task.h"
 #include "run/data/packed_rows.h"
 
 namespace hs {

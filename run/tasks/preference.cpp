@@ -4,6 +4,7 @@
 #include "halfstep/ops.h"
 #include "halfstep/task.h"
 #include "run/tasks/joined_parts.h"
+#include "run/tasks/lm.h"
 
 namespace hs {
 namespace {
@@ -53,7 +54,7 @@ Tensor reward_margins(const TaskModel& model, const Batch& batch) {
 }
 
 Objective preference_objective(const TaskModel& model) {
-  Objective objective = task_named("lm").build(model);
+  Objective objective = lm_task().build(model);
   objective.is_mean_over_rows = true;
   objective.loss = [model](const Batch& batch) {
     return neg(mean_over_rows(log_sigmoid(reward_margins(model, batch)), batch));
@@ -70,8 +71,6 @@ Objective preference_objective(const TaskModel& model) {
 
 }  // namespace
 
-Task lm_task();
-
 Task preference_task() {
   Task task = lm_task();
   task.name = "preference";
@@ -85,6 +84,8 @@ Task preference_task() {
   task.is_next_token = false;
   task.encode = chosen_and_rejected;
   task.reference = log_probabilities;
+  // Low, since it is to move a trained model only a little.
+  task.learning_rate = [](bool with_lora) { return with_lora ? 5e-5F : 1e-6F; };
   task.build = preference_objective;
   return task;
 }

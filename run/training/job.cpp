@@ -237,7 +237,7 @@ Job make_job(Config config, Resident resident, const RunOptions& program,
     job.data = configured_data(job.config, files, model, program.log);
   }
   settle_micro_batches(job, resumed.has_value(), program.log);
-  choose_learning_rate(job.config);
+  choose_learning_rate(job.config, model.task());
   settle_steps(job.config, job.data);
   settle_validation(job.config, job.data);
   settle_warmup(job.config);

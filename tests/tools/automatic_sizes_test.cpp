@@ -73,7 +73,7 @@ TEST(StepSizes, GrowWithTheData) {
 TEST(StepSizes, RaiseTheRateOfASmallModelUpToTwice) {
   const auto rate = [](const char* name, const std::vector<std::string>& keys) {
     Config config = load_config(name, keys);
-    choose_learning_rate(config);
+    choose_learning_rate(config, task_named("lm"));
     return config.optimizer.lr;
   };
   EXPECT_EQ(rate("lora.yaml", {"train.tokens_per_step=256"}), 5e-4F);

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "halfstep/task.h"
+
+namespace hs {
+
+Task lm_task();
+
+}  // namespace hs
