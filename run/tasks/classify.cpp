@@ -4,6 +4,7 @@
 #include "halfstep/ops.h"
 #include "halfstep/task.h"
 #include "run/data/labels.h"
+#include "run/tasks/label_counts.h"
 #include "run/tasks/sentence_steps.h"
 #include "run/tasks/several_labels.h"
 
@@ -41,22 +42,16 @@ Example text_with_class(const Record& record, ExampleEncoder& encoder) {
   return example;
 }
 
-/// Macro F1 is the mean over the labels that a record has or was given, as in scikit-learn.
 std::vector<Metric> class_metrics(const Tensor& logits, const Tensor& targets) {
   const Tensor classes = arange(logits.context(), logits.dim(1));
   const auto one_hot = [&](const Tensor& ids) { return eq(reshape(ids, {-1, 1}), classes); };
   const Tensor labelled = one_hot(targets);
   const Tensor chosen = mul(one_hot(argmax(logits)), reshape(sum(labelled, 1), {-1, 1}));
-  const Tensor hits = sum(mul(labelled, chosen), 0);
-  const Tensor records = sum(labelled, 0);
-  const Tensor choices = sum(chosen, 0);
-  const Tensor rows = sum(records);
-  std::vector<Metric> metrics{
-      {"loss", mul(cross_entropy(logits, targets), rows), rows},
-      {"accuracy", sum(hits), rows},
-      {"macro_f1", scale(hits, 2), add(records, choices)},
-      {.name = "precision", .total = hits, .count = choices, .is_by_label = true},
-      {.name = "recall", .total = hits, .count = records, .is_by_label = true}};
+  const LabelCounts counts{labelled, chosen};
+  const Tensor rows = sum(counts.records);
+  std::vector<Metric> metrics{{"loss", mul(cross_entropy(logits, targets), rows), rows},
+                              {"accuracy", sum(counts.hits), rows}};
+  counts.add_metrics_to(metrics);
   constexpr int64_t kMostLabelsOfConfusion = 64;
   if (const int64_t count = logits.dim(1); count <= kMostLabelsOfConfusion) {
     const Tensor pairs =

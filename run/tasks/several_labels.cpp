@@ -4,6 +4,7 @@
 
 #include "halfstep/ops.h"
 #include "run/data/labels.h"
+#include "run/tasks/label_counts.h"
 #include "src/base/text.h"
 
 namespace hs {
@@ -17,16 +18,13 @@ Tensor wanted_flags(const Batch& batch) {
 /// As scikit-learn has them, with a label chosen if its probability is over a half.
 std::vector<Metric> flag_metrics(const Tensor& logits, const Tensor& wanted) {
   const Tensor chosen = gt(logits, 0);
-  const Tensor hits = sum(mul(chosen, wanted), 0);
-  const Tensor records = sum(wanted, 0);
-  const Tensor choices = sum(chosen, 0);
+  const LabelCounts counts{wanted, chosen};
   const Tensor rows = Tensor::full(logits.context(), {}, static_cast<float>(logits.dim(0)));
-  return {{"loss", mul(binary_cross_entropy(logits, wanted), rows), rows},
-          {"accuracy", sum(eq(sum(ne(chosen, wanted), 1), 0)), rows},
-          {"micro_f1", scale(sum(hits), 2), sum(add(records, choices))},
-          {"macro_f1", scale(hits, 2), add(records, choices)},
-          {.name = "precision", .total = hits, .count = choices, .is_by_label = true},
-          {.name = "recall", .total = hits, .count = records, .is_by_label = true}};
+  std::vector<Metric> metrics{{"loss", mul(binary_cross_entropy(logits, wanted), rows), rows},
+                              {"accuracy", sum(eq(sum(ne(chosen, wanted), 1), 0)), rows},
+                              counts.micro_f1()};
+  counts.add_metrics_to(metrics);
+  return metrics;
 }
 
 }  // namespace
