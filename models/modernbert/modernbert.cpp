@@ -1,5 +1,6 @@
 #include "models/modernbert/modernbert.h"
 
+#include "models/shared/pooling.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -50,15 +51,6 @@ struct ModernBertBlock {
   float attention_dropout;
 };
 
-/// Of the real tokens of each row.
-Tensor mean_of_tokens(const Tensor& states, const Tensor& lengths) {
-  if (!lengths) return mean(states, 1);
-  const Tensor counts = reshape(cast(lengths, DType::fp32), {-1, 1});
-  const Tensor is_real = lt(arange(states.context(), states.dim(1)), counts);
-  const Tensor shares = reshape(hs::div(is_real, maximum(counts, 1)), {states.dim(0), -1, 1});
-  return sum(mul(states, shares), 1);
-}
-
 }  // namespace
 
 ModernBert::ModernBert(const Scope& scope, const TransformerConfig& config,
@@ -96,7 +88,7 @@ Tensor ModernBert::head_inputs(const Batch& batch) const {
     refuse("ModernBert", "the config has no labels, so the model has no head to classify with");
   Tensor x = hidden_states(batch);
   if (config().head != HeadKind::tags) {
-    x = pools_mean_ ? mean_of_tokens(x, batch.find("lengths"))
+    x = pools_mean_ ? mean_pooling({x, batch.find("lengths")})
                     : reshape(slice_axis(x, 1, 0, 1), {-1, config().dim});
   }
   return dropout(pooler_->norm(gelu(pooler_->dense(x))), config().dropout_rates().classifier);

@@ -13,60 +13,12 @@
 
 namespace hs {
 
-/// The hidden states [rows, length, dim], and which of them are pooled.
-struct SentenceSteps::PooledTokens {
-  PooledTokens(const Tensor& hidden, const Tensor& lengths, int64_t skipped)
-      : states(cast(hidden, DType::fp32)),
-        places(cast(arange(states.context(), states.dim(1)), DType::fp32)),
-        last(lengths ? add_scalar(reshape(cast(lengths, DType::fp32), {-1, 1}), -1)
-                     : Tensor::full(states.context(), {states.dim(0), 1},
-                                    static_cast<float>(states.dim(1) - 1))),
-        first(minimum(last, skipped)),
-        mask(mul(ge(places, first), le(places, last))) {}
-
-  Tensor weighted_sum(const Tensor& weights) const {
-    return sum(mul(states, reshape(weights, {states.dim(0), -1, 1})), 1);
-  }
-
-  Tensor states;
-  Tensor places;  // [length]
-  Tensor last;    // [rows, 1], as is `first`
-  Tensor first;
-  Tensor mask;  // [rows, length]
-};
-
 namespace {
-
-using PooledTokens = SentenceSteps::PooledTokens;
-
-Tensor row_totals(const Tensor& x) { return reshape(sum(x, 1), {-1, 1}); }
-
-Tensor first_pooling(const PooledTokens& x) { return x.weighted_sum(eq(x.places, x.first)); }
-Tensor last_pooling(const PooledTokens& x) { return x.weighted_sum(eq(x.places, x.last)); }
-
-Tensor mean_pooling(const PooledTokens& x) {
-  return hs::div(x.weighted_sum(x.mask), row_totals(x.mask));
-}
-
-Tensor root_pooling(const PooledTokens& x) {
-  return mul(x.weighted_sum(x.mask), rsqrt(row_totals(x.mask)));
-}
-
-Tensor weighted_pooling(const PooledTokens& x) {
-  const Tensor weights = mul(x.mask, add_scalar(x.places, 1));
-  return hs::div(x.weighted_sum(weights), row_totals(weights));
-}
-
-Tensor max_pooling(const PooledTokens& x) {
-  const int64_t rows = x.states.dim(0);
-  const Tensor seen = where(reshape(x.mask, {rows, -1, 1}), x.states, -INFINITY);
-  return reshape(gather(x.states, 1, reshape(argmax(seen, 1), {rows, 1, -1})), {rows, -1});
-}
 
 struct PoolingMode {
   const char* name;
   const char* older_key;
-  Tensor (*pool)(const PooledTokens&);
+  Pooling pool;
 };
 
 /// In the order in which the older keys join their vectors.
@@ -124,7 +76,7 @@ bool has_sentence_steps(const TransformerConfig& model) {
 
 Tensor unit_vectors(const Tensor& x) {
   // The floor is under the root, whose derivative at 0 is not finite.
-  return mul(x, rsqrt(maximum(row_totals(mul(x, x)), 1e-24)));
+  return mul(x, rsqrt(maximum(reshape(sum(mul(x, x), 1), {-1, 1}), 1e-24)));
 }
 
 SentenceSteps::SentenceSteps(const Context& context, const TransformerConfig& model,

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "halfstep/task.h"
+#include "models/shared/pooling.h"
 #include "src/formats/json_input.h"
 
 namespace hs {
@@ -25,10 +26,7 @@ class SentenceSteps {
   /// The function from a batch of such texts to their fp32 vectors [rows, width].
   std::function<Tensor(const Batch&)> vectors_of(const TaskModel& model) const;
 
-  struct PooledTokens;
-
  private:
-  using Pooling = Tensor (*)(const PooledTokens&);
   using VectorStep = std::function<Tensor(const Tensor&)>;
 
   void read_step(const FolderSettings& folder, const JsonInput& step, size_t index);
