@@ -87,12 +87,6 @@ Example with_targets(const TokenSequence& sequence, int64_t length) {
   return example;
 }
 
-int64_t count_targets(const Example& example) {
-  int64_t count = std::ssize(example.targets) - std::ranges::count(example.targets, kIgnoredTarget);
-  for (const Example& part : example.parts) count += count_targets(part);
-  return count;
-}
-
 /// What the readers of all records share.
 struct EncodingTools {
   explicit EncodingTools(const ExampleOptions& given)
@@ -194,9 +188,9 @@ class ExampleReader final : public ExampleEncoder {
       note_unknown_in_document(sequence.ids);
       longest_ = std::max(longest_, std::ssize(sequence.ids));
       Example example = with_targets(sequence, std::min(std::ssize(sequence.ids), seq_len()));
-      lost_of_last = std::ranges::count(sequence.counted, true) - count_targets(example);
+      lost_of_last = std::ranges::count(sequence.counted, true) - count_targets({&example, 1});
       lost += lost_of_last;
-      if (count_targets(example) > 0) kept.push_back(std::move(example));
+      if (count_targets({&example, 1}) > 0) kept.push_back(std::move(example));
     }
     may_be_longer_ |= lost > 0 && sequences.size() > 1;
     if (kept.empty()) {
@@ -415,8 +409,7 @@ std::string ExampleSet::account(const Task& task) const {
       fmt::format("{} read, {} cut, {} dropped", read, cut, read - std::ssize(examples));
   if (cut_answers > 0) records += ", " + quantity(cut_answers, "answer") + " cut";
   if (!task.is_next_token) return fmt::format("{}; their inputs have {} tokens", records, tokens);
-  int64_t counted = 0;
-  for (const Example& example : examples) counted += count_targets(example);
+  const int64_t counted = count_targets(examples);
   return fmt::format("{}; {:.0f}% of their {} tokens count", records,
                      100 * static_cast<double>(counted) / static_cast<double>(tokens), tokens);
 }
@@ -483,6 +476,15 @@ int64_t count_tokens(std::span<const Example> examples) {
   for (const Example& example : examples)
     tokens += std::ssize(example.ids) + count_tokens(example.parts);
   return tokens;
+}
+
+int64_t count_targets(std::span<const Example> examples) {
+  int64_t count = 0;
+  for (const Example& example : examples) {
+    count += std::ssize(example.targets) - std::ranges::count(example.targets, kIgnoredTarget) +
+             count_targets(example.parts);
+  }
+  return count;
 }
 
 uint64_t hash_of_tokens(const Example& example) {

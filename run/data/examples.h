@@ -57,6 +57,8 @@ Example encode_prompt(const Document& prompt, const std::string& place,
 
 /// Of their inputs, and of their parts.
 int64_t count_tokens(std::span<const Example> examples);
+/// Those that are not ignored, in their parts too.
+int64_t count_targets(std::span<const Example> examples);
 
 /// Of its ids, token types and targets, without its parts.
 uint64_t hash_of_tokens(const Example& example);

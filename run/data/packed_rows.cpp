@@ -1,13 +1,14 @@
 #include "run/data/packed_rows.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <numeric>
 #include <utility>
 
 #include "halfstep/ops.h"
 #include "kernels/kernel.h"
+#include "run/data/examples.h"
+#include "src/base/powers_of_two.h"
 
 namespace hs {
 namespace {
@@ -64,21 +65,13 @@ Rows pack_best_fit(std::vector<Example> examples, int64_t seq_len) {
   return rows;
 }
 
-bool counts(int32_t target) { return target != kIgnoredTarget; }
-
-int64_t counted_in(const std::vector<Example>& row) {
-  int64_t counted = 0;
-  for (const Example& example : row) counted += std::ranges::count_if(example.targets, counts);
-  return counted;
-}
-
 std::vector<int32_t> counted_places(std::span<const int32_t> targets, int64_t length,
                                     int64_t width) {
   std::vector<int32_t> places;
   for (; !targets.empty(); targets = targets.subspan(length)) {
     const size_t end = places.size() + width;
     for (int32_t place = 0; place < length; ++place) {
-      if (counts(targets[place])) places.push_back(place);
+      if (targets[place] != kIgnoredTarget) places.push_back(place);
     }
     places.resize(
         end, static_cast<int32_t>(std::ranges::find(targets, kIgnoredTarget) - targets.begin()));
@@ -136,18 +129,18 @@ PackedRows::PackedRows(std::vector<Example> examples, const RowOptions& options)
 }
 
 int64_t PackedRows::length_for(RowSource::Indices indices) const {
-  size_t longest = 0;
+  int64_t longest = 0;
   for (const int64_t index : indices)
-    longest = std::max(longest, (*rows_)[index].front().ids.size());
-  if (std::cmp_less_equal(longest, options_.capacity)) return options_.capacity;
-  return std::min(static_cast<int64_t>(std::bit_ceil(longest)), options_.seq_len);
+    longest = std::max(longest, std::ssize((*rows_)[index].front().ids));
+  if (longest <= options_.capacity) return options_.capacity;
+  return std::min(power_of_two_from(longest), options_.seq_len);
 }
 
 int64_t PackedRows::usual_counted() const {
   constexpr int64_t kMultiple = 64;
   if (rows_->empty()) return 0;
   std::vector<int64_t> counted;
-  std::ranges::transform(*rows_, std::back_inserter(counted), counted_in);
+  std::ranges::transform(*rows_, std::back_inserter(counted), count_targets);
   const auto usual = counted.end() - 1 - std::ssize(counted) / 50;
   std::ranges::nth_element(counted, usual);
   const int64_t width = kernels::round_up(*usual, kMultiple);
@@ -161,23 +154,23 @@ RowSource PackedRows::source(Shapes shapes) const {
     RowOptions sized = options_;
     if (shapes == Shapes::few) sized.seq_len = length_for(step);
     // Other steps run the whole head, so this adds only one shape of batch.
-    const auto is_usual = [&](int64_t index) { return counted_in((*rows_)[index]) <= counted; };
+    const auto is_usual = [&](int64_t index) { return count_targets((*rows_)[index]) <= counted; };
     const bool lists_places = sized.seq_len == options_.capacity &&
                               std::ssize(step) * sized.seq_len <= kExactInFp32 &&
                               std::ranges::all_of(step, is_usual);
     return packed_batch(context, *rows_, own, sized, lists_places ? counted : 0);
   };
-  return {.size = std::ssize(*rows_), .batch = batch, .has_blank_rows = true};
+  return {.size = size(), .batch = batch, .has_blank_rows = true};
 }
 
 int64_t PackedRows::padded_tokens() const {
   int64_t tokens = 0;
-  for (int64_t index = 0; index < std::ssize(*rows_); ++index) tokens += length_for({&index, 1});
+  for (int64_t index = 0; index < size(); ++index) tokens += length_for({&index, 1});
   return tokens;
 }
 
 ValidationBatches PackedRows::to_score(int64_t count, BatchLimit limit) const {
-  count = std::min(count, std::ssize(*rows_));
+  count = std::min(count, size());
   if (count == 0) return {};
   const int64_t batches = kernels::ceil_div(count, limit.rows_of(options_.seq_len));
   const int64_t rows = kernels::ceil_div(count, batches);
@@ -197,9 +190,12 @@ int64_t best_row_length(std::span<const Example> examples, int64_t least, int64_
     return static_cast<double>(PackedRows{sample, {length}}.padded_tokens());
   };
   int64_t best = least;
-  for (auto length = static_cast<int64_t>(std::bit_ceil(uint64_t(least) + 1)); length <= most;
-       length *= 2) {
-    if (padded_tokens(length) < 0.97 * padded_tokens(best)) best = length;
+  double fewest = padded_tokens(least);
+  for (int64_t length = power_of_two_from(least + 1); length <= most; length *= 2) {
+    if (const double tokens = padded_tokens(length); tokens < 0.97 * fewest) {
+      best = length;
+      fewest = tokens;
+    }
   }
   return best;
 }

@@ -33,6 +33,7 @@ class PackedRows {
  public:
   PackedRows(std::vector<Example> examples, const RowOptions& options);
 
+  int64_t size() const { return std::ssize(*rows_); }
   RowSource source(Shapes shapes = Shapes::one) const;
   /// The tokens of all rows with their padding, if each is padded by itself.
   int64_t padded_tokens() const;

@@ -1,12 +1,12 @@
 #include "run/data/padded_rows.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 #include <utility>
 
 #include "halfstep/ops.h"
 #include "kernels/kernel.h"
+#include "src/base/powers_of_two.h"
 #include "src/base/require.h"
 
 namespace hs {
@@ -16,15 +16,9 @@ using Indices = std::vector<int64_t>;
 
 constexpr int64_t kShortest = 16;
 
-int64_t power_of_two_from(size_t length) {
-  return std::max(kShortest, static_cast<int64_t>(std::bit_ceil(length)));
-}
-
 /// 16, 32, 48, 64, 96, 128, 192 and so on.
-int64_t rung_from(size_t length) {
-  const int64_t power = power_of_two_from(length);
-  const int64_t between = power / 4 * 3;
-  return between % kShortest == 0 && std::cmp_less_equal(length, between) ? between : power;
+int64_t rung_from(int64_t length) {
+  return std::max(kShortest, power_or_halfway_from(length, 2 * kShortest));
 }
 
 /// Multiples of 16 up to 256, of 32 up to 512 and so on.
@@ -104,7 +98,8 @@ Lengths PaddedExamples::lengths_for(std::span<const int64_t> indices) const {
   // The two lengths multiply the shapes, so that of the targets takes larger steps.
   const bool has_targets = most.targets > 0 && model_.kind == ModelKind::encoder_decoder;
   return {limited(pads_less_ ? fine_rung_from(most.inputs) : rung_from(most.inputs), most.inputs),
-          has_targets ? limited(power_of_two_from(most.targets), most.targets) : 0};
+          has_targets ? limited(power_of_two_from(std::max(most.targets, kShortest)), most.targets)
+                      : 0};
 }
 
 Batch PaddedExamples::batch(const Context& context, std::span<const int64_t> indices,

@@ -121,7 +121,7 @@ double add_packed_training(TaskData& data, Examples examples, Config& config) {
   const PackedRows rows =
       rows_for(std::move(examples), config,
                config.data.shuffle ? RowPacking::best_fit : RowPacking::in_order, capacity);
-  data.tokens_per_example = tokens / rows.source().size;  // padding is not counted as speed
+  data.tokens_per_example = tokens / rows.size();  // padding is not counted as speed
   data.widest_length = config.data.seq_len;
   settle_step_rows(config, config.data.packing ? config.data.seq_len : data.tokens_per_example,
                    true);
@@ -224,7 +224,7 @@ ExampleOptions example_options(const Config& config, const Task& task, const Tok
 
 TaskData record_data(Config& config, const Task& task, const RunFiles& files,
                      const ModelsTokenizer& tokenizer, const std::vector<std::string>& labels,
-                     const Logger& log) {
+                     const Logger& log, std::vector<Example>* held_out) {
   ExampleOptions options = prepare_encoding(config, task, files, tokenizer, log);
   options.labels =
       task.labels_of && !tokenizer.binding ? labels_for(config, task, files, labels, log) : labels;
@@ -272,7 +272,7 @@ TaskData record_data(Config& config, const Task& task, const RunFiles& files,
   const double fill = add_rows(data, std::move(training), config);
   data.notes.push_back(
       fmt::format("an epoch: {} rows, {:.0f}% full", data.rows_per_epoch, 100 * fill));
-  data.held_out = std::make_shared<const Examples>(validation);
+  if (held_out) *held_out = validation;
   data.validation_in = batches_to_score(std::move(validation), task, config);
   return data;
 }

@@ -21,10 +21,11 @@ ExampleOptions example_options(const Config& config, const Task& task, const Tok
 
 /// Reads, encodes, holds out and batches. `labels` are those of the model's head. They are kept if
 /// `tokenizer` is binding, and else only if they fit the data. It settles `model.vocab_size`,
-/// `data.layout`, `data.date`, `data.record_kind` and the size of a step.
+/// `data.layout`, `data.date`, `data.record_kind` and the size of a step. `held_out`, if given,
+/// gets a copy of the examples of validation.
 TaskData record_data(Config& config, const Task& task, const RunFiles& files,
                      const ModelsTokenizer& tokenizer, const std::vector<std::string>& labels,
-                     const Logger& log);
+                     const Logger& log, std::vector<Example>* held_out = nullptr);
 
 /// Each of the examples once, or as many as `train.eval_batches` allows.
 SizedBatches batches_to_score(std::vector<Example> examples, const Task& task,

@@ -1,11 +1,11 @@
 #include "run/data/step_size.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "kernels/kernel.h"
 #include "src/base/limits.h"
+#include "src/base/powers_of_two.h"
 
 namespace hs {
 namespace {
@@ -15,8 +15,7 @@ constexpr float kUsualValFraction = 0.1F;
 double root_of(int64_t size) { return std::sqrt(static_cast<double>(size)); }
 
 int64_t power_of_two_within(double wanted, int64_t least, int64_t most) {
-  return std::clamp(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted))), least,
-                    most);
+  return std::clamp(power_of_two_from(static_cast<int64_t>(wanted)), least, most);
 }
 
 bool needs_step(const Config& config) {

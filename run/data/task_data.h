@@ -80,8 +80,6 @@ struct TaskData {
   ValidationBatches validation;
   /// If present, it makes `validation`, in batches that suit the device.
   SizedBatches validation_in;
-  /// Its examples; null unless the data is records.
-  std::shared_ptr<const std::vector<Example>> held_out;
 
   /// The names of the outputs of the model's head for labels.
   std::vector<std::string> labels;

@@ -25,7 +25,7 @@ struct DataToScore {
   int64_t seq_len = 0;
   int64_t tokens = 0;
   /// For `generate`: the records of the batches.
-  std::shared_ptr<const std::vector<Example>> examples{};
+  std::vector<Example> examples{};
 };
 
 constexpr const char* kNeedsAnswers = "--generate needs records with answers, and a text has none";
@@ -110,9 +110,12 @@ class DataFinder {
     }
     config.model = shape_;
     if (options_.generate) config.data.layout.train_on = TrainOn::answers;
-    const TaskData data = record_data(config, task_, files, own, model_.saved.labels(), log_);
+    std::vector<Example> examples;
+    const TaskData data = record_data(config, task_, files, own, model_.saved.labels(), log_,
+                                      options_.generate ? &examples : nullptr);
     if (data.validation_size == 0) refuse_without_data();
-    return {data.validation_in(limit()), data.tokenizer, config.data.seq_len, 0, data.held_out};
+    return {data.validation_in(limit()), data.tokenizer, config.data.seq_len, 0,
+            std::move(examples)};
   }
 
   /// The run's own files are read as it read them, even if their names suggest otherwise.
@@ -155,10 +158,9 @@ class DataFinder {
     }
     Config config{.model = shape_};
     config.data.seq_len = task_.is_next_token ? length : reading.seq_len;
-    const auto examples =
-        options_.generate ? std::make_shared<std::vector<Example>>(set.examples) : nullptr;
+    std::vector<Example> examples = options_.generate ? set.examples : std::vector<Example>{};
     return {batches_to_score(std::move(set.examples), task_, config)(limit()), reading.tokenizer,
-            config.data.seq_len, tokens, examples};
+            config.data.seq_len, tokens, std::move(examples)};
   }
 
   [[noreturn]] static void refuse_without_data() {
@@ -178,7 +180,7 @@ EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& option
   const OpenedModel opened{model};
   const DataToScore data = DataFinder{opened, options}.find();
   const Tokenizer* tokenizer = data.tokenizer ? &*data.tokenizer : nullptr;
-  if (options.generate && (!data.examples || !tokenizer)) throw InputError{kNeedsAnswers};
+  if (options.generate && (data.examples.empty() || !tokenizer)) throw InputError{kNeedsAnswers};
   GenerateOptions greedy =
       options.generate ? opened.generation(*tokenizer, {.temperature = 0}) : GenerateOptions{};
   greedy.batch_size = options.batch_size.value_or(0);
@@ -187,7 +189,7 @@ EvaluateResult evaluate(const ModelOptions& model, const EvaluateOptions& option
   Evaluation result = evaluate(loaded.parameters, loaded.objective, data.batches);
   if (options.generate) {
     result.metrics["exact_match"] =
-        exact_match(loaded, opened.task, *tokenizer, greedy, *data.examples);
+        exact_match(loaded, opened.task, *tokenizer, greedy, data.examples);
   }
   if (!std::isfinite(result.loss))
     warn(opened.options.log, "the loss is not finite", loaded.advice_on_overflow());

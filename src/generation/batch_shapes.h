@@ -2,23 +2,17 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 
 #include "halfstep/tensor.h"
+#include "src/base/powers_of_two.h"
 #include "src/generation/page_pool.h"
 
 namespace hs {
 
-inline int64_t power_of_two_for(int64_t size) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size)));
-}
-
 /// A power of two or, where padding would cost more time than another shape, halfway to the next.
 /// A CPU's time follows the rows from the first on.
 inline int64_t padded_size(int64_t size, const Context& context) {
-  const int64_t power = power_of_two_for(size);
-  const bool has_halves = power > (context.device().is_cuda() ? 128 : 4);
-  return has_halves && size <= power / 4 * 3 ? power / 4 * 3 : power;
+  return power_or_halfway_from(size, context.device().is_cuda() ? 128 : 4);
 }
 
 /// `rows` rows of `width` numbers: the start of each list, and then `padding`.
