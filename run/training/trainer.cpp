@@ -1,19 +1,19 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <queue>
 #include <utility>
 
-#include <algorithm>
-#include <array>
 #include "halfstep/error.h"
-#include "run/data/run_files.h"
 #include "run/training/best_metric.h"
 #include "run/training/checkpoint_writer.h"
 #include "run/training/devices.h"
 #include "run/training/evaluate.h"
+#include "run/training/resuming.h"
 #include "run/training/setup.h"
+#include "run/training/start_up.h"
 #include "run/training/step_times.h"
 #include "run/training/stop_signals.h"
 #include "run/training/validation_text.h"
@@ -49,16 +49,6 @@ std::string describe_blow_up(const LossTrend& trend) {
                      std::min(trend.lowest, trend.first), trend.last);
 }
 
-/// Whether validation now measures something else, though the files are the same.
-bool changes_the_loss(const Difference& change) {
-  constexpr std::array kHarmless{"data.path",       "data.val_path",   "data.tokenizer",
-                                 "data.batch_size", "data.shuffle",    "data.packing",
-                                 "data.format",     "data.span_epochs"};
-  return change.key == "train.eval_batches" || change.key == "preference.beta" ||
-         change.key == "train.best_metric" ||
-         (change.key.starts_with("data.") && std::ranges::count(kHarmless, change.key) == 0);
-}
-
 class Trainer {
  public:
   Trainer(const Job& job, const std::optional<EarlierRun>& earlier, const RunOptions& options)
@@ -71,11 +61,11 @@ class Trainer {
         is_new_(!earlier),
         unsaved_(!earlier || !earlier->checkpoint),
         step_(setup_.make_train_step([this](const StepMetrics& metrics) { on_step(metrics); })) {
-    if (earlier) progress_ = resume(*earlier);
+    if (earlier) resume(*earlier);
     progress_.training_tokens = data_.training_size;
     progress_.data_fingerprint = data_.fingerprint;
     progress_.ranks = ranks_.count();
-    run_collectively(ranks_, [&] { require_best_metric(); });
+    run_collectively(ranks_, [&] { require_best_metric(setup_); });
     // After all that can fail, so that a run which cannot start changes nothing.
     run_collectively(ranks_, [&] {
       if (ranks_.rank() == 0) folder_.emplace(config_, earlier, checkpoint_bytes(setup_));
@@ -85,7 +75,8 @@ class Trainer {
   }
 
   RunResult train() {
-    introduce();
+    introduce(setup_, log_);
+    if (folder_) inform(log_, "writing to ", folder_->path().string());
     try {
       keep_base();
       check_disk();
@@ -123,23 +114,8 @@ class Trainer {
 
   bool has_steps_left() const { return progress_.step < config_.steps && !is_out_of_patience(); }
 
-  /// A mistyped name must not wait for the first validation, which may be hours away.
-  void require_best_metric() const {
-    if (data_.validation.count == 0 && (config_.patience > 0 || best_metric_.name != "loss")) {
-      config_.reject(config_.patience > 0 ? "train.patience" : "train.best_metric",
-                     "needs validation data; set data.val_path or data.val_fraction");
-    }
-    if (best_metric_.name == "loss") return;
-    const auto names = metric_names(setup_.parameters, setup_.model.objective, data_.validation);
-    if (names.contains(best_metric_.name)) return;
-    config_.reject("train.best_metric", "is ", shortened(best_metric_.name),
-                   ", but this task's validation has only ", listed(names));
-  }
-
-  bool is_wsd() const { return config_.optimizer.schedule.kind == Schedule::Kind::wsd; }
-
   bool is_about_to_decay() const {
-    return is_wsd() && !progress_.decay_start &&
+    return config_.optimizer.schedule.kind == Schedule::Kind::wsd && !progress_.decay_start &&
            progress_.step >= config_.optimizer.schedule.decay_start();
   }
 
@@ -150,93 +126,11 @@ class Trainer {
     });
   }
 
-  RunProgress resume(const EarlierRun& earlier) {
-    const auto file = earlier.config_file();
-    const auto changes =
-        file ? differences(load_config(*file), config_) : std::vector<Difference>{};
-    if (!changes.empty()) warn(log_, "resuming with other settings: ", describe(changes));
-    if (!earlier.checkpoint) {
-      inform(log_, "the run has no checkpoint, so it starts again");
-      return {};
-    }
-    RunProgress progress = earlier.progress;
-    const std::optional<std::string> new_data = change_of_data(progress);
-    run_collectively(ranks_, [&] { require_steps_left(progress.step, new_data); });
+  void resume(const EarlierRun& earlier) {
+    progress_ = resumed_progress(earlier, config_, data_, log_);
+    if (!earlier.checkpoint) return;
     step_.load_state(earlier.checkpoint->file(Checkpoint::kStepState));
-    setup_.position = progress.data_position;
-    inform(log_, "resuming from ", earlier.checkpoint->folder().string());
-    if (progress.ranks != ranks_.count() && !config_.sizes_steps_by_tokens()) {
-      warn(log_, "the ranks were ", progress.ranks, " and now are ", ranks_.count(),
-           ", so a step takes ", config_.sequences_per_step(),
-           " sequences; train.grad_accum can make up for that");
-    }
-    if (new_data) {
-      start_best_anew(progress, *new_data);
-    } else if (const auto key = std::ranges::find_if(changes, changes_the_loss);
-               key != changes.end()) {
-      start_best_anew(progress, key->key + " has changed");
-    }
-    return progress;
-  }
-
-  void require_steps_left(int64_t step, const std::optional<std::string>& new_data) const {
-    if (step < config_.steps || (step == config_.steps && !new_data)) return;
-    config_.reject(config_.epochs ? "train.epochs" : "train.steps", "comes to ",
-                   quantity(config_.steps, "step"), ", but the run is at step ", step,
-                   ", so nothing is left to train",
-                   new_data ? concatenate(" (", *new_data, ')') : "",
-                   "; raise it, or start a new run with model.init_from");
-  }
-
-  void start_best_anew(RunProgress& progress, const std::string& cause) const {
-    warn(log_, cause, "; losses from before cannot be compared, so the best starts anew",
-         progress.best ? concatenate(". The one so far, of step ", progress.best->step, ", is kept")
-                       : "");
-    if (progress.best) progress.earlier_bests.push_back(progress.best->step);
-    progress.best.reset();
-    progress.validations_since_best = 0;
-    progress.trend = {.sound_step = progress.step};
-  }
-
-  std::optional<std::string> change_of_data(const RunProgress& progress) const {
-    if (progress.training_tokens != data_.training_size) {
-      return fmt::format(
-          "the data has changed: it had {} {} to train on and now has {}, so its order changes",
-          progress.training_tokens, data_.unit, data_.training_size);
-    }
-    if (!is_other_data(progress.data_fingerprint, data_.fingerprint)) return std::nullopt;
-    return "the data has changed since the checkpoint was written, though not in size";
-  }
-
-  void introduce() {
-    const Amp amp = setup_.parameters.amp();
-    inform(log_, "device: ", to_string(setup_.context.device()), " (", setup_.context.device_name(),
-           "), ", name_of(amp.precision()), " at ", name_of(amp.level()));
-    const int64_t frozen = setup_.parameters.count() - setup_.count_trainable();
-    inform(log_, "model: ", setup_.parameters.count(), " parameters",
-           frozen > 0 ? concatenate(", ", frozen, " of them frozen") : "",
-           options_.model ? "" : concatenate(", a vocabulary of ", config_.model.vocab_size));
-    inform(log_, "data: ", data_.description, "; ", data_.training_size, " ", data_.unit,
-           " to train on, ", data_.validation_size, " to validate on");
-    for (const std::string& note : data_.notes) inform(log_, note);
-    if (ranks_.count() > 1) {
-      inform(log_, "ranks: ", ranks_.count(), ", which take ", config_.sequences_per_step(),
-             " sequences a step");
-    }
-    if (best_metric_.name != "loss") {
-      inform(log_, "the best checkpoint is that of the ",
-             best_metric_.is_lower_better() ? "lowest " : "highest ", best_metric_.name);
-    }
-    if (folder_) inform(log_, "writing to ", folder_->path().string());
-  }
-
-  /// Each of the others has had a warning of its own.
-  void list_fast_kernels() const {
-    std::vector<std::string> chosen;
-    for (const auto& [op, name, reason] : setup_.context.implementations()) {
-      if (reason.empty()) chosen.push_back(concatenate(op, ": ", name));
-    }
-    if (!chosen.empty()) inform(log_, "kernels: ", listed(chosen, "; "));
+    setup_.position = progress_.data_position;
   }
 
   void keep_base() {
@@ -246,14 +140,7 @@ class Trainer {
 
   void check_disk() {
     if (!config_.checkpoints || (!unsaved_ && progress_.step >= config_.steps)) return;
-    int64_t held = config_.checkpoint_every < 0 ? 2 : 1;
-    for (const int64_t every : {config_.checkpoint_every, config_.eval_every}) {
-      if (every > 0) held += std::max<int64_t>(config_.steps - 1, 0) / every;
-    }
-    // Besides those that are kept: the best, and the new one before the oldest goes.
-    if (config_.keep_checkpoints > 0) held = std::min(held, config_.keep_checkpoints + 2);
-    if (is_wsd()) held += config_.eval_every > 0 ? 2 : 1;  // before the decay, and the best by then
-    write([&](RunFolder& folder) { folder.check_room(held, log_); });
+    write([&](RunFolder& folder) { folder.check_room(most_checkpoints(config_), log_); });
   }
 
   void reserve_copy() {
@@ -265,7 +152,7 @@ class Trainer {
     close_step();  // a resumed one may have been stopped before its validation
     const int64_t first_step = progress_.step + 1;
     while (has_steps_left() && !on_any_rank(ranks_, should_stop()) && take_step()) {
-      if (progress_.step == first_step) list_fast_kernels();
+      if (progress_.step == first_step) list_fast_kernels(setup_.context, log_);
       reserve_copy();  // on the CPU, only once a step has taken what it needs
       close_step();
     }
