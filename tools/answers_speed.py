@@ -3,17 +3,16 @@
 import json
 import random
 import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from fine_tuning_speed import write_model
+from random_text import random_words
+from timed_command import time_command
 from timing import Halfstep, Table, output_of, peer_command, ratio
 
-# Each is one token of the usual tokenizers. They come in random order, so no prompts share a prefix.
-WORDS = ["time", "year", "people", "way", "day", "man", "thing", "world", "life", "hand", "part", "child"]
 BF16_BYTES = 2
 
 
@@ -29,10 +28,10 @@ class Answers:
         return f"{self.model}, {self.prompts} x {self.length} in, {self.new_tokens} out"
 
     def write_prompts(self, path: Path) -> list[int]:
-        """Returns their lengths."""
+        """Returns their lengths. Their words are random, so they share no prefix."""
         draw = random.Random(0)
         lengths = [round(self.length * draw.uniform(0.8, 1.2)) for _ in range(self.prompts)]
-        records = ({"prompt": " ".join(draw.choices(WORDS, k=length))} for length in lengths)
+        records = ({"prompt": random_words(draw, length)} for length in lengths)
         path.write_text("".join(json.dumps(record) + "\n" for record in records))
         return lengths
 
@@ -59,31 +58,21 @@ CPU_CASE = Answers("smol_135m", 64, 40, 64)
 
 
 @dataclass(frozen=True)
-class Timed:
+class Answered:
     in_all: float  # seconds from start to exit
     answering: float  # from the end of loading to the last answer
     tokens: int
 
 
-def time_predict(ours: Halfstep, case: Answers, model: Path | str, prompts: Path, *flags: str) -> Timed:
+def time_predict(ours: Halfstep, case: Answers, model: Path | str, prompts: Path, *flags: str) -> Answered:
     """An answer that ends early counts for nothing, so the rate is never too high."""
     command = [ours.program, "predict", str(model), "--data", str(prompts), "--device", ours.device]
     command += ["--max-tokens", str(case.new_tokens), "--set", "data.layout=plain", *flags]
-    start = loaded = answered = time.perf_counter()
-    tokens, log = 0, ""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
-        assert run.stdout
-        for line in run.stdout:
-            if line.startswith("{"):
-                answered = time.perf_counter()
-                tokens += 0 if json.loads(line)["finished"] else case.new_tokens
-            elif "info: model:" in line:
-                loaded = time.perf_counter()
-            else:
-                log += line
-    if run.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{log}")
-    return Timed(time.perf_counter() - start, answered - loaded, tokens)
+    timed = time_command(command, with_results=True)
+    loaded = max((seconds for seconds, line in timed.lines if "info: model:" in line), default=0)
+    answers = [(seconds, json.loads(line)) for seconds, line in timed.lines if line.startswith("{")]
+    tokens = sum(case.new_tokens for _, answer in answers if not answer["finished"])
+    return Answered(timed.seconds, answers[-1][0] - loaded, tokens)
 
 
 def one_sequence_row(ours: Halfstep, case: Answers, model: Path, prompts: Path) -> list[str]:

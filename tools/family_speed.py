@@ -21,6 +21,7 @@ from pathlib import Path
 
 import encoder_speed
 from fine_tuning_speed import FineTune, write_model, write_words
+from random_text import random_words
 from timing import (
     MIB,
     NO_CHECKPOINTS,
@@ -41,7 +42,6 @@ PAIRS = 8
 PROMPT_TOKENS = 256
 LENGTH = 512
 WARM_UP = 3  # steps
-WORDS = ["the", "of", "and", "to", "in", "is", "that", "for", "it", "with"]  # each is one token
 ROWS = ("gemma3_270m", "gemma3_1b", "modernbert", "preference")
 
 
@@ -57,7 +57,7 @@ def preferences(steps: int) -> list[Json]:
     generator = random.Random(0)
 
     def words(count: int) -> str:
-        return "".join(" " + word for word in generator.choices(WORDS, k=count))
+        return " " + random_words(generator, count)
 
     answer = LENGTH - PROMPT_TOKENS - 1
     return [

@@ -7,35 +7,19 @@ speed.py prints the same table. With --phases, the lines of each command's log a
 import argparse
 import json
 import random
-import re
-import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import encoder_speed
 from fine_tuning_speed import write_model
+from random_text import random_words
+from timed_command import Timed, time_command
 from timing import PROGRAM, Halfstep, Table, show
 
 CHATS = 3000
 TEXTS = 50_000
-# Each is one token in the usual vocabularies.
-WORDS = re.findall(
-    r"\w+", "the of and to in is that for it as with was on be by at this have from or one had not but"
-)
 JOBS = ("lora", "finetune", "first-step", "classify")
-
-
-@dataclass(frozen=True)
-class Timed:
-    seconds: float
-    log: str
-
-    def found(self, pattern: str) -> str:
-        match = re.search(pattern, self.log)
-        return match[0] if match else ""
 
 
 @dataclass(frozen=True)
@@ -46,22 +30,11 @@ class Jobs:
     shows_phases: bool = False
 
     def run(self, *arguments: str | Path, until: str = "") -> Timed:
-        """It is stopped at the first line of its log that holds `until`, if that is given."""
-        command, log, start = [self.ours.program, *map(str, arguments)], "", time.perf_counter()
-        with (
-            tempfile.TemporaryFile() as results,
-            subprocess.Popen(command, stdout=results, stderr=subprocess.PIPE, text=True) as process,
-        ):
-            for line in process.stderr or ():
-                log += line
-                if self.shows_phases and "left" not in line.split()[-1:]:
-                    print(f"{time.perf_counter() - start:7.2f} s  {line.partition(' ')[2].rstrip()[:200]}")
-                if until and until in line:
-                    process.kill()
-                    return Timed(time.perf_counter() - start, log)
-        if process.returncode != 0 or until:
-            sys.exit(f"{' '.join(command)} failed:\n{log}")
-        return Timed(time.perf_counter() - start, log)
+        timed = time_command([self.ours.program, *map(str, arguments)], until)
+        for seconds, line in timed.lines:
+            if self.shows_phases and "left" not in line.split()[-1:]:
+                print(f"{seconds:7.2f} s  {line.partition(' ')[2].rstrip()[:200]}")
+        return timed
 
     def chats(self) -> Path:
         """Of about 350 tokens, some of over 1000, with answers half as long as the questions."""
@@ -71,8 +44,7 @@ class Jobs:
                 third = 1 + int(generator.lognormvariate(5.6, 0.55) / 3)
                 turns = {"user": 2 * third, "assistant": third}
                 messages = [
-                    {"role": role, "content": " ".join(generator.choices(WORDS, k=count))}
-                    for role, count in turns.items()
+                    {"role": role, "content": random_words(generator, count)} for role, count in turns.items()
                 ]
                 print(json.dumps({"messages": messages}), file=file)
         return path
