@@ -13,7 +13,7 @@ schedule:
   warmup_fraction: 0.05
 train:
   epochs: 3
-  tokens_per_step: auto   # more for more data
+  tokens_per_step: auto   # more for more data, and fewer for under 3 epochs
   eval_at_start: true
   eval_every: auto        # at least once an epoch
   checkpoint_every: auto  # about every ten minutes, besides each new best

@@ -22,6 +22,13 @@ bool needs_step(const Config& config) {
   return config.sizes_steps_by_tokens() && config.tokens_per_step == Config::kAuto;
 }
 
+/// The size of an epoch times the run's epochs, up to `most`. More of those bring nothing new, and
+/// are asked for to get more steps. A run of `train.steps` has its steps at any size.
+double size_of_run(const Config& config, int64_t of_epoch, double most) {
+  return static_cast<double>(of_epoch) *
+         (config.epochs ? std::min<double>(*config.epochs, most) : most);
+}
+
 }  // namespace
 
 int64_t longest_row(const Config& config) { return config.max_seq_len.value_or(limits::kSequence); }
@@ -30,14 +37,15 @@ void choose_step_for_tokens(Config& config, int64_t tokens_of_epoch) {
   if (!needs_step(config)) return;
   // A run needs a few hundred steps. With more data than that takes, the size past which a step
   // wastes its tokens grows about as the square root of the data.
-  const double wanted =
-      std::min(static_cast<double>(tokens_of_epoch) / 128, 5 * root_of(tokens_of_epoch));
+  const double tokens = size_of_run(config, tokens_of_epoch, 3);
+  const double wanted = std::min(tokens / 384, 5 * std::sqrt(tokens / 3));
   config.tokens_per_step = power_of_two_within(wanted, 256, 1 << 16);
 }
 
 void choose_step_for_records(Config& config, int64_t records, int64_t tokens_of_record) {
-  if (needs_step(config))
-    config.tokens_per_step = tokens_of_record * power_of_two_within(root_of(records) / 8, 8, 256);
+  if (!needs_step(config)) return;
+  const double wanted = std::sqrt(size_of_run(config, records, 1)) / 8;
+  config.tokens_per_step = tokens_of_record * power_of_two_within(wanted, 8, 256);
 }
 
 void settle_step_rows(Config& config, int64_t tokens_of_row, bool has_blank_rows) {

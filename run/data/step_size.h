@@ -1,5 +1,5 @@
-// What `auto` comes to for the size of a step. It follows from the data alone, so that a config
-// gives the same run on any device.
+// What `auto` comes to for the size of a step. It follows from the data and the epochs alone, so
+// that a config gives the same run on any device.
 #pragma once
 
 #include "halfstep/task.h"

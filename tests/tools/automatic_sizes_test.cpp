@@ -52,9 +52,9 @@ class AutomaticSizesTest : public FolderTest {
 
 HS_SUITE(AutomaticSizes, AutomaticSizesTest, kBackends);
 
-TEST(StepSizes, GrowWithTheData) {
-  const auto tokens_for = [](int64_t tokens) {
-    Config config = load_config("lora.yaml");
+TEST(StepSizes, GrowWithTheTokensOfTheRun) {
+  const auto tokens_for = [](int64_t tokens, const std::vector<std::string>& keys = {}) {
+    Config config = load_config("lora.yaml", keys);
     choose_step_for_tokens(config, tokens);
     return config.tokens_per_step;
   };
@@ -63,6 +63,14 @@ TEST(StepSizes, GrowWithTheData) {
   EXPECT_EQ(tokens_for(100'000), 1024);
   EXPECT_EQ(tokens_for(1'000'000), 8192);
   EXPECT_EQ(tokens_for(350'000'000), 65536);
+  EXPECT_EQ(tokens_for(160'000, {"train.epochs=1"}), 512);
+  EXPECT_EQ(tokens_for(1'000'000, {"train.epochs=1"}), 4096);
+  EXPECT_EQ(tokens_for(1'000'000, {"train.epochs=0.1"}), 512);
+  EXPECT_EQ(tokens_for(100'000, {"train.epochs=30"}), 1024);
+  EXPECT_EQ(tokens_for(1'000'000, {"train.steps=1"}), 8192);
+  Config brief = load_config("classify.yaml", {"train.epochs=0.1"});
+  choose_step_for_records(brief, 100'000, 30);
+  EXPECT_EQ(brief.tokens_per_step, 16 * 30);
   Config config = load_config("classify.yaml");
   choose_step_for_records(config, 10'000, 30);
   choose_val_fraction(config, 1'000'000, false);
@@ -114,6 +122,16 @@ TEST_P(AutomaticSizes, OnlyWhatTheModelCannotTakeIsCutAndOneLongRecordLeavesTheS
   ASSERT_TRUE(works("train --resume run --data longer.jsonl --set train.steps=20"));
   EXPECT_THAT(text("stderr"), HasSubstr("2 read, 1 cut, 0 dropped"));
   EXPECT_EQ(stored("run").data.seq_len, 1000);
+}
+
+TEST_P(AutomaticSizes, ARunThatIsMadeLongerKeepsItsStep) {
+  write_texts("texts.jsonl", std::vector(2000, 60));
+  ASSERT_TRUE(works(tune("run", "--set train.epochs=0.01") + " && " +
+                    tune("whole", "--set train.epochs=1")));
+  ASSERT_TRUE(works("train --resume run --set train.epochs=1"));
+  EXPECT_EQ(stored("whole").tokens_per_step, 512);
+  EXPECT_EQ(stored("run").tokens_per_step, 256);
+  EXPECT_NEAR(stored("run").steps, 2 * stored("whole").steps, 1);
 }
 
 TEST_P(AutomaticSizes, TheMicroBatchChangesNoStep) {
