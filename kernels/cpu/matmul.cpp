@@ -19,6 +19,7 @@ Path choose_path([[maybe_unused]] const Cpu& cpu, const Matmul& args) {
   if (args.is_fp8()) return {fp8::scratch_bytes, fp8::multiply};
   if (one_row::can_run(args)) return {one_row::scratch_bytes, one_row::multiply};
   if constexpr (kWithOnednn) {
+    if (few_rows::can_run(args)) return {few_rows::scratch_bytes, few_rows::multiply};
     if (onednn::can_run(cpu, args)) return {onednn::scratch_bytes, onednn::multiply};
   }
   return {tiled::scratch_bytes, tiled::multiply};

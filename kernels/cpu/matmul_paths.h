@@ -14,6 +14,16 @@ void multiply(const Cpu&, const Matmul&);
 
 }  // namespace one_row
 
+/// A linear layer in bf16 on the few rows of a batch in generation, for which oneDNN would spend
+/// a quarter of its time on packing the weights.
+namespace few_rows {
+
+bool can_run(const Matmul&);
+int64_t scratch_bytes(const Cpu&, const Matmul&);
+void multiply(const Cpu&, const Matmul&);
+
+}  // namespace few_rows
+
 /// FP8 factors, which it widens and then gives to another path.
 namespace fp8 {
 

@@ -56,6 +56,8 @@ TEST_P(MatmulOp, Linear) {
                         {128, 64, 96},
                         {1031, 8, 16},
                         {3, 531, 9},
+                        {2, 16, 2},
+                        {37, 208, 10},
                         {1, 13, 1096}}) {
     check({{{s.m, s.k}, {s.n, s.k}, {s.n}},
            [](const Tensors& x) { return Tensors{linear(x[0], x[1], x[2])}; },
