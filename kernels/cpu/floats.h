@@ -24,7 +24,8 @@ inline const float* load(Input from, int64_t offset, int64_t count, float* scrat
 inline constexpr int64_t kRowsAhead = 8;
 
 /// Starts to bring elements into the cache, where their pattern is beyond the processor's guessing.
-inline void prefetch(Input from, int64_t offset, int64_t count) {
+/// GCC drops the calls to a function that only prefetches, unless it is inlined at once.
+[[gnu::always_inline]] inline void prefetch(Input from, int64_t offset, int64_t count) {
   constexpr int64_t kCacheLine = 64;
   const auto* first = static_cast<const std::byte*>(advance(from, offset).data);
   for (int64_t done = 0; done < count * size_of(from.dtype); done += kCacheLine) {
