@@ -1,7 +1,4 @@
-#include <csv.h>
-
 #include <algorithm>
-#include <new>
 #include <optional>
 #include <span>
 #include <sstream>
@@ -9,6 +6,7 @@
 
 #include "src/base/limits.h"
 #include "src/base/text.h"
+#include "src/data/cell_splitter.h"
 #include "src/data/rows.h"
 #include "src/formats/text_file.h"
 
@@ -18,98 +16,16 @@ namespace {
 /// The header is looked for in the first rows, and in no more than one chunk.
 constexpr size_t kChunkBytes = 256 << 10;
 constexpr size_t kTitleRows = 32;
-/// No UTF-8 text has these bytes.
+/// No UTF-8 text has this byte.
 constexpr char kNoDelimiter = '\xFF';
-constexpr char kNoQuote = '\xFE';
 /// Of Markdown, around a table that was copied from a chat.
 constexpr std::string_view kFence = "```";
-
-bool is_empty_cell(const std::string& cell) { return trimmed(cell, " \t").empty(); }
-
-struct Cells {
-  std::vector<std::string> cells;
-  int64_t line = 1;
-
-  int64_t filled() const { return std::ssize(cells) - std::ranges::count_if(cells, is_empty_cell); }
-};
-
-struct Dialect {
-  char delimiter;
-  /// Whether spaces around a cell are layout. Otherwise they are part of its text.
-  bool padded = false;
-  /// False if a quote is text wherever it stands.
-  bool has_quoting = true;
-};
-
-/// Cuts a text into rows of cells, with libcsv, and leaves out the empty lines.
-class CellSplitter {
- public:
-  explicit CellSplitter(Dialect dialect) {
-    csv_init(&parser_, kStrict);
-    csv_set_delim(&parser_, dialect.delimiter);
-    if (!dialect.has_quoting) csv_set_quote(&parser_, kNoQuote);
-    csv_set_blk_size(&parser_, kChunkBytes);
-    if (!dialect.padded) csv_set_space_func(&parser_, [](unsigned char) { return 0; });
-  }
-  CellSplitter(const CellSplitter&) = delete;
-  CellSplitter& operator=(const CellSplitter&) = delete;
-  ~CellSplitter() { csv_free(&parser_); }
-
-  /// False if text follows a cell's closing quote.
-  bool add(std::string_view text) {
-    for (text.remove_prefix(parse(text)); !text.empty(); text.remove_prefix(parse(text))) {
-      if (csv_error(&parser_) != CSV_EPARSE) throw std::bad_alloc{};
-      if (parser_.quoted != 0) return false;
-      // A quote inside a cell that does not start with one, as in `a 5" nail`, is only text.
-      csv_set_opts(&parser_, CSV_REPALL_NL);
-      text.remove_prefix(parse(text.substr(0, 1)));
-      csv_set_opts(&parser_, kStrict);
-    }
-    return true;
-  }
-
-  /// False if a quote is still open.
-  bool finish() { return csv_fini(&parser_, end_cell, end_row, this) == 0; }
-
-  std::vector<Cells> take_rows() { return std::exchange(rows_, {}); }
-  const Cells& open_row() const { return row_; }
-  int64_t open_row_bytes() const { return static_cast<int64_t>(row_bytes_ + parser_.entry_pos); }
-
- private:
-  static constexpr unsigned char kStrict = CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL;
-
-  size_t parse(std::string_view text) {
-    return csv_parse(&parser_, text.data(), text.size(), end_cell, end_row, this);
-  }
-
-  static void end_cell(void* text, size_t size, void* splitter) {
-    auto& self = *static_cast<CellSplitter*>(splitter);
-    self.row_.cells.emplace_back(std::string_view{static_cast<const char*>(text), size});
-    self.row_bytes_ += size;
-  }
-
-  static void end_row(int /*terminator*/, void* splitter) {
-    auto& self = *static_cast<CellSplitter*>(splitter);
-    int64_t next_line = self.row_.line + 1;
-    for (const std::string& cell : self.row_.cells) next_line += std::ranges::count(cell, '\n');
-    Cells row = std::exchange(self.row_, {.line = next_line});
-    // Python writes "" for the empty value of a table with one column.
-    const bool is_blank_line = row.filled() == 0 && row.cells.size() == 1 && !row.cells[0].empty();
-    if (!row.cells.empty() && !is_blank_line) self.rows_.push_back(std::move(row));
-    self.row_bytes_ = 0;
-  }
-
-  csv_parser parser_{};
-  std::vector<Cells> rows_;
-  Cells row_;
-  size_t row_bytes_ = 0;
-};
 
 /// A row that may be the header, as one delimiter cuts it.
 struct Candidate {
   bool is_wide() const { return row.filled() > 1; }
 
-  Cells row;
+  CellRow row;
   char delimiter;
 };
 
@@ -122,10 +38,10 @@ std::vector<Candidate> first_rows(std::string_view start, char usual_delimiter) 
   for (const char delimiter : delimiters) {
     CellSplitter splitter{{delimiter}};
     if (splitter.add(start)) splitter.finish();
-    std::vector<Cells> rows = splitter.take_rows();
-    std::erase_if(rows, [](const Cells& row) { return row.filled() == 0; });
+    std::vector<CellRow> rows = splitter.take_rows();
+    std::erase_if(rows, [](const CellRow& row) { return row.filled() == 0; });
     rows.resize(std::min(rows.size(), kTitleRows + 1));
-    for (Cells& row : rows) candidates.push_back({std::move(row), delimiter});
+    for (CellRow& row : rows) candidates.push_back({std::move(row), delimiter});
   }
   std::ranges::sort(candidates, {}, [&](const Candidate& c) {
     return std::pair{c.row.line, delimiters.find(c.delimiter)};
@@ -142,7 +58,7 @@ Dialect dialect_of(const Candidate& header) {
 }
 
 /// Whether a row that was read with quoting is really one or more whole lines of `width` cells.
-bool is_made_of_rows(const Cells& row, size_t width) {
+bool is_made_of_rows(const CellRow& row, size_t width) {
   std::istringstream lines{listed(row.cells, "\t")};
   for (std::string line; std::getline(lines, line);) {
     const bool is_row =
@@ -160,7 +76,7 @@ bool has_quoting(const InputFile& file, Dialect dialect, size_t width) {
   bool has_bare_quotes = false;
   CellSplitter splitter{dialect};
   const auto survey = [&](bool is_well_quoted) {
-    for (const Cells& row : splitter.take_rows()) {
+    for (const CellRow& row : splitter.take_rows()) {
       const auto has_break = [](const std::string& cell) {
         return cell.find_first_of("\t\n") != std::string::npos;
       };
@@ -200,12 +116,12 @@ class CsvRows final : public RowParser {
   void finish() override {
     CellSplitter& splitter = split_chunk();
     if (!splitter.finish()) reject(splitter.open_row(), "a quote opens here and never closes");
-    for (Cells& row : splitter.take_rows()) emit(row);
+    for (CellRow& row : splitter.take_rows()) emit(row);
   }
 
  private:
   template <class... Parts>
-  [[noreturn]] void reject(const Cells& row, const Parts&... parts) const {
+  [[noreturn]] void reject(const CellRow& row, const Parts&... parts) const {
     refuse(concatenate(file_.path().native(), ':', row.line), parts...);
   }
 
@@ -222,7 +138,7 @@ class CsvRows final : public RowParser {
   }
 
   /// With names for the columns at hand, one cell that happens to be a name makes no header.
-  bool is_surely_header(const Cells& row) const {
+  bool is_surely_header(const CellRow& row) const {
     const auto is_enough = [&](const std::string& cell) { return consumer_.is_header({cell}); };
     const auto is_column = [&](const std::string& cell) {
       return std::ranges::any_of(consumer_.columns,
@@ -287,7 +203,7 @@ class CsvRows final : public RowParser {
     CellSplitter& splitter = splitter_ ? *splitter_ : splitter_.emplace(find_dialect());
     const bool is_well_quoted = splitter.add(chunk_);
     chunk_.clear();
-    for (Cells& row : splitter.take_rows()) emit(row);
+    for (CellRow& row : splitter.take_rows()) emit(row);
     if (!is_well_quoted) {
       reject(splitter.open_row(),
              "a cell starts with a quote, and text follows the quote that closes it; put the whole "
@@ -301,12 +217,12 @@ class CsvRows final : public RowParser {
     return splitter;
   }
 
-  void check_width(const Cells& row) const {
+  void check_width(const CellRow& row) const {
     if (std::ssize(row.cells) > limits::kColumns)
       reject(row, "the row has more than ", limits::kColumns, " cells");
   }
 
-  void emit(Cells& row) {
+  void emit(CellRow& row) {
     check_width(row);
     if (row.filled() == 0) {
       if (!consumer_.takes_empty_values || names_.empty()) return;
@@ -327,7 +243,7 @@ class CsvRows final : public RowParser {
     take(std::move(row));
   }
 
-  void take(Cells row) const {
+  void take(CellRow row) const {
     const size_t width = names_.size();
     if (row.cells.size() > width &&
         !std::ranges::all_of(std::span{row.cells}.subspan(width), is_empty_cell)) {
