@@ -14,16 +14,17 @@ elseif(NOT ONEDNN_INCLUDE_DIR OR NOT ONEDNN_LIBRARY)
   set(why_not "it was not found; install libdnnl-dev, or set ONEDNN_ROOT")
 else()
   include(CheckCXXSourceCompiles)
-  block()
-    set(CMAKE_REQUIRED_INCLUDES ${ONEDNN_INCLUDE_DIR})
-    unset(HALFSTEP_ONEDNN_FITS CACHE)
-    check_cxx_source_compiles("#include <oneapi/dnnl/dnnl.h>
-      static_assert(DNNL_VERSION_MAJOR * 100 + DNNL_VERSION_MINOR >= 206);
-      static_assert(DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP);
-      int main() {}" HALFSTEP_ONEDNN_FITS)
-  endblock()
+  include(CMakePushCheckState)
+  cmake_push_check_state()
+  set(CMAKE_REQUIRED_INCLUDES ${ONEDNN_INCLUDE_DIR})
+  unset(HALFSTEP_ONEDNN_FITS CACHE)
+  check_cxx_source_compiles("#include <oneapi/dnnl/dnnl.h>
+    static_assert(DNNL_VERSION_MAJOR * 100 + DNNL_VERSION_MINOR >= 205);
+    static_assert(DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP);
+    int main() {}" HALFSTEP_ONEDNN_FITS)
+  cmake_pop_check_state()
   set(HALFSTEP_WITH_ONEDNN ${HALFSTEP_ONEDNN_FITS})
-  set(why_not "${ONEDNN_LIBRARY} is older than 2.6, or was not built for OpenMP")
+  set(why_not "${ONEDNN_LIBRARY} is older than 2.5, or was not built for OpenMP")
 endif()
 
 if(NOT HALFSTEP_WITH_ONEDNN AND HALFSTEP_ONEDNN STREQUAL "AUTO")

@@ -46,7 +46,10 @@ endif()
 # AVX2, FMA and F16C make the CPU kernels several times faster than baseline x86-64.
 if(NOT DEFINED HALFSTEP_CPU_FLAGS AND NOT CMAKE_CROSSCOMPILING)
   include(CheckCXXSourceRuns)
-  check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"x86-64-v3\"); }" HALFSTEP_HOST_HAS_AVX2)
+  # GCC 11 takes the level's name in -march, but not here.
+  check_cxx_source_runs([[int main() {
+    return !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"));
+  }]] HALFSTEP_HOST_HAS_AVX2)
   if(HALFSTEP_HOST_HAS_AVX2)
     set(HALFSTEP_CPU_FLAGS -march=x86-64-v3)
   endif()

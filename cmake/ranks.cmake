@@ -20,14 +20,8 @@ if(HALFSTEP_MPI)
 endif()
 halfstep_optional(MPI "${MPI_CXX_FOUND}" "it trains in one process only")
 
-if(HALFSTEP_WITH_MPI AND HALFSTEP_WITH_CUDA)
-  set(NCCL_ROOT "" CACHE PATH "Where NCCL is, if not with the toolkit or the system")
-  find_path(NCCL_INCLUDE_DIR nccl.h PATH_SUFFIXES include
-    HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS})
-  find_library(NCCL_LIBRARY NAMES libnccl.so.2 PATH_SUFFIXES lib
-    HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR})
-  if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
-    set(nccl_found ON)
-  endif()
+set(NCCL_FOUND OFF)
+if(HALFSTEP_NCCL AND HALFSTEP_WITH_MPI AND HALFSTEP_WITH_CUDA)
+  halfstep_find_nvidia_library(NCCL nccl.h libnccl.so.2 2.28.9)
 endif()
-halfstep_optional(NCCL "${nccl_found}" "it trains on one GPU at most")
+halfstep_optional(NCCL "${NCCL_FOUND}" "it trains on one GPU at most")

@@ -1,5 +1,5 @@
 # Built with Halfstep, or by itself against an installed one, as a project of your own would be.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(halfstep_examples LANGUAGES CXX)
 enable_testing()
 

@@ -16,12 +16,16 @@ if(HALFSTEP_WITH_CUDA)
 
   # A folder for one generation of GPU is compiled for that alone, whatever else is built.
   # Sums that leave the registers make its kernels twenty times slower, hence the warning.
+  # CUDA 12.6 would raise it for 40 bytes in one kernel.
   macro(halfstep_gpu_folder folder architecture)
     file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cu ${folder}/*.cpp)
     add_library(halfstep_${folder}_kernels OBJECT ${sources})
     set_target_properties(halfstep_${folder}_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
     target_compile_options(halfstep_${folder}_kernels PRIVATE
-      "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_${architecture},code=sm_${architecture};-Xptxas=--warn-on-local-memory-usage>")
+      "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_${architecture},code=sm_${architecture}>")
+    if(CUDAToolkit_VERSION_MAJOR GREATER_EQUAL 13)
+      target_compile_options(halfstep_${folder}_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-local-memory-usage>)
+    endif()
     target_link_libraries(halfstep_${folder}_kernels PRIVATE halfstep_options PUBLIC CUDA::cudart)
     list(APPEND HALFSTEP_GPU_KERNELS halfstep_${folder}_kernels)
   endmacro()

@@ -1,7 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(HALFSTEP_TEXT REQUIRED IMPORTED_TARGET icu-uc oniguruma libarchive libisal libmagic)
-find_library(CSV_LIBRARY csv REQUIRED)
+pkg_check_modules(HALFSTEP_TEXT REQUIRED IMPORTED_TARGET icu-uc oniguruma libarchive libmagic)
+find_library(ISAL_LIBRARY isal REQUIRED) # not every package of it has a file for pkg-config
+find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # halfstep::halfstep is kernels/, src/ and models/. It is shared, so that a program links nothing else
@@ -13,7 +14,7 @@ target_link_libraries(halfstep_dependencies INTERFACE
   halfstep_options halfstep_cpu_kernels nlohmann_json::nlohmann_json
   # Debian's Oniguruma has a regcomp of its own, which libmagic would get unless libc came first.
   # The compiler would move a plain -lc to the end.
-  -Wl,-lc PkgConfig::HALFSTEP_TEXT ${CSV_LIBRARY})
+  -Wl,-lc PkgConfig::HALFSTEP_TEXT ${ISAL_LIBRARY})
 
 if(HALFSTEP_WITH_CUDA)
   list(APPEND folders runtime/cuda)
@@ -42,7 +43,7 @@ file(GLOB_RECURSE linked_singly runtime/* distributed/* tensor/* autograd/* nn/*
 set_source_files_properties(${linked_singly} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 halfstep_precompile(halfstep_objects)
 halfstep_fuzzed(base/*.cpp formats/*.cpp jinja/*.cpp tokenizer/*.cpp data/*.cpp train/*.cpp ../models/*.cpp)
-target_include_directories(halfstep_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(halfstep_objects SYSTEM PRIVATE ${ISAL_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(halfstep_objects PRIVATE halfstep_dependencies)
 
 file(GLOB models CONFIGURE_DEPENDS ../models/*/*.cpp)

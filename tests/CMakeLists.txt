@@ -1,4 +1,8 @@
-find_package(GTest REQUIRED)
+find_package(GTest QUIET)
+if(NOT TARGET GTest::gmock_main)
+  message(STATUS "Halfstep: without the tests, which need GoogleTest and GoogleMock")
+  return()
+endif()
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -29,6 +33,7 @@ add_test(NAME without_avx512 COMMAND halfstep_tests --gtest_brief
   --gtest_filter=MatmulOp*cpu*:*AttentionOp*cpu*:NormOp*cpu*:LossOp*cpu*-*_reference:*fp16)
 set_tests_properties(without_avx512 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 
+add_test(NAME first_run COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packaging/first_run.sh ${PROJECT_SOURCE_DIR})
 add_test(NAME exports COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packaging/exports.sh ${PROJECT_SOURCE_DIR}
   $<TARGET_FILE:halfstep> $<TARGET_FILE:halfstep_run>)
 add_test(NAME installed_package

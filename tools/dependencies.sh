@@ -1,56 +1,54 @@
 # shellcheck shell=bash
 # What a build needs, and how it is installed. Sourced by the other scripts here.
+# environment.yml lists the same libraries for conda-forge.
 
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(
-  g++ cmake ninja-build pkg-config git file dpkg-dev python3-pip
-  libeigen3-dev libdnnl-dev libyaml-cpp-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libicu-dev libonig-dev libarchive-dev libmagic-dev libcsv-dev
-  libxxhash-dev libprotozero-dev libisal-dev libgtest-dev libgmock-dev
+  g++ cmake ninja-build
+  libeigen3-dev libyaml-cpp-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  libicu-dev libonig-dev libarchive-dev libmagic-dev libxxhash-dev libprotobuf-dev libisal-dev
 )
+# On Ubuntu 22.04 it would remove pkgconf, which does as well.
+command -v pkg-config >/dev/null || BUILD_PACKAGES+=(pkg-config)
+TEST_PACKAGES=(libgtest-dev libgmock-dev git file dpkg-dev)
+OPTIONAL_PACKAGES=(libdnnl-dev python3-pip)
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
 LLVM=22
-CUDNN_VERSION=9.19.0.56
-NCCL_VERSION=2.28.9
 HF_VERSION=2.9.0
 
 say() { echo "halfstep: $*" >&2; }
 
+# Those of the arguments that apt has not installed, one to a line.
+missing_packages() {
+  local installed
+  installed=$(dpkg-query -W -f='${db:Status-Status} ${Package}\n' "$@" 2>/dev/null | sed -n 's/^installed //p' || true)
+  printf '%s\n' "$@" | grep -vxF "$installed" || true
+}
+
+# Asks for no password of a user whom sudo would refuse anyway.
+may_use_sudo() {
+  command -v sudo >/dev/null && { id -nG | grep -qwE 'sudo|admin|wheel' || sudo -n true 2>/dev/null; }
+}
+
 install_packages() {
+  local missing as_root=()
+  mapfile -t missing < <(missing_packages "$@")
+  ((${#missing[@]} > 0)) || return 0
   if ! command -v apt-get >/dev/null; then
-    say "without apt, install the equivalents of these yourself: $*"
+    say "without apt, the equivalents of these must be there already: ${missing[*]}"
     return
   fi
-  local package missing=() as_root=()
-  for package in "$@"; do
-    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
-      missing+=("$package")
-  done
-  ((${#missing[@]} > 0)) || return 0
+  if (($(id -u) != 0)); then
+    if ! may_use_sudo; then
+      say "without root or sudo, going on without these packages: ${missing[*]}"
+      return
+    fi
+    as_root=(sudo)
+  fi
   say "installing with apt: ${missing[*]}"
-  ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get update -qq || say "going on with the package lists that apt has"
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 }
 
 has_mpi() { mpicxx -E -x c++ -include mpi.h /dev/null >/dev/null 2>&1; }
-
-nvcc_path() { PATH=$PATH:/usr/local/cuda/bin command -v nvcc; }
-
-has_cuda_toolkit() { nvcc_path >/dev/null; }
-
-# provide_nvidia_library NAME HEADER VERSION
-# Unless the header is there already, fetches NVIDIA's wheel and exports CUDNN_ROOT or NCCL_ROOT.
-provide_nvidia_library() {
-  local name=$1 header=$2 version=$3 root=${1^^}_ROOT cuda folder
-  [[ -z ${!root:-} ]] || return 0
-  "$(nvcc_path)" -E -x c++ -include "$header" /dev/null >/dev/null 2>&1 && return
-  cuda=$("$(nvcc_path)" --version | sed -nE 's/.*release ([0-9]+).*/\1/p')
-  folder=${XDG_CACHE_HOME:-$HOME/.cache}/halfstep/$name-cu$cuda-$version
-  if [[ ! -d $folder/nvidia/$name ]]; then
-    say "installing with pip, into $folder: $name $version"
-    python3 -m pip install --quiet --no-deps --target "$folder" "nvidia-$name-cu$cuda==$version" || return
-  fi
-  export "$root=$folder/nvidia/$name"
-}

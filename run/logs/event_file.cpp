@@ -3,34 +3,42 @@
 #include "run/logs/event_file.h"
 
 #include <fmt/format.h>
+#include <google/protobuf/empty.pb.h>
+#include <google/protobuf/unknown_field_set.h>
 #include <isa-l/crc.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <chrono>
-#include <protozero/pbf_builder.hpp>
 
 namespace hs {
 namespace {
 
 namespace fs = std::filesystem;
 
-using protozero::pbf_builder;
+using WireFields = google::protobuf::UnknownFieldSet;
 
-// NOLINTBEGIN(performance-enum-size): protozero takes field numbers of this type only
-enum class Event : uint32_t {
-  wall_time = 1,
-  step = 2,
-  file_version = 3,
-  summary = 5,
-  session_log = 7
+struct EventField {
+  static constexpr int kWallTime = 1;
+  static constexpr int kStep = 2;
+  static constexpr int kFileVersion = 3;
+  static constexpr int kSummary = 5;
+  static constexpr int kSessionLog = 7;
 };
-enum class EventSummary : uint32_t { value = 1 };
-enum class Value : uint32_t { tag = 1, simple_value = 2 };
-enum class SessionLog : uint32_t { status = 1 };
-// NOLINTEND(performance-enum-size)
-constexpr int32_t kSessionStart = 1;
+constexpr int kSummaryValueField = 1;
+constexpr int kValueTagField = 1;
+constexpr int kSimpleValueField = 2;
+constexpr int kSessionStatusField = 1;
+constexpr int kSessionStart = 1;
+
+/// The message whose fields `fill` adds by their numbers, which takes no generated code.
+template <class Fill>
+std::string wire_message(const Fill& fill) {
+  google::protobuf::Empty message;
+  fill(*google::protobuf::Empty::GetReflection()->MutableUnknownFields(&message));
+  return message.SerializeAsString();
+}
 
 template <class T>
 std::string bytes_of(T value) {
@@ -58,37 +66,35 @@ fs::path next_path(const fs::path& folder) {
                               static_cast<int64_t>(seconds_since_1970()), earlier);
 }
 
-/// `fill` adds what it holds besides its time and step.
-template <class Fill>
-std::string event_at(int64_t step, const Fill& fill) {
-  std::string bytes;
-  pbf_builder<Event> event{bytes};
-  event.add_double(Event::wall_time, seconds_since_1970());
-  event.add_int64(Event::step, step);
-  fill(event);
-  return bytes;
+std::string event_at(int64_t step, int field, const std::string& content) {
+  return wire_message([&](WireFields& event) {
+    event.AddFixed64(EventField::kWallTime, std::bit_cast<uint64_t>(seconds_since_1970()));
+    event.AddVarint(EventField::kStep, step);
+    event.AddLengthDelimited(field, content);
+  });
 }
 
 }  // namespace
 
 EventFile::EventFile(const fs::path& folder, int64_t first_step) : file_(next_path(folder)) {
-  write_record(
-      event_at(0, [](auto& event) { event.add_string(Event::file_version, "brain.Event:2"); }));
-  write_record(event_at(first_step, [](auto& event) {
-    pbf_builder<SessionLog>{event, Event::session_log}.add_enum(SessionLog::status, kSessionStart);
-  }));
+  write_record(event_at(0, EventField::kFileVersion, "brain.Event:2"));
+  const std::string start =
+      wire_message([](WireFields& log) { log.AddVarint(kSessionStatusField, kSessionStart); });
+  write_record(event_at(first_step, EventField::kSessionLog, start));
   file_.flush();
 }
 
 void EventFile::add(int64_t step, const std::vector<Scalar>& scalars) {
-  write_record(event_at(step, [&](auto& event) {
-    pbf_builder<EventSummary> summary{event, Event::summary};
+  const std::string summary = wire_message([&](WireFields& values) {
     for (const Scalar& scalar : scalars) {
-      pbf_builder<Value> value{summary, EventSummary::value};
-      value.add_string(Value::tag, scalar.tag);
-      value.add_float(Value::simple_value, scalar.value);
+      const std::string value = wire_message([&](WireFields& fields) {
+        fields.AddLengthDelimited(kValueTagField, scalar.tag);
+        fields.AddFixed32(kSimpleValueField, std::bit_cast<uint32_t>(scalar.value));
+      });
+      values.AddLengthDelimited(kSummaryValueField, value);
     }
-  }));
+  });
+  write_record(event_at(step, EventField::kSummary, summary));
 }
 
 void EventFile::write_record(const std::string& event) {

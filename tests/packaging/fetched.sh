@@ -10,7 +10,7 @@ cd "$scratch"
 
 cp "$source/examples/train_transformer.cpp" main.cpp
 cat >CMakeLists.txt <<CMAKE
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(outside LANGUAGES CXX)
 include(FetchContent)
 FetchContent_Declare(halfstep GIT_REPOSITORY "file://$source" GIT_TAG $commit)

@@ -1,0 +1,72 @@
+# What NVIDIA publishes as Python wheels, and not with the toolkit.
+
+# Sets `failed`.
+function(halfstep_pip)
+  find_package(Python3 QUIET COMPONENTS Interpreter)
+  set(status "no Python")
+  if(Python3_FOUND)
+    execute_process(COMMAND ${Python3_EXECUTABLE} -m pip ${ARGN} --quiet --no-deps RESULT_VARIABLE status)
+  endif()
+  string(COMPARE NOTEQUAL "${status}" 0 failed)
+  set(failed ${failed} PARENT_SCOPE)
+endfunction()
+
+# Sets <name>_FOUND, <name>_INCLUDE_DIR and <name>_LIBRARY. If the library is not installed, and
+# HALFSTEP_FETCH allows it, that version's wheel is unpacked in the user's cache.
+function(halfstep_find_nvidia_library name header library version)
+  set(${name}_ROOT "" CACHE PATH "Where ${name} is, if not with the toolkit or the system")
+  set(root ${${name}_ROOT} $ENV{${name}_ROOT})
+  find_path(${name}_INCLUDE_DIR ${header} HINTS ${root} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  find_library(${name}_LIBRARY ${library} HINTS ${root} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+
+  if(HALFSTEP_FETCH AND NOT root AND NOT (${name}_INCLUDE_DIR AND ${name}_LIBRARY))
+    string(TOLOWER ${name} package)
+    set(cache "$ENV{XDG_CACHE_HOME}")
+    if(NOT cache)
+      set(cache $ENV{HOME}/.cache)
+    endif()
+    set(folder ${cache}/halfstep/${package}-cu${CUDAToolkit_VERSION_MAJOR}-${version})
+    set(root ${folder}/nvidia/${package})
+    if(NOT EXISTS ${root})
+      message(STATUS "Halfstep: installing with pip, into ${folder}: ${package} ${version}")
+      file(REMOVE_RECURSE ${folder} ${folder}.part)
+      halfstep_pip(install --target ${folder}.part nvidia-${package}-cu${CUDAToolkit_VERSION_MAJOR}==${version})
+      if(NOT failed)
+        file(RENAME ${folder}.part ${folder})
+      endif()
+    endif()
+    if(EXISTS ${root})
+      set_property(CACHE ${name}_INCLUDE_DIR PROPERTY VALUE ${root}/include)
+      set_property(CACHE ${name}_LIBRARY PROPERTY VALUE ${root}/lib/${library})
+    endif()
+  endif()
+
+  if(${name}_INCLUDE_DIR AND ${name}_LIBRARY)
+    set(${name}_FOUND ON PARENT_SCOPE)
+  else()
+    set(${name}_FOUND OFF PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Sets CUDNN_FRONTEND_INCLUDE_DIR. The headers are the same for every platform, so one pinned file serves all.
+function(halfstep_fetch_cudnn_frontend)
+  set(version 1.23.0)
+  set(sha256 36c9bbaeae94e40157c6119cdd9eb52dbdfdb0cedb195984910ea32827029198)
+  set(folder ${PROJECT_BINARY_DIR}/deps/cudnn-frontend-${version})
+  set(CUDNN_FRONTEND_INCLUDE_DIR ${folder}/include PARENT_SCOPE)
+  if(EXISTS ${folder}/complete)
+    return()
+  endif()
+
+  message(STATUS "Halfstep: downloading the cudnn-frontend ${version} headers")
+  file(WRITE ${folder}/requirements.txt "nvidia-cudnn-frontend==${version} --hash=sha256:${sha256}\n")
+  halfstep_pip(download --only-binary=:all: --python-version 3.12 --platform manylinux_2_28_x86_64
+    --require-hashes --requirement ${folder}/requirements.txt --dest ${folder})
+  if(failed)
+    message(FATAL_ERROR "pip could not download nvidia-cudnn-frontend ${version}. "
+                        "Without pip or a network, set CUDNN_FRONTEND_INCLUDE_DIR to its headers")
+  endif()
+  file(GLOB wheel ${folder}/*.whl)
+  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${folder} PATTERNS "include/*")
+  file(TOUCH ${folder}/complete)
+endfunction()
