@@ -92,11 +92,13 @@ TEST_P(Embedded, EachChoiceIsLoggedOnce) {
   EXPECT_THAT(fused.warnings, testing::IsEmpty());
   for (const char* start : {"adam: fused", "layer_norm: fused", "step: one replayed",
                             "attention: ", "matmul: ", "feed_forward: "}) {
-    EXPECT_THAT(fused.messages, testing::Contains(testing::StartsWith(start)).Times(1));
+    EXPECT_EQ(std::ranges::count_if(fused.messages, testing::Matches(testing::StartsWith(start))),
+              1)
+        << start;
   }
 
-  EXPECT_THAT(fused.messages,
-              testing::Contains("weight gradients: gathered, on wgmma").Times(is_hopper() ? 1 : 0));
+  EXPECT_EQ(std::ranges::count(fused.messages, "weight gradients: gathered, on wgmma"),
+            is_hopper() ? 1 : 0);
   EXPECT_EQ(fused.messages.size(), is_hopper() ? 7 : 6);
 }
 
