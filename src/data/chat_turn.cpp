@@ -135,7 +135,7 @@ class TurnMaker {
     if (answer_.tool_calls.empty()) return;
     size_t at = 0;
     for (const Json& call : Json::parse(answer_.tool_calls)) {
-      const std::string name = call.value("/function/name"_json_pointer, Json{}).dump();
+      const std::string name = call.value(Json::json_pointer{"/function/name"}, Json{}).dump();
       at = written.find(trimmed(name, "\""), at);
       require(at++ != kNowhere, "the chat template",
               "it has no place for the \"tool_calls\" of message ", before_.size() + 1,

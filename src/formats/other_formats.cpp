@@ -65,7 +65,8 @@ std::string file_kind(std::string_view bytes) {
       magic_open(MAGIC_NO_CHECK_COMPRESS | MAGIC_NO_CHECK_TEXT), magic_close};
   if (!magic || magic_load(magic.get(), nullptr) != 0) return "";
   const char* kind = magic_buffer(magic.get(), bytes.data(), std::min(bytes.size(), kSample));
-  return kind && kind != std::string_view{"data"} ? kind : "";
+  if (kind && kind != std::string_view{"data"}) return kind;
+  return bytes.starts_with("PK\x03\x04") ? "Zip archive data" : "";  // libmagic 5.39 misses some
 }
 
 void refuse_lookalikes(std::string_view bytes, std::string_view name, std::string_view wanted) {
