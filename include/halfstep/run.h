@@ -51,8 +51,8 @@ struct RunOptions {
   std::optional<Task> task{};
   /// In place of the config's model, and of any task.
   ModelBuilder model{};
-  /// In place of the config's tokens. Without `validation_data`, the last `data.val_fraction` of
-  /// the examples is held out.
+  /// In place of the config's tokens. Without `validation_data`, `data.val_fraction` of the
+  /// examples is held out, as `data.split` says.
   std::optional<Dataset> training_data{};
   std::optional<Dataset> validation_data{};
   /// In place of `optimizer.kind`.

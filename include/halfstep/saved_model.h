@@ -21,7 +21,7 @@ struct WeightSource;
 
 namespace [[gnu::visibility("default")]] hs {
 
-/// The newest that is whole, or that of the lowest validation loss.
+/// The newest that is whole, or that of the best validation by `train.best_metric`.
 enum class RunCheckpoint : uint8_t { newest, best };
 
 /// Where a model and its saved weights part.
