@@ -129,7 +129,10 @@ class TaskChecks(Checks):
             for prompt, chosen, rejected in zip(phrases(8, 0), phrases(8, 1), phrases(8, 2), strict=True)
         ]
         keys = ("data.layout=plain", "preference.beta=0.2")
-        run = self.tune("full", "preference", records, STEPS, *keys)
+        # We give an untied GPT-2's head a bias, which transformers has none of to train.
+        config = transformers.AutoConfig.from_pretrained(self.model)
+        frozen = "head.bias" if config.model_type == "gpt2" and not config.tie_word_embeddings else ""
+        run = self.tune("full", "preference", records, STEPS, *keys, f"train.freeze=[{frozen}]")
         yield self.follows(run, self.trl_losses(load(self.model), records), "preference in full, of trl")
         keys_of_lora = (*keys, "lora.rank=8")
         adapters = self.export(self.tune("start", "preference", records, 0, *keys_of_lora), "--adapter")
