@@ -95,11 +95,11 @@ TEST_P(FurtherTasks, TheRowsThatFillAnEpochsLastStepChangeNoLoss) {
   for (const std::string task : {"preference", "tag", "classify", "embed", "regress"}) {
     ASSERT_TRUE(succeeds("sed -i 4,99d " + task + ".jsonl"));
     const std::string keys =
-        "--set train.steps=3 --set optimizer.lr=0.001 --set data.val_fraction=0 ";
-    ASSERT_TRUE(succeeds(tune(task, keys + "--set data.batch_size=3", "exact")));
+        "--set train.steps=3 --set optimizer.lr=0.001 --set data.val_fraction=0 --set ";
+    ASSERT_TRUE(succeeds(tune(task, keys + "data.batch_size=3", "exact")));
     for (const std::string step :
          {"data.batch_size=4", "data.batch_size=2 --set train.grad_accum=4"}) {
-      ASSERT_TRUE(succeeds(tune(task, keys + "--set " + step)));
+      ASSERT_TRUE(succeeds(tune(task, keys + step)));
       EXPECT_THAT(losses(), testing::Pointwise(testing::DoubleNear(1e-4), losses("exact")))
           << task << ", " << step;
     }
