@@ -62,9 +62,9 @@ void choose_learning_rate(Config& config, const Task& task) {
     config.optimizer.lr = task.learning_rate(config.lora.rank > 0);
     return;
   }
-  // Adam's rate may grow as the square root of the step. Large models tolerate less.
+  // Larger steps are fewer, so each must go further. Large models tolerate less.
   const double most = config.model.dim <= kWidestToRaise ? 2 : 1;
-  const double factor = std::clamp(root_of(config.tokens_per_step) / root_of(1024), 1.0, most);
+  const double factor = std::clamp(static_cast<double>(config.tokens_per_step) / 1024, 1.0, most);
   config.optimizer.lr = static_cast<float>(factor * (config.lora.rank > 0 ? 5e-4 : 5e-5));
 }
 

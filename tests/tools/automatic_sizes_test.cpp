@@ -85,6 +85,8 @@ TEST(StepSizes, RaiseTheRateOfASmallModelUpToTwice) {
     return config.optimizer.lr;
   };
   EXPECT_EQ(rate("lora.yaml", {"train.tokens_per_step=256"}), 5e-4F);
+  EXPECT_EQ(rate("lora.yaml", {"train.tokens_per_step=1024"}), 5e-4F);
+  EXPECT_EQ(rate("lora.yaml", {"train.tokens_per_step=2048"}), 1e-3F);
   EXPECT_EQ(rate("lora.yaml", {"train.tokens_per_step=8192"}), 1e-3F);
   EXPECT_EQ(rate("finetune.yaml", {"train.tokens_per_step=4096"}), 1e-4F);
   EXPECT_EQ(rate("finetune.yaml", {"train.tokens_per_step=4096", "model.dim=4096"}), 5e-5F);
