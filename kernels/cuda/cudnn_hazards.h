@@ -1,6 +1,8 @@
 // What Halfstep keeps from cuDNN. It needs no cuDNN to compile, so the rules are tested anywhere.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/architecture.h"
 #include "kernels/attention.h"
 #include "kernels/cuda/libraries.h"
@@ -38,6 +40,13 @@ inline Refusal cudnn_hazard(const AttentionProblem& problem, bool with_backward,
   if (architecture < kAmpere) return here() + " has no fused attention";
   if (generation == 12 && version < kCudnnForBlackwell) {
     return here() + " is not reliable; " + library_version(kCudnnForBlackwell) + " is";
+  }
+  if (std::fmod(problem.dropout, 1.0F / 16) != 0) {
+    return "cuDNN may round a dropout to a multiple of 1/16";
+  }
+  if (problem.queries == 1 && (generation == 10 || generation == 11) && version >= 91900 &&
+      version <= 92500) {
+    return here() + " is not reliable for a single query";
   }
   if (!with_backward) return std::nullopt;
   if (problem.deterministic && !cudnn_backward_repeats(generation, version)) {

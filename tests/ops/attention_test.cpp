@@ -113,12 +113,14 @@ TEST_P(AttentionOp, GroupedQueries) {
 TEST_P(AttentionOp, OneToken) { check_attention({3, 1, 2, 8, true}); }
 
 TEST_P(AttentionOp, DropoutUsesOneMaskInBothPasses) {
-  constexpr float kRate = 0.25F;
+  // Halfway between two multiples of 1/16, to which some of cuDNN's kernels would round it.
+  constexpr float kRate = 0.22F;
   for (const AttentionShape s : {AttentionShape{2, 48, 2, 64, false},
                                  {1, 64, 2, 64, true},
                                  {1, 133, 2, 64, false, 1},
                                  {1, 69, 2, 70, false},
                                  {2, 32, 4, 16, true, 2},
+                                 {1, 128, 1, 16, false},
                                  {1, 70, 1, 128, true}}) {
     const std::vector<double> mask = reveal_mask(s, kRate);
     if (!s.causal) {
@@ -127,6 +129,8 @@ TEST_P(AttentionOp, DropoutUsesOneMaskInBothPasses) {
     }
     check_attention(s, kRate, mask);
   }
+  const AttentionShape for_cudnn{2, 32, 4, 16, true, 2};
+  check_attention(for_cudnn, 0.25F, reveal_mask(for_cudnn, 0.25F));
   const Tensor qkv = random({2, 48, 384}, dtype());
   EXPECT_NE(attention(qkv, {2, false, kRate}).to_floats(),
             attention(qkv, {2, false, kRate}).to_floats());
@@ -197,6 +201,23 @@ TEST(CudnnHazards, OnHopperAreLengthsWhosePaddingNoCausalMaskCovers) {
   EXPECT_NE(hazard({.queries = 1, .keys = 128}), "");
   EXPECT_EQ(hazard({.queries = 192, .keys = 192, .causal = true}), "");
   EXPECT_EQ(hazard({.queries = 192, .keys = 256}), "");
+}
+
+TEST(CudnnHazards, IncludeADropoutThatItWouldRound) {
+  const auto takes = [](float dropout) {
+    return !cudnn_hazard({.queries = 128, .keys = 128, .dropout = dropout}, false, 80, 91900);
+  };
+  EXPECT_TRUE(takes(0) && takes(0.0625F) && takes(0.25F));
+  EXPECT_FALSE(takes(0.1F) || takes(0.01F) || takes(0.2F));
+}
+
+TEST(CudnnHazards, IncludeASingleQueryOnSomeBlackwells) {
+  const auto takes = [](int64_t queries, int architecture, int64_t version) {
+    return !cudnn_hazard({.queries = queries, .keys = 128}, false, architecture, version);
+  };
+  EXPECT_FALSE(takes(1, 100, 91900) || takes(1, 110, 92500));
+  EXPECT_TRUE(takes(1, 100, 91801) && takes(1, 100, 92501));
+  EXPECT_TRUE(takes(2, 100, 91900) && takes(1, 120, 91900));
 }
 
 TEST(CudnnHazards, IncludeDeterministicTrainingWhereItDoesNotRepeat) {

@@ -386,7 +386,7 @@ TEST_P(MmaAttention, DropoutUsesOneMaskInBothPasses) {
     const Case c{.batch = 1,
                  .keys = keys,
                  .kv_heads = 1,
-                 .dropout = 0.25F,
+                 .dropout = 0.22F,
                  .documents = Ints(70),
                  .key_documents = Ints(keys)};
     const std::vector<double> mask = reveal_dropout(c, head_size);
