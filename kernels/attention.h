@@ -130,6 +130,22 @@ struct AttentionForward {
   float* log_sum_exp;
 };
 
+/// A transform that the queries and keys have been through.
+struct AppliedQkTransform {
+  static constexpr int64_t kPartsOfATile = 4;
+  /// Of a norm's gradient, for so many heads and tokens in each sequence.
+  static int64_t parts(const QkvShape& shape, int64_t heads) {
+    return shape.batch * heads * ceil_div(shape.length, 64) * kPartsOfATile;
+  }
+
+  QkTransform transform;
+  /// [tokens, qk_width]: the queries and keys before their norms. Without it the norms are left
+  /// out.
+  Input raw;
+  float* dq_norm_parts = nullptr;  // [parts, head_size], or null
+  float* dk_norm_parts = nullptr;
+};
+
 struct AttentionBackward {
   AttentionProblem problem;
   const RandomKey* key;
@@ -142,9 +158,8 @@ struct AttentionBackward {
   /// If wanted, it starts as zeros. Our kernels write the gradient of every score that is seen, as
   /// fp32 [batch, heads, queries, keys]. cuDNN writes that of the bias, in its shape and type.
   void* dbias;
-  /// For a kernel that `inverts_rope`, unless its period is 0: dq and dk are taken back through
-  /// this RoPE.
-  RopeAngles rope{};
+  /// For a kernel that `inverts_transform`: dq and dk are taken back through this.
+  AppliedQkTransform applied{};
 };
 
 /// Gives the kernels both lengths of each sequence, within range. If either is 0, both are.
@@ -196,8 +211,9 @@ struct AttentionKernel {
   Launcher<AttentionBackward> backward;
   /// Whether it takes the problem `with_dense_bias`, and that bias in the problem's type.
   bool needs_dense_bias = false;
-  /// Whether its backward pass can take dq and dk back through RoPE. Null if it never can.
-  bool (*inverts_rope)(int64_t head_size) = nullptr;
+  /// Whether its backward pass can take dq and dk back through QK-norm and plain RoPE. Null if it
+  /// never can.
+  bool (*inverts_transform)(int64_t head_size) = nullptr;
 };
 
 namespace cuda {

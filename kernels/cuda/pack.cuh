@@ -201,6 +201,13 @@ __device__ inline float total(const Pack& a) {
   return ((a[0] + a[1]) + (a[2] + a[3])) + ((a[4] + a[5]) + (a[6] + a[7]));
 }
 
+/// The compiler may split a plain assignment into four stores, each to a quarter of the sectors.
+__device__ inline void store_pack(void* to, uint4 pack) {
+  asm("st.global.wb.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(pack.x), "r"(pack.y), "r"(pack.z),
+      "r"(pack.w)
+      : "memory");
+}
+
 /// Writes the first `count` elements as they are. Given a plain address in place of `to` and
 /// `index`, nvcc breaks up the 16-byte stores.
 template <class Access>

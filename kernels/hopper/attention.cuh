@@ -207,17 +207,20 @@ struct HeadsOutput {
                         int tile) const {
 #pragma unroll
     for (int across = 0; across < Columns / kTile; ++across) {
-      const int column = across * kTile + EpiloguePacks::column();
-      uint16_t* first = data + int64_t{batch} * length * stride + head * head_size + column;
       const EpiloguePacks packs{narrow<Type>(sums, across), scratch};
 #pragma unroll
       for (int i = 0; i < EpiloguePacks::kPacks; ++i) {
-        const int token = tile * kTile + EpiloguePacks::row(i);
-        if (token < length && column < head_size) {
-          store_pack(first + int64_t{token} * stride, packs[i]);
-        }
+        store(packs[i], batch, head, tile * kTile + EpiloguePacks::row(i),
+              across * kTile + EpiloguePacks::column());
       }
     }
+  }
+
+  __device__ bool has(int token, int column) const { return token < length && column < head_size; }
+
+  __device__ void store(uint4 pack, int batch, int head, int token, int column) const {
+    if (!has(token, column)) return;
+    store_pack(data + (int64_t{batch} * length + token) * stride + head * head_size + column, pack);
   }
 
   uint16_t* data;

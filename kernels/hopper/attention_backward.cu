@@ -199,15 +199,15 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
   };
   const TileStream queries{shared.ring, kTuning, own.steps, load_step};
 
+  p.dk.prefetch({own.batch, own.kv_head, own.tile});
   shared.ring.owned.wait(0);
   Work<T> work{own, shared};
   queries.for_each({0, own.steps},
                    [&](const QueriesAndDy<T>& stage, int step) { work.meet(stage, step); });
   if (shared.split.count > 1 && !work.merge_splits(p.key_splits)) return;
   scale(work.dvalues, h.kept);
-  p.dx.v.store<T::kType>(work.dvalues, owned.values[0], own.batch, own.kv_head, own.tile);
-  finish_gradient(p, work.dkeys, own.batch, own.tile);
-  p.dx.k.store<T::kType>(work.dkeys, owned.keys[0], own.batch, own.kv_head, own.tile);
+  p.dv.store<T::kType>(work.dvalues, owned.values[0], own.batch, own.kv_head, own.tile);
+  p.dk.store<T::kType>(work.dkeys, {own.batch, own.kv_head, own.tile}, owned.keys, owned.values[0]);
 }
 
 /// The sizes of the workspace's parts, in its order, and the splits that they are for.
@@ -262,11 +262,10 @@ void start_backward(const Cuda& cuda, const AttentionBackward& pass) {
                                 .dy = pass.dy,
                                 .log_sum_exp = pass.log_sum_exp,
                                 .totals = reinterpret_cast<QueryTotals*>(cuda.workspace),
-                                .dx = {{p, Part::queries, pass.dx.q},
-                                       {p, Part::keys, pass.dx.k},
-                                       {p, Part::values, pass.dx.v}},
+                                .dq = {pass, Part::queries},
+                                .dk = {pass, Part::keys},
+                                .dv = {p, Part::values, pass.dx.v},
                                 .dscores = static_cast<float*>(pass.dbias),
-                                .rope = pass.rope,
                                 .key_splits = plan.splits};
   start_query_gradients(cuda, problem);
   specialize(p, [&]<class T>(T /*traits*/) {
@@ -285,6 +284,6 @@ const AttentionKernel hopper::kWgmmaAttention{.name = "fused, on wgmma",
                                               .refusal = refusal,
                                               .forward = {start_attention_forward},
                                               .backward = {start_backward, backward_bytes},
-                                              .inverts_rope = can_rotate};
+                                              .inverts_transform = can_rotate};
 
 }  // namespace hs::kernels

@@ -5,7 +5,7 @@
 
 #include "kernels/hopper/attention.cuh"
 #include "kernels/hopper/attention_tuning.cuh"
-#include "kernels/hopper/rotation.cuh"
+#include "kernels/hopper/qk_gradient.cuh"
 
 namespace hs::kernels::hopper {
 
@@ -54,9 +54,10 @@ struct BackwardProblem {
   Input dy;
   const float* log_sum_exp;
   QueryTotals* totals;
-  Qkv<HeadsOutput> dx;
+  QkGradient dq;
+  QkGradient dk;
+  HeadsOutput dv;
   float* dscores;
-  RopeAngles rope;
   KeySplits key_splits;
 };
 
@@ -77,15 +78,6 @@ template <bool Masked>
 __device__ float weight_of(const Heads& h, float score, float log_sum) {
   return cuda::fast_exp2(Masked ? cuda::kLog2E * log_weight(score, log_sum)
                                 : fmaf(score, h.log2_scale, -log_sum));
-}
-
-/// Takes the sums for a tile of queries or keys back through the scale, and through RoPE if any.
-template <int Columns>
-__device__ void finish_gradient(const BackwardProblem& p, Fragment<Columns>& sums, int batch,
-                                int tile) {
-  const Heads& h = p.x.heads;
-  scale(sums, h.scale);
-  if (p.rope.period > 0) rotate(sums, p.rope, batch * h.queries + tile * kTile, h.size, h.size, -1);
 }
 
 void start_query_gradients(const Cuda& cuda, const BackwardProblem& problem);

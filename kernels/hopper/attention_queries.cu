@@ -140,12 +140,12 @@ __global__ void __launch_bounds__(kQueryTuning<T>.threads(), kQueryTuning<T>.blo
     p.key_splits.finished[i] = 0;
   }
 
+  p.dq.prefetch({own.batch, own.head, own.tile});
   shared.ring.owned.wait(0);
   Work<T> work{p, own, owned, totals, head_key};
   keys.for_each(own.steps,
                 [&](const KeysAndValues<T>& stage, int step) { work.meet(stage, step); });
-  finish_gradient(p, work.dqueries, own.batch, own.tile);
-  p.dx.q.store<T::kType>(work.dqueries, owned.queries[0], own.batch, own.head, own.tile);
+  p.dq.store<T::kType>(work.dqueries, {own.batch, own.head, own.tile}, owned.dy, owned.queries[0]);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/hopper/ping_pong.cuh"
+#include "kernels/hopper/side_inputs.cuh"
 
 namespace hs::kernels::hopper {
 
@@ -64,13 +65,6 @@ __device__ inline void prefetch_tile(const void* matrix, const OutputTile& tile)
   if (row >= tile.rows_of_result() || column >= tile.columns_of_result()) return;
   asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const uint16_t*>(matrix) +
                                                 int64_t{row} * tile.columns_of_result() + column));
-}
-
-/// A part holds a value for each column as one pair in each lane, for each 64 columns. This is the
-/// pair for elements `i` to `i + 3` of the accumulator.
-template <class Value>
-__device__ Value of_columns(const Value (&pairs)[2], int i) {
-  return __shfl_sync(0xFFFFFFFF, pairs[i / (kTile / 2)], Accumulator::column(i) % kTile / 2);
 }
 
 /// The first column of this lane's pair.

@@ -5,9 +5,9 @@
 // any value that did not fit. The third returns at once unless there was one.
 #pragma once
 
+#include "kernels/cuda/fp8_tile.cuh"
 #include "kernels/cuda/gate.cuh"
 #include "kernels/hopper/epilogue.cuh"
-#include "kernels/hopper/fp8_tile.cuh"
 
 namespace hs::kernels::hopper {
 
@@ -49,7 +49,7 @@ class Fp8Writer {
     using Part = Fragment<kTile>;
     if (across == 0) sync_warpgroup();  // the tile before has been written
     const float multiplier = factor * cuda::fast_reciprocal(scale_);
-    const Fp8Tile tile{scratch};
+    const cuda::Fp8Tile tile{scratch.packs};
     float largest = 0;
 #pragma unroll
     for (int i = 0; i < Part::kSize; i += 2) {
@@ -57,23 +57,24 @@ class Fp8Writer {
       const float second = value(i + 1);
       largest = fmaxf(largest, fmaxf(fabsf(first), fabsf(second)));
       tile.pair_at(across * Part::kSize + i) =
-          round_pair<Format>(first * multiplier, second * multiplier);
+          cuda::round_pair<Format>(first * multiplier, second * multiplier);
     }
     largest_ = fmaxf(largest_, largest * factor);
   }
 
   /// Writes what has been rounded, as far as it lies before column `end`.
-  template <int Columns = kFp8Columns>
+  template <int Columns = cuda::kFp8Columns>
   __device__ void write(Tile& scratch, Corner corner, int end) const {
     sync_warpgroup();
-    if (!is_sampling()) Fp8Tile{scratch}.write<Format, Columns>(result_.y, scale_, corner, end);
+    if (!is_sampling())
+      cuda::Fp8Tile{scratch.packs}.write<Format, Columns>(result_.y, scale_, corner, end);
   }
 
   /// Once all of the tile at `corner` has been rounded.
   __device__ void report(Corner corner) const {
     Survey& survey = *result_.survey;
     if (is_sampling()) {
-      const float typical = warp_sum(largest_) / cuda::kWarp;
+      const float typical = cuda::warp_sum(largest_) / cuda::kWarp;
       if (threadIdx.x % cuda::kWarp != 0) return;
       survey.typical[blockIdx.x * kConsumerWarps + threadIdx.x / cuda::kWarp] = typical;
       survey.overflow = 0;
@@ -105,7 +106,8 @@ class Fp8Writer {
       const int warp = first + static_cast<int>(threadIdx.x % cuda::kWarp);
       if (warp < result_.sampled_warps) sum += survey.typical[warp];
     }
-    const float typical = __fdividef(warp_sum(sum), static_cast<float>(result_.sampled_warps));
+    const float typical =
+        __fdividef(cuda::warp_sum(sum), static_cast<float>(result_.sampled_warps));
     return scale_for(guessed_limit(typical, Format), Format);
   }
 
@@ -142,7 +144,6 @@ void start_with_fp8_result(const Cuda& cuda, const char* name, void (*kernel)(Ma
   start_ping_pong(cuda, name, kernel, mainloop, args);
 }
 
-inline constexpr int kThreadValues = Fragment<kTile>::kSize;
 inline constexpr int kExponentShift = 23;
 
 /// For 64 x 64 hidden values, their derivatives by the product, or by the gate or the value. They
@@ -185,8 +186,8 @@ __device__ inline void save_derivatives(DerivativeTile* to, const Accumulator& d
   const float multiplier = cuda::fast_reciprocal(scale);
   const unsigned thread = fresh_thread_index();
   const auto word = [&](int i) {
-    return round_four<Fp8Format::e4m3>(at(i) * multiplier, at(i + 1) * multiplier,
-                                       at(i + 2) * multiplier, at(i + 3) * multiplier);
+    return cuda::round_four<Fp8Format::e4m3>(at(i) * multiplier, at(i + 1) * multiplier,
+                                             at(i + 2) * multiplier, at(i + 3) * multiplier);
   };
   store_pack(&to->values[0][thread], {word(0), word(4), word(8), word(12)});
   store_pack(&to->values[1][thread], {word(16), word(20), word(24), word(28)});
@@ -247,9 +248,9 @@ struct Derivatives {
   __device__ float scale() const { return __uint_as_float(exponent << kExponentShift); }
 
   __device__ float operator[](int i) const {
-    const uint4 pack = values[i / kFp8Pack];
+    const uint4 pack = values[i / cuda::kFp8Pack];
     const uint32_t words[]{pack.x, pack.y, pack.z, pack.w};
-    const float2 pair = widen_pair(words[i / 4 % 4], i / 2 % 2);
+    const float2 pair = cuda::widen_pair(words[i / 4 % 4], i / 2 % 2);
     return i % 2 == 0 ? pair.x : pair.y;
   }
 

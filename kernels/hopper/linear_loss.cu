@@ -4,11 +4,11 @@
 //
 // If a logit is so far above its target's that the range would not do, the epilogue notes by how
 // much, and a second launch of the matmul makes up for it. Otherwise that launch returns at once.
+#include "kernels/cuda/fp8_tile.cuh"
 #include "kernels/cuda/nonlinearities.cuh"
 #include "kernels/cuda/report.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/hopper/epilogue.cuh"
-#include "kernels/hopper/fp8_tile.cuh"
 
 namespace hs::kernels {
 

@@ -7,6 +7,8 @@
 
 namespace hs::kernels::hopper {
 
+using cuda::Corner;
+
 inline constexpr int kBlockRows = 2 * kTile;
 
 struct Factors {
@@ -34,12 +36,6 @@ inline Factors map_factors(const Matmul& product) {
       s.transpose_a ? map_tiles(product.a.data, s.k, s.m) : map_tiles(product.a.data, s.m, s.k),
       s.transpose_b ? map_tiles(product.b.data, s.n, s.k) : map_tiles(product.b.data, s.k, s.n)};
 }
-
-/// Where a tile of the result begins.
-struct Corner {
-  int row;
-  int column;
-};
 
 /// Cuts a result into tiles. Those in work together lie side by side, so that they write long runs
 /// of memory. They go down a band of columns, whose part of the second factor stays in the L2

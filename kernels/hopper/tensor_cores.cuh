@@ -8,8 +8,10 @@
 namespace hs::kernels::hopper {
 
 using cuda::Fragment;
+using cuda::fresh_thread_index;
 using cuda::kWarpgroup;
 using cuda::kWarpRows;
+using cuda::store_pack;
 
 inline constexpr int kDepth = 16;  // of one instruction
 inline constexpr int kSteps = kTile / kDepth;
@@ -36,11 +38,13 @@ __device__ cuda::Pack widen(uint4 pack) {
   return cuda::unpack({{pack.x, pack.y, pack.z, pack.w}}, Type);
 }
 
-/// The compiler may split a plain assignment into four stores, each to a quarter of the sectors.
-__device__ inline void store_pack(void* to, uint4 pack) {
-  asm("st.global.wb.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(pack.x), "r"(pack.y), "r"(pack.z),
-      "r"(pack.w)
-      : "memory");
+template <DType Type>
+__device__ Fragment<kTile> widen(const Halves& halves) {
+  Fragment<kTile> values;
+#pragma unroll
+  for (int i = 0; i < values.kSize; ++i)
+    values[i] = cuda::unpack({{halves.pairs[i / 2]}}, Type)[i % 2];
+  return values;
 }
 
 /// The axis that is contiguous in a factor: the one that is summed, or the other.
@@ -78,6 +82,12 @@ __device__ uint64_t locate(const Tile* tiles, int step) {
   } else {                                           \
     HS_WGMMA_OF(".f32.f16.f16 ", __VA_ARGS__);       \
   }
+#define HS_WGMMA_FP8(...)                            \
+  if constexpr (Format == Fp8Format::e4m3) {         \
+    HS_WGMMA_OF(".f32.e4m3.e4m3 ", __VA_ARGS__);     \
+  } else {                                           \
+    HS_WGMMA_OF(".f32.e5m2.e4m3 ", __VA_ARGS__);     \
+  }
 #define HS_FACTORS "l"(a), "l"(b), "r"(int{adds}), "n"(static_cast<int>(A)), "n"(static_cast<int>(B))
 #define HS_HELD_FACTORS "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]), "l"(locate<Major::mn>(b, step))
 
@@ -101,15 +111,16 @@ __device__ void multiply_step(Fragment<Columns>& d, uint64_t a, uint64_t b, bool
 }
 
 /// The same over 32 terms of FP8, in tiles whose rows then hold 128. `b` is e4m3.
-template <Fp8Format Format, Major A, Major B>
-__device__ void multiply_step(Fragment<128>& d, uint64_t a, uint64_t b) {
+template <Fp8Format Format, Major A, Major B, int Columns>
+__device__ void multiply_step(Fragment<Columns>& d, uint64_t a, uint64_t b) {
   static_assert(A == Major::k && B == Major::k);
-  if constexpr (Format == Fp8Format::e4m3) {
-    HS_WGMMA_OF(".f32.e4m3.e4m3 ", "m64n128k32", "1", "{" HS_60 "%60,%61,%62,%63}, %64, %65, adds, 1, 1;",
-                : HS_SUMS_64(0) : "l"(a), "l"(b));
+  if constexpr (Columns == 128) {
+    HS_WGMMA_FP8("m64n128k32", "1", "{" HS_60 "%60,%61,%62,%63}, %64, %65, adds, 1, 1;",
+                 : HS_SUMS_64(0) : "l"(a), "l"(b))
   } else {
-    HS_WGMMA_OF(".f32.e5m2.e4m3 ", "m64n128k32", "1", "{" HS_60 "%60,%61,%62,%63}, %64, %65, adds, 1, 1;",
-                : HS_SUMS_64(0) : "l"(a), "l"(b));
+    static_assert(Columns == 256);
+    HS_WGMMA_FP8("m64n256k32", "1", "{" HS_120 "%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, adds, 1, 1;",
+                 : HS_SUMS_128(0) : "l"(a), "l"(b))
   }
 }
 
@@ -185,39 +196,61 @@ __device__ void wgmma_wait(Registers&... registers) {
   (pin(registers), ...);
 }
 
+/// The row that this lane names to ldmatrix or stmatrix, for the `step`-th 16 columns of its warp.
+__device__ inline uint32_t matrix_row(const Tile& tile, int step, unsigned thread) {
+  const unsigned lane = thread % cuda::kWarp;
+  const unsigned row = thread / cuda::kWarp * kWarpRows + lane % kWarpRows;
+  return shared_address(&tile.packs[row][(2 * step + lane / kWarpRows) ^ lane % 8]);
+}
+
+__device__ inline Halves load_halves(const Tile& tile, unsigned thread) {
+  Halves halves;
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+    uint32_t* pairs = halves.pairs + 4 * step;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+                 : "r"(matrix_row(tile, step, thread))
+                 : "memory");
+  }
+  return halves;
+}
+
 /// Rearranges a warp's 16 rows of `halves` into packs, through the same rows of `scratch`, so that
 /// it can write whole cache lines. A thread gets one column of packs, from every fourth row.
 struct EpiloguePacks {
   static constexpr int kPacks = 4;
 
-  __device__ static int row(int pack) {
-    const auto thread = static_cast<int>(threadIdx.x % kWarpgroup);
-    return thread / cuda::kWarp * kWarpRows + thread % cuda::kWarp / 8 + 4 * pack;
+  __device__ static int row(int pack, unsigned thread = threadIdx.x % kWarpgroup) {
+    return static_cast<int>(thread / cuda::kWarp * kWarpRows + thread % cuda::kWarp / 8) + 4 * pack;
   }
-  __device__ static int column() { return static_cast<int>(threadIdx.x % 8) * cuda::kPack; }
+  __device__ static int column(unsigned thread = threadIdx.x) {
+    return static_cast<int>(thread % 8) * cuda::kPack;
+  }
 
-  __device__ EpiloguePacks(const Halves& halves, Tile& scratch) : scratch_(scratch) {
-    const unsigned lane = threadIdx.x % cuda::kWarp;
-    const unsigned own_row = threadIdx.x % kWarpgroup / cuda::kWarp * kWarpRows + lane % kWarpRows;
+  __device__ EpiloguePacks(const Halves& halves, Tile& scratch,
+                           unsigned thread = threadIdx.x % kWarpgroup)
+      : scratch_(scratch), thread_(thread) {
     __syncwarp();  // the scratch rows have been read
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const uint32_t* pairs = halves.pairs + 4 * step;
-      const uint4* to = &scratch.packs[own_row][(2 * step + lane / kWarpRows) ^ lane % 8];
-      asm volatile(
-          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(to)),
-          "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-          : "memory");
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
+                       matrix_row(scratch, step, thread)),
+                   "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                   : "memory");
     }
     __syncwarp();
   }
 
-  __device__ uint4 operator[](int pack) const {
-    return scratch_.packs[row(pack)][threadIdx.x % 8 ^ row(pack) % 8];
+  __device__ static uint4& at(Tile& tile, int pack, unsigned thread) {
+    return tile.packs[row(pack, thread)][thread % 8 ^ row(pack, thread) % 8];
   }
+  __device__ uint4 operator[](int pack) const { return at(scratch_, pack, thread_); }
 
  private:
-  const Tile& scratch_;
+  Tile& scratch_;
+  unsigned thread_;
 };
 
 }  // namespace hs::kernels::hopper

@@ -89,15 +89,22 @@ void attention_backward(const SavedAttention& saved, const Backward& node) {
                                   locate(dx, p, out),
                                   address_of(dbias)};
   const AttentionKernel* kernel = saved.kernel;
-  const bool inverts_rope = saved.applied && saved.applied->pass.is_plain() && kernel &&
-                            kernel->inverts_rope && kernel->inverts_rope(p.head_size);
-  if (inverts_rope) pass.rope = saved.applied->pass.args().rope;
-  kernel ? launch(context, kernel->backward, pass) : launch(context, pass);
-  if (saved.applied) {
-    const auto& [whole, raw] = *saved.applied;
-    const QkPass rest = inverts_rope ? whole.without_rope() : whole;
+  const auto attend = [&](const kernels::AppliedQkTransform& applied) {
+    pass.applied = applied;
+    kernel ? launch(context, kernel->backward, pass) : launch(context, pass);
+  };
+  const size_t norm_weights = dx.size() + 1;
+  if (!saved.applied) {
+    attend({});
+  } else if (const auto& [transform, raw] = *saved.applied;
+             transform.is_plain() && kernel && kernel->inverts_transform &&
+             kernel->inverts_transform(p.head_size)) {
+    transform.backward_inside(node, norm_weights, raw, attend);
+  } else {
+    attend({});
     // If only the bias needs a gradient, a norm has kept nothing.
-    if (raw || !rest.normalizes()) rest.backward(node, dx.size() + 1, raw, dx[0], out(dx[0]));
+    if (raw || !transform.normalizes())
+      transform.backward(node, norm_weights, raw, dx[0], out(dx[0]));
   }
   for (size_t i = 0; i < dx.size(); ++i) node.accumulate(i, dx[i]);
   if (dbias) sum_over_repeats(node, dx.size(), shape_of(p.bias), dbias);

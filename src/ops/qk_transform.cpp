@@ -5,6 +5,7 @@
 
 #include "kernels/qk_transform.h"
 #include "src/autograd/tape.h"
+#include "src/ops/product.h"
 #include "src/ops/qkv.h"
 #include "src/ops/reference.h"
 #include "src/ops/rope_table.h"
@@ -152,10 +153,21 @@ void QkPass::backward(const Backward& node, size_t first_weight, const Tensor& r
   if (dk_norm) add_parts(node, first_weight + 1, dk_norm);
 }
 
-QkPass QkPass::without_rope() const {
-  QkPass rest = *this;
-  rest.transform_.rope.reset();
-  return rest;
+void QkPass::backward_inside(
+    const Backward& node, size_t first_weight, const Tensor& raw,
+    const std::function<void(const kernels::AppliedQkTransform&)>& kernel) const {
+  const auto parts_of = [&](size_t input, int64_t heads) {
+    const Shape shape{kernels::AppliedQkTransform::parts(shape_, heads), shape_.head_size};
+    return node.needs(input) ? uninitialized(raw.context(), shape, DType::fp32) : Tensor{};
+  };
+  const std::array parts{parts_of(first_weight, shape_.heads),
+                         parts_of(first_weight + 1, shape_.kv_heads)};
+  kernel({args(), in(raw), data<float>(parts[0]), data<float>(parts[1])});
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!parts[i]) continue;
+    const SideStream side = side_stream_if_leaves(node, {first_weight + i});
+    sum_columns(parts[i], gradient_target(node, first_weight + i));
+  }
 }
 
 Tensor rope(const Tensor& x, const RopeOptions& options, const Tensor& positions) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/rope.h"
+#include "kernels/attention.h"
 #include "src/ops/op.h"
 
 namespace hs {
@@ -35,9 +35,9 @@ class QkPass {
   /// `dx` may be `dy`. The `weights` are the node's inputs from `first_weight` on.
   void backward(const Backward& node, size_t first_weight, const Tensor& raw, const Tensor& dy,
                 kernels::Output dx) const;
-
-  /// What is left for `backward` once another kernel has inverted the RoPE.
-  QkPass without_rope() const;
+  /// The same, by another `kernel` that makes dy.
+  void backward_inside(const Backward& node, size_t first_weight, const Tensor& raw,
+                       const std::function<void(const kernels::AppliedQkTransform&)>& kernel) const;
 
  private:
   kernels::QkvShape shape_;

@@ -1,26 +1,22 @@
 // A warpgroup rounds 64 x 128 values into shared memory, and writes them from there both ways.
 #pragma once
 
+#include <cuda_fp8.h>
+
+#include "kernels/cuda/fragment.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/fp8.h"
-#include "kernels/hopper/pipeline.cuh"
 
-namespace hs::kernels::hopper {
+namespace hs::kernels::cuda {
 
 inline constexpr int kFp8Pack = 16;
-inline constexpr int kFp8Columns = 2 * kTile;
+inline constexpr int kFp8Columns = 2 * kFragmentRows;
 
 /// A value past the format's largest becomes that, and NaN stays NaN.
 template <Fp8Format Format>
 __device__ uint16_t round_pair(float first, float second) {
-  uint16_t pair = 0;
-  // NOLINTNEXTLINE(bugprone-branch-clone): it does not read the instructions
-  if constexpr (Format == Fp8Format::e4m3) {
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
-  } else {
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
-  }
-  return pair;
+  return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE,
+                                  Format == Fp8Format::e4m3 ? __NV_E4M3 : __NV_E5M2);
 }
 
 template <Fp8Format Format>
@@ -30,36 +26,21 @@ __device__ uint32_t round_four(float a, float b, float c, float d) {
 
 /// The first or the second pair of e4m3 values in `word`.
 __device__ inline float2 widen_pair(uint32_t word, int pair) {
-  uint32_t halves = 0;
-  uint16_t pairs[2];
-  asm("mov.b32 {%0, %1}, %2;" : "=h"(pairs[0]), "=h"(pairs[1]) : "r"(word));
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pairs[pair]));
-  const cuda::Pack values = cuda::unpack({{halves}}, DType::fp16);
-  return {values[0], values[1]};
+  return __half22float2(
+      __nv_cvt_fp8x2_to_halfraw2(static_cast<uint16_t>(word >> 16 * pair), __NV_E4M3));
 }
 
-__device__ inline float warp_sum(float value) { return cuda::full_warp_reduce(value, cuda::Add{}); }
-
-/// Of values that are not negative, which are in the order of their bits.
-__device__ inline float warp_max(float value) {
-  return __uint_as_float(__reduce_max_sync(0xFFFFFFFF, __float_as_uint(value)));
-}
-
-/// Within the warpgroup. It is read anew at each call, or the compiler would keep all the addresses
-/// that follow from it in registers that the sums need.
-__device__ inline unsigned fresh_thread_index() {
-  unsigned index = 0;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-  return index % kWarpgroup;
-}
+__device__ inline float warp_sum(float value) { return full_warp_reduce(value, Add{}); }
 
 class Fp8Tile {
  public:
-  __device__ explicit Fp8Tile(Tile& scratch) : scratch_(scratch), thread_(fresh_thread_index()) {}
+  using Packs = uint4[kFragmentRows][kFp8Columns / kFp8Pack];
+
+  __device__ explicit Fp8Tile(Packs& scratch) : scratch_(scratch), thread_(fresh_thread_index()) {}
 
   /// The place of elements `i` and `i + 1` of a Fragment of all 128 columns.
   __device__ uint16_t& pair_at(int i) const {
-    return at<uint16_t>(thread() / cuda::kWarp * kWarpRows + lane() / 4 + i / 2 % 2 * 8,
+    return at<uint16_t>(thread() / kWarp * kWarpRows + lane() / 4 + i / 2 % 2 * 8,
                         i / 4 * 8 + lane() % 4 * 2);
   }
 
@@ -67,7 +48,7 @@ class Fp8Tile {
   template <class Bytes>
   __device__ Bytes& at(unsigned row, unsigned column) const {
     const unsigned pack = (column / kFp8Pack) ^ (row % 8) ^ (row / 16 * 2);
-    return reinterpret_cast<Bytes*>(&scratch_.packs[row][pack])[column % kFp8Pack / sizeof(Bytes)];
+    return reinterpret_cast<Bytes*>(&scratch_[row][pack])[column % kFp8Pack / sizeof(Bytes)];
   }
 
   /// Writes those of the first `Columns` that lie before column `end` of `y`.
@@ -78,15 +59,15 @@ class Fp8Tile {
     if (y.values) write_rows<Columns>(y, corner, columns);
     if (!y.transposed && !y.column_sums) return;
 #pragma unroll
-    for (int i = 0; i < Columns / kTile; ++i) {
-      const int column = i * kTile + thread() / cuda::kWarp * kFp8Pack;
+    for (int i = 0; i < Columns / kFragmentRows; ++i) {
+      const int column = i * kFragmentRows + thread() / kWarp * kFp8Pack;
       if (column < columns) write_columns<Format>(y, scale, corner, column);
     }
   }
 
  private:
   __device__ int thread() const { return static_cast<int>(thread_); }
-  __device__ int lane() const { return static_cast<int>(thread_ % cuda::kWarp); }
+  __device__ int lane() const { return static_cast<int>(thread_ % kWarp); }
 
   __device__ static uint64_t offset_of(unsigned row, unsigned column, unsigned stride) {
     return uint64_t{row} * stride + column;
@@ -97,7 +78,7 @@ class Fp8Tile {
     constexpr int kPacks = Columns / kFp8Pack;
     const int column = thread() % kPacks * kFp8Pack;
 #pragma unroll
-    for (int first = 0; first < kTile; first += kWarpgroup / kPacks) {
+    for (int first = 0; first < kFragmentRows; first += kWarpgroup / kPacks) {
       const int row = first + thread() / kPacks;
       if (column >= columns || corner.row + row >= y.rows) continue;
       store_pack(y.values + offset_of(corner.row + row, corner.column + column, y.columns),
@@ -149,15 +130,16 @@ class Fp8Tile {
         store_pack(y.transposed + offset_of(first + i, row, y.padded_rows()), packs[i]);
       }
       if (Format != Fp8Format::e5m2 || !y.column_sums) continue;
-      const float sum = cuda::sum_of_row(sum_of_e5m2(packs[i])) * scale;
-      if (lane() % 4 == 0) y.column_sums[offset_of(corner.row / kTile, first + i, y.columns)] = sum;
+      const float sum = sum_of_row(sum_of_e5m2(packs[i])) * scale;
+      if (lane() % 4 == 0)
+        y.column_sums[offset_of(corner.row / kFragmentRows, first + i, y.columns)] = sum;
     }
   }
 
-  Tile& scratch_;
+  Packs& scratch_;
   unsigned thread_;
 };
 
-static_assert(kRowsOfAColumnSum == kTile && kFp8Alignment == kFp8Pack);
+static_assert(kRowsOfAColumnSum == kFragmentRows && kFp8Alignment == kFp8Pack);
 
-}  // namespace hs::kernels::hopper
+}  // namespace hs::kernels::cuda

@@ -2,12 +2,11 @@
 // notes the largest value that it met, for the second launch to see whether it has work to do.
 #include <algorithm>
 
-#include "kernels/hopper/fp8_tile.cuh"
+#include "kernels/cuda/fp8_tile.cuh"
 
 namespace hs::kernels {
 
 using namespace cuda;
-using namespace hopper;
 
 namespace {
 
@@ -30,7 +29,7 @@ struct Problem {
     const int first = index / (kBandTiles * across) * kBandTiles;
     const int height = min(kBandTiles, down - first);
     const int within = index - first * across;
-    return {(first + within % height) * kTile, within / height * kFp8Columns};
+    return {(first + within % height) * kFragmentRows, within / height * kFp8Columns};
   }
 };
 
@@ -50,7 +49,8 @@ __device__ float4 of_each_warp(float value) {
 }
 
 __device__ float block_max(float value) {
-  const float4 all = of_each_warp(warp_max(value));
+  const float4 all =
+      of_each_warp(full_warp_reduce(value, [](float a, float b) { return fmaxf(a, b); }));
   return fmaxf(fmaxf(all.x, all.y), fmaxf(all.z, all.w));
 }
 
@@ -71,10 +71,10 @@ __device__ float round_into(const Fp8Tile& tile, const CastToFp8& cast, Corner c
   const auto row_of = [](int i) {
     return i * kRowsAtOnce + static_cast<int>(threadIdx.x) / kPacksAcross;
   };
-  RawPack raw[kTile / kRowsAtOnce];
-  float factors[kTile / kRowsAtOnce];
+  RawPack raw[kFragmentRows / kRowsAtOnce];
+  float factors[kFragmentRows / kRowsAtOnce];
 #pragma unroll
-  for (int i = 0; i < kTile / kRowsAtOnce; ++i) {
+  for (int i = 0; i < kFragmentRows / kRowsAtOnce; ++i) {
     const int64_t row = corner.row + row_of(i);
     const bool exists = row < cast.y.rows && corner.column + column < cast.y.columns;
     raw[i] = fetch<Bf16>(cast.x, row * cast.y.columns + corner.column + column, exists ? kPack : 0);
@@ -83,7 +83,7 @@ __device__ float round_into(const Fp8Tile& tile, const CastToFp8& cast, Corner c
   __syncthreads();  // the tile before has been written
   float largest = 0;
 #pragma unroll
-  for (int i = 0; i < kTile / kRowsAtOnce; ++i) {
+  for (int i = 0; i < kFragmentRows / kRowsAtOnce; ++i) {
     const Pack values = unpack(raw[i], Bf16::kType);
     largest = largest_in(values, largest);
     const Pack v = values * (factors[i] * multiplier);
@@ -97,7 +97,7 @@ __device__ float round_into(const Fp8Tile& tile, const CastToFp8& cast, Corner c
 template <Fp8Format Format>
 __global__ void __launch_bounds__(kWarpgroup, kBlocksOfAMultiprocessor)
     cast_to_fp8(const __grid_constant__ Problem p) {
-  __shared__ Tile scratch;
+  __shared__ Fp8Tile::Packs scratch;
   await_earlier_kernels();
   const Fp8Output& y = p.cast.y;
   float scale = 0;
@@ -136,7 +136,7 @@ int64_t workspace_bytes(const Cuda& cuda, const CastToFp8& args) {
 
 void run(const Cuda& cuda, const CastToFp8& args) {
   using enum Fp8Format;
-  Problem problem{args, static_cast<int>(ceil_div(args.y.rows, kTile)),
+  Problem problem{args, static_cast<int>(ceil_div(args.y.rows, kFragmentRows)),
                   static_cast<int>(ceil_div(args.y.columns, kFp8Columns)),
                   reinterpret_cast<float*>(cuda.workspace), false};
   const auto kernel = args.y.format == e4m3 ? cast_to_fp8<e4m3> : cast_to_fp8<e5m2>;
