@@ -31,30 +31,30 @@ struct Gradient {
   Pack weighted;
 };
 
-template <class Layout>
-__global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackward args) {
+template <class Layout, int Packs = kBackwardPacks>
+__global__ void __launch_bounds__(kMaxRowThreads, kBackwardPacks / Packs)
+    norm_backward_held(NormBackward args) {
   using Stream = Layout::Stream;
-  constexpr int kPacks = kBackwardPacks;
   __shared__ __align__(16) float scratch[kPartScratch];
   await_earlier_kernels();
   const NormShape& shape = args.shape;
   const DropoutMask mask{args.dropout.key, args.dropout.rate};
-  ParameterSums sums;
+  ParameterSums<Packs> sums;
   for (int64_t group = blockIdx.x; group * blockDim.y < shape.rows; group += gridDim.x) {
     const Row row{group, shape.rows, shape.width};
     const RowStatistics statistics = row.exists() ? args.statistics[row.index] : RowStatistics{};
-    RawPack sum[kPacks]{};
-    RawPack dy[kPacks]{};
-    RawPack dsum[kPacks]{};
-    for_each_held<Stream, kPacks>(row.width, [&](int p, unsigned column, int count) {
+    RawPack sum[Packs]{};
+    RawPack dy[Packs]{};
+    RawPack dsum[Packs]{};
+    for_each_held<Stream, Packs>(row.width, [&](int p, unsigned column, int count) {
       sum[p] = fetch<KeptAccess<Layout>>(args.rows, row.offset + column, count);
       dy[p] = fetch<typename Layout::Branch>(args.dy, row.offset + column, count);
       dsum[p] = fetch<Stream>(args.dsum, row.offset + column, count);
     });
-    Pack normalized[kPacks]{};
-    Pack direct[kPacks]{};
+    Pack normalized[Packs]{};
+    Pack direct[Packs]{};
     Projection projection;
-    for_each_held<Stream, kPacks>(row.width, [&](int p, unsigned column, int count) {
+    for_each_held<Stream, Packs>(row.width, [&](int p, unsigned column, int count) {
       const Gradient<Layout> gradient{args, statistics, sum[p], dy[p], row, column, count};
       sums.add(p, gradient.dy, gradient.normalized);
       normalized[p] = gradient.normalized;
@@ -63,12 +63,12 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward_held(NormBackwar
       projection.add(gradient.weighted, normalized[p]);
     });
     projection.finish(row_sum(projection.along), shape, statistics);
-    for_each_held<Stream, kPacks>(row.width, [&](int p, unsigned column, int count) {
+    for_each_held<Stream, Packs>(row.width, [&](int p, unsigned column, int count) {
       store_gradient<Layout>(args, mask, row.offset + column, count,
                              projection.remove_from(direct[p], normalized[p]));
     });
   }
-  sums.write<Affine<Layout>>(args, scratch);
+  sums.template write<Affine<Layout>>(args, scratch);
 }
 
 /// A block is one row wide here, and keeps its parts of the parameter gradients in memory.
@@ -117,12 +117,17 @@ int64_t norm_backward_parts(const Cuda& cuda, const NormShape& shape) {
 
 void run(const Cuda& cuda, const NormBackward& args) {
   auto kernel = norm_backward_wide;
+  dim3 block = block_for(args.shape, kBackwardPacks);
   if (args.shape.width <= kWidestHeld) {
     kernel = norm_backward_held<AnyLayout>;
-    with_backward_layout(args, [&]<class Layout>(Layout) { kernel = norm_backward_held<Layout>; });
+    with_backward_layout(args, [&]<class Layout>(Layout) {
+      kernel = norm_backward_held<Layout>;
+      if (!is_small(args.shape)) return;
+      kernel = norm_backward_held<Layout, 1>;
+      block = block_for(args.shape, 1, kMaxRowThreads);
+    });
   }
-  start(cuda, "norm backward", kernel,
-        {static_cast<unsigned>(args.parts), block_for(args.shape, kBackwardPacks)}, args);
+  start(cuda, "norm backward", kernel, {static_cast<unsigned>(args.parts), block}, args);
 }
 
 }  // namespace hs::kernels

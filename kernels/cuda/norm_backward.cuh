@@ -10,6 +10,12 @@ namespace hs::kernels::cuda {
 inline constexpr int kBackwardPacks = 2;
 inline constexpr int kPartScratch = 2 * kRowBlockThreads * kBackwardPacks * kPack;
 
+/// So little work takes as long as one thread's instructions do, so each thread gets one pack.
+inline bool is_small(const NormShape& shape) {
+  constexpr int64_t kMostElements = 2'200'000;
+  return shape.width <= kPack * kRowBlockThreads && shape.rows * shape.width <= kMostElements;
+}
+
 /// Normalizing cancels the gradient's components along the ones vector and along the row itself.
 struct Projection {
   __device__ void add(const Pack& weighted, const Pack& normalized) {
@@ -45,6 +51,7 @@ __device__ void store_gradient(const NormBackward& args, const DropoutMask& mask
 }
 
 /// A thread's columns of the parameters' gradients, summed over its rows so far.
+template <int Packs>
 struct ParameterSums {
   __device__ void add(int p, const Pack& dy, const Pack& normalized) {
     weight[p] = weight[p] + dy * normalized;
@@ -60,7 +67,7 @@ struct ParameterSums {
     const bool is_one_row = blockDim.y == 1;
     float* bias_scratch = scratch + kPartScratch / 2;
     __syncthreads();
-    for_each_held<Access, kBackwardPacks>(width, [&](int p, unsigned column, int count) {
+    for_each_held<Access, Packs>(width, [&](int p, unsigned column, int count) {
       const int64_t at = (is_one_row ? part : threadIdx.y * width) + column;
       store<Access>({is_one_row ? args.dweight_parts : scratch}, at, count, weight[p]);
       store<Access>({is_one_row ? args.dbias_parts : bias_scratch}, at, count, bias[p]);
@@ -68,23 +75,22 @@ struct ParameterSums {
     if (is_one_row) return;
     __syncthreads();
 
-    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
-    const unsigned half = blockDim.x * blockDim.y / 2;
-    const bool is_bias = thread >= half;
-    for (unsigned column = (is_bias ? thread - half : thread) * kPack; column < width;
-         column += half * kPack) {
-      const int count = Access::valid(column, width);
-      Pack sum{};
-#pragma unroll 2
-      for (unsigned y = 0; y < blockDim.y; ++y) {
-        sum = sum + load<Access>({is_bias ? bias_scratch : scratch}, y * width + column, count);
-      }
-      store<Access>({is_bias ? args.dbias_parts : args.dweight_parts}, part + column, count, sum);
+    for (unsigned i = threadIdx.y * blockDim.x + threadIdx.x; i < 2 * width;
+         i += blockDim.x * blockDim.y) {
+      const bool is_bias = i >= width;
+      const unsigned column = is_bias ? i - width : i;
+      float* parts = is_bias ? args.dbias_parts : args.dweight_parts;
+      if (!parts) continue;
+      const float* rows = (is_bias ? bias_scratch : scratch) + column;
+      float sum = 0;
+#pragma unroll 4
+      for (unsigned y = 0; y < blockDim.y; ++y) sum += rows[y * width];
+      parts[part + column] = sum;
     }
   }
 
-  Pack weight[kBackwardPacks]{};
-  Pack bias[kBackwardPacks]{};
+  Pack weight[Packs]{};
+  Pack bias[Packs]{};
 };
 
 /// How a kernel reaches the rows that the forward pass kept.

@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     weight[p] = load_gains<WholePacks>(args, column, count);
   });
 
-  ParameterSums sums;
+  ParameterSums<kBackwardPacks> sums;
   const unsigned staged_row = threadIdx.y * static_cast<unsigned>(shape.width);
   for (int iteration = 0, slot = 0, round = 0; first_row >= 0; first_row += stride, ++iteration) {
     const int64_t row = first_row + threadIdx.y;
@@ -133,6 +133,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
 }
 
 Refusal refusal(const Cuda& /*cuda*/, const NormBackward& args) {
+  if (is_small(args.shape)) return "";
   if (args.shape.width <= kWidestHeld && with_backward_layout(args, [](auto /*layout*/) {})) {
     return std::nullopt;
   }
