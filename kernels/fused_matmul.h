@@ -28,6 +28,12 @@ struct AdaptedMatmul : Matmul {
   LowRankUpdate update;
 };
 
+/// Such a product with no epilogue.
+struct AdaptedLinear {
+  AdaptedMatmul product;
+  Pass pass;
+};
+
 /// What comes between the two layers of an MLP. A gated first layer's rows are the gates and then
 /// the values, and it gives f(gate) * value.
 struct HiddenActivation {
@@ -118,12 +124,16 @@ extern const Kernel<ActivatedLinear> kGatedMatrixVector;
 }  // namespace cuda
 
 namespace hopper {
+extern const Kernel<AdaptedLinear> kAdaptedLinear;
 extern const Kernel<ActivatedLinear> kActivatedLinear;
 extern const Kernel<QkvLinear> kQkvLinear;
 extern const Kernel<LinearLoss> kLinearLoss;
 extern const GroupedGemmKernel kGroupedGemm;
 }  // namespace hopper
 
+inline auto kernels_for(const AdaptedLinear& /*args*/) {
+  return std::array{&hopper::kAdaptedLinear};
+}
 inline auto kernels_for(const ActivatedLinear& /*args*/) {
   return std::array{&cuda::kGatedMatrixVector, &cuda::kGatedFewRows, &hopper::kActivatedLinear};
 }
@@ -155,6 +165,7 @@ inline Description describe(const AdaptedMatmul& args) {
   return description;
 }
 
+inline Description describe(const AdaptedLinear& args) { return describe(args.product); }
 inline Description describe(const ActivatedLinear& args) { return describe(args.product); }
 inline Description describe(const QkvLinear& args) { return describe(args.product); }
 inline Description describe(const LinearLoss& args) { return describe(args.product); }

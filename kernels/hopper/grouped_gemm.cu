@@ -215,8 +215,10 @@ bool is_faster(const Cuda& cuda, const GroupedGemm& args) {
   double longest = 0;
   for (const auto& [product, dbias] : args.layers) {
     const MatmulShape& s = product.shape;
+    // An adapter's product takes as long as reading its factors does.
     library += kLibraryLaunches +
-               describe(product).flops / (kFlopsOfAMultiprocessor * cuda.multiprocessors);
+               std::max(describe(product).flops / (kFlopsOfAMultiprocessor * cuda.multiprocessors),
+                        static_cast<double>((s.m + s.n) * s.k) / kSummedElements);
     if (dbias.data) library += static_cast<double>(s.m * s.k) / kSummedElements;
     longest = std::max(longest, stage * static_cast<double>(ceil_div(s.k, kTile)));
   }

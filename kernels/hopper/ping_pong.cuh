@@ -57,6 +57,9 @@ inline Matmul in_halves(Matmul product) {
   return product;
 }
 
+__device__ inline int own_cluster() { return static_cast<int>(blockIdx.x / kPingPongCluster); }
+__device__ inline int clusters() { return static_cast<int>(gridDim.x / kPingPongCluster); }
+
 struct Mainloop {
   explicit Mainloop(const Matmul& product)
       : factors(map_factors(in_halves(product))),
@@ -77,6 +80,12 @@ struct Mainloop {
   void pair_halves() {
     tiles = {{.m = tiles.m, .n = tiles.n / 2, .k = tiles.depth * kTile}, tiles.size.row, kTile};
     factors.tile_step = update.tile_step = tiles.n;
+  }
+
+  /// Of this block's part of a cluster's tile.
+  __device__ Corner corner(int index) const {
+    const Corner whole = tiles.corner(index);
+    return {whole.row + static_cast<int>(blockIdx.x % kPingPongCluster) * kBlockRows, whole.column};
   }
 
   Factors factors;
@@ -140,10 +149,38 @@ struct PingPongShared {
   Stages::Barriers barriers;
 };
 
-/// Adds the next `depth` stages to `sums`, for the warpgroup that has the `down`-th 64 rows.
-template <auto Type, Major B, class Pipeline>
-__device__ __forceinline__ void accumulate(Accumulator& sums, Pipeline& pipeline, int depth,
-                                           int down) {
+/// How a pass reads a weight in a half type, such as an adapter's, and how it reads the layer's.
+template <Pass Which>
+inline constexpr Major kHalvesMajor = Which == Pass::forward ? Major::k : Major::mn;
+template <auto Type, Pass Which>
+inline constexpr Major kWeightsMajor = kIsFp8<Type> ? Major::k : kHalvesMajor<Which>;
+
+/// The producer's whole job.
+template <auto Type, Pass Which, class Pipeline>
+__device__ __forceinline__ void produce(Pipeline& pipeline, const Mainloop& p, int update_depth) {
+  if (threadIdx.x % kWarpgroup > 0) return;
+  for (int index = own_cluster(); index < p.tiles.count(); index += clusters()) {
+    const Corner corner = p.corner(index);
+    pipeline.template load<kWeightsMajor<Type, Which>>(p.factors, corner, p.tiles.depth);
+    pipeline.template load<kHalvesMajor<Which>, 1>(p.update, corner, update_depth);
+  }
+  pipeline.await_releases();
+}
+
+/// Of the warpgroup that has the `down`-th 64 rows.
+__device__ inline OutputTile output_tile(const Mainloop& p, int index, int down, Tile& scratch) {
+  const Corner corner = p.corner(index);
+  return {p, {corner.row + down * kTile, corner.column}, scratch};
+}
+
+template <auto Type>
+__device__ float scale_of(const Mainloop& p) {
+  return kIsFp8<Type> ? *p.scales.a * *p.scales.b : 1;
+}
+
+/// Adds the next `depth` stages to that warpgroup's `sums`.
+template <auto Type, Major B, class Sums, class Pipeline>
+__device__ __forceinline__ void accumulate(Sums& sums, Pipeline& pipeline, int depth, int down) {
   wgmma_fence(sums);
   pipeline.template multiply<B>(depth, [&](const Tile* a, uint64_t b, int step) {
     multiply_step<Type, Major::k, B>(sums, locate<Major::k>(a + down, step), b);
@@ -151,12 +188,12 @@ __device__ __forceinline__ void accumulate(Accumulator& sums, Pipeline& pipeline
 }
 
 /// Sums one tile, and calls `release` once its last products have started.
-template <auto Type, Major Weights, Major Update, class Pipeline, class Release>
-__device__ __forceinline__ void run_mainloop(Accumulator& sums, Pipeline& pipeline,
-                                             OutputTile& tile, int update_depth, int down,
-                                             const Release& release) {
+template <auto Type, Pass Which, class Sums, class Pipeline, class Release>
+__device__ __forceinline__ void run_mainloop(Sums& sums, Pipeline& pipeline, OutputTile& tile,
+                                             int update_depth, int down, const Release& release) {
   const Mainloop& p = tile.mainloop;
-  accumulate<Type, Weights>(sums, pipeline, kIsFp8<Type> ? p.tiles.depth : p.depth, down);
+  accumulate<Type, kWeightsMajor<Type, Which>>(sums, pipeline,
+                                               kIsFp8<Type> ? p.tiles.depth : p.depth, down);
   // The update is not in FP8, so it needs other instructions, and sums that have been scaled.
   const bool updates_apart = kIsFp8<Type> && update_depth > 0;
   if (!updates_apart) release();
@@ -164,31 +201,21 @@ __device__ __forceinline__ void run_mainloop(Accumulator& sums, Pipeline& pipeli
   if (updates_apart) {
     cuda::scale(sums, tile.scale);
     tile.scale = 1;
-    accumulate<DType::bf16, Update>(sums, pipeline, update_depth, down);
+    accumulate<DType::bf16, kHalvesMajor<Which>>(sums, pipeline, update_depth, down);
     release();
     pipeline.finish(sums);
   }
-  pipeline.skip(p.depth);
 }
 
 template <auto Type, Pass Which, class Args, class... Parts>
 __global__ void __launch_bounds__(kPingPongThreads, 1)
     ping_pong(const __grid_constant__ Mainloop p, const __grid_constant__ Args args) {
-  constexpr Major kHalves = Which == Pass::forward ? Major::k : Major::mn;
-  constexpr Major kWeights = kIsFp8<Type> ? Major::k : kHalves;
   constexpr bool kMayUpdate = requires { args.product.update; };
   auto& shared = shared_as<PingPongShared>();
   Pipeline<PingPongShared::Stages, Major::k> pipeline{p.factors, shared.ring, shared.barriers,
                                                       kConsumerWarpgroups};
   if (p.is_wanted && *p.is_wanted == 0) return;
-  const auto first = static_cast<int>(blockIdx.x / kPingPongCluster);
-  const auto clusters = static_cast<int>(gridDim.x / kPingPongCluster);
   const int update_depth = kMayUpdate ? p.update_depth : 0;
-  const auto corner_of = [&](int index) {
-    const Corner corner = p.tiles.corner(index);
-    return Corner{corner.row + static_cast<int>(blockIdx.x % kPingPongCluster) * kBlockRows,
-                  corner.column};
-  };
 
   const int group = own_warpgroup();
   if (group < kMathWarpgroups) {
@@ -196,40 +223,39 @@ __global__ void __launch_bounds__(kPingPongThreads, 1)
     const int consumer = group / kConsumerWarpgroups;
     const int down = group % kConsumerWarpgroups;
     pipeline.skip(consumer * p.depth);
-    for (int index = first + consumer * clusters; index < p.tiles.count();
-         index += kConsumers * clusters) {
-      const Corner corner = corner_of(index);
-      OutputTile tile{p, {corner.row + down * kTile, corner.column}, shared.scratch[group]};
+    for (int index = own_cluster() + consumer * clusters(); index < p.tiles.count();
+         index += kConsumers * clusters()) {
+      OutputTile tile = output_tile(p, index, down, shared.scratch[group]);
       Epilogue<Parts...> epilogue{make_part<Parts>(args, tile)...};
-      tile.scale = kIsFp8<Type> ? *p.scales.a * *p.scales.b : 1;
+      tile.scale = scale_of<Type>(p);
       Accumulator sums{};
-      if (index != first) wait_for_tensor_cores(consumer);
-      run_mainloop<Type, kWeights, kHalves>(sums, pipeline, tile, update_depth, down, [&] {
-        if (index + clusters < p.tiles.count()) release_tensor_cores(consumer);
+      if (index != own_cluster()) wait_for_tensor_cores(consumer);
+      run_mainloop<Type, Which>(sums, pipeline, tile, update_depth, down, [&] {
+        if (index + clusters() < p.tiles.count()) release_tensor_cores(consumer);
       });
+      pipeline.skip(p.depth);
       epilogue.apply(sums, args, tile);
     }
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    if (threadIdx.x % kWarpgroup > 0) return;
-    for (int index = first; index < p.tiles.count(); index += clusters) {
-      const Corner corner = corner_of(index);
-      pipeline.template load<kWeights>(p.factors, corner, p.tiles.depth);
-      pipeline.template load<kHalves, 1>(p.update, corner, update_depth);
-    }
-    pipeline.await_releases();
+    produce<Type, Which>(pipeline, p, update_depth);
   }
+}
+
+/// No more clusters than are on the GPU at once.
+inline cuda::Grid persistent_grid(const Cuda& cuda, const Mainloop& mainloop, unsigned threads,
+                                  int shared_bytes) {
+  const auto count = static_cast<unsigned>(
+      std::min(mainloop.tiles.count(), cuda.multiprocessors / kPingPongCluster));
+  return {count * kPingPongCluster, threads, shared_bytes, kPingPongCluster};
 }
 
 template <class Args>
 void start_ping_pong(const Cuda& cuda, const char* name, void (*kernel)(Mainloop, Args),
                      const Mainloop& mainloop, const Args& args) {
-  const auto clusters = static_cast<unsigned>(
-      std::min(mainloop.tiles.count(), cuda.multiprocessors / kPingPongCluster));
-  cuda::start(
-      cuda, name, kernel,
-      {clusters * kPingPongCluster, kPingPongThreads, sizeof(PingPongShared), kPingPongCluster},
-      mainloop, args);
+  cuda::start(cuda, name, kernel,
+              persistent_grid(cuda, mainloop, kPingPongThreads, sizeof(PingPongShared)), mainloop,
+              args);
 }
 
 }  // namespace hs::kernels::hopper

@@ -10,6 +10,7 @@
 #include "src/autograd/state.h"
 #include "src/base/require.h"
 #include "src/base/scoped_value.h"
+#include "src/tensor/copy_blocks.h"
 #include "src/tensor/storage.h"
 
 namespace hs {
@@ -46,6 +47,12 @@ struct Backward::Frame {
   const Slot& input(size_t index) const {
     require(index < entry.inputs.size(), entry.op, "there is no input ", index);
     return entry.inputs[index];
+  }
+
+  /// Those that need no gradient do not count.
+  bool are_leaves(const std::vector<size_t>& indices) const {
+    return std::ranges::all_of(indices,
+                               [this](size_t i) { return !input(i) || input(i)->is_leaf(); });
   }
 };
 
@@ -98,8 +105,20 @@ class BackwardPass {
     };
     product.c = target_of(weight);
     const kernels::Output dbias = target_of(bias);
-    queue_.add({product, dbias}, operands);
+    queue_.add(kernels::LayerGradients{product, dbias}, operands);
     return true;
+  }
+
+  bool queue(const kernels::Matmul& product, const std::vector<Tensor>& operands) {
+    if (!queue_.takes({product})) return false;
+    queue_.add(kernels::LayerGradients{product}, operands);
+    return true;
+  }
+
+  void add_block(const Slot& slot, kernels::BlockCopy copy, const Tensor& stacked) {
+    flush_queue_for(slot);
+    copy.to = claim(slot);
+    slot->is_leaf() ? queue_.add(copy, {stacked, slot->gradient}) : copy_blocks(context_, {copy});
   }
 
   void accumulate(const Slot& slot, const Tensor& gradient) {
@@ -266,15 +285,24 @@ kernels::Output gradient_target(const Backward& node, size_t input) {
 SideStream side_stream_if_leaves(const Backward& node, const std::vector<size_t>& inputs) {
   const auto& frame = BackwardPass::frame_of(node);
   for (const size_t input : inputs) frame.pass.flush_queue_for(frame.input(input));
-  const bool are_leaves = std::ranges::all_of(
-      inputs, [&](size_t input) { return !node.needs(input) || frame.input(input)->is_leaf(); });
-  return SideStream{state_of(frame.pass.context()).streams, are_leaves};
+  return SideStream{state_of(frame.pass.context()).streams, frame.are_leaves(inputs)};
 }
 
 bool queue_gradients(const Backward& node, size_t weight, size_t bias, kernels::Matmul product,
                      std::vector<Tensor> operands) {
   const auto& frame = BackwardPass::frame_of(node);
   return frame.pass.queue(frame.input(weight), frame.input(bias), product, std::move(operands));
+}
+
+bool queue_stacked_gradients(const Backward& node, const std::vector<size_t>& inputs,
+                             const kernels::Matmul& product, const std::vector<Tensor>& operands) {
+  const auto& frame = BackwardPass::frame_of(node);
+  return frame.are_leaves(inputs) && frame.pass.queue(product, operands);
+}
+
+void add_block(const Backward& node, size_t input, kernels::BlockCopy copy, const Tensor& stacked) {
+  const auto& frame = BackwardPass::frame_of(node);
+  frame.pass.add_block(frame.input(input), copy, stacked);
 }
 
 void add_parts(const Backward& node, size_t input, const Tensor& parts) {

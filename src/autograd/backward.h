@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "halfstep/autograd.h"
+#include "kernels/copy_blocks.h"
 #include "kernels/matmul.h"
 #include "src/tensor/context_state.h"
 
@@ -32,6 +33,16 @@ kernels::Output gradient_target(const Backward& node, size_t input);
 /// wait.
 [[nodiscard]] bool queue_gradients(const Backward& node, size_t weight, size_t bias,
                                    kernels::Matmul product, std::vector<Tensor> operands);
+
+/// The same for a `product` that holds the gradients of several `inputs`. `operands` include its
+/// result, which `add_block` then takes apart.
+[[nodiscard]] bool queue_stacked_gradients(const Backward& node, const std::vector<size_t>& inputs,
+                                           const kernels::Matmul& product,
+                                           const std::vector<Tensor>& operands);
+
+/// Adds a block of `stacked` to the gradient of an input that needs one, which stands for
+/// `copy.to`. For a leaf that is left to a shared launch.
+void add_block(const Backward& node, size_t input, kernels::BlockCopy copy, const Tensor& stacked);
 
 /// Adds the sum of the rows of the fp32 `parts` to the gradient of an input that needs one. For a
 /// leaf that too may be left to a shared launch.

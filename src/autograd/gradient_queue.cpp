@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/tensor/copy_blocks.h"
 #include "src/tensor/kernel_choice.h"
 #include "src/tensor/storage.h"
 
@@ -9,6 +10,7 @@ namespace hs {
 namespace {
 
 constexpr int64_t kMostBytesHeld = 768 << 20;
+constexpr size_t kMostCopies = 64;
 
 }  // namespace
 
@@ -34,14 +36,21 @@ void GradientQueue::add(const kernels::PartSum& sum, const std::vector<Tensor>& 
   operands_.insert(operands_.end(), operands.begin(), operands.end());
 }
 
+void GradientQueue::add(const kernels::BlockCopy& copy, const std::vector<Tensor>& operands) {
+  if (copies_.size() == kMostCopies) flush();
+  copies_.push_back(copy);
+  operands_.insert(operands_.end(), operands.begin(), operands.end());
+}
+
 bool GradientQueue::will_write(const Tensor& gradient) const {
   const void* address = address_of(gradient);
   const auto layer_writes = [&](const kernels::LayerGradients& layer) {
     return layer.product.c.data == address || layer.dbias.data == address;
   };
   const auto sum_writes = [&](const kernels::PartSum& sum) { return sum.y.data == address; };
+  const auto copy_writes = [&](const kernels::BlockCopy& copy) { return copy.to.data == address; };
   return std::ranges::any_of(gathered_.layers, layer_writes) ||
-         std::ranges::any_of(sums_.sums, sum_writes);
+         std::ranges::any_of(sums_.sums, sum_writes) || std::ranges::any_of(copies_, copy_writes);
 }
 
 void GradientQueue::flush() {
@@ -49,11 +58,13 @@ void GradientQueue::flush() {
   const std::vector<Tensor> operands = std::exchange(operands_, {});
   const kernels::GroupedGemm gathered = std::exchange(gathered_, {});
   const kernels::GatheredSums sums = std::exchange(sums_, {});
+  const std::vector<kernels::BlockCopy> copies = std::exchange(copies_, {});
   bytes_ = 0;
   const SideStream side{state_of(context_).streams};
   for (const Tensor& operand : operands) address_of(operand);  // which holds it for the side stream
   if (!sums.sums.empty()) launch(context_, sums);
   if (!gathered.layers.empty()) launch_layers(gathered);
+  copy_blocks(context_, copies);
 }
 
 void GradientQueue::launch_layers(const kernels::GroupedGemm& gathered) const {

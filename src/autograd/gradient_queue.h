@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "halfstep/tensor.h"
+#include "kernels/copy_blocks.h"
 #include "kernels/fused_matmul.h"
 #include "kernels/reduce.h"
 
@@ -18,6 +19,8 @@ class GradientQueue {
   bool takes(const kernels::LayerGradients& layer) const;
   void add(const kernels::LayerGradients& layer, const std::vector<Tensor>& operands);
   void add(const kernels::PartSum& sum, const std::vector<Tensor>& operands);
+  /// It runs after the products that were added before it.
+  void add(const kernels::BlockCopy& copy, const std::vector<Tensor>& operands);
   bool will_write(const Tensor& gradient) const;
   void flush();
 
@@ -28,6 +31,7 @@ class GradientQueue {
   const kernels::GroupedGemmKernel* kernel_ = nullptr;
   kernels::GroupedGemm gathered_;
   kernels::GatheredSums sums_;
+  std::vector<kernels::BlockCopy> copies_;
   std::vector<Tensor> operands_;
   int64_t bytes_ = 0;
 };

@@ -7,6 +7,7 @@
 #include "src/autograd/backward.h"
 #include "src/autograd/state.h"
 #include "src/base/require.h"
+#include "src/base/scoped_value.h"
 #include "src/tensor/device_array.h"
 #include "src/tensor/storage.h"
 
@@ -120,6 +121,7 @@ Tensors leaves_behind(const Tensors& results, int64_t first_entry) {
 Tensors recompute(const Context& context, std::function<Tensors()> work) {
   if (!modes_of(context).record_gradients) return work();
 
+  const ScopedValue recomputes{modes_of(context).recomputes, true};
   const ForwardState state{context};
   const int64_t first_entry = tape_of(context).next_number();
   // Recorded as usual, so that both runs choose the same kernels. It is freed with these results.

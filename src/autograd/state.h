@@ -9,11 +9,12 @@ namespace hs {
 class FixedAdapters;
 class GradientLoans;
 
-/// What the scopes NoGrad, Inference and Autocast switch.
+/// What NoGrad, Inference, Autocast and `recompute` switch.
 struct Modes {
   bool record_gradients = true;
   bool dropout = true;
   Amp autocast;
+  bool recomputes = false;
 };
 
 /// Autograd's part of a context.

@@ -33,6 +33,7 @@ void repoint(const Tensor& tensor, const Tensor& array, int64_t offset) {
   if (!to.shadow) storage.shadow = nullptr;
   follow(storage, to);
   storage.decoded = {};
+  storage.rounded = nullptr;
   if (changes_type) note_overwrite(tensor);  // an op that saved it has planned for the other type
 }
 

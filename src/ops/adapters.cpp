@@ -4,31 +4,11 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "kernels/copy.h"
-#include "kernels/copy_blocks.h"
+#include "src/tensor/copy_blocks.h"
 
 namespace hs {
-namespace {
-
-void copy_blocks(const Context& context, const std::vector<kernels::BlockCopy>& blocks) {
-  kernels::CopyBlocks args{};
-  for (const kernels::BlockCopy& block : blocks) {
-    if (block.rows * block.columns == 0) continue;
-    // Adapters that share a matrix add to its gradient one after the other.
-    const auto is_same = [&](const kernels::BlockCopy& other) {
-      return other.to.data == block.to.data;
-    };
-    if (args.count == args.kMost || std::any_of(args.blocks, args.blocks + args.count, is_same)) {
-      launch(context, std::exchange(args, {}));
-    }
-    args.blocks[args.count++] = block;
-  }
-  if (args.count > 0) launch(context, args);
-}
-
-}  // namespace
 
 void check_adapters(const Tensor& x, const Tensor& weight,
                     const std::vector<LoraAdapter>& adapters) {
@@ -108,23 +88,29 @@ void StackedAdapters::backward(const Backward& node, size_t first, const Tensor&
   std::vector<size_t> inputs(blocks_.size());
   std::iota(inputs.begin(), inputs.end(), first);
   if (std::ranges::none_of(inputs, [&](size_t input) { return node.needs(input); })) return;
-  const SideStream side = side_stream_if_leaves(node, inputs);
-  const Matrix x = matrix_of(x_);
+  const auto stacked = [&](const Factor& a, const Factor& b) {
+    Tensor sums = uninitialized(dy.context(), {a.rows, b.rows}, DType::fp32);
+    const Product product{a, b};
+    if (!queue_stacked_gradients(node, inputs, product.into(out(sums)),
+                                 {a.values, b.values, sums})) {
+      const SideStream side = side_stream_if_leaves(node, inputs);
+      product.run(out(sums));
+    }
+    return sums;
+  };
   const Matrix gradient = matrix_of(dy);
-  const Tensor da = uninitialized(dy.context(), a_.shape(), DType::fp32);
-  const Tensor db = uninitialized(dy.context(), b_.shape(), DType::fp32);
-  Product{gradient.transposed, thin_.transposed()}.run(out(db));
   const Factor thin = dthin.values ? dthin : multiply(gradient.plain, matrix_of(b_).transposed);
-  Product{thin.transposed(), x.transposed}.run(out(da));
+  const Tensor db = stacked(gradient.transposed, thin_.transposed());
+  const Tensor da = stacked(thin.transposed(), matrix_of(x_).transposed);
 
-  std::vector<kernels::BlockCopy> copies;
   for (size_t i = 0; i < blocks_.size(); ++i) {
     if (!node.needs(inputs[i])) continue;
     const auto& [shape, offset, row_stride, scale] = blocks_[i];
-    copies.push_back({advance(in(i % 2 == 0 ? da : db), offset), row_stride,
-                      gradient_target(node, inputs[i]), shape[1], shape[0], shape[1], scale});
+    const Tensor& from = i % 2 == 0 ? da : db;
+    add_block(node, inputs[i],
+              {advance(in(from), offset), row_stride, {}, shape[1], shape[0], shape[1], scale},
+              from);
   }
-  copy_blocks(dy.context(), copies);
 }
 
 std::vector<LoraAdapter> FixedAdapters::for_input(const Weight& weight, const Tensor& x) {

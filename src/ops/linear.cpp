@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/autograd/tape.h"
+#include "src/ops/rounded_weight.h"
 #include "src/tensor/encoded.h"
 
 namespace hs {
@@ -75,8 +76,9 @@ std::vector<Tensor> LinearOp::parameters() const {
   return tensors;
 }
 
-// Backward makes it again, since keeping a decoded or rounded copy would take memory.
+// Backward makes it again, since keeping a decoded or rounded copy from step to step takes memory.
 Matrix LinearOp::weight_matrix(Forms forms) const {
+  if (kept_weight_) return *kept_weight_;
   return Matrix::of(plain(weight_.values, dtype_), recipe_.values, forms, weight_scale_);
 }
 
@@ -87,6 +89,7 @@ Forms LinearOp::input_forms() const {
 Product LinearOp::forward(const Matrix& x) {
   if (!weight_.adapters.empty()) adapters_.emplace(weight_, x.source);
   if (input_forms().transposed) transposed_input_ = x.transposed;  // a frozen layer keeps no input
+  if (recipe_.is_fp8()) kept_weight_ = kept_in_fp8(weight_.values);
   Product product = Product::of(x, weight_matrix({.plain = true}), weight_.bias);
   weight_scale_ = product.b.scale;
   if (adapters_) adapters_->extend_forward(product);
@@ -116,7 +119,7 @@ void LinearOp::weight_gradients(const Backward& node, size_t first, const Matrix
 std::optional<Product> LinearOp::backward(const Backward& node, size_t first, const Matrix& dy,
                                           bool needs_input) const {
   weight_gradients(node, first, dy);
-  Product product{dy.plain};
+  Product product{.a = dy.plain, .pass = kernels::Pass::backward};
   if (adapters_ && needs_input) adapters_->extend_backward(product, dy.source);
   if (adapters_) adapters_->backward(node, first + kAdapters, dy.source, product.thin_a);
   if (!needs_input) return std::nullopt;

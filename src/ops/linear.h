@@ -61,6 +61,7 @@ class LinearOp {
   std::optional<StackedAdapters> adapters_;
   Factor transposed_input_;
   Tensor weight_scale_;
+  std::optional<Matrix> kept_weight_;
 };
 
 }  // namespace hs

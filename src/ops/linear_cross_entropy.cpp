@@ -8,6 +8,7 @@
 #include "src/autograd/gradient_loans.h"
 #include "src/autograd/tape.h"
 #include "src/ops/linear.h"
+#include "src/ops/rounded_weight.h"
 #include "src/ops/row_losses.h"
 #include "src/ops/strided.h"
 
@@ -154,8 +155,9 @@ Tensor loss_in_chunks(const RowLosses& rows, int64_t chunk_size) {
   const Head gradients = allocate_gradients(head);
   const Tensor dlogits =
       room_until_backward(head.weight, {chunk_size, rows.width()}, head.x.dtype());
+  const auto kept = rows.recipe().is_fp8() ? kept_in_fp8(head.weight) : std::nullopt;
   const Matrix weight =
-      Matrix::of(head.weight, rows.recipe().values, {true, will_record({head.x})});
+      kept ? *kept : Matrix::of(head.weight, rows.recipe().values, {true, will_record({head.x})});
 
   for (int64_t first = 0; first < rows.rows(); first += chunk_size) {
     const int64_t count = std::min(chunk_size, rows.rows() - first);

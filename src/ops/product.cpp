@@ -90,6 +90,10 @@ kernels::AdaptedMatmul Product::into(kernels::Output c) const {
 void Product::run(kernels::Output c) const {
   const Context& context = a.values.context();
   if (thin_a.values) {
+    const kernels::AdaptedLinear whole{into(c), pass};
+    if (const auto* kernel = choose_matmul_kernel(context, whole).kernel) {
+      return launch(context, kernel->launcher, whole);
+    }
     // It goes first, since a small update would not change a result that is already rounded.
     launch_matmul(context, Product{thin_a, thin_b}.into(c));
     c.accumulate = true;

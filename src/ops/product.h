@@ -69,6 +69,7 @@ struct Product {
   Factor thin_a{};
   Factor thin_b{};
   int64_t batches = 1;
+  kernels::Pass pass = kernels::Pass::forward;
 };
 
 /// Of a gradient, that gives a bias's.

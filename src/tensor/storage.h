@@ -11,6 +11,8 @@
 
 namespace hs {
 
+struct RoundedWeight;
+
 /// Elements that views share. Moving a parameter into an arena changes `memory` and `first` here,
 /// so every view of it follows.
 struct Storage {
@@ -30,6 +32,8 @@ struct Storage {
   kernels::Encoding encoding = kernels::Encoding::none;
   Memory extras{};
   Tensor decoded{};
+  /// See rounded_weight.h.
+  std::shared_ptr<RoundedWeight> rounded{};
 };
 
 struct View {

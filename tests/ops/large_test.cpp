@@ -114,7 +114,6 @@ TEST_P(LargeOnGpu, FeedForwardWithAGate) {
   }
 }
 
-// Of these two sizes the first is too short to merge its adapters.
 TEST_P(LargeOnGpu, AdaptersWithSeveralTilesForEachBlock) {
   for (const int64_t length : {1000, 3000}) {
     const Shape x{1, length, 520};
@@ -127,6 +126,25 @@ TEST_P(LargeOnGpu, AdaptersWithSeveralTilesForEachBlock) {
           return feed_forward(t[0], weight(t, 1), weight(t, 4), {Activation::swiglu});
         });
   }
+}
+
+// Its tiles fill a Hopper GPU in both passes, and the adapters' gradients share a launch.
+TEST_P(LargeOnGpu, AdaptersOfALayerWithNoEpilogue) {
+  expect_as_on_the_cpu(
+      {{2, 4075, 1000},
+       {2008, 1000},
+       {2008},
+       {16, 1000},
+       {1224, 16},
+       {8, 1000},
+       {264, 8},
+       {16, 1000},
+       {520, 16}},
+      [](const Tensors& x) {
+        return linear(
+            x[0],
+            {x[1], x[2], {{x[3], x[4], 0, 0.5F}, {x[5], x[6], 1224, 2}, {x[7], x[8], 1488, 1}}});
+      });
 }
 
 TEST_P(LargeOnGpu, LossInsideTheMatmul) {
