@@ -7,6 +7,8 @@ namespace hs::kernels {
 
 /// The first with bf16, TF32 and asynchronous copies.
 inline constexpr int kAmpere = 80;
+/// The first with FP8.
+inline constexpr int kAda = 89;
 inline constexpr int kHopper = 90;
 
 inline std::string compute_capability(int architecture) {

@@ -81,7 +81,6 @@ struct Fp8Scales {
 };
 
 void run(const Cpu&, const CastToFp8&);
-// These need Hopper.
 int64_t workspace_bytes(const Cuda&, const CastToFp8&);
 void run(const Cuda&, const CastToFp8&);
 

@@ -45,12 +45,15 @@ class FusedMlp {
   /// Nothing if the kernels take it. The reason is empty where they would be no faster.
   kernels::Refusal refusal(const Tensor& x) const {
     using enum kernels::Pass;
-    if (rounds_hidden_ && context_.kernels().matmul == KernelChoice::fused) return {};
-    if (rounds_hidden_) return std::string{state_of(context_).why_reference};
+    if (rounds_hidden_ && context_.kernels().matmul != KernelChoice::fused) {
+      return std::string{state_of(context_).why_reference};
+    }
+    if (rounds_hidden_ && !context_.device().is_cuda()) return {};
     if (activation_.gate.is_exact_gelu && (up_.recipe().is_fp8() || down_.recipe().is_fp8()))
       return "the FP8 kernels have no geglu_erf";
     const auto first = choose_matmul_kernel(
-        context_, kernels::ActivatedLinear{up_.forward_shape(x), activation_, forward, trains_up_});
+        context_, kernels::ActivatedLinear{up_.forward_shape(x), activation_, forward,
+                                           trains_up_ || rounds_hidden_});
     if (!first.kernel) return first.reason;
     for (const LinearOp* layer : {&up_, &down_}) {
       if (!layer->why_no_epilogue().empty()) return std::string{layer->why_no_epilogue()};

@@ -9,18 +9,13 @@
 namespace hs {
 
 std::optional<std::string> why_gpu_lacks(int architecture, Precision precision) {
-  if (precision == Precision::fp32 || precision == Precision::fp16) return std::nullopt;
-  if (precision == Precision::fp8 && architecture != kernels::kHopper) {
-    return concatenate("fp8 runs only on GPUs of compute capability ",
-                       kernels::compute_capability(kernels::kHopper),
-                       ", such as the H100, and this one has ",
-                       kernels::compute_capability(architecture), "; use ",
-                       architecture >= kernels::kAmpere ? "bf16" : "fp16");
-  }
-  if (architecture >= kernels::kAmpere) return std::nullopt;
+  const int needed = precision == Precision::fp8 ? kernels::kAda : kernels::kAmpere;
+  if (precision == Precision::fp32 || precision == Precision::fp16 || architecture >= needed)
+    return std::nullopt;
   return concatenate(name_of(precision), " needs a GPU of compute capability ",
-                     kernels::compute_capability(kernels::kAmpere), " or later, and this one has ",
-                     kernels::compute_capability(architecture), "; use fp16");
+                     kernels::compute_capability(needed), " or later, and this one has ",
+                     kernels::compute_capability(architecture), "; use ",
+                     architecture >= kernels::kAmpere ? "bf16" : "fp16");
 }
 
 std::optional<std::string> why_unsupported(const Context& context, Precision precision) {

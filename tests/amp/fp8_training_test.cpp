@@ -101,11 +101,11 @@ TEST_P(Fp8Training, LoraOnPackedRecordsFollowsBf16) {
                                              HasSubstr("linear 80 -> 32: fp8")));
 }
 
-TEST(Fp8, IsRefusedOnEveryGpuButHopper) {
-  EXPECT_FALSE(why_gpu_lacks(90, Precision::fp8));
-  EXPECT_EQ(why_gpu_lacks(80, Precision::fp8),
-            "fp8 runs only on GPUs of compute capability 9.0, such as the H100, and this one has "
-            "8.0; use bf16");
+TEST(Fp8, IsRefusedBeforeAda) {
+  for (const int architecture : {89, 90, 100, 120})
+    EXPECT_FALSE(why_gpu_lacks(architecture, Precision::fp8));
+  EXPECT_EQ(why_gpu_lacks(86, Precision::fp8),
+            "fp8 needs a GPU of compute capability 8.9 or later, and this one has 8.6; use bf16");
   EXPECT_THAT(why_gpu_lacks(75, Precision::fp8).value_or(""), HasSubstr("7.5; use fp16"));
 }
 

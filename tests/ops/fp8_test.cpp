@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "src/ops/product.h"
+#include "src/runtime/cuda_status.h"
+#include "tests/support/emulation.h"
 #include "tests/support/op_test.h"
 
 namespace hs::test {
@@ -147,7 +149,11 @@ class Fp8Test : public DeviceTest {
     return Tensor::from_floats(context(), {rows, columns}, values, DType::bf16);
   }
 
+  /// Other GPUs run each product in cuBLASLt, and keep what lies between them in bf16.
+  bool has_fp8_epilogues() const { return !device().is_cuda() || is_hopper(); }
+
   void check_cast(const Tensor& x, Fp8Format format) const;
+  void check_head(int64_t max_logit_bytes);
   void check_mlp(const Tensor& x, int64_t width, Activation activation, const Tensor& dy);
 
   /// `op` gives its result and then its leaves, on this device and on the CPU.
@@ -301,6 +307,10 @@ void Fp8Test::check_mlp(const Tensor& x, int64_t width, Activation activation, c
 
   Matrix product = up.forward(Matrix{x});
   Matrix hidden{product.rows, width};
+  const auto round_apart = [&](Matrix& stored) {
+    for (double& value : stored.values) value = has_fp8_epilogues() ? value : with_bits(value, 8);
+  };
+  round_apart(product);
   Matrix slopes = product;
   const auto f = [&](double at) { return activated(activation, at).value; };
   for (int64_t row = 0; row < hidden.rows; ++row) {
@@ -312,17 +322,21 @@ void Fp8Test::check_mlp(const Tensor& x, int64_t width, Activation activation, c
       if (parts == 2) slopes(row, width + i) = f(gate);
     }
   }
+  round_apart(hidden);
   EXPECT_LT(error_of(y, down.forward(hidden)), kTolerance);
   Matrix dhidden = down.backward(hidden, Matrix{dy});
-  Matrix dproduct = slopes.rounded(e4m3);
+  round_apart(dhidden);
+  Matrix dproduct = has_fp8_epilogues() ? slopes.rounded(e4m3) : slopes;
   for (int64_t row = 0; row < hidden.rows; ++row) {
     for (int64_t i = 0; i < parts * width; ++i) dproduct(row, i) *= dhidden(row, i % width);
   }
+  round_apart(dproduct);
   EXPECT_LT(error_of(x.grad(), up.backward(Matrix{x}, dproduct)), kTolerance);
 }
 
 TEST_P(Fp8Op, AnMlpKeepsItsHiddenValuesAndSlopesInFp8) {
   using enum Activation;
+  if (!has_fp8_epilogues()) GTEST_SKIP() << "this GPU keeps them in bf16";
   for (const Activation activation : {relu, gelu, gelu_tanh, swiglu, geglu}) {
     SCOPED_TRACE(static_cast<int>(activation));
     check_mlp(leaf({67, 144}), 80, activation, random({67, 16}, DType::bf16));
@@ -338,36 +352,38 @@ TEST_P(Fp8Op, ASpikeInsideAnMlpIsNeverClipped) {
   check_mlp(leaf({800, 16}), 144, Activation::relu, with_spike(800, 16, 1e6F));
 }
 
-TEST_P(Fp8Op, TheHeadRoundsTheFinishedSoftmaxInChunksAndPadded) {
+void Fp8Test::check_head(int64_t max_logit_bytes) {
   constexpr int64_t kRows = 70;
   constexpr int32_t kClasses = 250;
-  for (const int64_t max_logit_bytes : {1 << 20, 16 << 10}) {
-    const Tensor x = leaf({kRows, 32});
-    const Layer head = layer(32, kClasses, false);
-    std::vector<int32_t> targets = random_ids(kRows, kClasses);
-    targets[3] = kIgnoredTarget;
-    const Tensor loss = in_fp8([&] {
-      return linear_cross_entropy(
-          x, head.weight, {}, Tensor::from_ints(context(), {kRows}, targets),
-          {.reduction = Reduction::sum, .max_logit_bytes = max_logit_bytes});
-    });
-    backward(loss);
+  const Tensor x = leaf({kRows, 32});
+  const Layer head = layer(32, kClasses, false);
+  std::vector<int32_t> targets = random_ids(kRows, kClasses);
+  targets[3] = kIgnoredTarget;
+  const Tensor loss = in_fp8([&] {
+    return linear_cross_entropy(x, head.weight, {}, Tensor::from_ints(context(), {kRows}, targets),
+                                {.reduction = Reduction::sum, .max_logit_bytes = max_logit_bytes});
+  });
+  backward(loss);
 
-    Matrix dlogits = head.forward(Matrix{x});
-    double expected = 0;
-    for (int64_t row = 0; row < kRows; ++row) {
-      const std::span logits{&dlogits(row, 0), kClasses};
-      const int32_t target = targets[row];
-      double sum = 0;
-      for (double& logit : logits) sum += logit = std::exp(with_bits(logit, 8));
-      if (target != kIgnoredTarget) expected -= std::log(logits[target] / sum);
-      for (int32_t i = 0; i < kClasses; ++i) {
-        logits[i] = target == kIgnoredTarget ? 0 : with_bits(logits[i] / sum - (i == target), 8);
-      }
+  Matrix dlogits = head.forward(Matrix{x});
+  double expected = 0;
+  for (int64_t row = 0; row < kRows; ++row) {
+    const std::span logits{&dlogits(row, 0), kClasses};
+    const int32_t target = targets[row];
+    double sum = 0;
+    for (double& logit : logits) sum += logit = std::exp(with_bits(logit, 8));
+    if (target != kIgnoredTarget) expected -= std::log(logits[target] / sum);
+    for (int32_t i = 0; i < kClasses; ++i) {
+      logits[i] = target == kIgnoredTarget ? 0 : with_bits(logits[i] / sum - (i == target), 8);
     }
-    EXPECT_NEAR(loss.item(), expected, 1e-4 * expected);
-    EXPECT_LT(error_of(x.grad(), head.backward(Matrix{x}, dlogits)), kTolerance);
   }
+  EXPECT_NEAR(loss.item(), expected, 1e-4 * expected);
+  EXPECT_LT(error_of(x.grad(), head.backward(Matrix{x}, dlogits)), kTolerance);
+}
+
+TEST_P(Fp8Op, TheHeadRoundsTheFinishedSoftmaxInChunksAndPadded) {
+  check_head(1 << 20);
+  check_head(16 << 10);
   EXPECT_EQ(chosen_for("head 32 -> 256").name, "fp8");
 }
 
@@ -392,6 +408,39 @@ TEST_P(Fp8Op, AdaptersAreNotRoundedWithTheWeight) {
   const Matrix thin = Matrix{x}.times(Matrix{adapter.a});
   EXPECT_LT(error_of(adapter.b.grad(), Matrix{dy}.transposed().times(thin.transposed())),
             kTolerance);
+}
+
+TEST_P(Fp8Op, AFrozenParameterIsRoundedOnceAndAgainIfItIsOverwritten) {
+  Parameters parameters{context(), kAllInFp8};
+  const Tensor weight = parameters.add("frozen", random({48, 32}, DType::bf16));
+  parameters.add("trained", random({1}));
+  parameters.freeze("frozen");
+  const FusedAdam adam{parameters, {}};
+  const Tensor x = leaf({70, 32});
+  const Tensor dy = random({70, 48}, DType::bf16);
+  const auto results = [&](const Tensor& values) {
+    const Tensor input = variable(x);
+    const Tensor y = in_fp8([&] { return linear(input, values); });
+    backward(y, dy);
+    return concat({cast(y.detach(), DType::fp32), input.grad()}, 1);
+  };
+  const auto launches_with = [&](const Tensor& values) {
+    int launches = 0;
+    state_of(context()).executor.observe_launches([&](const auto*) { ++launches; });
+    results(values);
+    state_of(context()).executor.observe_launches(nullptr);
+    return launches;
+  };
+  Tensor replayed;
+  const Graph graph{context(), [&] { replayed = results(weight); }};
+  for (int i = 0; i < 2; ++i) {
+    const Tensor values = random({48, 32}, DType::bf16);
+    weight.copy_from(values);
+    if (i == 0) graph.replay();
+    EXPECT_TRUE(
+        same_bits((i == 0 ? replayed : results(weight)).to_floats(), results(values).to_floats()));
+    EXPECT_LT(launches_with(weight), launches_with(values));
+  }
 }
 
 TEST_P(Fp8Op, ALayerThatStaysInBf16SaysWhy) {
@@ -419,7 +468,16 @@ TEST_P(Fp8Op, ALayerThatStaysInBf16SaysWhy) {
 }
 
 // These have kernels that only a GPU has, or sizes that make its blocks take several pieces each.
-HS_SUITE(Fp8OnGpu, Fp8Test, (std::vector<TestTarget>{{Device::cuda(), Precision::fp8}}));
+class Fp8OnHopperTest : public Fp8Test {
+ protected:
+  void SetUp() override {
+    Fp8Test::SetUp();
+    if (!IsSkipped() && !is_hopper()) GTEST_SKIP() << "these kernels need Hopper";
+  }
+};
+
+const std::vector<TestTarget> kGpuInFp8{{Device::cuda(), Precision::fp8}};
+HS_SUITE(Fp8OnGpu, Fp8OnHopperTest, kGpuInFp8);
 
 TEST_P(Fp8OnGpu, ManyTiles) {
   check_cast(with_spike(3001, 4112, 1e4F), e4m3);
@@ -479,6 +537,15 @@ TEST_P(Fp8OnGpu, AdaptersInsideEachEpilogue) {
   EXPECT_EQ(to_string(chosen_for("qk_norm")), "inside the matmul");
 }
 
+TEST_P(Fp8OnGpu, AdaptersOfALayerWithNoEpilogue) {
+  const Layer one = layer(1008, 2000);
+  expect_as_on_the_cpu(
+      {leaf({8150, 1008}), one.weight, one.bias, layer(1008, 16).weight, layer(16, 2000).weight},
+      [](const Tensors& x) {
+        return linear(x[0], {x[1].detach(), x[2], {{x[3], x[4], 0, 0.5F}}});
+      });
+}
+
 TEST_P(Fp8OnGpu, TheLossInsideTheMatmul) {
   std::vector<int32_t> targets = random_ids(1500, 9001);
   targets[7] = kIgnoredTarget;
@@ -487,6 +554,30 @@ TEST_P(Fp8OnGpu, TheLossInsideTheMatmul) {
                                 {.max_logit_bytes = 10 << 20});
   });
   EXPECT_EQ(chosen_for("linear_cross_entropy").name, "inside the FP8 matmul");
+}
+
+/// Hopper takes the paths of Ada and Blackwell under emulation.
+class Fp8AsAdaTest : public Fp8Test {
+ protected:
+  void SetUp() override {
+    const std::optional<GpuProperties> gpu = cuda_status(0).gpu;
+    if (gpu && gpu->architecture == 90) ada_.emplace("89");
+    Fp8Test::SetUp();
+  }
+
+ private:
+  std::optional<Emulation> ada_;
+};
+
+HS_SUITE(Fp8AsAda, Fp8AsAdaTest, kGpuInFp8);
+
+TEST_P(Fp8AsAda, EachKindOfLayerMultipliesInCublasLt) {
+  check_cast(with_spike(301, 144, 1e4F), e4m3);
+  check_linear(67, 144, 80);
+  check_mlp(leaf({67, 144}), 80, Activation::swiglu, random({67, 16}, DType::bf16));
+  check_head(16 << 10);
+  EXPECT_EQ(chosen_for("mlp 144 -> 80 -> 16").name, "fp8");
+  EXPECT_EQ(chosen_for("feed_forward").name, "activation between the matmuls");
 }
 
 }  // namespace
