@@ -23,7 +23,6 @@ import encoder_speed
 from fine_tuning_speed import FineTune, write_model, write_words
 from random_text import random_words
 from timing import (
-    MIB,
     NO_CHECKPOINTS,
     PROGRAM,
     Halfstep,
@@ -32,8 +31,8 @@ from timing import (
     Workload,
     add_peer_flags,
     await_turn,
+    beside,
     peer_command,
-    ratio,
     show,
     time_peers,
 )
@@ -149,14 +148,7 @@ def family_table(
     peers = time_peers([row.peer for row in rows]) if has_peers else [{} for _ in rows]
     table = [["step", "peer", "its ms", "Halfstep", "speed-up", "its peak MiB", "Halfstep", "ratio"]]
     for row, theirs in zip(rows, peers, strict=True):
-        run = row.train()
-        ms, peak = run["step_ms"], run["peak_memory_bytes"] // MIB
-        if not theirs:
-            table.append([row.name, "", "", f"{ms:.1f}", "", "", str(peak)])
-            continue
-        times = [f"{theirs['ms']:.1f}", f"{ms:.1f}", ratio(theirs["ms"] / ms)]
-        peaks = [str(theirs["peak_mib"]), str(peak), ratio(peak / theirs["peak_mib"])]
-        table.append([row.name, row.peer_name, *times, *peaks])
+        table.append([row.name, row.peer_name if theirs else "", *beside(theirs, row.train())])
     return table
 
 

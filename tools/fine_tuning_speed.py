@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from timing import (
-    MIB,
     NO_CHECKPOINTS,
     Halfstep,
     Json,
     Table,
     Workload,
+    beside,
     output_of,
     peer_command,
-    ratio,
     time_peers,
 )
 
@@ -30,6 +29,7 @@ class FineTune:
     settings: tuple[str, ...] = ()
     lean: bool = False  # both sides recompute, and Unsloth has 8-bit Adam
     has_peer: bool = True
+    precisions: tuple[str, ...] = ("bf16",)  # ours; Unsloth is in bf16
 
     @property
     def name(self) -> str:
@@ -41,7 +41,7 @@ class FineTune:
         flags = ["--batch", str(self.rows), "--length", str(LENGTH), *["--lean"] * self.lean]
         return peer_command("sft_peer.py", str(models / self.model), "unsloth", self.method, *flags)
 
-    def train(self, ours: Halfstep, models: Path) -> Json:
+    def train(self, ours: Halfstep, models: Path, precision: str = "bf16") -> Json:
         settings = (
             f"model.init_from={models / self.model}",
             f"data={{path: {models}/words.txt, format: text, seq_len: {LENGTH}, batch_size: {self.rows}}}",
@@ -49,15 +49,16 @@ class FineTune:
             *self.settings,
         )
         config = "finetune" if self.method == "full" else "lora"
-        return ours.train(Workload(config, "bf16", STEPS, settings), NO_CHECKPOINTS)
+        return ours.train(Workload(config, precision, STEPS, settings), NO_CHECKPOINTS)
 
 
 COMPACT = ("optimizer.state=compact",)
+BOTH = ("bf16", "fp8")
 CASES = [
-    FineTune("qwen3_06", "lora", 8),
-    FineTune("qwen3_06", "full", 8),
+    FineTune("qwen3_06", "lora", 8, precisions=BOTH),
+    FineTune("qwen3_06", "full", 8, precisions=BOTH),
     FineTune("llama_1b", "full", 1, COMPACT, lean=True),
-    FineTune("llama_8b", "lora", 2),
+    FineTune("llama_8b", "lora", 2, precisions=BOTH),
     FineTune("llama_8b", "qlora", 2, ("model.frozen_dtype=nf4",), lean=True),
     FineTune("llama_8b", "full", 1, COMPACT, has_peer=False),
 ]
@@ -89,19 +90,12 @@ def unsloth_results(models: Path) -> dict[FineTune, Json]:
     return results
 
 
-def fine_tuning_table(ours: Halfstep, models: Path, tokenizer: str) -> Table:
+def fine_tuning_table(ours: Halfstep, models: Path, tokenizer: str, with_fp8: bool) -> Table:
     write_inputs(models, tokenizer)
     peers = unsloth_results(models)
     table = [["step", "Unsloth, ms", "Halfstep", "speed-up", "Unsloth, peak MiB", "Halfstep", "ratio"]]
     for case in CASES:
-        run = case.train(ours, models)
-        ms, peak = run["step_ms"], run["peak_memory_bytes"] // MIB
-        if not case.has_peer:
-            table.append([case.name, "", f"{ms:.1f}", "", "", str(peak)])
-            continue
-        theirs = peers[case]
-        times = [f"{theirs['ms']:.1f}", f"{ms:.1f}", ratio(theirs["ms"] / ms)]
-        table.append(
-            [case.name, *times, str(theirs["peak_mib"]), str(peak), ratio(peak / theirs["peak_mib"])]
-        )
+        for precision in case.precisions if with_fp8 else ("bf16",):
+            run = case.train(ours, models, precision)
+            table.append([f"{case.name}, {precision}", *beside(peers.get(case), run)])
     return table

@@ -35,6 +35,7 @@ from timing import (
     Json,
     Table,
     Workload,
+    beside,
     output_of,
     peer_command,
     ratio,
@@ -123,11 +124,8 @@ def step_table(ours: Halfstep, workloads: list[Workload], chart: Path | None = N
     bars = []
     for workload, theirs in peer_results(workloads).items():
         summary = ours.train(workload, NO_CHECKPOINTS)
-        ms, peak = summary["step_ms"], summary["peak_memory_bytes"] / MIB
-        times = [f"{theirs['ms']:.3f}", f"{ms:.3f}", ratio(theirs["ms"] / ms)]
-        peaks = [str(theirs["peak_mib"]), f"{peak:.0f}", ratio(peak / theirs["peak_mib"])]
-        table.append([workload.name, *times, *peaks])
-        bars.append(Bars(workload.name, theirs["ms"], ms))
+        table.append([workload.name, *beside(theirs, summary, 3)])
+        bars.append(Bars(workload.name, theirs["ms"], summary["step_ms"]))
     if chart:
         chart.write_text(bar_chart(f"Training speed on one {summary['device_name']}", bars))
     return table
@@ -284,14 +282,18 @@ def warm_up(tables: list[str]) -> None:
     warm_peers(list(map(list, distinct)))
 
 
-def runnable(ours: Halfstep, tables: list[str]) -> list[str]:
+def has_fp8(ours: Halfstep) -> bool:
     doctor = json.loads(output_of([ours.program, "doctor", "--device", ours.device, "--json"]))
+    return "fp8" in doctor["device"]["tensor_core_types"]
+
+
+def runnable(ours: Halfstep, tables: list[str]) -> list[str]:
     if "fine-tuning" in tables and not find_spec("unsloth"):
         print("The table of fine-tuning is left out: it needs the package unsloth.\n")
         tables = [table for table in tables if table != "fine-tuning"]
-    if "fp8" not in tables or ("fp8" in doctor["device"]["tensor_core_types"] and find_spec("torchao")):
+    if "fp8" not in tables or (has_fp8(ours) and find_spec("torchao")):
         return tables
-    print("The FP8 table is left out: it needs a Hopper GPU and the package torchao.\n")
+    print("The FP8 table is left out: it needs a GPU with FP8 and the package torchao.\n")
     return [table for table in tables if table != "fp8"]
 
 
@@ -353,7 +355,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             models = args.models or Path(folder)
             if "fine-tuning" in tables:
-                show(fine_tuning_table(ours, models, args.tokenizer))
+                show(fine_tuning_table(ours, models, args.tokenizer, has_fp8(ours)))
             if "families" in tables:
                 show(family_table(ours, models, args.tokenizer))
             if "jobs" in tables:

@@ -140,6 +140,15 @@ def ratio(value: float) -> str:
     return f"{value:.2f}x"
 
 
+def beside(theirs: Json | None, ours: Json, decimals: int = 1) -> list[str]:
+    """The cells of a step's time and peak memory: the peer's, if there is one, ours, and their ratio."""
+    ms, peak = ours["step_ms"], ours["peak_memory_bytes"] // MIB
+    if not theirs:
+        return ["", f"{ms:.{decimals}f}", "", "", str(peak), ""]
+    times = [f"{theirs['ms']:.{decimals}f}", f"{ms:.{decimals}f}", ratio(theirs["ms"] / ms)]
+    return [*times, str(theirs["peak_mib"]), str(peak), ratio(peak / theirs["peak_mib"])]
+
+
 def show(table: Table) -> None:
     columns = len(table[0])
     for row in (table[0], ["---"] * columns, *table[1:]):
