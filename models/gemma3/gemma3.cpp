@@ -29,7 +29,8 @@ class GemmaBlock {
     attention.transform.k_norm = k_norm_.gain();
     Residual x = layers_.norm1(state[0], state[1], layers_.dropout);
     x = layers_.norm2(x.sum, after_attention_(attention(x.normalized, inputs)), layers_.dropout);
-    return {x.sum, after_mlp_(layers_.mlp(x.normalized))};
+    const Tensor last_branch = after_mlp_(layers_.mlp(x.normalized));
+    return {x.sum, last_branch};
   }
 
  private:

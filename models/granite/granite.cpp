@@ -20,7 +20,8 @@ struct GraniteBlock {
     const auto& [norm1, attention, cross, norm2, mlp, dropout] = layers;
     Residual x = norm1(state[0], state[1], dropout);
     x = norm2(x.sum, scale(attention(x.normalized, inputs), residual_multiplier), dropout);
-    return {x.sum, scale(mlp(x.normalized), residual_multiplier)};
+    const Tensor last_branch = scale(mlp(x.normalized), residual_multiplier);
+    return {x.sum, last_branch};
   }
 
   PreNormBlock layers;

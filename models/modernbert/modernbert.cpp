@@ -41,7 +41,8 @@ struct ModernBertBlock {
   BlockState operator()(const BlockState& state, const AttentionInputs& inputs) const {
     Residual x = norm1 ? (*norm1)(state[0], state[1]) : Residual{state[0], state[0]};
     x = norm2(x.sum, attention(x.normalized, inputs), attention_dropout);
-    return {x.sum, mlp(x.normalized)};
+    const Tensor last_branch = mlp(x.normalized);
+    return {x.sum, last_branch};
   }
 
   std::optional<FusedLayerNorm> norm1;

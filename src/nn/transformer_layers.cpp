@@ -126,7 +126,9 @@ BlockState PreNormBlock::operator()(const BlockState& state, const AttentionInpu
     branch = cross->attention(x.normalized, inputs);
   }
   x = norm2(x.sum, std::exchange(branch, {}), dropout);
-  return {x.sum, mlp(x.normalized)};
+  // Not inside the braces: if it threw there, GCC 11 would leak x.sum, and with it the whole graph.
+  branch = mlp(x.normalized);
+  return {x.sum, branch};
 }
 
 Stack::Stack(const Scope& scope, int64_t layers, int64_t recomputed,

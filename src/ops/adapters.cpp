@@ -144,7 +144,8 @@ LowRankFactors low_rank_factors(const Tensor& x, const Tensor& weight,
     inputs.push_back(scale(linear(dropout(x, adapter.dropout), adapter.a), adapter.scale));
     columns.push_back(concat({zeros(adapter.first_row), adapter.b, zeros(rows_after)}));
   }
-  return {concat(inputs, -1), concat(columns, 1)};
+  LowRankFactors factors{concat(inputs, -1), concat(columns, 1)};
+  return factors;
 }
 
 }  // namespace hs

@@ -66,7 +66,8 @@ Head allocate_gradients(const Head& head) {
     return will_record({input}) ? room_until_backward(head.weight, input.shape(), DType::fp32)
                                 : Tensor{};
   };
-  return {room(head.x), room(head.weight), room(head.bias)};
+  Head gradients{room(head.x), room(head.weight), room(head.bias)};
+  return gradients;
 }
 
 /// to = x * factor, which broadcasts.

@@ -158,7 +158,8 @@ Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch
   }
   const Tensor sum = branch ? add(x, dropout(branch, options.branch_dropout)) : x;
   const Tensor y = cast(reference_norm(op, centered, sum, weight, bias, options.eps), dtype);
-  return {sum, y, cast(y, matmul_type)};
+  const Tensor for_matmuls = cast(y, matmul_type);
+  return {sum, y, for_matmuls};
 }
 
 }  // namespace

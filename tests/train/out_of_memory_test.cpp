@@ -53,7 +53,8 @@ TEST_P(AfterOutOfMemory, ASmallerBatchGoesOnAsIfNothingHadHappened) {
 TEST_P(AfterOutOfMemory, AtAnyAllocationOfAStepTheNextIsRight) {
   const ContextOptions options{.deterministic = true, .kernels = {.graph = false}};
   Training undisturbed{fresh_context(options), precision(), 16};
-  undisturbed.step(undisturbed.batch(2));
+  const Batch undisturbed_batch = undisturbed.batch(2);
+  undisturbed.step(undisturbed_batch);
 
   const Context context = fresh_context(options);
   Training training{context, precision(), 16};
@@ -71,6 +72,7 @@ TEST_P(AfterOutOfMemory, AtAnyAllocationOfAStepTheNextIsRight) {
   state.allocator.override_with(nullptr);
   EXPECT_GT(failures, 20);
   EXPECT_TRUE(same_bits(training.numbers(), undisturbed.numbers()));
+  EXPECT_EQ(context.memory().live_tensors, undisturbed.parameters.context().memory().live_tensors);
 }
 
 }  // namespace
