@@ -5,6 +5,10 @@ target_compile_definitions(halfstep_options INTERFACE HALFSTEP_WITH_CUDA=$<BOOL:
   HALFSTEP_WITH_MPI=$<BOOL:${HALFSTEP_WITH_MPI}> HALFSTEP_WITH_NCCL=$<BOOL:${HALFSTEP_WITH_NCCL}>)
 # Option structs are written with designated initializers that leave the rest at their defaults.
 set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # It takes a reference into a JSON document, got through a temporary view, for one into that view.
+  list(APPEND warnings -Wno-dangling-reference)
+endif()
 target_compile_options(halfstep_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:${warnings};-Wpedantic>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")

@@ -1,5 +1,6 @@
 #include "src/tokenizer/pattern.h"
 
+#define ONIG_ESCAPE_UCHAR_COLLISION  // or it makes a macro of the name of an ICU type
 #include <oniguruma.h>
 
 #include <algorithm>
