@@ -6,6 +6,7 @@ channels:
   - nodefaults
 dependencies:
   - gxx=13  # the latest that CUDA 12.5 accepts
+  - binutils
   - cmake
   - ninja
   - pkg-config

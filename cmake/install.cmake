@@ -30,7 +30,12 @@ endif()
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
-set(CPACK_GENERATOR DEB TGZ)
+# A .deb names the system's packages that it needs, so it is no use with libraries from elsewhere.
+set(CPACK_GENERATOR TGZ)
+find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
+if(DPKG_SHLIBDEPS AND ISAL_LIBRARY MATCHES "^(/usr)?/lib/")
+  list(APPEND CPACK_GENERATOR DEB)
+endif()
 set(CPACK_PACKAGE_CONTACT "The Halfstep maintainers")
 set(CPACK_PACKAGE_DESCRIPTION "A C++20 library and command line, for NVIDIA GPUs and CPUs.")
 set(CPACK_STRIP_FILES ON)

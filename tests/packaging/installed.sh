@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unpacks both packages away from the checkout, trains with each, and builds the examples against one.
+# Unpacks the packages away from the checkout, trains with each, and builds the examples against one.
 set -euo pipefail
 source=$1 build=$2
 scratch=$(mktemp -d)
@@ -7,12 +7,16 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
 cpack --config "$build/CPackConfig.cmake" -B packages
-dpkg-deb --field packages/*.deb Depends | grep libyaml-cpp
-dpkg-deb --extract packages/*.deb deb
+prefixes=(tar installed)
+if grep -q 'CPACK_GENERATOR .*DEB' "$build/CPackConfig.cmake"; then
+  dpkg-deb --field packages/*.deb Depends | grep libyaml-cpp
+  dpkg-deb --extract packages/*.deb deb
+  prefixes+=(deb/usr)
+fi
 mkdir tar && tar -xf packages/*.tar.gz -C tar --strip-components=1
 cmake --install "$build" --prefix installed >/dev/null
 
-for prefix in deb/usr tar installed; do
+for prefix in "${prefixes[@]}"; do
   ldd "$prefix/bin/train" | grep -F "$(pwd -P)/$prefix/"
   "$prefix/bin/train" --config tiny.yaml --set train.steps=2 --set data.val_fraction=0
 done
