@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "models/shared/model_shape.h"
+#include "run/config/local_time.h"
 #include "src/base/files.h"
 #include "src/base/require.h"
 #include "src/base/text.h"
@@ -244,7 +245,7 @@ Codec<Device> device() {
 Codec<std::filesystem::path> path() { return {"a path", read_path, write_path}; }
 
 Codec<std::time_t> date() {
-  const auto text_of = [](std::time_t day) { return fmt::format("{:%F}", fmt::localtime(day)); };
+  const auto text_of = [](std::time_t day) { return fmt::format("{:%F}", local_time(day)); };
   return {"a date, such as 2025-12-31",
           [text_of](const YAML::Node& node) -> std::optional<std::time_t> {
             std::tm parts{.tm_isdst = -1};

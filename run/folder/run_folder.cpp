@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "models/loading/lora_file.h"
+#include "run/config/local_time.h"
 #include "src/base/require.h"
 #include "src/formats/json.h"
 
@@ -45,7 +46,7 @@ FolderLock claim_folder(const Config& config) {
   }
   const std::string stem =
       fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", fs::path{config.name}.stem().native(),
-                  fmt::localtime(std::time(nullptr)));
+                  local_time(std::time(nullptr)));
   fs::path path = stem;
   for (int n = 2; !make_folder(config, path); ++n) path = stem + '-' + std::to_string(n);
   return FolderLock{path};
