@@ -76,8 +76,10 @@ GraphCache::Entry GraphCache::capture(std::vector<int64_t> key, const Batch& bat
   const Batch fixed = allocate_like(batch);
   const Executor& executor = state_of(context_).executor;
   const double flops_before = executor.flops();
-  return {std::move(key), fixed, CapturedGraph{context_, pool_, [&] { work_(fixed); }},
-          executor.flops() - flops_before};
+  // Named, since GCC 11 would leak the batch from a returned list if the capture threw.
+  Entry entry{std::move(key), fixed, CapturedGraph{context_, pool_, [&] { work_(fixed); }},
+              executor.flops() - flops_before};
+  return entry;
 }
 
 void GraphCache::note_recapturing(const std::string& reason) const {
