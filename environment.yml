@@ -5,7 +5,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - gxx=13  # the latest that CUDA 12.5 accepts
+  - gxx_linux-64=13  # the latest that CUDA 12.5 accepts; plain gxx lacks the flags to link these libraries
   - binutils
   - cmake
   - ninja
