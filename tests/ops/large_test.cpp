@@ -1,6 +1,7 @@
 // Sizes at which 32-bit offsets and half-precision sums go wrong.
 #include <algorithm>
 
+#include "src/ops/op.h"
 #include "src/tensor/context_state.h"
 #include "tests/support/op_test.h"
 
@@ -99,6 +100,21 @@ TEST_P(LargeOnGpu, FeedForwardWithSeveralPiecesForEachBlock) {
                          [](const Tensors& x) {
                            return feed_forward(x[0], {x[1], x[2], x[3], x[4]}, Activation::gelu);
                          });
+  }
+}
+
+// Smaller norms have a backward kernel of their own.
+TEST_P(LargeOnGpu, NormsWithSeveralRowsForEachThread) {
+  for (const Shape& shape : {Shape{1, 9001, 264}, Shape{1, 600, 4104}}) {
+    for (const bool centered : {false, true}) {
+      expect_as_on_the_cpu({shape, shape, {shape[2]}, {shape[2]}}, [=](const Tensors& x) {
+        const Tensor branch = cast(x[1], autocast_half(x[1].context()).value_or(DType::fp32));
+        const NormOptions options{.feeds_matmul = true};
+        const Residual y = centered ? add_layer_norm(x[0], branch, x[2], x[3], options)
+                                    : add_rms_norm(x[0], branch, add(x[2], x[3]), options);
+        return add(y.sum, y.normalized);
+      });
+    }
   }
 }
 
