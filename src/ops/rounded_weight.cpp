@@ -12,6 +12,7 @@ struct RoundedWeight {
     const OverwriteLog& log = state_of(weight.context()).overwrites;
     if (rounded_at && !log.was_overwritten(range_of(weight), *rounded_at, log.now())) return;
     launch(weight.context(), kernels::CastToFp8{in(weight), matrix.output()});
+    note_overwrite(matrix.transposed.values);  // which a backward pass may still wait for
     rounded_at = log.now();
   }
 

@@ -441,6 +441,11 @@ TEST_P(Fp8Op, AFrozenParameterIsRoundedOnceAndAgainIfItIsOverwritten) {
         same_bits((i == 0 ? replayed : results(weight)).to_floats(), results(values).to_floats()));
     EXPECT_LT(launches_with(weight), launches_with(values));
   }
+
+  const Tensor before = in_fp8([&] { return linear(x, weight); });
+  weight.copy_from(random({48, 32}));
+  results(weight);
+  EXPECT_TRUE(throws([&] { backward(before, dy); }, "overwritten after the forward pass"));
 }
 
 TEST_P(Fp8Op, ALayerThatStaysInBf16SaysWhy) {

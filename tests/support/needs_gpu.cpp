@@ -9,8 +9,9 @@ namespace {
 class NeedsGpu : public testing::Environment {
   void SetUp() override {
     if (!std::getenv("HALFSTEP_TEST_NEEDS_GPU")) return;
-    const auto reason = why_unavailable(Device::cuda());
-    ASSERT_FALSE(reason) << "HALFSTEP_TEST_NEEDS_GPU is set, but " << *reason;
+    if (const auto reason = why_unavailable(Device::cuda())) {
+      FAIL() << "HALFSTEP_TEST_NEEDS_GPU is set, but " << *reason;
+    }
   }
 };
 
