@@ -35,15 +35,6 @@ class ColumnValues {
     }
   }
 
-  template <class F>
-  __device__ void transform(const F& f) {
-#pragma unroll
-    for (int across = 0; across < Tiles; ++across) {
-      even_[across] = f(even_[across]);
-      odd_[across] = f(odd_[across]);
-    }
-  }
-
   /// Calls `body(i, value)` for a thread's elements of a Fragment, from `begin` to `end`.
   template <class Body>
   __device__ void for_each(const Body& body, int begin = 0, int end = Tiles * kThreadValues) const {
