@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "src/ops/product.h"
-#include "src/runtime/cuda_status.h"
 #include "tests/support/emulation.h"
 #include "tests/support/op_test.h"
 
@@ -562,17 +561,7 @@ TEST_P(Fp8OnGpu, TheLossInsideTheMatmul) {
 }
 
 /// Hopper takes the paths of Ada and Blackwell under emulation.
-class Fp8AsAdaTest : public Fp8Test {
- protected:
-  void SetUp() override {
-    const std::optional<GpuProperties> gpu = cuda_status(0).gpu;
-    if (gpu && gpu->architecture == 90) ada_.emplace("89");
-    Fp8Test::SetUp();
-  }
-
- private:
-  std::optional<Emulation> ada_;
-};
+using Fp8AsAdaTest = HopperEmulating<89, Fp8Test>;
 
 HS_SUITE(Fp8AsAda, Fp8AsAdaTest, kGpuInFp8);
 

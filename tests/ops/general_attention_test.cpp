@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "src/runtime/cuda_status.h"
 #include "tests/support/emulation.h"
 #include "tests/support/op_test.h"
 
@@ -348,17 +347,7 @@ TEST_P(GeneralAttentionOp, RopeAtPositions) {
 }
 
 /// Documents send a problem to our mma.sync kernels on any GPU that does not use Hopper's.
-class MmaAttentionTest : public GeneralAttentionTest {
- protected:
-  void SetUp() override {
-    const std::optional<GpuProperties> gpu = cuda_status(0).gpu;
-    if (gpu && gpu->architecture == 90) ampere_.emplace("80");
-    DeviceTest::SetUp();
-  }
-
- private:
-  std::optional<Emulation> ampere_;
-};
+using MmaAttentionTest = HopperEmulating<80, GeneralAttentionTest>;
 
 HS_SUITE(MmaAttention, MmaAttentionTest,
          (std::vector<TestTarget>{{Device::cuda(), Precision::fp16},
