@@ -58,12 +58,6 @@ class HeadMask {
     return Masked && end - start_ < queries_ ? end - start_ : queries_;
   }
 
-  /// Whether the lengths, the causal rule and the window let the query see the key.
-  HS_HOST_DEVICE bool reaches(int query, int key) const {
-    return query < queries_ && key < keys_ && key < query + reach_ &&
-           (!Masked || key >= query + start_);
-  }
-
   HS_HOST_DEVICE bool has_documents() const { return Masked && key_documents_; }
   HS_HOST_DEVICE bool has_bias() const { return Masked && bias_; }
 
@@ -71,21 +65,25 @@ class HeadMask {
   HS_HOST_DEVICE const int32_t* query_documents() const { return query_documents_; }
   HS_HOST_DEVICE const int32_t* key_documents() const { return key_documents_; }
 
-  // These two take only queries and keys that are no padding.
-  HS_HOST_DEVICE bool share_document(int query, int key) const {
-    return query_documents_[query] == key_documents_[key];
-  }
+  /// It takes only a query and a key that are no padding.
   HS_HOST_DEVICE float bias(int query, int key) const {
     return bias_[int64_t{query} * bias_row_ + key * bias_column_];
   }
 
   /// The scaled score plus its bias, or -infinity if the query does not see the key.
   HS_HOST_DEVICE float apply(int query, int key, float score) const {
-    if (!reaches(query, key) || (has_documents() && !share_document(query, key))) return -INFINITY;
+    if (!reaches(query, key)) return -INFINITY;
+    if (has_documents() && query_documents_[query] != key_documents_[key]) return -INFINITY;
     return has_bias() ? score + bias(query, key) : score;
   }
 
  private:
+  /// Whether the lengths, the causal rule and the window let the query see the key.
+  HS_HOST_DEVICE bool reaches(int query, int key) const {
+    return query < queries_ && key < keys_ && key < query + reach_ &&
+           (!Masked || key >= query + start_);
+  }
+
   HS_HOST_DEVICE void locate_bias(const BiasShape& s, const void* bias, int64_t sequence,
                                   int64_t head) {
     const int64_t matrix = (s.batch > 1 ? sequence : 0) * s.heads + (s.heads > 1 ? head : 0);

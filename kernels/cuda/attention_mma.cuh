@@ -11,8 +11,6 @@ namespace hs::kernels::mma {
 
 using cuda::kFragmentRows;
 
-inline constexpr int kWidestHead = 256;
-
 /// What a kernel is compiled for. A head that is narrower than `Width` has zeros after it.
 template <DType Type, int Width>
 struct Traits {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/attention_scores.cuh"
+#include "kernels/cuda/attention_tile_mask.cuh"
 #include "kernels/cuda/mma.cuh"
 
 namespace hs::kernels::mma {

@@ -15,7 +15,6 @@ using namespace mma;
 
 namespace {
 
-constexpr int kWidestHead = 256;
 /// The elements of a head that one block mixes, as registers allow. A wider head takes two blocks.
 constexpr int kMostColumns = 128;
 template <int Width>

@@ -31,11 +31,12 @@ struct Fragment {
 
   /// Which of the thread's two rows holds element `i`.
   __device__ static constexpr int side(int i) { return i / 2 % 2; }
-  __device__ static int row(int side, unsigned thread = threadIdx.x % kWarpgroup) {
+  __device__ static int row(int side) {
+    const unsigned thread = threadIdx.x % kWarpgroup;
     return static_cast<int>(thread / kWarp * kWarpRows + thread % kWarp / 4) + 8 * side;
   }
-  __device__ static int column(int i, unsigned thread = threadIdx.x) {
-    return i / 4 * 8 + static_cast<int>(thread % 4) * 2 + i % 2;
+  __device__ static int column(int i) {
+    return i / 4 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
   }
 
   __device__ float& operator[](int i) { return values[i]; }

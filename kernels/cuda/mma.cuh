@@ -12,6 +12,8 @@ using cuda::shared_address;
 
 /// The side of the squares that a product is made of.
 inline constexpr int kStep = 16;
+/// Of the attention kernels that are made of these products.
+inline constexpr int kWidestHead = 256;
 
 /// A Fragment of halves, two to a register.
 template <int Columns>

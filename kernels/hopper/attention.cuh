@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/attention_dropout.cuh"
 #include "kernels/cuda/attention_scores.cuh"
+#include "kernels/cuda/attention_tile_mask.cuh"
 #include "kernels/hopper/attention_stream.cuh"
 
 namespace hs::kernels::hopper {
@@ -10,8 +11,12 @@ namespace hs::kernels::hopper {
 using cuda::TokenRange;
 using Scores = Fragment<kTile>;
 
+/// What a mask needs beyond the causal rule. Only with a bias are the scores scaled before their
+/// exponentials, since it may be so large that it must cancel before anything is rounded.
+enum class Masking : uint8_t { none, hides, biases };
+
 /// What a kernel is compiled for. A head is one tile wide or two, with zeros after a narrower one.
-template <DType Type, int HeadTiles, bool Dropout, bool Masked>
+template <DType Type, int HeadTiles, bool Dropout, Masking Mask>
 struct Traits {
   using Sums = Fragment<HeadTiles * kTile>;
   using Rows = Tile[HeadTiles];
@@ -19,7 +24,8 @@ struct Traits {
   static constexpr DType kType = Type;
   static constexpr int kHeadTiles = HeadTiles;
   static constexpr bool kDropout = Dropout;
-  static constexpr bool kMasked = Masked;
+  static constexpr bool kMasked = Mask != Masking::none;
+  static constexpr bool kBiased = Mask == Masking::biases;
 };
 
 /// An AttentionProblem in the 32-bit numbers that a block works with.
@@ -29,9 +35,9 @@ struct Heads {
         keys(static_cast<int>(p.keys)),
         query_tiles(static_cast<int>(ceil_div(p.queries, kTile))),
         key_tiles(static_cast<int>(ceil_div(p.keys, kTile))),
-        heads(static_cast<int>(p.heads)),
-        kv_heads(static_cast<int>(p.kv_heads)),
-        group(heads / kv_heads),
+        heads(p.heads),
+        kv_heads(p.kv_heads),
+        group(p.group()),
         size(static_cast<int>(p.head_size)),
         causal(p.causal),
         scale(p.scale),
@@ -46,9 +52,9 @@ struct Heads {
   int keys;
   int query_tiles;
   int key_tiles;
-  int heads;
-  int kv_heads;
-  int group;
+  Divisor heads;
+  Divisor kv_heads;
+  Divisor group;
   int size;
   bool causal;
   float scale;
@@ -96,9 +102,9 @@ inline BlockOrder order_of_queries(const Cuda& cuda, const AttentionProblem& p, 
 }
 
 /// The tile of queries that a warpgroup owns, and the tiles of keys that its block streams.
-template <bool Masked, int Warpgroups>
+template <class T, int Warpgroups>
 struct QueryTile {
-  static constexpr bool kMasked = Masked;
+  static constexpr bool kMasked = T::kMasked;
 
   __device__ QueryTile(const AttentionInputs& x, const BlockOrder& order)
       : QueryTile(x, order.place().head, (order.ranks - 1 - order.place().rank) * Warpgroups) {}
@@ -111,31 +117,34 @@ struct QueryTile {
         warpgroup(Warpgroups > 1 ? own_warpgroup() : 0),
         tile(first_tile + warpgroup),
         head_mask(x.problem, x.mask, index) {
-    const TokenRange all = keys_of(first_tile, Warpgroups);
-    const TokenRange own = Warpgroups > 1 ? keys_of(tile, 1) : all;
-    first_key_tile = Masked && all.tiles() > 0 ? all.first_tile() : 0;
+    const TokenRange all = keys_of(first_tile, Warpgroups, {0, h.keys});
+    const TokenRange own = Warpgroups > 1 ? keys_of(tile, 1, all) : all;
+    first_key_tile = kMasked && all.tiles() > 0 ? all.first_tile() : 0;
     key_tiles = all.tiles();
-    const int begin = Masked && own.tiles() > 0 ? own.first_tile() - first_key_tile : 0;
+    const int begin = kMasked && own.tiles() > 0 ? own.first_tile() - first_key_tile : 0;
     steps = {begin, uniform(begin + own.tiles())};
   }
 
-  /// Those that `count` tiles of queries may see.
-  __device__ TokenRange keys_of(int first, int count) const {
+  /// Those of `among` that `count` tiles of queries may see.
+  __device__ TokenRange keys_of(int first, int count, TokenRange among) const {
     const TokenRange own{first * kTile, min((first + count) * kTile, head_mask.queries())};
     const TokenRange keys{head_mask.keys_begin(own.first), head_mask.keys_end(own.first, own.end)};
     if (!head_mask.has_documents()) return keys;
-    return within_documents(head_mask.query_documents(), own, head_mask.key_documents(), keys);
+    return within_documents(head_mask.query_documents(), own, head_mask.key_documents(),
+                            {max(keys.first, among.first), min(keys.end, among.end)});
   }
 
   __device__ int key_tile(int step) const { return first_key_tile + step; }
 
   __device__ int query(int side) const { return tile * kTile + Scores::row(side); }
 
-  /// With a mask, it also scales the products and adds their bias. Without one, only the last tile
-  /// has keys to hide, and the scale is left to the exponential's own multiplication.
+  /// Without a mask, only the last tile has keys to hide.
   __device__ void mask(int step, Scores& scores) const {
-    if constexpr (Masked) {
+    if constexpr (T::kBiased) {
       cuda::mask_tile<false>(head_mask, tile * kTile, key_tile(step) * kTile, h.scale, scores);
+    } else if constexpr (kMasked) {
+      cuda::HiddenScores<false, kTile>{head_mask, tile * kTile, key_tile(step) * kTile}.apply(
+          scores);
     } else if (step == steps.end - 1) {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) {
@@ -151,7 +160,7 @@ struct QueryTile {
   int head;
   int warpgroup;
   int tile;
-  HeadMask<Masked> head_mask;
+  HeadMask<kMasked> head_mask;
   int first_key_tile;
   int key_tiles;
   StepRange steps;
@@ -168,8 +177,6 @@ __device__ OwnTile open_tile(const AttentionInputs& x, Ring& ring, Tuning tuning
   if constexpr (!OwnTile::kMasked) open_ring(ring, tuning);
   return own;
 }
-
-__device__ inline bool leads_warpgroup() { return threadIdx.x % kWarpgroup == 0; }
 
 template <class T>
 struct KeysAndValues {
@@ -238,10 +245,11 @@ void specialize(const AttentionProblem& p, const Function& function) {
   either(p.dtype == DType::bf16, [&]<class IsBf16>(IsBf16) {
     either(p.head_size > kTile, [&]<class IsWide>(IsWide) {
       either(p.dropout > 0, [&]<class Drops>(Drops) {
-        either(p.is_masked(), [&]<class IsMasked>(IsMasked) {
-          function(Traits<IsBf16::value ? DType::bf16 : DType::fp16, IsWide::value ? 2 : 1,
-                          Drops::value, IsMasked::value>{});
-        });
+        constexpr DType kType = IsBf16::value ? DType::bf16 : DType::fp16;
+        constexpr int kTiles = IsWide::value ? 2 : 1;
+        if (p.has_bias()) return function(Traits<kType, kTiles, Drops::value, Masking::biases>{});
+        if (p.is_masked()) return function(Traits<kType, kTiles, Drops::value, Masking::hides>{});
+        function(Traits<kType, kTiles, Drops::value, Masking::none>{});
       });
     });
   });

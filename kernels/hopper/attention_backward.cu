@@ -1,4 +1,4 @@
-// The second kernel of attention's backward pass, in which rows are keys and columns are queries.
+// The keys' kernel of attention's backward pass, in which rows are keys and columns are queries.
 #include "kernels/hopper/attention_backward.cuh"
 
 namespace hs::kernels {
@@ -11,6 +11,9 @@ namespace {
 /// Fewer steps than these do not pay for writing a split's sums and reading them again.
 constexpr int kFewestSteps = 8;
 
+/// Up to this length, the scores' gradients fit in about the memory that the MLP has just freed.
+constexpr int kLongestKept = 2048;
+
 struct Split {
   int index;
   int count;
@@ -21,6 +24,7 @@ struct Shared {
   static constexpr int kStages = kKeyTuning<T>.stages;
 
   KeysAndValues<T> owned;
+  Tile dscores;  // on their way out
   StageRing<QueriesAndDy<T>, kStages> ring;
   QueryTotals totals[kStages];
   Split split;  // for after the main loop, which has no registers to spare
@@ -28,48 +32,47 @@ struct Shared {
 
 /// The tile of keys that a block owns. It meets one tile of queries after another, each in all the
 /// heads of its group, or one split of those steps.
-template <bool Masked>
+template <class T>
 struct KeyTile {
-  static constexpr bool kMasked = Masked;
+  static constexpr bool kMasked = T::kMasked;
 
   __device__ KeyTile(const AttentionInputs& inputs, const BlockOrder& order, const KeySplits& plan)
-      : x(inputs), h(x.heads) {
-    const BlockOrder::Place place = order.place();
-    batch = place.head / h.kv_heads;
-    kv_head = place.head - batch * h.kv_heads;
-    tile = place.rank / plan.splits;
+      : KeyTile(inputs, order.place(), plan) {}
 
+  __device__ KeyTile(const AttentionInputs& inputs, BlockOrder::Place place, const KeySplits& plan)
+      : x(inputs),
+        h(x.heads),
+        batch(place.head / h.kv_heads),
+        kv_head(place.head % h.kv_heads),
+        tile(place.rank / plan.splits),
+        any_head(x.problem, x.mask, batch * h.heads) {
     const TokenRange queries = seeing_queries();
     const int all_steps = queries.tiles() * h.group;
-    split = {place.rank % plan.splits, max(1, min(plan.splits, all_steps / kFewestSteps))};
-    const int share = (all_steps + split.count - 1) / split.count;
+    split = {place.rank % plan.splits, max(1, min(int{plan.splits}, all_steps / kFewestSteps))};
+    const int share = split.count == 1 ? all_steps : (all_steps + split.count - 1) / split.count;
     first_step = (all_steps > 0 ? queries.first_tile() * h.group : 0) + split.index * share;
     steps = max(0, min(share, all_steps - split.index * share));
   }
 
   __device__ TokenRange seeing_queries() const {
-    const HeadMask<Masked> any_head{x.problem, x.mask, static_cast<uint32_t>(batch * h.heads)};
     const TokenRange own{tile * kTile, min((tile + 1) * kTile, any_head.keys())};
     const TokenRange queries{any_head.first_query(own.first), any_head.queries_end(own.end)};
     if (!any_head.has_documents()) return queries;
     return within_documents(any_head.key_documents(), own, any_head.query_documents(), queries);
   }
 
-  // Without groups, these spare a division.
-  __device__ int query_tile(int step) const {
-    return h.group == 1 ? first_step + step : (first_step + step) / h.group;
-  }
-  __device__ int head(int step) const {
-    return kv_head * h.group + first_step + step - query_tile(step) * h.group;
-  }
+  __device__ int query_tile(int step) const { return (first_step + step) / h.group; }
+  __device__ int head(int step) const { return kv_head * h.group + (first_step + step) % h.group; }
   /// Of the query head, through the whole batch.
   __device__ int index(int step) const { return batch * h.heads + head(step); }
 
   /// As QueryTile's.
   __device__ void mask(int step, Scores& scores) const {
-    if constexpr (Masked) {
+    if constexpr (T::kBiased) {
       mask_tile<true>({x.problem, x.mask, static_cast<uint32_t>(index(step))},
                       query_tile(step) * kTile, tile * kTile, h.scale, scores);
+    } else if constexpr (kMasked) {
+      HiddenScores<true, kTile>{any_head, query_tile(step) * kTile, tile * kTile}.apply(scores);
     } else if (h.causal && first_step + step < (tile + 1) * h.group) {
 #pragma unroll
       for (int i = 0; i < Scores::kSize; ++i) {
@@ -83,6 +86,7 @@ struct KeyTile {
   int batch;
   int kv_head;
   int tile;
+  HeadMask<kMasked> any_head;  // heads differ only in their bias
   Split split;
   int first_step;  // counted from the first tile of queries
   int steps;
@@ -102,11 +106,31 @@ struct Work {
 
     Halves weights = narrow<T::kType>(scores);
     Halves dscores = narrow<T::kType>(dweights);
+    const bool keeps = kMayKeepScores<T> && p.kept_dscores;
+    if (keeps) stage_out(dscores);
     wgmma_fence(dkeys, dvalues, weights, dscores);
     add_product<T::kType>(dvalues, weights, stage.dy);
     add_product<T::kType>(dkeys, dscores, stage.queries);
     wgmma_commit();
+    if (keeps) keep(step);
     wgmma_wait(dkeys, dvalues);
+  }
+
+  /// They leave from shared memory, while the products run.
+  __device__ void stage_out(const Halves& dscores) {
+    await_streams_out();
+    __syncwarp();
+    store_halves(dscores, shared.dscores, fresh_thread_index());
+  }
+
+  /// Each warp sends its own rows.
+  __device__ void keep(int step) const {
+    fence_async_proxy();
+    __syncwarp();
+    const int row = uniform(static_cast<int>(fresh_thread_index()) / kWarp * kWarpRows);
+    if (!elect_one()) return;
+    Tile& kept = p.kept_tile(own.index(step), own.query_tile(step), own.tile);
+    stream_out(kept.packs[row], shared.dscores.packs[row], kWarpRows * sizeof kept.packs[row]);
   }
 
   /// A bit for each score. They are drawn ahead, since there are no registers to do both at once.
@@ -130,7 +154,7 @@ struct Work {
       // Or the compiler loads all the totals at once, and runs out of registers.
       if (!T::kDropout && i == Scores::kSize / 2) __syncwarp();
       const bool is_kept = (kept >> i & 1) != 0;
-      const float weight = weight_of<T::kMasked>(h, scores[i], totals.log_sum.of_element(i));
+      const float weight = weight_of<T::kBiased>(h, scores[i], totals.log_sum.of_element(i));
       if constexpr (T::kDropout) dweights[i] *= is_kept ? h.kept : 0;
       scores[i] = is_kept ? weight : 0;
       dweights[i] = weight * (dweights[i] - totals.expectation.of_element(i));
@@ -168,8 +192,9 @@ struct Work {
     return true;
   }
 
-  const KeyTile<T::kMasked>& own;
-  const Shared<T>& shared;
+  const BackwardProblem& p;
+  const KeyTile<T>& own;
+  Shared<T>& shared;
   Scores scores{};
   Scores dweights{};
   T::Sums dkeys{};
@@ -183,10 +208,10 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
   constexpr Tuning kTuning = kKeyTuning<T>;
   auto& shared = shared_as<Shared<T>>();
   const Heads& h = p.x.heads;
-  const auto own = open_tile<KeyTile<T::kMasked>>(p.x, shared.ring, kTuning, order, p.key_splits);
+  const auto own = open_tile<KeyTile<T>>(p.x, shared.ring, kTuning, order, p.key_splits);
   if (own.split.index >= own.split.count) return;
   KeysAndValues<T>& owned = shared.owned;
-  if (threadIdx.x == 0) {
+  if (leads(kWarpgroup)) {
     shared.split = own.split;
     owned.load(p.x, shared.ring.owned, own.batch, own.kv_head, own.tile);
   }
@@ -201,9 +226,10 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
 
   p.dk.prefetch({own.batch, own.kv_head, own.tile});
   shared.ring.owned.wait(0);
-  Work<T> work{own, shared};
+  Work<T> work{p, own, shared};
   queries.for_each({0, own.steps},
                    [&](const QueriesAndDy<T>& stage, int step) { work.meet(stage, step); });
+  if constexpr (kMayKeepScores<T>) await_streams_out();
   if (shared.split.count > 1 && !work.merge_splits(p.key_splits)) return;
   scale(work.dvalues, h.kept);
   p.dv.store<T::kType>(work.dvalues, owned.values[0], own.batch, own.kv_head, own.tile);
@@ -217,18 +243,24 @@ struct Plan {
     const int64_t key_tiles = p.batch * p.kv_heads * ceil_div(p.keys, kTile);
     const int64_t longest = query_tiles * p.group();
     int64_t warpgroups = cuda.multiprocessors;
-    specialize(p, [&]<class T>(T /*traits*/) { warpgroups *= kKeyTuning<T>.blocks; });
+    specialize(p, [&]<class T>(T /*traits*/) {
+      warpgroups *= kKeyTuning<T>.blocks;
+      if (!kMayKeepScores<T> || !p.causal || p.queries > kLongestKept) return;
+      kept_bytes =
+          p.batch * p.heads * causal_tiles(static_cast<int>(query_tiles)) * int64_t{sizeof(Tile)};
+    });
     // A block that is a little over its share catches up, once its neighbours have ended.
     const int64_t share = key_tiles * longest / (p.causal ? 2 : 1) / warpgroups * 5 / 4;
     const int64_t count =
         std::max<int64_t>(1, std::min(ceil_div(longest, share + 1), longest / kFewestSteps));
-    splits = {.splits = static_cast<int>(count),
+    splits = {.splits = Divisor{count},
               .counters = count > 1 ? static_cast<int>(4 * key_tiles) : 0};
     totals_bytes = p.batch * p.heads * query_tiles * int64_t{sizeof(QueryTotals)};
     sums_bytes = count > 1 ? key_tiles * count * 2 * kTile * round_up(p.head_size, kTile) * 4 : 0;
   }
 
   KeySplits splits{};
+  int64_t kept_bytes = 0;
   int64_t totals_bytes = 0;
   int64_t sums_bytes = 0;
 };
@@ -247,27 +279,31 @@ Refusal refusal(const Cuda& /*cuda*/, const AttentionProblem& p, bool /*with_bac
 
 int64_t backward_bytes(const Cuda& cuda, const AttentionBackward& args) {
   const Plan plan{cuda, args.problem};
-  return plan.totals_bytes + plan.sums_bytes + int64_t{sizeof(int)} * plan.splits.counters;
+  return plan.kept_bytes + plan.totals_bytes + plan.sums_bytes +
+         int64_t{sizeof(int)} * plan.splits.counters;
 }
 
 void start_backward(const Cuda& cuda, const AttentionBackward& pass) {
   const AttentionProblem& p = pass.problem;
   Plan plan{cuda, p};
-  plan.splits.partial_sums = reinterpret_cast<float4*>(cuda.workspace + plan.totals_bytes);
-  plan.splits.finished =
-      reinterpret_cast<int*>(cuda.workspace + plan.totals_bytes + plan.sums_bytes);
-  const BackwardProblem problem{.x = AttentionInputs{pass},
-                                .dy_tiles = map_part(p, Part::mixed, pass.dy),
-                                .y = pass.y,
-                                .dy = pass.dy,
-                                .log_sum_exp = pass.log_sum_exp,
-                                .totals = reinterpret_cast<QueryTotals*>(cuda.workspace),
-                                .dq = {pass, Part::queries},
-                                .dk = {pass, Part::keys},
-                                .dv = {p, Part::values, pass.dx.v},
-                                .dscores = static_cast<float*>(pass.dbias),
-                                .key_splits = plan.splits};
-  start_query_gradients(cuda, problem);
+  std::byte* totals = cuda.workspace + plan.kept_bytes;
+  plan.splits.partial_sums = reinterpret_cast<float4*>(totals + plan.totals_bytes);
+  plan.splits.finished = reinterpret_cast<int*>(totals + plan.totals_bytes + plan.sums_bytes);
+  const bool keeps_scores = plan.kept_bytes > 0;
+  const BackwardProblem problem{
+      .x = AttentionInputs{pass},
+      .dy_tiles = map_part(p, Part::mixed, pass.dy),
+      .y = pass.y,
+      .dy = pass.dy,
+      .log_sum_exp = pass.log_sum_exp,
+      .totals = reinterpret_cast<QueryTotals*>(totals),
+      .dq = {pass, Part::queries},
+      .dk = {pass, Part::keys},
+      .dv = {p, Part::values, pass.dx.v},
+      .dscores = static_cast<float*>(pass.dbias),
+      .key_splits = plan.splits,
+      .kept_dscores = keeps_scores ? reinterpret_cast<Tile*>(cuda.workspace) : nullptr};
+  keeps_scores ? start_query_totals(cuda, problem) : start_query_gradients(cuda, problem);
   specialize(p, [&]<class T>(T /*traits*/) {
     constexpr Tuning kTuning = kKeyTuning<T>;
     const BlockOrder order{cuda, kTuning, p.batch * p.kv_heads,
@@ -275,6 +311,7 @@ void start_backward(const Cuda& cuda, const AttentionBackward& pass) {
     start(cuda, "attention backward, keys", key_value_gradients<T>,
           {order.blocks(), kTuning.threads(), sizeof(Shared<T>)}, problem, order);
   });
+  if (keeps_scores) start_kept_query_gradients(cuda, problem);
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ struct Shared {
 /// A warpgroup's sums, and its step.
 template <class T>
 struct Work {
-  using OwnTile = QueryTile<T::kMasked, kForwardTuning<T>.warpgroups>;
+  using OwnTile = QueryTile<T, kForwardTuning<T>.warpgroups>;
 
   __device__ void meet(const KeysAndValues<T>& stage, int step) {
     wgmma_fence(scores);
@@ -33,7 +33,7 @@ struct Work {
     wgmma_wait(scores);
 
     own.mask(step, scores);
-    softmax.advance(T::kMasked ? kLog2E : own.h.log2_scale, scores, mixed);
+    softmax.advance(T::kBiased ? kLog2E : own.h.log2_scale, scores, mixed);
     if constexpr (T::kDropout) {
       for_each_draw<false, kTile>(
           own.h.threshold, head_key, own.tile * kTile, own.key_tile(step) * kTile,
@@ -54,11 +54,14 @@ struct Work {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       float sum = sum_of_row(softmax.sum[side]);
-      if (T::kMasked && sum == 0) sum = INFINITY;  // it saw no key
+      if (T::kMasked && sum == 0) {  // it saw no key
+        sum = INFINITY;
+        softmax.shift[side] = 0;
+      }
       factor[side] = h.kept * fast_reciprocal(sum);
       if (threadIdx.x % 4 == 0 && own.query(side) < h.queries) {
         log_sum_exp[int64_t{own.index} * h.queries + own.query(side)] =
-            (T::kMasked ? 1 : h.scale) * softmax.shift[side] + __logf(sum);
+            (T::kBiased ? 1 : h.scale) * softmax.shift[side] + __logf(sum);
       }
     }
 #pragma unroll
@@ -80,7 +83,7 @@ __global__ void __launch_bounds__(kForwardTuning<T>.threads(), kForwardTuning<T>
   auto& shared = shared_as<Shared<T>>();
   const auto own = open_tile<typename Work<T>::OwnTile>(p.x, shared.ring, kTuning, p.order);
   auto& queries = shared.queries[own.warpgroup];
-  if (leads_warpgroup()) {
+  if (leads(kWarpgroup)) {
     shared.ring.owned.arrive_and_expect(sizeof queries);
     load_head(queries, shared.ring.owned, p.x.q, own.batch, own.head, own.tile);
   }

@@ -1,5 +1,5 @@
-// The first kernel of attention's backward pass.
-#include "kernels/hopper/attention_backward.cuh"
+// The queries' kernel of attention's backward pass, where it works the weights out again.
+#include "kernels/hopper/attention_totals.cuh"
 
 namespace hs::kernels::hopper {
 
@@ -14,57 +14,7 @@ struct Shared {
 };
 
 template <class T>
-using OwnTile = QueryTile<T::kMasked, kQueryTuning<T>.warpgroups>;
-
-/// QueryTotals, for a thread's two rows.
-struct RowTotals {
-  float log_sum[2];
-  float expectation[2];
-};
-
-/// It also leaves them for the second kernel. Its loads are clamped and not skipped, since a branch
-/// round each would make them wait for one another.
-template <class T>
-__device__ RowTotals find_totals(const BackwardProblem& p, const OwnTile<T>& own) {
-  constexpr int kPacks = 2 * T::kHeadTiles;
-  const Heads& h = p.x.heads;
-  const auto column_of = [](int i) { return (4 * i + static_cast<int>(threadIdx.x % 4)) * kPack; };
-  RowTotals rows{};
-  uint4 y[2][kPacks];
-  uint4 dy[2][kPacks];
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const int query = min(own.query(side), h.queries - 1);
-    const int64_t head = (int64_t{own.batch} * h.queries + query) * h.width() + own.head * h.size;
-    rows.log_sum[side] = p.log_sum_exp[int64_t{own.index} * h.queries + query];
-#pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-      const int64_t pack = (head + min(column_of(i), h.size - kPack)) / kPack;
-      y[side][i] = static_cast<const uint4*>(p.y.data)[pack];
-      dy[side][i] = static_cast<const uint4*>(p.dy.data)[pack];
-    }
-  }
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const bool is_real = own.query(side) < h.queries;
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-      const float part = total(widen<T::kType>(y[side][i]) * widen<T::kType>(dy[side][i]));
-      sum += is_real && column_of(i) < h.size ? part : 0;
-    }
-    rows.expectation[side] = sum_of_row(sum);
-    rows.log_sum[side] = is_real ? rows.log_sum[side] * (T::kMasked ? 1 : kLog2E) : INFINITY;
-  }
-  if (threadIdx.x % 4 != 0 || own.tile >= h.query_tiles) return rows;
-  QueryTotals& totals = p.totals_of(own.index, own.tile);
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    totals.log_sum.of_query(Scores::row(side)) = rows.log_sum[side];
-    totals.expectation.of_query(Scores::row(side)) = rows.expectation[side];
-  }
-  return rows;
-}
+using OwnTile = QueryTile<T, kQueryTuning<T>.warpgroups>;
 
 /// A warpgroup's sums, and its step.
 template <class T>
@@ -86,10 +36,10 @@ struct Work {
 #pragma unroll
     for (int i = 0; i < Scores::kSize; ++i) {
       const int side = Scores::side(i);
-      scores[i] = weight_of<T::kMasked>(h, scores[i], totals.log_sum[side]) *
+      scores[i] = weight_of<T::kBiased>(h, scores[i], totals.log_sum[side]) *
                   (dweights[i] - totals.expectation[side]);
     }
-    if (T::kMasked && p.dscores) store_for_bias(own.key_tile(step));
+    if (T::kBiased && p.dscores) store_for_bias(own.key_tile(step));
 
     Halves dscores = narrow<T::kType>(scores);
     wgmma_fence(dqueries, dscores);
@@ -128,17 +78,14 @@ __global__ void __launch_bounds__(kQueryTuning<T>.threads(), kQueryTuning<T>.blo
   auto& shared = shared_as<Shared<T>>();
   const auto own = open_tile<OwnTile<T>>(p.x, shared.ring, kTuning, order);
   QueriesAndDy<T>& owned = shared.owned[own.warpgroup];
-  if (leads_warpgroup()) {
+  if (leads(kWarpgroup)) {
     shared.ring.owned.arrive_and_expect(sizeof owned);
     owned.load(p, shared.ring.owned, own.batch, own.head, own.tile);
   }
   const auto keys = stream_keys(p.x, own, shared.ring, kTuning);
   const uint64_t head_key = T::kDropout ? random_bits(own.h.key->key, own.index) : 0;
   const RowTotals totals = find_totals<T>(p, own);
-  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < p.key_splits.counters;
-       i += int64_t{gridDim.x} * blockDim.x) {
-    p.key_splits.finished[i] = 0;
-  }
+  clear_counters(p.key_splits);
 
   p.dq.prefetch({own.batch, own.head, own.tile});
   shared.ring.owned.wait(0);

@@ -48,14 +48,19 @@ __device__ void open_ring(StageRing<Stage, Count>& ring, Tuning tuning) {
 }
 
 /// No warp is set aside to load, which would cost as many registers as one that computes. The last
-/// to leave a stage has TMA fill it again, through `load(stage, barrier, step)`.
+/// to leave a stage has TMA fill it again, through `load(stage, barrier, step)`. Its warpgroup
+/// waits for that call, which must therefore be short.
 template <class Stage, int Count, class Load>
 class TileStream {
  public:
   __device__ TileStream(StageRing<Stage, Count>& ring, Tuning tuning, int steps, const Load& load)
-      : ring_(ring), warps_(tuning.threads() / cuda::kWarp), steps_(uniform(steps)), load_(load) {
-    if (threadIdx.x != 0) return;
-    for (int step = 0; step < min(Count, steps); ++step)
+      : ring_(ring),
+        warps_(tuning.threads() / cuda::kWarp),
+        warp_(uniform(static_cast<int>(threadIdx.x) / cuda::kWarp)),
+        steps_(uniform(steps)),
+        load_(load) {
+    if (!is_loader()) return;
+    for (int step = 0; step < min(Count, steps_); ++step)
       load(ring.stages[step], ring.filled[step], step);
   }
 
@@ -73,6 +78,7 @@ class TileStream {
 
  private:
   __device__ bool is_alone() const { return warps_ == kWarpgroup / cuda::kWarp; }
+  __device__ bool is_loader() const { return elect_one() && warp_ == 0; }
   __device__ static unsigned slot_of(int step) { return static_cast<unsigned>(step) % Count; }
   __device__ static int phase_of(int step) {
     return static_cast<int>(static_cast<unsigned>(step) / Count);
@@ -88,18 +94,19 @@ class TileStream {
     const unsigned slot = slot_of(step);
     if (is_alone()) {  // the warps of one warpgroup keep in step anyway
       __syncthreads();
-      if (threadIdx.x == 0) load_(ring_.stages[slot], ring_.filled[slot], step + Count);
+      if (is_loader()) load_(ring_.stages[slot], ring_.filled[slot], step + Count);
       return;
     }
     __syncwarp();
-    if (threadIdx.x % cuda::kWarp == 0) {
+    unsigned earlier = 0;
+    if (elect_one()) {
       ring_.emptied[slot].arrive();
-      if (atomicAdd(ring_.leavers + slot, 1) % warps_ == warps_ - 1) {
-        ring_.emptied[slot].wait(phase_of(step));
-        load_(ring_.stages[slot], ring_.filled[slot], step + Count);
-      }
+      earlier = atomicInc(ring_.leavers + slot, warps_ - 1);
     }
-    __syncwarp();
+    // The whole warp waits, or the compiler would no longer know that it agrees on the step.
+    if (!__any_sync(0xFFFFFFFF, earlier == warps_ - 1)) return;
+    ring_.emptied[slot].wait(phase_of(step));
+    if (elect_one()) load_(ring_.stages[slot], ring_.filled[slot], step + Count);
   }
 
   /// For the steps that only the block's other warpgroups need.
@@ -112,6 +119,7 @@ class TileStream {
 
   StageRing<Stage, Count>& ring_;
   unsigned warps_;
+  int warp_;
   int steps_;
   Load load_;
 };
@@ -133,22 +141,27 @@ struct BlockOrder {
     constexpr int64_t kWaves = 3;
     const int64_t sections =
         std::max<int64_t>(1, blocks() / (kWaves * cuda.multiprocessors * tuning.blocks));
-    section = static_cast<int>(ceil_div(all_heads / group, sections) * group);
+    section = Divisor{ceil_div(all_heads / group, sections) * group};
+    last_section = Divisor{(all_heads - 1) % int{section} + 1};
+    section_blocks = Divisor{section * blocks_of_a_head};
   }
 
   unsigned blocks() const { return static_cast<unsigned>(heads) * static_cast<unsigned>(ranks); }
 
   __device__ Place place() const {
     const auto block = static_cast<int>(blockIdx.x);
-    const int first = block / (section * ranks) * section;
-    const int size = min(section, heads - first);
+    const int first = block / section_blocks * section;
+    const Divisor size = first + section <= heads ? section : last_section;
     const int within = block - first * ranks;
     return {first + within % size, within / size};
   }
 
   int heads;
   int ranks;
-  int section;
+  // In heads, and in blocks.
+  Divisor section;
+  Divisor last_section;
+  Divisor section_blocks;
 };
 
 }  // namespace hs::kernels::hopper

@@ -1,5 +1,5 @@
 // How each of attention's kernels uses a multiprocessor: with as many warpgroups as its registers
-// allow. Masks, dropout and wide heads each take more of those.
+// allow. A bias, dropout and wide heads each take more of those.
 #pragma once
 
 #include "kernels/hopper/attention_stream.cuh"
@@ -8,15 +8,15 @@ namespace hs::kernels::hopper {
 
 template <class T>
 constexpr Tuning tune_forward() {
-  if (T::kHeadTiles == 2) return T::kMasked || T::kDropout ? Tuning{3, 1, 4} : Tuning{2, 2, 2};
-  if (T::kMasked) return {1, T::kDropout ? 3 : 4, 2};
+  if (T::kHeadTiles == 2) return T::kBiased || T::kDropout ? Tuning{3, 1, 4} : Tuning{2, 2, 2};
+  if (T::kBiased) return {1, T::kDropout ? 3 : 4, 2};
   return {1, T::kDropout ? 4 : 5, 2};
 }
 
 template <class T>
 constexpr Tuning tune_query_gradients() {
-  if (T::kHeadTiles == 2) return {T::kMasked || T::kDropout ? 2 : 3, 1, 3};
-  if (T::kMasked) return {1, T::kDropout ? 2 : 3, 2};
+  if (T::kHeadTiles == 2) return {T::kBiased || T::kDropout ? 2 : 3, 1, 3};
+  if (T::kBiased) return {1, T::kDropout ? 2 : 3, 2};
   return {1, T::kDropout ? 3 : 4, 2};
 }
 
@@ -25,6 +25,8 @@ inline constexpr Tuning kForwardTuning = tune_forward<T>();
 template <class T>
 inline constexpr Tuning kQueryTuning = tune_query_gradients<T>();
 template <class T>
-inline constexpr Tuning kKeyTuning{1, T::kHeadTiles == 2 || T::kMasked ? 2 : 3, 2};
+inline constexpr Tuning kKeyTuning{1, T::kHeadTiles == 2 || T::kBiased ? 2 : 3, 2};
+template <class T>
+inline constexpr Tuning kKeptQueryTuning{2, 2, 3};
 
 }  // namespace hs::kernels::hopper

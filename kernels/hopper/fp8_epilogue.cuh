@@ -120,7 +120,8 @@ class Fp8Writer {
 inline TileScheduler sample_of(TileScheduler all) {
   TileScheduler some = all;
   some.down = std::min(all.down, kSampledEachWay);
-  some.across = some.band = std::min(all.across, kSampledEachWay);
+  some.across = std::min(all.across, kSampledEachWay);
+  some.cut_into_bands(1);
   some.size = {all.down / some.down * all.size.row, all.across / some.across * all.size.column};
   return some;
 }

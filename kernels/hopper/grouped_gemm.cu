@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(kMatmulThreads, Stages::kColumns == Narrow::kC
   Pipeline<Stages, Major::mn> pipeline{layer.factors, shared.ring, shared.barriers, 2};
   if (threadIdx.x < kConsumerThreads) {
     sum_block<Type, Stages::kColumns>(layer, corner, pipeline, shared.ones);
-  } else if (threadIdx.x == kConsumerThreads) {
+  } else if (elect_one()) {
     pipeline.template load<Major::mn>(layer.factors, corner, layer.tiles.depth);
     pipeline.await_releases();
   }

@@ -52,15 +52,20 @@ struct TileScheduler {
     constexpr int64_t kBandBytes = 10 << 20;
     constexpr int64_t kNarrowestBand = 8;
     const int64_t tile_bytes = 2 * s.k * std::max(tile_columns, 2 * kTile);
-    const int64_t bands = ceil_div(across, std::max(kBandBytes / tile_bytes, kNarrowestBand));
-    band = static_cast<int>(ceil_div(across, bands));
+    cut_into_bands(ceil_div(across, std::max(kBandBytes / tile_bytes, kNarrowestBand)));
+  }
+
+  void cut_into_bands(int64_t bands) {
+    band = Divisor{ceil_div(across, bands)};
+    last_band = Divisor{(across - 1) % band + 1};
+    band_tiles = Divisor{int64_t{band} * down};
   }
 
   HS_HOST_DEVICE int count() const { return down * across; }
 
   __device__ Corner corner(int index) const {
-    const int first = index / (band * down) * band;
-    const int width = min(band, across - first);
+    const int first = index / band_tiles * band;
+    const Divisor width = first + band <= across ? band : last_band;
     const int within = index - first * down;
     return {within / width * size.row, (first + within % width) * size.column};
   }
@@ -71,7 +76,10 @@ struct TileScheduler {
   Corner size{};
   int down = 0;
   int across = 0;
-  int band = 0;  // in tiles
+  // In tiles: two widths, and an area.
+  Divisor band;
+  Divisor last_band;
+  Divisor band_tiles;
 };
 
 /// For blocks of 128 x Columns. `ClusterSize` blocks, one above the other, form a cluster; each

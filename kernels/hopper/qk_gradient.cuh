@@ -48,7 +48,7 @@ class QkGradient {
     if (tokens <= 0) return;
     const StagedRows<Type, Tiles> raw{staging};
     if (weight_.data) raw.fetch(raw_of(at), raw_stride_, tokens, dx_.head_size);
-    const ColumnValues<Tiles> gains{weight_, 0, dx_.head_size, 0};
+    const ColumnValues<Tiles> gains{weight_, dx_.head_size};
     scale(sums, scale_);
     if (rope_.period > 0) {
       rotate(sums, rope_, at.batch * dx_.length + at.tile * kTile, dx_.head_size, dx_.head_size,

@@ -22,7 +22,7 @@ __device__ void rotate_heads(Fragment<Columns>& sums, const RopeFrequencies& fre
         cuda::cosine_and_sine(positions[sums.side(i)] * frequencies(sums.column(i)));
 #pragma unroll
     for (int head = 0; head < Columns / HeadSize; ++head) {
-      if (head * HeadSize >= columns) continue;
+      if (head > 0 && head * HeadSize >= columns) continue;
       const int at = 2 * kHalf * head + i;
       const float first = sums[at];
       sums[at] = first * cosine - sums[at + kHalf] * sine;
@@ -31,8 +31,8 @@ __device__ void rotate_heads(Fragment<Columns>& sums, const RopeFrequencies& fre
   }
 }
 
-/// Rotates the heads in the first `columns`, for a tile whose rows are the tokens from
-/// `first_token` on. `direction` is 1 or -1.
+/// Rotates the heads in the first `columns`, at least one, for a tile whose rows are the tokens
+/// from `first_token` on. `direction` is 1 or -1.
 template <int Columns>
 __device__ void rotate(Fragment<Columns>& sums, const RopeAngles& angles, int first_token,
                        int head_size, int columns, float direction) {

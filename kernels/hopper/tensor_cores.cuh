@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/fragment.cuh"
+#include "kernels/divisor.h"
 #include "kernels/fp8.h"
 #include "kernels/hopper/tiles.cuh"
 
@@ -57,8 +58,9 @@ __device__ uint64_t locate(const Tile* tiles, int step) {
   constexpr uint64_t kEightRows = 8 * 8;
   constexpr uint64_t kSwizzled = 1;
   const uint32_t first = shared_address(tiles) / 16 % (1U << 14);
-  const int packs = Layout == Major::k ? 2 : kDepth * 8;
-  return (kSwizzled << 62 | kEightRows << 32) | (first + uint32_t{kNextTile << 16} + step * packs);
+  const int packs =
+      Layout == Major::k ? step / kSteps * kNextTile + step % kSteps * 2 : step * kDepth * 8;
+  return (kSwizzled << 62 | kEightRows << 32) | (first + uint32_t{kNextTile << 16} + packs);
 }
 
 // Inline PTX must spell out every register and the element type.
@@ -149,8 +151,7 @@ __device__ void dot_rows(Fragment<kTile>& d, const Tile (&a)[Tiles], const Tile 
   using enum Major;
 #pragma unroll
   for (int i = 0; i < Tiles * kSteps; ++i) {
-    multiply_step<Type, k, k>(d, locate<k>(a + i / kSteps, i % kSteps),
-                              locate<k>(b + i / kSteps, i % kSteps), i > 0);
+    multiply_step<Type, k, k>(d, locate<k>(a, i), locate<k>(b, i), i > 0);
   }
 }
 
@@ -160,6 +161,22 @@ __device__ inline int uniform(int value) { return __shfl_sync(0xFFFFFFFF, value,
 
 __device__ inline int own_warpgroup() {
   return uniform(static_cast<int>(threadIdx.x) / kWarpgroup);
+}
+
+/// True in one thread of a whole warp. Behind any other test, the compiler wraps each of TMA's
+/// instructions in a loop over the lanes.
+__device__ inline bool elect_one() {
+  int is_elected = 0;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p; }"
+               : "=r"(is_elected));
+  return is_elected != 0;
+}
+
+/// True in one thread of the first warp of each `threads`. The election must come first, or the
+/// compiler loses sight of it.
+__device__ inline bool leads(int threads) {
+  const int warp = uniform(static_cast<int>(threadIdx.x) % threads / cuda::kWarp);
+  return elect_one() && warp == 0;
 }
 
 /// Keeps the compiler from moving a use of these registers across this point. The loops count,
@@ -216,6 +233,18 @@ __device__ inline Halves load_halves(const Tile& tile, unsigned thread) {
   return halves;
 }
 
+/// Each warp writes its own 16 rows.
+__device__ inline void store_halves(const Halves& halves, Tile& tile, unsigned thread) {
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+    const uint32_t* pairs = halves.pairs + 4 * step;
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
+                     matrix_row(tile, step, thread)),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                 : "memory");
+  }
+}
+
 /// Rearranges a warp's 16 rows of `halves` into packs, through the same rows of `scratch`, so that
 /// it can write whole cache lines. A thread gets one column of packs, from every fourth row.
 struct EpiloguePacks {
@@ -228,29 +257,21 @@ struct EpiloguePacks {
     return static_cast<int>(thread % 8) * cuda::kPack;
   }
 
-  __device__ EpiloguePacks(const Halves& halves, Tile& scratch,
-                           unsigned thread = threadIdx.x % kWarpgroup)
-      : scratch_(scratch), thread_(thread) {
+  __device__ EpiloguePacks(const Halves& halves, Tile& scratch) : scratch_(scratch) {
     __syncwarp();  // the scratch rows have been read
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const uint32_t* pairs = halves.pairs + 4 * step;
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
-                       matrix_row(scratch, step, thread)),
-                   "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-                   : "memory");
-    }
+    store_halves(halves, scratch, threadIdx.x % kWarpgroup);
     __syncwarp();
   }
 
   __device__ static uint4& at(Tile& tile, int pack, unsigned thread) {
     return tile.packs[row(pack, thread)][thread % 8 ^ row(pack, thread) % 8];
   }
-  __device__ uint4 operator[](int pack) const { return at(scratch_, pack, thread_); }
+  __device__ uint4 operator[](int pack) const {
+    return at(scratch_, pack, threadIdx.x % kWarpgroup);
+  }
 
  private:
   Tile& scratch_;
-  unsigned thread_;
 };
 
 }  // namespace hs::kernels::hopper

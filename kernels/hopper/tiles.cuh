@@ -120,4 +120,20 @@ __device__ inline void load_bytes(void* to, Barrier& done, const void* from, int
       : "memory");
 }
 
+/// Starts to copy `bytes` out of shared memory, in whole packs. They are the first that the L2
+/// cache evicts.
+__device__ inline void stream_out(void* to, const void* from, int bytes) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;\n"
+      "cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, policy;\n"
+      "cp.async.bulk.commit_group; }" ::"l"(to),
+      "r"(shared_address(from)), "r"(bytes)
+      : "memory");
+}
+
+/// Waits until this thread's copies have read their shared memory.
+__device__ inline void await_streams_out() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
 }  // namespace hs::kernels::hopper

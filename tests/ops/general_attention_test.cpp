@@ -188,6 +188,21 @@ TEST_P(GeneralAttentionOp, Documents) {
   }
 }
 
+TEST_P(GeneralAttentionOp, DocumentsInAnyOrderAndALargeScale) {
+  Ints documents = random_ids(70, 9);
+  for (int32_t& id : documents) id -= 4;
+  Ints key_documents = documents;
+  std::ranges::replace(key_documents, documents[0], 9);  // so some queries see no key
+  for (const int64_t head_size : {32, 5}) {
+    check_case({.batch = 1,
+                .heads = 1,
+                .scale = 1.25F,
+                .documents = documents,
+                .key_documents = key_documents},
+               head_size);
+  }
+}
+
 TEST_P(GeneralAttentionOp, AWindowOnOneSideOrBoth) {
   for (const bool causal : {true, false}) {
     // Whole tiles lie outside the window, and with 129 one lies wholly inside it.

@@ -265,6 +265,14 @@ TEST_P(LargeOnGpu, AttentionOverManyTiles) {
   }
 }
 
+TEST_P(LargeOnGpu, AttentionUpToAndPastTheLengthThatKeepsItsScores) {
+  for (const int64_t length : {2048, 2049}) {
+    expect_as_on_the_cpu({{1, length, 5 * 128}}, [](const Tensors& x) {
+      return attention(x[0], {.heads = 3, .causal = true, .kv_heads = 1});
+    });
+  }
+}
+
 TEST_P(LargeOnGpu, AttentionOverPackedRecordsWithRope) {
   constexpr int32_t kLength = 1100;
   std::vector<int32_t> documents;
