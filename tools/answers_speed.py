@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from cpu_speed import cpu_row, in_turns
 from fine_tuning_speed import write_model
 from random_text import random_words
 from timed_command import time_command
-from timing import Halfstep, Table, output_of, peer_command, ratio
+from timing import Halfstep, Table, output_of, peer_command
 
 BF16_BYTES = 2
 
@@ -102,13 +103,21 @@ def answers_table(ours: Halfstep, models: Path, tokenizer: str, cases: list[Answ
     return table
 
 
-def cpu_answers_table(ours: Halfstep, model: str, prompts: Path) -> Table:
-    """Neither side's time includes loading."""
+def cpu_answers_table(ours: Halfstep, model: str, prompts: Path, rounds: int) -> Table:
+    """Medians. Neither side's time includes loading."""
+
+    def peer_seconds(precision: str) -> float:
+        peer = peer_command("generate_peer.py", model, str(prompts), str(CPU_CASE.new_tokens), precision)
+        return float(json.loads(output_of(peer))["seconds"])
+
+    def own_seconds(precision: str) -> float:
+        return time_predict(ours, CPU_CASE, model, prompts, "--precision", precision).answering
+
     CPU_CASE.write_prompts(prompts)
     table = [[CPU_CASE.name, "transformers, s", "Halfstep", "speed-up"]]
     for precision in ("fp32", "bf16"):
-        peer = peer_command("generate_peer.py", model, str(prompts), str(CPU_CASE.new_tokens), precision)
-        theirs = json.loads(output_of(peer))["seconds"]
-        own = time_predict(ours, CPU_CASE, model, prompts, "--precision", precision).answering
-        table.append([precision, f"{theirs:.1f}", f"{own:.1f}", ratio(theirs / own)])
+        times = in_turns(
+            {"peer": partial(peer_seconds, precision), "own": partial(own_seconds, precision)}, rounds
+        )
+        table.append(cpu_row(precision, times["peer"], times["own"]))
     return table

@@ -342,11 +342,12 @@ def main() -> None:
     if args.against:
         show(builds_table(ours, Halfstep(args.against, args.device), args.rounds or 3))
     elif args.device == "cpu":
+        rounds = args.rounds or 5
         if args.tables != ["answers"]:
-            compare_on_cpu(ours, args.rounds or 5)
+            compare_on_cpu(ours, rounds)
         if "answers" in args.tables:
             with tempfile.TemporaryDirectory() as folder:
-                show(cpu_answers_table(ours, args.tokenizer, Path(folder, "prompts.jsonl")))
+                show(cpu_answers_table(ours, args.tokenizer, Path(folder, "prompts.jsonl"), rounds))
     else:
         tables = runnable(ours, args.tables)
         if not args.no_warm_up:
