@@ -11,7 +11,7 @@ namespace {
 /// Fewer steps than these do not pay for writing a split's sums and reading them again.
 constexpr int kFewestSteps = 8;
 
-/// Up to this length, the scores' gradients fit in about the memory that the MLP has just freed.
+/// The kept gradients grow as the square of the length, and past this they save little time.
 constexpr int kLongestKept = 2048;
 
 struct Split {
@@ -211,7 +211,7 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
   const auto own = open_tile<KeyTile<T>>(p.x, shared.ring, kTuning, order, p.key_splits);
   if (own.split.index >= own.split.count) return;
   KeysAndValues<T>& owned = shared.owned;
-  if (leads(kWarpgroup)) {
+  if (leads_warpgroup()) {
     shared.split = own.split;
     owned.load(p.x, shared.ring.owned, own.batch, own.kv_head, own.tile);
   }

@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kForwardTuning<T>.threads(), kForwardTuning<T>
   auto& shared = shared_as<Shared<T>>();
   const auto own = open_tile<typename Work<T>::OwnTile>(p.x, shared.ring, kTuning, p.order);
   auto& queries = shared.queries[own.warpgroup];
-  if (leads(kWarpgroup)) {
+  if (leads_warpgroup()) {
     shared.ring.owned.arrive_and_expect(sizeof queries);
     load_head(queries, shared.ring.owned, p.x.q, own.batch, own.head, own.tile);
   }

@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kQueryTuning<T>.threads(), kQueryTuning<T>.blo
   auto& shared = shared_as<Shared<T>>();
   const auto own = open_tile<OwnTile<T>>(p.x, shared.ring, kTuning, order);
   QueriesAndDy<T>& owned = shared.owned[own.warpgroup];
-  if (leads(kWarpgroup)) {
+  if (leads_warpgroup()) {
     shared.ring.owned.arrive_and_expect(sizeof owned);
     owned.load(p, shared.ring.owned, own.batch, own.head, own.tile);
   }

@@ -158,7 +158,7 @@ inline constexpr Major kWeightsMajor = kIsFp8<Type> ? Major::k : kHalvesMajor<Wh
 /// The producer's whole job.
 template <auto Type, Pass Which, class Pipeline>
 __device__ __forceinline__ void produce(Pipeline& pipeline, const Mainloop& p, int update_depth) {
-  if (!leads(kWarpgroup)) return;
+  if (!leads_warpgroup()) return;
   for (int index = own_cluster(); index < p.tiles.count(); index += clusters()) {
     const Corner corner = p.corner(index);
     pipeline.template load<kWeightsMajor<Type, Which>>(p.factors, corner, p.tiles.depth);

@@ -36,7 +36,7 @@ class ColumnValues {
 
   /// Calls `body(i, value)` for a thread's elements of a Fragment, from `begin` to `end`.
   template <class Body>
-  __device__ void for_each(const Body& body, int begin = 0, int end = Tiles * kThreadValues) const {
+  __device__ void for_each(const Body& body, int begin, int end) const {
 #pragma unroll
     for (int first = begin; first < end; first += 4) {
       const float values[2]{of_columns(even_, first), of_columns(odd_, first)};

@@ -172,10 +172,10 @@ __device__ inline bool elect_one() {
   return is_elected != 0;
 }
 
-/// True in one thread of the first warp of each `threads`. The election must come first, or the
-/// compiler loses sight of it.
-__device__ inline bool leads(int threads) {
-  const int warp = uniform(static_cast<int>(threadIdx.x) % threads / cuda::kWarp);
+/// True in one thread of each warpgroup. The election must come first, or the compiler loses sight
+/// of it.
+__device__ inline bool leads_warpgroup() {
+  const int warp = uniform(static_cast<int>(threadIdx.x) % kWarpgroup / cuda::kWarp);
   return elect_one() && warp == 0;
 }
 
