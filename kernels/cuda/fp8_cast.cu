@@ -2,6 +2,7 @@
 // notes the largest value that it met, for the second launch to see whether it has work to do.
 #include <algorithm>
 
+#include "kernels/cuda/bands.cuh"
 #include "kernels/cuda/fp8_tile.cuh"
 
 namespace hs::kernels {
@@ -20,16 +21,13 @@ using Bf16 = WholePacksOf<DType::bf16>;
 
 struct Problem {
   CastToFp8 cast;
-  int down;
-  int across;
+  Bands tiles;     // of the transposed matrix
   float* largest;  // of each block
   bool is_second_launch;
 
   __device__ Corner corner(int index) const {
-    const int first = index / (kBandTiles * across) * kBandTiles;
-    const int height = min(kBandTiles, down - first);
-    const int within = index - first * across;
-    return {(first + within % height) * kFragmentRows, within / height * kFp8Columns};
+    const Corner tile = tiles.cell(index);
+    return {tile.column * kFragmentRows, tile.row * kFp8Columns};
   }
 };
 
@@ -116,7 +114,7 @@ __global__ void __launch_bounds__(kWarpgroup, kBlocksOfAMultiprocessor)
 
   const Fp8Tile tile{scratch};
   float largest = 0;
-  for (unsigned index = blockIdx.x; index < p.down * p.across; index += gridDim.x) {
+  for (unsigned index = blockIdx.x; index < p.tiles.count(); index += gridDim.x) {
     const Corner corner = p.corner(static_cast<int>(index));
     largest = fmaxf(largest, round_into<Format>(tile, p.cast, corner, 1 / scale));
     tile.write<Format>(y, scale, corner, y.columns);
@@ -136,12 +134,10 @@ int64_t workspace_bytes(const Cuda& cuda, const CastToFp8& args) {
 
 void run(const Cuda& cuda, const CastToFp8& args) {
   using enum Fp8Format;
-  Problem problem{args, static_cast<int>(ceil_div(args.y.rows, kFragmentRows)),
-                  static_cast<int>(ceil_div(args.y.columns, kFp8Columns)),
-                  reinterpret_cast<float*>(cuda.workspace), false};
+  const Bands tiles{ceil_div(args.y.columns, kFp8Columns), ceil_div(args.y.rows, kFragmentRows), kBandTiles};
+  Problem problem{args, tiles, reinterpret_cast<float*>(cuda.workspace), false};
   const auto kernel = args.y.format == e4m3 ? cast_to_fp8<e4m3> : cast_to_fp8<e5m2>;
-  const int64_t tiles = int64_t{problem.down} * problem.across;
-  const Grid grid{static_cast<unsigned>(std::min(tiles, most_blocks(cuda))), kWarpgroup};
+  const Grid grid{static_cast<unsigned>(std::min<int64_t>(tiles.count(), most_blocks(cuda))), kWarpgroup};
   start(cuda, "cast to fp8", kernel, grid, problem);
   if (args.has_scale) return;
   problem.is_second_launch = true;

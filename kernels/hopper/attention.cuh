@@ -107,7 +107,7 @@ struct QueryTile {
   static constexpr bool kMasked = T::kMasked;
 
   __device__ QueryTile(const AttentionInputs& x, const BlockOrder& order)
-      : QueryTile(x, order.place().head, (order.ranks - 1 - order.place().rank) * Warpgroups) {}
+      : QueryTile(x, order.place().head, (order.ranks() - 1 - order.place().rank) * Warpgroups) {}
 
   __device__ QueryTile(const AttentionInputs& x, int head_index, int first_tile)
       : h(x.heads),

@@ -4,6 +4,7 @@
 // that one's exponentials overlap another's products.
 #pragma once
 
+#include "kernels/cuda/bands.cuh"
 #include "kernels/hopper/tensor_cores.cuh"
 
 namespace hs::kernels::hopper {
@@ -56,10 +57,9 @@ class TileStream {
   __device__ TileStream(StageRing<Stage, Count>& ring, Tuning tuning, int steps, const Load& load)
       : ring_(ring),
         warps_(tuning.threads() / cuda::kWarp),
-        warp_(uniform(static_cast<int>(threadIdx.x) / cuda::kWarp)),
         steps_(uniform(steps)),
         load_(load) {
-    if (!is_loader()) return;
+    if ((!is_alone() && own_warpgroup() > 0) || !leads_warpgroup()) return;
     for (int step = 0; step < min(Count, steps_); ++step)
       load(ring.stages[step], ring.filled[step], step);
   }
@@ -78,7 +78,6 @@ class TileStream {
 
  private:
   __device__ bool is_alone() const { return warps_ == kWarpgroup / cuda::kWarp; }
-  __device__ bool is_loader() const { return elect_one() && warp_ == 0; }
   __device__ static unsigned slot_of(int step) { return static_cast<unsigned>(step) % Count; }
   __device__ static int phase_of(int step) {
     return static_cast<int>(static_cast<unsigned>(step) / Count);
@@ -94,7 +93,7 @@ class TileStream {
     const unsigned slot = slot_of(step);
     if (is_alone()) {  // the warps of one warpgroup keep in step anyway
       __syncthreads();
-      if (is_loader()) load_(ring_.stages[slot], ring_.filled[slot], step + Count);
+      if (leads_warpgroup()) load_(ring_.stages[slot], ring_.filled[slot], step + Count);
       return;
     }
     __syncwarp();
@@ -119,7 +118,6 @@ class TileStream {
 
   StageRing<Stage, Count>& ring_;
   unsigned warps_;
-  int warp_;
   int steps_;
   Load load_;
 };
@@ -128,7 +126,8 @@ class TileStream {
 /// longest go first, and the short ones fill the gaps at the end. That holds within a section of
 /// heads, whose tiles share the L2 cache. It must be several waves of blocks, or no short ones
 /// would be left for the gaps.
-struct BlockOrder {
+class BlockOrder {
+ public:
   struct Place {
     int head;  // through the whole batch
     int rank;  // 0 for the head's longest block
@@ -136,32 +135,23 @@ struct BlockOrder {
 
   /// Each `group` of heads reads the same tiles.
   BlockOrder(const Cuda& cuda, Tuning tuning, int64_t all_heads, int64_t blocks_of_a_head,
-             int64_t group)
-      : heads(static_cast<int>(all_heads)), ranks(static_cast<int>(blocks_of_a_head)) {
+             int64_t group) {
     constexpr int64_t kWaves = 3;
-    const int64_t sections =
-        std::max<int64_t>(1, blocks() / (kWaves * cuda.multiprocessors * tuning.blocks));
-    section = Divisor{ceil_div(all_heads / group, sections) * group};
-    last_section = Divisor{(all_heads - 1) % int{section} + 1};
-    section_blocks = Divisor{section * blocks_of_a_head};
+    const int64_t sections = std::max<int64_t>(
+        1, all_heads * blocks_of_a_head / (kWaves * cuda.multiprocessors * tuning.blocks));
+    bands_ = {blocks_of_a_head, all_heads, ceil_div(all_heads / group, sections) * group};
   }
 
-  unsigned blocks() const { return static_cast<unsigned>(heads) * static_cast<unsigned>(ranks); }
+  unsigned blocks() const { return bands_.count(); }
+  __device__ int ranks() const { return bands_.rows(); }
 
   __device__ Place place() const {
-    const auto block = static_cast<int>(blockIdx.x);
-    const int first = block / section_blocks * section;
-    const Divisor size = first + section <= heads ? section : last_section;
-    const int within = block - first * ranks;
-    return {first + within % size, within / size};
+    const auto [rank, head] = bands_.cell(static_cast<int>(blockIdx.x));
+    return {head, rank};
   }
 
-  int heads;
-  int ranks;
-  // In heads, and in blocks.
-  Divisor section;
-  Divisor last_section;
-  Divisor section_blocks;
+ private:
+  cuda::Bands bands_;
 };
 
 }  // namespace hs::kernels::hopper

@@ -118,11 +118,11 @@ class Fp8Writer {
 
 /// A few of the tiles, evenly spread.
 inline TileScheduler sample_of(TileScheduler all) {
+  const int down = std::min(all.down(), kSampledEachWay);
+  const int across = std::min(all.across(), kSampledEachWay);
   TileScheduler some = all;
-  some.down = std::min(all.down, kSampledEachWay);
-  some.across = std::min(all.across, kSampledEachWay);
-  some.cut_into_bands(1);
-  some.size = {all.down / some.down * all.size.row, all.across / some.across * all.size.column};
+  some.order = {down, across, across};
+  some.size = {all.down() / down * all.size.row, all.across() / across * all.size.column};
   return some;
 }
 

@@ -198,7 +198,7 @@ void start_loss(const Cuda& cuda, const LinearLoss& args) {
   Mainloop mainloop{args.product};
   const int64_t rows = args.product.shape.m;
   auto* sums = reinterpret_cast<float*>(cuda.workspace);
-  float* target_logits = sums + rows * mainloop.tiles.across;
+  float* target_logits = sums + rows * mainloop.tiles.across();
   auto* excess = reinterpret_cast<int32_t*>(target_logits + rows);
   Problem problem{args, excess + rows, target_logits, excess, sums, false};
   const auto blocks = static_cast<unsigned>(ceil_div(rows, kRowsOfABlock));
@@ -209,7 +209,7 @@ void start_loss(const Cuda& cuda, const LinearLoss& args) {
   problem.is_second_launch = true;
   start_ping_pong(cuda, "linear loss again", kernel, mainloop, problem);
   start(cuda, "row losses", finish_rows, {blocks, {kRowsOfABlock, kSummers}}, problem,
-        mainloop.tiles.across);
+        mainloop.tiles.across());
 }
 
 Refusal refusal(const Cuda& /*cuda*/, const LinearLoss& args) {

@@ -2,6 +2,7 @@
 // and the consumers multiply what arrives.
 #pragma once
 
+#include "kernels/cuda/bands.cuh"
 #include "kernels/hopper/tensor_cores.cuh"
 #include "kernels/matmul.h"
 
@@ -46,40 +47,29 @@ struct TileScheduler {
       : m(static_cast<int>(s.m)),
         n(static_cast<int>(s.n)),
         depth(static_cast<int>(ceil_div(s.k, kTile))),
-        size{tile_rows, tile_columns},
-        down(static_cast<int>(ceil_div(s.m, tile_rows))),
-        across(static_cast<int>(ceil_div(s.n, tile_columns))) {
+        size{tile_rows, tile_columns} {
     constexpr int64_t kBandBytes = 10 << 20;
     constexpr int64_t kNarrowestBand = 8;
     const int64_t tile_bytes = 2 * s.k * std::max(tile_columns, 2 * kTile);
-    cut_into_bands(ceil_div(across, std::max(kBandBytes / tile_bytes, kNarrowestBand)));
+    const int64_t across = ceil_div(s.n, tile_columns);
+    const int64_t bands = ceil_div(across, std::max(kBandBytes / tile_bytes, kNarrowestBand));
+    order = {ceil_div(s.m, tile_rows), across, ceil_div(across, bands)};
   }
 
-  void cut_into_bands(int64_t bands) {
-    band = Divisor{ceil_div(across, bands)};
-    last_band = Divisor{(across - 1) % band + 1};
-    band_tiles = Divisor{int64_t{band} * down};
-  }
-
-  HS_HOST_DEVICE int count() const { return down * across; }
+  HS_HOST_DEVICE int down() const { return order.rows(); }
+  HS_HOST_DEVICE int across() const { return order.columns(); }
+  HS_HOST_DEVICE int count() const { return order.count(); }
 
   __device__ Corner corner(int index) const {
-    const int first = index / band_tiles * band;
-    const Divisor width = first + band <= across ? band : last_band;
-    const int within = index - first * down;
-    return {within / width * size.row, (first + within % width) * size.column};
+    const Corner tile = order.cell(index);
+    return {tile.row * size.row, tile.column * size.column};
   }
 
   int m = 0;
   int n = 0;
   int depth = 0;  // in stages
   Corner size{};
-  int down = 0;
-  int across = 0;
-  // In tiles: two widths, and an area.
-  Divisor band;
-  Divisor last_band;
-  Divisor band_tiles;
+  cuda::Bands order;
 };
 
 /// For blocks of 128 x Columns. `ClusterSize` blocks, one above the other, form a cluster; each
