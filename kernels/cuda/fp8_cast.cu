@@ -134,10 +134,12 @@ int64_t workspace_bytes(const Cuda& cuda, const CastToFp8& args) {
 
 void run(const Cuda& cuda, const CastToFp8& args) {
   using enum Fp8Format;
-  const Bands tiles{ceil_div(args.y.columns, kFp8Columns), ceil_div(args.y.rows, kFragmentRows), kBandTiles};
+  const Bands tiles{ceil_div(args.y.columns, kFp8Columns), ceil_div(args.y.rows, kFragmentRows),
+                    kBandTiles};
   Problem problem{args, tiles, reinterpret_cast<float*>(cuda.workspace), false};
   const auto kernel = args.y.format == e4m3 ? cast_to_fp8<e4m3> : cast_to_fp8<e5m2>;
-  const Grid grid{static_cast<unsigned>(std::min<int64_t>(tiles.count(), most_blocks(cuda))), kWarpgroup};
+  const Grid grid{static_cast<unsigned>(std::min<int64_t>(tiles.count(), most_blocks(cuda))),
+                  kWarpgroup};
   start(cuda, "cast to fp8", kernel, grid, problem);
   if (args.has_scale) return;
   problem.is_second_launch = true;

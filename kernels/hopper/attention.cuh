@@ -1,4 +1,4 @@
-// What the passes of attention share, for heads of 32 to 128.
+// What the passes of attention share, for heads of 32 to 256.
 #pragma once
 
 #include "kernels/cuda/attention_dropout.cuh"
@@ -15,7 +15,8 @@ using Scores = Fragment<kTile>;
 /// exponentials, since it may be so large that it must cancel before anything is rounded.
 enum class Masking : uint8_t { none, hides, biases };
 
-/// What a kernel is compiled for. A head is one tile wide or two, with zeros after a narrower one.
+/// What a kernel is compiled for. A head is one, two or four tiles wide, with zeros after a
+/// narrower one.
 template <DType Type, int HeadTiles, bool Dropout, Masking Mask>
 struct Traits {
   using Sums = Fragment<HeadTiles * kTile>;
@@ -243,9 +244,11 @@ void specialize(const AttentionProblem& p, const Function& function) {
     which ? next(std::true_type{}) : next(std::false_type{});
   };
   either(p.dtype == DType::bf16, [&]<class IsBf16>(IsBf16) {
+    constexpr DType kType = IsBf16::value ? DType::bf16 : DType::fp16;
+    // Beside the products of the widest heads, a mask costs too little for a kernel without one.
+    if (p.head_size > 2 * kTile) return function(Traits<kType, 4, false, Masking::hides>{});
     either(p.head_size > kTile, [&]<class IsWide>(IsWide) {
       either(p.dropout > 0, [&]<class Drops>(Drops) {
-        constexpr DType kType = IsBf16::value ? DType::bf16 : DType::fp16;
         constexpr int kTiles = IsWide::value ? 2 : 1;
         if (p.has_bias()) return function(Traits<kType, kTiles, Drops::value, Masking::biases>{});
         if (p.is_masked()) return function(Traits<kType, kTiles, Drops::value, Masking::hides>{});

@@ -24,7 +24,7 @@ struct Shared {
   static constexpr int kStages = kKeyTuning<T>.stages;
 
   KeysAndValues<T> owned;
-  Tile dscores;  // on their way out
+  Tile outgoing;  // the kept scores' gradients, and at the end the values'
   StageRing<QueriesAndDy<T>, kStages> ring;
   QueryTotals totals[kStages];
   Split split;  // for after the main loop, which has no registers to spare
@@ -92,15 +92,25 @@ struct KeyTile {
   int steps;
 };
 
-/// A block's sums, and its step.
-template <class T>
+/// The gradients that a warpgroup sums.
+enum class Share : uint8_t { both, of_keys, of_values };
+
+/// A warpgroup's sums, and its step.
+template <class T, Share Own>
 struct Work {
+  static constexpr bool kOfKeys = Own != Share::of_values;
+  static constexpr bool kOfValues = Own != Share::of_keys;
+  static constexpr int kSums = Own == Share::both ? 2 : 1;
+
+  __device__ T::Sums& dkeys() { return sums[0]; }
+  __device__ T::Sums& dvalues() { return sums[kSums - 1]; }
+
   __device__ void meet(const QueriesAndDy<T>& stage, int step) {
-    wgmma_fence(scores, dweights);
+    kOfKeys ? wgmma_fence(scores, dweights) : wgmma_fence(scores);
     dot_rows<T::kType>(scores, shared.owned.keys, stage.queries);
-    dot_rows<T::kType>(dweights, shared.owned.values, stage.dy);
+    if constexpr (kOfKeys) dot_rows<T::kType>(dweights, shared.owned.values, stage.dy);
     wgmma_commit();
-    wgmma_wait(scores, dweights);
+    kOfKeys ? wgmma_wait(scores, dweights) : wgmma_wait(scores);
 
     weigh(step);
 
@@ -108,19 +118,33 @@ struct Work {
     Halves dscores = narrow<T::kType>(dweights);
     const bool keeps = kMayKeepScores<T> && p.kept_dscores;
     if (keeps) stage_out(dscores);
-    wgmma_fence(dkeys, dvalues, weights, dscores);
-    add_product<T::kType>(dvalues, weights, stage.dy);
-    add_product<T::kType>(dkeys, dscores, stage.queries);
+    if constexpr (kOfValues) pin(weights);
+    if constexpr (kOfKeys) pin(dscores);
+    wgmma_fence(dkeys(), dvalues());
+    if constexpr (kOfValues) add_product<T::kType>(dvalues(), weights, stage.dy);
+    if constexpr (kOfKeys) add_product<T::kType>(dkeys(), dscores, stage.queries);
     wgmma_commit();
     if (keeps) keep(step);
-    wgmma_wait(dkeys, dvalues);
+    wgmma_wait(dkeys(), dvalues());
+  }
+
+  __device__ void store() {
+    if constexpr (kMayKeepScores<T>) await_streams_out();
+    if (shared.split.count > 1 && !merge_splits(p.key_splits)) return;
+    if constexpr (kOfValues) {
+      scale(dvalues(), own.h.kept);
+      p.dv.store<T::kType>(dvalues(), shared.outgoing, own.batch, own.kv_head, own.tile);
+    }
+    if constexpr (kOfKeys) {
+      p.dk.store<T::kType>(dkeys(), {own.batch, own.kv_head, own.tile}, shared.owned.values);
+    }
   }
 
   /// They leave from shared memory, while the products run.
   __device__ void stage_out(const Halves& dscores) {
     await_streams_out();
     __syncwarp();
-    store_halves(dscores, shared.dscores, fresh_thread_index());
+    store_halves(dscores, shared.outgoing, fresh_thread_index());
   }
 
   /// Each warp sends its own rows.
@@ -130,7 +154,7 @@ struct Work {
     const int row = uniform(static_cast<int>(fresh_thread_index()) / kWarp * kWarpRows);
     if (!elect_one()) return;
     Tile& kept = p.kept_tile(own.index(step), own.query_tile(step), own.tile);
-    stream_out(kept.packs[row], shared.dscores.packs[row], kWarpRows * sizeof kept.packs[row]);
+    stream_out(kept.packs[row], shared.outgoing.packs[row], kWarpRows * sizeof kept.packs[row]);
   }
 
   /// A bit for each score. They are drawn ahead, since there are no registers to do both at once.
@@ -163,30 +187,31 @@ struct Work {
 
   /// Leaves this split's sums in memory. The warp that is last with its keys gets the totals.
   __device__ bool merge_splits(const KeySplits& plan) {
-    constexpr int kFours = T::Sums::kSize / 2;
+    constexpr int kFours = kSums * T::Sums::kSize / 4;
+    const auto sum = [&](int i) -> float& { return sums[i / T::Sums::kSize][i % T::Sums::kSize]; };
     const int64_t tile =
         (int64_t{own.batch} * own.h.kv_heads + own.kv_head) * own.h.key_tiles + own.tile;
-    const int64_t warp = 4 * tile + threadIdx.x / kWarp;
+    const int64_t warp = (tile * kKeyTuning<T>.threads() + threadIdx.x) / kWarp;
     float4* parts = plan.partial_sums + warp * plan.splits * kFours * kWarp + threadIdx.x % kWarp;
 #pragma unroll
     for (int i = 0; i < kFours; ++i) {
-      parts[(shared.split.index * kFours + i) * kWarp] = {dkeys[2 * i], dkeys[2 * i + 1],
-                                                          dvalues[2 * i], dvalues[2 * i + 1]};
+      parts[(shared.split.index * kFours + i) * kWarp] = {sum(4 * i), sum(4 * i + 1),
+                                                          sum(4 * i + 2), sum(4 * i + 3)};
     }
     __threadfence();
     __syncwarp();
     const int earlier = threadIdx.x % kWarp == 0 ? atomicAdd(plan.finished + warp, 1) : 0;
     if (__shfl_sync(0xFFFFFFFF, earlier, 0) < shared.split.count - 1) return false;
     __threadfence();
-    dkeys = dvalues = {};
+    dkeys() = dvalues() = {};
     for (int split = 0; split < shared.split.count; ++split) {
 #pragma unroll
       for (int i = 0; i < kFours; ++i) {
         const float4 part = __ldcg(parts + (split * kFours + i) * kWarp);
-        dkeys[2 * i] += part.x;
-        dkeys[2 * i + 1] += part.y;
-        dvalues[2 * i] += part.z;
-        dvalues[2 * i + 1] += part.w;
+        sum(4 * i) += part.x;
+        sum(4 * i + 1) += part.y;
+        sum(4 * i + 2) += part.z;
+        sum(4 * i + 3) += part.w;
       }
     }
     return true;
@@ -197,8 +222,7 @@ struct Work {
   Shared<T>& shared;
   Scores scores{};
   Scores dweights{};
-  T::Sums dkeys{};
-  T::Sums dvalues{};
+  T::Sums sums[kSums]{};
 };
 
 template <class T>
@@ -207,13 +231,14 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
                         const __grid_constant__ BlockOrder order) {
   constexpr Tuning kTuning = kKeyTuning<T>;
   auto& shared = shared_as<Shared<T>>();
-  const Heads& h = p.x.heads;
   const auto own = open_tile<KeyTile<T>>(p.x, shared.ring, kTuning, order, p.key_splits);
   if (own.split.index >= own.split.count) return;
-  KeysAndValues<T>& owned = shared.owned;
-  if (leads_warpgroup()) {
+  const bool is_first = kTuning.warpgroups == 1 || own_warpgroup() == 0;
+  if (!is_first) {
+    if (leads_warpgroup()) shared.ring.owned.arrive();
+  } else if (leads_warpgroup()) {
     shared.split = own.split;
-    owned.load(p.x, shared.ring.owned, own.batch, own.kv_head, own.tile);
+    shared.owned.load(p.x, shared.ring.owned, own.batch, own.kv_head, own.tile);
   }
   const auto load_step = [&](QueriesAndDy<T>& stage, Barrier& filled, int step) {
     const int tile = own.query_tile(step);
@@ -224,16 +249,33 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
   };
   const TileStream queries{shared.ring, kTuning, own.steps, load_step};
 
-  p.dk.prefetch({own.batch, own.kv_head, own.tile});
+  if (is_first) p.dk.prefetch<T::kHeadTiles>({own.batch, own.kv_head, own.tile});
   shared.ring.owned.wait(0);
-  Work<T> work{p, own, shared};
-  queries.for_each({0, own.steps},
-                   [&](const QueriesAndDy<T>& stage, int step) { work.meet(stage, step); });
-  if constexpr (kMayKeepScores<T>) await_streams_out();
-  if (shared.split.count > 1 && !work.merge_splits(p.key_splits)) return;
-  scale(work.dvalues, h.kept);
-  p.dv.store<T::kType>(work.dvalues, owned.values[0], own.batch, own.kv_head, own.tile);
-  p.dk.store<T::kType>(work.dkeys, {own.batch, own.kv_head, own.tile}, owned.keys, owned.values[0]);
+  const auto sum = [&]<Share Own>(Work<T, Own> work) {
+    queries.for_each({0, own.steps},
+                     [&](const QueriesAndDy<T>& stage, int step) { work.meet(stage, step); });
+    work.store();
+  };
+  if constexpr (kTuning.warpgroups == 1) {
+    sum(Work<T, Share::both>{p, own, shared});
+  } else if (is_first) {
+    sum(Work<T, Share::of_keys>{p, own, shared});
+  } else {
+    sum(Work<T, Share::of_values>{p, own, shared});
+  }
+}
+
+/// Into how many blocks a tile of keys is cut, so that none is far longer than the share of each
+/// of the `running` blocks. One that is a little over catches up, once its neighbours have ended.
+int64_t count_splits(const AttentionProblem& p, int64_t running) {
+  const int64_t query_tiles = ceil_div(p.queries, kTile);
+  const int64_t window_tiles = ceil_div(int64_t{p.window} * (p.causal ? 1 : 2), kTile) + 1;
+  const int64_t met_tiles = p.window > 0 ? std::min(query_tiles, window_tiles) : query_tiles;
+  const int64_t longest = met_tiles * p.group();
+  int64_t steps = p.batch * p.kv_heads * ceil_div(p.keys, kTile) * longest;
+  if (p.causal) steps -= steps * met_tiles / (2 * query_tiles);  // the last keys meet fewer
+  const int64_t share = steps / running * 5 / 4;
+  return std::max<int64_t>(1, std::min(ceil_div(longest, share + 1), longest / kFewestSteps));
 }
 
 /// The sizes of the workspace's parts, in its order, and the splits that they are for.
@@ -241,22 +283,20 @@ struct Plan {
   Plan(const Cuda& cuda, const AttentionProblem& p) {
     const int64_t query_tiles = ceil_div(p.queries, kTile);
     const int64_t key_tiles = p.batch * p.kv_heads * ceil_div(p.keys, kTile);
-    const int64_t longest = query_tiles * p.group();
-    int64_t warpgroups = cuda.multiprocessors;
+    Tuning tuning{};
+    int64_t tile_bytes = 0;  // of both gradients' sums
     specialize(p, [&]<class T>(T /*traits*/) {
-      warpgroups *= kKeyTuning<T>.blocks;
+      tuning = kKeyTuning<T>;
+      tile_bytes = 2 * kWarpgroup * sizeof(typename T::Sums);
       if (!kMayKeepScores<T> || !p.causal || p.queries > kLongestKept) return;
       kept_bytes =
           p.batch * p.heads * causal_tiles(static_cast<int>(query_tiles)) * int64_t{sizeof(Tile)};
     });
-    // A block that is a little over its share catches up, once its neighbours have ended.
-    const int64_t share = key_tiles * longest / (p.causal ? 2 : 1) / warpgroups * 5 / 4;
-    const int64_t count =
-        std::max<int64_t>(1, std::min(ceil_div(longest, share + 1), longest / kFewestSteps));
+    const int64_t count = count_splits(p, int64_t{cuda.multiprocessors} * tuning.blocks);
     splits = {.splits = Divisor{count},
-              .counters = count > 1 ? static_cast<int>(4 * key_tiles) : 0};
+              .counters = count > 1 ? static_cast<int>(key_tiles * tuning.threads() / kWarp) : 0};
     totals_bytes = p.batch * p.heads * query_tiles * int64_t{sizeof(QueryTotals)};
-    sums_bytes = count > 1 ? key_tiles * count * 2 * kTile * round_up(p.head_size, kTile) * 4 : 0;
+    sums_bytes = count > 1 ? key_tiles * count * tile_bytes : 0;
   }
 
   KeySplits splits{};
@@ -267,8 +307,10 @@ struct Plan {
 
 Refusal refusal(const Cuda& /*cuda*/, const AttentionProblem& p, bool /*with_backward*/) {
   if (!is_half(p.dtype)) return "ours take only half types";
-  // Those on mma.sync take wider heads, and give the reason for the rest.
-  if (p.head_size % kPack != 0 || p.head_size > 2 * kTile) return "";
+  // Those on mma.sync give the reason.
+  if (p.head_size % kPack != 0 || p.head_size > 4 * kTile) return "";
+  // The widest heads leave no registers for either.
+  if (p.head_size > 2 * kTile && (p.has_bias() || p.dropout > 0)) return "";
   if (p.head_size < kTile / 2) return "";  // most of each tile would be padding
   if (!can_map(nullptr, p.batch * p.queries, p.query_stride) ||
       !can_map(nullptr, p.batch * p.keys, p.key_stride)) {

@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kKeptQueryTuning<T>.threads(), kKeptQueryTunin
   };
   const TileStream keys{ring, kTuning, own.key_tiles, load_step};
 
-  p.dq.prefetch({own.batch, own.head, own.tile});
+  p.dq.prefetch<T::kHeadTiles>({own.batch, own.head, own.tile});
   typename T::Sums dqueries{};
   keys.for_each(own.steps, [&](const Stage<T>& stage, int /*step*/) {
     using enum Major;
@@ -65,8 +65,7 @@ __global__ void __launch_bounds__(kKeptQueryTuning<T>.threads(), kKeptQueryTunin
   });
   static_assert(kTuning.stages >= kTuning.warpgroups);
   __syncthreads();  // each warpgroup now takes a stage as its scratch
-  Stage<T>& scratch = ring.stages[own.warpgroup];
-  p.dq.store<T::kType>(dqueries, {own.batch, own.head, own.tile}, scratch.keys, scratch.dscores[0]);
+  p.dq.store<T::kType>(dqueries, {own.batch, own.head, own.tile}, ring.stages[own.warpgroup].keys);
 }
 
 }  // namespace

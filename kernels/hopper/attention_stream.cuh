@@ -55,10 +55,7 @@ template <class Stage, int Count, class Load>
 class TileStream {
  public:
   __device__ TileStream(StageRing<Stage, Count>& ring, Tuning tuning, int steps, const Load& load)
-      : ring_(ring),
-        warps_(tuning.threads() / cuda::kWarp),
-        steps_(uniform(steps)),
-        load_(load) {
+      : ring_(ring), warps_(tuning.threads() / cuda::kWarp), steps_(uniform(steps)), load_(load) {
     if ((!is_alone() && own_warpgroup() > 0) || !leads_warpgroup()) return;
     for (int step = 0; step < min(Count, steps_); ++step)
       load(ring.stages[step], ring.filled[step], step);

@@ -87,7 +87,8 @@ __device__ void sum_block(const Layer& layer, Corner corner, Pipeline& pipeline,
   using enum Major;
   const int group = own_warpgroup();
   // Where there are two blocks for these rows, each takes half of that extra work.
-  const bool with_bias = layer.dbias.data && corner.column == group % layer.tiles.across() * Columns;
+  const bool with_bias =
+      layer.dbias.data && corner.column == group % layer.tiles.across() * Columns;
   Fragment<Columns> sums{};
   Fragment<8> bias{};
   wgmma_fence(sums, bias);

@@ -33,17 +33,20 @@ class QkGradient {
   }
 
   /// Two threads share a token.
+  template <int Tiles>
   __device__ void prefetch(HeadTile at) const {
     const auto thread = static_cast<int>(threadIdx.x % kWarpgroup);
-    const int column = thread % 2 * kTile;
-    if (!weight_.data || !dx_.has(at.tile * kTile + thread / 2, column)) return;
-    cuda::prefetch_line(raw_of(at) + thread / 2 * raw_stride_ + column);
+#pragma unroll
+    for (int across = 0; across < Tiles; across += 2) {
+      const int column = (across + thread % 2) * kTile;
+      if (!weight_.data || !dx_.has(at.tile * kTile + thread / 2, column)) return;
+      cuda::prefetch_line(raw_of(at) + thread / 2 * raw_stride_ + column);
+    }
   }
 
-  /// `staging` and `scratch` are tiles that the warpgroup has finished with.
+  /// `staging` is tiles that the warpgroup has finished with.
   template <DType Type, int Tiles>
-  __device__ void store(Fragment<Tiles * kTile>& sums, HeadTile at, Tile (&staging)[Tiles],
-                        Tile& scratch) const {
+  __device__ void store(Fragment<Tiles * kTile>& sums, HeadTile at, Tile (&staging)[Tiles]) const {
     const int tokens = dx_.length - at.tile * kTile;
     if (tokens <= 0) return;
     const StagedRows<Type, Tiles> raw{staging};
@@ -55,7 +58,7 @@ class QkGradient {
              -1);
     }
     if (weight_.data) through_norm(sums, raw, gains, at);
-    dx_.store<Type>(sums, scratch, at.batch, at.head, at.tile);
+    dx_.store<Type>(sums, staging[0], at.batch, at.head, at.tile);
   }
 
  private:

@@ -79,7 +79,8 @@ struct Rope {
 
 Refusal refusal(const Cuda& /*cuda*/, const QkvLinear& args) {
   if (Refusal refusal = ping_pong_refusal(args.product)) return refusal;
-  if (!can_rotate(args.shape.head_size)) return "the fused kernel needs heads of 32, 64 or 128";
+  if (!can_rotate(args.shape.head_size) || args.shape.head_size > 2 * kTile)
+    return "the fused kernel needs heads of 32, 64 or 128";
   if (!args.transform.rope.is_plain())
     return "the fused kernel has no partial RoPE, YaRN or LongRoPE";
   if (!args.transform.q_norm.data != !args.transform.k_norm.data) {

@@ -135,10 +135,14 @@ __device__ void add_product(Fragment<Columns>& d, const Halves& a, const Tile* b
     if constexpr (Columns == 64) {
       HS_WGMMA("m64n64k16", "1", "{" HS_30 "%30,%31}, {%32,%33,%34,%35}, %36, adds, 1, 1, 1;",
                : HS_SUMS_32(0) : HS_HELD_FACTORS)
-    } else {
-      static_assert(Columns == 128);
+    } else if constexpr (Columns == 128) {
       HS_WGMMA("m64n128k16", "1", "{" HS_60 "%60,%61,%62,%63}, {%64,%65,%66,%67}, %68, adds, 1, 1, 1;",
                : HS_SUMS_64(0) : HS_HELD_FACTORS)
+    } else {
+      static_assert(Columns == 256);
+      HS_WGMMA("m64n256k16", "1",
+               "{" HS_120 "%120,%121,%122,%123,%124,%125,%126,%127}, {%128,%129,%130,%131}, %132, adds, 1, 1, 1;",
+               : HS_SUMS_128(0) : HS_HELD_FACTORS)
     }
   }
 }

@@ -75,6 +75,8 @@ TEST_P(AttentionOp, HeadsOfLessOrMoreThanATile) {
   check_attention({1, 128, 2, 32, false});
   check_attention({1, 70, 2, 80, true, 1});
   check_attention({1, 67, 1, 128, false});
+  check_attention({1, 67, 1, 200, false});
+  check_attention({1, 70, 2, 256, true, 1});
   EXPECT_EQ(chosen_for("attention").name == "fused, on wgmma", fused() && uses_wgmma());
 }
 

@@ -161,7 +161,6 @@ TEST_P(GeneralAttentionOp, Documents) {
       {.queries = 128, .keys = 128, .heads = 1, .causal = true, .documents = runs_of(256, 75)});
   EXPECT_EQ(ran("fused, on wgmma"), fused() && uses_wgmma());
   EXPECT_EQ(ran(kOnMma), uses_tensor_cores());
-  // Hopper's kernels take no head this wide.
   check_case({.batch = 1,
               .queries = 16,
               .keys = 128,
@@ -242,14 +241,17 @@ TEST_P(GeneralAttentionOp, AWindowWithDocumentsLengthsAndABias) {
 }
 
 TEST_P(GeneralAttentionOp, HeadsOf256WithAWindowAndDocuments) {
-  check_case({.batch = 1,
-              .queries = 140,
-              .keys = 140,
-              .kv_heads = 1,
-              .causal = true,
-              .window = 12,
-              .documents = runs_of(140, 100)},
-             256);
+  Case c{.batch = 1,
+         .queries = 140,
+         .keys = 140,
+         .kv_heads = 1,
+         .causal = true,
+         .window = 12,
+         .documents = runs_of(140, 100)};
+  check_case(c, 256);
+  EXPECT_EQ(ran(uses_wgmma() ? "fused, on wgmma" : kOnMma), uses_tensor_cores());
+  c.bias = Shape{140, 140};
+  check_case(c, 256);
   EXPECT_EQ(ran(kOnMma), uses_tensor_cores());
 }
 

@@ -256,10 +256,20 @@ TEST_P(LargeOnGpu, MatmulsThatAreSplitUnevenlyKeepTheirLastTerms) {
 }
 
 TEST_P(LargeOnGpu, AttentionOverManyTiles) {
-  for (const int64_t head_size : {32, 64, 128}) {
+  for (const int64_t head_size : {32, 64, 128, 256}) {
     for (const bool causal : {false, true}) {
       expect_as_on_the_cpu({{3, 1100, 8 * head_size}}, [=](const Tensors& x) {
         return attention(x[0], {.heads = 4, .causal = causal, .kv_heads = 2});
+      });
+    }
+  }
+}
+
+TEST_P(LargeOnGpu, AttentionInAWindowOfManyTiles) {
+  for (const int64_t head_size : {64, 256}) {
+    for (const bool causal : {false, true}) {
+      expect_as_on_the_cpu({{1, 1100, 6 * head_size}}, [=](const Tensors& x) {
+        return attention(x[0], {.heads = 4, .causal = causal, .kv_heads = 1, .window = 300});
       });
     }
   }
@@ -281,7 +291,7 @@ TEST_P(LargeOnGpu, AttentionOverPackedRecordsWithRope) {
     documents.insert(documents.end(), length, length);
     for (int32_t i = 0; i < length; ++i) positions.push_back(i);
   }
-  for (const int64_t head_size : {64, 128}) {
+  for (const int64_t head_size : {64, 128, 256}) {
     const auto attend = [&](const Tensors& x) {
       const auto ints = [&](const std::vector<int32_t>& values) {
         return Tensor::from_ints(x[0].context(), {2, kLength}, values);

@@ -76,6 +76,7 @@ TEST_P(SelfAttentionOp, WithRope) {
   for (const ref::AttentionShape s : {ref::AttentionShape{2, 19, 3, 32, true, 1},
                                       {1, 67, 2, 64, true, 1},
                                       {2, 5, 1, 128, false},
+                                      {1, 9, 2, 256, true, 1},
                                       {1, 9, 2, 80, true},
                                       {1, 5, 2, 6, true}}) {
     check_self_attention(s, {false, false, true});
@@ -90,6 +91,7 @@ TEST_P(SelfAttentionOp, WithQkNormAndRope) {
   for (const ref::AttentionShape s : {ref::AttentionShape{2, 19, 6, 32, true, 2},
                                       {1, 67, 2, 64, true, 1},
                                       {2, 5, 1, 128, false},
+                                      {1, 9, 2, 256, true, 1},
                                       {1, 24, 2, 80, true},
                                       {1, 12, 1, 600, true},
                                       {33, 16, 1, 22, true}}) {
