@@ -80,11 +80,11 @@ struct Rope {
 Refusal refusal(const Cuda& /*cuda*/, const QkvLinear& args) {
   if (Refusal refusal = ping_pong_refusal(args.product)) return refusal;
   if (!can_rotate(args.shape.head_size) || args.shape.head_size > 2 * kTile)
-    return "the fused kernel needs heads of 32, 64 or 128";
+    return "it runs inside the matmul only for heads of 32, 64 or 128";
   if (!args.transform.rope.is_plain())
-    return "the fused kernel has no partial RoPE, YaRN or LongRoPE";
+    return "partial RoPE, YaRN and LongRoPE cannot run inside the matmul";
   if (!args.transform.q_norm.data != !args.transform.k_norm.data) {
-    return "the fused kernel normalizes both queries and keys, or neither";
+    return "it runs inside the matmul only if both queries and keys have a norm, or neither";
   }
   return {};
 }
