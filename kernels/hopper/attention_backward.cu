@@ -249,7 +249,7 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
   };
   const TileStream queries{shared.ring, kTuning, own.steps, load_step};
 
-  if (is_first) p.dk.prefetch<T::kHeadTiles>({own.batch, own.kv_head, own.tile});
+  p.dk.prefetch({own.batch, own.kv_head, own.tile});
   shared.ring.owned.wait(0);
   const auto sum = [&]<Share Own>(Work<T, Own> work) {
     queries.for_each({0, own.steps},

@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kKeptQueryTuning<T>.threads(), kKeptQueryTunin
   };
   const TileStream keys{ring, kTuning, own.key_tiles, load_step};
 
-  p.dq.prefetch<T::kHeadTiles>({own.batch, own.head, own.tile});
+  p.dq.prefetch({own.batch, own.head, own.tile});
   typename T::Sums dqueries{};
   keys.for_each(own.steps, [&](const Stage<T>& stage, int /*step*/) {
     using enum Major;

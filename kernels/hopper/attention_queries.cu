@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kQueryTuning<T>.threads(), kQueryTuning<T>.blo
   const RowTotals totals = find_totals<T>(p, own);
   clear_counters(p.key_splits);
 
-  p.dq.prefetch<T::kHeadTiles>({own.batch, own.head, own.tile});
+  p.dq.prefetch({own.batch, own.head, own.tile});
   shared.ring.owned.wait(0);
   Work<T> work{p, own, owned, totals, head_key};
   keys.for_each(own.steps,

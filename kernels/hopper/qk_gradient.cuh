@@ -33,15 +33,11 @@ class QkGradient {
   }
 
   /// Two threads share a token.
-  template <int Tiles>
   __device__ void prefetch(HeadTile at) const {
     const auto thread = static_cast<int>(threadIdx.x % kWarpgroup);
-#pragma unroll
-    for (int across = 0; across < Tiles; across += 2) {
-      const int column = (across + thread % 2) * kTile;
-      if (!weight_.data || !dx_.has(at.tile * kTile + thread / 2, column)) return;
-      cuda::prefetch_line(raw_of(at) + thread / 2 * raw_stride_ + column);
-    }
+    const int column = thread % 2 * kTile;
+    if (!weight_.data || !dx_.has(at.tile * kTile + thread / 2, column)) return;
+    cuda::prefetch_line(raw_of(at) + thread / 2 * raw_stride_ + column);
   }
 
   /// `staging` is tiles that the warpgroup has finished with.
@@ -49,6 +45,18 @@ class QkGradient {
   __device__ void store(Fragment<Tiles * kTile>& sums, HeadTile at, Tile (&staging)[Tiles]) const {
     const int tokens = dx_.length - at.tile * kTile;
     if (tokens <= 0) return;
+    if constexpr (Tiles > 2) {  // too few warps to hide the transform, so a later kernel has it
+      scale(sums, scale_);
+    } else {
+      scale_and_invert<Type>(sums, at, tokens, staging);
+    }
+    dx_.store<Type>(sums, staging[0], at.batch, at.head, at.tile);
+  }
+
+ private:
+  template <DType Type, int Tiles>
+  __device__ void scale_and_invert(Fragment<Tiles * kTile>& sums, HeadTile at, int tokens,
+                                   Tile (&staging)[Tiles]) const {
     const StagedRows<Type, Tiles> raw{staging};
     if (weight_.data) raw.fetch(raw_of(at), raw_stride_, tokens, dx_.head_size);
     const ColumnValues<Tiles> gains{weight_, dx_.head_size};
@@ -58,10 +66,8 @@ class QkGradient {
              -1);
     }
     if (weight_.data) through_norm(sums, raw, gains, at);
-    dx_.store<Type>(sums, staging[0], at.batch, at.head, at.tile);
   }
 
- private:
   __device__ const uint16_t* raw_of(HeadTile at) const {
     const int64_t token = int64_t{at.batch} * dx_.length + at.tile * kTile;
     return raw_ + token * raw_stride_ + at.head * dx_.head_size;

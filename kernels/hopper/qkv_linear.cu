@@ -79,7 +79,7 @@ struct Rope {
 
 Refusal refusal(const Cuda& /*cuda*/, const QkvLinear& args) {
   if (Refusal refusal = ping_pong_refusal(args.product)) return refusal;
-  if (!can_rotate(args.shape.head_size) || args.shape.head_size > 2 * kTile)
+  if (!can_rotate(args.shape.head_size))
     return "it runs inside the matmul only for heads of 32, 64 or 128";
   if (!args.transform.rope.is_plain())
     return "partial RoPE, YaRN and LongRoPE cannot run inside the matmul";

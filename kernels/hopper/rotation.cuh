@@ -1,4 +1,4 @@
-// RoPE on sums that are still in registers. For heads of 32, 64, 128 and 256, one thread holds both
+// RoPE on sums that are still in registers. For heads of 32, 64 and 128, one thread holds both
 // elements of a pair.
 #pragma once
 
@@ -9,7 +9,7 @@
 namespace hs::kernels::hopper {
 
 inline bool can_rotate(int64_t head_size) {
-  return head_size == 32 || head_size == 64 || head_size == 128 || head_size == 256;
+  return head_size == 32 || head_size == 64 || head_size == 128;
 }
 
 template <int HeadSize, int Columns>
@@ -38,9 +38,7 @@ __device__ void rotate(Fragment<Columns>& sums, const RopeAngles& angles, int fi
                        int head_size, int columns, float direction) {
   const float positions[2]{direction * angles.position(first_token + sums.row(0)),
                            direction * angles.position(first_token + sums.row(1))};
-  if constexpr (Columns == 256) {  // no narrower head takes so many
-    rotate_heads<256>(sums, angles.frequencies, positions, columns);
-  } else if (head_size == 32) {
+  if (head_size == 32) {
     rotate_heads<32>(sums, angles.frequencies, positions, columns);
   } else if (head_size == 64) {
     rotate_heads<64>(sums, angles.frequencies, positions, columns);
