@@ -86,7 +86,7 @@ class ExampleEncoder {
 
 /// One batch's part in a figure of validation, which is the sum of all totals over that of all
 /// counts. With several elements, as macro F1 has one for each label, the figure is the mean of
-/// those ratios that have a count.
+/// those ratios that have a count. If none has, a score is 0, as in scikit-learn, and an error NaN.
 struct Metric {
   /// Of letters, digits and underscores. The logs call it val_NAME. One that is named "loss" is
   /// taken for the loss, which saves validation a second forward pass. The total of one that is

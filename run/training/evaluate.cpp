@@ -8,6 +8,7 @@
 #include "halfstep/autocast.h"
 #include "halfstep/autograd.h"
 #include "halfstep/ops.h"
+#include "run/training/best_metric.h"
 #include "run/training/forward_passes.h"
 #include "src/base/require.h"
 #include "src/base/utf8.h"
@@ -41,7 +42,7 @@ struct MetricSums {
     return figures;
   }
 
-  float figure(const Ranks& ranks) const {
+  float figure(const Ranks& ranks, float without_counts = NAN) const {
     double sum = 0;
     double ratios = 0;
     for (const auto& [total, count] : elements) {
@@ -51,7 +52,7 @@ struct MetricSums {
       sum += whole / counted;
       ++ratios;
     }
-    return static_cast<float>(sum / ratios);
+    return ratios > 0 ? static_cast<float>(sum / ratios) : without_counts;
   }
 
   std::vector<std::pair<double, double>> elements;  // each a total and a count
@@ -213,7 +214,7 @@ Evaluation evaluate(const Parameters& parameters, const Objective& objective,
     } else if (sum.is_by_label) {
       result.by_label[name] = sum.each_figure(ranks);
     } else {
-      result.metrics[name] = sum.figure(ranks);
+      result.metrics[name] = sum.figure(ranks, BestMetric{name}.is_lower_better() ? NAN : 0);
     }
   }
   return result;

@@ -207,6 +207,10 @@ TEST_P(FurtherTasks, TagsStayInStepWithWordsInTheRunAndItsExports) {
   EXPECT_EQ(report["precision"], 1);
   EXPECT_EQ(report["recall"], 0.5);
   EXPECT_NEAR(report["f1"], 2.0 / 3, 1e-6);
+  // With no entity to find and none found, seqeval gives zeros.
+  write_records(folder(), "none.jsonl", {{{"tokens", {"ccc"}}, {"tags", {"O"}}}});
+  const Json empty = result_of("eval merged --json --data none.jsonl");
+  for (const char* name : {"precision", "recall", "f1"}) EXPECT_EQ(empty[name], 0) << name;
   write_records(folder(), "tag.jsonl", {{{"tokens", {"a"}}, {"tags", {"O", "B-X"}}}});
   EXPECT_TRUE(refuses(tune("tag", ""), "tag.jsonl:1: the record has 1 tokens and 2 tags"));
 }
