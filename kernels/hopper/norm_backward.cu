@@ -134,11 +134,11 @@ __global__ void __launch_bounds__(kMaxRowThreads)
 
 Refusal refusal(const Cuda& /*cuda*/, const NormBackward& args) {
   if (is_small(args.shape)) return "";
-  if (args.shape.width <= kWidestHeld && with_backward_layout(args, [](auto /*layout*/) {})) {
-    return std::nullopt;
+  if (args.shape.width > kWidestHeld || args.shape.width % kPack != 0) {
+    return "TMA takes rows of a multiple of 8 elements, at most 8192";
   }
-  return "TMA takes aligned rows of a multiple of 8 elements, at most 8192, in an opt level's "
-         "types";
+  // Other types are those of a single norm, such as the one before pooling, and need no warning.
+  return with_backward_layout(args, [](auto /*layout*/) {}) ? Refusal{} : "";
 }
 
 void start_staged(const Cuda& cuda, const NormBackward& args) {
