@@ -27,7 +27,9 @@ struct Shared {
   Tile outgoing;  // the kept scores' gradients, and at the end the values'
   StageRing<QueriesAndDy<T>, kStages> ring;
   QueryTotals totals[kStages];
-  Split split;  // for after the main loop, which has no registers to spare
+  // For after the main loop, which has no registers to spare.
+  Split split;
+  HeadTile at;
 };
 
 /// The tile of keys that a block owns. It meets one tile of queries after another, each in all the
@@ -131,13 +133,12 @@ struct Work {
   __device__ void store() {
     if constexpr (kMayKeepScores<T>) await_streams_out();
     if (shared.split.count > 1 && !merge_splits(p.key_splits)) return;
+    const HeadTile at = shared.at;
     if constexpr (kOfValues) {
       scale(dvalues(), own.h.kept);
-      p.dv.store<T::kType>(dvalues(), shared.outgoing, own.batch, own.kv_head, own.tile);
+      p.dv.store<T::kType>(dvalues(), shared.outgoing, at.batch, at.head, at.tile);
     }
-    if constexpr (kOfKeys) {
-      p.dk.store<T::kType>(dkeys(), {own.batch, own.kv_head, own.tile}, shared.owned.values);
-    }
+    if constexpr (kOfKeys) p.dk.store<T::kType>(dkeys(), at, shared.owned.values);
   }
 
   /// They leave from shared memory, while the products run.
@@ -189,8 +190,8 @@ struct Work {
   __device__ bool merge_splits(const KeySplits& plan) {
     constexpr int kFours = kSums * T::Sums::kSize / 4;
     const auto sum = [&](int i) -> float& { return sums[i / T::Sums::kSize][i % T::Sums::kSize]; };
-    const int64_t tile =
-        (int64_t{own.batch} * own.h.kv_heads + own.kv_head) * own.h.key_tiles + own.tile;
+    const HeadTile at = shared.at;
+    const int64_t tile = (int64_t{at.batch} * own.h.kv_heads + at.head) * own.h.key_tiles + at.tile;
     const int64_t warp = (tile * kKeyTuning<T>.threads() + threadIdx.x) / kWarp;
     float4* parts = plan.partial_sums + warp * plan.splits * kFours * kWarp + threadIdx.x % kWarp;
 #pragma unroll
@@ -233,11 +234,13 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
   auto& shared = shared_as<Shared<T>>();
   const auto own = open_tile<KeyTile<T>>(p.x, shared.ring, kTuning, order, p.key_splits);
   if (own.split.index >= own.split.count) return;
+  const HeadTile at{own.batch, own.kv_head, own.tile};
   const bool is_first = kTuning.warpgroups == 1 || own_warpgroup() == 0;
   if (!is_first) {
     if (leads_warpgroup()) shared.ring.owned.arrive();
   } else if (leads_warpgroup()) {
     shared.split = own.split;
+    shared.at = at;
     shared.owned.load(p.x, shared.ring.owned, own.batch, own.kv_head, own.tile);
   }
   const auto load_step = [&](QueriesAndDy<T>& stage, Barrier& filled, int step) {
@@ -249,7 +252,7 @@ __global__ void __launch_bounds__(kKeyTuning<T>.threads(), kKeyTuning<T>.blocks)
   };
   const TileStream queries{shared.ring, kTuning, own.steps, load_step};
 
-  p.dk.prefetch({own.batch, own.kv_head, own.tile});
+  p.dk.prefetch(at);
   shared.ring.owned.wait(0);
   const auto sum = [&]<Share Own>(Work<T, Own> work) {
     queries.for_each({0, own.steps},
