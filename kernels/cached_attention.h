@@ -80,6 +80,12 @@ struct CachedAttention {
   HS_HOST_DEVICE int64_t added() const { return problem.causal ? problem.queries : 0; }
   int64_t most_keys() const { return cache.lengths ? problem.keys : cache.past + added(); }
 
+  /// Those that the queries of one sequence see together.
+  int64_t most_seen() const {
+    return problem.window > 0 ? std::min(most_keys(), problem.window + problem.queries)
+                              : most_keys();
+  }
+
   HS_HOST_DEVICE KeyRange seen_by(int32_t token, int32_t past) const {
     if (!problem.causal) return {0, past};
     const int32_t end = past + token + 1;

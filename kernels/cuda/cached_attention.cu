@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kThreads) merge_splits(SplitResults results) {
 int splits_of(const Cuda& cuda, const CachedAttention& args) {
   const int64_t to_fill = 4 * cuda.multiprocessors / args.queries();
   return static_cast<int>(
-      std::max<int64_t>(1, std::min(ceil_div(args.most_keys(), kKeysOfASplit), to_fill)));
+      std::max<int64_t>(1, std::min(ceil_div(args.most_seen(), kKeysOfASplit), to_fill)));
 }
 
 }  // namespace

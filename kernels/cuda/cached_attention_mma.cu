@@ -316,14 +316,17 @@ struct Plan {
     const int64_t rows = std::min<int64_t>(queries, kStep);
     const int64_t tiles = p.batch * p.kv_heads * ceil_div(queries, kStep);
     const int64_t slices = ceil_div(p.head_size, kMostColumns);
-    const int64_t key_tiles = ceil_div(args.most_keys(), kKeysOfATile);
-    // Many waves of warps even out sequences of unequal length, and so does a limit on the tiles
-    // that one warp takes of the longest.
-    constexpr int64_t kWaves = 16;
-    constexpr int64_t kTilesOfAWarp = 128;
+    const int64_t key_tiles = ceil_div(args.most_seen(), kKeysOfATile);
+    // Several waves of warps even out sequences of unequal length, and so does a limit on the tiles
+    // that one warp takes of the longest. But a warp needs some tiles to pay for its start.
+    constexpr int64_t kWaves = 6;
+    constexpr int64_t kFewestTiles = 12;
+    constexpr int64_t kMostTiles = 128;
     const int64_t at_once = int64_t{cuda.multiprocessors} * kMostWarps;
     const int64_t most_warps = rows > kStep / 2 ? kMostWarps / 2 : kMostWarps;
-    const int64_t wanted = std::max(kWaves * at_once / (tiles * slices), key_tiles / kTilesOfAWarp);
+    const int64_t wanted =
+        std::max({at_once / (tiles * slices), key_tiles / kMostTiles,
+                  std::min(kWaves * at_once / (tiles * slices), key_tiles / kFewestTiles)});
     const auto warps = static_cast<int64_t>(
         std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(wanted, 1, most_warps))));
     // Two tiles for each warp take less time than a second kernel does.
