@@ -51,6 +51,7 @@ struct NormForward {
   /// The rows before the weight and bias, in fp16. Backward can keep them in place of an fp32 sum.
   Output standardized{};
   KeptRows kept = KeptRows::sum;
+  float gain_offset = 0;  // added to the weight, if there is one
 };
 
 /// One pass over the data. The rows are shared out among `parts` workers, and each leaves its part
@@ -71,6 +72,7 @@ struct NormBackward {
   /// It is added to `dy`. There is no `dsum` then.
   Input dwide_y{};
   KeptRows kept = KeptRows::sum;
+  float gain_offset = 0;
 };
 
 int64_t norm_backward_parts(const Cpu&, const NormShape&);

@@ -68,6 +68,7 @@ struct RopeAngles {
 struct QkTransform {
   Input q_norm;  // [head_size], or absent
   Input k_norm;
+  float gain_offset = 0;  // added to both
   float eps = 0;
   RopeAngles rope;  // with a period of 0 for none
 

@@ -89,6 +89,8 @@ struct QkTransform {
   Tensor positions{};
   /// int32 [batch], for LongRoPE: the last position of each row's text, if the row is only a part.
   Tensor last_positions{};
+  /// The norms' gains are 1 + their weights.
+  bool zero_centered = false;
 };
 
 /// The keys and values of the tokens so far, and where the next ones go.

@@ -92,8 +92,7 @@ struct FusedNormOptions {
   /// As in NormOptions.
   bool feeds_matmul = false;
   bool also_for_matmul = false;
-  /// The gain is 1 + weight, as in Gemma. So the weight starts at 0, and decays towards a gain
-  /// of 1.
+  /// As in NormOptions. The weight then starts at 0, and decays towards a gain of 1.
   bool zero_centered = false;
 };
 
@@ -106,14 +105,11 @@ class FusedNorm {
   Tensor operator()(const Tensor& x) const { return (*this)(x, {}).normalized; }
   /// x + dropout(branch) and its norm, from one kernel. `branch` may be absent.
   Residual operator()(const Tensor& x, const Tensor& branch, float branch_dropout = 0) const;
-  /// What the normalized values are multiplied by.
-  Tensor gain() const;
 
   Tensor weight;
   Tensor bias;
 
  private:
-  Tensor one_;  // in fp32, if the weight is zero-centered
   NormKind kind_;
   NormOptions options_;
 };

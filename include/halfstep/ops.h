@@ -73,6 +73,8 @@ struct NormOptions {
   /// For a result that is also the residual stream, as after a post-norm: the same kernel writes
   /// `normalized_for_matmul` too.
   bool also_for_matmul = false;
+  /// The gain is 1 + weight, as in Gemma, with the sum in fp32.
+  bool zero_centered = false;
 };
 
 /// Along the last axis, with fp32 statistics. `weight` and `bias` may be absent.

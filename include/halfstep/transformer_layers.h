@@ -42,6 +42,8 @@ struct AttentionLayerOptions {
   float output_scale = 1;
   /// Whether LoRA by default gives Q, K and V one adapter together, as peft does for GPT-2.
   bool one_qkv_adapter = false;
+  /// As in FusedNormOptions.
+  bool zero_centered_qk_norm = false;
 };
 
 /// Self-attention between the layers NAME.qkv and NAME.proj.

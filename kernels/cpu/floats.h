@@ -20,6 +20,14 @@ inline const float* load(Input from, int64_t offset, int64_t count, float* scrat
   return scratch;
 }
 
+/// A norm's `weight` plus `offset`.
+inline const float* load_gains(Input weight, float offset, int64_t count, float* scratch) {
+  const float* weights = load(weight, 0, count, scratch);
+  if (offset == 0) return weights;
+  for (int64_t i = 0; i < count; ++i) scratch[i] = weights[i] + offset;
+  return scratch;
+}
+
 /// How far ahead of its loads a walk over the rows of a matrix prefetches.
 inline constexpr int64_t kRowsAhead = 8;
 

@@ -66,14 +66,15 @@ void differentiate_row(const Cpu& cpu, const NormBackward& args, int64_t row, fl
   const float* x = load(args.rows, offset, width, scratch);
   each(width, [=](int64_t i) { normalized[i] = (x[i] - by.mean) * by.inverse_deviation; });
   if (args.kept == KeptRows::y && args.weight.data) {
-    const float* gains = load(args.weight, 0, width, scratch);
+    const float* gains = load_gains(args.weight, args.gain_offset, width, scratch);
     each(width, [=](int64_t i) { normalized[i] /= invertible(gains[i]); });
   }
   widen(args.dy, offset, width, gradient);
   if (args.dwide_y.data) add(width, load(args.dwide_y, offset, width, scratch), gradient);
   if (dweight) each(width, [=](int64_t i) { dweight[i] += gradient[i] * normalized[i]; });
   if (dbias) add(width, gradient, dbias);
-  if (args.weight.data) multiply(width, load(args.weight, 0, width, scratch), gradient);
+  if (args.weight.data)
+    multiply(width, load_gains(args.weight, args.gain_offset, width, scratch), gradient);
   unstandardize(args.shape, args.statistics[row].inverse_deviation, normalized, gradient);
   if (args.dsum.data) add(width, load(args.dsum, offset, width, scratch), gradient);
   store(args.dx, offset, width, gradient);
@@ -105,7 +106,7 @@ void run(const Cpu& cpu, const NormForward& args) {
     args.statistics[row] = standardize(args.shape, args.eps, x, y);
     store(args.standardized, offset, width, y);
     if (args.weight.data) {
-      const float* gains = load(args.weight, 0, width, scratch);
+      const float* gains = load_gains(args.weight, args.gain_offset, width, scratch);
       const bool keeps_y = args.kept == KeptRows::y;
       each(width, [=](int64_t i) { y[i] *= keeps_y ? invertible(gains[i]) : gains[i]; });
     }

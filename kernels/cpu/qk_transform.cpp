@@ -58,7 +58,7 @@ void normalize(const Cpu& cpu, const TransformHeads& args, int64_t token, bool i
   const Input norm = is_keys ? t.k_norm : t.q_norm;
   if (!norm.data) return;
   const int64_t d = s.head_size;
-  const float* weight = load(norm, 0, d, scratch_for(s).get(cpu, kWeight));
+  const float* weight = load_gains(norm, t.gain_offset, d, scratch_for(s).get(cpu, kWeight));
   for (int64_t at = is_keys ? s.width() : 0; at < (is_keys ? s.qk_width() : s.width()); at += d) {
     if (args.is_backward) {
       const float* x =

@@ -98,8 +98,8 @@ __device__ Pack transformed(const CachedAttention& args, int64_t offset, int col
   Pack own = load<Access>(args.q, offset + column, count);
   Pack others = load<Access>(args.q, offset + other, rotates ? count : 0);
   if (t.normalizes()) {
-    const Pack own_gains = load(norm, column, count);
-    const Pack other_gains = load(norm, other, rotates ? count : 0);
+    const Pack own_gains = load(norm, column, count) + t.gain_offset;
+    const Pack other_gains = load(norm, other, rotates ? count : 0) + t.gain_offset;
     float squares = total(own * own);
 #pragma unroll
     for (int lanes = Width / kPack / 2; lanes > 0; lanes /= 2) squares += exchange(squares, lanes);

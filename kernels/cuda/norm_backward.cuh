@@ -110,7 +110,7 @@ __device__ Pack standardized_from(const NormBackward& args, const Pack& kept, co
 
 template <class Access>
 __device__ Pack load_gains(const NormBackward& args, int64_t column, int count) {
-  return args.weight.data ? load<Access>(args.weight, column, count)
+  return args.weight.data ? load<Access>(args.weight, column, count) + args.gain_offset
                           : generate([](int) { return 1.0F; });
 }
 

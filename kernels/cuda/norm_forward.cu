@@ -60,7 +60,7 @@ __device__ void normalize(const NormForward& args, const Row& row, const Visit& 
     Pack y = standardize(x, {mean, inverse_deviation}, count);
     if (Layout::kMayBeMixed)
       store<typename Layout::Standardized>({args.standardized.data, DType::fp16}, at, count, y);
-    Pack gains = unpack(weight, Affine::type(args.weight.dtype));
+    Pack gains = unpack(weight, Affine::type(args.weight.dtype)) + args.gain_offset;
     if (Layout::kMayBeMixed && args.kept == KeptRows::y)
       gains = generate([&](int i) { return invertible(gains[i]); });
     if (args.weight.data) y = y * gains;

@@ -193,6 +193,10 @@ __device__ Pack generate(const F& f) {
   return pack;
 }
 
+__device__ inline Pack operator+(const Pack& a, float term) {
+  return generate([&](int i) { return a[i] + term; });
+}
+
 __device__ inline Pack operator*(const Pack& a, float factor) {
   return generate([&](int i) { return a[i] * factor; });
 }

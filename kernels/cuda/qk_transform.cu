@@ -25,6 +25,7 @@ struct Halves {
   __device__ Halves operator+(const Halves& x) const {
     return {first + x.first, second + x.second};
   }
+  __device__ Halves operator+(float x) const { return {first + x, second + x}; }
   __device__ Halves operator*(float x) const { return {first * x, second * x}; }
   __device__ float dot(const Halves& x) const { return total(first * x.first + second * x.second); }
 };
@@ -147,7 +148,7 @@ struct Worker {
   const Columns own{args};
   const bool rotates = section.rotates && own.start == 0;
   const float share = 1 / static_cast<float>(args.shape.head_size);
-  const Halves weight = own.read(section.norm, 0);
+  const Halves weight = own.read(section.norm, 0) + args.transform.gain_offset;
   Rotation rotation{};
   Halves dweight{};
 };

@@ -22,6 +22,7 @@ class QkGradient {
         heads_(
             static_cast<int>(part == Part::queries ? pass.problem.heads : pass.problem.kv_heads)),
         scale_(pass.problem.scale),
+        gain_offset_(pass.applied.transform.gain_offset),
         eps_(pass.applied.transform.eps),
         rope_(pass.applied.transform.rope) {
     const AppliedQkTransform& applied = pass.applied;
@@ -59,7 +60,7 @@ class QkGradient {
                                    Tile (&staging)[Tiles]) const {
     const StagedRows<Type, Tiles> raw{staging};
     if (weight_.data) raw.fetch(raw_of(at), raw_stride_, tokens, dx_.head_size);
-    const ColumnValues<Tiles> gains{weight_, dx_.head_size};
+    const ColumnValues<Tiles> gains{weight_, dx_.head_size, gain_offset_};
     scale(sums, scale_);
     if (rope_.period > 0) {
       rotate(sums, rope_, at.batch * dx_.length + at.tile * kTile, dx_.head_size, dx_.head_size,
@@ -123,6 +124,7 @@ class QkGradient {
   int raw_stride_;
   int heads_;
   float scale_;
+  float gain_offset_;
   float eps_;
   RopeAngles rope_;
   Input weight_;

@@ -16,7 +16,8 @@ class HeadNorm {
       const bool is_query = column < static_cast<int>(args.shape.width());
       const int within = column & (static_cast<int>(args.shape.head_size) - 1);
       const cuda::Pack pair =
-          cuda::load(is_query ? args.transform.q_norm : args.transform.k_norm, within, 2);
+          cuda::load(is_query ? args.transform.q_norm : args.transform.k_norm, within, 2) +
+          args.transform.gain_offset;
       even_weights_[across] = pair[0];
       odd_weights_[across] = pair[1];
     }

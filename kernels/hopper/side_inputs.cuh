@@ -21,14 +21,14 @@ __device__ Value of_columns(const Value (&pairs)[Tiles], int i) {
 template <int Tiles>
 class ColumnValues {
  public:
-  /// The first `count` of `values`, if it is there. The rest are 0.
-  __device__ ColumnValues(Input values, int count) {
+  /// The first `count` of `values`, if it is there, plus `offset`. The rest are 0.
+  __device__ ColumnValues(Input values, int count, float offset) {
 #pragma unroll
     for (int across = 0; across < Tiles; ++across) {
       const int column = across * kTile + 2 * static_cast<int>(fresh_thread_index() % cuda::kWarp);
       even_[across] = odd_[across] = 0;
       if (!values.data || column >= count) continue;
-      const cuda::Pack pair = cuda::load(values, column, 2);
+      const cuda::Pack pair = cuda::load(values, column, 2) + offset;
       even_[across] = pair[0];
       odd_[across] = pair[1];
     }

@@ -16,19 +16,13 @@ class GemmaBlock {
  public:
   GemmaBlock(const Scope& scope, const BlockOptions& options)
       : layers_(scope, options),
-        q_norm_(scope, "attn.q_norm", options.attention.head_width, options.norm),
-        k_norm_(scope, "attn.k_norm", options.attention.head_width, options.norm),
         after_attention_(scope, "attn_norm", options.width, of_a_branch(scope, options.norm)),
-        after_mlp_(scope, "mlp_norm", options.width, of_a_branch(scope, options.norm)) {
-    layers_.attention.transform.norm_eps = options.norm.eps;
-  }
+        after_mlp_(scope, "mlp_norm", options.width, of_a_branch(scope, options.norm)) {}
 
   BlockState operator()(const BlockState& state, const AttentionInputs& inputs) const {
-    Attention attention = layers_.attention;
-    attention.transform.q_norm = q_norm_.gain();
-    attention.transform.k_norm = k_norm_.gain();
     Residual x = layers_.norm1(state[0], state[1], layers_.dropout);
-    x = layers_.norm2(x.sum, after_attention_(attention(x.normalized, inputs)), layers_.dropout);
+    x = layers_.norm2(x.sum, after_attention_(layers_.attention(x.normalized, inputs)),
+                      layers_.dropout);
     const Tensor last_branch = after_mlp_(layers_.mlp(x.normalized));
     return {x.sum, last_branch};
   }
@@ -41,8 +35,6 @@ class GemmaBlock {
   }
 
   PreNormBlock layers_;
-  FusedRMSNorm q_norm_;
-  FusedRMSNorm k_norm_;
   FusedRMSNorm after_attention_;
   FusedRMSNorm after_mlp_;
 };
@@ -56,7 +48,7 @@ class Gemma3 : public LlamaStyle {
   BlockOptions options_of(const TransformerConfig& c, int64_t layer) const override {
     BlockOptions options = LlamaStyle::options_of(c, layer);
     options.norm.zero_centered = true;
-    options.attention.qk_norm_eps.reset();  // the block has those norms
+    options.attention.zero_centered_qk_norm = true;
     options.attention.attention.scale = 1 / std::sqrt(static_cast<float>(query_scalar_));
     if (windows.of(layer) > 0) options.attention.rope = {.base = local_base_};
     return options;

@@ -64,21 +64,19 @@ FusedNorm::FusedNorm(NormKind kind, const Scope& scope, const std::string& name,
     : kind_(kind),
       options_{.eps = options.eps,
                .feeds_matmul = options.feeds_matmul,
-               .also_for_matmul = options.also_for_matmul} {
+               .also_for_matmul = options.also_for_matmul,
+               .zero_centered = options.zero_centered} {
   if (options.weight)
     weight = scope.add_full(name + ".weight", {width}, options.zero_centered ? 0 : 1);
-  if (weight && options.zero_centered) one_ = Tensor::full(scope.context(), {}, 1);
   if (options.bias && kind == NormKind::layernorm)
     bias = scope.add_full(name + ".bias", {width}, 0);
 }
 
-Tensor FusedNorm::gain() const { return one_ ? add(weight, one_) : weight; }
-
 Residual FusedNorm::operator()(const Tensor& x, const Tensor& branch, float branch_dropout) const {
   NormOptions options = options_;
   options.branch_dropout = branch_dropout;
-  return kind_ == NormKind::layernorm ? add_layer_norm(x, branch, gain(), bias, options)
-                                      : add_rms_norm(x, branch, gain(), options);
+  return kind_ == NormKind::layernorm ? add_layer_norm(x, branch, weight, bias, options)
+                                      : add_rms_norm(x, branch, weight, options);
 }
 
 }  // namespace hs

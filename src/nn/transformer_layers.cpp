@@ -20,9 +20,12 @@ int64_t key_width(const AttentionLayerOptions& options) {
 
 QkTransform make_transform(const Scope& scope, const AttentionLayerOptions& options) {
   if (!options.qk_norm_eps) return {.rope = options.rope};
-  return {scope.add_full("q_norm.weight", {options.head_width}, 1),
-          scope.add_full("k_norm.weight", {options.head_width}, 1), *options.qk_norm_eps,
-          options.rope};
+  const float start = options.zero_centered_qk_norm ? 0 : 1;
+  return {.q_norm = scope.add_full("q_norm.weight", {options.head_width}, start),
+          .k_norm = scope.add_full("k_norm.weight", {options.head_width}, start),
+          .norm_eps = *options.qk_norm_eps,
+          .rope = options.rope,
+          .zero_centered = options.zero_centered_qk_norm};
 }
 
 Tensor scaled(const Tensor& x, float factor) { return factor == 1 ? x : scale(x, factor); }

@@ -17,6 +17,7 @@ struct SavedNorm {
   Tensor rows;
   KeptRows kept;
   Tensor weight;
+  float gain_offset;
   DeviceArray<kernels::RowStatistics> statistics;
   /// The op's outputs are y, and then these two if it has them.
   bool has_sum;
@@ -72,7 +73,8 @@ void norm_backward(const SavedNorm& saved, const Backward& node) {
                                    .dweight_parts = data<float>(dweight_parts),
                                    .dbias_parts = data<float>(dbias_parts),
                                    .dwide_y = in(dwide_y),
-                                   .kept = saved.kept};
+                                   .kept = saved.kept,
+                                   .gain_offset = saved.gain_offset};
   if (parts > 0) launch_fastest(context, "norm backward", args);
 
   if (dweight_parts) add_parts(node, kNormWeight, dweight_parts);
@@ -108,6 +110,7 @@ Residual fused_norm(const Op& op, kernels::NormShape shape, const std::vector<Te
                         std::array{sum, standardized, y}[static_cast<size_t>(kept)],
                         kept,
                         inputs[kNormWeight],
+                        options.zero_centered ? 1.0F : 0.0F,
                         {context, shape.rows},
                         static_cast<bool>(branch),
                         static_cast<bool>(wide_y),
@@ -126,7 +129,8 @@ Residual fused_norm(const Op& op, kernels::NormShape shape, const std::vector<Te
                                          .statistics = saved.statistics.data(),
                                          .wide_y = out(wide_y),
                                          .standardized = out(standardized),
-                                         .kept = kept});
+                                         .kept = kept,
+                                         .gain_offset = saved.gain_offset});
   }
 
   std::vector outputs{y};
@@ -157,7 +161,10 @@ Residual norm(const Op& op, bool centered, const Tensor& x, const Tensor& branch
     return fused_norm(op, shape, {x, branch, weight, bias}, dtype, matmul_type, options);
   }
   const Tensor sum = branch ? add(x, dropout(branch, options.branch_dropout)) : x;
-  const Tensor y = cast(reference_norm(op, centered, sum, weight, bias, options.eps), dtype);
+  const Tensor y =
+      cast(reference_norm(op, centered, sum, reference_gain(weight, options.zero_centered), bias,
+                          options.eps),
+           dtype);
   const Tensor for_matmuls = cast(y, matmul_type);
   return {sum, y, for_matmuls};
 }

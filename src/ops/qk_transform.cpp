@@ -85,8 +85,8 @@ QkPass::QkPass(const Context& context, const kernels::QkvShape& shape, QkTransfo
 }
 
 kernels::QkTransform QkPass::args() const {
-  const auto& [q_norm, k_norm, eps, options, positions, last_positions] = transform_;
-  kernels::QkTransform args{in(q_norm), in(k_norm), eps};
+  const auto& [q_norm, k_norm, eps, options, positions, last_positions, zero_centered] = transform_;
+  kernels::QkTransform args{in(q_norm), in(k_norm), zero_centered ? 1.0F : 0.0F, eps};
   if (options) {
     const RopeScaling& scaling = options->scaling;
     const bool has_two_tables = scaling.kind == RopeScaling::Kind::longrope;

@@ -90,6 +90,12 @@ Tensor rotated(const Tensor& heads, const Tensor& positions, const Tensor& last_
 
 }  // namespace
 
+Tensor reference_gain(const Tensor& weight, bool zero_centered) {
+  if (!weight || !zero_centered) return weight;
+  const Autocast off{weight.context(), Precision::fp32};
+  return add_scalar(cast(weight, DType::fp32), 1);
+}
+
 Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor& weight,
                       const Tensor& bias, float eps) {
   note_reference(op, x.context());
@@ -130,7 +136,10 @@ Tensor reference_qk_transform(const Tensor& x, const kernels::QkvShape& shape,
                     {shape.batch, shape.length, shape.all_heads(), shape.head_size}),
             {shape.heads, shape.kv_heads, shape.kv_heads}, 2);
   const auto normalized = [&](const Tensor& heads, const Tensor& weight) {
-    return weight ? reference_norm(kRmsNorm, false, heads, weight, {}, transform.norm_eps) : heads;
+    return weight ? reference_norm(kRmsNorm, false, heads,
+                                   reference_gain(weight, transform.zero_centered), {},
+                                   transform.norm_eps)
+                  : heads;
   };
   Tensor qk =
       concat({normalized(parts[0], transform.q_norm), normalized(parts[1], transform.k_norm)}, 2);

@@ -9,6 +9,7 @@
 
 namespace hs {
 
+Tensor reference_gain(const Tensor& weight, bool zero_centered);
 Tensor reference_norm(const Op& op, bool centered, const Tensor& x, const Tensor& weight,
                       const Tensor& bias, float eps);
 

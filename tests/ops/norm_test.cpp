@@ -41,6 +41,19 @@ TEST_P(NormOp, RmsNorm) {
   }
 }
 
+TEST_P(NormOp, AZeroCenteredWeightIsTheGainLessOne) {
+  const NormOptions options{.eps = kEps, .zero_centered = true};
+  for (const Shape& shape : {Shape{9, 3}, Shape{5, 769}, Shape{2, 8195}, Shape{13001, 136}}) {
+    const int64_t width = shape.back();
+    check({{shape, {width}},
+           [&](const Tensors& x) { return Tensors{rms_norm(x[0], x[1], options)}; },
+           [=](const Arrays& x) {
+             const ref::Array gains = ref::map(x[1], [](ref::Real weight) { return weight + 1; });
+             return Arrays{ref::norm(x[0], gains, {}, width, false, kEps)};
+           }});
+  }
+}
+
 TEST_P(NormOp, WithTheResidualAdd) {
   for (const Shape& shape :
        {Shape{9, 3}, Shape{19, 256}, Shape{5, 769}, Shape{3, 2056}, Shape{2, 8195}}) {
@@ -194,10 +207,14 @@ TEST_P(NormValuesOp, AZeroGainHasAGradient) {
 
 TEST_P(NormValuesOp, AZeroGainHasAGradientWhereOnlyTheResultIsKept) {
   HS_NEEDS(Precision::bf16);
-  const Tensor weight = variable(floats({1, 0, 1, 1e-30F}));
   const Autocast autocast{context(), Precision::bf16};
-  backward(sum(rms_norm(floats({1, 2, 3, 4}), weight, {.feeds_matmul = true})));
-  EXPECT_TRUE(close(weight.grad(), {0.365148, 0.730296, 1.095444, 1.460593}, 0x1p-8));
+  for (const bool zero_centered : {false, true}) {
+    const Tensor weight =
+        variable(zero_centered ? floats({0, -1, 0, 2}) : floats({1, 0, 1, 1e-30F}));
+    backward(sum(rms_norm(floats({1, 2, 3, 4}), weight,
+                          {.feeds_matmul = true, .zero_centered = zero_centered})));
+    EXPECT_TRUE(close(weight.grad(), {0.365148, 0.730296, 1.095444, 1.460593}, 0x1p-8));
+  }
 }
 
 TEST_P(NormValuesOp, TheInputMayBeItsOwnOutputGradient) {

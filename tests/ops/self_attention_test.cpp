@@ -13,12 +13,20 @@ struct TransformParts {
   bool q_norm = true;
   bool k_norm = true;
   bool rope = true;
+  bool zero_centered = false;
 };
 
-QkTransform transform_of(TransformParts has, const Tensor& q_norm, const Tensor& k_norm,
+QkTransform transform_of(TransformParts has, const Tensor& q_gains, const Tensor& k_gains,
                          const Tensor& positions = {}) {
-  return {has.q_norm ? q_norm : Tensor{}, has.k_norm ? k_norm : Tensor{}, kNormEps,
-          has.rope ? std::optional{RopeOptions{.base = kRopeBase}} : std::nullopt, positions};
+  const auto weight = [&](const Tensor& gains) {
+    return has.zero_centered ? add_scalar(gains, -1) : gains;
+  };
+  return {.q_norm = has.q_norm ? weight(q_gains) : Tensor{},
+          .k_norm = has.k_norm ? weight(k_gains) : Tensor{},
+          .norm_eps = kNormEps,
+          .rope = has.rope ? std::optional{RopeOptions{.base = kRopeBase}} : std::nullopt,
+          .positions = positions,
+          .zero_centered = has.zero_centered};
 }
 
 ref::Array reference_transform(ref::Array qkv, const ref::AttentionShape& s, TransformParts has,
@@ -96,6 +104,12 @@ TEST_P(SelfAttentionOp, WithQkNormAndRope) {
                                       {1, 12, 1, 600, true},
                                       {33, 16, 1, 22, true}}) {
     check_self_attention(s, {});
+  }
+}
+
+TEST_P(SelfAttentionOp, WithZeroCenteredNorms) {
+  for (const int64_t head_size : {22, 128, 256}) {
+    check_self_attention({1, 9, 2, head_size, true, 1}, {.zero_centered = true});
   }
 }
 
@@ -289,7 +303,7 @@ TEST_P(CachedAttentionOp, GroupsOfHeadsOfEverySizeThatTensorCoresTake) {
   check_rows({2, 20, 20, 32, true, 1}, {false, false, true}, dtype());
   check_rows({2, 19, 2, 96, true, 2}, {true, true, false}, dtype());
   check_rows({2, 35, 4, 128, true, 2}, {}, dtype());
-  check_rows({1, 21, 2, 256, true, 1}, {}, dtype());
+  check_rows({1, 21, 2, 256, true, 1}, {.zero_centered = true}, dtype());
 }
 
 TEST_P(CachedAttentionOp, AWindowShowsAQueryItselfAndTheKeysJustBefore) {
