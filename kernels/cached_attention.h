@@ -35,15 +35,19 @@ struct CachePages {
     return -1;
   }
 
-  /// Of the token's keys. A page that does not exist is reported, and the first stands in for it.
+  /// One that does not exist is reported, and the first stands in for it.
+  HS_HOST_DEVICE int32_t page_at(int64_t sequence, int32_t slot) const {
+    const int32_t page = table[sequence * table_width + slot];
+    if (page >= 0 && page < pages) return page;
+    *bad_page = {page, pages - 1};
+    return 0;
+  }
+
+  /// Of the token's keys.
   HS_HOST_DEVICE int64_t offset(int64_t sequence, int32_t position) const {
     if (!table) return (sequence * page_size + position) * token_stride;
-    int32_t page = table[sequence * table_width + position / page_size];
-    if (page < 0 || page >= pages) {
-      *bad_page = {page, pages - 1};
-      page = 0;
-    }
-    return (int64_t{page} * page_size + position % page_size) * token_stride;
+    const int64_t page = page_at(sequence, position / page_size);
+    return (page * page_size + position % page_size) * token_stride;
   }
 };
 
@@ -133,8 +137,12 @@ namespace cuda {
 extern const Kernel<CachedAttention> kMmaCachedAttention;
 }  // namespace cuda
 
+namespace hopper {
+extern const Kernel<CachedAttention> kPromptAttention;
+}  // namespace hopper
+
 inline auto kernels_for(const CachedAttention& /*args*/) {
-  return std::array{&cuda::kMmaCachedAttention};
+  return std::array{&hopper::kPromptAttention, &cuda::kMmaCachedAttention};
 }
 
 inline Description describe(const CachedAttention&) { return {"attention"}; }

@@ -258,6 +258,14 @@ void specialize(const AttentionProblem& p, const Function& function) {
   });
 }
 
+/// Whether `specialize` has Traits for the problem's type and heads.
+inline bool has_traits(const AttentionProblem& p) {
+  // Most of a narrower head's tile would be padding, and the widest leave no registers to spare.
+  const int widest = p.has_bias() || p.dropout > 0 ? 2 * kTile : 4 * kTile;
+  return is_half(p.dtype) && p.head_size % cuda::kPack == 0 && p.head_size >= kTile / 2 &&
+         p.head_size <= widest;
+}
+
 void start_attention_forward(const Cuda& cuda, const AttentionForward& pass);
 
 }  // namespace hs::kernels::hopper

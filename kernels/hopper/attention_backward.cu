@@ -310,11 +310,7 @@ struct Plan {
 
 Refusal refusal(const Cuda& /*cuda*/, const AttentionProblem& p, bool /*with_backward*/) {
   if (!is_half(p.dtype)) return "ours take only half types";
-  // Those on mma.sync give the reason.
-  if (p.head_size % kPack != 0 || p.head_size > 4 * kTile) return "";
-  // The widest heads leave no registers for either.
-  if (p.head_size > 2 * kTile && (p.has_bias() || p.dropout > 0)) return "";
-  if (p.head_size < kTile / 2) return "";  // most of each tile would be padding
+  if (!has_traits(p)) return "";  // a later kernel gives the reason, if it has one too
   if (!can_map(nullptr, p.batch * p.queries, p.query_stride) ||
       !can_map(nullptr, p.batch * p.keys, p.key_stride)) {
     return "the tensors are too large for TMA";

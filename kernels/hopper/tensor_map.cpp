@@ -50,9 +50,9 @@ CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns) {
 }
 
 CUtensorMap map_heads(const void* data, int64_t batch, int64_t length, int64_t heads,
-                      int64_t head_size, int64_t token_stride) {
+                      int64_t head_size, int64_t token_stride, unsigned tokens) {
   return map_halves<4>(data, {head_size, heads, length, batch},
-                       {head_size, token_stride, length * token_stride}, {kTile, 1, kTile, 1});
+                       {head_size, token_stride, length * token_stride}, {kTile, 1, tokens, 1});
 }
 
 }  // namespace hs::kernels::hopper

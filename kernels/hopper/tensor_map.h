@@ -20,7 +20,8 @@ inline bool can_map(const void* data, int64_t rows, int64_t columns) {
 CUtensorMap map_tiles(const void* data, int64_t rows, int64_t columns);
 
 /// The same for each head of [batch, length, heads, head_size], so that zeros fill up a narrow one.
+/// A load brings `tokens` of them.
 CUtensorMap map_heads(const void* data, int64_t batch, int64_t length, int64_t heads,
-                      int64_t head_size, int64_t token_stride);
+                      int64_t head_size, int64_t token_stride, unsigned tokens = kTile);
 
 }  // namespace hs::kernels::hopper

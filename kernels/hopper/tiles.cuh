@@ -97,15 +97,18 @@ __device__ void load_tile(Tile& to, Barrier& done, const CUtensorMap& from, int 
   }
 }
 
-/// Starts to copy the `tile`-th 64 tokens of a head, from a tensor that `map_heads` describes.
+/// Starts to copy the `tile`-th 64 tokens of a head, from a tensor that `map_heads` describes. If
+/// it is described in fewer tokens, they go to the rows from `first_row` on.
 template <int Tiles>
 __device__ void load_head(Tile (&to)[Tiles], Barrier& done, const CUtensorMap& from, int batch,
-                          int head, int tile) {
+                          int head, int tile, int first_row = 0) {
+  constexpr uint32_t kRowBytes = sizeof(Tile) / kTile;
 #pragma unroll
   for (int i = 0; i < Tiles; ++i) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to + i)),
+        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to + i) +
+                                                     first_row * kRowBytes),
         "l"(&from), "r"(i * kTile), "r"(head), "r"(tile * kTile), "r"(batch), "r"(done.address())
         : "memory");
   }
