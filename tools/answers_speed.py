@@ -52,7 +52,10 @@ CASES = [
     Answers("qwen3_06", 384, 500, 500),
     Answers("smol_135m", 1024, 500, 500),
     Answers("llama_8b", 256, 500, 500),
+    Answers("gemma3_1b", 1024, 130, 128),
+    Answers("qwen3_06", 256, 2000, 16),
     Answers("qwen3_06", 1, 16, 1024),
+    Answers("gemma3_1b", 1, 16, 480),
 ]
 FIRST_TOKENS = 8  # what a GPU draws before the host sees any
 CPU_CASE = Answers("smol_135m", 64, 40, 64)
