@@ -267,10 +267,13 @@ TEST_P(BatchedGenerationInAnyType, FollowsAWholePassAlsoWithLongTexts) {
   TransformerConfig learned = decoder_config();
   learned.position = Position::learned;
   learned.max_seq_len = 309;
-  for (const TransformerConfig& config : {decoder_config(), learned, t5_config()}) {
+  TransformerConfig wide = decoder_config();  // which Hopper's kernel for prompts takes
+  wide.head_dim = 128;
+  for (const TransformerConfig& config : {decoder_config(), learned, wide, t5_config()}) {
     const auto model = random_model(config);
     Texts prompts = random_prompts(20, 40);
     prompts[3] = random_ids(290, kWords);
+    prompts[4].insert(prompts[4].begin(), prompts[3].begin(), prompts[3].begin() + 100);
     expect_greedy(*model, prompts,
                   ids_of(generate_all(*model, prompts, {.max_tokens = 18, .temperature = 0})));
   }
