@@ -218,10 +218,14 @@ Tensor linear_cross_entropy(const Tensor& x, const Weight& weight, const Tensor&
     return linear_cross_entropy(x, weight.values, weight.bias, targets, options);
   }
   // The adapters join the one product as further columns, so the logits are still never held whole.
-  check_linear(x, weight);
+  const DType dtype = check_linear(x, weight);
   const LowRankFactors update = low_rank_factors(x, weight.values, weight.adapters);
-  return linear_cross_entropy(concat({x, update.inputs}, -1),
-                              concat({weight.values, update.weight}, 1), weight.bias, targets,
+  // Only a gradient needs fp32, and a head is large.
+  const Tensor joined =
+      will_record({weight.values, update.weight})
+          ? concat({weight.values, update.weight}, 1)
+          : concat_as(dtype, {autocast_to(weight.values, dtype), update.weight}, 1);
+  return linear_cross_entropy(concat({x, update.inputs}, -1), joined, weight.bias, targets,
                               options);
 }
 

@@ -47,6 +47,9 @@ std::optional<DType> autocast_half(const Context& context);
 /// Absent if `x` is.
 Tensor autocast_to(const Tensor& x, DType dtype);
 
+/// `concat` straight into `dtype`, which its gradient then has too.
+Tensor concat_as(DType dtype, const std::vector<Tensor>& tensors, int axis);
+
 /// `tensor`, or a copy if it lacks the 16-byte alignment that tensor cores need, as a slice may.
 Tensor aligned(const Tensor& tensor);
 

@@ -93,6 +93,30 @@ Tensor transpose(const Tensor& x, int first, int second) {
   return permute_axes(kTranspose, x, order);
 }
 
+Tensor concat_as(DType dtype, const std::vector<Tensor>& tensors, int axis) {
+  Shape shape = tensors[0].shape();
+  const size_t along = resolve_axis(kConcat.name, shape, axis);
+  shape[along] = 0;
+  for (const Tensor& x : tensors) {
+    require(differ_only_along(shape, x.shape(), along), kConcat.name, "shapes ", tensors[0].shape(),
+            " and ", x.shape(), " may differ only along axis ", axis);
+    shape[along] += x.shape()[along];
+  }
+
+  const Tensor y = uninitialized(tensors[0].context(), shape, dtype);
+  std::vector<Slab> slabs;
+  int64_t begin = 0;
+  for (const Tensor& x : tensors) {
+    slabs.emplace_back(shape, along, begin, begin + x.shape()[along]).write(x, out_bits(y));
+    begin += x.shape()[along];
+  }
+  return record_unless_int32(kConcat, tensors, y, [slabs](const Backward& node) {
+    for (size_t i = 0; i < slabs.size(); ++i) {
+      if (node.needs(i)) slabs[i].read(node.gradient(), gradient_target(node, i));
+    }
+  });
+}
+
 namespace ops {
 
 Tensor permute(const Tensor& x, const std::vector<int>& axes) {
@@ -154,28 +178,7 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, in
 
 Tensor concat(const std::vector<Tensor>& tensors, int axis) {
   require(!tensors.empty(), kConcat.name, "needs at least one tensor");
-  const DType dtype = moved_type(kConcat, tensors);
-  Shape shape = tensors[0].shape();
-  const size_t along = resolve_axis(kConcat.name, shape, axis);
-  shape[along] = 0;
-  for (const Tensor& x : tensors) {
-    require(differ_only_along(shape, x.shape(), along), kConcat.name, "shapes ", tensors[0].shape(),
-            " and ", x.shape(), " may differ only along axis ", axis);
-    shape[along] += x.shape()[along];
-  }
-
-  const Tensor y = uninitialized(tensors[0].context(), shape, dtype);
-  std::vector<Slab> slabs;
-  int64_t begin = 0;
-  for (const Tensor& x : tensors) {
-    slabs.emplace_back(shape, along, begin, begin + x.shape()[along]).write(x, out_bits(y));
-    begin += x.shape()[along];
-  }
-  return record_unless_int32(kConcat, tensors, y, [slabs](const Backward& node) {
-    for (size_t i = 0; i < slabs.size(); ++i) {
-      if (node.needs(i)) slabs[i].read(node.gradient(), gradient_target(node, i));
-    }
-  });
+  return concat_as(moved_type(kConcat, tensors), tensors, axis);
 }
 
 Tensor gather(const Tensor& x, int axis, const Tensor& indices) {

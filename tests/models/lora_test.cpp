@@ -175,6 +175,22 @@ TEST_P(Lora, AdaptersStartWithNoEffectAndAreAllThatTrains) {
   }
 }
 
+TEST_P(Lora, ATrainedTokenCostsOneCopyOfTheHeadInAHalfType) {
+  HS_NEEDS(Precision::bf16);
+  const TransformerConfig config{.vocab_size = 16384, .dim = 256, .layers = 1};
+  const auto peak_with = [&](const std::vector<int32_t>& tokens) {
+    const Context own = fresh_context();
+    const Parameters parameters{own, Precision::bf16};
+    const auto model = make_model(parameters, config, LoraOptions{.rank = 8, .tokens = tokens});
+    const Tensor ids = Tensor::from_ints(own, {1, 8}, random_ids(8, 9));
+    const Autocast autocast{own, Precision::bf16};
+    own.reset_peak_memory();
+    backward(model->loss({ids, ids}));
+    return own.memory().peak_bytes;
+  };
+  EXPECT_LT(peak_with({3}) - peak_with({}), 3 * config.vocab_size * config.dim);
+}
+
 TEST_P(Lora, AMergedExportGivesTheSameLogitsAndLoss) {
   for (const auto& [config, targets] : {std::pair{kAdaptedLlama, std::vector<LoraTarget>{}},
                                         {kAdaptedLlama, {qkv, up, head}},
