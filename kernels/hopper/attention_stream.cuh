@@ -16,6 +16,9 @@ struct Tuning {
   int warpgroups;
   int blocks;  // on one multiprocessor
   int stages;
+  /// Whether its threads read the stages too, and not just the tensor cores. Each of them then
+  /// releases a stage, where otherwise one does for its warp.
+  bool threads_read = false;
 };
 
 struct StepRange {
@@ -39,7 +42,7 @@ __device__ void open_ring(StageRing<Stage, Count>& ring, Tuning tuning) {
     ring.owned.init(tuning.warpgroups);
     for (int slot = 0; slot < Count; ++slot) {
       ring.filled[slot].init(1);
-      ring.emptied[slot].init(tuning.threads() / cuda::kWarp);
+      ring.emptied[slot].init(tuning.threads() / (tuning.threads_read ? 1 : cuda::kWarp));
       ring.leavers[slot] = 0;
     }
     fence_async_proxy();
@@ -55,7 +58,11 @@ template <class Stage, int Count, class Load>
 class TileStream {
  public:
   __device__ TileStream(StageRing<Stage, Count>& ring, Tuning tuning, int steps, const Load& load)
-      : ring_(ring), warps_(tuning.threads() / cuda::kWarp), steps_(uniform(steps)), load_(load) {
+      : ring_(ring),
+        warps_(tuning.threads() / cuda::kWarp),
+        threads_read_(tuning.threads_read),
+        steps_(uniform(steps)),
+        load_(load) {
     if ((!is_alone() && own_warpgroup() > 0) || !leads_warpgroup()) return;
     for (int step = 0; step < min(Count, steps_); ++step)
       load(ring.stages[step], ring.filled[step], step);
@@ -93,10 +100,11 @@ class TileStream {
       if (leads_warpgroup()) load_(ring_.stages[slot], ring_.filled[slot], step + Count);
       return;
     }
+    if (threads_read_) ring_.emptied[slot].arrive();
     __syncwarp();
     unsigned earlier = 0;
     if (elect_one()) {
-      ring_.emptied[slot].arrive();
+      if (!threads_read_) ring_.emptied[slot].arrive();
       earlier = atomicInc(ring_.leavers + slot, warps_ - 1);
     }
     // The whole warp waits, or the compiler would no longer know that it agrees on the step.
@@ -115,6 +123,7 @@ class TileStream {
 
   StageRing<Stage, Count>& ring_;
   unsigned warps_;
+  bool threads_read_;
   int steps_;
   Load load_;
 };

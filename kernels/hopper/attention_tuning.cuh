@@ -25,7 +25,7 @@ constexpr Tuning tune_query_gradients() {
 /// A warpgroup cannot hold both gradients of the widest heads, so two take one each.
 template <class T>
 constexpr Tuning tune_key_gradients() {
-  if (T::kHeadTiles == 4) return {2, 1, 2};
+  if (T::kHeadTiles == 4) return {.warpgroups = 2, .blocks = 1, .stages = 2, .threads_read = true};
   return {1, T::kHeadTiles == 2 || T::kBiased ? 2 : 3, 2};
 }
 

@@ -80,6 +80,11 @@ struct Runs {
     return last;
   }
 
+  __device__ int keys_at(int step) const {
+    const RowKeys& row = rows[last_row_at(step)];
+    return min(row.end() - row.first_key(step), kTile);
+  }
+
   RowKeys rows[kPagesOfATile]{};
   int first_row;
   int steps = 0;
@@ -88,7 +93,6 @@ struct Runs {
 template <class T>
 struct Shared : ForwardTiles<T> {
   Runs runs;
-  int keys[kForwardTuning<T>.stages];  // that each stage holds
 };
 
 /// The places in the stream that a thread's two queries see.
@@ -161,7 +165,6 @@ __global__ void __launch_bounds__(kForwardTuning<T>.threads(), kForwardTuning<T>
     const int last = shared.runs.last_row_at(step);
     const RowKeys row = shared.runs.rows[last];
     const int first = row.first_key(step);
-    shared.keys[static_cast<unsigned>(step) % kTuning.stages] = min(row.end() - first, kTile);
     filled.arrive_and_expect(sizeof stage);
 #pragma unroll 1
     for (int key = first; key < first + kTile; key += kPage) {
@@ -180,7 +183,7 @@ __global__ void __launch_bounds__(kForwardTuning<T>.threads(), kForwardTuning<T>
   ForwardWork<T, PromptTile> work{own, queries};
   keys.for_each({0, shared.runs.steps}, [&](const KeysAndValues<T>& stage, int step) {
     const unsigned slot = static_cast<unsigned>(step) % kTuning.stages;
-    clear_rest_of_page(shared.ring.stages[slot].values, uniform(shared.keys[slot]));
+    clear_rest_of_page(shared.ring.stages[slot].values, uniform(shared.runs.keys_at(step)));
     work.meet(stage, step);
   });
   work.normalize();
