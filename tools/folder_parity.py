@@ -19,7 +19,7 @@ from parity import CHAT_MODEL, PROSE, Checks, Record, Result, load, main, random
 
 SEQ_LEN = 32
 TEXT = PROSE + "In   2024,\n\n\n12345 cafe\u0301s."
-ATTENTION = ["c_attn", "q_proj", "v_proj"]
+ATTENTION = ["c_attn", "qkv_proj", "q_proj", "v_proj"]
 ADAPTERS: dict[str, Record] = {
     "adapters": {},
     "rsLoRA in one block": {"use_rslora": True, "layers_to_transform": [1], "target_modules": ATTENTION},
@@ -35,6 +35,13 @@ RULES: list[Record] = [
 ]
 # These speak of the source's files, or are written in another form.
 REWRITTEN_KEYS = {"transformers_version", "_name_or_path", "dtype", "n_inner"}
+
+
+def kept(before: object, after: object) -> bool:
+    """A mapping may gain keys, as LongRoPE's gains the older `type` beside `rope_type`."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        return before.items() <= after.items()
+    return before == after
 
 
 class FolderChecks(Checks):
@@ -74,7 +81,7 @@ class FolderChecks(Checks):
         ids = transformers.AutoTokenizer.from_pretrained(export)(TEXT).input_ids
         yield ids == self.tokenizer(TEXT).input_ids, "AutoTokenizer's ids for the export"
         before, after = (transformers.AutoConfig.from_pretrained(f).to_dict() for f in (self.model, export))
-        changed = [key for key in before.keys() - REWRITTEN_KEYS if before[key] != after.get(key)]
+        changed = [key for key in before.keys() - REWRITTEN_KEYS if not kept(before[key], after.get(key))]
         # A Qwen2 with another tokenizer is written as a Llama.
         if before["model_type"] == after["model_type"]:
             yield not changed, f"the export's config keeps every key {changed or ''}"
