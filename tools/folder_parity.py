@@ -37,11 +37,13 @@ RULES: list[Record] = [
 REWRITTEN_KEYS = {"transformers_version", "_name_or_path", "dtype", "n_inner"}
 
 
-def kept(before: object, after: object) -> bool:
-    """A mapping may gain keys, as LongRoPE's gains the older `type` beside `rope_type`."""
-    if isinstance(before, dict) and isinstance(after, dict):
-        return before.items() <= after.items()
-    return before == after
+def config_of(folder: Path) -> Record:
+    """Without RoPE's older key `type`, where it only repeats `rope_type`."""
+    config: Record = transformers.AutoConfig.from_pretrained(folder).to_dict()
+    rope = config.get("rope_parameters") or {}
+    if "type" in rope and rope["type"] == rope.get("rope_type"):
+        del rope["type"]
+    return config
 
 
 class FolderChecks(Checks):
@@ -80,8 +82,8 @@ class FolderChecks(Checks):
         yield self.same_loss(run, load(export), "merged")
         ids = transformers.AutoTokenizer.from_pretrained(export)(TEXT).input_ids
         yield ids == self.tokenizer(TEXT).input_ids, "AutoTokenizer's ids for the export"
-        before, after = (transformers.AutoConfig.from_pretrained(f).to_dict() for f in (self.model, export))
-        changed = [key for key in before.keys() - REWRITTEN_KEYS if not kept(before[key], after.get(key))]
+        before, after = config_of(self.model), config_of(export)
+        changed = [key for key in before.keys() - REWRITTEN_KEYS if before[key] != after.get(key)]
         # A Qwen2 with another tokenizer is written as a Llama.
         if before["model_type"] == after["model_type"]:
             yield not changed, f"the export's config keeps every key {changed or ''}"
